@@ -1,0 +1,1 @@
+"""The public array type and the functions that make and copy arrays."""

@@ -1,0 +1,237 @@
+"""`ht.Array`: an array in a device's memory."""
+
+import math
+import operator
+from collections.abc import Iterator
+from typing import Any, NoReturn, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hetero.arrays import transfers
+from hetero.language.errors import DeviceError
+from hetero.primitives import copying
+from hetero.runtime import display, foreign, registry
+from hetero.runtime.devices import Device
+from hetero.runtime.storage import DeviceArgument, HostArray, Region
+
+_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
+_OTHER_OPERATORS = "eq ne lt le gt ge neg pos abs invert"
+_LARGEST_SHOWN = 1000
+_CUDA = 2  # in DLPack
+
+
+class Array(DeviceArgument):
+    """An array on a device. Make one with `ht.array`, `ht.empty`, `ht.zeros` or `ht.full`.
+
+    It has NumPy's basic indexing, but no arithmetic: write a kernel, or hand it to CuPy or
+    PyTorch, which can use the same memory.
+    """
+
+    __module__ = "hetero"
+    __slots__ = ("__weakref__",)
+    __array_ufunc__ = None  # or NumPy would quietly compute on a copy
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, region: Region) -> None:
+        if not isinstance(region, Region):
+            raise TypeError("make an array with ht.array(data), ht.empty, ht.zeros or ht.full.")
+        self._region = region
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Its length along each axis."""
+        return self._region.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of its elements."""
+        return self._region.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of its axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of its elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that its elements take."""
+        return self._region.nbytes
+
+    @property
+    def device(self) -> Device:
+        """Where it is."""
+        return self._region.device
+
+    @property
+    def T(self) -> "Array":  # noqa: N802
+        """A view with the axes reversed."""
+        return Array(self._region.view(np.transpose))
+
+    def numpy(self) -> HostArray:
+        """A copy on the host. Waits for the launches that write it."""
+        return copying.to_host(self._region)
+
+    def copy(self) -> "Array":
+        """A copy on the same device."""
+        return Array(copying.duplicate(self._region))
+
+    def to(self, device: Device | str) -> "Array":
+        """A copy on `device`, even if that is where it is."""
+        return Array(transfers.copied(self._region, self.dtype, registry.device(device)))
+
+    def reshape(self, *shape: Any) -> "Array":
+        """A view with another shape. Raises `ValueError` where only a copy could have it."""
+        wanted = shape[0] if len(shape) == 1 else shape
+        np.broadcast_to(False, self.shape).reshape(wanted)  # for NumPy's words on a wrong size
+        try:
+            return Array(self._region.view(lambda outline: outline.reshape(wanted, copy=False)))
+        except ValueError:
+            raise ValueError(
+                f"this array's strides allow no view of shape {wanted}. Reshape its .copy()."
+            ) from None
+
+    def item(self) -> Any:
+        """Its one element, as a Python number."""
+        if self.size != 1:
+            raise ValueError(f"an array of shape {self.shape} is not one number. Use .numpy().")
+        return self.numpy().item()
+
+    def __getitem__(self, index: Any) -> Any:
+        part, is_element = self._select(index)
+        return copying.to_host(part)[()] if is_element else Array(part)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        transfers.assign(self._select(index)[0], value)
+
+    def _select(self, index: Any) -> tuple[Region, bool]:
+        parts = tuple(map(_basic_index, index if isinstance(index, tuple) else (index,)))
+        is_element = len(parts) == self.ndim and all(isinstance(each, int) for each in parts)
+        parts += (...,) * (... not in parts)  # so that NumPy gives a view, and reads nothing
+        return self._region.view(lambda outline: outline[parts]), is_element
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d array has no len(), and cannot be iterated. Use .item().")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        rows = range(len(self))
+        return iter(self.numpy()) if self.ndim == 1 else map(self.__getitem__, rows)
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
+        if copy is False:
+            raise ValueError("a ht.Array always has to be copied to become a NumPy array.")
+        return np.asarray(self.numpy(), dtype)
+
+    def __copy__(self) -> "Array":
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> "Array":
+        return self.copy()
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        place = self.device._facts.dlpack_device
+        if place is None:
+            raise BufferError(f"other libraries cannot see memory on {self.device}. Use .numpy().")
+        return place
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        place = self.__dlpack_device__()
+        if dl_device is not None and tuple(dl_device) != place:
+            if copy is False:
+                raise BufferError(
+                    f"the array is on {self.device}, and only a copy can be elsewhere."
+                )
+            return self.numpy().__dlpack__(max_version=max_version, dl_device=dl_device)
+        return foreign.export((self.copy() if copy else self)._shared(), place, max_version)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if (self.device._facts.dlpack_device or (0,))[0] != _CUDA:
+            raise AttributeError(f"an array on {self.device} has no __cuda_array_interface__.")
+        region = self._shared()
+        return {
+            "version": 3,
+            "data": (region.address if self.size else 0, False),
+            "shape": region.shape,
+            "strides": None if region.is_dense else region.strides,
+            "typestr": region.dtype.str,
+            "stream": None,
+        }
+
+    def _shared(self) -> Region:
+        self._region.storage.is_shared = True
+        self.device._stream.wait()
+        return self._region
+
+    def __repr__(self) -> str:
+        values = self._values().replace("\n", "\n" + " " * len("hetero.Array("))
+        return f"hetero.Array({values}, shape={self.shape}, dtype={self.dtype}, device='{self.device}')"
+
+    def _repr_html_(self) -> str:
+        rows = {"shape": self.shape, "dtype": self.dtype, "size": display.size(self.nbytes)}
+        return display.table(f"Array on {self.device}", rows | {"values": self._values()})
+
+    def _values(self) -> str:
+        """Leaves a pending failure for the program's own next wait to raise."""
+        if self.size > _LARGEST_SHOWN:
+            return "..."
+        host = np.empty(self.shape, self.dtype)
+        try:
+            copying.download(host, self._region)
+            self.device._stream.queue.synchronize()
+        except DeviceError:
+            return "<unreadable>"
+        return np.array2string(host, separator=", ")
+
+
+def _basic_index(index: Any) -> Any:
+    if index is None or index is Ellipsis or isinstance(index, slice):
+        return index
+    is_integer = isinstance(index, SupportsIndex) and not isinstance(index, bool | np.bool)
+    if is_integer and not np.ndim(index):
+        return operator.index(index)
+    raise TypeError(
+        f"a ht.Array takes integers, slices, None and ... as indices, not {type(index).__name__}. "
+        "Gather in a kernel, or index its .numpy()."
+    )
+
+
+def _no_arithmetic(*operands: object) -> NoReturn:
+    raise TypeError(
+        "a ht.Array has no arithmetic or comparisons. Write a kernel, use .numpy(), or give it to "
+        "CuPy or PyTorch, which can work on the same memory."
+    )
+
+
+for _name in (
+    *_OPERATORS.split(),
+    *(f"r{each}" for each in _OPERATORS.split()),
+    *_OTHER_OPERATORS.split(),
+):
+    setattr(Array, f"__{_name}__", _no_arithmetic)

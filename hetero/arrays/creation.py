@@ -1,0 +1,55 @@
+"""The ways to make an array."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hetero.arrays import transfers
+from hetero.arrays.array import Array
+from hetero.runtime import registry
+from hetero.runtime.devices import Device
+from hetero.runtime.dtypes import element_type, shape_of
+from hetero.runtime.kernel import ShapeLike
+from hetero.runtime.storage import HostArray
+
+
+def array(data: Any, dtype: DTypeLike | None = None, device: Device | str | None = None) -> Array:
+    """A copy of `data` on `device`: by default the current one, else the best GPU, else the CPU."""
+    wanted = None if dtype is None else element_type(dtype, "dtype")
+    source = transfers.as_source(data, wanted, "data")
+    wanted = element_type(source.dtype, "data") if wanted is None else wanted
+    return Array(transfers.copied(source, wanted, registry.device_or_default(device)))
+
+
+def empty(shape: ShapeLike, dtype: DTypeLike = float, device: Device | str | None = None) -> Array:
+    """An array whose elements are not set. `device` is as for `array`."""
+    lengths, wanted = shape_of(shape, "shape"), element_type(dtype, "dtype")
+    return Array(transfers.allocate(registry.device_or_default(device), lengths, wanted))
+
+
+def zeros(shape: ShapeLike, dtype: DTypeLike = float, device: Device | str | None = None) -> Array:
+    """An array of zeros. `device` is as for `array`."""
+    return full(shape, 0, np.dtype(dtype), device)
+
+
+def full(
+    shape: ShapeLike, value: Any, dtype: DTypeLike | None = None, device: Device | str | None = None
+) -> Array:
+    """An array filled with `value`, by default of its type. `device` is as for `array`."""
+    if dtype is None:
+        dtype = element_type(transfers.as_source(value, None, "value").dtype, "value")
+    result = empty(shape, dtype, device)
+    result[...] = value
+    return result
+
+
+def pinned(
+    shape: ShapeLike, dtype: DTypeLike = float, device: Device | str | None = None
+) -> HostArray:
+    """A NumPy array in page-locked memory, which `device` copies fastest. It starts unset."""
+    lengths, wanted = shape_of(shape, "shape"), element_type(dtype, "dtype")
+    nbytes = math.prod(lengths) * wanted.itemsize
+    block = registry.device_or_default(device)._hardware.allocate_pinned(max(nbytes, 1))
+    return block[:nbytes].view(wanted).reshape(lengths)

@@ -1,0 +1,35 @@
+"""How an array is pickled. Saved pickles name this module and `restore`, so neither may move.
+
+Version 1 is `restore(1, {"values": a NumPy array, "device": its device's name})`.
+"""
+
+import copyreg
+import pickle
+import warnings
+from typing import Any
+
+from hetero.arrays.array import Array
+from hetero.arrays.creation import array
+from hetero.language.errors import DeviceError, KernelWarning
+
+VERSION = 1
+
+
+def restore(version: int, state: dict[str, Any]) -> Array:
+    if version > VERSION:
+        raise pickle.UnpicklingError(
+            f"this array was saved in format {version}, and this hetero reads up to {VERSION}. Upgrade hetero."
+        )
+    try:
+        return array(state["values"], device=state["device"])
+    except (DeviceError, MemoryError) as error:  # the data matters more than the place
+        message = f"an array saved on {state['device']} is loaded on the CPU, because {error}"
+        warnings.warn(message, KernelWarning, stacklevel=2)
+        return array(state["values"], device="cpu")
+
+
+def _save(saved: Array) -> tuple[Any, ...]:
+    return restore, (VERSION, {"values": saved.numpy(), "device": saved.device.name})
+
+
+copyreg.pickle(Array, _save)

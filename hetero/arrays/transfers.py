@@ -1,0 +1,104 @@
+"""Copies between any two of the host and the devices."""
+
+from typing import Any
+
+import numpy as np
+
+from hetero.language.errors import DeviceError
+from hetero.primitives import copying
+from hetero.runtime import foreign, registry
+from hetero.runtime.arguments import AnyArray, as_array
+from hetero.runtime.devices import Device
+from hetero.runtime.storage import DeviceArgument, HostArray, Region
+from hetero.runtime.streams import Event
+
+
+def copy(dst: Any, src: Any) -> Event:
+    """Queue a copy from `src` to `dst`, which have one shape and type, and return its `Event`.
+
+    Either may be on the host or on a device. Leave a host array alone until the event's `wait()`.
+    """
+    to, source = as_array(dst, "dst"), as_array(src, "src")
+    if to.shape != source.shape:
+        raise ValueError(f"dst has shape {to.shape}, but src has shape {source.shape}.")
+    if to.dtype.newbyteorder("=") != source.dtype.newbyteorder("="):
+        raise TypeError(
+            f"dst is {to.dtype}, but src is {source.dtype}. To convert, assign: dst[...] = src."
+        )
+    if to.storage.is_read_only if isinstance(to, Region) else not to.flags.writeable:
+        raise ValueError("dst is read-only.")
+    if isinstance(to, Region):
+        return to.device._stream.record((_send(to, source), source))
+    if isinstance(source, Region):
+        copying.download(to, source)
+        copying.settle(source)
+        return source.device._stream.record(to)
+    to[...] = source
+    return registry.device("cpu")._stream.record()
+
+
+def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Region:
+    if dtype.char in "dD" and not device.supports_float64:
+        raise DeviceError(
+            f"{device} has no float64, so it cannot hold {dtype}. Pass a dtype of single precision."
+        )
+    return Region.allocate(device, shape, dtype)
+
+
+def copied(source: AnyArray, dtype: np.dtype[Any], device: Device) -> Region:
+    result = allocate(device, source.shape, dtype)
+    _assign_array(result, source)
+    return result
+
+
+def as_source(value: Any, dtype: np.dtype[Any] | None, subject: str) -> AnyArray:
+    """An array as it is; anything else through NumPy, which knows what fits `dtype`."""
+    if isinstance(value, np.ndarray | DeviceArgument) or foreign.is_foreign(value):
+        return as_array(value, subject)
+    return np.asarray(value, dtype)
+
+
+def assign(to: Region, value: Any) -> None:
+    """As NumPy assigns: with broadcasting and casting. Host data has been read on return."""
+    source = as_source(value, to.dtype, "the value")
+
+    def broadcast(array: HostArray) -> HostArray:
+        spare = array.shape[: max(array.ndim - len(to.shape), 0)]
+        try:
+            return np.broadcast_to(
+                array[(0,) * spare.count(1) + (...,)] if set(spare) == {1} else array,
+                to.shape,
+                subok=True,
+            )
+        except ValueError:
+            raise ValueError(
+                f"a value of shape {source.shape} cannot be assigned to shape {to.shape}."
+            ) from None
+
+    if not isinstance(source, Region):
+        broadcast(source)
+        if source.size == 1:
+            copying.fill(to, source.astype(to.dtype).flat[0])
+            return
+        if source.shape == to.shape:
+            _assign_array(to, source)
+            return
+    if not isinstance(source, Region) or source.device is not to.device:
+        source = copied(source, to.dtype, to.device)
+    copying.copy(to, source.view(broadcast))
+
+
+def _assign_array(to: Region, source: AnyArray) -> None:
+    if (in_use := _send(to, source)) is not None:
+        to.device._stream.queue.synchronize()
+    del in_use
+
+
+def _send(to: Region, source: AnyArray) -> HostArray | None:
+    """Queue a copy of one shape. Returns the host memory that it uses, if any."""
+    if isinstance(source, Region):
+        if source.device is to.device:
+            copying.copy(to, source)
+            return None
+        source = copying.to_host(source)
+    return copying.upload(to, source.astype(to.dtype, copy=False))

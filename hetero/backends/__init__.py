@@ -1,0 +1,1 @@
+"""Devices, their memory and their queues, behind one interface."""

@@ -1,0 +1,152 @@
+"""What the CPU adds to the shared lowering: SIMD lanes, and its math library."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from llvmlite import ir as llvm
+
+from hetero.backends.cpu import elementary
+from hetero.backends.cpu.numbers import library_call
+from hetero.backends.llvm.lowering import (
+    BIT,
+    WORD,
+    Lowering,
+    Value,
+    call,
+    llvm_type,
+    shuffle,
+    suffix,
+)
+from hetero.compiler.ir.types import INT64, Type
+
+_IN_HARDWARE = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fma", "fmuladd")
+
+
+class CpuLowering(Lowering):
+    def function(self, name: str, *operands: Value) -> Value:
+        if name in _IN_HARDWARE:
+            return call(
+                self.builder, f"llvm.{name}.{suffix(self.result)}", operands[0].type, *operands
+            )
+        if name in elementary.FUNCTIONS:
+            return elementary.inline(self.builder, name, self.result, operands)
+        return library_call(self.builder, name, self.result, operands)
+
+    def multiply_add(self, first: Value, second: Value, addend: Value) -> Value:
+        if self.precision == "fast":  # apart, so that a sum can be reordered
+            return self.instruction("add", self.instruction("multiply", first, second), addend)
+        return self.function("fmuladd", first, second, addend)
+
+    def lane_numbers(self, step: Value) -> Value:
+        return self.builder.mul(step, step.type(list(range(self.result.lanes))))
+
+    def any(self, mask: Value) -> Value:
+        if not isinstance(mask.type, llvm.VectorType):
+            return mask
+        bits = self._bits(mask)
+        return self.builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    def first(self, mask: Value, vector: Value) -> Value:
+        return self.builder.extract_element(vector, self.builder.cttz(self._bits(mask), BIT(1)))
+
+    def _bits(self, mask: Value) -> Value:
+        return self.builder.bitcast(mask, llvm.IntType(mask.type.count))
+
+    def load(self, pointer: Value, index: Value, mask: Value = None) -> Value:
+        type = self.result
+        if type.lanes == 1:
+            return super().load(pointer, index)
+        result = llvm_type(type)(None)
+        if isinstance(index.type, llvm.VectorType):
+            name = f"llvm.masked.gather.{suffix(type)}.v{type.lanes}p0"
+            return call(
+                self.builder,
+                name,
+                result.type,
+                *self._scattered(pointer, index, type, mask),
+                result,
+            )
+        for address, places in self._stretches(pointer, index, type):
+            if mask is None:
+                part = self.builder.load(address, align=type.bits // 8)
+            else:
+                name = f"llvm.masked.load.{suffix(type)}.p0"
+                arguments = (
+                    address,
+                    WORD(type.bits // 8),
+                    self._spread(mask, places, type),
+                    result.type(None),
+                )
+                part = call(self.builder, name, result.type, *arguments)
+            picks = [
+                type.lanes + places[lane] if lane in places else lane for lane in range(type.lanes)
+            ]
+            result = (
+                part if self.intrinsic.step == 1 else shuffle(self.builder, result, part, picks)
+            )
+        return result
+
+    def store(self, pointer: Value, index: Value, value: Value, mask: Value = None) -> None:
+        type: Any = self.intrinsic.operands[2]
+        if type.lanes == 1:
+            super().store(pointer, index, value)
+        elif isinstance(index.type, llvm.VectorType):
+            name = f"llvm.masked.scatter.{suffix(type)}.v{type.lanes}p0"
+            call(
+                self.builder,
+                name,
+                llvm.VoidType(),
+                value,
+                *self._scattered(pointer, index, type, mask),
+            )
+        else:
+            for address, places in self._stretches(pointer, index, type):
+                part = self._spread(value, places, type)
+                if mask is None and len(places) == type.lanes:
+                    self.builder.store(part, address, align=type.bits // 8)
+                    continue
+                written = self._spread(self._all_if_none(mask, type), places, type)
+                name = f"llvm.masked.store.{suffix(type)}.p0"
+                call(
+                    self.builder,
+                    name,
+                    llvm.VoidType(),
+                    part,
+                    address,
+                    WORD(type.bits // 8),
+                    written,
+                )
+
+    def _all_if_none(self, mask: Value, type: Type) -> Value:
+        return llvm.VectorType(BIT, type.lanes)([1] * type.lanes) if mask is None else mask
+
+    def _scattered(self, pointer: Value, index: Value, type: Type, mask: Value) -> list[Value]:
+        addresses = self.advance(pointer, index)
+        addresses.type = llvm.VectorType(pointer.type, type.lanes)  # llvmlite assumes a scalar
+        return [addresses, WORD(type.bits // 8), self._all_if_none(mask, type)]
+
+    def _stretches(
+        self, pointer: Value, index: Value, type: Type
+    ) -> Iterator[tuple[Value, dict[int, int]]]:
+        """Whole vectors that cover the lanes' elements and stay within them: each one's address,
+        and the place in it of each lane that it serves.
+        """
+        lanes = type.lanes
+        offsets = [lane * self.intrinsic.step for lane in range(lanes)]
+        for wanted in range(min(offsets), max(offsets) + 1, lanes):
+            start = min(wanted, max(offsets) + 1 - lanes)
+            address = self.advance(self.advance(pointer, index), llvm_type(INT64)(start))
+            places = {
+                lane: offset - start
+                for lane, offset in enumerate(offsets)
+                if wanted <= offset < start + lanes
+            }
+            yield self.builder.bitcast(address, llvm_type(type).as_pointer()), places
+
+    def _spread(self, vector: Value, places: dict[int, int], type: Type) -> Value:
+        """Each lane moved to its place, and zeros between."""
+        if self.intrinsic.step == 1:
+            return vector
+        lane_at = {place: lane for lane, place in places.items()}
+        picks = [lane_at.get(place, type.lanes) for place in range(type.lanes)]
+        return shuffle(self.builder, vector, vector.type(None), picks)

@@ -1,0 +1,54 @@
+"""This processor as LLVM sees it, and the loading of object code. None of it needs numba."""
+
+from functools import cache
+from typing import Any
+
+from llvmlite import binding
+
+from hetero.backends import versions
+
+# Each doubles the float32 lanes of the 128-bit registers that every processor has.
+_WIDER_REGISTERS = ("+avx2", "+avx512f")
+
+
+@cache
+def _features() -> str:
+    return str(binding.get_host_cpu_features().flatten())
+
+
+def lanes() -> int:
+    return 4 << sum(feature in _features().split(",") for feature in _WIDER_REGISTERS)
+
+
+@cache
+def identity() -> tuple[object, ...]:
+    """All that object code depends on, besides its source."""
+    tools = (versions.stamp("numba"), versions.stamp("llvmlite"))
+    return binding.get_process_triple(), binding.get_host_cpu_name(), _features(), tools
+
+
+def new_target_machine() -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    return target.create_target_machine(
+        cpu=binding.get_host_cpu_name(),
+        features=_features(),
+        opt=3,
+        reloc="static" if target.name.startswith("x86") else "default",
+        codemodel="jitdefault",
+        jit=True,
+    )
+
+
+@cache
+def _engine() -> Any:
+    return binding.create_mcjit_compiler(binding.parse_assembly(""), new_target_machine())
+
+
+def load(object_code: bytes, symbol: str) -> int:
+    """The address of a function, which stays loaded for good."""
+    engine = _engine()
+    engine.add_object_file(binding.ObjectFileRef.from_data(object_code))
+    engine.finalize_object()
+    return int(engine.get_function_address(symbol))

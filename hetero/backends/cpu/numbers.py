@@ -1,0 +1,133 @@
+"""Numbers whose operators write LLVM instructions, for math that is inlined in SIMD lanes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Union
+
+from llvmlite import ir as llvm
+
+from hetero.backends.llvm.lowering import WORD, Value, call, llvm_type, suffix
+from hetero.compiler.ir.types import BOOL, Type
+
+Operand = Union["Number", float]
+
+
+def _operator(
+    for_integers: str, for_floats: str = "", *, mirrored: bool = False
+) -> Callable[["Number", Operand], "Number"]:
+    def apply(self: "Number", other: Operand) -> "Number":
+        operands = [self.value, self.like(other).value]
+        method = getattr(self.builder, for_floats if self.type.is_float else for_integers)
+        return Number(self.builder, self.type, method(*operands[:: -1 if mirrored else 1]))
+
+    return apply
+
+
+def _comparison(relation: str) -> Callable[["Number", Operand], "Number"]:
+    def apply(self: "Number", other: Operand) -> "Number":
+        compare = self.builder.fcmp_ordered if self.type.is_float else self.builder.icmp_signed
+        truth = compare(relation, self.value, self.like(other).value)
+        return Number(self.builder, BOOL.with_lanes(self.type.lanes), truth)
+
+    return apply
+
+
+class Number:
+    def __init__(self, builder: Any, type: Type, value: Value) -> None:
+        self.builder, self.type, self.value = builder, type, value
+
+    __add__ = __radd__ = _operator("add", "fadd")
+    __sub__ = _operator("sub", "fsub")
+    __rsub__ = _operator("sub", "fsub", mirrored=True)
+    __mul__ = __rmul__ = _operator("mul", "fmul")
+    __truediv__ = _operator("sdiv", "fdiv")
+    __rtruediv__ = _operator("sdiv", "fdiv", mirrored=True)
+    __and__ = _operator("and_")
+    __or__ = _operator("or_")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __rshift__ = _operator("ashr")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
+    equals = _comparison("==")
+
+    def __neg__(self) -> "Number":
+        return -0.0 - self if self.type.is_float else 0 - self
+
+    def __invert__(self) -> "Number":
+        return self ^ -1
+
+    def __abs__(self) -> "Number":
+        return self.apply("fabs")
+
+    def like(self, other: Operand) -> "Number":
+        if isinstance(other, Number):
+            return other
+        scalar = llvm_type(self.type.with_lanes(1))(float(other) if self.type.is_float else other)
+        constant = (
+            scalar if self.type.lanes == 1 else llvm_type(self.type)([scalar] * self.type.lanes)
+        )
+        return Number(self.builder, self.type, constant)
+
+    def apply(self, intrinsic: str, *others: Operand) -> "Number":
+        operands = [self.like(each).value for each in (self, *others)]
+        name = f"llvm.{intrinsic}.{suffix(self.type)}"
+        return Number(self.builder, self.type, call(self.builder, name, self.value.type, *operands))
+
+    def fused(self, factor: Operand, addend: Operand) -> "Number":
+        """`self * factor + addend`, rounded once."""
+        return self.apply("fma", factor, addend)
+
+    def unless(self, condition: "Number", other: Operand) -> "Number":
+        chosen = self.builder.select(condition.value, self.like(other).value, self.value)
+        return Number(self.builder, self.type, chosen)
+
+    def recast(self, instruction: str = "bitcast") -> "Number":
+        """A float as an integer of its width, or the other way round."""
+        type = self.type._replace(kind="i" if self.type.is_float else "f")
+        return Number(
+            self.builder, type, getattr(self.builder, instruction)(self.value, llvm_type(type))
+        )
+
+    def unless_hard(self, is_hard: "Number", name: str, *operands: "Number") -> "Number":
+        """This, but the C library's `name` in the lanes that are hard. Those should be rare."""
+        builder, easy = self.builder, self.builder.block
+        bits = builder.bitcast(is_hard.value, llvm.IntType(self.type.lanes))
+        with builder.if_then(builder.icmp_unsigned("!=", bits, bits.type(0)), likely=False):
+            slow = library_call(builder, name, self.type, [each.value for each in operands])
+            mended, hard = self.unless(is_hard, Number(builder, self.type, slow)), builder.block
+        result = builder.phi(self.value.type)
+        result.add_incoming(self.value, easy)
+        result.add_incoming(mended.value, hard)
+        return Number(builder, self.type, result)
+
+
+def call_defined(
+    builder: Any, name: str, attribute: str, operands: Sequence[Value], define: Callable[..., Value]
+) -> Value:
+    """Call a function that is written once for each module, by `define(builder, *parameters)`."""
+    if name not in builder.module.globals:
+        signature = llvm.FunctionType(operands[0].type, [each.type for each in operands])
+        function = llvm.Function(builder.module, signature, name)
+        function.linkage = "internal"
+        function.attributes.add(attribute)
+        inside = llvm.IRBuilder(function.append_basic_block())
+        inside.ret(define(inside, *function.args))
+    return builder.call(builder.module.globals[name], operands)
+
+
+def library_call(builder: Any, name: str, type: Type, operands: Sequence[Value]) -> Value:
+    """A function of the C library, lane by lane."""
+    scalar = type.with_lanes(1)
+    if type.lanes == 1:
+        return call(builder, name + "f" * (type.bits == 32), llvm_type(scalar), *operands)
+
+    def each_lane(inside: Any, *vectors: Value) -> Value:
+        result = llvm_type(type)(None)
+        for lane in map(WORD, range(type.lanes)):
+            values = [inside.extract_element(vector, lane) for vector in vectors]
+            result = inside.insert_element(result, library_call(inside, name, scalar, values), lane)
+        return result
+
+    return call_defined(builder, f"each_{name}_{type}", "noinline", operands, each_lane)

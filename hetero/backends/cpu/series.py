@@ -1,0 +1,69 @@
+"""Polynomials and constants for the elementary functions, worked out from their definitions."""
+
+import math
+from collections.abc import Callable
+from decimal import Context
+from fractions import Fraction
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from hetero.backends.cpu.numbers import Number
+
+_TERMS = 36
+_DIGITS = Context(prec=60)
+
+LN2 = Fraction(_DIGITS.ln(2))
+LN10 = Fraction(_DIGITS.ln(10))
+PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494")
+
+
+class Series(NamedTuple):
+    """A Taylor series, the range where it is used, and the degree that each precision needs."""
+
+    term: Callable[[int], float]
+    low: float
+    high: float
+    single_degree: int
+    double_degree: int
+
+    def __call__(self, x: Number) -> Number:
+        degree = self.single_degree if x.type.bits == 32 else self.double_degree
+        highest, *others = _economised(self, degree)
+        total = x.like(highest)
+        for coefficient in others:
+            total = total.apply("fmuladd", x, coefficient)
+        return total
+
+
+@cache
+def _economised(series: Series, degree: int) -> list[float]:
+    """Cancel the highest term with a Chebyshev polynomial, which adds the least error; repeat."""
+    middle, half = (series.high + series.low) / 2, (series.high - series.low) / 2
+    coefficients = np.array([series.term(power) for power in reversed(range(_TERMS))])
+    for count in range(_TERMS - 1, degree, -1):
+        roots = middle + half * np.cos(np.pi * (np.arange(count) + 0.5) / count)
+        coefficients = (coefficients - coefficients[0] * np.poly(roots))[1:]
+    return list(map(float, coefficients))
+
+
+def parts(value: Fraction, like: Number, count: int = 2) -> list[float]:
+    """Floats of `like`'s type whose sum is ever closer to `value`."""
+    found = []
+    for _ in range(count):
+        found.append(float(like.type.dtype.type(float(value))))
+        value -= Fraction(found[-1])
+    return found
+
+
+# Each leaves out the leading terms, which the caller adds last so that they are not rounded.
+# exp(r) = 1 + r + r**2 * EXP(r)
+EXP = Series(lambda k: 1 / math.factorial(k + 2), -0.35, 0.35, 5, 10)
+# With z = s**2: 2 * atanh(s) = 2 * s + s * z * (2 / 3 + z * ATANH(z))
+ATANH = Series(lambda k: 2 / (2 * k + 5), 0, 0.03, 2, 6)
+# sin(s) = s + s * z * SIN(z), and so for atan and asin; cos(s) = 1 + z * COS(z)
+SIN = Series(lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 3), 0, 0.63, 2, 5)
+COS = Series(lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 2), 0, 0.63, 3, 6)
+ATAN = Series(lambda k: (-1) ** (k + 1) / (2 * k + 3), 0, 0.172, 4, 10)
+ASIN = Series(lambda k: math.comb(2 * k + 2, k + 1) / 4 ** (k + 1) / (2 * k + 3), 0, 0.25, 4, 12)

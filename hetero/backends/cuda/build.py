@@ -1,0 +1,56 @@
+"""Python to PTX and on to a cubin. Only a miss in the cache imports this."""
+
+import re
+import warnings
+from typing import Any
+from unittest import mock
+
+import numpy as np
+from cuda.bindings import nvjitlink
+
+from hetero.backends.cuda.compiler import INSTALL
+from hetero.backends.cuda.lowering import CudaLowering
+from hetero.backends.llvm.intrinsics import numba_type, python_function
+from hetero.compiler.codegen.python import emit_python
+from hetero.compiler.pipeline import Program
+from hetero.language.errors import DeviceError
+
+# numba-cuda 0.30 looks for `row_stack`, which NumPy 2.5 has dropped, while it loads its tables.
+with mock.patch.dict(vars(np), row_stack=vars(np).get("row_stack", np.vstack)):
+    from numba import cuda
+    from numba.cuda.cudadrv.error import NvvmSupportError
+    from numba.cuda.descriptor import cuda_target
+    from numba.cuda.extending import intrinsic
+
+    cuda_target.target_context.refresh()
+
+
+def ptx(program: Program, capability: tuple[int, int]) -> str:
+    source = emit_python(program)
+    function = python_function(source, program.precision, CudaLowering, intrinsic)
+    parameters = tuple(map(numba_type, source.parameters))
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about code that the user never wrote
+            text, _ = cuda.compile_ptx(function, parameters, cc=capability)
+    except NvvmSupportError as error:
+        raise DeviceError(
+            f"NVIDIA's compiler cannot be used ({error}). To mend it, {INSTALL}"
+        ) from None
+    mangled = re.findall(r"\.entry (\w+)", text)[0]
+    return str(text.replace(mangled, source.entry))
+
+
+def cubin(text: str, capability: tuple[int, int]) -> bytes:
+    """The driver could do this itself, but only for PTX that is no newer than it is."""
+    code = text.encode()
+    linker: Any = nvjitlink.create(1, ["-arch=sm_{}{}".format(*capability)])
+    try:
+        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, code, len(code), "kernel")
+        nvjitlink.complete(linker)
+        result = bytearray(nvjitlink.get_linked_cubin_size(linker))
+        nvjitlink.get_linked_cubin(linker, result)
+    except nvjitlink.nvJitLinkError as error:
+        raise DeviceError(f"NVIDIA's linker failed ({error}). To mend it, {INSTALL}") from None
+    finally:
+        nvjitlink.destroy(linker)
+    return bytes(result)

@@ -1,0 +1,46 @@
+"""From a program to a cubin, by way of the disk cache."""
+
+from types import ModuleType
+
+from hetero.backends import cache as disk
+from hetero.backends import versions
+from hetero.backends.interface import Compiler
+from hetero.compiler.codegen.emitter import without_comments
+from hetero.compiler.codegen.python import emit_python
+from hetero.compiler.pipeline import Program, Target
+from hetero.language.errors import DeviceError
+
+INSTALL = (
+    'run `pip install ".[cuda]"` in hetero\'s folder (".[cuda12]" for a driver older than 580, '
+    "or a GPU below compute capability 7.5)."
+)
+
+
+class CudaCompiler(Compiler):
+    target = Target(items_per_thread=4)
+
+    def __init__(self, capability: tuple[int, int]) -> None:
+        self.capability = capability
+
+    def source(self, program: Program) -> str:
+        return emit_python(program).text
+
+    def assembly(self, program: Program) -> str:
+        return str(_build().ptx(program, self.capability))
+
+    def cubin(self, program: Program) -> bytes:
+        """Its one kernel is called as `emit_python` says."""
+        text = without_comments(self.source(program))
+        tools = [versions.stamp(name) for name in ("numba", "numba_cuda", "llvmlite")]
+        key = disk.key(text, program.precision, self.capability, tools)
+        return disk.cached(key, lambda: _build().cubin(self.assembly(program), self.capability))
+
+
+def _build() -> ModuleType:
+    if versions.stamp("numba_cuda") is None:
+        raise DeviceError(f"compiling for CUDA needs numba-cuda. To add it, {INSTALL}")
+    try:
+        from hetero.backends.cuda import build
+    except ImportError as error:
+        raise DeviceError(f"numba-cuda does not load ({error}). To mend it, {INSTALL}") from None
+    return build

@@ -1,0 +1,65 @@
+"""Calls into the driver: each in its device's context, and with its result checked."""
+
+import os
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from cuda.bindings import driver
+
+from hetero.backends.interface import forked_error
+from hetero.language.errors import DeviceError
+
+
+def checked(outcome: tuple[Any, ...]) -> Any:
+    code, *results = outcome
+    if code:
+        _, text = driver.cuGetErrorString(code)
+        exception = MemoryError if code == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY else DeviceError
+        raise exception(f"CUDA reports {code.name}: {(text or b'no more is known').decode()}.")
+    return results[0] if len(results) == 1 else results
+
+
+class Context:
+    """A device's primary context, which other libraries share."""
+
+    def __init__(self, device: Any) -> None:
+        self.device = device
+        self._process = os.getpid()
+
+    @cached_property
+    def handle(self) -> Any:
+        return checked(driver.cuDevicePrimaryCtxRetain(self.device))
+
+    @property
+    def is_started(self) -> bool:
+        return "handle" in vars(self)
+
+    @property
+    def is_forked(self) -> bool:
+        return os.getpid() != self._process
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self.is_forked:
+            raise forked_error("CUDA")
+        current = int(checked(driver.cuCtxGetCurrent()))
+        if not current:
+            checked(driver.cuCtxSetCurrent(self.handle))
+        if current in (0, int(self.handle)):
+            return checked(function(*arguments))
+        # The current context is another library's choice of device, so it is put back.
+        checked(driver.cuCtxPushCurrent(self.handle))
+        try:
+            return checked(function(*arguments))
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def release(self, function: Callable[..., Any], handle: Any) -> None:
+        """For finalisers, which must not raise. After a fork the handle is the parent's."""
+        try:
+            self.call(function, handle)
+        except DeviceError:
+            return
+
+    def new_event(self) -> Any:
+        return self.call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)

@@ -1,0 +1,118 @@
+"""An NVIDIA GPU: what it is, and its memory."""
+
+import ctypes
+import sys
+import weakref
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from hetero.backends.cuda.compiler import INSTALL, CudaCompiler
+from hetero.backends.cuda.context import Context, checked
+from hetero.backends.cuda.queue import CudaExecutable, CudaQueue
+from hetero.backends.cuda.staging import Staging
+from hetero.backends.interface import (
+    Bytes,
+    Executable,
+    Facts,
+    Hardware,
+    Memory,
+    Queue,
+    forked_error,
+)
+from hetero.compiler.pipeline import Program
+from hetero.language.errors import DeviceError
+
+_DLPACK_CUDA = 2
+_WIDEST_ACCESS = 16  # bytes
+
+
+def discover(library: ctypes.CDLL) -> list[Hardware]:
+    try:
+        checked(driver.cuInit(0))
+        version = checked(driver.cuDriverGetVersion())
+    except (DeviceError, RuntimeError) as error:
+        raise DeviceError(
+            f"the NVIDIA driver does not start. {error} Check `nvidia-smi` and CUDA_VISIBLE_DEVICES. "
+            'In a forked process, use multiprocessing.get_context("spawn") instead.'
+        ) from None
+    if version // 1000 < driver.CUDA_VERSION // 1000:
+        raise DeviceError(
+            f"the NVIDIA driver is for CUDA {version // 1000}. Update it, or {INSTALL}"
+        )
+    count = checked(driver.cuDeviceGetCount())
+    return [Gpu(ordinal, library.cuLaunchKernelEx) for ordinal in range(count)]
+
+
+class Gpu(Hardware):
+    compiler: CudaCompiler
+
+    def __init__(self, ordinal: int, launch: Any) -> None:
+        self._ordinal, self._launch = ordinal, launch
+        device = checked(driver.cuDeviceGet(ordinal))
+        self._context = Context(device)
+
+        def attribute(name: str) -> int:
+            which = driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+            return int(checked(driver.cuDeviceGetAttribute(which, device)))
+
+        self.compiler = CudaCompiler(
+            (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR"))
+        )
+        memory = checked(driver.cuDeviceTotalMem(device))
+        self.facts = Facts(
+            checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
+            identity=f"nvidia {attribute('PCI_DOMAIN_ID')}:{attribute('PCI_BUS_ID')}",
+            memory=memory,
+            largest_allocation=memory,
+            local_memory=attribute("MAX_SHARED_MEMORY_PER_BLOCK"),
+            max_group_size=attribute("MAX_THREADS_PER_BLOCK"),
+            is_gpu=True,
+            dlpack_device=(_DLPACK_CUDA, ordinal),
+        )
+
+    @cached_property
+    def _staging(self) -> Staging:
+        return Staging(self._context)
+
+    def preferred_width(self, dtype: np.dtype[Any]) -> int:
+        return min(4, _WIDEST_ACCESS // dtype.itemsize)
+
+    def allocate(self, nbytes: int) -> Memory:
+        address = int(self._context.call(driver.cuMemAlloc, nbytes))
+        return Memory(address, address, nbytes)
+
+    def free(self, memory: Memory) -> None:
+        self._context.release(driver.cuMemFree, memory.address)
+
+    def allocate_pinned(self, nbytes: int) -> Bytes:
+        address = int(
+            self._context.call(driver.cuMemHostAlloc, nbytes, driver.CU_MEMHOSTALLOC_PORTABLE)
+        )
+        owner = (ctypes.c_uint8 * nbytes).from_address(address)
+        weakref.finalize(owner, self._context.release, driver.cuMemFreeHost, address).atexit = False
+        return np.frombuffer(owner, np.uint8)
+
+    def new_queue(self) -> Queue:
+        return CudaQueue(self._context, self._staging)
+
+    def load(self, program: Program) -> Executable:
+        return CudaExecutable(self._context, self._launch, program, self.compiler.cubin(program))
+
+    def startup_seconds(self) -> float:
+        has_compiler = "hetero.backends.cuda.build" in sys.modules
+        return 0.2 + 0.5 * (not self._context.is_started) + 1.0 * (not has_compiler)
+
+    def owns(self, address: int) -> bool:
+        which = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        code, ordinal = driver.cuPointerGetAttribute(which, address)
+        return bool(not code and ordinal == self._ordinal)
+
+    def wait_for_other_libraries(self) -> None:
+        self._context.call(driver.cuCtxSynchronize)
+
+    def check_usable(self) -> None:
+        if self._context.is_forked:
+            raise forked_error("CUDA")

@@ -1,0 +1,126 @@
+"""A CUDA stream, and the launch of a kernel on it."""
+
+import ctypes
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from cuda.bindings import driver
+
+from hetero.backends.cuda.context import Context
+from hetero.backends.cuda.staging import SMALLEST_STAGED_COPY, Staging
+from hetero.backends.grids import Planner
+from hetero.backends.interface import Bytes, Executable, Marker, Memory, Queue, Workload
+from hetero.backends.packing import block_of
+from hetero.compiler.codegen.python import emit_python
+from hetero.compiler.pipeline import Program
+
+_GROUP_SIZE = 256
+
+# The `extra` argument of a launch: a tag and the packed inputs, a tag and their size, and an end.
+_Extra = ctypes.c_char_p * 5
+_BLOCK_TAG, _SIZE_TAG = 1, 2
+
+
+class _Configuration(ctypes.Structure):
+    _fields_ = (
+        ("groups", ctypes.c_uint * 3),
+        ("group", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
+class _Event(Marker):
+    def __init__(self, context: Context, stream: Any) -> None:
+        self._context, self._event = context, context.new_event()
+        weakref.finalize(self, context.release, driver.cuEventDestroy, self._event).atexit = False
+        context.call(driver.cuEventRecord, self._event, stream)
+
+    def wait(self) -> None:
+        self._context.call(driver.cuEventSynchronize, self._event)
+
+    def done(self) -> bool:
+        return bool(self._context.call(self._query))
+
+    def _query(self) -> tuple[Any, bool]:
+        (code,) = driver.cuEventQuery(self._event)
+        return (0, False) if code == driver.CUresult.CUDA_ERROR_NOT_READY else (code, True)
+
+
+class CudaQueue(Queue):
+    def __init__(self, context: Context, staging: Staging) -> None:
+        self._context, self._staging = context, staging
+        flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
+        self.stream = context.call(driver.cuStreamCreate, flags)
+        weakref.finalize(self, context.release, driver.cuStreamDestroy, self.stream).atexit = False
+
+    def upload(self, memory: Memory, offset: int, host: Bytes) -> None:
+        places = (memory.address + offset, host.ctypes.data, host.nbytes)
+        if self._needs_staging(host):
+            self._staging.upload(self.stream, *places)
+        else:
+            self._context.call(driver.cuMemcpyHtoDAsync, *places, self.stream)
+
+    def download(self, host: Bytes, memory: Memory, offset: int) -> None:
+        places = (host.ctypes.data, memory.address + offset, host.nbytes)
+        if self._needs_staging(host):
+            self._staging.download(self.stream, *places)
+        else:
+            self._context.call(driver.cuMemcpyDtoHAsync, *places, self.stream)
+
+    def copy(self, to: Memory, to_offset: int, source: Memory, offset: int, nbytes: int) -> None:
+        places = (to.address + to_offset, source.address + offset, nbytes)
+        self._context.call(driver.cuMemcpyDtoDAsync, *places, self.stream)
+
+    def mark(self) -> Marker:
+        return _Event(self._context, self.stream)
+
+    def synchronize(self) -> None:
+        self._context.call(driver.cuStreamSynchronize, self.stream)
+
+    def _needs_staging(self, host: Bytes) -> bool:
+        if host.nbytes < SMALLEST_STAGED_COPY:
+            return False
+        kind = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+        # The driver knows pinned memory, and answers with an error for any other.
+        return bool(
+            self._context.call(lambda: (0, driver.cuPointerGetAttribute(kind, host.ctypes.data)[0]))
+        )
+
+
+class CudaExecutable(Executable):
+    def __init__(self, context: Context, launch: Any, program: Program, cubin: bytes) -> None:
+        self._context, self._launch = context, launch
+        module = context.call(driver.cuModuleLoadData, cubin)
+        weakref.finalize(self, context.release, driver.cuModuleUnload, module).atexit = False
+        self._function = context.call(
+            driver.cuModuleGetFunction, module, emit_python(program).entry.encode()
+        )
+        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+        self.max_group_size = context.call(driver.cuFuncGetAttribute, limit, self._function)
+        self._planner = Planner(min(_GROUP_SIZE, self.max_group_size), program.items_per_thread)
+        self._block = block_of(program.inputs)
+        self._size = ctypes.c_size_t(self._block.size)
+
+    def oversized_axis(self, workload: Workload) -> int | None:
+        return self._planner.oversized_axis(workload)
+
+    def bind(self, queue: CudaQueue, workload: Workload) -> Callable[..., None]:
+        """Through ctypes, since cuda.bindings takes longer over the arguments than the launch."""
+        configuration = ctypes.byref(
+            _Configuration(*self._planner.grid(workload), 0, int(queue.stream))
+        )
+        function = ctypes.c_void_p.from_param(int(self._function))
+        launch, pack, size = self._launch, self._block.pack, ctypes.addressof(self._size)
+
+        def run(*values: Any) -> None:
+            extra = _Extra(_BLOCK_TAG, pack(*values), _SIZE_TAG, size) if values else None
+            if launch(configuration, function, None, extra):  # perhaps this thread has no context
+                self._context.call(
+                    lambda: (driver.CUresult(launch(configuration, function, None, extra)),)
+                )
+
+        return run

@@ -1,0 +1,1 @@
+"""The typed intrinsics that generated Python calls, for numba and numba.cuda."""

@@ -1,0 +1,68 @@
+"""Turns generated Python into a function that numba, or numba.cuda, can compile."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from numba import types
+from numba.extending import models, register_model
+
+from hetero.backends.llvm.lowering import Lowering, llvm_type
+from hetero.compiler.codegen.python import Intrinsic, Pointer, PythonSource
+from hetero.compiler.ir.types import Type
+
+
+class _Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, type: Type) -> None:
+        self.type = type
+        super().__init__(f"hetero_{type}")
+
+
+register_model(_Vector)(
+    lambda manager, vector: models.PrimitiveModel(manager, vector, llvm_type(vector.type))
+)
+
+
+def numba_type(type: Type | Pointer | None) -> Any:
+    if type is None:
+        return types.none
+    if isinstance(type, Pointer):
+        return types.CPointer(numba_type(type.element))
+    if type.lanes > 1:
+        return _Vector(type)
+    return types.boolean if type.kind == "b" else getattr(types, str(type))
+
+
+def python_function(
+    source: PythonSource, precision: str, lowering: type[Lowering], decorator: Callable[..., Any]
+) -> Any:
+    """`decorator` is the target's own `intrinsic`."""
+    namespace: dict[str, Any] = {"__name__": "hetero_generated", "inf": math.inf, "nan": math.nan}
+    for name, intrinsic in source.intrinsics.items():
+        namespace[name] = _intrinsic(intrinsic, precision, lowering, decorator)
+    exec(compile(source.text, "<hetero>", "exec"), namespace)
+    return namespace[source.entry]
+
+
+def typed_intrinsic(decorator: Any, signature: Any, generate: Callable[..., Any]) -> Any:
+    """An intrinsic of one signature. `generate` takes a builder and the operands."""
+
+    def lower(context: Any, builder: Any, _: Any, operands: Any) -> Any:
+        result = generate(builder, operands)
+        return context.get_dummy_value() if result is None else result
+
+    # Numba matches operands against the Python parameters, so there must be one for each.
+    parameters = "".join(f", operand_{place}" for place in range(len(signature.args)))
+    return decorator(eval(f"lambda context{parameters}: answer", {"answer": (signature, lower)}))
+
+
+@cache
+def _intrinsic(
+    intrinsic: Intrinsic, precision: str, lowering: type[Lowering], decorator: Any
+) -> Any:
+    return typed_intrinsic(
+        decorator,
+        numba_type(intrinsic.result)(*map(numba_type, intrinsic.operands)),
+        lambda builder, operands: lowering(builder, intrinsic, precision).lower(operands),
+    )

@@ -1,0 +1,174 @@
+"""The LLVM instructions for each intrinsic, as far as the CPU and CUDA agree on them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import ir as llvm
+
+from hetero.compiler.codegen.python import Intrinsic, Pointer
+from hetero.compiler.ir.types import INT32, INT64, Type
+
+Value = Any  # llvmlite has no annotations
+
+BIT = llvm.IntType(1)
+WORD = llvm.IntType(32)
+
+# The builder's method for signed integers, for unsigned ones and bools, and for floats.
+_INSTRUCTIONS = {
+    "add": ("add", "add", "fadd"),
+    "subtract": ("sub", "sub", "fsub"),
+    "multiply": ("mul", "mul", "fmul"),
+    "divide": (None, None, "fdiv"),
+    "quotient": ("sdiv", "udiv", None),
+    "rest": ("srem", "urem", None),
+    "left_shift": ("shl", "shl", None),
+    "right_shift": ("ashr", "lshr", None),
+    "bitwise_and": ("and_", "and_", None),
+    "bitwise_or": ("or_", "or_", None),
+    "bitwise_xor": ("xor", "xor", None),
+}
+_COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
+# These say for themselves what to do with scalar operands.
+_NOT_LANE_BY_LANE = ("load", "store", "any", "first")
+
+
+def llvm_type(type: Type | Pointer) -> Any:
+    if isinstance(type, Pointer):
+        return llvm_type(type.element).as_pointer()
+    if type.is_float:
+        scalar = llvm.FloatType() if type.bits == 32 else llvm.DoubleType()
+    else:
+        scalar = BIT if type.kind == "b" else llvm.IntType(type.bits)
+    return scalar if type.lanes == 1 else llvm.VectorType(scalar, type.lanes)
+
+
+def suffix(type: Type) -> str:
+    """How LLVM spells a type in the name of an overloaded function."""
+    scalar = "i1" if type.kind == "b" else f"{'f' if type.is_float else 'i'}{type.bits}"
+    return scalar if type.lanes == 1 else f"v{type.lanes}{scalar}"
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Value) -> Value:
+    function = builder.module.globals.get(name)
+    if function is None:
+        signature = llvm.FunctionType(result, [each.type for each in arguments])
+        function = llvm.Function(builder.module, signature, name)
+    return builder.call(function, arguments)
+
+
+def shuffle(builder: Any, first: Value, second: Value, places: Sequence[int]) -> Value:
+    return builder.shuffle_vector(first, second, llvm.VectorType(WORD, len(places))(list(places)))
+
+
+def broadcast(builder: Any, value: Value, lanes: int) -> Value:
+    if lanes == 1 or isinstance(value.type, llvm.VectorType):
+        return value
+    vector = builder.insert_element(llvm.VectorType(value.type, lanes)(None), value, WORD(0))
+    return builder.shuffle_vector(vector, vector, llvm.VectorType(WORD, lanes)(None))
+
+
+class Lowering(ABC):
+    """One call of an intrinsic. An operation is a row of a table, or the method of its name."""
+
+    def __init__(self, builder: Any, intrinsic: Intrinsic, precision: str) -> None:
+        self.builder, self.intrinsic, self.precision = builder, intrinsic, precision
+        self.result: Any = intrinsic.result
+        self.first_type: Any = intrinsic.operands[0]
+
+    @abstractmethod
+    def function(self, name: str, *operands: Value) -> Value:
+        """A float function of the math library."""
+
+    def lower(self, operands: Sequence[Value]) -> Value:
+        operation = self.intrinsic.operation
+        if isinstance(self.result, Type) and operation not in _NOT_LANE_BY_LANE:
+            operands = [broadcast(self.builder, each, self.result.lanes) for each in operands]
+        if method := getattr(self, operation, None):
+            return method(*operands)
+        if operation in _COMPARISONS:
+            return self.compare(_COMPARISONS[operation], *operands)
+        if operation in _INSTRUCTIONS:
+            return self.instruction(operation, *operands)
+        return self.function(operation, *operands)
+
+    def instruction(self, operation: str, *operands: Value) -> Value:
+        name = _INSTRUCTIONS[operation][{"i": 0, "f": 2}.get(self.result.kind, 1)]
+        flags = ["nsw"] * self.intrinsic.cannot_wrap
+        if self.result.is_float and self.precision == "fast":
+            flags = ["reassoc", "contract", "arcp", "nsz"]
+        return getattr(self.builder, str(name))(*operands, flags=flags)
+
+    def compare(self, relation: str, left: Value, right: Value) -> Value:
+        if self.first_type.is_float:
+            how = self.builder.fcmp_unordered if relation == "!=" else self.builder.fcmp_ordered
+        else:
+            is_signed = self.first_type.kind == "i"
+            how = self.builder.icmp_signed if is_signed else self.builder.icmp_unsigned
+        return how(relation, left, right)
+
+    def constant(self, value: float, type: Type) -> Value:
+        return broadcast(self.builder, llvm_type(type.with_lanes(1))(value), type.lanes)
+
+    def copy(self, value: Value) -> Value:
+        return value
+
+    def select(self, condition: Value, if_true: Value, if_false: Value) -> Value:
+        return self.builder.select(condition, if_true, if_false)
+
+    def minimum(self, first: Value, second: Value) -> Value:
+        return self.select(self.compare("<", first, second), first, second)
+
+    def maximum(self, first: Value, second: Value) -> Value:
+        return self.select(self.compare("<", first, second), second, first)
+
+    def negative(self, value: Value) -> Value:
+        if self.result.is_float:  # CUDA's LLVM is older than `fneg`
+            return self.builder.fsub(self.constant(-0.0, self.result), value)
+        return self.builder.sub(value.type(None), value)
+
+    def invert(self, value: Value) -> Value:
+        return self.builder.xor(value, self.constant(-1, self.result))
+
+    def reinterpret(self, value: Value) -> Value:
+        return self.builder.bitcast(value, llvm_type(self.result))
+
+    def truncate(self, value: Value) -> Value:
+        convert = self.builder.fptosi if self.result.kind == "i" else self.builder.fptoui
+        return convert(value, llvm_type(self.result))
+
+    def convert(self, value: Value) -> Value:
+        source, result = self.first_type, self.result
+        if result.kind == "b":
+            return self.compare("!=", value, value.type(None))
+        is_wider = source.kind == "b" or source.bits < result.bits
+        if source.is_float:
+            name = "fpext" if is_wider else "fptrunc"
+        elif result.is_float:
+            name = "sitofp" if source.kind == "i" else "uitofp"
+        else:
+            name = ("sext" if source.kind == "i" else "zext") if is_wider else "trunc"
+        return getattr(self.builder, name)(value, llvm_type(result))
+
+    def advance(self, pointer: Value, index: Value) -> Value:
+        return self.builder.gep(pointer, [index])
+
+    def load(self, pointer: Value, index: Value) -> Value:
+        return self.builder.load(self.advance(pointer, index))
+
+    def store(self, pointer: Value, index: Value, value: Value) -> None:
+        self.builder.store(value, self.advance(pointer, index))
+
+    def report(self, errors: Value, ticket: Value, *words: Value) -> None:
+        claim = self.builder.bitcast(errors, llvm_type(Pointer(INT32)))
+        # Look first: a million failing work-items would queue up for the exchange.
+        is_free = self.builder.icmp_signed("==", self.builder.load(claim), WORD(0))
+        with self.builder.if_then(is_free):
+            old = self.builder.cmpxchg(claim, WORD(0), ticket, "monotonic", "monotonic")
+            with self.builder.if_then(self.builder.extract_value(old, 1)):
+                for place, word in enumerate(words, start=1):
+                    self.builder.store(word, self.advance(errors, llvm_type(INT64)(place)))
+
+    def reserve(self, printed: Value) -> Value:
+        count = self.builder.bitcast(printed, llvm_type(Pointer(INT32)))
+        return self.builder.atomic_rmw("add", count, WORD(1), "monotonic")

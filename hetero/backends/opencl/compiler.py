@@ -1,0 +1,20 @@
+"""OpenCL C for a program. The driver compiles it, and keeps its own cache of the result."""
+
+from hetero.backends.interface import Compiler
+from hetero.compiler.codegen.opencl import emit_opencl
+from hetero.compiler.pipeline import Program, Target
+
+
+class OpenCLCompiler(Compiler):
+    def __init__(self, *, is_gpu: bool) -> None:
+        # A driver for CPUs puts neighbouring work-items in SIMD lanes by itself.
+        self.target = Target(items_per_thread=4 if is_gpu else 1)
+
+    def source(self, program: Program) -> str:
+        return emit_opencl(program).text
+
+    def assembly(self, program: Program) -> str:
+        raise ValueError(
+            'backend="opencl" has no assembly, since each driver makes its own. '
+            'Use .source() for the OpenCL C, or backend="cpu" or "cuda".'
+        )

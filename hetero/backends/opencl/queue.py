@@ -1,0 +1,121 @@
+"""An OpenCL command queue, and the launch of a kernel on it."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import pyopencl as cl
+
+from hetero.backends.grids import EVERY_WIDTH, Planner
+from hetero.backends.interface import Bytes, Executable, Marker, Memory, Queue, Workload
+from hetero.backends.opencl.guard import guard, translated
+from hetero.backends.packing import block_of
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.pipeline import Program
+from hetero.language.errors import DeviceError
+
+_GROUP_SIZE = 256
+_FEW_WIDTHS = (2, 16, 128)  # PoCL compiles a kernel anew for each shape of group
+
+
+class _Event(Marker):
+    def __init__(self, event: cl.Event) -> None:
+        self._event = event
+
+    def wait(self) -> None:
+        with guard:
+            self._event.wait()
+
+    def done(self) -> bool:
+        with guard:
+            return bool(
+                self._event.command_execution_status <= cl.command_execution_status.COMPLETE
+            )
+
+
+class OpenCLQueue(Queue):
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self.queue = queue
+        # pyopencl waits for a copy when its event is dropped.
+        self._copies: list[cl.Event] = []
+
+    def upload(self, memory: Memory, offset: int, host: Bytes) -> None:
+        self._transfer(memory.handle, host, dst_offset=offset)
+
+    def download(self, host: Bytes, memory: Memory, offset: int) -> None:
+        self._transfer(host, memory.handle, src_offset=offset)
+
+    def copy(self, to: Memory, to_offset: int, source: Memory, offset: int, nbytes: int) -> None:
+        with guard:
+            cl.enqueue_copy(
+                self.queue,
+                to.handle,
+                source.handle,
+                byte_count=nbytes,
+                dst_offset=to_offset,
+                src_offset=offset,
+            )
+
+    def mark(self) -> Marker:
+        with guard:
+            event = cl.enqueue_marker(self.queue)
+            self.queue.flush()
+        return _Event(event)
+
+    def synchronize(self) -> None:
+        with guard:
+            self.queue.finish()
+            self._forget_finished_copies()
+
+    def _transfer(self, to: Any, source: Any, **offset: Any) -> None:
+        with guard:
+            self._forget_finished_copies()
+            self._copies.append(
+                cl.enqueue_copy(self.queue, to, source, is_blocking=False, **offset)
+            )
+
+    def _forget_finished_copies(self) -> None:
+        self._copies = [event for event in self._copies if not _Event(event).done()]
+
+
+class OpenCLExecutable(Executable):
+    def __init__(self, device: cl.Device, program: Program, kernel: cl.Kernel) -> None:
+        self._kernel = kernel
+        self._lock = threading.Lock()  # a kernel holds its arguments until it is queued
+        self._buffer_count = sum(isinstance(each, ir.Buffer) for each in program.inputs)
+        self._numbers = block_of(program.inputs[self._buffer_count :], padded=True)
+        needed = self._numbers.size + self._buffer_count * device.address_bits // 8
+        if needed > device.max_parameter_size:
+            raise DeviceError(
+                f"the arguments of `{program.function.name}` take {needed} bytes, and {device.name} "
+                f"allows {device.max_parameter_size}. Stack some of the arrays into one."
+            )
+        self.max_group_size = kernel.get_work_group_info(
+            cl.kernel_work_group_info.WORK_GROUP_SIZE, device
+        )
+        most = min(_GROUP_SIZE, self.max_group_size, *device.max_work_item_sizes[:2])
+        widths = EVERY_WIDTH if device.type & cl.device_type.GPU else _FEW_WIDTHS
+        self._planner = Planner(most, program.items_per_thread, widths)
+
+    def oversized_axis(self, workload: Workload) -> int | None:
+        return self._planner.oversized_axis(workload)
+
+    def bind(self, queue: OpenCLQueue, workload: Workload) -> Callable[..., None]:
+        groups, group = self._planner.grid(workload)
+        threads = tuple(map(int.__mul__, groups, group))
+        kernel, lock, count, pack = self._kernel, self._lock, self._buffer_count, self._numbers.pack
+        set_argument, places, commands = kernel.set_arg, range(count), queue.queue
+
+        def run(*values: Any) -> None:
+            if guard.is_forked:
+                guard.__enter__()
+            try:
+                with lock:
+                    for place in places:
+                        set_argument(place, values[place])
+                    set_argument(count, pack(*values[count:]))
+                    cl.enqueue_nd_range_kernel(commands, kernel, threads, group)
+            except cl.Error as error:
+                raise translated(error) from None
+
+        return run

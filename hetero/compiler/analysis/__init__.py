@@ -1,0 +1,1 @@
+"""Questions about the IR: what a work-item touches, and what it costs."""

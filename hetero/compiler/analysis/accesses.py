@@ -1,0 +1,145 @@
+"""Which elements of each array a launch touches."""
+
+import math
+from collections.abc import Mapping
+from itertools import combinations, count
+from typing import Any, NamedTuple
+
+from hetero.compiler.analysis.facts import Interval
+from hetero.compiler.analysis.ranges import Ranges
+from hetero.compiler.analysis.symbolic import Factor, Formula
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.walk import bodies, escaping_labels
+
+Window = tuple[tuple[int, int], ...]  # (start, stop) on each axis
+
+
+class Access(NamedTuple):
+    buffer: ir.Buffer
+    writes: bool
+    indices: tuple[Formula, ...]
+    intervals: tuple[Interval, ...]
+    fills: bool  # always runs, and reaches every element of its intervals
+    is_own: bool  # no other work-item gets to the same element
+    span: range  # when it may run: its place in program order, or that of its outermost loop
+
+
+class Accesses:
+    """Valid where the assumptions of `ranges` hold."""
+
+    def __init__(self, function: ir.Function, ranges: Ranges) -> None:
+        self._ranges = ranges
+        self._clock = count()
+        self.all: list[Access] = []
+        self._collect(function.body, counters=(), always=True, outermost=True)
+
+    def of(self, buffer: ir.Buffer) -> list[Access]:
+        return [access for access in self.all if access.buffer is buffer]
+
+    def window(
+        self, buffer: ir.Buffer, shape: tuple[int, ...], values: Mapping[str, Any]
+    ) -> Window:
+        """A box that holds every element touched."""
+        boxes = [_box(access, shape, values) for access in self.of(buffer)]
+        boxes = [box for box in boxes if _volume(box)] or [((0, 0),) * len(shape)]
+        return tuple(
+            (min(starts), max(stops))
+            for starts, stops in (zip(*axis, strict=True) for axis in zip(*boxes, strict=True))
+        )
+
+    def overwrites(
+        self, buffer: ir.Buffer, shape: tuple[int, ...], values: Mapping[str, Any]
+    ) -> bool:
+        """Whether the whole window is written, and nothing in it is read."""
+        accesses = self.of(buffer)
+        if not all(access.writes for access in accesses):
+            return False
+        boxes = {_box(access, shape, values) for access in accesses if access.fills}
+        window = self.window(buffer, shape, values)
+        are_apart = all(map(_are_apart, combinations(boxes, 2)))
+        return window in boxes or (are_apart and sum(map(_volume, boxes)) == _volume(window))
+
+    def may_share(self, read: ir.Buffer, written: ir.Buffer) -> bool:
+        """Whether one array may be both: each work-item reads its own elements, then writes them."""
+        loads = self.of(read)
+        stores = [access for access in self.of(written) if access.writes]
+        rank = sum(isinstance(length, ir.Input) for length in read.shape)
+        return all(
+            load.is_own
+            and load.indices[:rank] == store.indices[:rank]
+            and load.span.stop <= store.span.start
+            for load in loads
+            for store in stores
+        )
+
+    def _collect(
+        self, body: ir.Body, counters: tuple[Factor, ...], always: bool, outermost: bool
+    ) -> None:
+        for statement in body:
+            if statement not in self._ranges.facts_at:
+                return
+            first, start = len(self.all), next(self._clock)
+            if isinstance(statement, ir.Access):
+                self.all.append(self._access(statement, counters, always, start))
+            is_loop = isinstance(statement, ir.For | ir.Loop)
+            inner_counters, inner_always = counters, always and isinstance(statement, ir.Block)
+            if isinstance(statement, ir.For) and always and self._is_regular(statement):
+                inner_counters, inner_always = (
+                    (*counters, self._ranges.factor(statement.target)),
+                    True,
+                )
+            for inner in bodies(statement):
+                self._collect(inner, inner_counters, inner_always, outermost and not is_loop)
+            if is_loop and outermost:
+                span = range(start, next(self._clock))
+                self.all[first:] = [access._replace(span=span) for access in self.all[first:]]
+            always = always and not escaping_labels([statement])
+
+    def _is_regular(self, loop: ir.For) -> bool:
+        ends = map(self._ranges.formula, (loop.start, loop.stop))
+        return (
+            abs(loop.step) == 1
+            and all(end.is_fixed for end in ends)
+            and not escaping_labels(loop.body)
+        )
+
+    def _access(
+        self, statement: ir.Access, counters: tuple[Factor, ...], always: bool, time: int
+    ) -> Access:
+        indices = tuple(map(self._ranges.formula, statement.indices))
+        walkers = [_walker(index) for index in indices if not index.is_fixed]
+        ids = self._ranges.ids
+        is_dense = len(set(walkers)) == len(walkers) and {*counters} <= {*walkers} <= {
+            *counters,
+            *ids,
+        }
+        return Access(
+            statement.buffer,
+            isinstance(statement, ir.Store),
+            indices,
+            tuple(map(self._ranges.facts_at[statement].interval, indices)),
+            fills=always and is_dense,
+            is_own={*ids} <= {*walkers},
+            span=range(time, time + 1),
+        )
+
+
+def _walker(index: Formula) -> Factor | None:
+    """The factor f, if the index is a fixed number plus or minus f."""
+    (monomial, weight), *others = index.parts[0].terms.items()
+    return monomial[0] if not others and len(monomial) == 1 and abs(weight) == 1 else None
+
+
+def _box(access: Access, shape: tuple[int, ...], values: Mapping[str, Any]) -> Window:
+    pairs = zip(access.intervals, shape, strict=True)
+    return tuple(
+        (max(low.at(values), 0), min(high.at(values) + 1, length)) for (low, high), length in pairs
+    )
+
+
+def _volume(box: Window) -> int:
+    return math.prod(max(stop - start, 0) for start, stop in box)
+
+
+def _are_apart(pair: tuple[Window, Window]) -> bool:
+    return any(max(a[0], b[0]) >= min(a[1], b[1]) for a, b in zip(*pair, strict=True))

@@ -1,0 +1,47 @@
+"""A rough count of what one work-item does, in simple operations."""
+
+from hetero.compiler.analysis.assumptions import SMALL
+from hetero.compiler.analysis.ranges import Ranges
+from hetero.compiler.analysis.symbolic import Formula, floor_divided, formula, greatest
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.operations import DIVISIONS, LIBRARY
+from hetero.compiler.ir.walk import bodies
+
+_WEIGHTS = {
+    **dict.fromkeys(LIBRARY, 20),
+    **dict.fromkeys((*DIVISIONS, "divide", "sqrt"), 8),
+    "copy": 0,
+}
+_GUESSED_ROUNDS = 256  # for a loop whose length depends on data
+_MOST_LIKELY_ROUNDS = 2**30
+
+
+def weight(statement: ir.Statement) -> int:
+    if isinstance(statement, ir.Assign):
+        return _WEIGHTS.get(statement.operation, 1)
+    return 2 if isinstance(statement, ir.Access) else 0
+
+
+def operations(body: ir.Body, ranges: Ranges) -> Formula:
+    """Both arms of a branch count, as they do in SIMD lanes."""
+    simple, loops = 0, formula(0)
+    for statement in body:
+        if statement in ranges.facts_at:
+            simple += weight(statement)
+            for inner in bodies(statement):
+                loops += operations(inner, ranges) * _rounds(statement, ranges)
+    return loops + simple
+
+
+def _rounds(statement: ir.Statement, ranges: Ranges) -> Formula:
+    if not isinstance(statement, ir.For):
+        return formula(_GUESSED_ROUNDS if isinstance(statement, ir.Loop) else 1)
+    distance = ranges.formula(statement.stop) - ranges.formula(statement.start)
+    longest = (
+        ranges.facts_at[statement].interval(distance if statement.step > 0 else -distance).high
+    )
+    if longest.evaluate(SMALL) >= _MOST_LIKELY_ROUNDS:
+        return formula(_GUESSED_ROUNDS)
+    if abs(statement.step) > 1:
+        longest = floor_divided(longest, formula(abs(statement.step))) + 1
+    return greatest(longest, formula(0))

@@ -1,0 +1,203 @@
+"""Exact integer formulas: polynomials whose factors are symbols, or min, max and // of formulas.
+
+They are mathematical integers, which never wrap. `str()` of one is a Python expression.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from hetero.compiler.ir import nodes as ir
+
+
+class Factor(str):
+    """Its text is its identity. `low` and `high` bound it whatever the launch."""
+
+    low: int
+    high: int
+    input: ir.Input | None  # what the launcher passes for it
+    is_local: bool  # differs between work-items, or between rounds of a loop
+    function: Callable[..., int] | None
+    arguments: tuple["Formula", ...]
+
+    def __new__(cls, text: str, low: int, high: int, **facts: Any) -> "Factor":
+        factor = super().__new__(cls, text)
+        defaults = {"input": None, "is_local": False, "function": None, "arguments": ()}
+        vars(factor).update(defaults, low=low, high=high, **facts)
+        return factor
+
+
+Monomial = tuple[Factor, ...]
+
+
+class Formula:
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = {monomial: weight for monomial, weight in terms.items() if weight}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Formula) and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __add__(self, other: "Formula | int") -> "Formula":
+        terms = dict(self.terms)
+        for monomial, weight in formula(other).terms.items():
+            terms[monomial] = terms.get(monomial, 0) + weight
+        return Formula(terms)
+
+    def __neg__(self) -> "Formula":
+        return Formula({monomial: -weight for monomial, weight in self.terms.items()})
+
+    def __sub__(self, other: "Formula | int") -> "Formula":
+        return self + -other
+
+    def __mul__(self, other: "Formula | int") -> "Formula":
+        terms: dict[Monomial, int] = {}
+        for left, first in self.terms.items():
+            for right, second in formula(other).terms.items():
+                monomial = tuple(sorted(left + right))
+                terms[monomial] = terms.get(monomial, 0) + first * second
+        return Formula(terms)
+
+    @cached_property
+    def text(self) -> str:
+        products = [
+            " * ".join((str(weight),) * (weight != 1 or not monomial) + monomial)
+            for monomial, weight in sorted(self.terms.items())
+        ]
+        return " + ".join(products) or "0"
+
+    @property
+    def value(self) -> int | None:
+        """The number, if it is one."""
+        return None if any(self.terms) else self.terms.get((), 0)
+
+    @cached_property
+    def limits(self) -> tuple[int, int]:
+        """Bounds that hold whatever the launch."""
+        low = high = 0
+        for monomial, weight in self.terms.items():
+            ends = [weight]
+            for factor in monomial:
+                products = [end * limit for end in ends for limit in (factor.low, factor.high)]
+                ends = [min(products), max(products)]
+            low, high = low + ends[0], high + ends[-1]
+        return low, high
+
+    @cached_property
+    def parts(self) -> tuple["Formula", "Formula"]:
+        """The terms with a local factor, and the terms that the launch fixes."""
+        local = {m: weight for m, weight in self.terms.items() if any(f.is_local for f in m)}
+        fixed = {m: weight for m, weight in self.terms.items() if m not in local}
+        return Formula(local), Formula(fixed)
+
+    @property
+    def is_fixed(self) -> bool:
+        return not self.parts[0].terms
+
+    def split(self, factor: Factor) -> tuple["Formula", "Formula"]:
+        """(a, b) such that this is `a * factor + b`, and b is free of `factor`."""
+        inside = {}
+        for monomial, weight in self.terms.items():
+            if factor in monomial:
+                place = monomial.index(factor)
+                inside[monomial[:place] + monomial[place + 1 :]] = weight
+        return Formula(inside), Formula({m: w for m, w in self.terms.items() if factor not in m})
+
+    def symbols(self) -> Iterator[Factor]:
+        for monomial in self.terms:
+            for factor in monomial:
+                if factor.function is None:
+                    yield factor
+                for argument in factor.arguments:
+                    yield from argument.symbols()
+
+    def evaluate(self, value_of: Callable[[Factor], int]) -> int:
+        def of(factor: Factor) -> int:
+            if factor.function is None:
+                return value_of(factor)
+            return factor.function(*(each.evaluate(value_of) for each in factor.arguments))
+
+        return sum(weight * math.prod(map(of, monomial)) for monomial, weight in self.terms.items())
+
+    def at(self, values: Mapping[str, Any]) -> int:
+        """The value for a launch's flattened arguments."""
+        return self.evaluate(values.__getitem__)
+
+
+def formula(value: Formula | Factor | int) -> Formula:
+    if isinstance(value, Formula):
+        return value
+    return Formula({(value,): 1} if isinstance(value, Factor) else {(): value})
+
+
+def symbol(input: ir.Input) -> Formula:
+    is_length = input.key.startswith(("shape", "size", "origin", "extent"))
+    low, high = (0, ir.LONGEST_AXIS) if is_length else (input.type.lowest, input.type.highest)
+    # An empty launch runs nothing, so a work-item can count on its own launch's lengths.
+    low += input.key.startswith(("size", "extent"))
+    return formula(Factor(input.key, low, high, input=input))
+
+
+def _applied(
+    text: str, function: Any, arguments: tuple[Formula, ...], ends: Iterable[int]
+) -> Formula:
+    ends = list(ends)
+    return formula(Factor(text, min(ends), max(ends), function=function, arguments=arguments))
+
+
+def is_never_negative(value: Formula, effort: int = 4) -> bool:
+    """True only if that holds for every launch."""
+    if value.limits[0] >= 0:
+        return True
+    for monomial, weight in value.terms.items():
+        if effort and len(monomial) == 1 and monomial[0].function in (min, max):
+            rest = value - Formula({monomial: weight})
+            cases = (
+                is_never_negative(rest + each * weight, effort - 1)
+                for each in monomial[0].arguments
+            )
+            return all(cases) if (monomial[0].function is min) == (weight > 0) else any(cases)
+    return False
+
+
+def _extreme(function: Any, first: Formula, second: Formula) -> Formula:
+    for small, large in ((first, second), (second, first)):
+        if is_never_negative(large - small):
+            return small if function is min else large
+    first, second = sorted((first, second), key=str)
+    ends = map(function, first.limits, second.limits)
+    return _applied(f"{function.__name__}({first}, {second})", function, (first, second), ends)
+
+
+def least(first: Formula, second: Formula) -> Formula:
+    return _extreme(min, first, second)
+
+
+def greatest(first: Formula, second: Formula) -> Formula:
+    return _extreme(max, first, second)
+
+
+def floor_divided(value: Formula, divisor: Formula) -> Formula:
+    """A divisor below 1 counts as 1, so that evaluating never raises."""
+    divisor = greatest(divisor, formula(1))
+    ends = [
+        top // bottom
+        for top in value.limits
+        for bottom in (max(1, each) for each in divisor.limits)
+    ]
+    if min(ends) == max(ends):
+        return formula(ends[0])
+    return _applied(f"(({value}) // ({divisor}))", operator.floordiv, (value, divisor), ends)
+
+
+def one_if_zero(value: Formula) -> Formula:
+    if value.value is not None or not value.limits[0] <= 0 <= value.limits[1]:
+        return formula(int(value.value == 0))
+    return _applied(f"({value} == 0)", operator.not_, (value,), (0, 1))

@@ -1,0 +1,1 @@
+"""Emitters. They only print: every decision has been made by a pass."""

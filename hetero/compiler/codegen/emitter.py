@@ -1,0 +1,52 @@
+"""What the two emitters share: the walk, the indentation, and the user's lines as comments."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.printer import Names, safe_word
+from hetero.compiler.pipeline import Program
+
+
+class Emitter(ABC):
+    comment: str
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.entry = f"{safe_word(program.function.name)}_kernel"
+        self.names = Names()
+        self.lines: list[str] = []
+        self._depth = 0
+        self._quoted: tuple[str, int] | None = None
+
+    @abstractmethod
+    def statement(self, statement: ir.Statement) -> None: ...
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self._depth + text)
+
+    @contextmanager
+    def indented(self) -> Iterator[None]:
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+    def body(self, statements: ir.Body) -> None:
+        with self.indented():
+            for statement in statements:
+                self._quote(statement.position)
+                self.statement(statement)
+
+    def _quote(self, position: ir.Position | None) -> None:
+        if position and position[:2] != self._quoted:
+            self._quoted = position[:2]
+            # Nothing may end the comment or extend it: no backslash, trigraph or line break.
+            text = re.sub(r"[^ -~]|[\\?]", "_", position.text.strip())[:100]
+            self.line(f"{self.comment} line {position.line}: {text}")
+
+
+def without_comments(source: str) -> str:
+    """What a cache should go by: moving a kernel down its file changes only the comments."""
+    return re.sub(r"(?m)^ *(#|//) line .*\n", "", source)

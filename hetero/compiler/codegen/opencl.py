@@ -1,0 +1,182 @@
+"""Prints a program as OpenCL C 1.2, clear of C's undefined behaviour."""
+
+import math
+from typing import NamedTuple
+
+from hetero.compiler.codegen.emitter import Emitter
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.types import FLOAT32, FLOAT64, Type
+from hetero.compiler.ir.walk import operands, target, walk
+from hetero.compiler.pipeline import Program
+
+_INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
+
+# Anything else is a built-in function of the same name.
+_TEMPLATES = {
+    "copy": "{0}", "convert": "({type}){0}", "truncate": "({type}){0}", "reinterpret": "as_{type}({0})",
+    "add": "{0} + {1}", "subtract": "{0} - {1}", "multiply": "{0} * {1}", "negative": "-{0}",
+    "divide": "{0} / {1}", "quotient": "{0} / {1}", "rest": "{0} % {1}",
+    "multiply_add": "{0} * {1} + {2}", "select": "{0} ? {1} : {2}",
+    "equal": "{0} == {1}", "not_equal": "{0} != {1}", "less": "{0} < {1}", "less_equal": "{0} <= {1}",
+    "bitwise_and": "{0} & {1}", "bitwise_or": "{0} | {1}", "bitwise_xor": "{0} ^ {1}", "invert": "~{0}",
+    "left_shift": "{0} << {1}", "right_shift": "{0} >> {1}",
+    "minimum": "min({0}, {1})", "maximum": "max({0}, {1})",
+    "local_id": "(int)get_local_id({0})", "group_id": "(int)get_group_id({0})",
+    "group_size": "(int)get_local_size({0})",
+}  # fmt: skip
+_MAY_OVERFLOW = ("add", "subtract", "multiply", "negative", "left_shift")
+_NATIVE = ("exp", "exp2", "log", "log2", "log10", "sin", "cos", "sqrt", "divide")
+
+_FUNCTIONS = {
+    "report": """\
+void report(global long *errors, int ticket, long failure, long value, long limit)
+{
+    if (atomic_cmpxchg((volatile global int *)errors, 0, ticket) == 0) {
+        errors[1] = failure;
+        errors[2] = value;
+        errors[3] = limit;
+    }
+}
+""",
+    "reserve": """\
+int reserve(global long *printed)
+{
+    return atomic_inc((volatile global int *)printed);
+}
+""",
+}
+
+
+class OpenCLSource(NamedTuple):
+    """The kernel takes its buffers, then one struct that holds all its numbers."""
+
+    text: str
+    entry: str
+
+
+def emit_opencl(program: Program) -> OpenCLSource:
+    emitter = _OpenCL(program)
+    emitter.prelude()
+    emitter.function()
+    return OpenCLSource("\n".join(emitter.lines) + "\n", emitter.entry)
+
+
+def type_name(type: Type) -> str:
+    if type.is_integer:
+        return "u" * (type.kind == "u") + _INTEGER_NAMES[type.bits]
+    return {FLOAT32: "float", FLOAT64: "double"}.get(type, "bool")
+
+
+def literal(constant: ir.Constant) -> str:
+    value, type = constant.value, constant.type
+    if type.kind == "b":
+        return str(value).lower()
+    if type.is_float and not math.isfinite(value):
+        return f"(({type_name(type)}){repr(value).upper().replace('INF', 'INFINITY')})"
+    suffix = {"float": "f", "uint": "U", "long": "L", "ulong": "UL"}.get(type_name(type), "")
+    if type.is_integer and type.bits < 32:
+        return f"(({type_name(type)}){value})"
+    if type.kind == "i" and value == type.lowest:  # C reads it as minus a number that is too large
+        return f"({value + 1}{suffix} - 1)"
+    text = f"{value!r}{suffix}"
+    return f"({text})" if text.startswith("-") else text
+
+
+class _OpenCL(Emitter):
+    comment = "//"
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self.statements = list(walk(program.function.body))
+        self.buffers = [each for each in program.inputs if isinstance(each, ir.Buffer)]
+        self.numbers = [each for each in program.inputs if isinstance(each, ir.Input)]
+        self.variables = list(dict.fromkeys(filter(None, map(target, self.statements))))
+
+    def prelude(self) -> None:
+        atoms = [*self.variables, *(atom for each in self.statements for atom in operands(each))]
+        if any(atom.type == FLOAT64 for atom in atoms):
+            self.line("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
+        self.line(
+            f"#pragma OPENCL FP_CONTRACT {'OFF' if self.program.precision == 'exact' else 'ON'}\n"
+        )
+        called = {each.function for each in self.statements if isinstance(each, ir.Call)}
+        self.lines += [_FUNCTIONS[name] for name in sorted(called)]
+        self.line("typedef struct {")
+        with self.indented():
+            for each in self.numbers:
+                self.line(f"{type_name(each.type)} {self.names[each]};")
+        self.line("} Numbers;\n")
+
+    def function(self) -> None:
+        self.line(f"kernel void {self.entry}(")
+        with self.indented():
+            for each in self.buffers:
+                const = "" if each in self.program.written else "const "
+                self.line(f"global {const}{type_name(each.type)} *{self.names[each]},")
+            self.line("Numbers numbers)")
+        self.line("{")
+        with self.indented():
+            self._declarations()
+        self.body(self.program.function.body)
+        self.line("}")
+
+    def _declarations(self) -> None:
+        for number in self.numbers:
+            self.line(
+                f"const {type_name(number.type)} {self.names[number]} = numbers.{self.names[number]};"
+            )
+        # At the top, because a flag's guard may end C's scope before a variable's last use.
+        for type in dict.fromkeys(each.type for each in self.variables):
+            names = [self.names[each] for each in self.variables if each.type == type]
+            for start in range(0, len(names), 8):
+                self.line(f"{type_name(type)} {', '.join(names[start : start + 8])};")
+        for buffer in self.buffers:
+            if buffer.offset:
+                self.line(f"{self.names[buffer]} += {self.names[buffer.offset]};")
+
+    def statement(self, statement: ir.Statement) -> None:
+        match statement:
+            case ir.Assign(result):
+                self.line(f"{self.names[result]} = {self._expression(statement)};")
+            case ir.Load(buffer, (index,), result):
+                self.line(f"{self.names[result]} = {self.names[buffer]}[{self._text(index)}];")
+            case ir.Store(buffer, (index,), value):
+                self.line(f"{self.names[buffer]}[{self._text(index)}] = {self._text(value)};")
+            case ir.Call(function, buffer, atoms, result):
+                call = f"{function}({', '.join([self.names[buffer], *map(self._text, atoms)])});"
+                self.line(f"{self.names[result]} = {call}" if result else call)
+            case ir.If(condition, body, otherwise):
+                self.line(f"if ({self._text(condition)}) {{")
+                self.body(body)
+                if otherwise:
+                    self.line("} else {")
+                    self.body(otherwise)
+                self.line("}")
+            case ir.Loop(body):
+                self.line("for (;;) {")
+                self.body(body)
+                self.line("}")
+            case _:
+                self.line({ir.Break: "break;", ir.Return: "return;"}[type(statement)])
+
+    def _expression(self, statement: ir.Assign) -> str:
+        operation, type = statement.operation, statement.target.type
+        texts = list(map(self._text, statement.operands))
+        if type.kind == "b" and operation == "invert":
+            return f"!{texts[0]}"
+        if self.program.precision == "fast" and type == FLOAT32 and operation in _NATIVE:
+            return f"native_{operation}({', '.join(texts)})"
+        if operation not in _TEMPLATES:
+            return f"{operation}({', '.join(texts)})"
+        if (
+            type.is_integer
+            and operation in _MAY_OVERFLOW
+            and (operation == "left_shift" or not statement.cannot_wrap)
+        ):
+            # Only unsigned arithmetic wraps in C, and narrow types are promoted to signed int.
+            unsigned = "ulong" if type.bits == 64 else "uint"
+            return f"({type_name(type)})({_TEMPLATES[operation].format(*(f'({unsigned}){each}' for each in texts))})"
+        return _TEMPLATES[operation].format(*texts, type=type_name(type))
+
+    def _text(self, atom: ir.Atom) -> str:
+        return literal(atom) if isinstance(atom, ir.Constant) else self.names[atom]

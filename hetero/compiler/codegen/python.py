@@ -1,0 +1,129 @@
+"""Prints a program as Python for numba and numba.cuda.
+
+Every operation is a call of an intrinsic with exact types, since numba's own operators would
+widen `int32 + int32` and type `0.4 * x` as float64.
+"""
+
+from typing import NamedTuple
+
+from hetero.compiler.codegen.emitter import Emitter
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.types import Type
+from hetero.compiler.pipeline import Program
+
+
+class Pointer(NamedTuple):
+    element: Type
+
+
+class Intrinsic(NamedTuple):
+    operation: str
+    result: Type | Pointer | None
+    operands: tuple[Type | Pointer, ...]
+    step: int = 1  # of an access
+    cannot_wrap: bool = False
+
+
+class PythonSource(NamedTuple):
+    text: str
+    entry: str
+    parameters: tuple[Type | Pointer, ...]
+    intrinsics: dict[str, Intrinsic]
+
+
+def emit_python(program: Program) -> PythonSource:
+    emitter = _Python(program)
+    parameters = tuple(map(_type, emitter.parameters))
+    emitter.function()
+    return PythonSource(
+        "\n".join(emitter.lines) + "\n", emitter.entry, parameters, emitter.intrinsics
+    )
+
+
+def _type(thing: ir.Atom | ir.Buffer) -> Type | Pointer:
+    return Pointer(thing.type) if isinstance(thing, ir.Buffer) else thing.type
+
+
+class _Python(Emitter):
+    comment = "#"
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self.parameters = (*program.inputs, *(ir.BEGIN, ir.END) * program.runs_range)
+        self.intrinsics: dict[str, Intrinsic] = {}
+        self._intrinsic_names: dict[Intrinsic, str] = {}
+
+    def function(self) -> None:
+        self.line(f"def {self.entry}(")
+        with self.indented():
+            for each in self.parameters:
+                self.line(
+                    f"{self.names[each]},  # {'array of ' * isinstance(each, ir.Buffer)}{each.type}"
+                )
+        self.line("):")
+        with self.indented():
+            for each in self.program.inputs:
+                if isinstance(each, ir.Buffer) and each.offset:
+                    self._call(each, "advance", each, each.offset)
+        self.body(self.program.function.body)
+
+    def body(self, statements: ir.Body) -> None:
+        super().body(statements)
+        if not statements:
+            self.line("    pass")
+
+    def statement(self, statement: ir.Statement) -> None:
+        match statement:
+            case ir.Assign(result, "copy", (ir.Variable() as value,)) if value.type == result.type:
+                self.line(f"{self.names[result]} = {self.names[value]}")
+            case ir.Assign(result, operation, atoms, cannot_wrap):
+                matters = operation in ("add", "subtract", "multiply") and result.type.kind == "i"
+                self._call(result, operation, *atoms, cannot_wrap=cannot_wrap and matters)
+            case ir.Load(buffer, (index,), result, step=step, mask=mask):
+                self._call(result, "load", buffer, index, *filter(None, [mask]), step=step)
+            case ir.Store(buffer, (index,), value, step=step, mask=mask):
+                self._call(None, "store", buffer, index, value, *filter(None, [mask]), step=step)
+            case ir.Call(function, buffer, atoms, result):
+                self._call(result, function, buffer, *atoms)
+            case ir.If(condition, body, otherwise):
+                self.line(f"if {self._text(condition)}:")
+                self.body(body)
+                if otherwise:
+                    self.line("else:")
+                    self.body(otherwise)
+            case ir.Loop(body):
+                self.line("while True:")
+                self.body(body)
+            case _:
+                self.line({ir.Break: "break", ir.Return: "return"}[type(statement)])
+
+    def _call(
+        self,
+        result: ir.Variable | ir.Buffer | None,
+        operation: str,
+        *arguments: ir.Atom | ir.Buffer,
+        step: int = 1,
+        cannot_wrap: bool = False,
+    ) -> None:
+        intrinsic = Intrinsic(
+            operation, result and _type(result), tuple(map(_type, arguments)), step, cannot_wrap
+        )
+        if intrinsic not in self._intrinsic_names:
+            self._intrinsic_names[intrinsic] = name = _name(intrinsic)
+            self.intrinsics[name] = intrinsic
+        call = f"{self._intrinsic_names[intrinsic]}({', '.join(map(self._text, arguments))})"
+        self.line(f"{self.names[result]} = {call}" if result else call)
+
+    def _text(self, thing: ir.Atom | ir.Buffer) -> str:
+        return repr(thing.value) if isinstance(thing, ir.Constant) else self.names[thing]
+
+
+def _name(intrinsic: Intrinsic) -> str:
+    """Says all there is to an intrinsic, so that the text alone fixes the machine code."""
+    types = [each for each in (intrinsic.result, *intrinsic.operands) if each]
+    words = [str(each.element if isinstance(each, Pointer) else each) for each in types]
+    if len(set(words)) == 1:
+        words = words[:1]
+    if intrinsic.step != 1:
+        words.append(f"step{intrinsic.step}".replace("-1", "back"))
+    return "_".join([intrinsic.operation, *words, *["nowrap"] * intrinsic.cannot_wrap]) + "_"

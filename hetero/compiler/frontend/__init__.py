@@ -1,0 +1,1 @@
+"""Python source to typed IR. Every type and cast is fixed here, once."""

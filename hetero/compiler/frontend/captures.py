@@ -1,0 +1,49 @@
+"""Globals and closure variables that were compiled in, and whether they still hold."""
+
+from types import CellType, FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MISSING = object()
+
+
+class Capture(NamedTuple):
+    """`value` was found under `name` in `owner`: a dict, a cell, a module or a function."""
+
+    owner: Any
+    name: str
+    value: object
+
+    def read(self) -> object:
+        return read(self.owner, self.name)
+
+    def holds(self) -> bool:
+        return _same(self.read(), self.value)
+
+
+def read(owner: Any, name: str) -> object:
+    if isinstance(owner, dict):
+        return owner.get(name, MISSING)
+    try:
+        return getattr(owner, name)
+    except (AttributeError, ValueError):  # an empty cell raises ValueError
+        return MISSING
+
+
+def cell_of(function: FunctionType, name: str) -> CellType | None:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)).get(
+        name
+    )
+
+
+def _same(first: object, second: object) -> bool:
+    if first is second:
+        return True
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    if isinstance(first, np.generic) and isinstance(second, np.generic):
+        return first.tobytes() == second.tobytes()
+    return isinstance(first, int | float | complex) and repr(first) == repr(second)

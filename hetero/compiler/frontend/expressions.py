@@ -1,0 +1,295 @@
+"""One function for each kind of Python expression."""
+
+import ast
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from hetero.compiler.frontend import arithmetic, functions, joins, names, views
+from hetero.compiler.frontend.context import Context
+from hetero.compiler.frontend.functions import condition
+from hetero.compiler.frontend.values import (
+    NONE,
+    Method,
+    Number,
+    Refusal,
+    Static,
+    Tuple,
+    Value,
+    View,
+    describe,
+    is_none,
+)
+from hetero.compiler.frontend.views import as_number
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.types import BOOL
+from hetero.compiler.signature import PYTHON_BOOL
+
+_UFUNCS: dict[type, str] = {
+    ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide",
+    ast.FloorDiv: "floor_divide", ast.Mod: "remainder", ast.Pow: "power",
+    ast.LShift: "left_shift", ast.RShift: "right_shift",
+    ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or", ast.BitXor: "bitwise_xor",
+    ast.USub: "negative", ast.UAdd: "positive", ast.Invert: "invert",
+    ast.Eq: "equal", ast.NotEq: "not_equal", ast.Lt: "less", ast.LtE: "less_equal",
+    ast.Gt: "greater", ast.GtE: "greater_equal",
+}  # fmt: skip
+_OTHER_OPERATORS: dict[type, str] = {
+    ast.MatMult: "`@` is not supported in a kernel. Write the sum of products as a loop.",
+    **dict.fromkeys(
+        (ast.Is, ast.IsNot), "`is` is not supported in a kernel. Compare with == or !=."
+    ),
+    **dict.fromkeys(
+        (ast.In, ast.NotIn), "`in` is not supported in a kernel. Write x == a or x == b."
+    ),
+}
+ITERATORS = (range, enumerate, zip, reversed)
+
+
+def ufunc_name(operator: ast.AST) -> str:
+    if type(operator) not in _UFUNCS:
+        raise Refusal(_OTHER_OPERATORS[type(operator)])
+    return _UFUNCS[type(operator)]
+
+
+def binary(context: Context, operator: ast.operator, left: Value, right: Value) -> Value:
+    name = ufunc_name(operator)
+    if name == "add" and isinstance(left, Tuple) and isinstance(right, Tuple):
+        return Tuple(left.items + right.items)
+    return arithmetic.operate(context, name, as_number(context, left), as_number(context, right))
+
+
+def test(context: Context, node: ast.expr) -> ir.Atom:
+    """The truth of an expression. The operands of `and` and `or` need no common type here."""
+    if isinstance(node, ast.BoolOp):
+        operands = [partial(_as_python_bool, context, value) for value in node.values]
+        return condition(context, _short_circuit(context, isinstance(node.op, ast.And), operands))
+    value = context.evaluate(node)
+    context.point_at(node)
+    return condition(context, value)
+
+
+def _as_python_bool(context: Context, node: ast.expr) -> Value:
+    return Number(PYTHON_BOOL, (test(context, node),))
+
+
+def _short_circuit(
+    context: Context, is_and: bool, operands: Sequence[Callable[[], Value]]
+) -> Value:
+    first = operands[0]()
+    if len(operands) == 1:
+        return first
+    if isinstance(first, View):
+        first = as_number(context, first)
+    truth = condition(context, first)
+    if isinstance(first, Number) and first.type.kind == "b":
+        first = Number(first.type, (ir.Constant(not is_and, BOOL),))  # all it can be, if it stays
+    sides: list[Callable[[], Value]] = [
+        lambda: _short_circuit(context, is_and, operands[1:]),
+        lambda: first,
+    ]
+    return joins.choose(context, truth, *(sides if is_and else sides[::-1]))
+
+
+def _bool_op(context: Context, node: ast.BoolOp) -> Value:
+    operands = [partial(context.evaluate, value) for value in node.values]
+    return _short_circuit(context, isinstance(node.op, ast.And), operands)
+
+
+def _compare(context: Context, node: ast.Compare) -> Value:
+    values = [context.evaluate(node.left)]
+
+    def link(operator: ast.cmpop, right: ast.expr) -> Value:
+        name = ufunc_name(operator)
+        values.append(context.evaluate(right))
+        return _compare_pair(context, name, values[-2], values[-1])
+
+    pairs = zip(node.ops, node.comparators, strict=True)
+    return _short_circuit(context, True, [partial(link, *pair) for pair in pairs])
+
+
+def _compare_pair(context: Context, name: str, left: Value, right: Value) -> Value:
+    equal: ir.Atom
+    if name not in ("equal", "not_equal"):
+        return arithmetic.compare(
+            context, name, as_number(context, left), as_number(context, right)
+        )
+    if isinstance(left, Tuple) and isinstance(right, Tuple):
+        equal = ir.Constant(len(left.items) == len(right.items), BOOL)
+        for pair in zip(left.items, right.items, strict=False):
+            same = condition(context, _compare_pair(context, "equal", *pair))
+            equal = context.emit("bitwise_and", equal, same)
+    elif isinstance(left, Static) and isinstance(right, Static):
+        equal = ir.Constant(bool(left.object == right.object), BOOL)
+    elif is_none(left) or is_none(right):
+        equal = ir.Constant(False, BOOL)
+    else:
+        return arithmetic.compare(
+            context, name, as_number(context, left), as_number(context, right)
+        )
+    return Number(PYTHON_BOOL, (equal if name == "equal" else context.emit("invert", equal),))
+
+
+def _unary_op(context: Context, node: ast.UnaryOp) -> Value:
+    if isinstance(node.op, ast.Not):
+        return Number(PYTHON_BOOL, (context.emit("invert", test(context, node.operand)),))
+    operand = as_number(context, context.evaluate(node.operand))
+    return arithmetic.operate(context, ufunc_name(node.op), operand)
+
+
+def _bin_op(context: Context, node: ast.BinOp) -> Value:
+    chain = [node]  # a long sum leans left: walk down it, to spare Python's stack
+    while isinstance(chain[-1].left, ast.BinOp):
+        chain.append(chain[-1].left)
+    value = context.evaluate(chain[-1].left)
+    for link in reversed(chain):
+        context.point_at(link)
+        value = binary(context, link.op, value, context.evaluate(link.right))
+    return value
+
+
+def _if_exp(context: Context, node: ast.IfExp) -> Value:
+    truth = test(context, node.test)
+    context.point_at(node)
+    sides = [partial(_side, context, side) for side in (node.body, node.orelse)]
+    return joins.choose(context, truth, *sides)
+
+
+def _side(context: Context, node: ast.expr) -> Value:
+    value = context.evaluate(node)
+    return views.load(context, value) if isinstance(value, View) and not value.shape else value
+
+
+def unpacked(context: Context, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
+    values: list[Value] = []
+    for node in nodes:
+        if not isinstance(node, ast.Starred):
+            values.append(context.evaluate(node))
+        elif isinstance(value := context.evaluate(node.value), Tuple):
+            values += value.items
+        else:
+            raise Refusal(f"`*` unpacks only tuples, not {describe(value)}.")
+    return tuple(values)
+
+
+def select(context: Context, view: View, node: ast.expr) -> tuple[View, bool]:
+    """The part of `view` that a subscript names, and whether that is an element."""
+    nodes = node.elts if isinstance(node, ast.Tuple) else [node]
+    subscripts: list[views.Subscript] = []
+    for each in nodes:
+        subscripts += (
+            [_slice(context, each)] if isinstance(each, ast.Slice) else unpacked(context, [each])
+        )
+    if not isinstance(node, ast.Tuple) and isinstance(only := subscripts[0], Tuple):
+        if only.is_id and len(only.items) > len(view.shape):
+            raise Refusal(
+                f"{len(only.items)} ids cannot index {describe(view)}. {views.NUMBA_HINT}"
+            )
+        subscripts = list(only.items)
+    part = views.subscript(context, view, subscripts)
+    return part, not part.shape and not any(map(views.is_ellipsis, subscripts))
+
+
+def _slice(context: Context, node: ast.Slice) -> views.Slice:
+    ends = (node.lower, node.upper, node.step)
+    if not any(ends):
+        return views.EVERYTHING
+    return views.Slice(*(context.evaluate(end) if end else NONE for end in ends))
+
+
+def _subscript(context: Context, node: ast.Subscript) -> Value:
+    owner = context.evaluate(node.value)
+    if isinstance(owner, View):
+        part, is_element = select(context, owner, node.slice)
+        return views.load(context, part) if is_element else part
+    if not isinstance(owner, Tuple):
+        raise Refusal(f"{describe(owner)} cannot be indexed. Only arrays and tuples can.")
+    if not isinstance(node.slice, ast.Slice):
+        index = views.as_index(context, context.evaluate(node.slice))
+        return functions.tuple_item(context, owner, index)
+    ends = [
+        None if is_none(end) else views.as_index(context, end)
+        for end in _slice(context, node.slice)
+    ]
+    if any(isinstance(end, ir.Variable) for end in ends) or getattr(ends[2], "value", 1) == 0:
+        raise Refusal("a slice of a tuple needs constant bounds, and a step other than zero.")
+    return Tuple(owner.items[slice(*(getattr(end, "value", None) for end in ends))])
+
+
+def keywords_of(context: Context, node: ast.Call) -> dict[str, Value]:
+    if any(each.arg is None for each in node.keywords):
+        raise Refusal("`**` is not supported in a call. Name each argument.")
+    return {str(each.arg): context.evaluate(each.value) for each in node.keywords}
+
+
+def _call(context: Context, node: ast.Call) -> Value:
+    callee = context.evaluate(node.func)
+    name = ast.unparse(node.func)
+    if isinstance(callee, Method):
+        return call(
+            context,
+            functions.HANDLERS[callee.function],
+            name,
+            [callee.owner, *unpacked(context, node.args)],
+            {},
+        )
+    function = callee.object if isinstance(callee, Static) else None
+    handler = _handler(function, name)
+    return call(context, handler, name, unpacked(context, node.args), keywords_of(context, node))
+
+
+def call(
+    context: Context,
+    handler: Callable[..., Any],
+    name: str,
+    values: Sequence[Any],
+    keywords: dict[str, Value],
+) -> Any:
+    try:
+        return handler(context, *values, **keywords)
+    except TypeError:
+        try:  # Was it the call that did not fit? Asking first would slow every call down.
+            inspect.signature(handler).bind(context, *values, **keywords)
+        except TypeError as mismatch:
+            raise Refusal(f"{name}() in a kernel: {mismatch}.") from None
+        raise
+
+
+def _handler(function: Any, name: str) -> functions.Handler:
+    if function in functions.HANDLERS:
+        return functions.HANDLERS[function]
+    if isinstance(function, type) and issubclass(function, np.number | np.bool):
+        return partial(functions.cast_to, np.dtype(function))
+    if isinstance(function, FunctionType) and not str(function.__module__).startswith("numpy."):
+        return lambda context, /, *values, **keywords: context.inline(function, *values, **keywords)
+    if any(function is each for each in ITERATORS):
+        raise Refusal(f"{name}() can be used only at the head of a `for` loop.")
+    raise Refusal(
+        f"`{name}` cannot be called in a kernel. Kernels call plain Python functions, math, cmath "
+        "and NumPy's ufuncs on single numbers. Write a loop, or compute it before the launch."
+    )
+
+
+def _constant(context: Context, node: ast.Constant) -> Value:
+    return names.from_python(context, node.value, repr(node.value))
+
+
+EXPRESSIONS: dict[type, Callable[[Context, Any], Value]] = {
+    ast.Constant: _constant,
+    ast.Name: lambda context, node: names.look_up(context, node.id),
+    ast.Attribute: lambda context, node: names.attribute(
+        context, context.evaluate(node.value), node.attr
+    ),
+    ast.Tuple: lambda context, node: Tuple(unpacked(context, node.elts)),
+    ast.Subscript: _subscript,
+    ast.Call: _call,
+    ast.BinOp: _bin_op,
+    ast.UnaryOp: _unary_op,
+    ast.BoolOp: _bool_op,
+    ast.Compare: _compare,
+    ast.IfExp: _if_exp,
+}

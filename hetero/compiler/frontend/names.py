@@ -1,0 +1,120 @@
+"""Names and attributes: local variables, captured constants, and facts about arrays."""
+
+import builtins
+from functools import partial, reduce
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from hetero.compiler.frontend import captures, functions, joins, promotion, views
+from hetero.compiler.frontend.context import Context
+from hetero.compiler.frontend.values import (
+    Method,
+    Number,
+    Refusal,
+    Static,
+    Tuple,
+    Value,
+    View,
+    describe,
+    python_int,
+)
+from hetero.compiler.ir.builder import integer
+
+_FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type(np.clip), type)
+_STATIC = (*_FUNCTIONS, ModuleType, np.dtype, str, type(None), type(Ellipsis))
+_WITH_FIXED_ATTRIBUTES = (np.dtype, np.finfo, np.iinfo)
+# Nobody rebinds their members, so launches do not spend time on checking.
+_FIXED_MODULES = ("math", "cmath", "numpy", "hetero")
+
+
+class UnsetVariable(Refusal):
+    """Inside a loop this is no error yet: a later line may set the variable for the next round."""
+
+
+def is_function_or_type(value: object) -> bool:
+    return isinstance(value, (*_FUNCTIONS, np.dtype))
+
+
+def look_up(context: Context, name: str) -> Value:
+    frame = context.frame
+    if name in frame.variables:
+        return joins.usable(frame.variables[name], f"`{name}`")
+    if name in frame.function.__code__.co_varnames:
+        raise UnsetVariable(f"`{name}` is read before it is ever set. Assign it first.")
+    if cell := captures.cell_of(frame.function, name):
+        value = context.capture(cell, "cell_contents")
+    elif (value := context.capture(frame.function.__globals__, name)) is captures.MISSING:
+        value = vars(builtins).get(name, value)
+    if value is captures.MISSING:
+        raise Refusal(f"`{name}` is not defined. Import or define it, or pass it as an argument.")
+    return from_python(context, value, name)
+
+
+def from_python(context: Context, value: Any, name: str) -> Value:
+    if isinstance(value, int | float | complex | np.number | np.bool):
+        return promotion.number_from(context, value)
+    if isinstance(value, tuple):
+        items = tuple(from_python(context, item, name) for item in value)
+        return Tuple(items, getattr(value, "_fields", ()))
+    if isinstance(value, _STATIC):
+        return Static(value)
+    if hasattr(value, "shape") or hasattr(value, "__dlpack__"):
+        raise Refusal(f"`{name}` is an array from outside the kernel. Pass it as an argument.")
+    if isinstance(value, list):
+        cure = "Make it a tuple, or pass it as an array argument."
+    elif callable(value):
+        cure = "Kernels call plain Python functions: leave out the decorator, @ht.kernel too."
+    else:
+        cure = "Put the numbers you need in plain variables first, or pass them as arguments."
+    raise Refusal(f"`{name}` is a {type(value).__name__}, which a kernel cannot use. {cure}")
+
+
+def attribute(context: Context, owner: Value, name: str) -> Value:
+    found: Value | None = None
+    match owner:
+        case View():
+            found = _of_view(context, owner, name)
+        case Number():
+            found = _of_number(context, owner, name)
+        case Tuple() if name in owner.fields:
+            found = owner.items[owner.fields.index(name)]
+        case Static(thing) if isinstance(thing, (ModuleType, *_WITH_FIXED_ATTRIBUTES)):
+            return _of_static(context, thing, name)
+    if found is None:
+        raise Refusal(
+            f"{describe(owner)} has no .{name} in a kernel. Arrays have shape, size, ndim, dtype "
+            "and T; numbers have real, imag and conjugate(). Write a loop for anything else."
+        )
+    return found
+
+
+def _of_static(context: Context, thing: Any, name: str) -> Value:
+    may_change = isinstance(thing, ModuleType) and thing.__name__ not in _FIXED_MODULES
+    value = (context.capture if may_change else captures.read)(thing, name)
+    if value is captures.MISSING:
+        raise Refusal(f"{getattr(thing, '__name__', thing)} has no attribute `{name}`.")
+    return from_python(context, value, name)
+
+
+def _of_view(context: Context, view: View, name: str) -> Value | None:
+    if name == "size":
+        return python_int(reduce(partial(context.emit, "multiply"), view.shape, integer(1)))
+    facts: dict[str, Value] = {
+        "shape": Tuple(tuple(map(python_int, view.shape))),
+        "ndim": python_int(len(view.shape)),
+        "dtype": Static(view.dtype),
+        "T": views.transposed(view),
+    }
+    if name in facts or view.shape:
+        return facts.get(name)
+    return _of_number(context, views.load(context, view), name)
+
+
+def _of_number(context: Context, number: Number, name: str) -> Value | None:
+    if name in ("real", "imag"):
+        return functions.part_of(int(name == "imag"), context, number)
+    if name in ("conjugate", "conj"):
+        return Method(number, np.conjugate if number.type.kind == "c" else np.real)
+    return Static(number.type.dtype) if name == "dtype" and not number.type.weak else None

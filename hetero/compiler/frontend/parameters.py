@@ -1,0 +1,77 @@
+"""The values that a kernel's parameters start with, and the IR inputs behind them."""
+
+from itertools import count
+
+from hetero.compiler.frontend.context import Context
+from hetero.compiler.frontend.values import Number, Source, Static, Tuple, Value, View
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import integer
+from hetero.compiler.ir.types import INT64, UINT8
+from hetero.compiler.signature import ArgumentType, ArrayType, NumberType, TupleType, input_key
+
+
+def launch_axes(rank: int) -> tuple[ir.Axis, ...]:
+    """A launch of shape () is one of shape (1,) whose id nobody can ask for."""
+    rank = max(rank, 1)
+    return tuple(
+        ir.Axis(
+            ir.Variable("id", INT64),
+            *(_length(role, rank, role, axis) for role in ("origin", "extent", "size")),
+        )
+        for axis in range(rank)
+    )
+
+
+def _length(hint: str, rank: int, role: str, *numbers: int) -> ir.Input:
+    return ir.Input(hint, INT64, key=input_key(role, *numbers), rank=rank)
+
+
+class Parameters:
+    """Numbers the arrays and scalars in the order in which the runtime flattens them."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.leaf_numbers = count()
+        self.buffers: dict[int, ir.Buffer] = {}
+
+    def value(self, name: str, type: ArgumentType) -> Value:
+        if isinstance(type, TupleType):
+            items = [self.value(f"{name}[{place}]", item) for place, item in enumerate(type.items)]
+            return Tuple(tuple(items), type.fields)
+        if isinstance(type, ArrayType):
+            return self._array(name, type, next(self.leaf_numbers))
+        if isinstance(type, NumberType):
+            return self._number(name, type, next(self.leaf_numbers))
+        return Static(type.value)
+
+    def _number(self, name: str, type: NumberType, leaf: int) -> Value:
+        if type.weak:
+            type = self.context.derived_type(type.dtype, weak=True)
+        else:
+            type = self.context.named_type(type.dtype, f"`{name}`")
+        if type.kind == "b":
+            byte = ir.Input(name, UINT8, key=input_key("scalar", leaf))
+            return Number(type, (self.context.emit("not_equal", byte, 0),))
+        roles = ("scalar", "imaginary") if type.kind == "c" else ("scalar",)
+        return Number(
+            type, tuple(ir.Input(name, type.part, key=input_key(role, leaf)) for role in roles)
+        )
+
+    def _array(self, name: str, type: ArrayType, leaf: int) -> Value:
+        element = self.context.named_type(type.dtype, f"`{name}`")
+        axes = tuple(range(type.ndim))
+        shape, strides = (
+            tuple(_length(f"{name}_{role}", type.ndim, role, leaf, axis) for axis in axes)
+            for role in ("shape", "stride")
+        )
+        is_complex = element.kind == "c"
+        buffer = self.buffers[leaf] = ir.Buffer(
+            name,
+            input_key("data", leaf),
+            UINT8 if element.kind == "b" else element.part,
+            _length(f"{name}_offset", type.ndim, "offset", leaf),
+            shape + (integer(2),) * is_complex,
+            strides + (integer(1),) * is_complex,
+        )
+        source = Source(buffer, axes, (integer(0),) * type.ndim, (integer(1),) * type.ndim)
+        return View(type.dtype, shape, (source,), integer(0))

@@ -1,0 +1,137 @@
+"""Which type an operation has, and how numbers get there. NumPy itself decides where it can."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hetero.compiler.frontend.context import Context
+from hetero.compiler.frontend.values import Number, Refusal, python_int, python_int_type
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.operations import constant
+from hetero.compiler.ir.types import BOOL, INT64, UINT64
+from hetero.compiler.signature import PYTHON_BOOL, PYTHON_INT, NumberType, is_supported
+
+NUMPY_BOOL = NumberType(np.dtype(bool))
+
+_PYTHON_TYPES: dict[str, Any] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+
+
+def number_from(context: Context, value: Any) -> Number:
+    """A Python or NumPy scalar as a constant."""
+    if isinstance(value, np.generic):
+        if not is_supported(value.dtype):
+            raise Refusal(f"kernels have no {value.dtype}. Use float32 or float64.")
+        type = context.named_type(value.dtype, f"the constant {value}")
+        value = value.item()
+    elif isinstance(value, int) and not isinstance(value, bool):
+        return python_int(int(value))
+    else:
+        python = next(each for each in (bool, float, complex) if isinstance(value, each))
+        type = context.derived_type(np.dtype(python), weak=True)
+    parts = (value.real, value.imag) if type.kind == "c" else (value,)
+    return Number(type, tuple(constant(part, type.part) for part in parts))
+
+
+def typed(type: NumberType, *parts: ir.Atom) -> Number:
+    return python_int(parts[0]) if type == PYTHON_INT else Number(type, parts)
+
+
+def strong(number: Number) -> Number:
+    return Number(NumberType(number.type.dtype), number.parts)
+
+
+def promoted(context: Context, numbers: Sequence[Number]) -> NumberType:
+    """NumPy's `result_type`; among Python numbers, Python's."""
+    samples = [
+        _PYTHON_TYPES[each.type.kind](0) if each.type.weak else each.type.dtype for each in numbers
+    ]
+    weak = all(each.type.weak for each in numbers)
+    return context.derived_type(np.result_type(*samples), weak)
+
+
+def inexact(context: Context, numbers: Sequence[Number]) -> NumberType:
+    """The type of a function such as `sqrt`: integers give float64."""
+    type = promoted(context, numbers)
+    return type if type.kind in "fc" else context.derived_type(np.dtype(float), type.weak)
+
+
+def loop_type(context: Context, ufunc: np.ufunc, numbers: Sequence[Number]) -> NumberType | None:
+    """The type that NumPy converts the operands of `ufunc` to, or None if it refuses them."""
+    dtypes = [
+        _PYTHON_TYPES[each.type.kind]
+        if each.type.weak and each.type.kind != "b"
+        else each.type.dtype
+        for each in numbers
+    ]
+    try:
+        dtype = ufunc.resolve_dtypes((*dtypes, *[None] * ufunc.nout))[0]
+    except TypeError:
+        return None
+    return context.derived_type(dtype) if is_supported(dtype) else None
+
+
+def joined(context: Context, first: Number, second: Number) -> Number:
+    """The type where two values meet, as a number without parts."""
+    type = promoted(context, (first, second))
+    ranges = [(0, 1) if each.type == PYTHON_BOOL else each.literals for each in (first, second)]
+    if type == PYTHON_INT:
+        if ranges[0] and ranges[1]:
+            low, high = min(ranges[0][0], ranges[1][0]), max(ranges[0][1], ranges[1][1])
+            return Number(python_int_type(high), (), (low, high))
+    elif type.kind in "iu":
+        for number, literals in zip((first, second), ranges, strict=True):
+            if number.type.is_python_int and not (literals and type.part.holds(*literals)):
+                return Number(PYTHON_INT, ())
+    return Number(type, ())
+
+
+def cast(context: Context, number: Number, type: NumberType) -> Number:
+    """As a store or `np.int8(x)` converts: integers wrap and floats saturate."""
+    if type.kind == "b":
+        return Number(type, (truth(context, number),))
+    if number.type.kind == "c" and type.kind != "c":
+        raise Refusal(f"a complex number cannot become {type}. Take its .real, or abs() of it.")
+    parts: list[ir.Atom]
+    if number.type.is_python_int and number.constant is not None:
+        if type.kind in "fc" and number.constant.bit_length() > 1023:
+            raise Refusal("this constant is too large for a float.")
+        parts = [constant(number.constant, type.part)]
+    else:
+        parts = [context.convert(part, type.part) for part in number.parts]
+    if type.kind == "c" and len(parts) == 1:
+        parts.append(constant(0, type.part))
+    return typed(type, *parts)
+
+
+def as_operand(context: Context, number: Number, type: NumberType) -> Number:
+    """As an operator converts: a Python int has to fit an integer type."""
+    literals = number.literals
+    fits = literals and type.kind in "iu" and type.part.holds(*literals)
+    if number.type.is_python_int and type.kind in "iu" and not fits:
+        if literals and (number.constant is not None or number.type.part == UINT64):
+            raise Refusal(_too_wide(max(literals, key=abs), type))
+        if type.part != INT64 and context.signature.checked:
+            message = f"Python integer {{value}} is out of bounds for {type}. {_widen(type)}"
+            context.add(ir.Fits(number.atom, type.part, context.failure(OverflowError, message)))
+    return cast(context, number, type)
+
+
+def truth(context: Context, number: Number) -> ir.Atom:
+    if number.constant is not None:
+        return ir.Constant(bool(number.constant), BOOL)
+    if number.type.kind == "b":
+        return number.atom
+    tests = [context.emit("not_equal", part, 0) for part in number.parts]
+    return tests[0] if len(tests) == 1 else context.emit("bitwise_or", *tests)
+
+
+def _too_wide(value: int, type: NumberType) -> str:
+    if type.part.bits == 64 and value > 0:
+        cure = "Up to 2**64 - 1 it may meet a uint64: write np.uint64(...) round the other operand."
+        return f"the constant {value} does not fit {type.dtype}. {cure}"
+    return f"the constant {value} does not fit {type.dtype}. {_widen(type)}"
+
+
+def _widen(type: NumberType) -> str:
+    return f"Convert the {type.dtype} operand first, with int(...)."

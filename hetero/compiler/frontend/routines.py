@@ -1,0 +1,307 @@
+"""Real-number functions that the compiler inlines, written in the kernel language itself.
+
+Their operands arrive with one NumPy type, so `x.dtype.type(1)` is a one of that type.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+Real = Any
+
+
+def fused(a: Real, b: Real, c: Real) -> Real:
+    """`a * b + c` with one rounding. The front end knows this function; it is never run."""
+
+
+def binary_exponent(x: Real) -> Real:
+    """C's `logb`. The front end knows this function; it is never run."""
+
+
+def same(x: Real) -> Real:
+    return x
+
+
+def square(x: Real) -> Real:
+    return x * x
+
+
+def reciprocal(x: Real) -> Real:
+    return 1 / x
+
+
+def sign(x: Real) -> Real:
+    return x.dtype.type(int(x > 0) - int(x < 0)) if x == x else x
+
+
+def integer_absolute(x: Real) -> Real:
+    return -x if x < 0 else x
+
+
+def integer_divmod(a: Real, b: Real) -> tuple[Real, Real]:
+    return a // b, a % b
+
+
+def integer_fmod(a: Real, b: Real) -> Real:
+    rest = a % b
+    return rest - b if rest != 0 and (a < 0) != (b < 0) else rest
+
+
+def integer_reciprocal(x: Real) -> Real:
+    return x if x == 1 or x == -1 else 0  # noqa: PLR1714
+
+
+def integer_power(base: Real, exponent: Real) -> Real:
+    result = base.dtype.type(1)
+    if exponent < 0:
+        base = integer_reciprocal(base)
+        exponent = 2 + (exponent & 1)
+    while exponent > 0:
+        if exponent & 1:
+            result *= base
+        base *= base
+        exponent >>= 1
+    return result
+
+
+def modular_product(a: Real, b: Real, modulus: Real) -> Real:
+    if modulus <= 2**32:
+        return a * b % modulus
+    result = np.uint64(0)  # by doubling, because the product may not fit
+    while b > 0:
+        if b & 1:
+            result = (result + a) % modulus
+        a = (a + a) % modulus
+        b >>= 1
+    return result
+
+
+def modular_power(base: Real, exponent: Real, modulus: Real) -> Real:
+    assert exponent >= 0, "pow() with a modulus needs an exponent that is not negative"
+    size = np.uint64(abs(modulus))
+    factor, result = np.uint64(base % abs(modulus)), np.uint64(1)
+    while exponent > 0:
+        if exponent & 1:
+            result = modular_product(result, factor, size)
+        factor = modular_product(factor, factor, size)
+        exponent >>= 1
+    return int(result) % modulus
+
+
+def integer_round(x: Real, unit: Real) -> Real:
+    units, rest = divmod(x, unit)
+    return (units + int(2 * rest > unit or (2 * rest == unit and units & 1 == 1))) * unit
+
+
+def gcd(a: Real, b: Real) -> Real:
+    while b != 0:
+        a, b = b, a % b
+    return abs(a)
+
+
+def lcm(a: Real, b: Real) -> Real:
+    return abs(a) // gcd(a, b) * abs(b)
+
+
+def isqrt(n: Real) -> Real:
+    if n <= 0:
+        return 0
+    root = int(math.sqrt(n)) + 1
+    root = (root + n // root) // 2  # Newton's step never lands below the answer
+    while root > n // root:
+        root -= 1
+    return root
+
+
+def permutations(n: Real, k: Real) -> Real:
+    result = int(0 <= k <= n)
+    while k > 0 and result != 0:
+        k -= 1
+        result *= n - k
+    return result
+
+
+def combinations(n: Real, k: Real) -> Real:
+    result = int(0 <= k <= n)
+    for step in range(min(k, n - k)):
+        common = gcd(result, step + 1)  # dividing first keeps every partial result in range
+        result = result // common * ((n - step) // ((step + 1) // common))
+    return result
+
+
+def float_mod(a: Real, b: Real) -> Real:
+    rest = math.fmod(a, b)
+    if rest == 0:
+        return math.copysign(0, b)
+    return rest + b if (b < 0) != (rest < 0) else rest
+
+
+def float_floor_divide(a: Real, b: Real) -> Real:
+    rest = math.fmod(a, b)
+    quotient = (a - rest) / b
+    if rest != 0 and (b < 0) != (rest < 0):
+        quotient -= 1
+    whole = np.floor(quotient)
+    if quotient - whole > 0.5:
+        whole += 1
+    if b == 0:
+        return a / b
+    return whole if quotient != 0 else math.copysign(0, a / b)
+
+
+def float_divmod(a: Real, b: Real) -> tuple[Real, Real]:
+    return float_floor_divide(a, b), float_mod(a, b)
+
+
+def half_power(x: Real) -> Real:
+    return math.inf if x == -math.inf else abs(math.sqrt(x))
+
+
+def float_round(x: Real, scale: Real, shrink: Real) -> Real:
+    """NumPy's way, which rounds the scaled value."""
+    return np.rint(x / scale) * scale if shrink else np.rint(x * scale) / scale
+
+
+def python_round(x: Real, scale: Real, shrink: Real) -> Real:
+    """Python's way, in which the exact value decides what looks like a tie once scaled."""
+    scaled = x / scale if shrink else x * scale
+    error = fused(-scaled, scale, x) if shrink else fused(x, scale, -scaled)
+    whole = np.rint(scaled)
+    if abs(scaled - np.trunc(scaled)) == 0.5 and error != 0:
+        whole = np.ceil(scaled) if error > 0 else np.floor(scaled)
+    if not abs(scaled) < 2.0**53:
+        return x
+    return whole * scale if shrink and whole != 0 else whole / scale
+
+
+def minimum(a: Real, b: Real) -> Real:
+    return a if a < b or a != a else b
+
+
+def maximum(a: Real, b: Real) -> Real:
+    return a if a > b or a != a else b
+
+
+def fmin(a: Real, b: Real) -> Real:
+    return a if a < b or b != b else b
+
+
+def fmax(a: Real, b: Real) -> Real:
+    return a if a > b or b != b else b
+
+
+def smallest(row: Real) -> Real:
+    result = row[0]
+    for value in row:
+        result = min(result, value)
+    return result
+
+
+def largest(row: Real) -> Real:
+    result = row[0]
+    for value in row:
+        result = max(result, value)
+    return result
+
+
+def isnan(x: Real) -> Real:
+    return x != x
+
+
+def isinf(x: Real) -> Real:
+    return abs(x) == math.inf
+
+
+def isfinite(x: Real) -> Real:
+    return abs(x) < math.inf
+
+
+def signbit(x: Real) -> Real:
+    return math.copysign(1, x) < 0
+
+
+def isclose(a: Real, b: Real, *, rel_tol: Real = 1e-9, abs_tol: Real = 0.0) -> Real:
+    distance = abs(a - b)
+    tolerance = max(rel_tol * max(abs(a), abs(b)), abs_tol)
+    return bool(a == b or (distance <= tolerance and distance < math.inf))
+
+
+def degrees(x: Real) -> Real:
+    return x * (180 / math.pi)
+
+
+def radians(x: Real) -> Real:
+    return x * (math.pi / 180)
+
+
+def heaviside(x: Real, at_zero: Real) -> Real:
+    return at_zero if x == 0 else maximum(sign(x), 0)
+
+
+def logaddexp(a: Real, b: Real) -> Real:
+    return a + math.log(2) if a == b else maximum(a, b) + math.log1p(math.exp(-abs(a - b)))
+
+
+def modf(x: Real) -> tuple[Real, Real]:
+    whole = np.trunc(x)
+    return math.copysign(0 if isinf(x) else x - whole, x), whole
+
+
+def frexp(x: Real) -> tuple[Real, Real]:
+    exponent = int(binary_exponent(x)) + 1 if x != 0 and isfinite(x) else 0
+    return math.ldexp(x, -exponent), exponent
+
+
+def ulp(x: Real) -> Real:
+    size = abs(x)
+    above = math.nextafter(size, math.inf)
+    return above - size if isfinite(above) else size - math.nextafter(size, 0)
+
+
+def product(values: Real, *, start: Real = 1) -> Real:
+    for value in values:
+        start = start * value
+    return start
+
+
+def accurate_sum(values: Real) -> Real:
+    """Neumaier's compensated sum."""
+    total = lost = 0.0
+    for value in values:
+        following = total + value
+        big, small = (total, value) if abs(total) >= abs(value) else (value, total)
+        lost += (big - following) + small
+        total = following
+    return total + lost if isfinite(total) else total
+
+
+def sum_of_products(first: Real, second: Real) -> Real:
+    assert len(first) == len(second), "math.sumprod needs inputs of one length"
+    total = 0
+    for a, b in zip(first, second):  # noqa: B905
+        total = total + a * b
+    return total
+
+
+def distance(first: Real, second: Real) -> Real:
+    assert len(first) == len(second), "math.dist needs points of one length"
+    total = 0.0
+    for a, b in zip(first, second):  # noqa: B905
+        total = math.hypot(total, a * 1.0 - b * 1.0)
+    return total
+
+
+def range_length(start: Real, stop: Real, step: Real) -> Real:
+    low, high = (start, stop) if step > 0 else (stop, start)
+    if step == 1 or step == -1:  # noqa: PLR1714
+        return max(high - low, 0)
+    # Unsigned, because the distance between two int64 may not be one.
+    steps = (np.uint64(high) - np.uint64(low) - 1) // np.uint64(abs(step))
+    return int(steps) + 1 if low < high else 0
+
+
+def slice_end(end: Real, length: Real, step: Real) -> Real:
+    if end < 0:
+        end += length
+    return min(max(end, 0), length) if step > 0 else min(max(end, -1), length - 1)

@@ -1,0 +1,172 @@
+"""The front end's entrance: walks a kernel and its helpers, and words the errors."""
+
+import ast
+import inspect
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from hetero.compiler.frontend import complex_routines, joins, names, routines, source
+from hetero.compiler.frontend.captures import Capture
+from hetero.compiler.frontend.context import Context, Frame, Variables
+from hetero.compiler.frontend.expressions import EXPRESSIONS
+from hetero.compiler.frontend.loops import LOOPS
+from hetero.compiler.frontend.parameters import Parameters, launch_axes
+from hetero.compiler.frontend.statements import STATEMENTS
+from hetero.compiler.frontend.values import NONE, Refusal, Tuple, Value
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import freeze
+from hetero.compiler.ir.printer import excerpt
+from hetero.compiler.signature import Signature
+from hetero.language.errors import CompileError, DeviceError
+
+_STATEMENTS = STATEMENTS | LOOPS
+_OWN_MODULES = (routines.__name__, complex_routines.__name__)
+_DEEPEST_CALL = 40
+
+_OUTSIDE_THE_SUBSET: list[tuple[tuple[type, ...], str, str]] = [
+    ((ast.List, ast.Set, ast.Dict), "a list, set or dict", "Use a tuple, or pass an array."),
+    (
+        (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
+        "a comprehension",
+        "Write a `for` loop.",
+    ),
+    ((ast.Lambda, ast.FunctionDef, ast.ClassDef), "a definition", "Define it outside the kernel."),
+    ((ast.Import, ast.ImportFrom), "an import", "Import outside the kernel."),
+    ((ast.Raise,), "`raise`", 'Use `assert condition, "message"`.'),
+    ((ast.Try, ast.With), "`try` or `with`", "Test for the case with `if`."),
+    ((ast.Global, ast.Nonlocal), "assigning outer variables", "Store into an array argument."),
+    ((ast.JoinedStr,), "an f-string", 'Pass the parts to print: print("x =", x).'),
+    ((ast.NamedExpr,), "`:=`", "Assign on a line of its own."),
+    ((ast.Match,), "`match`", "Use `if` and `elif`."),
+    ((ast.Yield, ast.YieldFrom), "`yield`", "Store results into an array argument."),
+    ((ast.Delete,), "`del`", "Leave it out: variables cost nothing."),
+]
+
+
+class Translation(NamedTuple):
+    function: ir.Function
+    buffers: dict[int, ir.Buffer]  # by leaf number
+    axes_asked: frozenset[int]
+    captures: list[Capture]
+    warnings: dict[ir.Position | None, str]
+
+
+def translate(kernel: FunctionType, signature: Signature) -> Translation:
+    translator = _Translator(signature, launch_axes(signature.rank))
+    parameters = Parameters(translator)
+    try:
+        pairs = zip(parameter_names(kernel), signature.arguments, strict=True)
+        translator.run(kernel, {name: parameters.value(name, type) for name, type in pairs})
+        body = freeze(translator.draft)
+    except Refusal as refusal:
+        problem: Exception = CompileError(translator.explain(kernel, str(refusal)))
+    except DeviceError as error:
+        problem = DeviceError(translator.explain(kernel, str(error)))
+    except RecursionError:
+        problem = CompileError(
+            translator.explain(kernel, "this is nested too deeply. Split it up.")
+        )
+    else:
+        return Translation(
+            ir.Function(kernel.__name__, translator.axes, body),
+            parameters.buffers,
+            frozenset(translator.axes_asked),
+            list(translator.captures.values()),
+            translator.warnings,
+        )
+    raise problem  # here, so that the traceback leaves out the compiler's insides
+
+
+def parameter_names(function: FunctionType) -> list[str]:
+    return list(inspect.signature(function, follow_wrapped=False).parameters)
+
+
+class _Translator(Context):
+    def evaluate(self, node: ast.expr) -> Value:
+        outer = self.position
+        self.point_at(node)
+        value = EXPRESSIONS.get(type(node), _refuse)(self, node)
+        self.position = outer
+        return value
+
+    def execute(self, statements: Sequence[ast.stmt]) -> None:
+        frame = self.frame
+        for node in statements:
+            if not frame.reachable:
+                return
+            self.point_at(node)
+            variables, settling = frame.variables, frame.settling
+            try:
+                _STATEMENTS.get(type(node), _refuse)(self, node)
+            except names.UnsetVariable as error:
+                if not settling or self.frame is not frame:
+                    raise
+                frame.unset_reads.append((error, self.position))
+                frame.variables, frame.settling, frame.reachable = variables, settling, True
+
+    def inline(self, function: Any, /, *arguments: Value, **keywords: Value) -> Value:
+        name = function.__name__
+        if (
+            sum(frame.function is function for frame in self.frames) > 1
+            or len(self.frames) > _DEEPEST_CALL
+        ):
+            raise Refusal(f"`{name}` calls itself, and kernels have no recursion. Write a loop.")
+        signature = inspect.signature(function, follow_wrapped=False)
+        try:
+            given = signature.bind(*arguments, **keywords).arguments
+        except TypeError as mismatch:
+            raise Refusal(f"{name}(): {mismatch}.") from None
+        variables = {}
+        for parameter in signature.parameters.values():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                raise Refusal(f"`{name}` takes **{parameter.name}. Name each parameter instead.")
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                variables[parameter.name] = Tuple(given.get(parameter.name, ()))
+            elif parameter.name in given:
+                variables[parameter.name] = given[parameter.name]
+            else:
+                variables[parameter.name] = names.from_python(
+                    self, parameter.default, parameter.name
+                )
+        return self.run(function, variables)
+
+    def run(self, function: FunctionType, variables: Variables) -> Value:
+        if inspect.iscoroutinefunction(function):
+            raise Refusal(f"`{function.__name__}` is async. Define it with a plain `def`.")
+        node, lines = source.definition(function)
+        is_own = function.__module__ in _OWN_MODULES
+        frame = Frame(function, None if is_own else lines, self.position, variables)
+        self.frames.append(frame)
+        for attribute in ("__code__", "__defaults__", "__kwdefaults__"):  # notebooks reload these
+            if getattr(function, attribute) is not None:
+                self.capture(function, attribute)
+        with self.inside(ir.Block(frame.returns.label, ())):
+            if isinstance(node, ast.Lambda):
+                self.execute([ast.copy_location(ast.Return(node.body), node.body)])
+            else:
+                self.execute(node.body)
+            if frame.reachable:
+                frame.returns.edges.append(self.edge({joins.RESULT: NONE}))
+        self.frames.pop()
+        self.position = frame.caller
+        result = joins.merge(self, frame.returns.edges, {}).get(joins.RESULT, NONE)
+        return joins.usable(result, f"the result of `{function.__name__}`")
+
+    def explain(self, kernel: FunctionType, problem: str) -> str:
+        lines = [f"in kernel `{kernel.__name__}`: {problem}"]
+        if self.position:
+            lines.append(excerpt(self.position))
+        for frame in reversed(self.frames):
+            if frame.caller and frame.lines:
+                lines.append(
+                    f"`{frame.function.__name__}` was called from\n{excerpt(frame.caller)}"
+                )
+        return "\n".join(lines)
+
+
+def _refuse(context: Context, node: ast.AST) -> Any:
+    for kinds, what, cure in _OUTSIDE_THE_SUBSET:
+        if isinstance(node, kinds):
+            raise Refusal(f"{what} is not supported in a kernel. {cure}")
+    raise Refusal("this is not supported in a kernel. Use assignments, `if` and loops on numbers.")

@@ -1,0 +1,109 @@
+"""What a Python expression stands for while a kernel is translated.
+
+Only numbers reach the IR. Tuples, views and complex numbers are taken apart here.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.signature import PYTHON_INT, NumberType
+
+
+class Refusal(Exception):  # noqa: N818
+    """Becomes a `CompileError` at the place that is being translated."""
+
+
+class Number(NamedTuple):
+    type: NumberType
+    parts: tuple[ir.Atom, ...]  # two for a complex number
+    literals: tuple[int, int] | None = None  # a Python int that comes from constants: its range
+
+    @property
+    def atom(self) -> ir.Atom:
+        return self.parts[0]
+
+    @property
+    def constant(self) -> Any:
+        """The value, if it is known while compiling; else None."""
+        values = [part.value for part in self.parts if isinstance(part, ir.Constant)]
+        if len(values) < len(self.parts):
+            return None
+        return complex(*values) if self.type.kind == "c" else values[0]
+
+
+class Tuple(NamedTuple):
+    items: tuple["Value", ...]
+    fields: tuple[str, ...] = ()
+    is_id: bool = False  # straight from ht.global_id()
+
+
+class Source(NamedTuple):
+    """Maps a view onto a parameter: `index[axes[k]] = starts[axes[k]] + steps[k] * view[k]`."""
+
+    buffer: ir.Buffer
+    axes: tuple[int, ...]
+    starts: tuple[ir.Atom, ...]
+    steps: tuple[ir.Atom, ...]
+
+
+class View(NamedTuple):
+    """An array or a part of one. After `a if c else b`, `selector` says which source it is."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[ir.Atom, ...]
+    sources: tuple[Source, ...]
+    selector: ir.Atom
+
+
+class Static(NamedTuple):
+    """Something that exists only while compiling: a function, module, dtype, string or None."""
+
+    object: Any
+
+
+class Method(NamedTuple):
+    owner: Number
+    function: Any
+
+
+class Conflict(NamedTuple):
+    """A variable whose branches disagree. That is an error only if it is read."""
+
+    reason: str
+
+
+Value = Number | Tuple | View | Static | Method | Conflict
+NONE = Static(None)
+
+
+def python_int(value: ir.Atom | int) -> Number:
+    if isinstance(value, ir.Variable):
+        return Number(PYTHON_INT, (value,))
+    number = int(value.value if isinstance(value, ir.Constant) else value)
+    type = python_int_type(number)
+    return Number(type, (ir.Constant(number, type.part),), (number, number))
+
+
+def python_int_type(highest: int) -> NumberType:
+    return PYTHON_INT if highest < 2**63 else NumberType(np.dtype(np.uint64), weak=True)
+
+
+def is_none(value: Value) -> bool:
+    return isinstance(value, Static) and value.object is None
+
+
+def describe(value: Value) -> str:
+    match value:
+        case Number():
+            return f"{'an' if str(value.type)[0] == 'i' else 'a'} {value.type}"
+        case Tuple():
+            return f"a tuple of {len(value.items)}"
+        case View():
+            return f"a {len(value.shape)}-D array of {value.dtype}"
+        case Static(None):
+            return "None"
+        case Static():
+            return f"a {type(value.object).__name__}"
+    return "a method" if isinstance(value, Method) else "a value of no one type"

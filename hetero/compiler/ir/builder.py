@@ -1,0 +1,131 @@
+"""Writing IR one statement at a time."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Union, cast
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.operations import constant, fold, result_type
+from hetero.compiler.ir.types import INT64, Type
+from hetero.compiler.ir.walk import with_bodies
+
+# Statements under construction. A nested list is a place that can be filled in later.
+Draft = list[Union[ir.Statement, "Draft"]]
+Operand = ir.Atom | float
+
+
+def integer(value: int) -> ir.Constant:
+    return ir.Constant(value, INT64)
+
+
+def unfinished(draft: Draft) -> ir.Body:
+    """Let a statement hold a body that may still grow, until `freeze` reaches it."""
+    return cast(ir.Body, draft)
+
+
+def freeze(draft: Draft | ir.Body) -> ir.Body:
+    if isinstance(draft, tuple):
+        return draft
+    body: list[ir.Statement] = []
+    for item in draft:
+        body += freeze(item) if isinstance(item, list) else [with_bodies(item, freeze)]
+    return tuple(body)
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.draft: Draft = []
+        self.position: ir.Position | None = None
+
+    def add(self, statement: ir.Statement) -> None:
+        self.draft.append(replace(statement, position=self.position))
+
+    def emit(
+        self,
+        operation: str,
+        *operands: Operand,
+        type: Type | None = None,
+        hint: str = "t",
+        cannot_wrap: bool = False,
+    ) -> ir.Atom:
+        """Apply an operation. A bare Python number takes the type of the last real operand."""
+        atoms = _as_atoms(operands)
+        type = type or result_type(operation, atoms)
+        folded = fold(operation, atoms, type)
+        if folded is not None and not (isinstance(folded, ir.Variable) and folded.mutable):
+            return folded
+        target = ir.Variable(hint, type)
+        self.draft.append(ir.Assign(target, operation, atoms, cannot_wrap, position=self.position))
+        return target
+
+    def convert(self, atom: ir.Atom, type: Type) -> ir.Atom:
+        return self.emit("convert", atom, type=type)
+
+    def assign(self, target: ir.Variable, value: Operand) -> None:
+        atom = _as_atoms((value, target))[0]
+        self.draft.append(ir.Assign(target, "copy", (atom,), position=self.position))
+
+    def variable(self, hint: str, value: ir.Atom, type: Type | None = None) -> ir.Variable:
+        """A new mutable variable."""
+        target = ir.Variable(hint, type or value.type, mutable=True)
+        self.assign(target, value)
+        return target
+
+    def read(self, variable: ir.Variable) -> ir.Atom:
+        """A mutable variable's value now, safe from later assignments."""
+        return self.emit("copy", variable, hint=variable.hint)
+
+    def placeholder(self) -> Draft:
+        place: Draft = []
+        self.draft.append(place)
+        return place
+
+    @contextmanager
+    def into(self, draft: Draft | None = None) -> Iterator[Draft]:
+        """Write to `draft`, or to a new one, and not to the current place."""
+        outer, self.draft = self.draft, [] if draft is None else draft
+        try:
+            yield self.draft
+        finally:
+            self.draft = outer
+
+    @contextmanager
+    def inside(self, statement: ir.If | ir.Loop | ir.For | ir.Block) -> Iterator[None]:
+        """Add `statement`, with what is written meanwhile as its body."""
+        with self.into() as draft:
+            yield
+        self.add(replace(statement, body=unfinished(draft)))
+
+    def exit_if(self, condition: ir.Atom, label: ir.Label) -> None:
+        self.add(ir.If(condition, (ir.Exit(label),)))
+
+    def fail_if(
+        self, condition: ir.Atom, failure: ir.Failure, value: ir.Atom, limit: ir.Atom
+    ) -> None:
+        with self.inside(ir.If(condition, ())):
+            self.add(ir.Fail(failure, self.convert(value, INT64), self.convert(limit, INT64)))
+
+
+class Rewriter(Builder):
+    """A pass that replaces some statements. Subclasses override `rewrite`."""
+
+    def run(self, body: ir.Body) -> ir.Body:
+        with self.into() as draft:
+            for statement in body:
+                self.position = statement.position
+                self.rewrite(statement)
+        return freeze(draft)
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        self.draft.append(with_bodies(statement, self.run))
+
+
+def _as_atoms(operands: tuple[Operand, ...]) -> tuple[ir.Atom, ...]:
+    real = [operand for operand in operands if isinstance(operand, ir.Atom)]
+    if len(real) == len(operands):
+        return tuple(real)
+    type = real[-1].type.with_lanes(1)
+    return tuple(
+        operand if isinstance(operand, ir.Atom) else constant(operand, type) for operand in operands
+    )

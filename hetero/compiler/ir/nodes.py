@@ -1,0 +1,244 @@
+"""The IR: immutable, structured statements over scalar variables of one type each.
+
+Every operation has its own `Assign`, so there are no expression trees. A variable is assigned
+once, unless it is `mutable`: those carry values out of branches and round loops.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hetero.compiler.ir.types import INT32, INT64, Type
+
+# No axis of an array or a launch is longer, which lets the analysis rule out most overflow.
+LONGEST_AXIS = 2**48
+
+
+class Position(NamedTuple):
+    """A span on one line of the user's source. Columns count UTF-8 bytes, as `ast` does."""
+
+    filename: str
+    line: int
+    text: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Variable:
+    hint: str  # emitters make a safe, unique name from it
+    type: Type
+    mutable: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Input(Variable):
+    """A value that the launcher passes. `key` names it among the flattened arguments."""
+
+    key: str = ""
+    rank: int = 0  # for a length or an origin: how many axes its array or launch has
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Constant:
+    value: bool | int | float
+    type: Type
+
+    # Compared by text, so that 0.0 and -0.0 differ and NaN equals itself.
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Constant)
+            and self.type == other.type
+            and repr(self.value) == repr(other.value)
+        )
+
+    def __hash__(self) -> int:
+        return hash(repr(self.value))
+
+
+Atom = Variable | Constant
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Buffer:
+    """An array parameter. Strides count elements of `type`; complex halves are a last axis."""
+
+    name: str
+    key: str
+    type: Type
+    offset: Input | None = None
+    shape: tuple[Atom, ...] = ()
+    strides: tuple[Atom, ...] = ()
+
+
+class Failure(NamedTuple):
+    """What to raise when a check fails. `message` may use `{value}`, `{limit}` and `{shape}`."""
+
+    exception: type[Exception]
+    message: str
+    position: Position | None
+    shape: tuple[str, ...] = ()  # keys of the inputs that make up `{shape}`
+
+
+class Label:
+    """Names the end of a `Block`."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Statement:
+    position: Position | None = field(default=None, kw_only=True)
+
+
+Body = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Assign(Statement):
+    """A pure operation. If the target has lanes, scalar operands go to every lane."""
+
+    target: Variable
+    operation: str
+    operands: tuple[Atom, ...]
+    cannot_wrap: bool = False
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Access(Statement):
+    """One index for each axis, or after the `addresses` pass a single flat one.
+
+    An access with lanes and a scalar index touches `index + lane * step`, where `mask` is set.
+    """
+
+    buffer: Buffer
+    indices: tuple[Atom, ...]
+    step: int = field(default=1, kw_only=True)
+    mask: Atom | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Load(Access):
+    target: Variable
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Store(Access):
+    value: Atom
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class If(Statement):
+    condition: Atom
+    body: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Loop(Statement):
+    """Repeats until an `Exit` leaves it."""
+
+    body: Body
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class For(Statement):
+    """Counts like `range`. Whoever builds one makes sure that `target + step` cannot wrap."""
+
+    target: Variable
+    start: Atom
+    stop: Atom
+    step: int
+    body: Body
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Block(Statement):
+    label: Label
+    body: Body
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Exit(Statement):
+    """Goes to the end of an enclosing `Block`: `break`, `continue` and `return` are all this."""
+
+    label: Label
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Index(Statement):
+    """Wraps a negative index, and fails (unless `failure` is None) if it is out of range."""
+
+    target: Variable
+    index: Atom
+    length: Atom
+    failure: Failure | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Fits(Statement):
+    """Fails unless an int64 is in the range of `type`."""
+
+    value: Atom
+    type: Type
+    failure: Failure
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Fail(Statement):
+    """Reports a failure with two int64 values for its message, and ends the work-item."""
+
+    failure: Failure
+    value: Atom
+    limit: Atom
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Print(Statement):
+    """Prints a line. Each piece is text, or the name of a type that takes its share of `values`."""
+
+    pieces: tuple[tuple[str, str], ...]  # ("text", text) or ("number", type name)
+    values: tuple[Atom, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Call(Statement):
+    """An atomic step of reporting that each dialect provides: `report` or `reserve`."""
+
+    function: str
+    buffer: Buffer
+    operands: tuple[Atom, ...]
+    target: Variable | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Break(Statement):
+    """Leaves the innermost loop. Only the `exits` pass makes these."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Return(Statement):
+    """Leaves the generated function."""
+
+
+class Axis(NamedTuple):
+    """One axis of a launch. It runs ids from `origin`, for `extent`, out of the whole `size`."""
+
+    id: Variable
+    origin: Input
+    extent: Input
+    size: Input
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Function:
+    """What one work-item does; after the work-item passes, what one thread does."""
+
+    name: str
+    axes: tuple[Axis, ...]
+    body: Body
+
+
+# Inputs that belong to the runtime, not to any parameter.
+ERRORS = Buffer("errors", "errors", INT64)
+PRINTED = Buffer("printed", "printed", INT64)
+TICKET = Input("ticket", INT32, key="ticket")
+BEGIN = Input("begin", INT64, key="begin")
+END = Input("end", INT64, key="end")

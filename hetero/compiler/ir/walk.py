@@ -1,0 +1,105 @@
+"""Generic ways to look through and rebuild IR, so that passes need not know every node."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from hetero.compiler.ir import nodes as ir
+
+AnyStatement = TypeVar("AnyStatement", bound=ir.Statement)
+
+_BODY_FIELDS: dict[type, tuple[str, ...]] = {
+    ir.If: ("body", "otherwise"),
+    ir.Loop: ("body",),
+    ir.For: ("body",),
+    ir.Block: ("body",),
+}
+_OPERAND_FIELDS: dict[type, tuple[str, ...]] = {
+    ir.Assign: ("operands",),
+    ir.Load: ("indices", "mask"),
+    ir.Store: ("indices", "value", "mask"),
+    ir.If: ("condition",),
+    ir.For: ("start", "stop"),
+    ir.Index: ("index", "length"),
+    ir.Fits: ("value",),
+    ir.Fail: ("value", "limit"),
+    ir.Print: ("values",),
+    ir.Call: ("operands",),
+}
+
+
+def bodies(statement: ir.Statement) -> list[ir.Body]:
+    return [getattr(statement, name) for name in _BODY_FIELDS.get(type(statement), ())]
+
+
+def walk(body: Iterable[ir.Statement]) -> Iterator[ir.Statement]:
+    """Every statement, nested ones included, in program order."""
+    for statement in body:
+        yield statement
+        for name in _BODY_FIELDS.get(type(statement), ()):
+            yield from walk(getattr(statement, name))
+
+
+def operands(statement: ir.Statement) -> list[ir.Atom]:
+    found: list[ir.Atom] = []
+    for name in _OPERAND_FIELDS.get(type(statement), ()):
+        value = getattr(statement, name)
+        if isinstance(value, tuple):
+            found += value
+        elif value is not None:
+            found.append(value)
+    return found
+
+
+def target(statement: ir.Statement) -> ir.Variable | None:
+    return getattr(statement, "target", None)
+
+
+def with_operands(statement: AnyStatement, change: Callable[[ir.Atom], ir.Atom]) -> AnyStatement:
+    changes: dict[str, Any] = {}
+    for name in _OPERAND_FIELDS.get(type(statement), ()):
+        old = getattr(statement, name)
+        new = tuple(map(change, old)) if isinstance(old, tuple) else old and change(old)
+        if new != old:
+            changes[name] = new
+    return replace(statement, **changes) if changes else statement
+
+
+def with_bodies(statement: AnyStatement, change: Callable[[ir.Body], ir.Body]) -> AnyStatement:
+    names = _BODY_FIELDS.get(type(statement), ())
+    changes: dict[str, Any] = {name: change(getattr(statement, name)) for name in names}
+    return replace(statement, **changes) if changes else statement
+
+
+def clone(body: ir.Body, renamed: dict[Any, Any]) -> ir.Body:
+    """A copy with its own variables and labels. `renamed` may hold replacements to start with."""
+
+    def copy(statement: Any) -> ir.Statement:
+        statement = with_operands(statement, lambda atom: renamed.get(atom, atom))
+        if old := target(statement):
+            statement = replace(statement, target=renamed.setdefault(old, replace(old)))
+        if isinstance(statement, ir.Block):
+            renamed[statement.label] = ir.Label()
+        if isinstance(statement, ir.Block | ir.Exit):
+            statement = replace(statement, label=renamed.get(statement.label, statement.label))
+        copied: ir.Statement = with_bodies(statement, lambda inner: clone(inner, renamed))
+        return copied
+
+    return tuple(map(copy, body))
+
+
+def escaping_labels(body: Iterable[ir.Statement]) -> set[ir.Label]:
+    """The labels outside `body` that it may exit to."""
+    statements = list(walk(body))
+    exits = {statement.label for statement in statements if isinstance(statement, ir.Exit)}
+    return exits - {statement.label for statement in statements if isinstance(statement, ir.Block)}
+
+
+def falls_through(body: ir.Body) -> bool:
+    """False only if control certainly never reaches the end of `body`."""
+    if not body:
+        return True
+    last = body[-1]
+    if isinstance(last, ir.If):
+        return falls_through(last.body) or falls_through(last.otherwise)
+    return not isinstance(last, ir.Exit | ir.Fail | ir.Break | ir.Return)

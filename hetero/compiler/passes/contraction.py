@@ -1,0 +1,40 @@
+"""Pairs each float product with the sum that alone uses it, the same way for every backend."""
+
+from collections import Counter
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter
+from hetero.compiler.ir.walk import operands, walk
+
+
+class Contraction(Rewriter):
+    def __init__(self, body: ir.Body) -> None:
+        super().__init__()
+        uses = Counter(atom for statement in walk(body) for atom in operands(statement))
+        self.products: dict[ir.Atom, tuple[ir.Atom, ...]] = {
+            each.target: each.operands
+            for each in walk(body)
+            if _is_float(each, "multiply")
+            and isinstance(each, ir.Assign)
+            and uses[each.target] == 1
+        }
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if isinstance(statement, ir.Assign) and _is_float(statement, "add", "subtract"):
+            for place, atom in enumerate(statement.operands):
+                if atom in self.products:
+                    terms = [*self.products[atom], statement.operands[1 - place]]
+                    if statement.operation == "subtract":
+                        negated = 0 if place else 2
+                        terms[negated] = self.emit("negative", terms[negated])
+                    self.add(ir.Assign(statement.target, "multiply_add", tuple(terms)))
+                    return
+        super().rewrite(statement)
+
+
+def _is_float(statement: ir.Statement, *operations: str) -> bool:
+    return (
+        isinstance(statement, ir.Assign)
+        and statement.target.type.is_float
+        and statement.operation in operations
+    )

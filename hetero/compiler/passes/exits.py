@@ -1,0 +1,136 @@
+"""Leaves only the control flow that Python and C share: `If`, `Loop`, `Break` and `Return`.
+
+An exit that is none of these sets a flag, which skips what follows and ends loops.
+"""
+
+from functools import partial, reduce
+from typing import NamedTuple
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Builder, Rewriter, freeze
+from hetero.compiler.ir.types import BOOL
+
+
+class CountedLoops(Rewriter):
+    """Spells out each `For` that `applies` picks as a `Loop`."""
+
+    def applies(self, loop: ir.For) -> bool:
+        return True
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if not isinstance(statement, ir.For) or not self.applies(statement):
+            super().rewrite(statement)
+            return
+        index, finished = statement.target, ir.Label()
+        with self.inside(ir.Block(finished, ())):
+            counter = self.variable(index.hint, statement.start, index.type)
+            with self.inside(ir.Loop(())):
+                self.assign(index, counter)
+                order = (statement.stop, index) if statement.step > 0 else (index, statement.stop)
+                self.exit_if(self.emit("less_equal", *order), finished)
+                self.draft += self.run(statement.body)
+                self.position = statement.position
+                self.assign(counter, self.emit("add", index, statement.step, cannot_wrap=True))
+
+
+class _Place(NamedTuple):
+    """The labels that are reached in each way from the end of some statements."""
+
+    by_ending: frozenset[ir.Label] = frozenset()
+    by_break: frozenset[ir.Label] = frozenset()
+    by_return: frozenset[ir.Label] = frozenset()
+    outside_loop: frozenset[ir.Label] = frozenset()
+    enclosing: frozenset[ir.Label] = frozenset()
+    is_last: bool = True  # nothing at all runs afterwards
+
+
+def lower_exits(body: ir.Body) -> ir.Body:
+    exits = _Exits()
+    exits.write(CountedLoops().run(body), _Place())
+    return freeze(exits.draft)
+
+
+class _Exits(Builder):
+    def __init__(self) -> None:
+        super().__init__()
+        self.flags: dict[ir.Label, ir.Variable] = {}
+
+    def write(self, body: ir.Body, place: _Place) -> set[ir.Label]:
+        """Returns the labels whose flags may have been set."""
+        pending: set[ir.Label] = set()
+        remaining = list(reversed(body))
+        while remaining:
+            # Guards follow one another rather than nest, so that any number of them is fine.
+            if skipping := pending - place.outside_loop:
+                with self.inside(ir.If(self.emit("invert", self._any(skipping)), ())):
+                    pending |= self._stretch(remaining, place)
+            else:
+                pending |= self._stretch(remaining, place)
+        return pending
+
+    def _stretch(self, remaining: list[ir.Statement], place: _Place) -> set[ir.Label]:
+        """Write statements up to and with the first that may set a flag."""
+        middle = place._replace(by_ending=frozenset(), is_last=False)
+        while remaining:
+            statement = remaining.pop()
+            self.position = statement.position
+            if pending := self._statement(statement, middle if remaining else place):
+                return pending
+        return set()
+
+    def _statement(self, statement: ir.Statement, place: _Place) -> set[ir.Label]:
+        match statement:
+            case ir.Exit(label):
+                return self._exit(label, place)
+            case ir.Block():
+                return self._block(statement, place)
+            case ir.Loop():
+                return self._loop(statement, place)
+            case ir.If(condition, body, otherwise):
+                with self.into() as first:
+                    pending = self.write(body, place)
+                with self.into() as second:
+                    pending |= self.write(otherwise, place)
+                self.position = statement.position
+                self.add(ir.If(condition, freeze(first), freeze(second)))
+                return pending
+        self.draft.append(statement)
+        return set()
+
+    def _exit(self, label: ir.Label, place: _Place) -> set[ir.Label]:
+        if label in place.by_ending:
+            return set()
+        if label in place.by_break or label in place.by_return:
+            self.add(ir.Break() if label in place.by_break else ir.Return())
+            return set()
+        self.assign(self.flags.setdefault(label, ir.Variable("leaving", BOOL, mutable=True)), True)
+        if label in place.outside_loop:
+            self.add(ir.Break())
+        return {label}
+
+    def _block(self, block: ir.Block, place: _Place) -> set[ir.Label]:
+        own, start = {block.label}, self.placeholder()
+        inner = place._replace(
+            by_ending=place.by_ending | own,
+            by_return=place.by_return | own if place.is_last else place.by_return,
+            enclosing=place.enclosing | own,
+        )
+        pending = self.write(block.body, inner)
+        if block.label in self.flags:
+            with self.into(start):
+                self.assign(self.flags[block.label], False)
+        return pending - own
+
+    def _loop(self, loop: ir.Loop, place: _Place) -> set[ir.Label]:
+        inner = _Place(
+            frozenset(), place.by_ending, place.by_return, place.enclosing, place.enclosing, False
+        )
+        with self.inside(loop):
+            pending = self.write(loop.body, inner)
+        if leaving := pending & place.outside_loop:
+            self.add(ir.If(self._any(leaving), (ir.Break(),)))
+        return pending
+
+    def _any(self, labels: set[ir.Label]) -> ir.Atom:
+        flags: list[ir.Atom] = [flag for label, flag in self.flags.items() if label in labels]
+        return reduce(partial(self.emit, "bitwise_or"), flags)

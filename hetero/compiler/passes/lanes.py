@@ -1,0 +1,214 @@
+"""Runs neighbouring work-items together in SIMD lanes.
+
+What they share stays scalar, and an index that steps evenly stays scalar too, which makes its
+access contiguous. Where their control flow parts, both ways run, under a mask of active lanes.
+"""
+
+from dataclasses import replace
+
+from hetero.compiler.analysis.cost import weight
+from hetero.compiler.analysis.uniformity import Uniformity
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Builder, freeze, integer
+from hetero.compiler.ir.operations import DIVISIONS
+from hetero.compiler.ir.types import BOOL, INT64
+from hetero.compiler.ir.walk import bodies, escaping_labels, with_bodies, with_operands
+from hetero.compiler.passes.exits import CountedLoops
+from hetero.compiler.passes.selects import is_cheap
+
+LONGEST_STEP = 4  # beyond, one wide access and a shuffle lose to a gather
+_ROUNDS_OF_A_LOOP = 16
+
+
+def vectorise(body: ir.Body, id: ir.Variable, lanes: int) -> ir.Body | None:
+    """`body` for the work-items `id` to `id + lanes - 1`, or None if that would not pay."""
+    body = _DivergentLoops(Uniformity(body, id)).run(body)
+    uniformity = Uniformity(body, id)
+    if _gain(body, uniformity) <= 0:
+        return None
+    vectoriser = _Lanes(uniformity, lanes)
+    vectoriser.write(body, resume=None)
+    return freeze(vectoriser.draft)
+
+
+class _DivergentLoops(CountedLoops):
+    def __init__(self, uniformity: Uniformity) -> None:
+        super().__init__()
+        self.uniformity = uniformity
+
+    def applies(self, loop: ir.For) -> bool:
+        return loop in self.uniformity.divergent
+
+
+def _is_contiguous(step: int | None) -> bool:
+    return step is not None and -1 <= step <= LONGEST_STEP and step != 0
+
+
+def _gain(body: ir.Body, uniformity: Uniformity) -> float:
+    """Roughly the time that lanes save on each work-item."""
+    gain = 0.0
+    for statement in body:
+        if isinstance(statement, ir.Print):
+            return -float("inf")
+        if isinstance(statement, ir.Access):
+            step = uniformity.step(statement.indices[0])
+            is_shared_load = step == 0 and isinstance(statement, ir.Load)
+            gain += (
+                1
+                if _is_contiguous(step) or is_shared_load
+                else -3 - 3 * isinstance(statement, ir.Store)
+            )
+        elif isinstance(statement, ir.Assign) and statement.operation in DIVISIONS:
+            gain -= uniformity.step(statement.target) != 0  # no SIMD unit divides integers
+        elif isinstance(statement, ir.Assign) and not statement.cannot_wrap:
+            gain += weight(statement)
+        rounds = _ROUNDS_OF_A_LOOP if isinstance(statement, ir.For | ir.Loop) else 1
+        gain += rounds * sum(_gain(inner, uniformity) for inner in bodies(statement))
+    return gain
+
+
+class _Lanes(Builder):
+    """`resume` is the label where other lanes wait; None while all lanes are active.
+
+    At least one lane is active wherever memory is touched.
+    """
+
+    def __init__(self, uniformity: Uniformity, lanes: int) -> None:
+        super().__init__()
+        self.uniformity, self.lanes = uniformity, lanes
+        self.mask_type = BOOL.with_lanes(lanes)
+        self.active = self.variable("active", ir.Constant(True, BOOL), self.mask_type)
+        self.vectors: dict[ir.Variable, ir.Variable] = {}
+        self.waiting: dict[ir.Label, ir.Variable] = {}
+
+    def write(self, body: ir.Body, resume: ir.Label | None) -> None:
+        for statement in body:
+            self.position = statement.position
+            match statement:
+                case ir.Assign():
+                    self._assign(statement, resume)
+                case ir.Access():
+                    self._access(statement, resume)
+                case ir.Exit():
+                    self._exit(statement, resume)
+                case ir.Fail():
+                    self.add(with_operands(statement, self._of_first_lane))
+                case ir.If() if statement in self.uniformity.divergent:
+                    self._branch(statement, resume)
+                case ir.Block() if statement in self.uniformity.divergent:
+                    self._block(statement, resume)
+                case _:
+                    self._shared(statement, resume)
+
+    def _varies(self, atom: ir.Atom) -> bool:
+        return self.uniformity.step(atom) != 0
+
+    def _vector(self, variable: ir.Variable) -> ir.Variable:
+        return self.vectors.setdefault(
+            variable, replace(variable, type=variable.type.with_lanes(self.lanes))
+        )
+
+    def _lanes_of(self, atom: ir.Atom) -> ir.Atom:
+        step = self.uniformity.step(atom)
+        if step == 0 or isinstance(atom, ir.Constant):
+            return atom
+        if step is None:
+            return self._vector(atom)
+        numbers = self.emit("lane_numbers", integer(step), type=INT64.with_lanes(self.lanes))
+        return self.emit("add", atom, numbers)
+
+    def _of_first_lane(self, atom: ir.Atom) -> ir.Atom:
+        if not self._varies(atom):
+            return atom
+        return self.emit("first", self.active, self._lanes_of(atom), type=atom.type)
+
+    def _assign(self, statement: ir.Assign, resume: ir.Label | None) -> None:
+        # Lanes that are switched off compute too, and nothing that was proved holds for them.
+        statement = replace(statement, cannot_wrap=statement.cannot_wrap and resume is None)
+        if self.uniformity.step(statement.target) is not None:
+            self.add(statement)
+            return
+        result, atoms = (
+            self._vector(statement.target),
+            list(map(self._lanes_of, statement.operands)),
+        )
+        if statement in self.uniformity.masked:
+            self.assign(result, self.emit("select", self.active, atoms[0], result))
+            return
+        if statement.operation in DIVISIONS and resume and self._varies(statement.operands[1]):
+            atoms[1] = self.emit("select", self.active, atoms[1], 1)
+        self.add(replace(statement, target=result, operands=tuple(atoms)))
+
+    def _access(self, access: ir.Access, resume: ir.Label | None) -> None:
+        index = access.indices[0]
+        if isinstance(access, ir.Load):
+            access = (
+                replace(access, target=self._vector(access.target))
+                if self._varies(index)
+                else access
+            )
+        elif isinstance(access, ir.Store):
+            if not self._varies(index):  # a race, which any one of the work-items may win
+                self.add(replace(access, value=self._of_first_lane(access.value)))
+                return
+            type = access.value.type.with_lanes(self.lanes)
+            access = replace(
+                access, value=self.emit("copy", self._lanes_of(access.value), type=type)
+            )
+        if self._varies(index):
+            step = self.uniformity.step(index)
+            mask = self.read(self.active) if resume else None
+            if step and _is_contiguous(step):
+                access = replace(access, step=step, mask=mask)
+            else:
+                access = replace(access, indices=(self._lanes_of(index),), mask=mask)
+        self.add(access)
+
+    def _shared(self, statement: ir.Statement, resume: ir.Label | None) -> None:
+        def written(body: ir.Body) -> ir.Body:
+            with self.into() as draft:
+                self.write(body, resume)
+            return freeze(draft)
+
+        self.draft.append(with_bodies(statement, written))
+
+    def _exit(self, statement: ir.Exit, resume: ir.Label | None) -> None:
+        if (waiting := self.waiting.get(statement.label)) is None:
+            self.add(statement)
+            return
+        assert resume is not None
+        self.assign(waiting, self.emit("bitwise_or", waiting, self.active))
+        self.assign(self.active, False)
+        self.add(ir.Exit(resume))
+
+    def _block(self, block: ir.Block, resume: ir.Label | None) -> None:
+        waiting = self.variable("waiting", ir.Constant(False, BOOL), self.mask_type)
+        self.waiting[block.label] = waiting
+        with self.inside(block):
+            self.write(block.body, block.label)
+        self._carry_on(block, self.emit("bitwise_or", waiting, self.active), resume)
+
+    def _branch(self, branch: ir.If, resume: ir.Label | None) -> None:
+        entering, condition = self.read(self.active), self._lanes_of(branch.condition)
+        survivors = []
+        for arm, taken in (
+            (branch.body, condition),
+            (branch.otherwise, self.emit("invert", condition)),
+        ):
+            self.assign(self.active, self.emit("bitwise_and", entering, taken))
+            end = ir.Label()
+            with self.into() as draft, self.inside(ir.Block(end, ())):
+                self.write(arm, end)
+            if is_cheap(arm[:-1] if arm and isinstance(arm[-1], ir.Exit) else arm):
+                self.draft.append(draft)
+            else:
+                self.add(ir.If(self.emit("any", self.active, type=BOOL), freeze(draft)))
+            survivors.append(self.read(self.active))
+        if escaping_labels([branch]):
+            entering = self.emit("bitwise_or", *survivors)
+        self._carry_on(branch, entering, resume)
+
+    def _carry_on(self, after: ir.Statement, lanes: ir.Atom, resume: ir.Label | None) -> None:
+        self.assign(self.active, lanes)
+        if resume and escaping_labels([after]):
+            self.exit_if(self.emit("invert", self.emit("any", lanes, type=BOOL)), resume)

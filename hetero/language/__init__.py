@@ -1,0 +1,1 @@
+"""What kernels call, and the errors that users see."""

@@ -1,0 +1,92 @@
+"""Checks what the layout functions are given, and makes room for their results."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from hetero.arrays.array import Array
+from hetero.arrays.creation import empty
+from hetero.compiler.signature import canonical
+from hetero.language.errors import DeviceError
+from hetero.runtime.arguments import as_array
+from hetero.runtime.dtypes import element_type
+from hetero.runtime.storage import HostArray, Region
+
+Operand = Array | HostArray
+
+
+def operand(value: object, subject: str) -> Operand:
+    array = as_array(value, subject)
+    element_type(array.dtype, subject)
+    return Array(array) if isinstance(array, Region) else array
+
+
+def whole_number(value: Any, name: str, least: int = 1) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an int, not {value!r}.") from None
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, not {number}.")
+    return number
+
+
+def split_evenly(flat: Operand, subject: str, count: int | None) -> int:
+    """The length of each of the `count` fields in a flat buffer."""
+    if count is None:
+        raise ValueError(f"{subject} is one flat buffer: say how many fields it has, with count=.")
+    if len(flat) % count:
+        raise ValueError(f"count={count} does not divide the {len(flat)} elements of {subject}.")
+    return len(flat) // count
+
+
+def check_alike(fields: list[Operand]) -> None:
+    first = fields[0]
+    for number, field in enumerate(fields):
+        if field.ndim != 1:
+            raise ValueError(f"field {number} has shape {field.shape}, but each field must be 1-D.")
+        if len(field) != len(first):
+            raise ValueError(
+                f"field {number} has length {len(field)}, but field 0 has length {len(first)}."
+            )
+        if canonical(field.dtype) != canonical(first.dtype):
+            raise TypeError(f"field {number} is {field.dtype}, but field 0 is {first.dtype}.")
+
+
+def result_for(out: object, shape: tuple[int, ...], inputs: list[Operand]) -> Operand:
+    """`out` once it is checked, or else a new array where the inputs are."""
+    dtype = canonical(inputs[0].dtype)
+    result = None if out is None else operand(out, "out")
+    devices = list(
+        dict.fromkeys(each.device for each in (*inputs, result) if isinstance(each, Array))
+    )
+    if len(devices) > 1:
+        raise DeviceError(
+            f"the arrays are on {devices[0]} and on {devices[1]}. Move them with .to(device)."
+        )
+    if result is None:
+        return empty(shape, dtype, devices[0]) if devices else np.empty(shape, dtype)
+    if result.shape != shape:
+        raise ValueError(f"out has shape {result.shape}, but the result has shape {shape}.")
+    if canonical(result.dtype) != dtype:
+        raise TypeError(f"out is {result.dtype}, but the fields are {dtype}.")
+    return result
+
+
+def as_bits(array: Operand) -> Operand:
+    """As unsigned integers, so that no bit changes. A complex number is left as two floats."""
+    if array.dtype.kind == "c":
+        return array
+    bits = np.dtype(f"u{array.dtype.itemsize}").newbyteorder(array.dtype.byteorder)
+    if not isinstance(array, Array):
+        return array.view(bits)
+    region = array._region
+    return Array(
+        Region(region.storage, canonical(bits), region.shape, region.strides, region.offset)
+    )
+
+
+def overlap(first: Operand, second: Operand) -> bool:
+    pair = [each._region.outline() if isinstance(each, Array) else each for each in (first, second)]
+    return bool(np.may_share_memory(*pair))

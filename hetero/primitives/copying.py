@@ -1,0 +1,160 @@
+"""Fills and copies of device memory, whatever its strides."""
+
+from typing import Any
+
+import numpy as np
+
+from hetero.language.ids import global_id
+from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
+from hetero.runtime.staging import as_bytes, is_plain, plain, snapshot
+from hetero.runtime.storage import DeviceArgument, HostArray, Region
+
+
+@kernel
+def _fill(to: Any, value: Any) -> None:
+    to[global_id()] = value
+
+
+@kernel
+def _copy(to: Any, source: Any) -> None:
+    place = global_id()
+    to[place] = source[place]
+
+
+class _Argument(DeviceArgument):
+    __slots__ = ()
+
+    def __init__(self, region: Region) -> None:
+        self._region = region
+
+
+def fill(to: Region, value: np.generic) -> None:
+    """`value` has the region's type."""
+    bits = np.array([value]).view(_bits_type(to.dtype))
+    whole = _as_bits(to)
+    if len(set(bits)) == 1:
+        _launch(_fill, [whole], bits[0])
+        return
+    for place, part in enumerate(bits):
+        _launch(_fill, [whole.view(lambda outline: outline[..., place])], part)  # noqa: B023
+
+
+def copy(to: Region, source: Region) -> None:
+    """Between regions of one shape and device. They may overlap; another type is cast."""
+    if to.dtype != source.dtype:
+        _launch(_copy, [to, source])
+    elif (
+        to.is_dense and source.is_dense and not np.may_share_memory(to.outline(), source.outline())
+    ):
+        if to.nbytes:
+            settle(to, source)
+            to.device._stream.queue.copy(
+                to.storage.memory, to.offset, source.storage.memory, source.offset, to.nbytes
+            )
+            settle(to, source)
+    else:
+        _launch(_copy, [_as_bits(to), _as_bits(source)])
+
+
+def dense(region: Region) -> Region:
+    """The region, or a copy of it in C order."""
+    return region if region.is_dense else duplicate(region)
+
+
+def duplicate(region: Region) -> Region:
+    result = Region.allocate(region.device, region.shape, region.dtype)
+    copy(result, region)
+    return result
+
+
+def upload(to: Region, host: HostArray) -> HostArray:
+    """Queue a copy of an array of the same shape and type. Returns the host memory in use."""
+    host = plain(host)
+    if to.nbytes:
+        landing = to if to.is_dense else Region.allocate(to.device, to.shape, to.dtype)
+        settle(to)
+        to.device._stream.queue.upload(landing.storage.memory, landing.offset, as_bytes(host))
+        if landing is not to:
+            copy(to, landing)
+        settle(to)
+    return host
+
+
+def download(host: HostArray, source: Region) -> None:
+    """Queue a copy into an array of the same shape. If NumPy has to help, it ends at once."""
+    if not is_plain(host) or host.dtype != source.dtype:
+        host[...] = to_host(source)
+    elif source.nbytes:
+        settle(source)
+        source = dense(source)
+        source.device._stream.queue.download(as_bytes(host), source.storage.memory, source.offset)
+
+
+def to_host(source: Region) -> HostArray:
+    host = np.empty(source.shape, source.dtype)
+    download(host, source)
+    source.device._stream.wait()
+    return host
+
+
+def settle(*regions: Region) -> None:
+    """Memory that another library can see has no queue that orders its use, so wait for all."""
+    if any(region.storage.is_shared for region in regions):
+        regions[0].device._hardware.wait_for_other_libraries()
+
+
+def _bits_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    part = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+    return np.dtype(f"u{part}")
+
+
+def _as_bits(region: Region) -> Region:
+    """As unsigned integers, which keep NaN payloads, and need fewer kernels and no float64."""
+    bits = _bits_type(region.dtype)
+    halves = region.dtype.kind == "c"
+    shape, strides = region.shape + (2,) * halves, region.strides + (bits.itemsize,) * halves
+    return Region(region.storage, bits, shape, strides, region.offset)
+
+
+def _launch(elementwise: Kernel, regions: list[Region], *scalars: Any) -> None:
+    if not regions[0].nbytes:
+        return
+    regions = _merged(regions)
+    shape = regions[0].shape
+    if len(shape) <= MOST_AXES:
+        with regions[0].device:
+            elementwise[shape](*map(_Argument, regions), *scalars)
+        return
+    regions[1:] = map(snapshot, regions[1:])  # one slice might overwrite what a later one reads
+    for index in range(shape[0]):
+        _launch(elementwise, [_row(region, index) for region in regions], *scalars)
+
+
+def _row(region: Region, index: int) -> Region:
+    return region.view(lambda outline: outline[index])
+
+
+def _merged(regions: list[Region]) -> list[Region]:
+    """The same elements on the fewest axes, in the order of the first region's memory."""
+    strides_by_axis = zip(*(region.strides for region in regions), strict=True)
+    axes = [
+        (length, strides)
+        for length, strides in zip(regions[0].shape, strides_by_axis, strict=True)
+        if length > 1
+    ]
+    merged: list[tuple[int, tuple[int, ...]]] = []
+    for length, strides in sorted(axes, key=lambda axis: -abs(axis[1][0])):
+        follows = merged and merged[-1][1] == tuple(stride * length for stride in strides)
+        merged.append((length * merged.pop()[0] if follows else length, strides))
+    merged = merged or [(1, tuple(region.dtype.itemsize for region in regions))]
+    shape = tuple(length for length, _ in merged)
+    return [
+        Region(
+            region.storage,
+            region.dtype,
+            shape,
+            tuple(strides[place] for _, strides in merged),
+            region.offset,
+        )
+        for place, region in enumerate(regions)
+    ]

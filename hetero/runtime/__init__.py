@@ -1,0 +1,1 @@
+"""Storage, kernels, launches and the dispatcher."""

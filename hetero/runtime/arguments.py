@@ -1,0 +1,90 @@
+"""Takes a launch's arguments apart, into their types and a flat list of arrays and numbers."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hetero.compiler import signature as types
+from hetero.compiler.frontend.names import is_function_or_type
+from hetero.compiler.ir.types import INT64
+from hetero.compiler.signature import ArgumentType, input_key
+from hetero.runtime import foreign
+from hetero.runtime.dtypes import element_type
+from hetero.runtime.storage import DeviceArgument, HostArray, Region
+
+AnyArray = HostArray | Region
+
+_PYTHON_NUMBERS: dict[type, types.NumberType] = {
+    bool: types.PYTHON_BOOL,
+    int: types.PYTHON_INT,
+    float: types.PYTHON_FLOAT,
+    complex: types.PYTHON_COMPLEX,
+}
+
+
+class Arguments:
+    """Arrays and numbers are leaves, which are numbered in order, through tuples too."""
+
+    def __init__(self, names: Sequence[str], values: Sequence[object]) -> None:
+        self.given = tuple(values)
+        self.names: list[str] = []  # of the leaves
+        self.arrays: dict[int, AnyArray] = {}
+        self.sizes: dict[str, Any] = {}  # the inputs that are the same on any device
+        self.has_foreign = False
+        self.types = tuple(map(self._add, names, values))
+
+    def _add(self, name: str, value: object) -> ArgumentType:
+        if isinstance(value, tuple):
+            items = [self._add(f"{name}[{place}]", item) for place, item in enumerate(value)]
+            return types.TupleType(tuple(items), getattr(value, "_fields", ()))
+        if isinstance(value, int | float | complex | np.generic):
+            return self._add_number(name, value)
+        if value is None or is_function_or_type(value):
+            return types.StaticType(value)
+        self.has_foreign |= not isinstance(value, np.ndarray | DeviceArgument)
+        array, leaf = as_array(value, f"`{name}`"), len(self.names)
+        self.names.append(name)
+        self.arrays[leaf] = array
+        for axis, length in enumerate(array.shape):
+            self.sizes[input_key("shape", leaf, axis)] = length
+        return types.ArrayType(element_type(array.dtype, f"`{name}`"), len(array.shape))
+
+    def _add_number(self, name: str, value: Any) -> ArgumentType:
+        if isinstance(value, np.generic):
+            type, value = types.NumberType(element_type(value.dtype, f"`{name}`")), value.item()
+        else:
+            python = next(each for each in _PYTHON_NUMBERS if isinstance(value, each))
+            type, value = _PYTHON_NUMBERS[python], python(value)
+        if type == types.PYTHON_INT and not INT64.holds(value, value):
+            raise ValueError(
+                f"`{name}` is {value}, which does not fit int64. Pass a np.uint64 or a float."
+            )
+        leaf = len(self.names)
+        self.names.append(name)
+        self.sizes[input_key("scalar", leaf)] = value.real
+        if type.kind == "c":
+            self.sizes[input_key("imaginary", leaf)] = value.imag
+        return type
+
+
+def as_array(value: object, subject: str) -> AnyArray:
+    if isinstance(value, DeviceArgument):
+        return value._region
+    if isinstance(value, np.ndarray):
+        # Asking NumPy for `ma` would import it, and whoever has a masked array has done so.
+        if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
+            raise TypeError(
+                f"{subject} is a masked array. Pass its .filled(...), or its .data and .mask."
+            )
+        return np.asarray(value)
+    if foreign.is_foreign(value):
+        return foreign.borrow(value, subject)
+    if isinstance(value, list | range):
+        cure = "Pass np.array(...) of it, or a tuple for a few numbers."
+    elif callable(value):
+        cure = "Pass a plain Python function, with no decorator."
+    else:
+        cure = "Pass an array, a number, a tuple of those, or a plain function."
+    raise TypeError(f"{subject} is a {type(value).__name__}, which a kernel cannot take. {cure}")

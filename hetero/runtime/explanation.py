@@ -1,0 +1,77 @@
+"""What `kernel[shape].explain(...)` answers."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from hetero.compiler.ir import nodes as ir
+from hetero.runtime import display
+from hetero.runtime.devices import Device
+from hetero.runtime.dispatcher import Choice
+from hetero.runtime.launch import Launch
+from hetero.runtime.staging import Layout, bytes_moved
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """Where a launch would run and why, which parameters it reads and writes, and what it costs."""
+
+    _title: str
+    device: Device
+    reason: str
+    reads: set[str]
+    writes: set[str]
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        rows = [
+            f"  {name + ':':8}" + text.replace("\n", "\n" + " " * 10)
+            for name, text in self._rows().items()
+        ]
+        return "\n".join([self._title, *rows])
+
+    def _repr_html_(self) -> str:
+        return display.table(self._title, self._rows())
+
+    def _rows(self) -> dict[str, str]:
+        return {
+            "device": f"{self.device} ({self.device.model})",
+            "reason": self.reason,
+            "reads": ", ".join(sorted(self.reads)) or "nothing",
+            "writes": ", ".join(sorted(self.writes)) or "nothing",
+            "notes": "\n".join(self.notes),
+        }
+
+
+def explain(launch: Launch, choice: Choice) -> Explanation:
+    specialisation, names = launch.specialisation, launch.arguments.names
+    reads, writes = (
+        {names[leaf].partition("[")[0] for leaf in leaves}
+        for leaves in (specialisation.reads, specialisation.writes)
+    )
+    title = f"{launch.definition.function.__name__}[{', '.join(map(str, launch.shape)) or '()'}]"
+    notes = (
+        _notes(Layout(launch, choice.device._hardware.compiler))
+        if launch.count
+        else ["the launch is empty"]
+    )
+    return Explanation(title, choice.device, choice.reason, reads, writes, tuple(notes))
+
+
+def _notes(layout: Layout) -> list[str]:
+    launch = layout.launch
+    up, down = map(display.size, bytes_moved(layout.pieces))
+    notes = [f"moves {up} to the device, and {down} back"]
+    for leaf in sorted(launch.snapshots):
+        notes.append(
+            f"`{launch.arguments.names[leaf]}` overlaps an array that is written, so it is copied first"
+        )
+    checks = _lines(failure.position for failure in layout.program.failures)
+    notes += [f"a check is left in at {line}" for line in checks] or ["no checks are left in"]
+    doubles = _lines(each.position for each in launch.specialisation.float64_statements)
+    return notes + [f"float64 is used at {line}" for line in doubles]
+
+
+def _lines(positions: Iterable[ir.Position | None]) -> list[str]:
+    return list(
+        dict.fromkeys(f"line {each.line}: {each.text.strip()}" for each in positions if each)
+    )

@@ -1,0 +1,141 @@
+"""The `@ht.kernel` decorator."""
+
+import functools
+import inspect
+import pickle
+import pkgutil
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, NoReturn, SupportsIndex, overload
+
+from hetero.compiler.frontend import source
+from hetero.compiler.frontend.views import NUMBA_HINT
+from hetero.compiler.signature import PRECISIONS
+from hetero.runtime.dtypes import shape_of
+from hetero.runtime.launcher import Launcher
+from hetero.runtime.specialisations import Definition
+
+MOST_AXES = 8
+_MOST_SHAPES = 256
+
+ShapeLike = SupportsIndex | Sequence[SupportsIndex]
+
+
+class Kernel:
+    """A function that runs once for each index of a shape: `kernel[shape](*arguments)`."""
+
+    __name__: str
+    __qualname__: str
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, definition: Definition) -> None:
+        functools.update_wrapper(self, definition.function)
+        source.remember(definition.function)
+        self._definition = definition
+        self._launchers: dict[Any, Launcher] = {}
+
+    def __getitem__(self, shape: Any) -> Launcher:
+        try:
+            # 3.0 would find the launcher of 3.
+            if type(shape) is int or type(sum(shape)) is int:
+                return self._launchers[shape]
+        except (KeyError, TypeError):
+            pass
+        lengths = shape_of(shape, f"the shape of a launch of `{self.__name__}`")
+        if len(lengths) > MOST_AXES:
+            raise ValueError(
+                f"a launch has at most {MOST_AXES} axes, not {len(lengths)}. Merge some."
+            )
+        if len(self._launchers) >= _MOST_SHAPES:
+            self._launchers = {}
+        key = lengths if isinstance(shape, tuple | list) else lengths[0]
+        return self._launchers.setdefault(key, Launcher(self._definition, lengths))
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise TypeError(
+            f"a kernel is launched with a shape: {self.__name__}[shape](...). {NUMBA_HINT}"
+        )
+
+    # Or Python would iterate through `__getitem__`, for ever.
+    __iter__ = None
+
+    def __repr__(self) -> str:
+        return f"<hetero kernel {self.__qualname__}{self._definition.parameters}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name where another process can import it; else whole, with its source."""
+        if (
+            self.__module__ != "__main__"
+            and _find(f"{self.__module__}:{self.__qualname__}") is self
+        ):
+            return self.__qualname__
+        import cloudpickle
+
+        definition = self._definition
+        options = {
+            "group": definition.group,
+            "precision": definition.precision,
+            "checked": definition.checked,
+        }
+        return _restore, (
+            cloudpickle.dumps(definition.function),
+            source.remember(definition.function),
+            options,
+        )
+
+
+def _find(name: str) -> object:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError):
+        return None
+
+
+def _restore(function: bytes, texts: dict[str, list[str]], options: dict[str, Any]) -> Kernel:
+    """Pickles name this function."""
+    source.adopt(texts)
+    return kernel(**options)(pickle.loads(function))
+
+
+@overload
+def kernel(function: Callable[..., Any], /) -> Kernel: ...
+@overload
+def kernel(
+    *, group: ShapeLike | None = None, precision: str = "standard", checked: bool = True
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(
+    function: Any = None,
+    /,
+    *,
+    group: ShapeLike | None = None,
+    precision: str = "standard",
+    checked: bool = True,
+) -> Any:
+    """Make a function a kernel. It is compiled at its first launch with each set of types.
+
+    `group` is the shape of the groups that a GPU runs work-items in. `precision` is "standard",
+    "exact" (NumPy's bits for + - * / and sqrt) or "fast" (may reorder and approximate).
+    `checked=False` leaves out the checks of indices, overflow and `assert`.
+    """
+    if precision not in PRECISIONS:
+        raise ValueError(
+            f"precision must be one of {', '.join(map(repr, PRECISIONS))}, not {precision!r}."
+        )
+    if checked not in (True, False):
+        raise TypeError(f"checked must be True or False, not {checked!r}.")
+    sides = None if group is None else shape_of(group, "group")
+    if sides is not None and (0 in sides or not 1 <= len(sides) <= MOST_AXES):
+        raise ValueError(f"group needs 1 to {MOST_AXES} sides of at least 1, not {group!r}.")
+
+    def decorate(function: Any) -> Kernel:
+        if not isinstance(function, FunctionType):
+            raise TypeError(
+                f"@ht.kernel goes directly on a plain Python function, not on {function!r}."
+            )
+        if function.__code__.co_flags & inspect.CO_VARKEYWORDS:
+            raise TypeError(
+                f"kernel `{function.__name__}` takes **keywords. Name each parameter instead."
+            )
+        return Kernel(Definition(function, sides, precision, bool(checked)))
+
+    return decorate if function is None else decorate(function)

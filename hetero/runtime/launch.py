@@ -1,0 +1,169 @@
+"""A launch as a value: which work-items of which kernel run on what."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hetero.backends.interface import Shape
+from hetero.compiler.analysis.accesses import Window
+from hetero.compiler.frontend.views import NUMBA_HINT
+from hetero.compiler.pipeline import Variant
+from hetero.compiler.signature import input_key
+from hetero.runtime.arguments import AnyArray, Arguments
+from hetero.runtime.specialisations import Definition, Specialisation
+from hetero.runtime.storage import Region, address_of, byte_bounds
+
+
+class Box(NamedTuple):
+    origin: Shape
+    extent: Shape
+
+    def halves(self, axis: int) -> tuple["Box", "Box"]:
+        step = [length // 2 * (place == axis) for place, length in enumerate(self.extent)]
+        first = tuple(half or length for half, length in zip(step, self.extent, strict=True))
+        moved = tuple(map(int.__add__, self.origin, step))
+        return Box(self.origin, first), Box(moved, tuple(map(int.__sub__, self.extent, step)))
+
+    def inputs(self) -> dict[str, int]:
+        return _by_axis("origin", self.origin) | _by_axis("extent", self.extent)
+
+
+class Overlap(NamedTuple):
+    """Two arrays in one address space, of which at least one is written."""
+
+    first: int
+    second: int
+    distance: int  # from the first's address to the second's
+    touching: range  # the distances at which their bounds would meet
+
+
+class Launch:
+    """Making one checks the arguments, and runs nothing."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        shape: Shape,
+        arguments: Arguments,
+        box: Box | None = None,
+        *,
+        float64: bool = True,
+    ) -> None:
+        self.definition, self.shape, self.arguments = definition, shape, arguments
+        self.specialisation: Specialisation = definition.specialise(
+            arguments.types, len(shape), float64=float64
+        )
+        whole = shape or (1,)
+        self.box = box or Box((0,) * len(whole), whole)
+        self.count = math.prod(self.box.extent)
+        self.sizes: dict[str, Any] = arguments.sizes | _by_axis("size", whole) | self.box.inputs()
+        self.has_written_to_host = False  # until then, another device could start it afresh
+        self._check_shape()
+        self._check_writable()
+        self.overlaps = list(self._overlaps())
+        self.snapshots = {leaf for overlap in self.overlaps for leaf in self._to_snapshot(overlap)}
+
+    @cached_property
+    def variant(self) -> Variant:
+        return self.specialisation.variant_for(self.sizes)
+
+    @cached_property
+    def operations(self) -> int:
+        """Of one work-item."""
+        return max(1, self.variant.operations.at(self.sizes))
+
+    def window(self, leaf: int) -> Window:
+        """A box that holds all that the launch touches of an array."""
+        rank = len(self.arguments.arrays[leaf].shape)
+        return self.variant.accesses.window(*self._access_question(leaf))[:rank]
+
+    def overwrites(self, leaf: int) -> bool:
+        """Whether the array's old contents, within its window, do not matter."""
+        return self.variant.accesses.overwrites(*self._access_question(leaf))
+
+    def _access_question(self, leaf: int) -> tuple[Any, Shape, dict[str, Any]]:
+        array = self.arguments.arrays[leaf]
+        shape = array.shape + (2,) * (array.dtype.kind == "c")
+        return self.specialisation.translation.buffers[leaf], shape, self.sizes
+
+    def _check_shape(self) -> None:
+        name, group = self.definition.function.__name__, self.definition.group
+        for axis, length in enumerate(self.shape):
+            if length > 1 and axis not in self.specialisation.translation.axes_asked:
+                raise ValueError(
+                    f"`{name}` is launched with shape {self.shape}, but never asks for its id on "
+                    f"axis {axis}, so {length} work-items would do the same work. {NUMBA_HINT}"
+                )
+        if group and len(group) != len(self.shape):
+            raise ValueError(
+                f"`{name}` has group={group}, so its launch needs {len(group)} axes, not {self.shape}."
+            )
+
+    def _check_writable(self) -> None:
+        for leaf in self.specialisation.writes:
+            array = self.arguments.arrays[leaf]
+            if (
+                array.storage.is_read_only
+                if isinstance(array, Region)
+                else not array.flags.writeable
+            ):
+                raise ValueError(
+                    f"`{self.arguments.names[leaf]}` is read-only, but `{self.definition.function.__name__}` "
+                    "writes to it. Pass a copy that is writable."
+                )
+
+    def _overlaps(self) -> Iterator[Overlap]:
+        places = {leaf: _place(self.arguments.arrays[leaf]) for leaf in self.specialisation.used}
+        for (first, one), (second, other) in combinations(places.items(), 2):
+            if one.space is other.space and self.specialisation.writes & {first, second}:
+                touching = range(one.low - other.high + 1, one.high - other.low)
+                yield Overlap(first, second, other.address - one.address, touching)
+
+    def _to_snapshot(self, overlap: Overlap) -> list[int]:
+        """The array that has to be copied first, so that it is read as it was before the launch."""
+        if overlap.distance not in overlap.touching or not self.count:
+            return []
+        writes = self.specialisation.writes
+        read, written = sorted(overlap[:2], key=writes.__contains__)
+        source, target = (self.arguments.arrays[leaf] for leaf in (read, written))
+        if read in writes:
+            if np.shares_memory(_outline(source), _outline(target)):
+                names = " and ".join(f"`{self.arguments.names[leaf]}`" for leaf in overlap[:2])
+                raise ValueError(
+                    f"{names} share elements, and both are written. Pass separate arrays."
+                )
+            return []
+        forms = {(each.dtype, each.shape, each.strides) for each in (source, target)}
+        buffers = self.specialisation.translation.buffers
+        is_same = not overlap.distance and len(forms) == 1
+        return (
+            []
+            if is_same and self.variant.accesses.may_share(buffers[read], buffers[written])
+            else [read]
+        )
+
+
+class _Place(NamedTuple):
+    space: object  # None for the host's
+    address: int
+    low: int
+    high: int
+
+
+def _place(array: AnyArray) -> _Place:
+    if not isinstance(array, Region):
+        return _Place(None, address_of(array), *byte_bounds(array))
+    is_host = array.device._hardware.compiler.shares_host_memory
+    return _Place(None if is_host else array.device, array.address, *byte_bounds(array))
+
+
+def _outline(array: AnyArray) -> Any:
+    return array.outline() if isinstance(array, Region) else array
+
+
+def _by_axis(role: str, lengths: Shape) -> dict[str, int]:
+    return {input_key(role, axis): length for axis, length in enumerate(lengths)}

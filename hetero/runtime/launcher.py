@@ -1,0 +1,153 @@
+"""`kernel[shape]`: what is called to launch, or asked what a launch would do."""
+
+import warnings
+from typing import Any
+
+from hetero.backends.interface import Compiler, Shape
+from hetero.backends.locks import compiling
+from hetero.compiler.pipeline import Program
+from hetero.language.errors import CompileError, DeviceError, KernelWarning
+from hetero.runtime import dispatcher, registry
+from hetero.runtime.arguments import Arguments
+from hetero.runtime.devices import Device, scope
+from hetero.runtime.dispatcher import Choice
+from hetero.runtime.explanation import Explanation, explain
+from hetero.runtime.launch import Launch
+from hetero.runtime.shortcuts import Shortcut, make_shortcut
+from hetero.runtime.specialisations import Definition
+from hetero.runtime.staging import Layout
+from hetero.runtime.storage import Region
+from hetero.runtime.submit import Outcome, submit
+
+_MOST_SHORTCUTS = 8
+
+
+class Launcher:
+    """A kernel with the shape of its launch. Call it with the kernel's arguments."""
+
+    __slots__ = ("_definition", "_is_new", "_is_positional", "_shape", "_shortcuts")
+
+    def __init__(self, definition: Definition, shape: Shape) -> None:
+        self._definition, self._shape = definition, shape
+        self._shortcuts: tuple[Shortcut, ...] = ()
+        self._is_new = True  # a shape that is used once does not repay a shortcut
+        parameters = definition.parameters.parameters.values()
+        self._is_positional = all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
+        """Run one work-item for each index of the shape."""
+        if self._is_positional and not keywords:
+            for shortcut in self._shortcuts:
+                if shortcut(arguments):
+                    return
+        try:
+            self._launch(arguments, keywords)
+        except CompileError as error:
+            raise error.with_traceback(None) from None  # its message has the line that matters
+
+    def explain(self, /, *arguments: Any, **keywords: Any) -> Explanation:
+        """Where this launch would run, why, and at what cost. Nothing is run."""
+        launch, named = self._prepare(self._bind(arguments, keywords))
+        return explain(launch, named or dispatcher.choose(launch))
+
+    def source(self, /, *arguments: Any, backend: str | None = None, **keywords: Any) -> str:
+        """The generated Python or OpenCL C: for `backend`, or for where the launch would run."""
+        compiler, program = self._program(self._bind(arguments, keywords), backend)
+        return compiler.source(program)
+
+    def assembly(self, /, *arguments: Any, backend: str | None = None, **keywords: Any) -> str:
+        """The PTX or the CPU's assembly: for `backend`, or for where the launch would run."""
+        compiler, program = self._program(self._bind(arguments, keywords), backend)
+        with compiling:
+            return compiler.assembly(program)
+
+    def __repr__(self) -> str:
+        return f"<launch of {self._definition.function.__name__} with shape {self._shape}>"
+
+    def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """One value for each parameter."""
+        parameters = self._definition.parameters
+        if self._is_positional and not keywords and len(arguments) == len(parameters.parameters):
+            return arguments
+        try:
+            bound = parameters.bind(*arguments, **keywords)
+        except TypeError as mismatch:
+            raise TypeError(
+                f"{self._definition.function.__name__}{parameters}: {mismatch}"
+            ) from None
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
+
+    def _flatten(self, values: tuple[Any, ...]) -> Arguments:
+        return Arguments(list(self._definition.parameters.parameters), values)
+
+    def _prepare(self, values: tuple[Any, ...]) -> tuple[Launch, Choice | None]:
+        arguments = self._flatten(values)
+        named = _named_device(arguments)
+        float64 = named.device.supports_float64 if named else True
+        return Launch(self._definition, self._shape, arguments, float64=float64), named
+
+    def _launch(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
+        values = self._bind(arguments, keywords)
+        if values is not arguments and any(shortcut(values) for shortcut in self._shortcuts):
+            return
+        launch, choice = self._prepare(values)
+        if choice:
+            outcome = submit(launch, choice.device)
+        else:
+            choice, outcome = _dispatch(launch)
+        if outcome.repeat and choice.is_settled and not self._is_new:
+            shortcut = make_shortcut(launch, choice.device, outcome.repeat)
+            self._shortcuts = (shortcut, *self._shortcuts[: _MOST_SHORTCUTS - 1])
+        self._is_new = False
+
+    def _program(self, values: tuple[Any, ...], backend: str | None) -> tuple[Compiler, Program]:
+        if backend is None:
+            launch, named = self._prepare(values)
+            compiler = (named or dispatcher.choose(launch)).device._hardware.compiler
+        else:
+            launch = Launch(self._definition, self._shape, self._flatten(values))
+            compiler = registry.compiler_without_hardware(registry.backend_named(backend))
+        return compiler, Layout(launch, compiler).program
+
+
+def _named_device(arguments: Arguments) -> Choice | None:
+    """The device that the arrays, a `with` or the environment has settled on."""
+    holders: dict[Device, str] = {}
+    for leaf, array in arguments.arrays.items():
+        if isinstance(array, Region):
+            holders.setdefault(array.device, f"`{arguments.names[leaf]}` is on {array.device}")
+    if scope.device:
+        holders.setdefault(scope.device, f"the enclosing `with` names {scope.device}")
+    if len(holders) > 1:
+        raise DeviceError(
+            f"{', but '.join(holders.values())}. Nothing moves by itself: use .to(device)."
+        )
+    if holders:
+        return Choice(*holders.popitem())
+    current = registry.current_device()
+    return current and Choice(current, f"{registry.VARIABLE} names {current}")
+
+
+def _dispatch(launch: Launch) -> tuple[Choice, Outcome]:
+    choice = dispatcher.choose(launch)
+    device = choice.device
+    if not device.supports_float64:  # the kernel does no work in it, but may be passed some
+        on_device = Launch(launch.definition, launch.shape, launch.arguments, float64=False)
+    else:
+        on_device = launch
+    try:
+        outcome = submit(on_device, device)
+    except (DeviceError, MemoryError) as error:
+        if not device._facts.is_gpu or on_device.has_written_to_host:
+            raise
+        name = launch.definition.function.__name__
+        warnings.warn(
+            f"`{name}` stays on the CPU, because {device} failed: {error}",
+            KernelWarning,
+            stacklevel=4,
+        )
+        dispatcher.pass_over(launch, device)
+        return _dispatch(launch)
+    dispatcher.observe(launch, choice, outcome.seconds)
+    return choice, outcome

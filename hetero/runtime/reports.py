@@ -1,0 +1,109 @@
+"""Reads what kernels report: their failed checks, and what they print."""
+
+import sys
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from hetero.backends.interface import Queue
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.printer import excerpt
+from hetero.compiler.ir.types import type_of
+from hetero.compiler.passes.reports import ERROR_WORDS, PRINTED_WORDS, line_words
+from hetero.compiler.pipeline import Program
+from hetero.language.errors import KernelWarning
+from hetero.runtime.pool import Pool
+
+_MOST_TICKETS = 2**31 - 1
+_MOST_SUSPECTS = 4096
+_NO_ERROR = np.zeros(8 * ERROR_WORDS, np.uint8)
+
+_tickets = count()
+_suspects: "weakref.WeakValueDictionary[int, Suspect]" = weakref.WeakValueDictionary()
+
+
+class Suspect:
+    """A launch that may fail. A kernel names it by its ticket."""
+
+    def __init__(self, program: Program, sizes: Mapping[str, Any]) -> None:
+        self.ticket = next(_tickets) % _MOST_TICKETS + 1
+        self._name, self._failures, self._sizes = program.function.name, program.failures, sizes
+        _suspects[self.ticket] = self
+
+    def exception(self, number: int, value: int, limit: int) -> Exception:
+        failure = self._failures[number]
+        shape = tuple(self._sizes[key] for key in failure.shape)
+        problem = failure.message.format(value=value, limit=limit, shape=shape)
+        place = f"\n{excerpt(failure.position)}" if failure.position else ""
+        return failure.exception(f"in kernel `{self._name}`: {problem}{place}")
+
+
+class ErrorRecord:
+    """Device memory that the first failing work-item claims."""
+
+    def __init__(self, queue: Queue, pool: Pool) -> None:
+        self._queue = queue
+        self.memory = pool.take(_NO_ERROR.nbytes)
+        weakref.finalize(self, pool.give_back, self.memory).atexit = False
+        queue.upload(self.memory, 0, _NO_ERROR)
+        self.suspects: set[Suspect] = set()  # each is added once its launch is queued
+
+    @property
+    def is_crowded(self) -> bool:
+        return len(self.suspects) > _MOST_SUSPECTS
+
+    def raise_any(self) -> None:
+        if not self.suspects:
+            return
+        judged = self.suspects.copy()
+        self.suspects.difference_update(judged)
+        words = np.empty(ERROR_WORDS, np.int64)
+        self._queue.download(words.view(np.uint8), self.memory, 0)
+        self._queue.synchronize()
+        if words[0]:
+            self._queue.upload(self.memory, 0, _NO_ERROR)
+            if suspect := _suspects.get(int(words[0])):  # else another thread has raised it
+                raise suspect.exception(*words[1:].tolist())
+
+
+class Printout:
+    """Device memory for the lines that one launch prints."""
+
+    def __init__(self, queue: Queue, pool: Pool, program: Program) -> None:
+        self._queue, self._program = queue, program
+        self.memory = pool.take(8 * PRINTED_WORDS)
+        weakref.finalize(self, pool.give_back, self.memory).atexit = False
+        queue.upload(self.memory, 0, _NO_ERROR)
+
+    def show(self) -> None:
+        width = line_words(self._program.prints)
+        total = int(self._words(0, 1)[0])
+        kept = min(total, (PRINTED_WORDS - 1) // width)
+        for number, *words in self._words(1, kept * width).reshape(kept, width).tolist():
+            sys.stdout.write("".join(_texts(self._program.prints[number], iter(words))))
+        if kept < total:
+            name = self._program.function.name
+            message = f"`{name}` printed {total} lines, and only {kept} fit. Print under an `if`."
+            warnings.warn(message, KernelWarning, stacklevel=2)
+
+    def _words(self, start: int, count: int) -> np.ndarray[Any, Any]:
+        words = np.empty(count, np.uint64)
+        if count:
+            self._queue.download(words.view(np.uint8), self.memory, 8 * start)
+            self._queue.synchronize()
+        return words
+
+
+def _texts(statement: ir.Print, words: Iterator[int]) -> Iterator[str]:
+    for role, content in statement.pieces:
+        if role == "text":
+            yield content
+            continue
+        dtype = np.dtype(content)
+        size = type_of(dtype).bits // 8
+        parts = np.array([next(words) for _ in range(dtype.itemsize // size)], np.uint64)
+        yield str(parts.astype(f"u{size}").view(dtype)[0])

@@ -1,0 +1,200 @@
+"""The fast path: a generated function that repeats a launch, if the new arguments allow it.
+
+It checks that they have the same types, shapes and strides as before, and that nothing else the
+launch relied on has changed. Then only addresses and scalars are left to pass. For a triad:
+
+    def shortcut(arguments):
+        argument_0, argument_1, ... = arguments
+        if not (type(argument_0) is known_0 and argument_0.shape == known_2 and ...): return False
+        data_0 = words[id(argument_0) + 16 >> 3]
+        ...
+        known_9(data_0, data_1, data_2, known_10, scalar_3)
+        return True
+"""
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from itertools import count
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from hetero.compiler.analysis.symbolic import Formula
+from hetero.compiler.frontend.captures import MISSING, Capture
+from hetero.compiler.ir.types import INT64
+from hetero.compiler.signature import ArgumentType, ArrayType, NumberType, TupleType, input_key
+from hetero.runtime import registry
+from hetero.runtime.devices import Device, scope
+from hetero.runtime.launch import Launch
+from hetero.runtime.storage import DeviceArgument
+from hetero.runtime.submit import Repeat
+
+Shortcut = Callable[[tuple[Any, ...]], bool]
+
+# NumPy takes a microsecond to tell an array's address. It is the first field after the object's
+# header, which NumPy's binary interface fixes, so it is read from there.
+_WORDS = memoryview((ctypes.c_char * (sys.maxsize & -8)).from_address(0)).cast("B").cast("P")
+_ADDRESS = f"words[id({{}}) + {object.__basicsize__} >> 3]"
+
+# So does `os.environ` to find that a variable is not set; this is the dict behind it.
+_ENVIRONMENT = os.environ._data  # type: ignore[attr-defined]
+_VARIABLE = os.environ.encodekey(registry.VARIABLE)
+
+# How far the work may drift, through scalars, before threads and device are chosen anew.
+_DRIFT = 4
+
+
+def make_shortcut(launch: Launch, device: Device, repeat: Repeat) -> Shortcut:
+    writer = _Writer(launch)
+    writer.unpack("arguments", launch.arguments.given, launch.arguments.types)
+    writer.check_surroundings()
+    writer.check_overlaps()
+    writer.check_conditions(repeat)
+    writer.run(device, repeat)
+    text = "\n    ".join(["def shortcut(arguments):", *writer.lines])
+    exec(_compiled(text), writer.namespace)
+    shortcut: Shortcut = writer.namespace.pop("shortcut")
+    return shortcut
+
+
+@lru_cache(maxsize=1024)
+def _compiled(text: str) -> CodeType:
+    return compile(text, "<hetero launch>", "exec")
+
+
+class _Writer:
+    """No text of the user's gets into the code: values go by name, through `known`."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.launch = launch
+        self.lines: list[str] = []
+        self.namespace: dict[str, Any] = {"words": _WORDS, "scope": scope, "MISSING": MISSING}
+        self._leaves, self._variables = count(), count()
+        self._varying: dict[str, str] = {}  # an expression for each input that may change
+        self._addresses: dict[int, str] = {}
+
+    def known(self, value: object) -> str:
+        name = f"known_{len(self.namespace)}"
+        self.namespace[name] = value
+        return name
+
+    def require(self, *tests: str) -> None:
+        self.lines.append(f"if not ({' and '.join(tests)}): return False")
+
+    def unpack(self, whole: str, values: Iterable[Any], types: tuple[ArgumentType, ...]) -> None:
+        names = [f"argument_{next(self._variables)}" for _ in types]
+        self.require(f"len({whole}) == {len(names)}")
+        self.lines.append(f"[{', '.join(names)}] = {whole}")
+        for name, value, kind in zip(names, values, types, strict=True):
+            if isinstance(kind, TupleType):
+                self.require(f"type({name}) is {self.known(type(value))}")
+                self.unpack(name, value, kind.items)
+            elif isinstance(kind, NumberType):
+                self._number(name, value, kind, next(self._leaves))
+            elif isinstance(value, DeviceArgument):
+                self._device_array(name, value, next(self._leaves))
+            elif isinstance(kind, ArrayType):
+                self._host_array(name, value, next(self._leaves))
+            else:
+                self.require(f"{name} is {self.known(value)}")
+
+    def _number(self, name: str, value: object, kind: NumberType, leaf: int) -> None:
+        self.require(f"type({name}) is {self.known(type(value))}")
+        key = input_key("scalar", leaf)
+        self._varying[key] = key
+        plain = f"int({name})" if kind.kind in "biu" and type(value) is not int else name
+        self.lines.append(f"{key} = {name}.real" if kind.kind == "c" else f"{key} = {plain}")
+        if kind.kind == "c":
+            self._varying[input_key("imaginary", leaf)] = f"{name}.imag"
+        elif kind.is_python_int:
+            self.require(f"{INT64.lowest} <= {key} <= {INT64.highest}")
+
+    def _device_array(self, name: str, value: DeviceArgument, leaf: int) -> None:
+        region = f"region_{leaf}"
+        self.require(f"type({name}) is {self.known(type(value))}")
+        self.lines.append(f"{region} = {name}._region")
+        self.require(f"{region}.form == {self.known(value._region.form)}")
+        if not value._region.device._hardware.compiler.shares_host_memory:
+            self.require(f"not {region}.storage.is_shared")
+        self._addresses[leaf] = f"{region}.address"
+        self._varying[input_key("data", leaf)] = f"{region}.handle"
+        self._varying[input_key("offset", leaf)] = f"{region}.first"
+
+    def _host_array(self, name: str, value: np.ndarray[Any, Any], leaf: int) -> None:
+        self.require(
+            f"type({name}) is {self.known(type(value))}",
+            *(
+                f"{name}.{part} == {self.known(getattr(value, part))}"
+                for part in ("dtype", "shape", "strides")
+            ),
+            f"{name}.flags.{'behaved' if leaf in self.launch.specialisation.writes else 'aligned'}",
+        )
+        key = input_key("data", leaf)
+        self._addresses[leaf] = self._varying[key] = key
+        self.lines.append(f"{key} = {_ADDRESS.format(name)}")
+
+    def check_surroundings(self) -> None:
+        self.require(f"scope.device is {self.known(scope.device)}")
+        arrays = self.launch.arguments.arrays.values()
+        if not scope.device and all(isinstance(each, np.ndarray) for each in arrays):
+            setting = self.known(_ENVIRONMENT.get(_VARIABLE))
+            self.require(f"{self.known(_ENVIRONMENT)}.get({self.known(_VARIABLE)}) == {setting}")
+        self.require(*map(self._still_holds, self.launch.specialisation.translation.captures))
+
+    def _still_holds(self, capture: Capture) -> str:
+        owner, name = self.known(capture.owner), self.known(capture.name)
+        if isinstance(capture.owner, dict):
+            now = f"{owner}.get({name}, MISSING)"
+        elif capture.name in ("__code__", "cell_contents"):
+            now = f"{owner}.{capture.name}"
+        else:
+            now = f"getattr({owner}, {name}, MISSING)"
+        return f"{now} is {self.known(capture.read())}"
+
+    def check_overlaps(self) -> None:
+        for first, second, distance, touching in self.launch.overlaps:
+            now = f"{self._addresses[second]} - {self._addresses[first]}"
+            if distance in touching:
+                self.require(f"{now} == {self.known(distance)}")
+            else:
+                self.require(
+                    f"not {self.known(touching.start)} <= {now} < {self.known(touching.stop)}"
+                )
+
+    def check_conditions(self, repeat: Repeat) -> None:
+        """Those that only shapes and strides decide held before, and so still do."""
+        launch, proved = self.launch, self.launch.specialisation.proved
+        self.namespace |= {
+            key: value for key, value in repeat.inputs.items() if key not in self._varying
+        }
+        if launch.variant is proved:
+            for condition in {*proved.conditions, *repeat.program.conditions}:
+                if self._varies(condition):
+                    self.require(f"{condition} >= 0")
+        elif any(map(self._varies, proved.conditions)):  # other scalars may allow the faster one
+            self.require(f"({' or '.join(f'{each} < 0' for each in proved.conditions)})")
+        if self._varies(launch.variant.operations):
+            least, most = (
+                self.known(launch.operations // _DRIFT),
+                self.known(launch.operations * _DRIFT),
+            )
+            self.require(f"{least} <= {launch.variant.operations} <= {most}")
+
+    def _varies(self, formula: Formula) -> bool:
+        return any(symbol in self._varying for symbol in formula.symbols())
+
+    def run(self, device: Device, repeat: Repeat) -> None:
+        if repeat.suspect:
+            stream = self.known(device._stream)
+            self.lines.append(f"record = {stream}.{'own_errors()' if repeat.waits else 'errors'}")
+            self._varying["errors"] = "record.memory.handle"
+        values = [self._varying.get(each.key, each.key) for each in repeat.program.inputs]
+        self.lines.append(f"{self.known(repeat.run)}({', '.join(values)})")
+        if repeat.suspect:
+            self.lines.append(f"record.suspects.add({self.known(repeat.suspect)})")
+            self.lines += ["record.raise_any()"] * repeat.waits
+        self.lines.append("return True")

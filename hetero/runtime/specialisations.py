@@ -1,0 +1,126 @@
+"""A kernel as compiled for one signature, and all that is worked out for it only once."""
+
+import inspect
+import warnings
+from collections.abc import Mapping
+from functools import cached_property
+from types import FunctionType
+from typing import Any
+
+from hetero.backends.interface import Executable, Shape
+from hetero.backends.locks import compiling
+from hetero.compiler.frontend.translate import translate
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.printer import excerpt
+from hetero.compiler.ir.types import FLOAT64
+from hetero.compiler.ir.walk import operands, target, walk
+from hetero.compiler.pipeline import Program, Target, Variant, hold
+from hetero.compiler.signature import Signature
+from hetero.language.errors import KernelWarning
+from hetero.runtime.devices import Device
+
+_MOST_SIGNATURES = 256
+_MOST_SETS_OF_CONSTANTS = 16
+
+UnitAxes = tuple[int | None, ...]  # for each leaf that is used, in order
+
+
+class Specialisation:
+    def __init__(self, function: FunctionType, signature: Signature) -> None:
+        self.signature = signature
+        self.translation = translate(function, signature)
+        self.proved = Variant(self.translation, signature.precision, proved=True)
+        accesses = [each for each in walk(self.proved.function.body) if isinstance(each, ir.Access)]
+        self.reads = self._leaves({each.buffer for each in accesses if isinstance(each, ir.Load)})
+        self.writes = self._leaves(
+            {each.buffer for each in accesses if not isinstance(each, ir.Load)}
+        )
+        self.used = sorted(self.reads | self.writes)
+        self.records: dict[tuple[Device, int], Any] = {}  # the dispatcher's
+        self._programs: dict[tuple[Variant, Target, UnitAxes], Program] = {}
+        self._executables: dict[tuple[Device, ir.Function], Executable] = {}
+        for position, text in self.translation.warnings.items():
+            assert position is not None
+            warnings.warn_explicit(
+                f"{text}\n{excerpt(position)}", KernelWarning, position.filename, position.line
+            )
+
+    @cached_property
+    def general(self) -> Variant:
+        return Variant(self.translation, self.signature.precision, proved=False)
+
+    @cached_property
+    def float64_statements(self) -> list[ir.Statement]:
+        return [each for each in walk(self.proved.function.body) if _has_float64(each)]
+
+    @property
+    def uses_float64(self) -> bool:
+        buffers = self.translation.buffers.values()
+        return bool(self.float64_statements) or any(each.type == FLOAT64 for each in buffers)
+
+    def is_current(self) -> bool:
+        return all(capture.holds() for capture in self.translation.captures)
+
+    def variant_for(self, sizes: Mapping[str, Any]) -> Variant:
+        return self.proved if hold(self.proved.conditions, sizes) else self.general
+
+    def program(self, variant: Variant, target: Target, unit_axes: UnitAxes) -> Program:
+        key = (variant, target, unit_axes)
+        if key not in self._programs:
+            buffers = [self.translation.buffers[leaf] for leaf in self.used]
+            with compiling:
+                self._programs[key] = self._programs.get(key) or variant.lower(
+                    target, dict(zip(buffers, unit_axes, strict=True))
+                )
+        return self._programs[key]
+
+    def executable(self, device: Device, program: Program) -> Executable:
+        key = (device, program.function)
+        if key not in self._executables:
+            with compiling:
+                self._executables[key] = device._load(program)
+        return self._executables[key]
+
+    def _leaves(self, buffers: set[ir.Buffer]) -> frozenset[int]:
+        return frozenset(
+            leaf for leaf, buffer in self.translation.buffers.items() if buffer in buffers
+        )
+
+
+def _has_float64(statement: ir.Statement) -> bool:
+    """Narrowing a Python float that was passed in, as for `0.4 * x`, does not count."""
+    atoms = [each for each in operands(statement) if not isinstance(each, ir.Input)]
+    return any(each and each.type == FLOAT64 for each in (*atoms, target(statement)))
+
+
+class Definition:
+    """A kernel's function and options, and the specialisations made of it so far."""
+
+    def __init__(
+        self, function: FunctionType, group: Shape | None, precision: str, checked: bool
+    ) -> None:
+        self.function, self.group, self.precision, self.checked = (
+            function,
+            group,
+            precision,
+            checked,
+        )
+        self.parameters = inspect.signature(function, follow_wrapped=False)
+        self._made: dict[Signature, list[Specialisation]] = {}
+
+    def specialise(
+        self, types: tuple[Any, ...], rank: int, *, float64: bool = True
+    ) -> Specialisation:
+        signature = Signature(types, rank, self.precision, self.checked, float64)
+        if found := self._find(signature):
+            return found
+        with compiling:
+            found = self._find(signature) or Specialisation(self.function, signature)
+            older = [each for each in self._made.pop(signature, []) if each is not found]
+            self._made[signature] = [found, *older][:_MOST_SETS_OF_CONSTANTS]
+            if len(self._made) > _MOST_SIGNATURES:
+                del self._made[next(iter(self._made))]
+        return found
+
+    def _find(self, signature: Signature) -> Specialisation | None:
+        return next((each for each in self._made.get(signature, ()) if each.is_current()), None)

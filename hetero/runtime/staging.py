@@ -1,0 +1,164 @@
+"""Decides where a kernel finds each array: in place, or in a copy of the part that it touches."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hetero.backends.interface import Bytes, Compiler, Shape
+from hetero.compiler.pipeline import Program, hold
+from hetero.compiler.signature import canonical, input_key
+from hetero.runtime.arguments import AnyArray
+from hetero.runtime.devices import Device
+from hetero.runtime.launch import Launch
+from hetero.runtime.storage import (
+    HostArray,
+    Region,
+    Storage,
+    address_of,
+    byte_bounds,
+    dense_strides,
+    part_size,
+)
+
+
+class Piece(NamedTuple):
+    """The part of a host array that is copied. The copy is dense, in the axis order of `host`."""
+
+    host: HostArray
+    strides: Shape  # of the copy, for the whole array's axes
+    offset: int  # of the whole array's first element, which may lie outside the copy
+    is_uploaded: bool
+    is_downloaded: bool
+
+
+class Layout:
+    """How a launch's arrays would lie on one kind of device, and the program for that."""
+
+    def __init__(self, launch: Launch, compiler: Compiler) -> None:
+        self.launch = launch
+        self.pieces: dict[int, Piece] = {}
+        self.sizes = dict(launch.sizes)
+        unit_axes = []
+        for leaf in launch.specialisation.used:
+            array = launch.arguments.arrays[leaf]
+            if not isinstance(array, Region) and (
+                leaf in launch.snapshots or not is_usable_in_place(array, compiler)
+            ):
+                self.pieces[leaf] = piece_of(launch, leaf)
+            strides = self.pieces.get(leaf, array).strides
+            unit_axes.append(_unit_axis(array, strides))
+            unit = part_size(array.dtype)
+            for axis, stride in enumerate(strides):
+                self.sizes[input_key("stride", leaf, axis)] = stride // unit
+        self.program = self._choose_program(compiler, tuple(unit_axes))
+
+    def _choose_program(self, compiler: Compiler, unit_axes: tuple[int | None, ...]) -> Program:
+        specialisation = self.launch.specialisation
+        program = specialisation.program(self.launch.variant, compiler.target, unit_axes)
+        if hold(program.conditions, self.sizes):
+            return program
+        return specialisation.program(specialisation.general, compiler.target, unit_axes)
+
+
+def is_usable_in_place(array: HostArray, compiler: Compiler) -> bool:
+    return compiler.shares_host_memory and array.dtype.isnative and array.flags.aligned
+
+
+def piece_of(launch: Launch, leaf: int) -> Piece:
+    array: Any = launch.arguments.arrays[leaf]
+    # Along a broadcast axis, one element stands for all.
+    window = [
+        (start, stop if stride else min(stop, start + 1))
+        for (start, stop), stride in zip(launch.window(leaf), array.strides, strict=True)
+    ]
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    host = array[(*(slice(*ends) for ends in window), ...)].transpose(order)
+    dense = dict(zip(order, dense_strides(host.shape, array.itemsize), strict=True))
+    strides = tuple(dense[axis] if array.strides[axis] else 0 for axis in range(array.ndim))
+    offset = -sum(start * stride for (start, _), stride in zip(window, strides, strict=True))
+    is_written = leaf in launch.specialisation.writes
+    return Piece(host, strides, offset, not (is_written and launch.overwrites(leaf)), is_written)
+
+
+def bytes_moved(pieces: Mapping[int, Piece]) -> tuple[int, int]:
+    """To the device, and back."""
+    return (
+        sum(piece.host.nbytes for piece in pieces.values() if piece.is_uploaded),
+        sum(piece.host.nbytes for piece in pieces.values() if piece.is_downloaded),
+    )
+
+
+def _unit_axis(array: AnyArray, strides: Shape) -> int | None:
+    """The axis whose elements are neighbours. One of a single element may claim to be."""
+    for axis in reversed(range(len(strides))):
+        if strides[axis] == array.dtype.itemsize:
+            return axis
+    return len(strides) - 1 if strides and array.shape[-1] <= 1 else None
+
+
+class Staged:
+    """A launch's arrays on a device. Keep it until the launch has ended, if it has pieces."""
+
+    def __init__(self, layout: Layout, device: Device) -> None:
+        self._device, self._queue, self._pieces = device, device._stream.queue, layout.pieces
+        self._copies: dict[int, Region] = {}
+        self._uploading: list[HostArray] = []
+        self.inputs: dict[str, Any] = {}
+        for leaf in layout.launch.specialisation.used:
+            array = layout.launch.arguments.arrays[leaf]
+            if leaf in layout.pieces:
+                array = self._copies[leaf] = self._upload(array, layout.pieces[leaf])
+            elif isinstance(array, Region) and leaf in layout.launch.snapshots:
+                array = self._copies[leaf] = snapshot(array)
+            place = (
+                (array.handle, array.first) if isinstance(array, Region) else (address_of(array), 0)
+            )
+            self.inputs[input_key("data", leaf)], self.inputs[input_key("offset", leaf)] = place
+
+    def bring_back(self) -> None:
+        arriving = []
+        for leaf, piece in self._pieces.items():
+            if piece.is_downloaded and piece.host.size:
+                host = piece.host
+                landing = host if is_plain(host) else np.empty(host.shape, canonical(host.dtype))
+                self._queue.download(as_bytes(landing), self._copies[leaf].storage.memory, 0)
+                arriving.append((host, landing))
+        self._queue.synchronize()
+        for host, landing in arriving:
+            if landing is not host:
+                host[...] = landing
+
+    def _upload(self, array: AnyArray, piece: Piece) -> Region:
+        dtype = canonical(array.dtype)
+        storage = Storage(
+            self._device, self._device._pool.take(math.prod(piece.host.shape) * dtype.itemsize)
+        )
+        if piece.is_uploaded and piece.host.size:
+            self._uploading.append(plain(piece.host))
+            self._queue.upload(storage.memory, 0, as_bytes(self._uploading[-1]))
+        return Region(storage, dtype, array.shape, piece.strides, piece.offset)
+
+
+def snapshot(region: Region) -> Region:
+    """A copy with the same strides."""
+    low, high = byte_bounds(region)
+    storage = Storage(region.device, region.device._pool.take(high - low))
+    if high > low:
+        queue = region.device._stream.queue
+        queue.copy(storage.memory, 0, region.storage.memory, region.offset + low, high - low)
+    return Region(storage, region.dtype, region.shape, region.strides, -low)
+
+
+def is_plain(array: HostArray) -> bool:
+    return array.flags.c_contiguous and array.dtype.isnative
+
+
+def plain(array: HostArray) -> HostArray:
+    """The array, or a copy of it that is dense and in native byte order."""
+    return np.asarray(array, canonical(array.dtype), order="C")
+
+
+def as_bytes(array: HostArray) -> Bytes:
+    return array.reshape(-1).view(np.uint8)

@@ -1,0 +1,137 @@
+"""Device memory, and the regions of it that arrays are."""
+
+import math
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from hetero.backends.interface import Memory, Shape
+from hetero.compiler.ir.types import type_of
+from hetero.runtime.devices import Device
+
+HostArray = np.ndarray[Any, Any]
+
+
+class Storage:
+    """One allocation, which all views of it share."""
+
+    __slots__ = ("device", "is_borrowed", "is_read_only", "is_shared", "memory")
+
+    def __init__(self, device: Device, memory: Memory, *, is_borrowed: bool = False) -> None:
+        self.device, self.memory = device, memory
+        self.is_borrowed = is_borrowed  # it is another library's
+        self.is_shared = is_borrowed  # another library may be using it, outside our queue
+        self.is_read_only = False
+
+    def __del__(self) -> None:
+        if not self.is_borrowed:
+            self.device._pool.give_back(self.memory, reusable=not self.is_shared)
+
+
+class Region:
+    """An array's elements within a storage. Strides and offset count bytes, as NumPy's do."""
+
+    __slots__ = (
+        "address",
+        "dtype",
+        "first",
+        "form",
+        "handle",
+        "offset",
+        "shape",
+        "storage",
+        "strides",
+    )
+
+    def __init__(
+        self, storage: Storage, dtype: np.dtype[Any], shape: Shape, strides: Shape, offset: int = 0
+    ) -> None:
+        self.storage, self.dtype, self.shape = storage, dtype, shape
+        self.strides, self.offset = strides, offset
+        # What a repeated launch needs, ready to hand.
+        self.form = (storage.device, dtype, shape, strides)
+        self.handle, self.address = storage.memory.handle, storage.memory.address + offset
+        self.first = offset // part_size(dtype)
+
+    @classmethod
+    def allocate(cls, device: Device, shape: Shape, dtype: np.dtype[Any]) -> "Region":
+        storage = Storage(device, device._pool.take(math.prod(shape) * dtype.itemsize))
+        return cls(storage, dtype, shape, dense_strides(shape, dtype.itemsize))
+
+    @property
+    def device(self) -> Device:
+        return self.storage.device
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether its elements lie side by side in C order."""
+        wanted = dense_strides(self.shape, self.dtype.itemsize)
+        axes = zip(self.shape, self.strides, wanted, strict=True)
+        return not self.nbytes or all(
+            length == 1 or stride == dense for length, stride, dense in axes
+        )
+
+    def outline(self) -> HostArray:
+        """A NumPy array at the same address, to answer questions of geometry. Never read it."""
+        interface = {
+            "data": (self.address or 1, self.storage.is_read_only),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": self.dtype.str,
+            "version": 3,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, region=self)).view(Outline)
+
+    def view(self, change: Callable[[HostArray], HostArray]) -> "Region":
+        """The view that `change` makes of a NumPy array. It must make a view, not a copy."""
+        new = change(self.outline())
+        offset = address_of(new) - self.storage.memory.address if new.size else 0
+        return Region(self.storage, new.dtype, new.shape, new.strides, offset)
+
+
+class Outline(np.ndarray[Any, Any]):
+    def __repr__(self) -> str:
+        """Debuggers print local variables, and reading these elements would crash."""
+        return f"<outline of {self.shape} {self.dtype}>"
+
+    __str__ = __repr__
+
+
+class DeviceArgument:
+    """How higher layers pass device memory to a launch."""
+
+    __slots__ = ("_region",)
+    _region: Region
+
+
+def address_of(array: HostArray) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def part_size(dtype: np.dtype[Any]) -> int:
+    """The unit that kernels count strides in: half of a complex number, or else an element."""
+    return type_of(dtype).bits // 8
+
+
+def dense_strides(shape: Shape, itemsize: int) -> Shape:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def byte_bounds(array: HostArray | Region) -> tuple[int, int]:
+    """Where its bytes start and stop, from the address of its first element."""
+    if 0 in array.shape:
+        return 0, 0
+    low, high = 0, array.dtype.itemsize
+    for length, stride in zip(array.shape, array.strides, strict=True):
+        if stride < 0:
+            low += (length - 1) * stride
+        else:
+            high += (length - 1) * stride
+    return low, high

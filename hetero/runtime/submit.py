@@ -1,0 +1,117 @@
+"""Runs a launch on a device."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from hetero.backends.interface import Executable, Workload
+from hetero.compiler.pipeline import Program
+from hetero.language.errors import DeviceError
+from hetero.runtime.devices import Device
+from hetero.runtime.launch import Box, Launch
+from hetero.runtime.reports import Printout, Suspect
+from hetero.runtime.staging import Layout, Staged
+from hetero.runtime.storage import Region
+
+
+class Repeat(NamedTuple):
+    """All that it takes to do a launch again, on other arrays of the same form."""
+
+    program: Program
+    run: Callable[..., None]
+    inputs: dict[str, Any]
+    suspect: Suspect | None
+    waits: bool
+
+
+class Outcome(NamedTuple):
+    seconds: float  # without compiling; only means something if the launch was waited for
+    repeat: Repeat | None
+
+
+def obstacle(launch: Launch, device: Device) -> str | None:
+    """Why the device cannot run the launch."""
+    definition = launch.definition
+    if definition.precision == "exact" and not device._facts.supports_exact:
+        return 'it cannot round as precision="exact" needs. Use "standard", or another device'
+    if definition.group and math.prod(definition.group) > device.max_group_size:
+        return _group_too_large(definition.group, device.max_group_size)
+    return None
+
+
+def submit(launch: Launch, device: Device) -> Outcome:
+    hardware = device._hardware
+    hardware.check_usable()
+    if problem := obstacle(launch, device):
+        raise _refusal(launch, device, problem)
+    if not launch.count:
+        return Outcome(0, None)
+    layout = Layout(launch, hardware.compiler)
+    executable = launch.specialisation.executable(device, layout.program)
+    if (group := launch.definition.group) and math.prod(group) > executable.max_group_size:
+        raise _refusal(launch, device, _group_too_large(group, executable.max_group_size))
+    start = time.perf_counter()
+    repeat = _run(layout, device, executable)
+    return Outcome(time.perf_counter() - start, repeat)
+
+
+def _run(layout: Layout, device: Device, executable: Executable) -> Repeat | None:
+    launch, program, stream = layout.launch, layout.program, device._stream
+    regions = [each for each in launch.arguments.arrays.values() if isinstance(each, Region)]
+    is_shared = any(region.storage.is_shared for region in regions)
+    is_immediate = device._hardware.compiler.shares_host_memory
+    has_host_arrays = not regions or len(regions) < len(launch.arguments.arrays)
+    waits = is_immediate or is_shared or has_host_arrays or bool(program.prints)
+    if is_shared:
+        device._hardware.wait_for_other_libraries()
+    errors = stream.own_errors() if waits else stream.errors
+    suspect = Suspect(program, launch.sizes) if program.failures else None
+    printout = Printout(stream.queue, device._pool, program) if program.prints else None
+    try:
+        staged = Staged(layout, device)
+        inputs = layout.sizes | staged.inputs
+        inputs |= {"errors": errors.memory.handle, "ticket": suspect and suspect.ticket}
+        inputs["printed"] = printout and printout.memory.handle
+        runs = []
+        for box, workload in _boxes(launch, launch.box, executable):
+            runs.append(executable.bind(stream.queue, workload))
+            values = inputs | box.inputs()
+            runs[-1](*(values[each.key] for each in program.inputs))
+    finally:
+        if waits:  # host memory is in use until then, even after an error
+            stream.queue.synchronize()
+    if suspect:
+        errors.suspects.add(suspect)
+    if printout:
+        printout.show()
+    if waits or errors.is_crowded:
+        errors.raise_any()
+    if layout.pieces:
+        launch.has_written_to_host = True
+        staged.bring_back()
+    if waits and regions:
+        stream.errors.raise_any()
+    is_plain = len(runs) == 1 and not (layout.pieces or launch.snapshots or printout)
+    if is_plain and waits == is_immediate and not launch.arguments.has_foreign:
+        return Repeat(program, runs[0], inputs, suspect, waits)
+    return None
+
+
+def _boxes(launch: Launch, box: Box, executable: Executable) -> Iterator[tuple[Box, Workload]]:
+    workload = Workload(box.extent, launch.operations, launch.definition.group)
+    if (axis := executable.oversized_axis(workload)) is None:
+        yield box, workload
+    else:
+        for half in box.halves(axis):
+            yield from _boxes(launch, half, executable)
+
+
+def _group_too_large(group: tuple[int, ...], most: int) -> str:
+    return f"group={group} has {math.prod(group)} work-items, and the most is {most}. Use a smaller group"
+
+
+def _refusal(launch: Launch, device: Device, problem: str) -> DeviceError:
+    return DeviceError(
+        f"`{launch.definition.function.__name__}` cannot run on {device}: {problem}."
+    )
