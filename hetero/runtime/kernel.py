@@ -93,8 +93,9 @@ def _find(name: str) -> object:
 
 def _restore(function: bytes, texts: dict[str, list[str]], options: dict[str, Any]) -> Kernel:
     """Pickles name this function."""
-    source.adopt(texts)
-    return kernel(**options)(pickle.loads(function))
+    unpickled = pickle.loads(function)
+    source.adopt(unpickled, texts)
+    return kernel(**options)(unpickled)
 
 
 @overload

@@ -55,7 +55,7 @@ class Gpu(Hardware):
         self._context = Context(device)
 
         def attribute(name: str) -> int:
-            which = driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+            which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
             return int(checked(driver.cuDeviceGetAttribute(which, device)))
 
         self.compiler = CudaCompiler(

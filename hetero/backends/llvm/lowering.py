@@ -151,7 +151,7 @@ class Lowering(ABC):
         return getattr(self.builder, name)(value, llvm_type(result))
 
     def advance(self, pointer: Value, index: Value) -> Value:
-        return self.builder.gep(pointer, [index])
+        return self.builder.gep(pointer, [index], source_etype=pointer.type.pointee)
 
     def load(self, pointer: Value, index: Value) -> Value:
         return self.builder.load(self.advance(pointer, index))

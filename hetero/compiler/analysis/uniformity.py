@@ -16,7 +16,7 @@ class Uniformity:
     def __init__(self, body: ir.Body, id: ir.Variable) -> None:
         self._steps: dict[ir.Atom, int | None] = {id: 1}
         self.divergent: set[ir.Statement] = set()
-        self.masked: set[ir.Statement] = set()  # assignments that only some may make
+        self.masked: dict[ir.Statement, ir.Variable] = {}  # assignments that only some may make
         self._places: list[tuple[ir.Statement, Enclosing]] = []
         self._scopes: dict[ir.Atom, set[ir.Statement]] = {}
         self._survey(body, ())
@@ -45,7 +45,7 @@ class Uniformity:
             step = self._step_of(statement)
             if result.mutable:
                 if self.divergent.intersection(enclosing) - self._scopes[result]:
-                    self.masked.add(statement)
+                    self.masked[statement] = result
                 varies = step != 0 or statement in self.masked or self.step(result) is None
                 step = None if varies else 0
             self._steps[result] = step

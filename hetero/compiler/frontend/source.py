@@ -33,11 +33,20 @@ def remember(function: FunctionType) -> dict[str, list[str]]:
     return {filename: _read(each) for filename, each in functions.items()}
 
 
-def adopt(texts: dict[str, list[str]]) -> None:
-    """Take over what `remember` returned in another process."""
-    for filename, versions in texts.items():
-        known = _texts.setdefault(filename, [])
-        known += [text for text in versions if text not in known]
+def adopt(function: FunctionType, texts: dict[str, list[str]]) -> None:
+    """Give an unpickled function what `remember` returned for it in another process."""
+    for each in _with_helpers(function, set()):
+        for filename, text in ((name, text) for name in texts for text in texts[name]):
+            if not _read(each) and _find(text, each.__code__):
+                _keep(filename, text)
+                each.__code__ = each.__code__.replace(co_filename=filename)  # pickling drops it
+            elif filename == each.__code__.co_filename:
+                _keep(filename, text)
+
+
+def _keep(filename: str, text: str) -> None:
+    if text not in (known := _texts.setdefault(filename, [])):
+        known.append(text)
 
 
 def definition(function: FunctionType) -> Definition:
@@ -61,7 +70,7 @@ def _read(function: FunctionType) -> list[str]:
     filename = function.__code__.co_filename
     linecache.checkcache(filename)
     if text := "".join(linecache.getlines(filename, function.__globals__)):
-        adopt({filename: [text]})
+        _keep(filename, text)
     return _texts.get(filename, [])
 
 

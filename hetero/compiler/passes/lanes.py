@@ -80,6 +80,9 @@ class _Lanes(Builder):
         self.active = self.variable("active", ir.Constant(True, BOOL), self.mask_type)
         self.vectors: dict[ir.Variable, ir.Variable] = {}
         self.waiting: dict[ir.Label, ir.Variable] = {}
+        for variable in uniformity.masked.values():  # an assignment under a mask reads it too
+            if variable not in self.vectors:
+                self.assign(self._vector(variable), 0)
 
     def write(self, body: ir.Body, resume: ir.Label | None) -> None:
         for statement in body:
@@ -123,6 +126,7 @@ class _Lanes(Builder):
         return self.emit("first", self.active, self._lanes_of(atom), type=atom.type)
 
     def _assign(self, statement: ir.Assign, resume: ir.Label | None) -> None:
+        is_masked = statement in self.uniformity.masked
         # Lanes that are switched off compute too, and nothing that was proved holds for them.
         statement = replace(statement, cannot_wrap=statement.cannot_wrap and resume is None)
         if self.uniformity.step(statement.target) is not None:
@@ -132,7 +136,7 @@ class _Lanes(Builder):
             self._vector(statement.target),
             list(map(self._lanes_of, statement.operands)),
         )
-        if statement in self.uniformity.masked:
+        if is_masked:
             self.assign(result, self.emit("select", self.active, atoms[0], result))
             return
         if statement.operation in DIVISIONS and resume and self._varies(statement.operands[1]):

@@ -123,7 +123,9 @@ def _assigned_once(body: ir.Body) -> set[ir.Variable]:
 
     def survey(statements: ir.Body, loops: tuple[ir.Statement | None, ...]) -> None:
         for statement in statements:
-            leaked.update(each for each in operands(statement) if homes.get(each) not in loops)
+            leaked.update(
+                each for each in operands(statement) if homes.get(each, statement) not in loops
+            )
             if isinstance(statement, ir.Assign) and statement.target.mutable:
                 source = statement.operands[0]
                 is_plain = source.type == statement.target.type and not getattr(

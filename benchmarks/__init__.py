@@ -1,0 +1,1 @@
+"""Measures hetero beside its peers, in one run, with every result checked."""

@@ -1,0 +1,34 @@
+"""Prints how many times faster than each peer hetero is, and whether that meets its target."""
+
+import argparse
+import importlib
+import platform
+
+import hetero as ht
+from benchmarks.timing import AbsentError, Row
+
+SUITES = ("cpu", "startup", "cuda", "opencl", "dispatcher")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "suites", nargs="*", metavar="suite", help=f"of {', '.join(SUITES)}; by default all"
+    )
+    suites = parser.parse_args().suites or SUITES
+    if unknown := set(suites) - set(SUITES):
+        parser.error(f"there is no suite {unknown.pop()!r}")
+    print(f"Python {platform.python_version()}")
+    for device in ht.devices():
+        print(f"{device.name}: {device.model}")
+    print(f"\n{Row.HEADING}")
+    for suite in suites:
+        try:
+            for row in importlib.import_module(f"benchmarks.{suite}").run():
+                print(row, flush=True)
+        except AbsentError as absent:
+            print(f"{suite}: not measured, because {absent}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""Timing in turns, so that a machine's moods reach all contenders alike."""
+
+import importlib
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import ModuleType
+from typing import ClassVar
+
+import numpy as np
+
+ROUNDS = 9
+_BATCH_SECONDS = 0.03
+_REST_SECONDS = 0.05  # for the last contender's idle threads to stop spinning
+
+
+class AbsentError(Exception):
+    """A device or a peer is not on this machine."""
+
+
+@dataclass
+class Row:
+    work: str
+    seconds: float
+    peer: str
+    peer_seconds: float
+    target: float | None = None  # the least speed, as a multiple of the peer's
+
+    HEADING: ClassVar = (
+        f"{'work':44}{'hetero':>10}  {'peer':26}{'its time':>10}{'speed':>8}  target"
+    )
+
+    def __str__(self) -> str:
+        ratio = self.peer_seconds / self.seconds
+        verdict = (
+            f"{self.target:.2f}x {'met' if ratio >= self.target else 'MISSED'}"
+            if self.target
+            else ""
+        )
+        return f"{self.work:44}{_shown(self.seconds):>10}  {self.peer:26}{_shown(self.peer_seconds):>10}{ratio:7.2f}x  {verdict}"
+
+
+def _shown(seconds: float) -> str:
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.2f} us"
+
+
+def peer_module(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise AbsentError(f"{name} is not installed") from None
+
+
+@dataclass
+class Contender:
+    name: str
+    run: Callable[[], object]
+    result: Callable[[], np.ndarray]  # on the host
+    target: float | None = None
+    wait: Callable[[], object] = lambda: None
+
+    def batch(self, count: int) -> float:
+        run, start = self.run, time.perf_counter()
+        for _ in range(count):
+            run()
+        self.wait()
+        return (time.perf_counter() - start) / count
+
+
+def race(work: str, expected: np.ndarray, ours: Contender, *peers: Contender) -> Iterator[Row]:
+    """Each contender needs its own output, so that none passes on another's result."""
+    contenders, counts = (ours, *peers), []
+    for each in contenders:
+        each.batch(4)
+        counts.append(max(1, min(5000, int(_BATCH_SECONDS / each.batch(3)))))
+    times: list[list[float]] = [[] for _ in contenders]
+    for _ in range(ROUNDS):
+        for each, count, record in zip(contenders, counts, times, strict=True):
+            time.sleep(_REST_SECONDS)
+            each.batch(max(1, count // 4))
+            record.append(each.batch(count))
+    for each in contenders:
+        check(each.result(), expected, f"{work}, by {each.name}")
+    ours_seconds, *others = map(statistics.median, times)
+    for peer, seconds in zip(peers, others, strict=True):
+        yield Row(work, ours_seconds, peer.name, seconds, peer.target)
+
+
+def check(actual: np.ndarray, expected: np.ndarray, what: str) -> None:
+    if not (
+        np.array_equal(actual, expected) or np.allclose(actual, expected, rtol=1e-5, atol=1e-6)
+    ):
+        raise AssertionError(f"wrong result: {what}")
+
+
+def uniform(shape: int | tuple[int, ...], dtype: type = np.float32, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng(seed).random(shape, dtype)

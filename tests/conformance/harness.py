@@ -1,0 +1,160 @@
+"""A case is a kernel with its arguments. It must give what the oracle gives, on every device."""
+
+import copy
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+import hetero as ht
+from hetero.runtime.arguments import Arguments
+from hetero.runtime.launch import Box, Launch
+from hetero.runtime.submit import submit
+from tests import oracle
+
+INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
+FLOATS = [np.float32, np.float64]
+COMPLEXES = [np.complex64, np.complex128]
+N = 75  # several SIMD vectors, and some left over
+
+CASES = []
+
+
+@dataclass
+class Case:
+    name: str
+    function: object
+    shape: tuple
+    arguments: tuple
+    ulps: float = 0  # 0: the very same bits, under precision="exact"
+    floor: float = 0  # errors count relative to at least this
+
+    @cached_property
+    def kernel(self):
+        return ht.kernel(precision="standard" if self.ulps else "exact")(self.function)
+
+    @cached_property
+    def expected(self):
+        arguments = copy.deepcopy(self.arguments)
+        oracle.run(self.function, self.shape, *arguments)
+        return arguments
+
+    def check(self):
+        arguments = copy.deepcopy(self.arguments)
+        self.kernel[self.shape](*arguments)
+        self._compare(arguments, self.expected)
+
+    def check_in_boxes(self, device):
+        arguments = copy.deepcopy(self.arguments)
+        definition = self.kernel._definition
+        flat = Arguments(list(definition.parameters.parameters), arguments)
+        for box in uneven_boxes(self.shape):
+            submit(Launch(definition, self.shape, flat, box), device)
+        self._compare(arguments, self.expected)
+
+    def _compare(self, actual, expected):
+        for got, wanted in zip(actual, expected, strict=True):
+            if isinstance(wanted, tuple):
+                self._compare(got, wanted)
+            elif isinstance(wanted, np.ndarray):
+                assert_same(got, wanted, self.ulps, self.floor)
+
+
+def case(shape, *arguments, ulps=0, floor=0, variant=None):
+    def register(function):
+        name = function.__name__ + (f"-{variant}" if variant else "")
+        CASES.append(
+            Case(
+                name,
+                function,
+                shape if isinstance(shape, tuple) else (shape,),
+                arguments,
+                ulps,
+                floor,
+            )
+        )
+        return function
+
+    return register
+
+
+def uneven_boxes(shape):
+    """Last first, so that nothing can rely on the order."""
+    shape = shape or (1,)
+    cuts = [
+        sorted({0, length // 7, length * 2 // 3, length} if axis >= len(shape) - 3 else {0, length})
+        for axis, length in enumerate(shape)
+    ]
+    for ranges in reversed(list(itertools.product(*map(itertools.pairwise, cuts)))):
+        yield Box(
+            tuple(start for start, _ in ranges), tuple(stop - start for start, stop in ranges)
+        )
+
+
+def assert_same(actual, expected, ulps=0, floor=0):
+    with np.errstate(all="ignore"):
+        same = (actual == expected) | ((actual != actual) & (expected != expected))
+        if expected.dtype.kind in "fc" and ulps:
+            unit = np.spacing(np.maximum(abs(expected), floor).astype(expected.real.dtype))
+            same |= abs(actual - expected) <= ulps * unit
+        if expected.dtype.kind == "f" and not floor:
+            same &= (expected != 0) | (actual != 0) | (np.signbit(actual) == np.signbit(expected))
+    wrong = [tuple(map(int, place)) for place in np.argwhere(~same)]
+    shown = [f"at {place}: {actual[place]!r}, not {expected[place]!r}" for place in wrong[:8]]
+    assert not wrong, f"{len(wrong)} wrong:\n" + "\n".join(shown)
+
+
+def edges(dtype):
+    dtype = np.dtype(dtype)
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind == "f":
+        form = np.finfo(dtype)
+        sizes = [
+            0,
+            form.smallest_subnormal,
+            form.tiny,
+            0.1,
+            0.5,
+            1,
+            1.5,
+            2.5,
+            3,
+            300.7,
+            2**24,
+            2**31,
+            2**63,
+            2**64,
+            form.max,
+            np.inf,
+        ]
+        return np.array([*sizes, *(-float(size) for size in sizes), np.nan], dtype)
+    limits = np.iinfo(dtype)
+    values = [0, 1, 2, 3, 7, 9, limits.bits - 1, limits.bits, 100, -1, -2, -4, -9]
+    values += [limits.min, limits.min + 1, limits.max - 1, limits.max, limits.max // 2 + 1]
+    return np.array(sorted({value for value in values if limits.min <= value <= limits.max}), dtype)
+
+
+def pairs(first, second=None):
+    """Every edge value of one type with every one of the other."""
+    return [each.ravel() for each in np.meshgrid(edges(first), edges(second or first))]
+
+
+def values(dtype, shape=N, low=-50, high=50, seed=0):
+    """Ordinary values, the same each time."""
+    generator, kind = np.random.default_rng(seed), np.dtype(dtype).kind
+    if kind == "c":
+        return (
+            generator.uniform(low, high, shape) + 1j * generator.uniform(low, high, shape)
+        ).astype(dtype)
+    if kind == "f":
+        return generator.uniform(low, high, shape).astype(dtype)
+    return generator.integers(0 if kind in "ub" else low, 2 if kind == "b" else high, shape).astype(
+        dtype
+    )
+
+
+def blank(dtype, *shape):
+    """Not zeros, which would hide a missing store."""
+    return np.full(shape or N, 77).astype(dtype)

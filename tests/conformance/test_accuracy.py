@@ -1,0 +1,78 @@
+"""The math functions over their whole range, against long double."""
+
+import numpy as np
+import pytest
+
+import hetero as ht
+from tests.conformance.harness import FLOATS, assert_same
+
+COUNT = 60_000
+
+# OpenCL's bounds, in units of the last place, and a range where each function is at its hardest.
+OF_ONE = {
+    np.exp: (3, 90), np.exp2: (3, 130), np.expm1: (3, 2), np.log: (3, 2), np.log2: (3, 2),
+    np.log10: (3, 2), np.log1p: (2, 1), np.sin: (4, 100), np.cos: (4, 100), np.tan: (5, 100),
+    np.arcsin: (4, 1), np.arccos: (4, 1), np.arctan: (5, 3), np.sinh: (4, 3), np.cosh: (4, 3),
+    np.tanh: (5, 3),
+}  # fmt: skip
+OF_TWO = {np.power: (16, 30), np.arctan2: (6, 3), np.hypot: (4, 3), np.fmod: (0, 100)}
+
+
+@ht.kernel
+def apply(out, function, inputs):
+    i = ht.global_id()
+    out[i] = function(inputs[0][i]) if len(inputs) == 1 else function(inputs[0][i], inputs[1][i])
+
+
+def samples(dtype, reach, seed):
+    generator = np.random.default_rng(seed)
+    any_bits = np.frombuffer(generator.bytes(COUNT * np.dtype(dtype).itemsize), dtype)
+    spread = generator.choice([-1, 1], COUNT) * 10 ** generator.uniform(-6, 6, COUNT)
+    near_turns = generator.integers(1, 40_000, COUNT) * (np.pi / 2)
+    others = np.concatenate([generator.uniform(-reach, reach, COUNT), spread, near_turns])
+    return np.concatenate([any_bits[any_bits == any_bits], others.astype(dtype)])[
+        -4 * COUNT + 1000 :
+    ]
+
+
+@pytest.mark.skipif(
+    np.finfo(np.longdouble).nmant < 60, reason="long double is no wider than double here"
+)
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("function", [*OF_ONE, *OF_TWO], ids=lambda function: function.__name__)
+def test_error_is_within_bounds(hetero_device, function, dtype):
+    ulps, reach = (OF_ONE | OF_TWO)[function]
+    inputs = tuple(samples(dtype, reach, seed) for seed in range(function.nin))
+    out = np.empty_like(inputs[0])
+    apply[out.shape](out, function, inputs)
+    with np.errstate(all="ignore"):
+        assert_same(
+            out, function(*(each.astype(np.longdouble) for each in inputs)).astype(dtype), ulps
+        )
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_the_cpu_is_exact_where_people_count_on_it(dtype):
+    def computed(function, *inputs):
+        inputs = tuple(np.array(each, dtype).ravel() for each in np.broadcast_arrays(*inputs))
+        out = np.empty_like(inputs[0])
+        with ht.device("cpu"):
+            apply[out.shape](out, function, inputs)
+        return out.tolist()
+
+    assert computed(np.log10, 10.0 ** np.arange(11)) == list(range(11))
+    assert computed(np.log2, 2.0 ** np.arange(-40, 40)) == list(range(-40, 40))
+    assert computed(np.exp2, np.arange(-40, 40)) == [2.0**k for k in range(-40, 40)]
+    bases, exponents = np.arange(-15, 16)[:, None], np.arange(7)
+    assert computed(np.power, bases, exponents) == (bases**exponents).ravel().tolist()
+    assert computed(np.cos, [0]) == computed(np.exp, [0]) == computed(np.tanh, [30]) == [1]
+    assert computed(np.hypot, [3, 5], [4, 12]) == [5, 13]
+
+
+def test_a_huge_power_of_a_number_near_one(hetero_device):
+    generator = np.random.default_rng(0)
+    x = generator.uniform(0.5, 2, COUNT)
+    y = generator.uniform(-700, 700, COUNT) / np.log(x)
+    out = np.empty_like(x)
+    apply[out.shape](out, np.power, (x, y))
+    assert_same(out, x**y, 16)

@@ -1,0 +1,21 @@
+import pytest
+
+from tests.conformance import arithmetic, control, functions, indexing  # noqa: F401
+from tests.conformance.harness import CASES
+from tests.helpers import needs_cuda_compiler
+
+every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+
+
+@every_case
+def test_matches_plain_python_whole_and_in_boxes(case, hetero_device):
+    case.check()
+    case.check_in_boxes(hetero_device)
+
+
+@needs_cuda_compiler
+@every_case
+def test_compiles_to_ptx(case):
+    ptx = case.kernel[case.shape].assembly(*case.arguments, backend="cuda")
+    assert f".entry {case.function.__name__}_kernel" in ptx
+    assert "st.global" in ptx

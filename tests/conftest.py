@@ -1,0 +1,54 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import hetero as ht
+
+pytest_plugins = ["pytester"]
+
+# HYPOTHESIS_PROFILE=thorough searches for longer, and from a new seed each time.
+settings.register_profile(
+    "seeded",
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile(
+    "thorough", settings.get_profile("seeded"), max_examples=1000, derandomize=False
+)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+def pytest_configure(config):
+    """An empty cache, so that the compiler is what gets tested. Workers inherit it."""
+    os.environ.pop("HETERO_DEVICE", None)
+    if not hasattr(config, "workerinput"):
+        folder = os.environ["HETERO_CACHE_DIR"] = tempfile.mkdtemp(prefix="hetero-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = [report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])]
+    for reason in sorted(set(reasons)):
+        terminalreporter.write_line(f"{reasons.count(reason)} x {reason}", yellow=True)
+
+
+@pytest.fixture
+def other_device():
+    """Any device but the CPU."""
+    others = [device for device in ht.devices() if device.name != "cpu"]
+    if not others:
+        pytest.skip("there is no device but the CPU")
+    return others[0]
+
+
+@pytest.fixture
+def gpu():
+    if not ht.devices("cuda"):
+        pytest.skip("there is no NVIDIA GPU")
+    return ht.device("cuda")

@@ -1,0 +1,224 @@
+"""What users are told when something is wrong."""
+
+import traceback
+
+import numpy as np
+import pytest
+
+import hetero as ht
+from tests.helpers import add, define, gather
+
+TABLE = np.arange(3)
+
+
+@pytest.mark.parametrize(
+    ("line", "advice"),
+    [
+        ("out[i] = [1, 2][i]", "Use a tuple"),
+        ("out[i] = sum(x for x in a)", "Write a loop"),
+        ("out[i] = np.sum(a)", "Write a loop"),
+        ("out[i] = a.sum()", "Write a loop"),
+        ("out[i] = TABLE[i]", "Pass it as an argument"),
+        ("out[i] = missing", "`missing` is not defined"),
+        ("out[i] = later; later = 1", "before it is ever set"),
+        ("out[i] = a[i / 2]", "Use `//`"),
+        ("out[i] = a[i, 0]", "too many"),
+        ("out[i] = a + 1", "index it first"),
+        ("out[i] = a[i] & 1", "It needs integers"),
+        ("out[i] = np.True_ - np.True_", "bools are not integers"),
+        ("out[i] = 1j", ".real"),
+        ("out[i] = np.float16(1)", "float32"),
+        ("out[i] = 'text'", "a number is needed"),
+        ("out[i] = math.sin(1, 2)", "takes 1 argument"),
+        ("out[i] = ht.global_id(1)", "no axis 1"),
+        ("out[i] = (1, 2)[2]", "out of range"),
+        ("out[i] = a[i] if i else (1, 2)", "same kind"),
+        ("i, j = ht.global_id()", "several axes"),
+        ("raise ValueError", "assert"),
+        ("print(f'{i}')", "Pass the parts"),
+        ("return 1", "Store the result"),
+        ("import os", "outside the kernel"),
+        ("for k in range(0, 9, 0): pass", "must not be zero"),
+        ("add(out, a, a)", "plain Python functions"),
+    ],
+)
+def test_a_compile_error_shows_the_line_and_the_cure(line, advice):
+    kernel = ht.kernel(
+        define(f"def faulty(out, a):\n    i = ht.global_id()\n    {line}\n", TABLE=TABLE, add=add)
+    )
+    with pytest.raises(ht.CompileError) as caught:
+        kernel[3](np.zeros(3), np.zeros(3))
+    *_, place, shown, carets = str(caught.value).splitlines()
+    assert advice in str(caught.value)
+    assert (place.endswith("line 3"), shown.strip(), set(carets.strip())) == (True, line, {"^"})
+    assert len(traceback.extract_tb(caught.value.__traceback__)) == 2
+    assert caught.value.__cause__ is None
+
+
+def test_an_error_in_a_helper_shows_the_call():
+    def countdown(n):
+        return countdown(n - 1) if n else 0
+
+    @ht.kernel
+    def caller(out):
+        out[0] = countdown(out[0])
+
+    with pytest.raises(
+        ht.CompileError, match=r"(?s)no recursion.*called from.*out\[0\] = countdown"
+    ):
+        caller[1](np.zeros(1))
+
+
+def test_a_function_without_source():
+    namespace = {}
+    exec("def hidden(out): out[0] = 1", namespace)
+    with pytest.raises(ht.CompileError, match="no source"):
+        ht.kernel(namespace["hidden"])[1](np.zeros(1))
+
+
+@pytest.mark.parametrize("bad", [5, -6, 2**40, -(2**63)])
+def test_an_index_error_names_everything_and_leaves_the_device_usable(hetero_device, bad):
+    out, table, places = np.zeros(100), np.arange(5.0), np.full(100, -1)
+    places[37] = bad
+    message = rf"(?s)`gather`: index {bad} .*`table`.*\(5,\).*helpers.py\", line \d+.*table\[places\[i\]\]"
+    for _ in range(4):
+        with pytest.raises(IndexError, match=message):
+            gather[100](out, table, places)
+        gather[100](out, table, places * 0 + 2)
+        assert (out == 2).all()
+
+
+def test_a_store_out_of_range_touches_nothing(hetero_device):
+    whole = ht.zeros(300)
+    with pytest.raises(IndexError, match="`out`"):
+        add[200](whole[100:200], ht.full(200, 1.0), ht.full(200, 1.0))
+        ht.synchronize()
+    assert not whole[:100].numpy().any() and not whole[200:].numpy().any()
+
+
+def test_an_index_is_checked_against_its_own_axis(hetero_device):
+    @ht.kernel
+    def past_the_row(out):
+        out[0, ht.global_id()] = 1
+
+    with pytest.raises(IndexError, match=r"index 4 .* axis 1 .*\(3, 4\)"):
+        past_the_row[5](np.zeros((3, 4)))
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        lambda a: a.numpy(),
+        lambda a: a[0],
+        lambda a: ht.synchronize(),
+        lambda a: a.device.synchronize(),
+    ],
+)
+def test_an_asynchronous_failure_is_raised_once_by_the_next_wait(hetero_device, wait):
+    out, table, good = ht.zeros(4), ht.zeros(2), ht.zeros(4, int)
+    with pytest.raises(IndexError, match=r"index 9 .*\(2,\)"):
+        gather[4](out, table, ht.full(4, 9))
+        gather[4](out, out[:3], good)
+        wait(out)
+    wait(out)
+
+
+def test_assertions_and_unchecked_kernels(hetero_device):
+    def positive(out, a):
+        i = ht.global_id()
+        assert a[i] > 0, 'needs {positive} "input" %d'
+        out[i] = a[-1 - i]
+
+    out, a = np.zeros(3), np.array([1.0, -1, 2])
+    with pytest.raises(AssertionError, match=r'needs \{positive\} "input" %d'):
+        ht.kernel(positive)[3](out, a)
+    ht.kernel(checked=False)(positive)[3](out, a)
+    assert out.tolist() == [2, -1, 1]
+
+
+def test_a_narrow_total_gets_a_warning(hetero_device):
+    @ht.kernel
+    def total(out, x):
+        t = 0
+        for k in range(len(x)):
+            t += x[k]
+        out[0] = t
+
+    out = np.zeros(1, int)
+    with pytest.warns(ht.KernelWarning, match=r"(?s)int\(.*t \+= x\[k\]"):
+        total[1](out, np.uint8([200, 100]))
+    assert out[0] == 44
+    total[1](out, np.int32([200, 100]))
+    assert out[0] == 300
+
+
+@pytest.mark.parametrize(
+    ("b", "exception", "message"),
+    [
+        ([1, 2, 3], TypeError, r"`b` is a list.*np\.array"),
+        (np.ma.zeros(3), TypeError, "`b` is a masked array"),
+        (np.zeros(3, object), TypeError, "`b` is of type object"),
+        (np.zeros(3, np.float16), TypeError, "`b` is of type float16"),
+        ("text", TypeError, "`b` is a str"),
+        (2**64, ValueError, "`b` .* does not fit int64"),
+    ],
+)
+def test_wrong_arguments_name_the_parameter(b, exception, message):
+    with pytest.raises(exception, match=message):
+        add[3](np.zeros(3), np.zeros(3), b)
+
+
+def test_wrong_calls():
+    a = np.zeros(3)
+    add[3](a, a, a)
+    for attempt, exception, message in [
+        (lambda: add[3](a, a), TypeError, "'b'"),
+        (lambda: add[3](a, a, c=a), TypeError, "'b'|'c'"),
+        (lambda: add(a, a, a), TypeError, r"add\[shape\]"),
+        (lambda: add[3.0], TypeError, "int"),
+        (lambda: add[-1], ValueError, "negative"),
+        (lambda: add[(1,) * 9], ValueError, "at most 8"),
+        (lambda: add[4, 32](a, a, a), ht.CompileError, r"\[blocks, threads\]"),
+        (lambda: ht.kernel(precision="high"), ValueError, "precision"),
+        (lambda: ht.kernel(group=0), ValueError, "group"),
+        (lambda: ht.kernel(len), TypeError, "plain Python function"),
+        (ht.global_id, ht.Error, "only inside a kernel"),
+    ]:
+        with pytest.raises(exception, match=message):
+            attempt()
+
+
+def test_an_axis_that_nobody_asks_about():
+    @ht.kernel
+    def first_axis(out):
+        out[ht.global_id(0)] = 1
+
+    first_axis[4, 1](np.zeros(4))
+    with pytest.raises(ValueError, match=r"axis 1.*\[blocks, threads\]"):
+        first_axis[4, 32](np.zeros(4))
+
+
+def test_a_read_only_output_is_refused_before_anything_runs(hetero_device):
+    @ht.kernel
+    def both(first, second):
+        first[0] = second[0] = 1
+
+    first, second = np.zeros(1), np.zeros(1)
+    for _ in range(3):
+        both[1](np.zeros(1), second)
+    second.flags.writeable = False
+    with pytest.raises(ValueError, match="`second` is read-only"):
+        both[1](first, second)
+    assert first[0] == 0
+
+
+def test_too_large_an_array(hetero_device):
+    with pytest.raises(MemoryError, match=r"ht\.spread"):
+        ht.empty(hetero_device.memory + 1, np.uint8)
+    assert ht.zeros(2).numpy().tolist() == [0, 0]
+
+
+def test_too_large_a_group(hetero_device):
+    kernel = ht.kernel(group=2 * hetero_device.max_group_size)(add.__wrapped__)
+    with pytest.raises(ht.DeviceError, match=f"most is {hetero_device.max_group_size}"):
+        kernel[3](*np.zeros((3, 3)))

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+import hetero as ht
+from hetero.layout import deinterleave, interleave
+
+on_host_and_device = pytest.mark.parametrize("place", [np.array, ht.array], ids=["host", "device"])
+
+
+def any_bits(shape, dtype):
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    return np.frombuffer(np.random.default_rng(0).bytes(size), dtype).reshape(shape)
+
+
+@on_host_and_device
+@pytest.mark.parametrize(
+    ("count", "length", "dtype"),
+    [(4, 2001, "f8"), (3, 77, "u1"), (1, 5, "c16"), (2, 0, "f4"), (19, 40, "f4")],
+)
+def test_there_and_back_keeps_every_bit(hetero_device, place, count, length, dtype):
+    fields = any_bits((count, length), dtype)
+    for records in (
+        interleave([place(field) for field in fields]),
+        interleave(place(fields)),
+        interleave(place(fields.ravel()), count=count),
+    ):
+        assert type(records) is type(place(0)) and records.shape == (length, count)
+        assert np.asarray(records).tobytes() == fields.T.tobytes()
+    assert np.asarray(deinterleave(records)).tobytes() == fields.tobytes()
+    assert np.asarray(deinterleave(records.reshape(-1), count=count)).tobytes() == fields.tobytes()
+
+
+@on_host_and_device
+def test_padding_and_blocks(hetero_device, place):
+    fields = np.arange(1, 16).reshape(3, 5)
+    padded = interleave(place(fields), width=4)
+    assert np.asarray(padded).tolist() == np.pad(fields.T, ((0, 0), (0, 1))).tolist()
+    assert np.asarray(deinterleave(padded, count=3, length=4)).tolist() == fields[:, :4].tolist()
+    blocks = interleave(place(fields), block=2)
+    assert (
+        np.asarray(blocks).tolist()
+        == np.pad(fields, ((0, 0), (0, 1))).reshape(3, 3, 2).transpose(1, 0, 2).tolist()
+    )
+    assert np.asarray(deinterleave(blocks, length=5)).tolist() == fields.tolist()
+    assert (
+        interleave(place(fields), width="preferred").shape[1] % hetero_device.preferred_width(int)
+        == 0
+    )
+
+
+@on_host_and_device
+@pytest.mark.parametrize("count", [2, 18])
+def test_out_may_be_the_input(hetero_device, place, count):
+    flat = place(np.arange(count * 6))
+    out = flat.reshape(6, count)
+    assert interleave(flat, count=count, out=out) is out
+    assert np.asarray(out).tolist() == np.arange(count * 6).reshape(count, 6).T.tolist()
+
+
+@pytest.mark.parametrize(
+    ("attempt", "exception", "message"),
+    [
+        (lambda: interleave([np.zeros(3), np.zeros(4)]), ValueError, "field 1 has length 4.*3"),
+        (
+            lambda: interleave([np.zeros(3), np.zeros(3, "f4")]),
+            TypeError,
+            "field 1 is float32.*float64",
+        ),
+        (lambda: interleave(np.zeros(7), count=2), ValueError, "count=2.*7"),
+        (lambda: interleave(np.zeros(6)), ValueError, "count="),
+        (lambda: interleave([]), ValueError, "empty"),
+        (lambda: interleave(np.zeros((2, 3)), width=0), ValueError, "width"),
+        (
+            lambda: interleave(np.zeros((2, 3)), out=np.zeros((2, 3))),
+            ValueError,
+            r"\(2, 3\).*\(3, 2\)",
+        ),
+        (lambda: deinterleave(np.zeros((3, 2)), count=5), ValueError, "count is 5.*2"),
+    ],
+)
+def test_errors_name_both_values(attempt, exception, message):
+    with pytest.raises(exception, match=message):
+        attempt()
