@@ -1,5 +1,6 @@
 """How long a user waits: for one more kernel, for a long one, and for a new process."""
 
+import compileall
 import os
 import statistics
 import subprocess
@@ -9,6 +10,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import hetero
 from benchmarks.timing import Row
 
 _RUNS = 7
@@ -90,6 +92,7 @@ def _first_calls(folder: Path, library: str, lines: int) -> float:
 
 
 def _new_processes(folder: Path) -> list[float]:
+    compileall.compile_dir(Path(hetero.__file__).parent, quiet=1)  # as pip has done for numba
     paths = [folder / "cached_hetero.py", folder / "cached_numba.py"]
     paths[0].write_text(_program("hetero", [1]))
     paths[1].write_text(_program("numba", [1], "cache=True"))

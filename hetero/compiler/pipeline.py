@@ -24,7 +24,9 @@ from hetero.compiler.passes.exits import lower_exits
 from hetero.compiler.passes.integers import Integers
 from hetero.compiler.passes.reports import Reports
 from hetero.compiler.passes.selects import Selects, nest_early_exits
+from hetero.compiler.passes.shorts import Shorts
 from hetero.compiler.passes.simplify import simplify
+from hetero.compiler.passes.streaming import stream_results
 
 
 class Target(NamedTuple):
@@ -115,6 +117,7 @@ class Variant:
         count = target.lanes * (2 if has_loops else 1)
         interior = None
         if vectorised := lanes.vectorise(body, function.axes[-1].id, count):
+            vectorised = stream_results(vectorised, function.axes)
             interior = threads.InteriorBody(vectorised, count, inside.firsts, inside.lasts)
         elif is_split:
             interior = threads.InteriorBody(body, 1, inside.firsts, inside.lasts)
@@ -128,6 +131,7 @@ class Variant:
         ends = [symbol(axis.origin) + symbol(axis.extent) for axis in function.axes]
         small = assumptions.grant(*(-end + INT32.highest for end in ends))
         body = self._to_machine(function, Ranges(function, assumptions), unit_axes, small)
+        body = Shorts(function.axes[-1]).run(body)
         items = target.items_per_thread if grid.can_share_thread(body) else 1
         return grid.place_on_grid(
             replace(function, body=body), INT32 if small else INT64, items

@@ -94,6 +94,7 @@ def _module(function: Any, parameters: list[Any], symbol: str, count: int, unpac
         context.call_conv.call_function(
             builder, lowered.function, types.none, parameters, arguments
         )
+        builder.fence("seq_cst")  # stores that go past the cache are not ordered otherwise
         builder.ret_void()
     return lowered.module
 

@@ -5,13 +5,14 @@ A `Pair` is a sum of two floats, which has twice the digits of one.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from hetero.backends.cpu.numbers import Number, Operand, call_defined
+from hetero.backends.cpu.numbers import Number, Operand, by_case, call_defined
 from hetero.backends.cpu.series import ASIN, ATAN, ATANH, COS, EXP, LN2, LN10, PI, SIN, parts
 from hetero.backends.llvm.lowering import Value
 from hetero.compiler.ir.types import Type
@@ -63,13 +64,21 @@ def _with_sign_of(size: Number, x: Number) -> Number:
 def _exponential(x: Number, unit: float, reduced: Callable[[Number, Number], Number]) -> Number:
     """2 ** (x / unit). `reduced(x, n)` is that over 2 ** n."""
     form = _format(x)
-    vanishes, top = x < (form.minexp - form.nmant - 2) * unit, (form.maxexp + 1) * unit
-    # Underflow is very slow on some processors, so it is not left to the multiplication.
-    x = x.unless(x > top, top).unless(vanishes, 0)
-    whole, exponent = _nearest(x, 1 / unit)
-    half = exponent >> 1  # 2 ** n itself may be out of range
-    result = reduced(x, whole) * _power_of_two(half, x) * _power_of_two(exponent - half, x)
-    return result.unless(vanishes, 0)
+
+    def in_range() -> Number:
+        whole, exponent = _nearest(x, 1 / unit)
+        return (reduced(x, whole).recast() + (exponent << form.nmant)).recast()
+
+    def anywhere() -> Number:
+        vanishes, top = x < (form.minexp - form.nmant - 2) * unit, (form.maxexp + 1) * unit
+        # Underflow is very slow on some processors, so it is not left to the multiplication.
+        clamped = x.unless(x > top, top).unless(vanishes, 0)
+        whole, exponent = _nearest(clamped, 1 / unit)
+        half = exponent >> 1  # 2 ** n itself may be out of range
+        scaled = reduced(clamped, whole) * _power_of_two(half, x)
+        return (scaled * _power_of_two(exponent - half, x)).unless(vanishes, 0)
+
+    return by_case(~(abs(x) < (form.maxexp - 3) * unit), in_range, anywhere)
 
 
 def _less_ln2s(x: Number, count: Number) -> Number:
@@ -133,12 +142,28 @@ def tanh(x: Number) -> Number:
 
 
 def _split(x: Number) -> Pair:
-    """(m, e) such that x is m * 2 ** e, and m is within a factor of sqrt(2) of 1."""
+    """(m, e) such that a normal x is m * 2 ** e, and m is within a factor of sqrt(2) of 1."""
+    digits = _format(x).nmant
+    exponent = (x.recast() - x.like(math.sqrt(0.5)).recast()) >> digits
+    return (x.recast() - (exponent << digits)).recast(), exponent.recast("sitofp")
+
+
+def _split_any(x: Number) -> Pair:
     digits, is_subnormal = _format(x).nmant, x < _format(x).tiny
-    bits = x.unless(is_subnormal, x * 2.0**digits).recast()
-    exponent = (bits - x.like(math.sqrt(0.5)).recast()) >> digits
-    mantissa = (bits - (exponent << digits)).recast()
-    return mantissa, exponent.unless(is_subnormal, exponent - digits).recast("sitofp")
+    mantissa, exponent = _split(x.unless(is_subnormal, x * 2.0**digits))
+    return mantissa, exponent.unless(is_subnormal, exponent - digits)
+
+
+def _is_not_normal(x: Number) -> Number:
+    return ~((x >= _format(x).tiny) & (x < math.inf))
+
+
+def _logarithm(x: Number, of_split: Callable[[Number, Number], Number]) -> Number:
+    return by_case(
+        _is_not_normal(x),
+        lambda: of_split(*_split(x)),
+        lambda: _mend_logarithm(of_split(*_split_any(x)), x),
+    )
 
 
 def _mend_logarithm(result: Number, x: Number) -> Number:
@@ -153,36 +178,33 @@ def _small_log(mantissa: Number) -> Number:
 
 
 def log(x: Number) -> Number:
-    mantissa, exponent = _split(x)
     high, low = parts(LN2, x)
-    return _mend_logarithm(exponent.fused(high, exponent.fused(low, _small_log(mantissa))), x)
+    return _logarithm(x, lambda m, e: e.fused(high, e.fused(low, _small_log(m))))
 
 
 def log2(x: Number) -> Number:
-    mantissa, exponent = _split(x)
-    return _mend_logarithm(_small_log(mantissa).fused(float(1 / LN2), exponent), x)
+    return _logarithm(x, lambda m, e: _small_log(m).fused(float(1 / LN2), e))
 
 
-def _log_as_pair(x: Number) -> Pair:
-    mantissa, exponent = _split(x)
+def _log_as_pair(mantissa: Number, exponent: Number) -> Pair:
     above, below = mantissa - 1, mantissa + 1
     inverse = 1 / below
     s = above * inverse
     ratio = s, (-s).fused(mantissa - (below - 1), (-s).fused(below, above)) * inverse
     z = _product(ratio, ratio)
-    high, low = parts(Fraction(2, 3), x)
-    factor, lost = _sum(x.like(high), z[0] * ATANH(z[0]))
+    high, low = parts(Fraction(2, 3), s)
+    factor, lost = _sum(s.like(high), z[0] * ATANH(z[0]))
     curve = _product(_product(z, ratio), (factor, lost + low))
     small, small_lost = _sum(2 * s, curve[0])
-    large = _product((exponent, x.like(0)), parts(LN2, x))
+    large = _product((exponent, s.like(0)), parts(LN2, s))
     total, total_lost = _sum(large[0], small)
     return _sum(total, total_lost + large[1] + (small_lost + ratio[1].fused(2, curve[1])))
 
 
 def log10(x: Number) -> Number:
     """With extra digits, because people count on log10(1000) being 3."""
-    high, low = _product(_log_as_pair(x), parts(1 / LN10, x))
-    return _mend_logarithm(high + low, x)
+    factor = parts(1 / LN10, x)
+    return _logarithm(x, lambda m, e: operator.add(*_product(_log_as_pair(m, e), factor)))
 
 
 def log1p(x: Number) -> Number:
@@ -193,11 +215,17 @@ def log1p(x: Number) -> Number:
 
 def power(x: Number, y: Number) -> Number:
     size = abs(x)
-    high, low = _log_as_pair(size)
-    high = _mend_logarithm(high, size)
+    high, low = _log_as_pair(*_split_any(size))
+    is_special = _is_not_normal(x) | ~(abs(y) < math.inf)
+    high = by_case(is_special, lambda: high, lambda: _mend_logarithm(high, size))
     product = high * y
     tail = low.fused(y, high.fused(y, -product)).unless(~(abs(product) < 1000), 0)
-    result = _exp_of_pair(product, tail).unless(size.equals(1) & y.equals(y), 1)
+    result = _exp_of_pair(product, tail)
+    return by_case(is_special, lambda: result, lambda: _mend_power(result, x, y))
+
+
+def _mend_power(of_size: Number, x: Number, y: Number) -> Number:
+    result = of_size.unless(abs(x).equals(1) & y.equals(y), 1)
     is_whole, half = y.apply("trunc").equals(y), 0.5 * y
     is_odd = is_whole & ~half.apply("trunc").equals(half)
     result = result.unless(is_odd, _with_sign_of(result, x))

@@ -117,6 +117,18 @@ class CpuLowering(Lowering):
                     written,
                 )
 
+    def stream(self, pointer: Value, index: Value, value: Value, past_cache: Value) -> None:
+        """In pieces of 16 bytes, which is the alignment that NumPy's arrays have."""
+        builder, address = self.builder, self.advance(pointer, index)
+        offset = builder.trunc(builder.ptrtoint(address, llvm_type(INT64)), llvm.IntType(4))
+        is_aligned = builder.icmp_unsigned("==", offset, offset.type(0))
+        with builder.if_else(builder.and_(past_cache, is_aligned)) as (streaming, plain):
+            with streaming:
+                store = builder.store(value, builder.bitcast(address, value.type.as_pointer()), 16)
+                store.set_metadata("nontemporal", builder.module.add_metadata([WORD(1)]))
+            with plain:
+                self.store(pointer, index, value)
+
     def _all_if_none(self, mask: Value, type: Type) -> Value:
         return llvm.VectorType(BIT, type.lanes)([1] * type.lanes) if mask is None else mask
 

@@ -92,15 +92,26 @@ class Number:
 
     def unless_hard(self, is_hard: "Number", name: str, *operands: "Number") -> "Number":
         """This, but the C library's `name` in the lanes that are hard. Those should be rare."""
-        builder, easy = self.builder, self.builder.block
-        bits = builder.bitcast(is_hard.value, llvm.IntType(self.type.lanes))
-        with builder.if_then(builder.icmp_unsigned("!=", bits, bits.type(0)), likely=False):
-            slow = library_call(builder, name, self.type, [each.value for each in operands])
-            mended, hard = self.unless(is_hard, Number(builder, self.type, slow)), builder.block
-        result = builder.phi(self.value.type)
-        result.add_incoming(self.value, easy)
-        result.add_incoming(mended.value, hard)
-        return Number(builder, self.type, result)
+
+        def mended() -> Number:
+            slow = library_call(self.builder, name, self.type, [each.value for each in operands])
+            return self.unless(is_hard, Number(self.builder, self.type, slow))
+
+        return by_case(is_hard, lambda: self, mended)
+
+
+def by_case(is_hard: Number, easy: Callable[[], Number], hard: Callable[[], Number]) -> Number:
+    """`hard()` if any lane is hard, else `easy()`. In an easy lane the two must agree."""
+    builder, ends = is_hard.builder, []
+    bits = builder.bitcast(is_hard.value, llvm.IntType(is_hard.type.lanes))
+    with builder.if_else(builder.icmp_unsigned("!=", bits, bits.type(0)), likely=False) as arms:
+        for arm, compute in zip(arms, (hard, easy), strict=True):
+            with arm:
+                ends.append((compute(), builder.block))
+    result = builder.phi(ends[0][0].value.type)
+    for number, block in ends:
+        result.add_incoming(number.value, block)
+    return Number(builder, ends[0][0].type, result)
 
 
 def call_defined(

@@ -16,7 +16,7 @@ from hetero.compiler.pipeline import Program
 from hetero.language.errors import DeviceError
 
 # numba-cuda 0.30 looks for `row_stack`, which NumPy 2.5 has dropped, while it loads its tables.
-with mock.patch.dict(vars(np), row_stack=vars(np).get("row_stack", np.vstack)):
+with mock.patch.object(np, "row_stack", vars(np).get("row_stack", np.vstack), create=True):
     from numba import cuda
     from numba.cuda.cudadrv.error import NvvmSupportError
     from numba.cuda.descriptor import cuda_target

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 from hetero.backends.grids import EVERY_WIDTH, Planner
@@ -84,6 +85,8 @@ class OpenCLExecutable(Executable):
         self._lock = threading.Lock()  # a kernel holds its arguments until it is queued
         self._buffer_count = sum(isinstance(each, ir.Buffer) for each in program.inputs)
         self._numbers = block_of(program.inputs[self._buffer_count :], padded=True)
+        # Told the types, pyopencl need not try each kind of argument in turn.
+        kernel.set_scalar_arg_dtypes([*[None] * self._buffer_count, np.dtype(np.void)])
         needed = self._numbers.size + self._buffer_count * device.address_bits // 8
         if needed > device.max_parameter_size:
             raise DeviceError(
@@ -104,17 +107,14 @@ class OpenCLExecutable(Executable):
         groups, group = self._planner.grid(workload)
         threads = tuple(map(int.__mul__, groups, group))
         kernel, lock, count, pack = self._kernel, self._lock, self._buffer_count, self._numbers.pack
-        set_argument, places, commands = kernel.set_arg, range(count), queue.queue
+        enqueue, commands = kernel.__call__, queue.queue
 
         def run(*values: Any) -> None:
             if guard.is_forked:
                 guard.__enter__()
             try:
                 with lock:
-                    for place in places:
-                        set_argument(place, values[place])
-                    set_argument(count, pack(*values[count:]))
-                    cl.enqueue_nd_range_kernel(commands, kernel, threads, group)
+                    enqueue(commands, threads, group, *values[:count], pack(*values[count:]))
             except cl.Error as error:
                 raise translated(error) from None
 

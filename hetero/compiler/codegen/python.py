@@ -81,6 +81,8 @@ class _Python(Emitter):
                 self._call(result, operation, *atoms, cannot_wrap=cannot_wrap and matters)
             case ir.Load(buffer, (index,), result, step=step, mask=mask):
                 self._call(result, "load", buffer, index, *filter(None, [mask]), step=step)
+            case ir.Store(buffer, (index,), value, past_cache=ir.Variable() as past_cache):
+                self._call(None, "stream", buffer, index, value, past_cache)
             case ir.Store(buffer, (index,), value, step=step, mask=mask):
                 self._call(None, "store", buffer, index, value, *filter(None, [mask]), step=step)
             case ir.Call(function, buffer, atoms, result):

@@ -122,6 +122,7 @@ class Load(Access):
 @dataclass(frozen=True, slots=True, eq=False)
 class Store(Access):
     value: Atom
+    past_cache: Atom | None = field(default=None, kw_only=True)  # if true, need not stay in cache
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -17,7 +17,7 @@ _BODY_FIELDS: dict[type, tuple[str, ...]] = {
 _OPERAND_FIELDS: dict[type, tuple[str, ...]] = {
     ir.Assign: ("operands",),
     ir.Load: ("indices", "mask"),
-    ir.Store: ("indices", "value", "mask"),
+    ir.Store: ("indices", "value", "mask", "past_cache"),
     ir.If: ("condition",),
     ir.For: ("start", "stop"),
     ir.Index: ("index", "length"),

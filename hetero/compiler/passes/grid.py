@@ -74,13 +74,16 @@ class _Grid(Builder):
         offsets = [self.offset(0, items)]
         while len(offsets) < items:
             offsets.append(self.add_exactly(offsets[-1], self.hardware("group_size", 0)))
-        if items > 1:
-            with self.inside(ir.If(self.emit("less", offsets[-1], self.extent([axis])), ())):
+        if can_share_thread(body):
+            # The whole group decides alike, so that a driver for CPUs needs no masks here.
+            width = self.emit("multiply", self.hardware("group_size", 0), items)
+            end = self.emit("multiply", self.emit("add", self.hardware("group_id", 0), 1), width)
+            with self.inside(ir.If(self.emit("less_equal", end, self.extent([axis])), ())):
                 # Work-items are independent, so all their loads may go before any store.
                 copies = [clone(body, {axis.id: self.id(axis, offset)}) for offset in offsets]
                 self.draft += [
                     statement for step in zip(*copies, strict=True) for statement in step
                 ]
                 self.add(ir.Return())
-        for offset in offsets[: max(items - 1, 1)]:
+        for offset in offsets:
             self.draft += clone(body, {axis.id: self.id(axis, self.inside_extent(offset, [axis]))})

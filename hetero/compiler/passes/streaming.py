@@ -1,0 +1,40 @@
+"""Lets a huge launch write its results past the cache.
+
+An ordinary store first reads its cache line from memory. Where an array is only written, and is
+too large to stay in the cache anyway, that read is wasted: a third of the traffic of a copy.
+"""
+
+from dataclasses import replace
+from functools import partial, reduce
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Builder, freeze
+from hetero.compiler.ir.walk import walk
+
+_LARGEST_CACHED_ARRAY = 2**25  # bytes
+_MOST_STREAMS = 3  # a core has few buffers in which to gather whole lines
+_NARROWEST_STREAM = 16  # bytes
+
+
+def stream_results(body: ir.Body, axes: tuple[ir.Axis, ...]) -> ir.Body:
+    """`body` is in SIMD lanes."""
+    accesses = [each for each in walk(body) if isinstance(each, ir.Access)]
+    buffers = [each.buffer for each in accesses]
+    stores = [each for each in body if isinstance(each, ir.Store) and _is_dense(each)]
+    results = [each for each in stores if buffers.count(each.buffer) == 1]
+    if len(results) > _MOST_STREAMS:
+        return body
+    builder = Builder()
+    count: ir.Atom = reduce(partial(builder.emit, "multiply"), (axis.size for axis in axes))
+    for statement in body:
+        if isinstance(statement, ir.Store) and statement in results:
+            most = _LARGEST_CACHED_ARRAY // (statement.buffer.type.bits // 8)
+            statement = replace(statement, past_cache=builder.emit("less", most, count))
+        builder.draft.append(statement)
+    return freeze(builder.draft)
+
+
+def _is_dense(store: ir.Store) -> bool:
+    type = store.value.type
+    is_contiguous = store.step == 1 and store.indices[0].type.lanes == 1 and not store.mask
+    return is_contiguous and type.lanes * type.bits // 8 >= _NARROWEST_STREAM
