@@ -46,7 +46,8 @@ def numpy_bell(x, out):
     np.exp(np.negative(np.multiply(x, x, out), out), out)
 
 
-# For a kernel, and for NumPy.
+# For a kernel, and for NumPy. Numba inlines only Python functions.
+# ruff: noqa: PLW0108
 FUNCTIONS = {
     "log": (lambda x: math.log(x), np.log),
     "sin": (lambda x: math.sin(x), np.sin),

@@ -28,7 +28,8 @@ def compare(
     settled = 1 + max(
         (number + 1 for number, each in enumerate(choices) if each is not choices[-1]), default=0
     )
-    yield f"{work}: on {choices[-1]} from launch {settled}; {wanted} is the target: {'met' if choices[-1] is wanted else 'MISSED'}"
+    verdict = "met" if choices[-1] is wanted else "MISSED"
+    yield f"{work}: on {choices[-1]} from launch {settled}; {wanted} is the target: {verdict}"
     yield from race(
         work,
         expected,

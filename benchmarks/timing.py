@@ -4,7 +4,9 @@ import importlib
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
 from typing import ClassVar
 
@@ -38,7 +40,8 @@ class Row:
             if self.target
             else ""
         )
-        return f"{self.work:44}{_shown(self.seconds):>10}  {self.peer:26}{_shown(self.peer_seconds):>10}{ratio:7.2f}x  {verdict}"
+        ours, theirs = _shown(self.seconds), _shown(self.peer_seconds)
+        return f"{self.work:44}{ours:>10}  {self.peer:26}{theirs:>10}{ratio:7.2f}x  {verdict}"
 
 
 def _shown(seconds: float) -> str:
@@ -88,10 +91,12 @@ def race(work: str, expected: np.ndarray, ours: Contender, *peers: Contender) ->
 
 
 def check(actual: np.ndarray, expected: np.ndarray, what: str) -> None:
-    if not (
-        np.array_equal(actual, expected) or np.allclose(actual, expected, rtol=1e-5, atol=1e-6)
-    ):
-        raise AssertionError(f"wrong result: {what}")
+    """In pieces that fit a cache, on all cores: NumPy takes seconds over a whole gibibyte."""
+    pieces = [np.array_split(np.ravel(each), 1 + each.size // 2**18) for each in (actual, expected)]
+    with ThreadPoolExecutor() as threads:
+        are_close = threads.map(partial(np.allclose, rtol=1e-5, atol=1e-6), *pieces)
+        if actual.shape != expected.shape or not all(are_close):
+            raise AssertionError(f"wrong result: {what}")
 
 
 def uniform(shape: int | tuple[int, ...], dtype: type = np.float32, seed: int = 0) -> np.ndarray:

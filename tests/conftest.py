@@ -32,6 +32,14 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def exact_simulator():
+    """Oclgrind computes with the host's floats, which are exact, but does not say so."""
+    for device in ht.devices("opencl"):
+        if device.model == "Oclgrind Simulator":
+            device._facts = device._facts._replace(supports_exact=True)
+
+
 def pytest_terminal_summary(terminalreporter):
     reasons = [report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])]
     for reason in sorted(set(reasons)):

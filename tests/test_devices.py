@@ -107,7 +107,8 @@ def test_a_device_that_cannot_be_exact(hetero_device):
 
 
 def test_importing_loads_no_backend():
-    code = "import sys, hetero; print([name for name in ('numba', 'llvmlite', 'pyopencl', 'cuda.bindings') if name in sys.modules])"
+    heavy = ("numba", "llvmlite", "pyopencl", "cuda.bindings")
+    code = f"import sys, hetero; print([name for name in {heavy} if name in sys.modules])"
     assert python("-c", code).stdout == "[]\n"
 
 

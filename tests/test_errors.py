@@ -80,7 +80,8 @@ def test_a_function_without_source():
 def test_an_index_error_names_everything_and_leaves_the_device_usable(hetero_device, bad):
     out, table, places = np.zeros(100), np.arange(5.0), np.full(100, -1)
     places[37] = bad
-    message = rf"(?s)`gather`: index {bad} .*`table`.*\(5,\).*helpers.py\", line \d+.*table\[places\[i\]\]"
+    place = r"helpers.py\", line \d+.*table\[places\[i\]\]"
+    message = rf"(?s)`gather`: index {bad} .*`table`.*\(5,\).*{place}"
     for _ in range(4):
         with pytest.raises(IndexError, match=message):
             gather[100](out, table, places)

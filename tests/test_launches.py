@@ -105,7 +105,7 @@ def test_rebinding_a_constant_takes_effect(hetero_device, monkeypatch):
     assert result() == 32.5
     monkeypatch.setattr(helpers, "BIAS", 100)
     assert result() == 132.5
-    helper = abs
+    helper = abs  # noqa: F811
     assert result() == 112.5
 
 
@@ -222,7 +222,8 @@ def test_any_number_of_threads_runs_each_work_item_once(tmp_path, threads):
                 total += np.sin(k + 0.5)
             out[ht.global_id()] += 1 + (total > 1e9)
 
-        for shape, rounds in [(3, 10**5), (1001, 1000), (10**6 + 1, 0), ((7, 30011), 1), ((3001, 5, 3), 9)]:
+        launches = {3: 10**5, 1001: 1000, 10**6 + 1: 0, (7, 30011): 1, (3001, 5, 3): 9}
+        for shape, rounds in launches.items():
             out = np.zeros(shape, np.int32)
             for step in range(30):
                 count[shape](out, rounds)
@@ -247,7 +248,8 @@ def test_kernels_pickle(tmp_path):
         OFFSET=1,
     )
     (tmp_path / "kernel").write_bytes(pickle.dumps(from_a_notebook))
-    text = f"import pickle\na = np.arange(3)\npickle.load(open({str(tmp_path / 'kernel')!r}, 'rb'))[3](a)\nprint(a)"
+    load = f"pickle.load(open({str(tmp_path / 'kernel')!r}, 'rb'))"
+    text = f"import pickle\na = np.arange(3)\n{load}[3](a)\nprint(a)"
     assert python(script(tmp_path, text)).stdout == "[1 4 7]\n"
 
 
@@ -327,3 +329,12 @@ def test_a_long_kernel(hetero_device):
         expected = np.where(expected > k % 7, expected * 0.5 + a[k % 5], expected)
     ht.kernel(function)[40](out, a)
     np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("start", [0, 1])
+def test_a_result_larger_than_the_cache_is_whole_at_any_alignment(start):
+    a = np.arange(2**23 + 77, dtype=np.int32)
+    room = np.full(len(a) + 2, -1, np.int32)
+    with ht.device("cpu"):
+        add[a.shape](room[start : start + len(a)], a, a)
+    assert np.array_equal(room, np.concatenate([[-1] * start, 2 * a, [-1] * (2 - start)]))

@@ -21,7 +21,8 @@ def evaluate(expression, result=float, **inputs):
         if isinstance(value, np.generic)
     )
     parameters = [name + "_" * isinstance(value, np.generic) for name, value in inputs.items()]
-    text = f"def expression(out, {', '.join(parameters)}):\n    i = ht.global_id()\n{loads}    out[i] = {expression}\n"
+    head = f"def expression(out, {', '.join(parameters)}):\n    i = ht.global_id()\n"
+    text = f"{head}{loads}    out[i] = {expression}\n"
     out = np.empty(40, result)
     ht.kernel(define(text))[40](
         out,

@@ -191,7 +191,8 @@ class Array(DeviceArgument):
 
     def __repr__(self) -> str:
         values = self._values().replace("\n", "\n" + " " * len("hetero.Array("))
-        return f"hetero.Array({values}, shape={self.shape}, dtype={self.dtype}, device='{self.device}')"
+        facts = f"shape={self.shape}, dtype={self.dtype}, device='{self.device}'"
+        return f"hetero.Array({values}, {facts})"
 
     def _repr_html_(self) -> str:
         rows = {"shape": self.shape, "dtype": self.dtype, "size": display.size(self.nbytes)}

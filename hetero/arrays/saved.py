@@ -18,7 +18,8 @@ VERSION = 1
 def restore(version: int, state: dict[str, Any]) -> Array:
     if version > VERSION:
         raise pickle.UnpicklingError(
-            f"this array was saved in format {version}, and this hetero reads up to {VERSION}. Upgrade hetero."
+            f"this array was saved in format {version}, and this hetero reads up to {VERSION}. "
+            "Upgrade hetero."
         )
     try:
         return array(state["values"], device=state["device"])

@@ -88,5 +88,8 @@ def as_bits(array: Operand) -> Operand:
 
 
 def overlap(first: Operand, second: Operand) -> bool:
-    pair = [each._region.outline() if isinstance(each, Array) else each for each in (first, second)]
-    return bool(np.may_share_memory(*pair))
+    return bool(np.may_share_memory(_outline(first), _outline(second)))
+
+
+def _outline(array: Operand) -> HostArray:
+    return array._region.outline() if isinstance(array, Array) else array

@@ -21,7 +21,8 @@ def table(title: str, rows: Mapping[str, object]) -> str:
     """HTML, in which all that is passed stays text."""
     cell = '<{0} style="text-align: left; white-space: pre-wrap">{1}</{0}>'
     lines = [
-        f"<tr>{cell.format('th', html.escape(name))}{cell.format('td', html.escape(str(value)))}</tr>"
+        f"<tr>{cell.format('th', html.escape(name))}"
+        f"{cell.format('td', html.escape(str(value)))}</tr>"
         for name, value in rows.items()
     ]
     return f"<table><caption>{html.escape(title)}</caption>{''.join(lines)}</table>"

@@ -62,9 +62,8 @@ def _notes(layout: Layout) -> list[str]:
     up, down = map(display.size, bytes_moved(layout.pieces))
     notes = [f"moves {up} to the device, and {down} back"]
     for leaf in sorted(launch.snapshots):
-        notes.append(
-            f"`{launch.arguments.names[leaf]}` overlaps an array that is written, so it is copied first"
-        )
+        name = launch.arguments.names[leaf]
+        notes.append(f"`{name}` overlaps an array that is written, so it is copied first")
     checks = _lines(failure.position for failure in layout.program.failures)
     notes += [f"a check is left in at {line}" for line in checks] or ["no checks are left in"]
     doubles = _lines(each.position for each in launch.specialisation.float64_statements)

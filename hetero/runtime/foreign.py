@@ -71,7 +71,7 @@ def export(region: Region, device: tuple[int, int], max_version: tuple[int, int]
 def _moved(capsule: object, device: tuple[int, int]) -> object:
     name = _capsule_name(capsule)
     field = _capsule_pointer(capsule, name) + _DEVICE_FIELDS[name]
-    (ctypes.c_int32 * 2).from_address(field)[:] = device
+    (ctypes.c_int32 * 2).from_address(field)[:] = list(device)
     return capsule
 
 

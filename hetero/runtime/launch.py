@@ -100,7 +100,8 @@ class Launch:
                 )
         if group and len(group) != len(self.shape):
             raise ValueError(
-                f"`{name}` has group={group}, so its launch needs {len(group)} axes, not {self.shape}."
+                f"`{name}` has group={group}, so its launch needs {len(group)} axes, "
+                f"not {self.shape}."
             )
 
     def _check_writable(self) -> None:
@@ -112,8 +113,8 @@ class Launch:
                 else not array.flags.writeable
             ):
                 raise ValueError(
-                    f"`{self.arguments.names[leaf]}` is read-only, but `{self.definition.function.__name__}` "
-                    "writes to it. Pass a copy that is writable."
+                    f"`{self.arguments.names[leaf]}` is read-only, but "
+                    f"`{self.definition.function.__name__}` writes to it. Pass a writable copy."
                 )
 
     def _overlaps(self) -> Iterator[Overlap]:

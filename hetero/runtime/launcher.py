@@ -126,7 +126,7 @@ def _named_device(arguments: Arguments) -> Choice | None:
     if holders:
         return Choice(*holders.popitem())
     current = registry.current_device()
-    return current and Choice(current, f"{registry.VARIABLE} names {current}")
+    return Choice(current, f"{registry.VARIABLE} names {current}") if current else None
 
 
 def _dispatch(launch: Launch) -> tuple[Choice, Outcome]:

@@ -28,7 +28,7 @@ class Pool:
         self._hardware.check_usable()
         size = min(_rounded(nbytes), largest)
         for number, memory in reversed(self._idle.copy().items()):
-            if memory.nbytes == size and self._idle.pop(number, None):
+            if memory.nbytes == size and self._claim(number):
                 return memory
         try:
             return self._hardware.allocate(size)
@@ -56,8 +56,12 @@ class Pool:
             if total <= most_bytes and len(idle) - place <= _MOST_IDLE_BLOCKS:
                 return
             total -= memory.nbytes
-            if self._idle.pop(number, None):
+            if self._claim(number):
                 self._hardware.free(memory)
+
+    def _claim(self, number: int) -> bool:
+        block = self._idle.pop(number, None)
+        return block is not None
 
     def _no_room(self, nbytes: int, why: str) -> MemoryError:
         return MemoryError(

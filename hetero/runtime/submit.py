@@ -108,7 +108,8 @@ def _boxes(launch: Launch, box: Box, executable: Executable) -> Iterator[tuple[B
 
 
 def _group_too_large(group: tuple[int, ...], most: int) -> str:
-    return f"group={group} has {math.prod(group)} work-items, and the most is {most}. Use a smaller group"
+    size = math.prod(group)
+    return f"group={group} has {size} work-items, and the most is {most}. Use a smaller group"
 
 
 def _refusal(launch: Launch, device: Device, problem: str) -> DeviceError:

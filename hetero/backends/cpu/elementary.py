@@ -27,7 +27,7 @@ def inline(builder: Any, name: str, type: Type, operands: Sequence[Value]) -> Va
     return call_defined(builder, f"{name}_{type}", "alwaysinline", operands, define)
 
 
-def _format(x: Number) -> Any:
+def _format(x: Number) -> "np.finfo[Any]":
     return np.finfo(x.type.dtype)
 
 
@@ -155,7 +155,7 @@ def _split_any(x: Number) -> Pair:
 
 
 def _is_not_normal(x: Number) -> Number:
-    return ~((x >= _format(x).tiny) & (x < math.inf))
+    return ~((x >= float(_format(x).tiny)) & (x < math.inf))
 
 
 def _logarithm(x: Number, of_split: Callable[[Number, Number], Number]) -> Number:

@@ -35,7 +35,8 @@ def discover(library: ctypes.CDLL) -> list[Hardware]:
         version = checked(driver.cuDriverGetVersion())
     except (DeviceError, RuntimeError) as error:
         raise DeviceError(
-            f"the NVIDIA driver does not start. {error} Check `nvidia-smi` and CUDA_VISIBLE_DEVICES. "
+            f"the NVIDIA driver does not start. {error} Check `nvidia-smi` and "
+            "CUDA_VISIBLE_DEVICES. "
             'In a forked process, use multiprocessing.get_context("spawn") instead.'
         ) from None
     if version // 1000 < driver.CUDA_VERSION // 1000:
@@ -93,7 +94,7 @@ class Gpu(Hardware):
         )
         owner = (ctypes.c_uint8 * nbytes).from_address(address)
         weakref.finalize(owner, self._context.release, driver.cuMemFreeHost, address).atexit = False
-        return np.frombuffer(owner, np.uint8)
+        return np.frombuffer(memoryview(owner), np.uint8)
 
     def new_queue(self) -> Queue:
         return CudaQueue(self._context, self._staging)

@@ -18,8 +18,9 @@ from hetero.compiler.pipeline import Program
 _GROUP_SIZE = 256
 
 # The `extra` argument of a launch: a tag and the packed inputs, a tag and their size, and an end.
-_Extra = ctypes.c_char_p * 5
+_Extra: Any = ctypes.c_char_p * 5
 _BLOCK_TAG, _SIZE_TAG = 1, 2
+_MOST_EXTRAS = 64
 
 
 class _Configuration(ctypes.Structure):
@@ -116,8 +117,16 @@ class CudaExecutable(Executable):
         function = ctypes.c_void_p.from_param(int(self._function))
         launch, pack, size = self._launch, self._block.pack, ctypes.addressof(self._size)
 
+        extras: dict[bytes, Any] = {b"": None}
+
         def run(*values: Any) -> None:
-            extra = _Extra(_BLOCK_TAG, pack(*values), _SIZE_TAG, size) if values else None
+            block = pack(*values)
+            try:
+                extra = extras[block]
+            except KeyError:  # making one takes a tenth of a launch's time
+                if len(extras) > _MOST_EXTRAS:
+                    extras.clear()
+                extra = extras[block] = _Extra(_BLOCK_TAG, block, _SIZE_TAG, size)
             if launch(configuration, function, None, extra):  # perhaps this thread has no context
                 self._context.call(
                     lambda: (driver.CUresult(launch(configuration, function, None, extra)),)

@@ -123,9 +123,9 @@ class OpenCLDevice(Hardware):
     def allocate_pinned(self, nbytes: int) -> Bytes:
         with guard:
             buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
-            flags = cl.map_flags.READ | cl.map_flags.WRITE
+            flags: Any = cl.map_flags.READ | cl.map_flags.WRITE
             mapped: Bytes = cl.enqueue_map_buffer(
-                self._housekeeping, buffer, flags, 0, (nbytes,), np.uint8
+                self._housekeeping, buffer, flags, 0, (nbytes,), np.dtype(np.uint8)
             )[0]
         return mapped
 
@@ -152,6 +152,6 @@ class OpenCLDevice(Hardware):
 
     def _build(self, text: str, options: list[str]) -> cl.Program:
         with warnings.catch_warnings(action="ignore"):  # about code that the user never wrote
-            return cl.Program(self._context, text).build(
-                ["-cl-std=CL1.2", "-w", *options], [self._device]
-            )
+            program = cl.Program(self._context, text)
+            program.build(["-cl-std=CL1.2", "-w", *options], [self._device])
+        return program

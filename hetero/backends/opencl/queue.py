@@ -90,8 +90,8 @@ class OpenCLExecutable(Executable):
         needed = self._numbers.size + self._buffer_count * device.address_bits // 8
         if needed > device.max_parameter_size:
             raise DeviceError(
-                f"the arguments of `{program.function.name}` take {needed} bytes, and {device.name} "
-                f"allows {device.max_parameter_size}. Stack some of the arrays into one."
+                f"the arguments of `{program.function.name}` take {needed} bytes, and "
+                f"{device.name} allows {device.max_parameter_size}. Stack some arrays into one."
             )
         self.max_group_size = kernel.get_work_group_info(
             cl.kernel_work_group_info.WORK_GROUP_SIZE, device

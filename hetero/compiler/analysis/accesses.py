@@ -60,7 +60,7 @@ class Accesses:
         return window in boxes or (are_apart and sum(map(_volume, boxes)) == _volume(window))
 
     def may_share(self, read: ir.Buffer, written: ir.Buffer) -> bool:
-        """Whether one array may be both: each work-item reads its own elements, then writes them."""
+        """Whether one array may be both: a work-item reads its own elements, then writes them."""
         loads = self.of(read)
         stores = [access for access in self.of(written) if access.writes]
         rank = sum(isinstance(length, ir.Input) for length in read.shape)

@@ -52,7 +52,7 @@ class Assumptions:
         return self._margins.get(variable, margin + 1) <= margin or is_never_negative(value)
 
     def grant(self, *values: Formula, if_true_of: tuple[Sample, ...] = ()) -> bool:
-        """Assume that all `values >= 0`, if that can hold, and holds in one of the samples given."""
+        """Assume that all `values >= 0`, if that can hold, and does in one of the samples."""
         new = [value for value in values if not self.know(value)]
         for value in new:
             is_likely = not if_true_of or any(value.evaluate(each) >= 0 for each in if_true_of)

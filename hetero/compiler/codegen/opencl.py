@@ -13,13 +13,15 @@ _INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
 
 # Anything else is a built-in function of the same name.
 _TEMPLATES = {
-    "copy": "{0}", "convert": "({type}){0}", "truncate": "({type}){0}", "reinterpret": "as_{type}({0})",
+    "copy": "{0}", "convert": "({type}){0}", "truncate": "({type}){0}",
+    "reinterpret": "as_{type}({0})",
     "add": "{0} + {1}", "subtract": "{0} - {1}", "multiply": "{0} * {1}", "negative": "-{0}",
     "divide": "{0} / {1}", "quotient": "{0} / {1}", "rest": "{0} % {1}",
     "multiply_add": "{0} * {1} + {2}", "select": "{0} ? {1} : {2}",
-    "equal": "{0} == {1}", "not_equal": "{0} != {1}", "less": "{0} < {1}", "less_equal": "{0} <= {1}",
-    "bitwise_and": "{0} & {1}", "bitwise_or": "{0} | {1}", "bitwise_xor": "{0} ^ {1}", "invert": "~{0}",
-    "left_shift": "{0} << {1}", "right_shift": "{0} >> {1}",
+    "equal": "{0} == {1}", "not_equal": "{0} != {1}",
+    "less": "{0} < {1}", "less_equal": "{0} <= {1}",
+    "bitwise_and": "{0} & {1}", "bitwise_or": "{0} | {1}", "bitwise_xor": "{0} ^ {1}",
+    "invert": "~{0}", "left_shift": "{0} << {1}", "right_shift": "{0} >> {1}",
     "minimum": "min({0}, {1})", "maximum": "max({0}, {1})",
     "local_id": "(int)get_local_id({0})", "group_id": "(int)get_group_id({0})",
     "group_size": "(int)get_local_size({0})",
@@ -122,9 +124,8 @@ class _OpenCL(Emitter):
 
     def _declarations(self) -> None:
         for number in self.numbers:
-            self.line(
-                f"const {type_name(number.type)} {self.names[number]} = numbers.{self.names[number]};"
-            )
+            name = self.names[number]
+            self.line(f"const {type_name(number.type)} {name} = numbers.{name};")
         # At the top, because a flag's guard may end C's scope before a variable's last use.
         for type in dict.fromkeys(each.type for each in self.variables):
             names = [self.names[each] for each in self.variables if each.type == type]
@@ -175,7 +176,8 @@ class _OpenCL(Emitter):
         ):
             # Only unsigned arithmetic wraps in C, and narrow types are promoted to signed int.
             unsigned = "ulong" if type.bits == 64 else "uint"
-            return f"({type_name(type)})({_TEMPLATES[operation].format(*(f'({unsigned}){each}' for each in texts))})"
+            wrapping = _TEMPLATES[operation].format(*(f"({unsigned}){each}" for each in texts))
+            return f"({type_name(type)})({wrapping})"
         return _TEMPLATES[operation].format(*texts, type=type_name(type))
 
     def _text(self, atom: ir.Atom) -> str:

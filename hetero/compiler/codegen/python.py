@@ -107,9 +107,8 @@ class _Python(Emitter):
         step: int = 1,
         cannot_wrap: bool = False,
     ) -> None:
-        intrinsic = Intrinsic(
-            operation, result and _type(result), tuple(map(_type, arguments)), step, cannot_wrap
-        )
+        type = _type(result) if result else None
+        intrinsic = Intrinsic(operation, type, tuple(map(_type, arguments)), step, cannot_wrap)
         if intrinsic not in self._intrinsic_names:
             self._intrinsic_names[intrinsic] = name = _name(intrinsic)
             self.intrinsics[name] = intrinsic

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,8 @@ from hetero.compiler.frontend.views import as_number
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import BOOL
 from hetero.compiler.signature import PYTHON_BOOL
+
+Result = TypeVar("Result")
 
 _UFUNCS: dict[type, str] = {
     ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide",
@@ -244,11 +246,11 @@ def _call(context: Context, node: ast.Call) -> Value:
 
 def call(
     context: Context,
-    handler: Callable[..., Any],
+    handler: Callable[..., Result],
     name: str,
     values: Sequence[Any],
     keywords: dict[str, Value],
-) -> Any:
+) -> Result:
     try:
         return handler(context, *values, **keywords)
     except TypeError:

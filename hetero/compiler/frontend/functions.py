@@ -183,7 +183,8 @@ def _permutations(context: Context, n: Value, k: Value = NONE, /) -> Value:
 
 
 def _folded(function: Any, routine: Any, start: int, context: Context, /, *values: Value) -> Value:
-    return reduce(partial(_integer_function, function, routine, context), values, python_int(start))
+    first: Value = python_int(start)
+    return reduce(partial(_integer_function, function, routine, context), values, first)
 
 
 def _hypot(context: Context, /, *values: Value) -> Value:

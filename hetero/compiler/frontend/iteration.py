@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 from hetero.compiler.frontend import arithmetic, expressions, functions, routines, views
@@ -40,10 +40,7 @@ def iterate(context: Context, node: ast.expr) -> Iteration:
         for function, handler in _ITERATORS.items():
             if callee.object is function:
                 keywords = expressions.keywords_of(context, node)
-                found: Iteration = expressions.call(
-                    context, handler, function.__name__, node.args, keywords
-                )
-                return found
+                return expressions.call(context, handler, function.__name__, node.args, keywords)
     value = context.evaluate(node)
     if isinstance(value, Tuple):
         count = len(value.items)
@@ -98,7 +95,7 @@ def _zip(context: Context, /, *nodes: ast.expr, strict: Value = _ZERO) -> Iterat
             fails = context.emit("bitwise_and", functions.condition(context, strict), differs)
             context.fail_if(fails, failure, lengths[0], length)
     return Iteration(
-        reduce(partial(context.emit, "minimum"), lengths),
+        context.chain("minimum", lengths),
         lambda index: Tuple(tuple(each.item(index) for each in inners)),
         min((each.unrolled for each in inners if each.unrolled is not None), default=None),
     )

@@ -79,7 +79,7 @@ def outline(form: Value) -> Hashable:
             return tuple(map(outline, form.items)), form.fields
         case View():
             return tuple(map(_source_key, form.sources))
-    return type(form)
+    return type(form).__name__
 
 
 def leaves(context: Context, value: Value | None, form: Value) -> list[ir.Atom]:

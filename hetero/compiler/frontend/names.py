@@ -1,7 +1,6 @@
 """Names and attributes: local variables, captured constants, and facts about arrays."""
 
 import builtins
-from functools import partial, reduce
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
@@ -100,7 +99,7 @@ def _of_static(context: Context, thing: Any, name: str) -> Value:
 
 def _of_view(context: Context, view: View, name: str) -> Value | None:
     if name == "size":
-        return python_int(reduce(partial(context.emit, "multiply"), view.shape, integer(1)))
+        return python_int(context.chain("multiply", [integer(1), *view.shape]))
     facts: dict[str, Value] = {
         "shape": Tuple(tuple(map(python_int, view.shape))),
         "ndim": python_int(len(view.shape)),

@@ -130,7 +130,7 @@ def _find(text: str, code: CodeType) -> Definition | None:
 def _place(node: ast.FunctionDef | ast.Lambda) -> tuple[str, int]:
     if isinstance(node, ast.Lambda):
         return "<lambda>", node.lineno
-    return node.name, min(each.lineno for each in (node, *node.decorator_list))
+    return node.name, min([node.lineno, *(each.lineno for each in node.decorator_list)])
 
 
 def _contains(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:

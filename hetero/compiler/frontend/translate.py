@@ -4,7 +4,7 @@ import ast
 import inspect
 from collections.abc import Sequence
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from hetero.compiler.frontend import complex_routines, joins, names, routines, source
 from hetero.compiler.frontend.captures import Capture
@@ -117,7 +117,7 @@ class _Translator(Context):
             given = signature.bind(*arguments, **keywords).arguments
         except TypeError as mismatch:
             raise Refusal(f"{name}(): {mismatch}.") from None
-        variables = {}
+        variables: Variables = {}
         for parameter in signature.parameters.values():
             if parameter.kind is parameter.VAR_KEYWORD:
                 raise Refusal(f"`{name}` takes **{parameter.name}. Name each parameter instead.")
@@ -165,7 +165,7 @@ class _Translator(Context):
         return "\n".join(lines)
 
 
-def _refuse(context: Context, node: ast.AST) -> Any:
+def _refuse(context: Context, node: Any) -> NoReturn:
     for kinds, what, cure in _OUTSIDE_THE_SUBSET:
         if isinstance(node, kinds):
             raise Refusal(f"{what} is not supported in a kernel. {cure}")

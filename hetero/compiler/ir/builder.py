@@ -1,8 +1,9 @@
 """Writing IR one statement at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Union, cast
 
 from hetero.compiler.ir import nodes as ir
@@ -58,6 +59,10 @@ class Builder:
         target = ir.Variable(hint, type)
         self.draft.append(ir.Assign(target, operation, atoms, cannot_wrap, position=self.position))
         return target
+
+    def chain(self, operation: str, atoms: Iterable[ir.Atom]) -> ir.Atom:
+        """Apply an operation of two operands from left to right."""
+        return reduce(partial(self.emit, operation), atoms)
 
     def convert(self, atom: ir.Atom, type: Type) -> ir.Atom:
         return self.emit("convert", atom, type=type)

@@ -55,4 +55,5 @@ def excerpt(position: ir.Position) -> str:
     start, stop = (len(encoded[:column].decode(errors="ignore")) for column in position[3:])
     indent = len(position.text) - len(position.text.lstrip())
     carets = " " * (start - indent) + "^" * max(stop - start, 1)
-    return f'  File "{position.filename}", line {position.line}\n    {position.text.strip()}\n    {carets}'
+    heading = f'  File "{position.filename}", line {position.line}'
+    return "\n    ".join([heading, position.text.strip(), carets])

@@ -3,7 +3,6 @@
 An exit that is none of these sets a flag, which skips what follows and ends loops.
 """
 
-from functools import partial, reduce
 from typing import NamedTuple
 
 from hetero.compiler.ir import nodes as ir
@@ -132,5 +131,5 @@ class _Exits(Builder):
         return pending
 
     def _any(self, labels: set[ir.Label]) -> ir.Atom:
-        flags: list[ir.Atom] = [flag for label, flag in self.flags.items() if label in labels]
-        return reduce(partial(self.emit, "bitwise_or"), flags)
+        flags = [flag for label, flag in self.flags.items() if label in labels]
+        return self.chain("bitwise_or", flags)

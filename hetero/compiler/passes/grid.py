@@ -3,8 +3,6 @@
 The host splits a box whose grid would be too large, so offsets in it always fit 32 bits.
 """
 
-from functools import partial, reduce
-
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze
@@ -23,18 +21,16 @@ def can_share_thread(body: ir.Body) -> bool:
 def place_on_grid(function: ir.Function, id_type: Type, items: int) -> ir.Body:
     """Each thread runs `items` work-items, a group's width apart."""
     grid = _Grid(id_type)
-    *planes, rows, columns = (None, *function.axes)
-    if rows:
+    for rows in function.axes[-2:-1]:
         grid.bind(rows, grid.inside_extent(grid.offset(1), [rows]))
-    if outer := [axis for axis in planes if axis]:
+    if outer := list(function.axes[:-2]):
         rest = grid.inside_extent(grid.offset(2), outer)
         for axis in reversed(outer[1:]):
             pair = [grid.convert(each, UINT32) for each in (rest, axis.extent)]
             grid.bind(axis, grid.emit("rest", *pair))
             rest = grid.emit("quotient", *pair)
         grid.bind(outer[0], rest)
-    assert columns is not None
-    grid.columns(columns, function.body, items)
+    grid.columns(function.axes[-1], function.body, items)
     return freeze(grid.draft)
 
 
@@ -55,9 +51,7 @@ class _Grid(Builder):
         return self.add_exactly(start, self.hardware("local_id", dimension))
 
     def extent(self, axes: list[ir.Axis]) -> ir.Atom:
-        return reduce(
-            partial(self.emit, "multiply"), (self.convert(axis.extent, INT32) for axis in axes)
-        )
+        return self.chain("multiply", (self.convert(axis.extent, INT32) for axis in axes))
 
     def inside_extent(self, offset: ir.Atom, axes: list[ir.Axis]) -> ir.Atom:
         self.add(ir.If(self.emit("less_equal", self.extent(axes), offset), (ir.Return(),)))

@@ -26,6 +26,8 @@ class Shorts(Rewriter):
         ):
             zero = self.emit("right_shift", self.size, ir.LONGEST_AXIS.bit_length())
             value = self.emit(statement.operation, *statement.operands)
-            self.assign(statement.target, self.emit("bitwise_xor", value, self.convert(zero, _INT16)))
+            self.assign(
+                statement.target, self.emit("bitwise_xor", value, self.convert(zero, _INT16))
+            )
         else:
             super().rewrite(statement)

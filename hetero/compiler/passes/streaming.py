@@ -5,7 +5,6 @@ too large to stay in the cache anyway, that read is wasted: a third of the traff
 """
 
 from dataclasses import replace
-from functools import partial, reduce
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze
@@ -25,7 +24,7 @@ def stream_results(body: ir.Body, axes: tuple[ir.Axis, ...]) -> ir.Body:
     if len(results) > _MOST_STREAMS:
         return body
     builder = Builder()
-    count: ir.Atom = reduce(partial(builder.emit, "multiply"), (axis.size for axis in axes))
+    count = builder.chain("multiply", (axis.size for axis in axes))
     for statement in body:
         if isinstance(statement, ir.Store) and statement in results:
             most = _LARGEST_CACHED_ARRAY // (statement.buffer.type.bits // 8)

@@ -1,7 +1,6 @@
 """The work-item loops of a CPU thread, which runs the flat range from `begin` to `end` of a box."""
 
 from collections.abc import Iterable
-from functools import partial, reduce
 from typing import NamedTuple
 
 from hetero.compiler.analysis.symbolic import Factor, Formula
@@ -94,17 +93,13 @@ class _Loops(Builder):
         self.add(ir.For(id, start, stop, step, clone(body, {self.last.id: id})))
 
     def _extreme(self, operation: str, start: ir.Atom, others: Iterable[Formula]) -> ir.Atom:
-        return reduce(
-            partial(self.emit, operation), map(self._compute, sorted(others, key=str)), start
-        )
+        return self.chain(operation, [start, *map(self._compute, sorted(others, key=str))])
 
     def _compute(self, value: Formula) -> ir.Atom:
         total: ir.Atom = integer(0)
         for monomial, weight in sorted(value.terms.items()):
             factors = map(self._factor, monomial)
-            total = self.emit(
-                "add", total, reduce(partial(self.emit, "multiply"), factors, integer(weight))
-            )
+            total = self.emit("add", total, self.chain("multiply", [integer(weight), *factors]))
         return total
 
     def _factor(self, factor: Factor) -> ir.Atom:
