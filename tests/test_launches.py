@@ -338,3 +338,14 @@ def test_a_result_larger_than_the_cache_is_whole_at_any_alignment(start):
     with ht.device("cpu"):
         add[a.shape](room[start : start + len(a)], a, a)
     assert np.array_equal(room, np.concatenate([[-1] * start, 2 * a, [-1] * (2 - start)]))
+
+
+def test_a_repeated_launch_tells_the_two_zeros_apart(hetero_device):
+    @ht.kernel
+    def put(out, value):
+        out[ht.global_id()] = value
+
+    out = ht.empty(3, np.float32)
+    for value in (1.0, 1.0, 1.0, 0.0, -0.0, 0.0, 1.0):
+        put[3](out, value)
+        assert out.numpy().tobytes() == np.full(3, value, np.float32).tobytes()

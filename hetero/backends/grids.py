@@ -10,6 +10,7 @@ Triple = tuple[int, int, int]
 EVERY_WIDTH = tuple(2**power for power in range(11))
 _MOST_GROUPS = 65535  # on y and z
 _MOST_COLUMNS = 2**30
+_NARROWEST_GROUP = 32
 _DEEPEST_GROUP = 64
 _WIDEST_TILE = 128  # a group of several rows shares a stencil's loads
 
@@ -43,7 +44,7 @@ class Planner(NamedTuple):
     def _group(self, threads: Triple) -> Triple:
         columns, rows, planes = threads
         if rows * planes == 1:
-            return self.group_size, 1, 1
+            return self._side(max(columns, _NARROWEST_GROUP), self.group_size), 1, 1
         x = self._side(columns, min(self.group_size, _WIDEST_TILE) if rows > 1 else self.group_size)
         if planes == 1:
             return x, self.group_size // x, 1

@@ -117,7 +117,8 @@ class _Writer:
         region = f"region_{leaf}"
         self.require(f"type({name}) is {self.known(type(value))}")
         self.lines.append(f"{region} = {name}._region")
-        self.require(f"{region}.form == {self.known(value._region.form)}")
+        form = self.known(value._region.form)
+        self.require(f"({region}.form is {form} or {region}.form == {form})")
         if not value._region.device._hardware.compiler.shares_host_memory:
             self.require(f"not {region}.storage.is_shared")
         self._addresses[leaf] = f"{region}.address"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -51,7 +52,7 @@ class Region:
         self.storage, self.dtype, self.shape = storage, dtype, shape
         self.strides, self.offset = strides, offset
         # What a repeated launch needs, ready to hand.
-        self.form = (storage.device, dtype, shape, strides)
+        self.form = _shared((storage.device, dtype, shape, strides))
         self.handle, self.address = storage.memory.handle, storage.memory.address + offset
         self.first = offset // part_size(dtype)
 
@@ -93,6 +94,12 @@ class Region:
         new = change(self.outline())
         offset = address_of(new) - self.storage.memory.address if new.size else 0
         return Region(self.storage, new.dtype, new.shape, new.strides, offset)
+
+
+@lru_cache(maxsize=4096)
+def _shared(form: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Mostly one object for equal forms, which makes comparing them quick."""
+    return form
 
 
 class Outline(np.ndarray[Any, Any]):

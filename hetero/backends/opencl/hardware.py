@@ -31,6 +31,12 @@ _STRETCH = 2**42
 _stretches = itertools.count()
 
 
+class _Buffer(cl.Buffer):
+    """Equal only to itself: a driver may give a freed buffer's handle to the next one."""
+
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+
 def discover() -> list[Hardware]:
     try:
         platforms = dict.fromkeys(cl.get_platforms())  # a driver may be registered twice
@@ -110,7 +116,7 @@ class OpenCLDevice(Hardware):
 
     def allocate(self, nbytes: int) -> Memory:
         with guard:
-            buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
+            buffer = _Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
             if self.facts.is_gpu:  # or a lack of room would only show when it is first used
                 flags = cl.mem_migration_flags.CONTENT_UNDEFINED
                 cl.enqueue_migrate_mem_objects(self._housekeeping, [buffer], flags=flags).wait()

@@ -83,6 +83,12 @@ class OpenCLExecutable(Executable):
     def __init__(self, device: cl.Device, program: Program, kernel: cl.Kernel) -> None:
         self._kernel = kernel
         self._lock = threading.Lock()  # a kernel holds its arguments until it is queued
+        self._values: tuple[Any, ...] | None = None  # those that the kernel holds
+        self._floats = [
+            place
+            for place, each in enumerate(program.inputs)
+            if isinstance(each, ir.Input) and each.type.is_float
+        ]
         self._buffer_count = sum(isinstance(each, ir.Buffer) for each in program.inputs)
         self._numbers = block_of(program.inputs[self._buffer_count :], padded=True)
         # Told the types, pyopencl need not try each kind of argument in turn.
@@ -106,16 +112,24 @@ class OpenCLExecutable(Executable):
     def bind(self, queue: OpenCLQueue, workload: Workload) -> Callable[..., None]:
         groups, group = self._planner.grid(workload)
         threads = tuple(map(int.__mul__, groups, group))
-        kernel, lock, count, pack = self._kernel, self._lock, self._buffer_count, self._numbers.pack
-        enqueue, commands = kernel.__call__, queue.queue
+        kernel, lock = self._kernel, self._lock
+        enqueue, commands = cl.enqueue_nd_range_kernel, queue.queue
 
         def run(*values: Any) -> None:
             if guard.is_forked:
                 guard.__enter__()
             try:
                 with lock:
-                    enqueue(commands, threads, group, *values[:count], pack(*values[count:]))
+                    if values != self._values:
+                        self._set(values)
+                    enqueue(commands, kernel, threads, group)
             except cl.Error as error:
                 raise translated(error) from None
 
         return run
+
+    def _set(self, values: tuple[Any, ...]) -> None:
+        self._values, count = None, self._buffer_count
+        self._kernel.set_args(*values[:count], self._numbers.pack(*values[count:]))
+        if all(map(values.__getitem__, self._floats)):  # 0.0 would pass for -0.0
+            self._values = values
