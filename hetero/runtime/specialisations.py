@@ -89,6 +89,8 @@ class Specialisation:
 
 def _has_float64(statement: ir.Statement) -> bool:
     """Narrowing a Python float that was passed in, as for `0.4 * x`, does not count."""
+    if isinstance(statement, ir.Assign) and statement.operation == "copy":
+        return False
     atoms = [each for each in operands(statement) if not isinstance(each, ir.Input)]
     return any(each and each.type == FLOAT64 for each in (*atoms, target(statement)))
 

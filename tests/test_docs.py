@@ -1,0 +1,37 @@
+"""Every example in the manual runs, and so does every notebook's code."""
+
+import json
+import re
+
+import pytest
+
+from tests.helpers import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    return re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text())
+
+
+def run(folder, pieces):
+    (folder / "example.py").write_text("\n\n".join(pieces))
+    python(folder / "example.py", MPLBACKEND="agg")
+
+
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+def test_the_examples_of_a_page_run(page, tmp_path):
+    run(tmp_path, examples(page))
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_the_code_of_a_notebook_runs(path, tmp_path):
+    pytest.importorskip("matplotlib")
+    cells = json.loads(path.read_text())["cells"]
+    run(tmp_path, ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\[[\w -]+\]\(([\w./-]+\.(?:md|ipynb|py))\)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
