@@ -1,13 +1,38 @@
 """Write a kernel once, in plain Python, and run it on the CPU, on CUDA and on OpenCL."""
 
 import hetero.arrays.saved as _saved  # noqa: F401  (makes arrays pickle)
-from hetero import layout
+from hetero import layout, random
 from hetero.arrays.array import Array
 from hetero.arrays.creation import array, empty, full, pinned, zeros
+from hetero.arrays.reductions import reduce, scan
 from hetero.arrays.transfers import copy
+from hetero.language.atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_compare_exchange,
+    atomic_exchange,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xor,
+)
 from hetero.language.errors import CompileError, DeviceError, Error, KernelWarning
+from hetero.language.groups import (
+    barrier,
+    group_count,
+    group_id,
+    group_max,
+    group_min,
+    group_scan,
+    group_size,
+    group_sum,
+    local_array,
+    local_id,
+    private_array,
+)
 from hetero.language.ids import global_id, global_size
 from hetero.runtime.devices import Device
+from hetero.runtime.dtypes import round_up
 from hetero.runtime.kernel import kernel
 from hetero.runtime.registry import current_device, device, devices, synchronize
 from hetero.runtime.streams import Event
@@ -23,6 +48,15 @@ __all__ = [
     "Event",
     "KernelWarning",
     "array",
+    "atomic_add",
+    "atomic_and",
+    "atomic_compare_exchange",
+    "atomic_exchange",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_xor",
+    "barrier",
     "copy",
     "current_device",
     "device",
@@ -31,9 +65,23 @@ __all__ = [
     "full",
     "global_id",
     "global_size",
+    "group_count",
+    "group_id",
+    "group_max",
+    "group_min",
+    "group_scan",
+    "group_size",
+    "group_sum",
     "kernel",
     "layout",
+    "local_array",
+    "local_id",
     "pinned",
+    "private_array",
+    "random",
+    "reduce",
+    "round_up",
+    "scan",
     "synchronize",
     "zeros",
 ]

@@ -223,3 +223,43 @@ def test_too_large_a_group(hetero_device):
     kernel = ht.kernel(group=2 * hetero_device.max_group_size)(add.__wrapped__)
     with pytest.raises(ht.DeviceError, match=f"most is {hetero_device.max_group_size}"):
         kernel[3](*np.zeros((3, 3)))
+
+
+def test_a_loop_whose_test_always_fails(hetero_device):
+    @ht.kernel
+    def search(out, a):
+        i, k, found = ht.global_id(), 0, 0.0
+        while k < 4 and a[len(a)] == 0:
+            k, found = k + 1, a[i]
+        out[i] = found
+
+    with pytest.raises(IndexError, match="index 3"):
+        search[3](np.zeros(3), np.zeros(3))
+
+
+def test_a_sliding_window_cannot_be_written(hetero_device):
+    @ht.kernel
+    def clear(a):
+        a[ht.global_id()] = 0
+
+    base = np.ones(12)
+    window = np.lib.stride_tricks.sliding_window_view(base, 3, writeable=True)
+    with pytest.raises(ValueError, match="overlap each other"):
+        clear[window.shape](window)
+    woven = np.lib.stride_tricks.as_strided(base, (3, 2), (16, 24))  # 0, 3, 2, 5, 4, 7
+    clear[woven.shape](woven)
+    assert np.flatnonzero(base == 0).tolist() == [0, 2, 3, 4, 5, 7]
+
+
+def test_loops_that_nest_too_deeply():
+    loops = "".join(" " * depth + f" for k{depth} in range(n):\n" for depth in range(19))
+    deep = ht.kernel(define(f"def deep(a, n):\n{loops}{' ' * 20}a[ht.global_id()] += 1\n"))
+    with pytest.raises(ht.CompileError, match="too deeply"), ht.device("cpu"):
+        deep[2](np.zeros(2), 1)
+
+
+@pytest.mark.parametrize("line", ["t = t + a[k] + a[k]", "t, u = t + a[k], 1"])
+def test_a_narrow_total_is_seen_in_any_form(line):
+    text = f"def total(out, a):\n t = 0\n for k in range(3):\n  {line}\n out[0] = t\n"
+    with pytest.warns(ht.KernelWarning, match="wrap round"):
+        ht.kernel(define(text))[1](np.zeros(1), np.ones(3, np.uint8))

@@ -349,3 +349,37 @@ def test_a_repeated_launch_tells_the_two_zeros_apart(hetero_device):
     for value in (1.0, 1.0, 1.0, 0.0, -0.0, 0.0, 1.0):
         put[3](out, value)
         assert out.numpy().tobytes() == np.full(3, value, np.float32).tobytes()
+
+
+def test_a_number_and_a_0d_array_take_turns_as_one_argument(hetero_device):
+    @ht.kernel
+    def scale(a, factor):
+        a[ht.global_id()] *= factor
+
+    a = np.ones(3, np.float32)
+    for factor in (np.float32(2), np.array(3, np.float32), np.float32(5)):
+        scale[3](a, factor)
+    assert a.tolist() == [30] * 3
+
+
+def test_new_defaults_are_used():
+    def shift(a, by=1):
+        a[ht.global_id()] += by
+
+    kernel, a = ht.kernel(shift), np.zeros(2)
+    kernel[2](a)
+    shift.__defaults__ = (10,)
+    kernel[2](a)
+    assert a.tolist() == [11, 11]
+
+
+class TestInAClass:
+    def test_a_private_name_is_captured(self):
+        __step = 4
+
+        @ht.kernel
+        def count(a):
+            a[ht.global_id()] = __step
+
+        count[2](a := np.zeros(2))
+        assert a.tolist() == [4, 4]

@@ -9,7 +9,7 @@ from hetero.primitives import copying
 from hetero.runtime import foreign, registry
 from hetero.runtime.arguments import AnyArray, as_array
 from hetero.runtime.devices import Device
-from hetero.runtime.storage import DeviceArgument, HostArray, Region
+from hetero.runtime.storage import DeviceArgument, HostArray, Region, is_read_only
 from hetero.runtime.streams import Event
 
 
@@ -25,7 +25,7 @@ def copy(dst: Any, src: Any) -> Event:
         raise TypeError(
             f"dst is {to.dtype}, but src is {source.dtype}. To convert, assign: dst[...] = src."
         )
-    if to.storage.is_read_only if isinstance(to, Region) else not to.flags.writeable:
+    if is_read_only(to):
         raise ValueError("dst is read-only.")
     if isinstance(to, Region):
         return to.device._stream.record((_send(to, source), source))

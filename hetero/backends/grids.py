@@ -4,12 +4,14 @@ import math
 from typing import NamedTuple
 
 from hetero.backends.interface import Workload
+from hetero.compiler.program import Program
 
 Triple = tuple[int, int, int]
 
 EVERY_WIDTH = tuple(2**power for power in range(11))
 _MOST_GROUPS = 65535  # on y and z
 _MOST_COLUMNS = 2**30
+_MOST_STRIDING_GROUPS = 2048
 _NARROWEST_GROUP = 32
 _DEEPEST_GROUP = 64
 _WIDEST_TILE = 128  # a group of several rows shares a stencil's loads
@@ -21,25 +23,44 @@ class Grid(NamedTuple):
 
 
 class Planner(NamedTuple):
-    group_size: int
-    items_per_thread: int
+    program: Program
+    group_size: int  # where the kernel has no wish
+    max_group_size: int
     widths: tuple[int, ...] = EVERY_WIDTH  # what a group's sides may be
 
     def grid(self, workload: Workload) -> Grid:
-        columns, rows, planes = _three_axes(workload.extent)
-        threads = (-(-columns // self.items_per_thread), rows, planes)
-        group = _three_axes(workload.group) if workload.group else self._group(threads)
-        x, y, z = (-(-count // side) for count, side in zip(threads, group, strict=True))
-        return Grid((x, y, z), group)
+        grid = self._whole_grid(workload)
+        if self.program.items_per_thread:
+            return grid
+        # Threads stride, so a few waves of groups do: each then has many updates to combine.
+        x = min(grid.groups[0], _MOST_STRIDING_GROUPS)
+        y = min(grid.groups[1], _MOST_STRIDING_GROUPS // x)
+        return Grid((x, y, min(grid.groups[2], _MOST_STRIDING_GROUPS // (x * y))), grid.group)
 
     def oversized_axis(self, workload: Workload) -> int | None:
-        extent = workload.extent
-        _, rows, planes = self.grid(workload).groups
-        if extent[-1] > _MOST_COLUMNS:
-            return len(extent) - 1
+        counts = self._counts(workload)
+        _, rows, planes = self._whole_grid(workload).groups
+        if workload.extent[-1] > _MOST_COLUMNS:
+            return len(counts) - 1
         if rows > _MOST_GROUPS:
-            return len(extent) - 2
-        return extent.index(max(extent[:-2])) if planes > _MOST_GROUPS else None
+            return len(counts) - 2
+        return counts.index(max(counts[:-2])) if planes > _MOST_GROUPS else None
+
+    def _counts(self, workload: Workload) -> tuple[int, ...]:
+        """On each axis, of what cannot be split: work-items, or groups that cooperate."""
+        sides = self.program.function.group
+        return tuple(map(int.__floordiv__, workload.extent, sides)) if sides else workload.extent
+
+    def _whole_grid(self, workload: Workload) -> Grid:
+        columns, rows, planes = _three_axes(self._counts(workload))
+        if sides := self.program.function.group:
+            return Grid((columns, rows, planes), (sides[-1], math.prod(sides[:-1]), 1))
+        threads = (-(-columns // max(self.program.items_per_thread, 1)), rows, planes)
+        group = _three_axes(workload.group) if workload.group else None
+        if not group or math.prod(group) > self.max_group_size or group[2] > _DEEPEST_GROUP:
+            group = self._group(threads)  # no result depends on it
+        x, y, z = (-(-count // side) for count, side in zip(threads, group, strict=True))
+        return Grid((x, y, z), group)
 
     def _group(self, threads: Triple) -> Triple:
         columns, rows, planes = threads

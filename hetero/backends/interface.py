@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hetero.compiler.pipeline import Program, Target
+from hetero.compiler.program import Program, Target
 from hetero.language.errors import DeviceError
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]  # 1-D and contiguous
 Shape = tuple[int, ...]
+
+MOST_STACK_BYTES = 2**22  # for the arrays of a kernel on a CPU; threads commonly have twice that
 
 
 class Facts(NamedTuple):

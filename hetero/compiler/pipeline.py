@@ -3,51 +3,30 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 from hetero.compiler.analysis import cost
 from hetero.compiler.analysis.accesses import Accesses
 from hetero.compiler.analysis.assumptions import Assumptions
-from hetero.compiler.analysis.interior import Interior
+from hetero.compiler.analysis.hazards import check_barriers
 from hetero.compiler.analysis.ranges import Ranges
-from hetero.compiler.analysis.symbolic import Formula, symbol
+from hetero.compiler.analysis.symbolic import Formula
 from hetero.compiler.frontend.translate import Translation
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.types import INT32, INT64
+from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.verifier import verify
-from hetero.compiler.ir.walk import operands, walk
-from hetero.compiler.passes import grid, lanes, threads
-from hetero.compiler.passes.addresses import Addresses, UnitAxes
+from hetero.compiler.ir.walk import operands, scratch_bytes, walk
+from hetero.compiler.passes.addresses import UnitAxes
+from hetero.compiler.passes.atomics import Atomics
 from hetero.compiler.passes.checks import lower_checks
-from hetero.compiler.passes.contraction import Contraction
+from hetero.compiler.passes.collectives import Collectives
 from hetero.compiler.passes.exits import lower_exits
-from hetero.compiler.passes.integers import Integers
+from hetero.compiler.passes.leaving import leave_together
 from hetero.compiler.passes.reports import Reports
-from hetero.compiler.passes.selects import Selects, nest_early_exits
-from hetero.compiler.passes.shorts import Shorts
+from hetero.compiler.passes.selects import nest_early_exits
 from hetero.compiler.passes.simplify import simplify
-from hetero.compiler.passes.streaming import stream_results
-
-
-class Target(NamedTuple):
-    """What the passes need to know of a device."""
-
-    lanes: int = 0  # float32 values in a SIMD register, where threads run ranges; 0 on a grid
-    items_per_thread: int = 1  # on a grid, for kernels that memory holds back
-
-
-class Program(NamedTuple):
-    """A kernel ready to be printed, with what is needed to launch it and to read its reports."""
-
-    function: ir.Function
-    inputs: tuple[ir.Input | ir.Buffer, ...]
-    written: frozenset[ir.Buffer]
-    runs_range: bool  # takes `begin` and `end` after its inputs
-    precision: str
-    conditions: list[Formula]  # none of them may be negative
-    items_per_thread: int  # or in SIMD lanes
-    failures: list[ir.Failure]
-    prints: list[ir.Print]
+from hetero.compiler.program import Program, Target
+from hetero.compiler.schedules import Scheduler
 
 
 class Variant:
@@ -57,6 +36,10 @@ class Variant:
         self.precision = precision
         self.translation = translation
         self.function = replace(translation.function, body=simplify(translation.function.body))
+        if self.function.group:
+            body = simplify(self.function.body, _divided_ids(self.function))
+            self.function = replace(self.function, body=body)
+            check_barriers(self.function)
         verify(self.function)
         self.ranges = Ranges(self.function, Assumptions(allowed=proved))
         self.conditions = self.ranges.assumptions.conditions
@@ -75,15 +58,20 @@ class Variant:
 
     def lower(self, target: Target, unit_axes: UnitAxes) -> Program:
         function = replace(self.function, body=self.checked_body)
+        if function.group:
+            body = Collectives(function.axes, target.warp).run(function.body)
+            function = replace(function, body=simplify(body))
         assumptions = self.ranges.assumptions.copy()
-        schedule = self._on_threads if target.lanes else self._on_grid
-        body, items = schedule(function, target, unit_axes, assumptions)
+        body, items = Scheduler(function, target, unit_axes, assumptions, self.precision).schedule()
+        # A GPU's own addition flushes subnormals.
+        adds_floats = target.adds_floats and self.precision != "exact"
+        body = Atomics(adds_floats=adds_floats, runs_groups_alone=bool(target.lanes)).run(body)
         reports = Reports(body)
-        function = replace(function, body=lower_exits(simplify(reports.run(body))))
-        stores = [each for each in walk(function.body) if isinstance(each, ir.Store | ir.Call)]
+        body = lower_exits(simplify(leave_together(reports.run(body))))
+        stores = [each for each in walk(body) if isinstance(each, ir.Store | ir.Atomic | ir.Call)]
         return Program(
-            function,
-            _inputs(function.body),
+            replace(function, body=body),
+            _inputs(body),
             frozenset(each.buffer for each in stores),
             bool(target.lanes),
             self.precision,
@@ -91,63 +79,33 @@ class Variant:
             items,
             reports.failures,
             reports.prints,
+            scratch_bytes(body, "local"),
+            scratch_bytes(body, "private"),
         )
-
-    def _to_machine(
-        self, function: ir.Function, ranges: Ranges, unit_axes: UnitAxes, small: bool
-    ) -> ir.Body:
-        """Down to machine arithmetic and flat addresses."""
-        body = Integers(ranges, assume_small=small).run(function.body)
-        body = Addresses(unit_axes, ranges.assumptions if small else None).run(body)
-        body = simplify(Selects().run(simplify(body, ranges.replacements)))
-        if self.precision != "exact":
-            body = simplify(Contraction(body).run(body))
-        verify(replace(function, body=body))
-        return body
-
-    def _on_threads(
-        self, function: ir.Function, target: Target, unit_axes: UnitAxes, assumptions: Assumptions
-    ) -> tuple[ir.Body, int]:
-        edge = self._to_machine(function, Ranges(function, assumptions), unit_axes, small=False)
-        inside = Interior(function, assumptions)
-        is_split = bool(inside.firsts or inside.lasts)
-        body = self._to_machine(function, inside, unit_axes, small=False) if is_split else edge
-        # A loop's rounds wait for each other, so two registers' worth keep the units busier.
-        has_loops = any(isinstance(each, ir.For | ir.Loop) for each in walk(body))
-        count = target.lanes * (2 if has_loops else 1)
-        interior = None
-        if vectorised := lanes.vectorise(body, function.axes[-1].id, count):
-            vectorised = stream_results(vectorised, function.axes)
-            interior = threads.InteriorBody(vectorised, count, inside.firsts, inside.lasts)
-        elif is_split:
-            interior = threads.InteriorBody(body, 1, inside.firsts, inside.lasts)
-        return threads.loop_over_range(
-            replace(function, body=edge), interior
-        ), interior.lanes if interior else 1
-
-    def _on_grid(
-        self, function: ir.Function, target: Target, unit_axes: UnitAxes, assumptions: Assumptions
-    ) -> tuple[ir.Body, int]:
-        ends = [symbol(axis.origin) + symbol(axis.extent) for axis in function.axes]
-        small = assumptions.grant(*(-end + INT32.highest for end in ends))
-        body = self._to_machine(function, Ranges(function, assumptions), unit_axes, small)
-        body = Shorts(function.axes[-1]).run(body)
-        items = target.items_per_thread if grid.can_share_thread(body) else 1
-        return grid.place_on_grid(
-            replace(function, body=body), INT32 if small else INT64, items
-        ), items
 
 
 def hold(conditions: list[Formula], values: Mapping[str, Any]) -> bool:
     return all(condition.at(values) >= 0 for condition in conditions)
 
 
+def _divided_ids(function: ir.Function) -> dict[ir.Variable, ir.Atom]:
+    """`id // side` is the group's id, which the whole group is known to share."""
+    parts: dict[tuple[object, ...], ir.Atom] = {}
+    for axis in function.axes:
+        parts["floor_divide", axis.id, integer(axis.side)] = axis.group
+        parts["mod", axis.id, integer(axis.side)] = axis.local
+    return {
+        each.target: parts[key]
+        for each in walk(function.body)
+        if isinstance(each, ir.Assign) and (key := (each.operation, *each.operands)) in parts
+    }
+
+
 def _inputs(body: ir.Body) -> tuple[ir.Input | ir.Buffer, ...]:
     """Buffers first, then numbers, each in the order of first use. A thread's range is apart."""
     statements = list(walk(body))
-    buffers = dict.fromkeys(
-        each.buffer for each in statements if isinstance(each, ir.Access | ir.Call)
-    )
+    used = [each.buffer for each in statements if isinstance(each, ir.Access | ir.Call)]
+    buffers = dict.fromkeys(each for each in used if each.space == "global")
     atoms = [
         *(buffer.offset for buffer in buffers),
         *(atom for each in statements for atom in operands(each)),

@@ -1,6 +1,7 @@
 """What a kernel is compiled for: the types of its arguments, and its options."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,8 @@ class NumberType(NamedTuple):
         return self.weak and self.kind in "iu"
 
 
-class ArrayType(NamedTuple):
+@dataclass(frozen=True)  # as a tuple, a 0-d array would equal a number
+class ArrayType:
     dtype: np.dtype[Any]
     ndim: int
 
@@ -61,6 +63,7 @@ class Signature(NamedTuple):
     precision: str
     checked: bool
     float64: bool  # whether the device has it
+    group: tuple[int, ...] | None
 
 
 def is_supported(dtype: np.dtype[Any]) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, overload
 from hetero.language.errors import Error
 
 
-def _only_in_kernels(name: str) -> Error:
+def only_in_kernels(name: str) -> Error:
     return Error(
         f"ht.{name}() has a value only inside a kernel. Decorate the function with "
         "@ht.kernel and launch it as kernel[shape](...)."
@@ -18,7 +18,7 @@ def global_id() -> Any: ...
 def global_id(axis: int) -> int: ...
 def global_id(axis: int | None = None) -> Any:
     """This work-item's index: an int in a 1-D launch, else a tuple. With `axis`, one int."""
-    raise _only_in_kernels("global_id")
+    raise only_in_kernels("global_id")
 
 
 @overload
@@ -27,4 +27,4 @@ def global_size() -> Any: ...
 def global_size(axis: int) -> int: ...
 def global_size(axis: int | None = None) -> Any:
     """The launch's shape: an int in a 1-D launch, else a tuple. With `axis`, one int."""
-    raise _only_in_kernels("global_size")
+    raise only_in_kernels("global_size")

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from hetero.arrays import results
 from hetero.arrays.array import Array
-from hetero.arrays.creation import empty
 from hetero.compiler.signature import canonical
-from hetero.language.errors import DeviceError
-from hetero.runtime.arguments import as_array
-from hetero.runtime.dtypes import element_type
+from hetero.runtime.arguments import AnyArray
 from hetero.runtime.storage import HostArray, Region
 
 Operand = Array | HostArray
 
 
 def operand(value: object, subject: str) -> Operand:
-    array = as_array(value, subject)
-    element_type(array.dtype, subject)
+    return _public(results.operand(value, subject))
+
+
+def _public(array: AnyArray) -> Operand:
     return Array(array) if isinstance(array, Region) else array
 
 
@@ -56,22 +56,8 @@ def check_alike(fields: list[Operand]) -> None:
 
 def result_for(out: object, shape: tuple[int, ...], inputs: list[Operand]) -> Operand:
     """`out` once it is checked, or else a new array where the inputs are."""
-    dtype = canonical(inputs[0].dtype)
-    result = None if out is None else operand(out, "out")
-    devices = list(
-        dict.fromkeys(each.device for each in (*inputs, result) if isinstance(each, Array))
-    )
-    if len(devices) > 1:
-        raise DeviceError(
-            f"the arrays are on {devices[0]} and on {devices[1]}. Move them with .to(device)."
-        )
-    if result is None:
-        return empty(shape, dtype, devices[0]) if devices else np.empty(shape, dtype)
-    if result.shape != shape:
-        raise ValueError(f"out has shape {result.shape}, but the result has shape {shape}.")
-    if canonical(result.dtype) != dtype:
-        raise TypeError(f"out is {result.dtype}, but the fields are {dtype}.")
-    return result
+    arrays = [each._region if isinstance(each, Array) else each for each in inputs]
+    return _public(results.room_for(out, shape, canonical(inputs[0].dtype), arrays))
 
 
 def as_bits(array: Operand) -> Operand:

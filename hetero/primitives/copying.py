@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from hetero.language.ids import global_id
+from hetero.primitives.geometry import Axis, along, argument, axes_of, in_memory_order, merged, part
 from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
 from hetero.runtime.staging import as_bytes, is_plain, plain, snapshot
-from hetero.runtime.storage import DeviceArgument, HostArray, Region
+from hetero.runtime.storage import HostArray, Region, part_size
 
 
 @kernel
@@ -21,13 +22,6 @@ def _copy(to: Any, source: Any) -> None:
     to[place] = source[place]
 
 
-class _Argument(DeviceArgument):
-    __slots__ = ()
-
-    def __init__(self, region: Region) -> None:
-        self._region = region
-
-
 def fill(to: Region, value: np.generic) -> None:
     """`value` has the region's type."""
     bits = np.array([value]).view(_bits_type(to.dtype))
@@ -35,12 +29,14 @@ def fill(to: Region, value: np.generic) -> None:
     if len(set(bits)) == 1:
         _launch(_fill, [whole], bits[0])
         return
-    for place, part in enumerate(bits):
-        _launch(_fill, [whole.view(lambda outline: outline[..., place])], part)  # noqa: B023
+    for place, half in enumerate(bits):
+        _launch(_fill, [part(whole, (..., place))], half)
 
 
 def copy(to: Region, source: Region) -> None:
     """Between regions of one shape and device. They may overlap; another type is cast."""
+    if source.dtype.kind == "c" and to.dtype.kind not in "cb":
+        raise TypeError(f"{source.dtype} cannot become {to.dtype}. Take .real of it in a kernel.")
     if to.dtype != source.dtype:
         _launch(_copy, [to, source])
     elif (
@@ -104,8 +100,7 @@ def settle(*regions: Region) -> None:
 
 
 def _bits_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    part = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
-    return np.dtype(f"u{part}")
+    return np.dtype(f"u{part_size(dtype)}")
 
 
 def _as_bits(region: Region) -> Region:
@@ -119,42 +114,14 @@ def _as_bits(region: Region) -> Region:
 def _launch(elementwise: Kernel, regions: list[Region], *scalars: Any) -> None:
     if not regions[0].nbytes:
         return
-    regions = _merged(regions)
+    axes = merged(in_memory_order(axes_of(*regions)))
+    axes = axes or [Axis(1, tuple(region.dtype.itemsize for region in regions))]
+    regions = [along(region, axes, which) for which, region in enumerate(regions)]
     shape = regions[0].shape
     if len(shape) <= MOST_AXES:
         with regions[0].device:
-            elementwise[shape](*map(_Argument, regions), *scalars)
+            elementwise[shape](*map(argument, regions), *scalars)
         return
     regions[1:] = map(snapshot, regions[1:])  # one slice might overwrite what a later one reads
     for index in range(shape[0]):
-        _launch(elementwise, [_row(region, index) for region in regions], *scalars)
-
-
-def _row(region: Region, index: int) -> Region:
-    return region.view(lambda outline: outline[index])
-
-
-def _merged(regions: list[Region]) -> list[Region]:
-    """The same elements on the fewest axes, in the order of the first region's memory."""
-    strides_by_axis = zip(*(region.strides for region in regions), strict=True)
-    axes = [
-        (length, strides)
-        for length, strides in zip(regions[0].shape, strides_by_axis, strict=True)
-        if length > 1
-    ]
-    merged: list[tuple[int, tuple[int, ...]]] = []
-    for length, strides in sorted(axes, key=lambda axis: -abs(axis[1][0])):
-        follows = merged and merged[-1][1] == tuple(stride * length for stride in strides)
-        merged.append((length * merged.pop()[0] if follows else length, strides))
-    merged = merged or [(1, tuple(region.dtype.itemsize for region in regions))]
-    shape = tuple(length for length, _ in merged)
-    return [
-        Region(
-            region.storage,
-            region.dtype,
-            shape,
-            tuple(strides[place] for _, strides in merged),
-            region.offset,
-        )
-        for place, region in enumerate(regions)
-    ]
+        _launch(elementwise, [part(region, index) for region in regions], *scalars)

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 from hetero.backends.interface import Executable, Hardware
 from hetero.backends.locks import compiling
 from hetero.compiler.codegen.emitter import without_comments
-from hetero.compiler.pipeline import Program
+from hetero.compiler.program import Program
 from hetero.runtime import display
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.pool import Pool
@@ -38,7 +38,7 @@ class Device:
     def __init__(self, name: str, hardware: Hardware) -> None:
         self._name, self._hardware, self._facts = name, hardware, hardware.facts
         self._pool = Pool(name, hardware)
-        self._executables: dict[tuple[str, str], Executable] = {}
+        self._executables: dict[tuple[object, ...], Executable] = {}
 
     @property
     def name(self) -> str:
@@ -118,7 +118,8 @@ class Device:
 
     def _load(self, program: Program) -> Executable:
         """Kernels that generate the same code share it. Call this while holding `compiling`."""
-        key = (without_comments(self._hardware.compiler.source(program)), program.precision)
+        text = without_comments(self._hardware.compiler.source(program))
+        key = (text, program.precision, program.function.group)
         if key not in self._executables:
             if len(self._executables) >= _MOST_EXECUTABLES:
                 del self._executables[next(iter(self._executables))]

@@ -1,7 +1,8 @@
 """Checks the element types and shapes that users pass."""
 
 import operator
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
@@ -19,6 +20,23 @@ def element_type(dtype: Any, subject: str) -> np.dtype[Any]:
     return canonical(given)
 
 
+@overload
+def round_up(shape: SupportsIndex, group: SupportsIndex | Sequence[SupportsIndex]) -> int: ...
+@overload
+def round_up(
+    shape: Sequence[SupportsIndex], group: SupportsIndex | Sequence[SupportsIndex]
+) -> tuple[int, ...]: ...
+def round_up(shape: Any, group: Any) -> Any:
+    """The least shape that holds `shape` and is a multiple of `group`. An int gives an int."""
+    lengths, sides = shape_of(shape, "shape"), shape_of(group, "group")
+    if len(lengths) != len(sides) or 0 in sides:
+        raise ValueError(
+            f"group needs a side of at least 1 for each axis of {shape!r}, not {group!r}."
+        )
+    rounded = tuple(-(-length // side) * side for length, side in zip(lengths, sides, strict=True))
+    return rounded if isinstance(shape, tuple | list) else rounded[0]
+
+
 def shape_of(shape: Any, subject: str) -> tuple[int, ...]:
     lengths = shape if isinstance(shape, tuple | list) else (shape,)
     try:
@@ -26,5 +44,5 @@ def shape_of(shape: Any, subject: str) -> tuple[int, ...]:
     except TypeError:
         raise TypeError(f"{subject} must be an int or a tuple of ints, not {shape!r}.") from None
     if not all(0 <= length <= LONGEST_AXIS for length in result):
-        raise ValueError(f"{subject} {shape!r} has a length that is negative or over 2**48.")
+        raise ValueError(f"{subject} is {shape!r}, but no length may be negative or over 2**48.")
     return result

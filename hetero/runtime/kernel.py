@@ -41,6 +41,8 @@ class Kernel:
                 return self._launchers[shape]
         except (KeyError, TypeError):
             pass
+        if isinstance(shape, tuple) and any(isinstance(each, tuple) for each in shape):
+            raise TypeError(f"`{self.__name__}` cannot be launched with {shape}. {NUMBA_HINT}")
         lengths = shape_of(shape, f"the shape of a launch of `{self.__name__}`")
         if len(lengths) > MOST_AXES:
             raise ValueError(
@@ -114,7 +116,7 @@ def kernel(
 ) -> Any:
     """Make a function a kernel. It is compiled at its first launch with each set of types.
 
-    `group` is the shape of the groups that a GPU runs work-items in. `precision` is "standard",
+    `group` fixes the shape of a group of work-items. `precision` is "standard",
     "exact" (NumPy's bits for + - * / and sqrt) or "fast" (may reorder and approximate).
     `checked=False` leaves out the checks of indices, overflow and `assert`.
     """

@@ -13,17 +13,20 @@ from hetero.compiler.analysis.accesses import Window
 from hetero.compiler.frontend.views import NUMBA_HINT
 from hetero.compiler.pipeline import Variant
 from hetero.compiler.signature import input_key
+from hetero.language.errors import CompileError
 from hetero.runtime.arguments import AnyArray, Arguments
 from hetero.runtime.specialisations import Definition, Specialisation
-from hetero.runtime.storage import Region, address_of, byte_bounds
+from hetero.runtime.storage import Region, address_of, byte_bounds, is_read_only
 
 
 class Box(NamedTuple):
     origin: Shape
     extent: Shape
 
-    def halves(self, axis: int) -> tuple["Box", "Box"]:
-        step = [length // 2 * (place == axis) for place, length in enumerate(self.extent)]
+    def halves(self, axis: int, unit: int = 1) -> tuple["Box", "Box"]:
+        """The cut is at a multiple of `unit`."""
+        step = [0] * len(self.extent)
+        step[axis] = self.extent[axis] // (2 * unit) * unit
         first = tuple(half or length for half, length in zip(step, self.extent, strict=True))
         moved = tuple(map(int.__add__, self.origin, step))
         return Box(self.origin, first), Box(moved, tuple(map(int.__sub__, self.extent, step)))
@@ -54,6 +57,7 @@ class Launch:
         float64: bool = True,
     ) -> None:
         self.definition, self.shape, self.arguments = definition, shape, arguments
+        self._check_rank()
         self.specialisation: Specialisation = definition.specialise(
             arguments.types, len(shape), float64=float64
         )
@@ -90,31 +94,44 @@ class Launch:
         shape = array.shape + (2,) * (array.dtype.kind == "c")
         return self.specialisation.translation.buffers[leaf], shape, self.sizes
 
-    def _check_shape(self) -> None:
+    def _check_rank(self) -> None:
         name, group = self.definition.function.__name__, self.definition.group
-        for axis, length in enumerate(self.shape):
-            if length > 1 and axis not in self.specialisation.translation.axes_asked:
-                raise ValueError(
-                    f"`{name}` is launched with shape {self.shape}, but never asks for its id on "
-                    f"axis {axis}, so {length} work-items would do the same work. {NUMBA_HINT}"
-                )
         if group and len(group) != len(self.shape):
             raise ValueError(
                 f"`{name}` has group={group}, so its launch needs {len(group)} axes, "
                 f"not {self.shape}."
             )
 
+    def _check_shape(self) -> None:
+        name, group = self.definition.function.__name__, self.specialisation.proved.function.group
+        if group and any(map(int.__mod__, self.shape, group)):
+            raise ValueError(
+                f"the groups of `{name}` work together, so its shape {self.shape} must be a "
+                f"multiple of group={group}. Launch with ht.round_up(shape, group), and put an "
+                "`if` round the accesses that would be out of range."
+            )
+        for axis, length, message in self.specialisation.races:
+            if self.count and (self.shape or (1,))[axis] > length:
+                raise CompileError(message)
+        for axis, length in enumerate(self.shape):
+            if length > 1 and axis not in self.specialisation.translation.axes_asked:
+                raise ValueError(
+                    f"`{name}` is launched with shape {self.shape}, but never asks for its id on "
+                    f"axis {axis}, so {length} work-items would do the same work. {NUMBA_HINT}"
+                )
+
     def _check_writable(self) -> None:
         for leaf in self.specialisation.writes:
             array = self.arguments.arrays[leaf]
-            if (
-                array.storage.is_read_only
-                if isinstance(array, Region)
-                else not array.flags.writeable
-            ):
+            if is_read_only(array):
                 raise ValueError(
                     f"`{self.arguments.names[leaf]}` is read-only, but "
                     f"`{self.definition.function.__name__}` writes to it. Pass a writable copy."
+                )
+            if _overlaps_itself(array):
+                raise ValueError(
+                    f"`{self.arguments.names[leaf]}` is written, but its elements overlap each "
+                    "other, as a sliding window's do. Write to the array behind it."
                 )
 
     def _overlaps(self) -> Iterator[Overlap]:
@@ -160,6 +177,18 @@ def _place(array: AnyArray) -> _Place:
         return _Place(None, address_of(array), *byte_bounds(array))
     is_host = array.device._hardware.compiler.shares_host_memory
     return _Place(None if is_host else array.device, array.address, *byte_bounds(array))
+
+
+def _overlaps_itself(array: AnyArray) -> bool:
+    """Other than along a broadcast axis."""
+    axes = [axis for axis, length in enumerate(array.shape) if length > 1 and array.strides[axis]]
+    reach = array.dtype.itemsize
+    for axis in sorted(axes, key=lambda axis: abs(array.strides[axis])):
+        if abs(array.strides[axis]) < reach:
+            turned = (np.moveaxis(_outline(array), each, 0) for each in axes)
+            return any(np.shares_memory(each[:1], each[1:]) for each in turned)
+        reach += abs(array.strides[axis]) * (array.shape[axis] - 1)
+    return False
 
 
 def _outline(array: AnyArray) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 from hetero.backends.interface import Compiler, Shape
 from hetero.backends.locks import compiling
-from hetero.compiler.pipeline import Program
+from hetero.compiler.program import Program
 from hetero.language.errors import CompileError, DeviceError, KernelWarning
 from hetero.runtime import dispatcher, registry
 from hetero.runtime.arguments import Arguments
@@ -69,6 +69,7 @@ class Launcher:
         parameters = self._definition.parameters
         if self._is_positional and not keywords and len(arguments) == len(parameters.parameters):
             return arguments
+        parameters = self._definition.current_parameters()
         try:
             bound = parameters.bind(*arguments, **keywords)
         except TypeError as mismatch:

@@ -14,7 +14,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import type_of
 from hetero.compiler.passes.reports import ERROR_WORDS, PRINTED_WORDS, line_words
-from hetero.compiler.pipeline import Program
+from hetero.compiler.program import Program
 from hetero.language.errors import KernelWarning
 from hetero.runtime.pool import Pool
 

@@ -1,6 +1,7 @@
 """A kernel as compiled for one signature, and all that is worked out for it only once."""
 
 import inspect
+import operator
 import warnings
 from collections.abc import Mapping
 from functools import cached_property
@@ -9,12 +10,14 @@ from typing import Any
 
 from hetero.backends.interface import Executable, Shape
 from hetero.backends.locks import compiling
+from hetero.compiler.analysis.hazards import certain_races
 from hetero.compiler.frontend.translate import translate
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import FLOAT64
-from hetero.compiler.ir.walk import operands, target, walk
-from hetero.compiler.pipeline import Program, Target, Variant, hold
+from hetero.compiler.ir.walk import operands, scratch_bytes, target, walk
+from hetero.compiler.pipeline import Variant, hold
+from hetero.compiler.program import Program, Target
 from hetero.compiler.signature import Signature
 from hetero.language.errors import KernelWarning
 from hetero.runtime.devices import Device
@@ -31,11 +34,16 @@ class Specialisation:
         self.translation = translate(function, signature)
         self.proved = Variant(self.translation, signature.precision, proved=True)
         accesses = [each for each in walk(self.proved.function.body) if isinstance(each, ir.Access)]
-        self.reads = self._leaves({each.buffer for each in accesses if isinstance(each, ir.Load)})
+        self.reads = self._leaves(
+            {each.buffer for each in accesses if not isinstance(each, ir.Store)}
+        )
         self.writes = self._leaves(
             {each.buffer for each in accesses if not isinstance(each, ir.Load)}
         )
         self.used = sorted(self.reads | self.writes)
+        self.races = list(certain_races(self.proved.function))
+        self.local_bytes = scratch_bytes(self.proved.function.body, "local")
+        self.private_bytes = scratch_bytes(self.proved.function.body, "private")
         self.records: dict[tuple[Device, int], Any] = {}  # the dispatcher's
         self._programs: dict[tuple[Variant, Target, UnitAxes], Program] = {}
         self._executables: dict[tuple[Device, ir.Function], Executable] = {}
@@ -108,12 +116,21 @@ class Definition:
             checked,
         )
         self.parameters = inspect.signature(function, follow_wrapped=False)
+        self._defaults = (function.__defaults__, function.__kwdefaults__)
         self._made: dict[Signature, list[Specialisation]] = {}
+
+    def current_parameters(self) -> inspect.Signature:
+        """A notebook that reloads a module gives its functions new defaults."""
+        defaults = (self.function.__defaults__, self.function.__kwdefaults__)
+        if any(map(operator.is_not, defaults, self._defaults)):
+            self.parameters = inspect.signature(self.function, follow_wrapped=False)
+            self._defaults = defaults
+        return self.parameters
 
     def specialise(
         self, types: tuple[Any, ...], rank: int, *, float64: bool = True
     ) -> Specialisation:
-        signature = Signature(types, rank, self.precision, self.checked, float64)
+        signature = Signature(types, rank, self.precision, self.checked, float64, self.group)
         if found := self._find(signature):
             return found
         with compiling:

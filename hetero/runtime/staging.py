@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetero.backends.interface import Bytes, Compiler, Shape
-from hetero.compiler.pipeline import Program, hold
+from hetero.compiler.pipeline import hold
+from hetero.compiler.program import Program
 from hetero.compiler.signature import canonical, input_key
 from hetero.runtime.arguments import AnyArray
 from hetero.runtime.devices import Device

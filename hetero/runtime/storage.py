@@ -122,6 +122,10 @@ def address_of(array: HostArray) -> int:
     return address
 
 
+def is_read_only(array: HostArray | Region) -> bool:
+    return array.storage.is_read_only if isinstance(array, Region) else not array.flags.writeable
+
+
 def part_size(dtype: np.dtype[Any]) -> int:
     """The unit that kernels count strides in: half of a complex number, or else an element."""
     return type_of(dtype).bits // 8

@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from hetero.backends.interface import Executable, Workload
-from hetero.compiler.pipeline import Program
+from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 from hetero.runtime.devices import Device
 from hetero.runtime.launch import Box, Launch
 from hetero.runtime.reports import Printout, Suspect
 from hetero.runtime.staging import Layout, Staged
 from hetero.runtime.storage import Region
+
+_MOST_PRIVATE_BYTES = 2**16
 
 
 class Repeat(NamedTuple):
@@ -37,6 +39,13 @@ def obstacle(launch: Launch, device: Device) -> str | None:
         return 'it cannot round as precision="exact" needs. Use "standard", or another device'
     if definition.group and math.prod(definition.group) > device.max_group_size:
         return _group_too_large(definition.group, device.max_group_size)
+    if (needed := launch.specialisation.local_bytes) > device.local_memory:
+        return _too_much_local_memory(needed, device)
+    if (needed := launch.specialisation.private_bytes) > _MOST_PRIVATE_BYTES:
+        return (
+            f"its private arrays take {needed} bytes, and the most is {_MOST_PRIVATE_BYTES}. Pass "
+            "an array with a row for each work-item instead"
+        )
     return None
 
 
@@ -48,8 +57,11 @@ def submit(launch: Launch, device: Device) -> Outcome:
     if not launch.count:
         return Outcome(0, None)
     layout = Layout(launch, hardware.compiler)
+    needed = layout.program.local_bytes  # with what the compiler has added
+    if needed > device.local_memory and not layout.program.runs_range:
+        raise _refusal(launch, device, _too_much_local_memory(needed, device))
     executable = launch.specialisation.executable(device, layout.program)
-    if (group := launch.definition.group) and math.prod(group) > executable.max_group_size:
+    if (group := layout.program.function.group) and math.prod(group) > executable.max_group_size:
         raise _refusal(launch, device, _group_too_large(group, executable.max_group_size))
     start = time.perf_counter()
     repeat = _run(layout, device, executable)
@@ -103,13 +115,22 @@ def _boxes(launch: Launch, box: Box, executable: Executable) -> Iterator[tuple[B
     if (axis := executable.oversized_axis(workload)) is None:
         yield box, workload
     else:
-        for half in box.halves(axis):
+        for half in box.halves(
+            axis, launch.definition.group[axis] if launch.definition.group else 1
+        ):
             yield from _boxes(launch, half, executable)
 
 
 def _group_too_large(group: tuple[int, ...], most: int) -> str:
     size = math.prod(group)
     return f"group={group} has {size} work-items, and the most is {most}. Use a smaller group"
+
+
+def _too_much_local_memory(needed: int, device: Device) -> str:
+    return (
+        f"it needs {needed} bytes of local memory, and the device has {device.local_memory}. "
+        "Use smaller local arrays"
+    )
 
 
 def _refusal(launch: Launch, device: Device, problem: str) -> DeviceError:

@@ -17,7 +17,7 @@ from hetero.backends.cpu.lowering import CpuLowering
 from hetero.backends.llvm.intrinsics import numba_type, python_function
 from hetero.backends.llvm.lowering import WORD, Value, llvm_type
 from hetero.compiler.codegen.python import emit_python
-from hetero.compiler.pipeline import Program
+from hetero.compiler.program import Program
 
 LONG = llvm.IntType(64)
 

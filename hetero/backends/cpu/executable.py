@@ -10,12 +10,13 @@ from hetero.backends import cache as disk
 from hetero.backends.cores import usable_cores
 from hetero.backends.cpu import machine
 from hetero.backends.cpu.team import Team
-from hetero.backends.interface import Compiler, Executable, Workload
+from hetero.backends.interface import MOST_STACK_BYTES, Compiler, Executable, Workload
 from hetero.backends.locks import compiling
 from hetero.backends.packing import block_of
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
-from hetero.compiler.pipeline import Program, Target
+from hetero.compiler.program import Program, Target
+from hetero.language.errors import DeviceError
 
 # In operations of one SIMD instruction each: a few microseconds, which repay one more thread.
 _SMALLEST_SHARE = 12_000
@@ -28,7 +29,7 @@ class CpuCompiler(Compiler):
     shares_host_memory = True
 
     def __init__(self) -> None:
-        self.target = Target(lanes=machine.lanes())
+        self.target = Target(lanes=machine.lanes(), adds_floats=True, tally_bytes=2**19)
 
     def source(self, program: Program) -> str:
         return emit_python(program).text
@@ -64,6 +65,13 @@ class CpuExecutable(Executable):
     max_group_size = 1024
 
     def __init__(self, program: Program) -> None:
+        if (needed := program.local_bytes + program.private_bytes) > MOST_STACK_BYTES:
+            raise DeviceError(
+                f"`{program.function.name}` needs {needed} bytes for the arrays of the work-items "
+                f"that run together, and the CPU allows {MOST_STACK_BYTES}. Use smaller private "
+                "arrays, or a smaller group."
+            )
+        self._sides = program.function.group
         self._address = _address_of(program)
         # Without argument types, ctypes converts nothing: that halves the time of a call.
         self._alone: Callable[..., None] = ctypes.CFUNCTYPE(None)(self._address)
@@ -74,8 +82,11 @@ class CpuExecutable(Executable):
             _team(self._threads)  # now, so that a later launch of more items need not compile
 
     def bind(self, queue: Any, workload: Workload) -> Callable[..., None]:
+        work = math.prod(workload.extent) * workload.operations // self._lanes
+        if self._sides:  # its range counts groups
+            groups = tuple(map(int.__floordiv__, workload.extent, self._sides))
+            workload = workload._replace(extent=groups)
         count, pack = math.prod(workload.extent), self._pack
-        work = count * workload.operations // self._lanes
         members = min(self._threads, count, work // _SMALLEST_SHARE)
         if members <= 1:
             alone, begin, end = self._alone, *_as_arguments(0, count)
@@ -102,7 +113,7 @@ class CpuExecutable(Executable):
         if grain >= workload.extent[-1]:
             unit = workload.extent[-1]
         else:
-            unit = self._lanes if count >= 2 * self._lanes else 1
+            unit = self._lanes if count >= 2 * self._lanes and not self._sides else 1
         return -(-grain // unit) * unit
 
 

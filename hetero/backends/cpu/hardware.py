@@ -12,7 +12,7 @@ import numpy as np
 
 from hetero.backends.cpu.executable import CpuCompiler, CpuExecutable
 from hetero.backends.interface import Bytes, Executable, Facts, Hardware, Marker, Memory, Queue
-from hetero.compiler.pipeline import Program
+from hetero.compiler.program import Program
 
 _ALIGNMENT = 64
 _DLPACK_CPU = 1

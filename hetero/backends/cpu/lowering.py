@@ -37,6 +37,17 @@ class CpuLowering(Lowering):
             return self.instruction("add", self.instruction("multiply", first, second), addend)
         return self.function("fmuladd", first, second, addend)
 
+    def new_private(self) -> Value:
+        """Cleared, or LLVM could take an unset index for anything, and drop the check of it."""
+        pointer = super().new_private()
+        nbytes = llvm_type(INT64)(int(self.intrinsic.detail) * self.result.element.bits // 8)
+        start = self.builder.bitcast(pointer, llvm.IntType(8).as_pointer())
+        arguments = (start, llvm.IntType(8)(0), nbytes, BIT(0))
+        call(self.builder, "llvm.memset.p0.i64", llvm.VoidType(), *arguments)
+        return pointer
+
+    new_local = new_private  # one thread runs a whole group
+
     def lane_numbers(self, step: Value) -> Value:
         return self.builder.mul(step, step.type(list(range(self.result.lanes))))
 

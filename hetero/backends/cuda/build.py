@@ -1,5 +1,6 @@
 """Python to PTX and on to a cubin. Only a miss in the cache imports this."""
 
+import math
 import re
 import warnings
 from typing import Any
@@ -12,7 +13,7 @@ from hetero.backends.cuda.compiler import INSTALL
 from hetero.backends.cuda.lowering import CudaLowering
 from hetero.backends.llvm.intrinsics import numba_type, python_function
 from hetero.compiler.codegen.python import emit_python
-from hetero.compiler.pipeline import Program
+from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 
 # numba-cuda 0.30 looks for `row_stack`, which NumPy 2.5 has dropped, while it loads its tables.
@@ -37,6 +38,9 @@ def ptx(program: Program, capability: tuple[int, int]) -> str:
             f"NVIDIA's compiler cannot be used ({error}). To mend it, {INSTALL}"
         ) from None
     mangled = re.findall(r"\.entry (\w+)", text)[0]
+    if group := program.function.group:  # so that the assembler leaves registers for all of it
+        bound = rf"\1\n.maxntid {math.prod(group)}, 1, 1"
+        text = re.sub(r"(\.entry \w+\([^)]*\))", bound, text)
     return str(text.replace(mangled, source.entry))
 
 

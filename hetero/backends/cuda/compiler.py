@@ -7,7 +7,7 @@ from hetero.backends import versions
 from hetero.backends.interface import Compiler
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
-from hetero.compiler.pipeline import Program, Target
+from hetero.compiler.program import Program, Target
 from hetero.language.errors import DeviceError
 
 INSTALL = (
@@ -17,7 +17,7 @@ INSTALL = (
 
 
 class CudaCompiler(Compiler):
-    target = Target(items_per_thread=4)
+    target = Target(items_per_thread=4, warp=32, adds_floats=True)
 
     def __init__(self, capability: tuple[int, int]) -> None:
         self.capability = capability
@@ -32,7 +32,7 @@ class CudaCompiler(Compiler):
         """Its one kernel is called as `emit_python` says."""
         text = without_comments(self.source(program))
         tools = [versions.stamp(name) for name in ("numba", "numba_cuda", "llvmlite")]
-        key = disk.key(text, program.precision, self.capability, tools)
+        key = disk.key(text, program.precision, program.function.group, self.capability, tools)
         return disk.cached(key, lambda: _build().cubin(self.assembly(program), self.capability))
 
 

@@ -22,7 +22,7 @@ from hetero.backends.interface import (
     Queue,
     forked_error,
 )
-from hetero.compiler.pipeline import Program
+from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 
 _DLPACK_CUDA = 2

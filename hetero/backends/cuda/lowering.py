@@ -1,11 +1,17 @@
-"""What CUDA adds to the shared lowering: the grid's registers, and libdevice."""
+"""What CUDA adds to the shared lowering: the grid's registers, groups, and libdevice."""
 
-from hetero.backends.llvm.lowering import WORD, Lowering, Value, call
+from llvmlite import ir as llvm
+
+from hetero.backends.llvm.lowering import BIT, WORD, Lowering, Value, call, llvm_type, suffix
 
 _APPROXIMATED = ("exp", "log", "log2", "log10", "sin", "cos", "tan")
+_SHARED = 3  # the address space of local memory
+_WHOLE_WARP, _BY_INDEX, _LAST_LANE = WORD(-1), WORD(0), WORD(31)
 
 
 class CudaLowering(Lowering):
+    ordering = "monotonic"
+
     def function(self, name: str, *operands: Value) -> Value:
         fast = "fast_" * (self._may_approximate() and name in _APPROXIMATED)
         return self._libdevice(fast + name + "f" * (self.result.bits == 32), *operands)
@@ -32,6 +38,38 @@ class CudaLowering(Lowering):
 
     def group_size(self, dimension: Value) -> Value:
         return self._register("ntid", dimension)
+
+    def group_count(self, dimension: Value) -> Value:
+        return self._register("nctaid", dimension)
+
+    def new_local(self) -> Value:
+        array = llvm.ArrayType(llvm_type(self.result.element), int(self.intrinsic.detail))
+        module = self.builder.module
+        shared = llvm.GlobalVariable(module, array, module.get_unique_name("local_array"), _SHARED)
+        shared.linkage, shared.initializer, shared.align = "internal", array(llvm.Undefined), 16
+        generic = self.builder.addrspacecast(shared, array.as_pointer())
+        return self.builder.bitcast(generic, llvm_type(self.result))
+
+    def barrier(self) -> None:
+        call(self.builder, "llvm.nvvm.barrier0", llvm.VoidType())
+
+    def update(self, address: Value, *values: Value) -> Value:
+        if isinstance(values[0].type, llvm.IntType):
+            return super().update(address, *values)
+        type = suffix(self.first_type.element)  # CUDA's LLVM is older than `atomicrmw fadd`
+        name = f"llvm.nvvm.atomic.load.add.{type}.p0{type}"
+        return call(self.builder, name, values[0].type, address, *values)
+
+    def shuffle(self, lane: Value, value: Value) -> Value:
+        """32 bits at a time."""
+        words = self.builder.bitcast(value, llvm.VectorType(WORD, self.result.bits // 32))
+        answer = llvm.LiteralStructType((WORD, BIT))
+        for place in map(WORD, range(words.type.count)):
+            word = self.builder.extract_element(words, place)
+            arguments = (_WHOLE_WARP, _BY_INDEX, word, lane, _LAST_LANE)
+            moved = call(self.builder, "llvm.nvvm.shfl.sync.i32", answer, *arguments)
+            words = self.builder.insert_element(words, self.builder.extract_value(moved, 0), place)
+        return self.builder.bitcast(words, value.type)
 
     def _register(self, name: str, dimension: Value) -> Value:
         """The dimension is a constant, which only the optimiser gets to see."""

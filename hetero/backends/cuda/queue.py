@@ -13,7 +13,7 @@ from hetero.backends.grids import Planner
 from hetero.backends.interface import Bytes, Executable, Marker, Memory, Queue, Workload
 from hetero.backends.packing import block_of
 from hetero.compiler.codegen.python import emit_python
-from hetero.compiler.pipeline import Program
+from hetero.compiler.program import Program
 
 _GROUP_SIZE = 256
 
@@ -102,7 +102,7 @@ class CudaExecutable(Executable):
         )
         limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
         self.max_group_size = context.call(driver.cuFuncGetAttribute, limit, self._function)
-        self._planner = Planner(min(_GROUP_SIZE, self.max_group_size), program.items_per_thread)
+        self._planner = Planner(program, min(_GROUP_SIZE, self.max_group_size), self.max_group_size)
         self._block = block_of(program.inputs)
         self._size = ctypes.c_size_t(self._block.size)
 

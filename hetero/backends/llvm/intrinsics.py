@@ -11,6 +11,7 @@ from numba.extending import models, register_model
 from hetero.backends.llvm.lowering import Lowering, llvm_type
 from hetero.compiler.codegen.python import Intrinsic, Pointer, PythonSource
 from hetero.compiler.ir.types import Type
+from hetero.language.errors import CompileError
 
 
 class _Vector(types.Type):  # type: ignore[misc]
@@ -41,7 +42,13 @@ def python_function(
     namespace: dict[str, Any] = {"__name__": "hetero_generated", "inf": math.inf, "nan": math.nan}
     for name, intrinsic in source.intrinsics.items():
         namespace[name] = _intrinsic(intrinsic, precision, lowering, decorator)
-    exec(compile(source.text, "<hetero>", "exec"), namespace)
+    try:
+        exec(compile(source.text, "<hetero>", "exec"), namespace)
+    except SyntaxError:  # Python allows 20 loops and 100 levels, and some are the compiler's own
+        raise CompileError(
+            f"in kernel `{source.entry.removesuffix('_kernel')}`: with its helpers, it nests loops "
+            "or branches too deeply. Keep to 12 loops, or split it into several kernels."
+        ) from None
     return namespace[source.entry]
 
 

@@ -28,6 +28,15 @@ _INSTRUCTIONS = {
     "bitwise_or": ("or_", "or_", None),
     "bitwise_xor": ("xor", "xor", None),
 }
+_ATOMICS = {
+    "add": ("add", "add", "fadd"),
+    "minimum": ("min", "umin"),
+    "maximum": ("max", "umax"),
+    "bitwise_and": ("and", "and"),
+    "bitwise_or": ("or", "or"),
+    "bitwise_xor": ("xor", "xor"),
+    "exchange": ("xchg", "xchg"),
+}
 _COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
 # These say for themselves what to do with scalar operands.
 _NOT_LANE_BY_LANE = ("load", "store", "any", "first")
@@ -71,10 +80,12 @@ def broadcast(builder: Any, value: Value, lanes: int) -> Value:
 class Lowering(ABC):
     """One call of an intrinsic. An operation is a row of a table, or the method of its name."""
 
+    ordering = "seq_cst"  # of atomics
+
     def __init__(self, builder: Any, intrinsic: Intrinsic, precision: str) -> None:
         self.builder, self.intrinsic, self.precision = builder, intrinsic, precision
         self.result: Any = intrinsic.result
-        self.first_type: Any = intrinsic.operands[0]
+        self.first_type: Any = next(iter(intrinsic.operands), None)
 
     @abstractmethod
     def function(self, name: str, *operands: Value) -> Value:
@@ -158,6 +169,26 @@ class Lowering(ABC):
 
     def store(self, pointer: Value, index: Value, value: Value) -> None:
         self.builder.store(value, self.advance(pointer, index))
+
+    def new_private(self) -> Value:
+        array = llvm.ArrayType(llvm_type(self.result.element), int(self.intrinsic.detail))
+        with self.builder.goto_entry_block():
+            pointer = self.builder.alloca(array)
+        pointer.align = 64
+        return self.builder.bitcast(pointer, llvm_type(self.result))
+
+    def atomic(self, pointer: Value, index: Value, *values: Value) -> Value:
+        address = self.builder.bitcast(self.advance(pointer, index), values[0].type.as_pointer())
+        old = self.update(address, *values)
+        return old if self.result else None
+
+    def update(self, address: Value, *values: Value) -> Value:
+        type: Any = self.intrinsic.operands[-1]
+        if self.intrinsic.detail == "compare_exchange":
+            outcome = self.builder.cmpxchg(address, *values, self.ordering, self.ordering)
+            return self.builder.extract_value(outcome, 0)
+        name = _ATOMICS[self.intrinsic.detail]["iuf".index(type.kind)]
+        return self.builder.atomic_rmw(name, address, *values, self.ordering)
 
     def report(self, errors: Value, ticket: Value, *words: Value) -> None:
         claim = self.builder.bitcast(errors, llvm_type(Pointer(INT32)))

@@ -2,7 +2,7 @@
 
 from hetero.backends.interface import Compiler
 from hetero.compiler.codegen.opencl import emit_opencl
-from hetero.compiler.pipeline import Program, Target
+from hetero.compiler.program import Program, Target
 
 
 class OpenCLCompiler(Compiler):

@@ -15,7 +15,7 @@ from hetero.backends.opencl.queue import OpenCLExecutable, OpenCLQueue
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.opencl import emit_opencl, type_name
 from hetero.compiler.ir.types import type_of
-from hetero.compiler.pipeline import Program
+from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 
 _CURE = (
@@ -140,8 +140,13 @@ class OpenCLDevice(Hardware):
             return OpenCLQueue(cl.CommandQueue(self._context, self._device))
 
     def load(self, program: Program) -> Executable:
-        text, entry = emit_opencl(program)
+        text, entry, extensions = emit_opencl(program)
         with guard:
+            if missing := [each for each in extensions if each not in self._device.extensions]:
+                raise DeviceError(
+                    f"`{program.function.name}` needs {' and '.join(missing)}, which "
+                    f"{self.facts.model} lacks. Use 32-bit arrays, or another device."
+                )
             options = []
             if program.precision != "fast" and self._device.single_fp_config & _ROUNDS_DIVISION:
                 options.append("-cl-fp32-correctly-rounded-divide-sqrt")

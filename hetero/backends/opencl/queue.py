@@ -8,11 +8,19 @@ import numpy as np
 import pyopencl as cl
 
 from hetero.backends.grids import EVERY_WIDTH, Planner
-from hetero.backends.interface import Bytes, Executable, Marker, Memory, Queue, Workload
+from hetero.backends.interface import (
+    MOST_STACK_BYTES,
+    Bytes,
+    Executable,
+    Marker,
+    Memory,
+    Queue,
+    Workload,
+)
 from hetero.backends.opencl.guard import guard, translated
 from hetero.backends.packing import block_of
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.pipeline import Program
+from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 
 _GROUP_SIZE = 256
@@ -79,6 +87,15 @@ class OpenCLQueue(Queue):
         self._copies = [event for event in self._copies if not _Event(event).done()]
 
 
+def _largest_group(device: cl.Device, program: Program, kernel: cl.Kernel) -> int:
+    most: int = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+    if program.function.group and "cl_nv_device_attribute_query" in device.extensions:
+        most = device.max_work_group_size  # NVIDIA says 256 even where it has built for more
+    if device.type & cl.device_type.CPU:  # a group's private arrays are all on one thread's stack
+        most = min(most, MOST_STACK_BYTES // max(program.private_bytes, 1))
+    return most
+
+
 class OpenCLExecutable(Executable):
     def __init__(self, device: cl.Device, program: Program, kernel: cl.Kernel) -> None:
         self._kernel = kernel
@@ -99,12 +116,10 @@ class OpenCLExecutable(Executable):
                 f"the arguments of `{program.function.name}` take {needed} bytes, and "
                 f"{device.name} allows {device.max_parameter_size}. Stack some arrays into one."
             )
-        self.max_group_size = kernel.get_work_group_info(
-            cl.kernel_work_group_info.WORK_GROUP_SIZE, device
-        )
+        self.max_group_size = _largest_group(device, program, kernel)
         most = min(_GROUP_SIZE, self.max_group_size, *device.max_work_item_sizes[:2])
         widths = EVERY_WIDTH if device.type & cl.device_type.GPU else _FEW_WIDTHS
-        self._planner = Planner(most, program.items_per_thread, widths)
+        self._planner = Planner(program, most, self.max_group_size, widths)
 
     def oversized_axis(self, workload: Workload) -> int | None:
         return self._planner.oversized_axis(workload)

@@ -81,6 +81,8 @@ class Accesses:
             first, start = len(self.all), next(self._clock)
             if isinstance(statement, ir.Access):
                 self.all.append(self._access(statement, counters, always, start))
+            if isinstance(statement, ir.Atomic):
+                self.all.append(self.all[-1]._replace(writes=True, fills=False))
             is_loop = isinstance(statement, ir.For | ir.Loop)
             inner_counters, inner_always = counters, always and isinstance(statement, ir.Block)
             if isinstance(statement, ir.For) and always and self._is_regular(statement):

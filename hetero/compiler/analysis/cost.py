@@ -19,6 +19,8 @@ _MOST_LIKELY_ROUNDS = 2**30
 def weight(statement: ir.Statement) -> int:
     if isinstance(statement, ir.Assign):
         return _WEIGHTS.get(statement.operation, 1)
+    if isinstance(statement, ir.Atomic | ir.Collective):
+        return 8
     return 2 if isinstance(statement, ir.Access) else 0
 
 

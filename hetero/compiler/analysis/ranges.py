@@ -12,7 +12,7 @@ from hetero.compiler.analysis.facts import Facts, Interval, Relation, between
 from hetero.compiler.analysis.symbolic import Factor, Formula, floor_divided, formula, symbol
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import COMPARISONS
-from hetero.compiler.ir.types import BOOL, Type
+from hetero.compiler.ir.types import BOOL, INT64, Type
 from hetero.compiler.ir.walk import target, walk
 
 # An index whose bound is past this even in a small launch is bounded by its type alone.
@@ -52,10 +52,12 @@ class Ranges:
         self._definitions: dict[str, Interval] = {}
         self._exits: dict[ir.Label, list[State]] = {}
         for axis in function.axes:
-            first = symbol(axis.origin)
-            self.values[axis.id] = self._local(
-                between(first, first + symbol(axis.extent) - 1), axis.id.type
-            )
+            ends = (symbol(axis.origin), symbol(axis.origin) + symbol(axis.extent) - 1)
+            self.values[axis.id] = self._local(between(*ends), INT64)
+            if function.group:
+                groups = between(*(floor_divided(end, formula(axis.side)) for end in ends))
+                self.values[axis.group] = self._local(groups, INT64)
+                self.values[axis.local] = self._local(between(0, axis.side - 1), INT64)
         self.ids = [self.factor(axis.id) for axis in function.axes]
         self._run(function.body, State(Facts(self._definitions), {}))
 

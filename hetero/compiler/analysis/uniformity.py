@@ -1,4 +1,7 @@
-"""How values and control flow differ between neighbouring work-items on the last axis."""
+"""How values and control flow differ between neighbouring work-items."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import INT64
@@ -7,17 +10,24 @@ from hetero.compiler.ir.walk import bodies, operands, target
 Enclosing = tuple[ir.Statement, ...]
 
 
+class Parting(NamedTuple):
+    since: int  # the place, in program order, from which only some work-items are left
+    cause: ir.Statement  # the branch or loop that they disagree on
+
+
 class Uniformity:
     """A value's step is what it grows by from one work-item to the next: 0 if they all share it,
     None if there is no such number. A branch, block or loop is divergent if only some of the
-    work-items that reach it may run a part of it.
+    work-items that reach it may run a part of it. `ids` has the steps that all others follow from.
     """
 
-    def __init__(self, body: ir.Body, id: ir.Variable) -> None:
-        self._steps: dict[ir.Atom, int | None] = {id: 1}
-        self.divergent: set[ir.Statement] = set()
+    def __init__(self, body: ir.Body, ids: Mapping[ir.Variable, int]) -> None:
+        self._steps: dict[ir.Atom, int | None] = {id: step for id, step in ids.items()}  # noqa: C416
+        self.divergent: dict[ir.Statement, Parting] = {}
+        self.causes: dict[ir.Statement, ir.Statement] = {}  # of each statement that only some run
         self.masked: dict[ir.Statement, ir.Variable] = {}  # assignments that only some may make
         self._places: list[tuple[ir.Statement, Enclosing]] = []
+        self._starts: dict[ir.Statement, int] = {}
         self._scopes: dict[ir.Atom, set[ir.Statement]] = {}
         self._survey(body, ())
         while self._update():
@@ -28,6 +38,7 @@ class Uniformity:
 
     def _survey(self, body: ir.Body, enclosing: Enclosing) -> None:
         for statement in body:
+            self._starts[statement] = len(self._places)
             self._places.append((statement, enclosing))
             for atom in (*operands(statement), target(statement)):
                 if isinstance(atom, ir.Variable) and atom.mutable:
@@ -37,34 +48,53 @@ class Uniformity:
                 self._survey(inner, (*enclosing, statement))
 
     def _update(self) -> bool:
-        before = (dict(self._steps), len(self.divergent))
-        for statement, enclosing in self._places:
-            self._update_control(statement, enclosing)
-            if (result := target(statement)) is None:
-                continue
-            step = self._step_of(statement)
-            if result.mutable:
-                if self.divergent.intersection(enclosing) - self._scopes[result]:
-                    self.masked[statement] = result
-                varies = step != 0 or statement in self.masked or self.step(result) is None
-                step = None if varies else 0
-            self._steps[result] = step
-        return before != (self._steps, len(self.divergent))
+        before = (dict(self._steps), dict(self.divergent))
+        for place, (statement, enclosing) in enumerate(self._places):
+            parted = [
+                each
+                for each in enclosing
+                if each in self.divergent and self.divergent[each].since <= place
+            ]
+            if parted:
+                self.causes[statement] = self.divergent[parted[-1]].cause
+            if isinstance(statement, ir.If | ir.For):
+                if any(self.step(atom) != 0 for atom in operands(statement)):
+                    self.divergent[statement] = Parting(place, statement)
+            elif isinstance(statement, ir.Exit) and parted:
+                self._leave_early(statement, place, enclosing, parted[-1])
+            if result := target(statement):
+                self._update_step(statement, result, parted)
+        return before != (self._steps, self.divergent)
 
-    def _update_control(self, statement: ir.Statement, enclosing: Enclosing) -> None:
-        if isinstance(statement, ir.If | ir.For):
-            if any(self.step(atom) != 0 for atom in operands(statement)):
-                self.divergent.add(statement)
-        elif isinstance(statement, ir.Exit):
-            for place, block in enumerate(enclosing):
-                is_target = isinstance(block, ir.Block) and block.label is statement.label
-                if is_target and self.divergent.intersection(enclosing[place + 1 :]):
-                    self.divergent.add(block)
+    def _leave_early(
+        self, exit: ir.Exit, place: int, enclosing: Enclosing, parted: ir.Statement
+    ) -> None:
+        for depth, block in enumerate(enclosing):
+            inner = enclosing[depth + 1 :]
+            if isinstance(block, ir.Block) and block.label is exit.label and parted in inner:
+                loops = [each for each in inner if isinstance(each, ir.For | ir.Loop)]
+                since = self._starts[loops[0]] if loops else place
+                if block not in self.divergent or since < self.divergent[block].since:
+                    self.divergent[block] = Parting(since, self.divergent[parted].cause)
+
+    def _update_step(
+        self, statement: ir.Statement, result: ir.Variable, parted: list[ir.Statement]
+    ) -> None:
+        step = self._step_of(statement)
+        if result.mutable:
+            if not self._scopes[result].issuperset(parted):
+                self.masked[statement] = result
+            varies = step != 0 or statement in self.masked or self.step(result) is None
+            step = None if varies else 0
+        self._steps[result] = step
 
     def _step_of(self, statement: ir.Statement) -> int | None:
+        if isinstance(statement, ir.Collective):
+            return None if statement.is_scan else 0
+        is_private = isinstance(statement, ir.Load) and statement.buffer.space == "private"
         atoms = operands(statement)
         steps = [step for atom in atoms if (step := self.step(atom)) is not None]
-        if len(steps) < len(atoms):
+        if len(steps) < len(atoms) or is_private or isinstance(statement, ir.Atomic):
             return None
         if not any(steps):
             return 0
@@ -79,6 +109,11 @@ class Uniformity:
         else:
             return None
         return step if abs(step) < 2**31 else None
+
+
+def within_group(body: ir.Body, axes: tuple[ir.Axis, ...]) -> list[Uniformity]:
+    """One for each axis along which a group has several work-items."""
+    return [Uniformity(body, {axis.id: 1, axis.local: 1}) for axis in axes if axis.side > 1]
 
 
 def _constants(atoms: list[ir.Atom]) -> list[int]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import Names, safe_word
-from hetero.compiler.pipeline import Program
+from hetero.compiler.program import Program
 
 
 class Emitter(ABC):

@@ -1,13 +1,14 @@
 """Prints a program as OpenCL C 1.2, clear of C's undefined behaviour."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 from hetero.compiler.codegen.emitter import Emitter
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import FLOAT32, FLOAT64, Type
-from hetero.compiler.ir.walk import operands, target, walk
-from hetero.compiler.pipeline import Program
+from hetero.compiler.ir.walk import operands, scratch_buffers, target, walk
+from hetero.compiler.program import Program
 
 _INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
 
@@ -24,9 +25,13 @@ _TEMPLATES = {
     "invert": "~{0}", "left_shift": "{0} << {1}", "right_shift": "{0} >> {1}",
     "minimum": "min({0}, {1})", "maximum": "max({0}, {1})",
     "local_id": "(int)get_local_id({0})", "group_id": "(int)get_group_id({0})",
-    "group_size": "(int)get_local_size({0})",
+    "group_size": "(int)get_local_size({0})", "group_count": "(int)get_num_groups({0})",
 }  # fmt: skip
 _MAY_OVERFLOW = ("add", "subtract", "multiply", "negative", "left_shift")
+_ATOMICS = {
+    "add": "add", "minimum": "min", "maximum": "max", "exchange": "xchg",
+    "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "compare_exchange": "cmpxchg",
+}  # fmt: skip
 _NATIVE = ("exp", "exp2", "log", "log2", "log10", "sin", "cos", "sqrt", "divide")
 
 _FUNCTIONS = {
@@ -54,13 +59,14 @@ class OpenCLSource(NamedTuple):
 
     text: str
     entry: str
+    extensions: list[str]  # that the device must have
 
 
 def emit_opencl(program: Program) -> OpenCLSource:
     emitter = _OpenCL(program)
     emitter.prelude()
     emitter.function()
-    return OpenCLSource("\n".join(emitter.lines) + "\n", emitter.entry)
+    return OpenCLSource("\n".join(emitter.lines) + "\n", emitter.entry, emitter.extensions)
 
 
 def type_name(type: Type) -> str:
@@ -94,10 +100,19 @@ class _OpenCL(Emitter):
         self.numbers = [each for each in program.inputs if isinstance(each, ir.Input)]
         self.variables = list(dict.fromkeys(filter(None, map(target, self.statements))))
 
-    def prelude(self) -> None:
+    @cached_property
+    def extensions(self) -> list[str]:
         atoms = [*self.variables, *(atom for each in self.statements for atom in operands(each))]
-        if any(atom.type == FLOAT64 for atom in atoms):
-            self.line("#pragma OPENCL EXTENSION cl_khr_fp64 : enable")
+        needed = {"cl_khr_fp64" for atom in atoms if atom.type == FLOAT64}
+        for each in self.statements:
+            if isinstance(each, ir.Atomic) and each.buffer.type.bits == 64:
+                is_basic = each.operation in ("add", "exchange", "compare_exchange")
+                needed.add(f"cl_khr_int64_{'base' if is_basic else 'extended'}_atomics")
+        return sorted(needed)
+
+    def prelude(self) -> None:
+        for extension in self.extensions:
+            self.line(f"#pragma OPENCL EXTENSION {extension} : enable")
         self.line(
             f"#pragma OPENCL FP_CONTRACT {'OFF' if self.program.precision == 'exact' else 'ON'}\n"
         )
@@ -110,6 +125,9 @@ class _OpenCL(Emitter):
         self.line("} Numbers;\n")
 
     def function(self) -> None:
+        if group := self.program.function.group:
+            sides = f"{group[-1]}, {math.prod(group[:-1])}, 1"
+            self.line(f"__attribute__((reqd_work_group_size({sides})))")
         self.line(f"kernel void {self.entry}(")
         with self.indented():
             for each in self.buffers:
@@ -131,6 +149,9 @@ class _OpenCL(Emitter):
             names = [self.names[each] for each in self.variables if each.type == type]
             for start in range(0, len(names), 8):
                 self.line(f"{type_name(type)} {', '.join(names[start : start + 8])};")
+        for buffer in scratch_buffers(self.program.function.body):
+            array = f"{self.names[buffer]}[{buffer.length}] __attribute__((aligned(16)))"
+            self.line(f"{buffer.space} {type_name(buffer.type)} {array};")
         for buffer in self.buffers:
             if buffer.offset:
                 self.line(f"{self.names[buffer]} += {self.names[buffer.offset]};")
@@ -143,6 +164,11 @@ class _OpenCL(Emitter):
                 self.line(f"{self.names[result]} = {self.names[buffer]}[{self._text(index)}];")
             case ir.Store(buffer, (index,), value):
                 self.line(f"{self.names[buffer]}[{self._text(index)}] = {self._text(value)};")
+            case ir.Atomic(target=result):
+                call = self._atomic(statement)
+                self.line(f"{self.names[result]} = {call}" if result else call)
+            case ir.Barrier():
+                self.line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);")
             case ir.Call(function, buffer, atoms, result):
                 call = f"{function}({', '.join([self.names[buffer], *map(self._text, atoms)])});"
                 self.line(f"{self.names[result]} = {call}" if result else call)
@@ -159,6 +185,13 @@ class _OpenCL(Emitter):
                 self.line("}")
             case _:
                 self.line({ir.Break: "break;", ir.Return: "return;"}[type(statement)])
+
+    def _atomic(self, atomic: ir.Atomic) -> str:
+        type, buffer = atomic.values[0].type, atomic.buffer
+        function = f"{'atom' if type.bits == 64 else 'atomic'}_{_ATOMICS[atomic.operation]}"
+        element = f"&{self.names[buffer]}[{self._text(atomic.indices[0])}]"
+        pointer = f"(volatile {buffer.space} {type_name(type)} *){element}"
+        return f"{function}({', '.join([pointer, *map(self._text, atomic.values)])});"
 
     def _expression(self, statement: ir.Assign) -> str:
         operation, type = statement.operation, statement.target.type

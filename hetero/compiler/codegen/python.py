@@ -9,7 +9,8 @@ from typing import NamedTuple
 from hetero.compiler.codegen.emitter import Emitter
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import Type
-from hetero.compiler.pipeline import Program
+from hetero.compiler.ir.walk import scratch_buffers
+from hetero.compiler.program import Program
 
 
 class Pointer(NamedTuple):
@@ -22,6 +23,7 @@ class Intrinsic(NamedTuple):
     operands: tuple[Type | Pointer, ...]
     step: int = 1  # of an access
     cannot_wrap: bool = False
+    detail: str = ""  # an atomic's operation, or the length of a new array
 
 
 class PythonSource(NamedTuple):
@@ -65,6 +67,8 @@ class _Python(Emitter):
             for each in self.program.inputs:
                 if isinstance(each, ir.Buffer) and each.offset:
                     self._call(each, "advance", each, each.offset)
+            for each in scratch_buffers(self.program.function.body):
+                self._call(each, f"new_{each.space}", detail=str(each.length))
         self.body(self.program.function.body)
 
     def body(self, statements: ir.Body) -> None:
@@ -85,6 +89,10 @@ class _Python(Emitter):
                 self._call(None, "stream", buffer, index, value, past_cache)
             case ir.Store(buffer, (index,), value, step=step, mask=mask):
                 self._call(None, "store", buffer, index, value, *filter(None, [mask]), step=step)
+            case ir.Atomic(buffer, (index,), operation, values, result):
+                self._call(result, "atomic", buffer, index, *values, detail=operation)
+            case ir.Barrier():
+                self._call(None, "barrier")
             case ir.Call(function, buffer, atoms, result):
                 self._call(result, function, buffer, *atoms)
             case ir.If(condition, body, otherwise):
@@ -106,9 +114,12 @@ class _Python(Emitter):
         *arguments: ir.Atom | ir.Buffer,
         step: int = 1,
         cannot_wrap: bool = False,
+        detail: str = "",
     ) -> None:
         type = _type(result) if result else None
-        intrinsic = Intrinsic(operation, type, tuple(map(_type, arguments)), step, cannot_wrap)
+        intrinsic = Intrinsic(
+            operation, type, tuple(map(_type, arguments)), step, cannot_wrap, detail
+        )
         if intrinsic not in self._intrinsic_names:
             self._intrinsic_names[intrinsic] = name = _name(intrinsic)
             self.intrinsics[name] = intrinsic
@@ -127,4 +138,6 @@ def _name(intrinsic: Intrinsic) -> str:
         words = words[:1]
     if intrinsic.step != 1:
         words.append(f"step{intrinsic.step}".replace("-1", "back"))
-    return "_".join([intrinsic.operation, *words, *["nowrap"] * intrinsic.cannot_wrap]) + "_"
+    words = [intrinsic.operation, intrinsic.detail, *words, "nowrap" * intrinsic.cannot_wrap]
+    words.append("blind" * (intrinsic.operation == "atomic" and not intrinsic.result))
+    return "_".join(filter(None, words)) + "_"

@@ -63,6 +63,8 @@ class Context(Builder, ABC):
         self.axes_asked: set[int] = set()
         self.frames: list[Frame] = []
         self.loop_depth = 0
+        self.cooperates = False  # whether a group has to run together
+        self.assigning: str | None = None  # the variable that is being assigned, to name arrays
         self.captures: dict[tuple[int, str], captures.Capture] = {}
         self.warnings: dict[ir.Position | None, str] = {}
 

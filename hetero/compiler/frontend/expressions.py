@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hetero.compiler.frontend import arithmetic, functions, joins, names, views
+from hetero.compiler.frontend import arithmetic, atomics, functions, groups, joins, names, views
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.functions import condition
 from hetero.compiler.frontend.values import (
@@ -49,6 +49,7 @@ _OTHER_OPERATORS: dict[type, str] = {
         (ast.In, ast.NotIn), "`in` is not supported in a kernel. Write x == a or x == b."
     ),
 }
+_HANDLERS = functions.HANDLERS | groups.HANDLERS | atomics.HANDLERS
 ITERATORS = (range, enumerate, zip, reversed)
 
 
@@ -117,6 +118,8 @@ def _compare(context: Context, node: ast.Compare) -> Value:
 def _compare_pair(context: Context, name: str, left: Value, right: Value) -> Value:
     equal: ir.Atom
     if name not in ("equal", "not_equal"):
+        if isinstance(left, Tuple) and isinstance(right, Tuple):
+            raise Refusal("tuples have no order in a kernel. Compare them item by item.")
         return arithmetic.compare(
             context, name, as_number(context, left), as_number(context, right)
         )
@@ -262,8 +265,8 @@ def call(
 
 
 def _handler(function: Any, name: str) -> functions.Handler:
-    if function in functions.HANDLERS:
-        return functions.HANDLERS[function]
+    if function in _HANDLERS:
+        return _HANDLERS[function]
     if isinstance(function, type) and issubclass(function, np.number | np.bool):
         return partial(functions.cast_to, np.dtype(function))
     if isinstance(function, FunctionType) and not str(function.__module__).startswith("numpy."):

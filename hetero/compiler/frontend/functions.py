@@ -33,7 +33,6 @@ from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.operations import constant
 from hetero.compiler.ir.types import BOOL, INT32
 from hetero.compiler.signature import PYTHON_BOOL, PYTHON_INT, NumberType, is_supported
-from hetero.language import ids
 
 Handler = Callable[..., Value]
 
@@ -337,24 +336,6 @@ def _print(
     return NONE
 
 
-# --- hetero
-
-
-def _launch_fact(field: str, context: Context, axis: Value = NONE) -> Value:
-    rank = context.signature.rank
-    facts = tuple(python_int(getattr(each, field)) for each in context.axes[:rank])
-    if is_none(axis):
-        context.axes_asked.update(range(rank))
-        return facts[0] if rank == 1 else Tuple(facts, is_id=True)
-    index = views.as_index(context, axis)
-    if isinstance(index, ir.Constant) and not -rank <= index.value < rank:
-        raise Refusal(f"a {rank}-D launch has no axis {index.value}. Launch with a longer shape.")
-    context.axes_asked.update(
-        [int(index.value) % rank] if isinstance(index, ir.Constant) else range(rank)
-    )
-    return tuple_item(context, Tuple(facts), index)
-
-
 def tuple_item(context: Context, value: Tuple, index: ir.Atom) -> Value:
     count = len(value.items)
     if not count or (isinstance(index, ir.Constant) and not -count <= index.value < count):
@@ -442,6 +423,4 @@ HANDLERS: dict[Any, Handler] = {
     print: _print,
     routines.fused: partial(_math, "fma", 3),
     routines.binary_exponent: partial(_math, "logb", 1),
-    ids.global_id: partial(_launch_fact, "id"),
-    ids.global_size: partial(_launch_fact, "size"),
 }

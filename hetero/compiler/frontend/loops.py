@@ -163,6 +163,7 @@ def _counted(context: Context, node: ast.For, breaks: Target, iteration: Iterati
         counter = ir.Variable(getattr(node.target, "id", "index"), INT64)
         finished = ir.Label()
         carried.start()
+        context.point_at(node.iter)
         with (
             context.inside(ir.Block(finished, ())),
             _repeating(context, ir.For(counter, start, stop, step, ())),

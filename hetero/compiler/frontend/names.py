@@ -1,7 +1,7 @@
 """Names and attributes: local variables, captured constants, and facts about arrays."""
 
 import builtins
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,7 @@ def look_up(context: Context, name: str) -> Value:
         return joins.usable(frame.variables[name], f"`{name}`")
     if name in frame.function.__code__.co_varnames:
         raise UnsetVariable(f"`{name}` is read before it is ever set. Assign it first.")
+    name = _mangled(name, frame.function.__code__)
     if cell := captures.cell_of(frame.function, name):
         value = context.capture(cell, "cell_contents")
     elif (value := context.capture(frame.function.__globals__, name)) is captures.MISSING:
@@ -49,6 +50,14 @@ def look_up(context: Context, name: str) -> Value:
     if value is captures.MISSING:
         raise Refusal(f"`{name}` is not defined. Import or define it, or pass it as an argument.")
     return from_python(context, value, name)
+
+
+def _mangled(name: str, code: CodeType) -> str:
+    """Within a class, Python knows `__name` as `_Class__name`."""
+    known = (*code.co_freevars, *code.co_names)
+    if not name.startswith("__") or name in known:
+        return name
+    return next((each for each in known if each.endswith(name)), name)
 
 
 def from_python(context: Context, value: Any, name: str) -> Value:
@@ -81,6 +90,10 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
             found = owner.items[owner.fields.index(name)]
         case Static(thing) if isinstance(thing, (ModuleType, *_WITH_FIXED_ATTRIBUTES)):
             return _of_static(context, thing, name)
+        case Static(type()):
+            raise Refusal(
+                f"a kernel cannot look into a class. Put its .{name} in a plain variable."
+            )
     if found is None:
         raise Refusal(
             f"{describe(owner)} has no .{name} in a kernel. Arrays have shape, size, ndim, dtype "

@@ -10,13 +10,18 @@ from hetero.compiler.ir.types import INT64, UINT8
 from hetero.compiler.signature import ArgumentType, ArrayType, NumberType, TupleType, input_key
 
 
-def launch_axes(rank: int) -> tuple[ir.Axis, ...]:
+def launch_axes(rank: int, group: tuple[int, ...] | None) -> tuple[ir.Axis, ...]:
     """A launch of shape () is one of shape (1,) whose id nobody can ask for."""
     rank = max(rank, 1)
     return tuple(
         ir.Axis(
             ir.Variable("id", INT64),
-            *(_length(role, rank, role, axis) for role in ("origin", "extent", "size")),
+            _length("origin", rank, "origin", axis),
+            _length("extent", rank, "extent", axis),
+            _length("size", rank, "size", axis),
+            group[axis] if group else 1,
+            ir.Variable("group", INT64),
+            ir.Variable("local", INT64),
         )
         for axis in range(rank)
     )

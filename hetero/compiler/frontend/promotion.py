@@ -134,4 +134,7 @@ def _too_wide(value: int, type: NumberType) -> str:
 
 
 def _widen(type: NumberType) -> str:
-    return f"Convert the {type.dtype} operand first, with int(...)."
+    return (
+        f"Widen the {type.dtype} operand with int(...), or let the other wrap with "
+        f"np.{type.dtype}(...)."
+    )

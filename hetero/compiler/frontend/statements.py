@@ -55,13 +55,31 @@ def _unpack(targets: list[ast.expr], value: Value) -> list[tuple[ast.expr, Value
 def _assign(context: Context, node: ast.Assign | ast.AnnAssign) -> None:
     if node.value is None:
         return
+    targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+    context.assigning = getattr(targets[0], "id", None)
     value = context.evaluate(node.value)
-    for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-        if isinstance(target, ast.Name) and isinstance(node.value, ast.BinOp):
-            sides = (node.value.left, node.value.right)
-            if any(isinstance(side, ast.Name) and side.id == target.id for side in sides):
-                _warn_of_narrow_total(context, target.id, node.value.op, value)
+    context.assigning = None
+    for target in targets:
+        _look_for_totals(context, target, node.value, value)
         bind(context, target, value)
+
+
+def _look_for_totals(context: Context, target: ast.expr, source: ast.expr, value: Value) -> None:
+    match target, source, value:
+        case ast.Name(name), ast.BinOp(op=operator), _ if name in _terms(source):
+            _warn_of_narrow_total(context, name, operator, value)
+        case ast.Tuple(targets), ast.Tuple(sources), Tuple(items):
+            for parts in zip(targets, sources, items, strict=False):
+                _look_for_totals(context, *parts)
+
+
+def _terms(node: ast.expr) -> list[str]:
+    """The variables that a chain of operators works on."""
+    names = []
+    while isinstance(node, ast.BinOp):
+        names += _terms(node.right)
+        node = node.left
+    return [*names, node.id] if isinstance(node, ast.Name) else names
 
 
 def _augmented_assign(context: Context, node: ast.AugAssign) -> None:
@@ -121,6 +139,7 @@ def _if(context: Context, node: ast.If) -> None:
         with context.into(draft):
             context.execute(statements)
             fall_into(context, end)
+    context.point_at(node.test)
     context.add(ir.If(truth, *map(unfinished, drafts)))
     resume(context, end.edges, before)
 

@@ -13,7 +13,7 @@ from hetero.compiler.frontend.expressions import EXPRESSIONS
 from hetero.compiler.frontend.loops import LOOPS
 from hetero.compiler.frontend.parameters import Parameters, launch_axes
 from hetero.compiler.frontend.statements import STATEMENTS
-from hetero.compiler.frontend.values import NONE, Refusal, Tuple, Value
+from hetero.compiler.frontend.values import NONE, MissingGroup, Refusal, Tuple, Value
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze
 from hetero.compiler.ir.printer import excerpt
@@ -21,7 +21,7 @@ from hetero.compiler.signature import Signature
 from hetero.language.errors import CompileError, DeviceError
 
 _STATEMENTS = STATEMENTS | LOOPS
-_OWN_MODULES = (routines.__name__, complex_routines.__name__)
+_OWN_MODULES = (routines.__name__, complex_routines.__name__, "hetero.random")
 _DEEPEST_CALL = 40
 
 _OUTSIDE_THE_SUBSET: list[tuple[tuple[type, ...], str, str]] = [
@@ -53,14 +53,18 @@ class Translation(NamedTuple):
 
 
 def translate(kernel: FunctionType, signature: Signature) -> Translation:
-    translator = _Translator(signature, launch_axes(signature.rank))
+    translator = _Translator(signature, launch_axes(signature.rank, signature.group))
     parameters = Parameters(translator)
+    start = translator.placeholder()
     try:
         pairs = zip(parameter_names(kernel), signature.arguments, strict=True)
         translator.run(kernel, {name: parameters.value(name, type) for name, type in pairs})
+        with translator.into(start):
+            translator.divide_ids()
         body = freeze(translator.draft)
     except Refusal as refusal:
-        problem: Exception = CompileError(translator.explain(kernel, str(refusal)))
+        exception = ValueError if isinstance(refusal, MissingGroup) else CompileError
+        problem: Exception = exception(translator.explain(kernel, str(refusal)))
     except DeviceError as error:
         problem = DeviceError(translator.explain(kernel, str(error)))
     except RecursionError:
@@ -68,8 +72,9 @@ def translate(kernel: FunctionType, signature: Signature) -> Translation:
             translator.explain(kernel, "this is nested too deeply. Split it up.")
         )
     else:
+        group = signature.group if translator.cooperates else None
         return Translation(
-            ir.Function(kernel.__name__, translator.axes, body),
+            ir.Function(kernel.__name__, translator.axes, body, group),
             parameters.buffers,
             frozenset(translator.axes_asked),
             list(translator.captures.values()),
@@ -152,6 +157,13 @@ class _Translator(Context):
         self.position = frame.caller
         result = joins.merge(self, frame.returns.edges, {}).get(joins.RESULT, NONE)
         return joins.usable(result, f"the result of `{function.__name__}`")
+
+    def divide_ids(self) -> None:
+        """Where groups do not cooperate they are only arithmetic, so any box of a launch runs."""
+        self.position = None
+        for axis in self.axes if self.signature.group and not self.cooperates else ():
+            self.assign(axis.group, self.emit("floor_divide", axis.id, axis.side))
+            self.assign(axis.local, self.emit("mod", axis.id, axis.side))
 
     def explain(self, kernel: FunctionType, problem: str) -> str:
         lines = [f"in kernel `{kernel.__name__}`: {problem}"]

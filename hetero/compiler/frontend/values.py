@@ -15,6 +15,10 @@ class Refusal(Exception):  # noqa: N818
     """Becomes a `CompileError` at the place that is being translated."""
 
 
+class MissingGroup(Refusal):
+    """Becomes a `ValueError`, since it is the kernel's options that are wrong."""
+
+
 class Number(NamedTuple):
     type: NumberType
     parts: tuple[ir.Atom, ...]  # two for a complex number

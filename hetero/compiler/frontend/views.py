@@ -112,12 +112,17 @@ def _index_failure(context: Context, view: View, axis: int) -> ir.Failure:
     buffer = source.buffer
     names = " or ".join(f"`{each.buffer.name}`" for each in view.sources)
     shape = tuple(length.key for length in buffer.shape if isinstance(length, ir.Input))
+    shown = "{shape}"
+    if buffer.space != "global":
+        shown = str(
+            tuple(getattr(length, "value", 0) for length in buffer.shape[: len(source.starts)])
+        )
     if len(view.sources) > 1:
         place = f"axis {axis} of {names}, of length {{limit}}"
-    elif view.shape[axis] is buffer.shape[source.axes[axis]]:
-        place = f"axis {source.axes[axis]} of {names}, whose shape is {{shape}}"
+    elif view.shape[axis] == buffer.shape[source.axes[axis]]:
+        place = f"axis {source.axes[axis]} of {names}, whose shape is {shown}"
     else:
-        place = f"a slice of length {{limit}} of {names}, whose shape is {{shape}}"
+        place = f"a slice of length {{limit}} of {names}, whose shape is {shown}"
     message = f"index {{value}} is out of bounds for {place}"
     return ir.Failure(IndexError, message, context.position, shape)
 
@@ -197,7 +202,7 @@ def load(context: Context, element: View) -> Number:
             parts.append(context.emit("not_equal", target, 0) if type.kind == "b" else target)
         return Number(type, tuple(parts))
 
-    return as_number(context, _for_chosen_source(context, element, load_from))
+    return as_number(context, for_chosen_source(context, element, load_from))
 
 
 def store(context: Context, element: View, value: Value) -> None:
@@ -213,7 +218,7 @@ def store(context: Context, element: View, value: Value) -> None:
             context.add(ir.Store(source.buffer, indices, context.convert(part, source.buffer.type)))
         return NONE
 
-    _for_chosen_source(context, element, store_to)
+    for_chosen_source(context, element, store_to)
 
 
 def _part_indices(element: View, source: Source) -> list[tuple[ir.Atom, ...]]:
@@ -222,7 +227,7 @@ def _part_indices(element: View, source: Source) -> list[tuple[ir.Atom, ...]]:
     return [source.starts]
 
 
-def _for_chosen_source(
+def for_chosen_source(
     context: Context, view: View, action: Callable[[Source], Value], first: int = 0
 ) -> Value:
     if first == len(view.sources) - 1:
@@ -231,7 +236,7 @@ def _for_chosen_source(
         context,
         context.emit("equal", view.selector, first),
         lambda: action(view.sources[first]),
-        lambda: _for_chosen_source(context, view, action, first + 1),
+        lambda: for_chosen_source(context, view, action, first + 1),
     )
 
 

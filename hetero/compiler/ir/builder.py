@@ -81,6 +81,19 @@ class Builder:
         """A mutable variable's value now, safe from later assignments."""
         return self.emit("copy", variable, hint=variable.hint)
 
+    def load(self, buffer: ir.Buffer, index: ir.Atom, lanes: int = 1) -> ir.Atom:
+        result = ir.Variable(buffer.name, buffer.type.with_lanes(lanes))
+        self.add(ir.Load(buffer, (index,), result))
+        return result
+
+    def place_in_group(self, axes: Iterable[ir.Axis]) -> ir.Atom:
+        """A work-item's number within its group, in C order."""
+        place: ir.Atom = integer(0)
+        for axis in axes:
+            first = self.emit("multiply", place, axis.side, cannot_wrap=True)
+            place = self.emit("add", first, axis.local, hint="place", cannot_wrap=True)
+        return place
+
     def placeholder(self) -> Draft:
         place: Draft = []
         self.draft.append(place)
@@ -98,9 +111,20 @@ class Builder:
     @contextmanager
     def inside(self, statement: ir.If | ir.Loop | ir.For | ir.Block) -> Iterator[None]:
         """Add `statement`, with what is written meanwhile as its body."""
+        position = self.position
         with self.into() as draft:
             yield
-        self.add(replace(statement, body=unfinished(draft)))
+        self.draft.append(replace(statement, body=unfinished(draft), position=position))
+
+    @contextmanager
+    def striding(self, start: ir.Atom, stop: ir.Atom, step: ir.Atom) -> Iterator[ir.Atom]:
+        """A loop whose step is positive, but need not be constant."""
+        counter, finished = self.variable("counter", start), ir.Label()
+        with self.inside(ir.Block(finished, ())), self.inside(ir.Loop(())):
+            index = self.read(counter)
+            self.exit_if(self.emit("less_equal", stop, index), finished)
+            yield index
+            self.assign(counter, self.emit("add", index, step, cannot_wrap=True))
 
     def exit_if(self, condition: ir.Atom, label: ir.Label) -> None:
         self.add(ir.If(condition, (ir.Exit(label),)))

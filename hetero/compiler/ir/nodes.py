@@ -4,6 +4,7 @@ Every operation has its own `Assign`, so there are no expression trees. A variab
 once, unless it is `mutable`: those carry values out of branches and round loops.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -60,7 +61,7 @@ Atom = Variable | Constant
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Buffer:
-    """An array parameter. Strides count elements of `type`; complex halves are a last axis."""
+    """An array. Strides count elements of `type`; complex halves are a last axis."""
 
     name: str
     key: str
@@ -68,6 +69,19 @@ class Buffer:
     offset: Input | None = None
     shape: tuple[Atom, ...] = ()
     strides: tuple[Atom, ...] = ()
+    space: str = "global"  # a parameter's; else "local", a group's, or "private", a work-item's
+    length: int = 0  # of one that is not global, in elements
+
+    @property
+    def nbytes(self) -> int:
+        return self.length * self.type.bits // 8
+
+
+def scratch(name: str, type: Type, shape: tuple[int, ...], space: str) -> Buffer:
+    """A local or private array."""
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    shapes = [tuple(Constant(each, INT64) for each in numbers) for numbers in (shape, strides)]
+    return Buffer(name, "", type, None, shapes[0], shapes[1], space, math.prod(shape))
 
 
 class Failure(NamedTuple):
@@ -123,6 +137,33 @@ class Load(Access):
 class Store(Access):
     value: Atom
     past_cache: Atom | None = field(default=None, kw_only=True)  # if true, need not stay in cache
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Atomic(Access):
+    """`operation` is one of `combining.COMBINATIONS`, "exchange" or "compare_exchange".
+
+    The last takes the expected value first. Integer values act on the bits of a float element.
+    """
+
+    operation: str
+    values: tuple[Atom, ...]
+    target: Variable | None = None  # for the old value
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Barrier(Statement):
+    """Waits for the whole group, and orders its accesses."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Collective(Statement):
+    """Combines a value over the whole group, or over the work-items up to and with this one."""
+
+    target: Variable
+    operation: str
+    value: Atom
+    is_scan: bool
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -226,6 +267,9 @@ class Axis(NamedTuple):
     origin: Input
     extent: Input
     size: Input
+    side: int  # of a group: `id` is `group * side + local`
+    group: Variable
+    local: Variable
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -235,6 +279,7 @@ class Function:
     name: str
     axes: tuple[Axis, ...]
     body: Body
+    group: tuple[int, ...] | None = None  # if groups cooperate; a launch's box then has whole ones
 
 
 # Inputs that belong to the runtime, not to any parameter.

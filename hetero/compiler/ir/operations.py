@@ -11,7 +11,8 @@ left_shift, right_shift   the count is less than the width
 ldexp          (float, int32)
 multiply_add   a * b + c, fused or not; `fma` is always fused
 lane_numbers, any, first  0, 1, 2, ...; whether a lane is set; (mask, x) to x's first set lane
-local_id, group_id, group_size   the hardware's, on axis x, y or z (0, 1 or 2)
+local_id, group_id, group_size, group_count   the hardware's, on axis x, y or z (0, 1 or 2)
+shuffle        (lane, x) to the x of that lane of the warp, all of which must be running it
 """
 
 import math

@@ -6,13 +6,22 @@ from hetero.compiler.ir.printer import show
 from hetero.compiler.ir.types import BOOL
 from hetero.compiler.ir.walk import escaping_labels, operands, target, walk
 
-_FREELY_TYPED = {"convert", "truncate", "reinterpret", "ldexp", "lane_numbers", "any", "first"}
+_FREELY_TYPED = {
+    "convert",
+    "truncate",
+    "reinterpret",
+    "ldexp",
+    "lane_numbers",
+    "any",
+    "first",
+    "shuffle",
+}
 
 
 def verify(function: ir.Function) -> None:
     """Raise `AssertionError` for the first broken rule."""
     assigned: set[ir.Variable] = set()
-    ids = {axis.id for axis in function.axes}
+    ids = {each for axis in function.axes for each in (axis.id, axis.group, axis.local)}
     for statement in walk(function.body):
         for atom in operands(statement):
             known = isinstance(atom, ir.Constant | ir.Input) or atom in assigned or atom in ids

@@ -18,6 +18,8 @@ _OPERAND_FIELDS: dict[type, tuple[str, ...]] = {
     ir.Assign: ("operands",),
     ir.Load: ("indices", "mask"),
     ir.Store: ("indices", "value", "mask", "past_cache"),
+    ir.Atomic: ("indices", "values"),
+    ir.Collective: ("value",),
     ir.If: ("condition",),
     ir.For: ("start", "stop"),
     ir.Index: ("index", "length"),
@@ -38,6 +40,20 @@ def walk(body: Iterable[ir.Statement]) -> Iterator[ir.Statement]:
         yield statement
         for name in _BODY_FIELDS.get(type(statement), ()):
             yield from walk(getattr(statement, name))
+
+
+def contains(body: Iterable[ir.Statement], *kinds: type) -> bool:
+    return any(isinstance(each, kinds) for each in walk(body))
+
+
+def scratch_buffers(body: Iterable[ir.Statement]) -> list[ir.Buffer]:
+    """The local and private arrays, in the order of first use."""
+    buffers = dict.fromkeys(each.buffer for each in walk(body) if isinstance(each, ir.Access))
+    return [each for each in buffers if each.space != "global"]
+
+
+def scratch_bytes(body: ir.Body, space: str) -> int:
+    return sum(each.nbytes for each in scratch_buffers(body) if each.space == space)
 
 
 def operands(statement: ir.Statement) -> list[ir.Atom]:
@@ -96,10 +112,10 @@ def escaping_labels(body: Iterable[ir.Statement]) -> set[ir.Label]:
 
 
 def falls_through(body: ir.Body) -> bool:
-    """False only if control certainly never reaches the end of `body`."""
+    """False only if control certainly never reaches the end of `body`, which has no `Break`."""
     if not body:
         return True
     last = body[-1]
     if isinstance(last, ir.If):
         return falls_through(last.body) or falls_through(last.otherwise)
-    return not isinstance(last, ir.Exit | ir.Fail | ir.Break | ir.Return)
+    return not isinstance(last, ir.Exit | ir.Fail | ir.Loop | ir.Return)

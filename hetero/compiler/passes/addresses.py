@@ -19,6 +19,7 @@ class Addresses(Rewriter):
     def __init__(self, unit_axes: UnitAxes, small: Assumptions | None) -> None:
         super().__init__()
         self.unit_axes = unit_axes
+        self.scratch_type = INT32 if small else INT64
         self.types = {
             buffer: INT32 if small and small.grant(-self._span(buffer) + INT32.highest) else INT64
             for buffer in unit_axes
@@ -28,7 +29,7 @@ class Addresses(Rewriter):
         if not isinstance(statement, ir.Access):
             super().rewrite(statement)
             return
-        type = self.types[statement.buffer]
+        type = self.types.get(statement.buffer, self.scratch_type)
         address = self.convert(integer(0), type)
         for pair in zip(statement.indices, self._strides(statement.buffer), strict=True):
             term = self.emit(
@@ -39,7 +40,7 @@ class Addresses(Rewriter):
 
     def _strides(self, buffer: ir.Buffer) -> list[ir.Atom]:
         strides = list(buffer.strides)
-        if (axis := self.unit_axes[buffer]) is not None:
+        if (axis := self.unit_axes.get(buffer)) is not None:
             is_complex = isinstance(buffer.shape[-1], ir.Constant)
             strides[axis] = integer(2 if is_complex else 1)
         return strides

@@ -6,6 +6,7 @@ import numpy as np
 
 from hetero.compiler.analysis.assumptions import LARGE
 from hetero.compiler.analysis.ranges import Ranges
+from hetero.compiler.analysis.symbolic import Factor
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.operations import COMPARISONS
@@ -21,9 +22,10 @@ _NARROWABLE = COMPARISONS | {
 class Integers(Rewriter):
     """With `assume_small`, ids and sizes are assumed to fit 32 bits: GPUs have no wider units."""
 
-    def __init__(self, ranges: Ranges, *, assume_small: bool) -> None:
+    def __init__(self, ranges: Ranges, *, assume_small: bool, lane: Factor | None = None) -> None:
+        """Arithmetic on `lane` stays wide, where SIMD lanes can see that it steps evenly."""
         super().__init__()
-        self.ranges, self.assume_small = ranges, assume_small
+        self.ranges, self.assume_small, self.lane = ranges, assume_small, lane
         # A scalar that no index depends on may well be huge: a seed, say.
         symbols = [set(each.symbols()) for each in ranges.assumptions.conditions]
         self.sizing = set().union(
@@ -73,7 +75,10 @@ class Integers(Rewriter):
         is_candidate = operation in _NARROWABLE and not (
             operation == "convert" and not result.type.is_float
         )
-        narrow = bool(wide) and is_candidate and self._are_small(statement, wide)
+        is_stepping = result.type == INT64 and self._depends_on_lane(result)
+        narrow = (
+            bool(wide) and is_candidate and not is_stepping and self._are_small(statement, wide)
+        )
         if narrow:
             atoms = tuple(
                 self.convert(atom, INT32) if atom.type == INT64 else atom for atom in atoms
@@ -87,6 +92,9 @@ class Integers(Rewriter):
             self.add(replace(statement, cannot_wrap=result in self.ranges.cannot_wrap))
             return
         self.assign(result, self.convert(value, result.type))
+
+    def _depends_on_lane(self, atom: ir.Atom) -> bool:
+        return self.lane is not None and self.lane in self.ranges.formula(atom).symbols()
 
     def _floored(self, statement: ir.Assign, value: ir.Atom, divisor: ir.Atom) -> ir.Atom:
         facts, know = self.ranges.facts_at[statement], self.ranges.assumptions.know

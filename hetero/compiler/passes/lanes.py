@@ -5,15 +5,24 @@ access contiguous. Where their control flow parts, both ways run, under a mask o
 """
 
 from dataclasses import replace
+from typing import Any, cast
 
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.analysis.uniformity import Uniformity
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import Builder, freeze, integer
+from hetero.compiler.ir.builder import freeze, integer
 from hetero.compiler.ir.operations import DIVISIONS
 from hetero.compiler.ir.types import BOOL, INT64
-from hetero.compiler.ir.walk import bodies, escaping_labels, with_bodies, with_operands
+from hetero.compiler.ir.walk import (
+    AnyStatement,
+    bodies,
+    escaping_labels,
+    walk,
+    with_bodies,
+    with_operands,
+)
 from hetero.compiler.passes.exits import CountedLoops
+from hetero.compiler.passes.lane_memory import LaneMemory, is_combinable
 from hetero.compiler.passes.selects import is_cheap
 
 LONGEST_STEP = 4  # beyond, one wide access and a shuffle lose to a gather
@@ -22,9 +31,9 @@ _ROUNDS_OF_A_LOOP = 16
 
 def vectorise(body: ir.Body, id: ir.Variable, lanes: int) -> ir.Body | None:
     """`body` for the work-items `id` to `id + lanes - 1`, or None if that would not pay."""
-    body = _DivergentLoops(Uniformity(body, id)).run(body)
-    uniformity = Uniformity(body, id)
-    if _gain(body, uniformity) <= 0:
+    body = _DivergentLoops(Uniformity(body, {id: 1})).run(body)
+    uniformity = Uniformity(body, {id: 1})
+    if _may_wait_for_others(body) or _gain(body, uniformity) <= 0:
         return None
     vectoriser = _Lanes(uniformity, lanes)
     vectoriser.write(body, resume=None)
@@ -40,6 +49,12 @@ class _DivergentLoops(CountedLoops):
         return loop in self.uniformity.divergent
 
 
+def _may_wait_for_others(body: ir.Body) -> bool:
+    """A work-item that spins on a lock would never let the lane that holds it go on."""
+    loops = [each for each in walk(body) if isinstance(each, ir.Loop)]
+    return any(isinstance(each, ir.Atomic) and each.target for each in walk(loops))
+
+
 def _is_contiguous(step: int | None) -> bool:
     return step is not None and -1 <= step <= LONGEST_STEP and step != 0
 
@@ -51,13 +66,7 @@ def _gain(body: ir.Body, uniformity: Uniformity) -> float:
         if isinstance(statement, ir.Print):
             return -float("inf")
         if isinstance(statement, ir.Access):
-            step = uniformity.step(statement.indices[0])
-            is_shared_load = step == 0 and isinstance(statement, ir.Load)
-            gain += (
-                1
-                if _is_contiguous(step) or is_shared_load
-                else -3 - 3 * isinstance(statement, ir.Store)
-            )
+            gain += _access_gain(statement, uniformity.step(statement.indices[0]))
         elif isinstance(statement, ir.Assign) and statement.operation in DIVISIONS:
             gain -= uniformity.step(statement.target) != 0  # no SIMD unit divides integers
         elif isinstance(statement, ir.Assign) and not statement.cannot_wrap:
@@ -67,15 +76,26 @@ def _gain(body: ir.Body, uniformity: Uniformity) -> float:
     return gain
 
 
-class _Lanes(Builder):
+def _access_gain(access: ir.Access, step: int | None) -> int:
+    if isinstance(access, ir.Atomic):
+        return 2 if step == 0 and is_combinable(access) else -4
+    if access.buffer.space == "private":
+        is_dense = step == 0
+    else:
+        is_scalar = step == 0 and (isinstance(access, ir.Load) or access.buffer.space == "local")
+        is_dense = is_scalar or _is_contiguous(step)
+    return 1 if is_dense else -3 - 3 * isinstance(access, ir.Store)
+
+
+class _Lanes(LaneMemory):
     """`resume` is the label where other lanes wait; None while all lanes are active.
 
     At least one lane is active wherever memory is touched.
     """
 
     def __init__(self, uniformity: Uniformity, lanes: int) -> None:
-        super().__init__()
-        self.uniformity, self.lanes = uniformity, lanes
+        super().__init__(lanes)
+        self.uniformity = uniformity
         self.mask_type = BOOL.with_lanes(lanes)
         self.active = self.variable("active", ir.Constant(True, BOOL), self.mask_type)
         self.vectors: dict[ir.Variable, ir.Variable] = {}
@@ -90,6 +110,10 @@ class _Lanes(Builder):
             match statement:
                 case ir.Assign():
                     self._assign(statement, resume)
+                case ir.Atomic():
+                    self.atomic(self._in_lanes(statement), self._mask(resume))
+                case ir.Access() if statement.buffer.space == "private":
+                    self.private(self._in_lanes(statement), self._mask(resume))
                 case ir.Access():
                     self._access(statement, resume)
                 case ir.Exit():
@@ -119,6 +143,17 @@ class _Lanes(Builder):
             return self._vector(atom)
         numbers = self.emit("lane_numbers", integer(step), type=INT64.with_lanes(self.lanes))
         return self.emit("add", atom, numbers)
+
+    def _in_lanes(self, access: AnyStatement) -> AnyStatement:
+        changed: Any = with_operands(access, self._lanes_of)
+        if isinstance(changed, ir.Store):
+            changed = replace(changed, value=self.in_every_lane(changed.value))
+        elif changed.target:
+            changed = replace(changed, target=self._vector(changed.target))
+        return cast(AnyStatement, changed)
+
+    def _mask(self, resume: ir.Label | None) -> ir.Atom | None:
+        return self.read(self.active) if resume else None
 
     def _of_first_lane(self, atom: ir.Atom) -> ir.Atom:
         if not self._varies(atom):
@@ -155,13 +190,9 @@ class _Lanes(Builder):
             if not self._varies(index):  # a race, which any one of the work-items may win
                 self.add(replace(access, value=self._of_first_lane(access.value)))
                 return
-            type = access.value.type.with_lanes(self.lanes)
-            access = replace(
-                access, value=self.emit("copy", self._lanes_of(access.value), type=type)
-            )
+            access = replace(access, value=self.in_every_lane(self._lanes_of(access.value)))
         if self._varies(index):
-            step = self.uniformity.step(index)
-            mask = self.read(self.active) if resume else None
+            step, mask = self.uniformity.step(index), self._mask(resume)
             if step and _is_contiguous(step):
                 access = replace(access, step=step, mask=mask)
             else:

@@ -2,6 +2,7 @@
 
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import fold
@@ -158,6 +159,8 @@ def _prune(body: ir.Body) -> ir.Body:
         for statement in statements:
             if isinstance(statement, ir.Assign | ir.Load) and statement.target not in needed:
                 continue
+            if isinstance(statement, ir.Atomic) and statement.target not in needed:
+                statement = replace(statement, target=None)
             pruned = with_bodies(statement, keep)
             if any(bodies(pruned)) or not isinstance(pruned, ir.If | ir.For | ir.Block):
                 kept.append(pruned)

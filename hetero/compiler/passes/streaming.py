@@ -36,4 +36,8 @@ def stream_results(body: ir.Body, axes: tuple[ir.Axis, ...]) -> ir.Body:
 def _is_dense(store: ir.Store) -> bool:
     type = store.value.type
     is_contiguous = store.step == 1 and store.indices[0].type.lanes == 1 and not store.mask
-    return is_contiguous and type.lanes * type.bits // 8 >= _NARROWEST_STREAM
+    return (
+        is_contiguous
+        and store.buffer.space == "global"
+        and type.lanes * type.bits // 8 >= _NARROWEST_STREAM
+    )

@@ -19,7 +19,14 @@ class InteriorBody(NamedTuple):
     lasts: set[Formula]
 
 
+class _Walk(NamedTuple):
+    id: ir.Variable
+    origin: ir.Atom
+    extent: ir.Atom
+
+
 def loop_over_range(function: ir.Function, interior: InteriorBody | None) -> ir.Body:
+    """If groups cooperate, then the body is that of a whole group, and the range counts groups."""
     loops = _Loops(function, interior)
     loops.write()
     return freeze(loops.draft)
@@ -29,10 +36,17 @@ class _Loops(Builder):
     def __init__(self, function: ir.Function, interior: InteriorBody | None) -> None:
         super().__init__()
         self.function, self.interior = function, interior
-        self.last = function.axes[-1]
+        self.axes = list(map(self._walk, function.axes))
+        self.last = self.axes[-1]
+
+    def _walk(self, axis: ir.Axis) -> _Walk:
+        if not self.function.group:
+            return _Walk(axis.id, axis.origin, axis.extent)
+        origin, extent = (self.emit("quotient", each, axis.side) for each in axis[1:3])
+        return _Walk(axis.group, origin, extent)
 
     def write(self) -> None:
-        if len(self.function.axes) == 1:
+        if len(self.axes) == 1:
             self._row(ir.BEGIN, ir.END)
             return
         position, finished = self.variable("position", ir.BEGIN), ir.Label()
@@ -43,7 +57,7 @@ class _Loops(Builder):
 
     def _rows(self, first: ir.Atom) -> ir.Atom:
         """Run whole rows of one plane, or else a part of one row. Returns the count done."""
-        *planes, rows, columns = self.function.axes
+        *planes, rows, columns = self.axes
         left = self.emit("subtract", ir.END, first)
         column, rest = self._divided(first, columns.extent)
         row, rest = self._divided(rest, rows.extent)

@@ -1,0 +1,177 @@
+"""Ids, local and private arrays, barriers, and what a group computes together."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from hetero.compiler.frontend import promotion, views
+from hetero.compiler.frontend.context import Context
+from hetero.compiler.frontend.functions import Handler, tuple_item
+from hetero.compiler.frontend.values import (
+    NONE,
+    MissingGroup,
+    Number,
+    Refusal,
+    Source,
+    Static,
+    Tuple,
+    Value,
+    View,
+    describe,
+    is_none,
+    python_int,
+)
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import integer
+from hetero.compiler.ir.types import INT32, UINT8
+from hetero.compiler.signature import NumberType, is_supported
+from hetero.language import groups, ids
+
+_LARGEST_ARRAY = 2**48  # elements; whether it fits is for the device to say
+_LARGEST_CLEARED_ARRAY = 32
+
+
+def _need_group(context: Context, name: str) -> None:
+    if context.signature.group is None:
+        raise MissingGroup(
+            f"ht.{name}() needs groups of a fixed shape. Write @ht.kernel(group=...), and launch "
+            "with a multiple of it, such as ht.round_up(shape, group)."
+        )
+
+
+def _cooperate(context: Context, name: str) -> None:
+    _need_group(context, name)
+    context.cooperates = True
+
+
+def _per_axis(
+    fact: Callable[[Context, ir.Axis], ir.Atom], context: Context, axis: Value = NONE
+) -> Value:
+    rank = context.signature.rank
+    facts = tuple(python_int(fact(context, each)) for each in context.axes[:rank])
+    if is_none(axis):
+        context.axes_asked.update(range(rank))
+        return facts[0] if rank == 1 else Tuple(facts, is_id=True)
+    index = views.as_index(context, axis)
+    if isinstance(index, ir.Constant) and not -rank <= index.value < rank:
+        raise Refusal(f"a {rank}-D launch has no axis {index.value}. Launch with a longer shape.")
+    context.axes_asked.update(
+        [int(index.value) % rank] if isinstance(index, ir.Constant) else range(rank)
+    )
+    return tuple_item(context, Tuple(facts), index)
+
+
+def _of_group(name: str, context: Context, axis: Value = NONE) -> Value:
+    _need_group(context, name)
+    return _per_axis(_GROUP_FACTS[name], context, axis)
+
+
+_GROUP_FACTS: dict[str, Callable[[Context, ir.Axis], ir.Atom]] = {
+    "local_id": lambda context, axis: axis.local,
+    "group_id": lambda context, axis: axis.group,
+    "group_size": lambda context, axis: integer(axis.side),
+    "group_count": lambda context, axis: context.emit(
+        "floor_divide", context.emit("add", axis.size, axis.side - 1), axis.side
+    ),
+}
+
+
+def _local_array(context: Context, shape: Value, dtype: Value) -> View:
+    _cooperate(context, "local_array")
+    return _array(context, "local", _lengths(context, shape), _element(context, dtype))
+
+
+def _private_array(context: Context, shape: Value, dtype: Value) -> View:
+    lengths = _lengths(context, shape)
+    view = _array(context, "private", lengths, _element(context, dtype))
+    # An optimiser may take a value that was never set for anything, and so drop a check of it.
+    if context.signature.checked and math.prod(lengths) <= _LARGEST_CLEARED_ARRAY:
+        for place in np.ndindex(lengths):
+            element = view
+            for index in place:
+                element = views.drop_axis(context, element, 0, integer(index))
+            views.store(context, element, python_int(0))
+    return view
+
+
+def _lengths(context: Context, shape: Value) -> tuple[int, ...]:
+    items = shape.items if isinstance(shape, Tuple) else (shape,)
+    atoms = [views.as_index(context, each) for each in items]
+    lengths = tuple(int(atom.value) for atom in atoms if isinstance(atom, ir.Constant))
+    if len(lengths) < len(atoms):
+        raise Refusal(
+            "this array's shape must be constant. Make it of literals, ht.group_size() and numbers "
+            "from outside the kernel; arguments and their shapes are known only at the launch."
+        )
+    if min(lengths, default=1) < 1 or math.prod(lengths) > _LARGEST_ARRAY:
+        raise Refusal(f"an array cannot have the shape {lengths} here. Use lengths from 1 up.")
+    return lengths
+
+
+def _element(context: Context, dtype: Value) -> NumberType:
+    thing = dtype.object if isinstance(dtype, Static) else None
+    try:
+        named = None if thing is None else np.dtype(thing)
+    except (TypeError, ValueError):
+        named = None
+    if named is None or not is_supported(named):
+        shown = describe(dtype) if named is None else named
+        raise Refusal(f"the dtype must be one like np.float32 or a.dtype, not {shown}.")
+    return context.named_type(named, "this array")
+
+
+def _array(context: Context, space: str, lengths: tuple[int, ...], element: NumberType) -> View:
+    buffer = ir.scratch(
+        context.assigning or f"{space} array",
+        UINT8 if element.kind == "b" else element.part,
+        lengths + (2,) * (element.kind == "c"),
+        space,
+    )
+    rank = len(lengths)
+    source = Source(buffer, tuple(range(rank)), (integer(0),) * rank, (integer(1),) * rank)
+    return View(element.dtype, buffer.shape[:rank], (source,), integer(0))
+
+
+def _barrier(context: Context) -> Value:
+    _cooperate(context, "barrier")
+    context.add(ir.Barrier())
+    return NONE
+
+
+def _together(context: Context, operation: str, atom: ir.Atom, is_scan: bool = False) -> ir.Atom:
+    value = atom if atom.type.bits >= 32 else context.convert(atom, INT32)
+    result = ir.Variable("total", value.type)
+    context.add(ir.Collective(result, operation, value, is_scan))
+    return context.convert(result, atom.type)
+
+
+def _sum(name: str, context: Context, x: Value) -> Number:
+    _cooperate(context, name)
+    number = views.as_number(context, x)
+    type = NumberType(np.zeros(0, number.type.dtype).sum().dtype)
+    parts = promotion.cast(context, number, type).parts
+    return Number(type, tuple(_together(context, "add", each, "scan" in name) for each in parts))
+
+
+def _extreme(name: str, operation: str, context: Context, x: Value) -> Number:
+    _cooperate(context, name)
+    number = views.as_number(context, x)
+    if number.type.kind == "c":
+        raise Refusal("complex numbers have no order. Compare abs(z) or z.real.")
+    return promotion.typed(number.type, _together(context, operation, number.atom))
+
+
+HANDLERS: dict[object, Handler] = {
+    ids.global_id: partial(_per_axis, lambda context, axis: axis.id),
+    ids.global_size: partial(_per_axis, lambda context, axis: axis.size),
+    **{getattr(groups, name): partial(_of_group, name) for name in _GROUP_FACTS},
+    groups.local_array: _local_array,
+    groups.private_array: _private_array,
+    groups.barrier: _barrier,
+    groups.group_sum: partial(_sum, "group_sum"),
+    groups.group_scan: partial(_sum, "group_scan"),
+    groups.group_min: partial(_extreme, "group_min", "minimum"),
+    groups.group_max: partial(_extreme, "group_max", "maximum"),
+}

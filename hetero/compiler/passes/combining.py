@@ -1,0 +1,29 @@
+"""The operations that atomics and groups combine values with. All are commutative."""
+
+import math
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Builder
+from hetero.compiler.ir.operations import constant
+from hetero.compiler.ir.types import Type
+
+COMBINATIONS = ("add", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor")
+
+
+def identity(operation: str, type: Type) -> ir.Constant:
+    """The value that changes no other."""
+    values = {"add": -0.0, "minimum": math.inf, "maximum": -math.inf, "bitwise_and": -1}
+    return constant(values.get(operation, 0), type.with_lanes(1))
+
+
+def combine(builder: Builder, operation: str, first: ir.Atom, second: ir.Atom) -> ir.Atom:
+    """As NumPy's ufunc does: NaN wins a minimum or a maximum."""
+    if not first.type.is_float or operation == "add":
+        return builder.emit(operation, first, second)
+    beats = builder.emit("less", *((second, first) if operation == "minimum" else (first, second)))
+    wins = builder.emit("bitwise_or", beats, builder.emit("not_equal", second, second))
+    return builder.emit("select", wins, second, first)
+
+
+def as_bits(builder: Builder, value: ir.Atom) -> ir.Atom:
+    return builder.emit("reinterpret", value, type=Type("u", value.type.bits))

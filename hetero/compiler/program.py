@@ -1,0 +1,32 @@
+"""What the passes are told of a device, and what they hand to its emitter."""
+
+from typing import NamedTuple
+
+from hetero.compiler.analysis.symbolic import Formula
+from hetero.compiler.ir import nodes as ir
+
+
+class Target(NamedTuple):
+    """What the passes need to know of a device."""
+
+    lanes: int = 0  # float32 values in a SIMD register, where threads run ranges; 0 on a grid
+    items_per_thread: int = 1  # on a grid, for kernels that memory holds back
+    warp: int = 0  # work-items that can read each other's registers
+    adds_floats: bool = False  # atomically
+    tally_bytes: int = 16 * 2**10  # of local memory, for copies of arrays that atomics update
+
+
+class Program(NamedTuple):
+    """A kernel ready to be printed, with what is needed to launch it and to read its reports."""
+
+    function: ir.Function
+    inputs: tuple[ir.Input | ir.Buffer, ...]
+    written: frozenset[ir.Buffer]
+    runs_range: bool  # takes `begin` and `end` after its inputs
+    precision: str
+    conditions: list[Formula]  # none of them may be negative
+    items_per_thread: int  # or in SIMD lanes; 0 if threads stride over a grid of any size
+    failures: list[ir.Failure]
+    prints: list[ir.Print]
+    local_bytes: int
+    private_bytes: int

@@ -1,0 +1,114 @@
+"""Places a kernel's work-items on a CPU's threads or on a GPU's grid."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from hetero.compiler.analysis.assumptions import Assumptions
+from hetero.compiler.analysis.interior import Interior
+from hetero.compiler.analysis.ranges import Ranges
+from hetero.compiler.analysis.symbolic import symbol
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Builder, freeze
+from hetero.compiler.ir.types import INT32, INT64
+from hetero.compiler.ir.verifier import verify
+from hetero.compiler.ir.walk import contains
+from hetero.compiler.passes import grid, lanes, threads
+from hetero.compiler.passes.addresses import Addresses, UnitAxes
+from hetero.compiler.passes.contraction import Contraction
+from hetero.compiler.passes.groups import loop_over_group
+from hetero.compiler.passes.integers import Integers
+from hetero.compiler.passes.selects import Selects
+from hetero.compiler.passes.shorts import Shorts
+from hetero.compiler.passes.simplify import simplify
+from hetero.compiler.passes.streaming import stream_results
+from hetero.compiler.passes.tallies import Sharing, combine_tallies, find_tallies
+from hetero.compiler.program import Target
+
+_TALLY_ELEMENTS_PER_ITEM = 16
+
+
+class Scheduled(NamedTuple):
+    body: ir.Body  # of one thread
+    items_per_thread: int
+
+
+class Scheduler:
+    """It adds to `assumptions` whatever else the result relies on."""
+
+    def __init__(
+        self,
+        function: ir.Function,
+        target: Target,
+        unit_axes: UnitAxes,
+        assumptions: Assumptions,
+        precision: str,
+    ) -> None:
+        self.function, self.target, self.unit_axes = function, target, unit_axes
+        self.assumptions, self.precision = assumptions, precision
+
+    def schedule(self) -> Scheduled:
+        if not self.target.lanes:
+            return self._on_grid()
+        body, count = self._groups_on_threads() if self.function.group else self._on_threads()
+        return Scheduled(self._with_tallies_of_thread(body), count)
+
+    def _to_machine(self, ranges: Ranges, *, small: bool = False) -> ir.Function:
+        """Down to machine arithmetic and flat addresses."""
+        function = self.function
+        has_lanes = function.group and self.target.lanes
+        lane = ranges.factor(function.axes[-1].local) if has_lanes else None
+        body = Integers(ranges, assume_small=small, lane=lane).run(function.body)
+        body = Addresses(self.unit_axes, self.assumptions if small else None).run(body)
+        body = simplify(Selects().run(simplify(body, ranges.replacements)))
+        if self.precision != "exact":
+            body = simplify(Contraction(body).run(body))
+        function = replace(function, body=body)
+        verify(function)
+        return function
+
+    def _lane_count(self, body: ir.Body) -> int:
+        """A loop's rounds wait for each other, so two registers' worth keep the units busier."""
+        return self.target.lanes * (2 if contains(body, ir.For, ir.Loop) else 1)
+
+    def _on_threads(self) -> Scheduled:
+        edge = self._to_machine(Ranges(self.function, self.assumptions))
+        inside = Interior(self.function, self.assumptions)
+        is_split = bool(inside.firsts or inside.lasts)
+        body = (self._to_machine(inside) if is_split else edge).body
+        count, interior = self._lane_count(body), None
+        if vectorised := lanes.vectorise(body, edge.axes[-1].id, count):
+            vectorised = stream_results(vectorised, edge.axes)
+            interior = threads.InteriorBody(vectorised, count, inside.firsts, inside.lasts)
+        elif is_split:
+            interior = threads.InteriorBody(body, 1, inside.firsts, inside.lasts)
+        return Scheduled(threads.loop_over_range(edge, interior), interior.lanes if interior else 1)
+
+    def _groups_on_threads(self) -> Scheduled:
+        function = self._to_machine(Ranges(self.function, self.assumptions))
+        count = self._lane_count(function.body)
+        function = replace(function, body=loop_over_group(function, count))
+        return Scheduled(threads.loop_over_range(function, None), count)
+
+    def _with_tallies_of_thread(self, body: ir.Body) -> ir.Body:
+        builder = Builder()
+        most = builder.emit("subtract", ir.END, ir.BEGIN)
+        for factor in (*(self.function.group or ()), _TALLY_ELEMENTS_PER_ITEM):
+            most = builder.emit("multiply", most, factor)
+        sharing = Sharing(self.target.tally_bytes, most=most)
+        return (*freeze(builder.draft), *combine_tallies(body, sharing))
+
+    def _on_grid(self) -> Scheduled:
+        ends = [symbol(axis.origin) + symbol(axis.extent) for axis in self.function.axes]
+        small = self.assumptions.grant(*(-end + INT32.highest for end in ends))
+        function = self._to_machine(Ranges(self.function, self.assumptions), small=small)
+        function = replace(function, body=Shorts(function.axes[-1]).run(function.body))
+        id_type = INT32 if small else INT64
+        if function.group:  # its local memory is the user's to plan
+            body = grid.place_groups_on_grid(function, id_type)
+            return Scheduled(combine_tallies(body, Sharing(nbytes=0)), 1)
+        if find_tallies(function.body):
+            start, sharing = grid.share_in_group(self.target.tally_bytes)
+            body = combine_tallies(grid.stride_over_grid(function, id_type), sharing)
+            return Scheduled((*start, *body), 0)
+        items = self.target.items_per_thread if grid.can_share_thread(function.body) else 1
+        return Scheduled(grid.place_on_grid(function, id_type, items), items)

@@ -1,0 +1,48 @@
+"""Updates of one element that no other work-item can come between. Each returns the old value.
+
+They take arrays of 32 and 64-bit integers and, but for the bitwise ones, floats.
+"""
+
+from typing import Any
+
+from hetero.language.ids import only_in_kernels
+
+
+def atomic_add(a: Any, index: Any, value: Any) -> Any:
+    """`a[index] += value`, atomically. Returns the old value."""
+    raise only_in_kernels("atomic_add")
+
+
+def atomic_min(a: Any, index: Any, value: Any) -> Any:
+    """`a[index] = np.minimum(a[index], value)`, atomically. Returns the old value."""
+    raise only_in_kernels("atomic_min")
+
+
+def atomic_max(a: Any, index: Any, value: Any) -> Any:
+    """`a[index] = np.maximum(a[index], value)`, atomically. Returns the old value."""
+    raise only_in_kernels("atomic_max")
+
+
+def atomic_and(a: Any, index: Any, value: Any) -> Any:
+    """`a[index] &= value`, atomically. Returns the old value."""
+    raise only_in_kernels("atomic_and")
+
+
+def atomic_or(a: Any, index: Any, value: Any) -> Any:
+    """`a[index] |= value`, atomically. Returns the old value."""
+    raise only_in_kernels("atomic_or")
+
+
+def atomic_xor(a: Any, index: Any, value: Any) -> Any:
+    """`a[index] ^= value`, atomically. Returns the old value."""
+    raise only_in_kernels("atomic_xor")
+
+
+def atomic_exchange(a: Any, index: Any, value: Any) -> Any:
+    """`a[index] = value`, atomically. Returns the old value."""
+    raise only_in_kernels("atomic_exchange")
+
+
+def atomic_compare_exchange(a: Any, index: Any, expected: Any, value: Any) -> Any:
+    """`a[index] = value` if it equals `expected` or has its bits, atomically. Returns the old."""
+    raise only_in_kernels("atomic_compare_exchange")

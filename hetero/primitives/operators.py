@@ -1,0 +1,56 @@
+"""The operators of reductions and scans."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Operator(NamedTuple):
+    function: Callable[[Any, Any], Any]
+    dtype: np.dtype[Any]  # of the results
+    # Only the built-in operators have one. They are commutative too, so any order will do.
+    neutral: np.generic | None
+
+
+def operator_for(op: Any, dtype: np.dtype[Any]) -> Operator:
+    if callable(op):
+        return Operator(op, dtype, None)
+    if not isinstance(op, str) or op not in _FUNCTIONS:
+        raise (ValueError if isinstance(op, str) else TypeError)(
+            f'op must be "sum", "prod", "min", "max" or a function of two values, not {op!r}.'
+        )
+    if op in ("sum", "prod"):
+        dtype = np.zeros(0, dtype).sum().dtype
+        return Operator(_FUNCTIONS[op], dtype, dtype.type(op == "prod"))
+    functions = _COMPLEX_FUNCTIONS if dtype.kind == "c" else _FUNCTIONS
+    return Operator(functions[op], dtype, dtype.type(_limits(dtype)[op == "min"]))
+
+
+def _limits(dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    most = complex(np.inf, np.inf) if dtype.kind == "c" else np.inf
+    return (False, True) if dtype.kind == "b" else (-most, most)
+
+
+def _complex_minimum(a: Any, b: Any) -> Any:
+    return a if np.isnan(a) or (a <= b and not np.isnan(b)) else b
+
+
+def _complex_maximum(a: Any, b: Any) -> Any:
+    return a if np.isnan(a) or (a >= b and not np.isnan(b)) else b
+
+
+_FUNCTIONS: dict[str, Any] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+_COMPLEX_FUNCTIONS = {"min": _complex_minimum, "max": _complex_maximum}
+
+
+def combine(op: Any, kind: Any, first: Any, second: Any) -> Any:
+    """For kernels."""
+    return kind(op(kind(first), kind(second)))

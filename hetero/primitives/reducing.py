@@ -1,0 +1,153 @@
+"""Reductions. Each launch shortens the axis, until one element is left.
+
+Values are combined in trees whose shape depends only on the array and the device, so a float sum
+is about as accurate as a pairwise one, and the same from run to run.
+"""
+
+from functools import cache
+from typing import Any
+
+from hetero.language.groups import barrier, group_id, local_array, local_id
+from hetero.language.ids import global_id
+from hetero.primitives.geometry import Axis, along, argument, axes_of, in_memory_order, merged, part
+from hetero.primitives.operators import Operator, combine
+from hetero.runtime.arguments import AnyArray
+from hetero.runtime.devices import Device
+from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
+from hetero.runtime.storage import Region
+
+TREE = 16  # values that a work-item of a group loads at once
+_MOST_TREES = 16  # that it then combines one after another
+_ENOUGH_GROUPS = 4096
+_GPU_GROUP = 256
+_RUN = 33  # one value and four trees of eight; more rows at once defeat a CPU's prefetcher
+
+
+def _two(op: Any, kind: Any, x: Any, k: int, step: int) -> Any:
+    return combine(op, kind, x[k], x[k + step])
+
+
+def _four(op: Any, kind: Any, x: Any, k: int, step: int) -> Any:
+    return combine(op, kind, _two(op, kind, x, k, step), _two(op, kind, x, k + 2 * step, step))
+
+
+def _eight(op: Any, kind: Any, x: Any, k: int, step: int) -> Any:
+    return combine(op, kind, _four(op, kind, x, k, step), _four(op, kind, x, k + 4 * step, step))
+
+
+def _ids(out: Any) -> Any:
+    return (global_id(),) if out.ndim == 1 else global_id()
+
+
+@kernel
+def _fold_runs(out: Any, x: Any, op: Any, run: int) -> None:
+    """A work-item combines a run of the first axis, in order."""
+    number, *others = _ids(out)
+    column, kind = x[:, *others], out.dtype.type
+    start, stop = number * run, min(number * run + run, len(x))
+    total = kind(column[start])
+    for end in range(start + 9, stop + 1, 8):
+        total = combine(op, kind, total, _eight(op, kind, column, end - 8, 1))
+    for k in range(max(stop - (stop - start - 1) % 8, 0), stop):
+        total = combine(op, kind, total, column[k])
+    out[number, *others] = total
+
+
+@cache
+def _fold_stretches(rank: int, size: int) -> Kernel:
+    """A group combines a stretch of the last axis, with neighbours on neighbouring elements."""
+    tile, halvings = TREE * size, size.bit_length() - 1
+
+    @kernel(group=(1,) * (rank - 1) + (size,))
+    def _fold_stretches(out: Any, x: Any, op: Any, neutral: Any, stretch: int) -> None:
+        *others, _ = _ids(out)
+        row, kind, local = x[*others, :], out.dtype.type, local_id(-1)
+        start = group_id(-1) * stretch
+        stop, total = min(start + stretch, len(row)), neutral
+        for end in range(start + tile, stop + 1, tile):
+            first = _eight(op, kind, row, end - tile + local, size)
+            second = _eight(op, kind, row, end - tile // 2 + local, size)
+            total = combine(op, kind, total, combine(op, kind, first, second))
+        for k in range(max(stop - (stop - start) % tile, 0), stop, size):
+            if k + local < len(row):
+                total = combine(op, kind, total, row[k + local])
+        totals = local_array(size, out.dtype)
+        totals[local] = total
+        for halving in range(halvings):
+            barrier()
+            distance = size // 2 >> halving
+            if local < distance:
+                totals[local] = _two(op, kind, totals, local, distance)
+        if local == 0:
+            out[*others, group_id(-1)] = totals[0]
+
+    return _fold_stretches
+
+
+def group_for(device: Device) -> int:
+    """A power of two."""
+    if device._facts.is_gpu:
+        return min(_GPU_GROUP, 1 << (device.max_group_size.bit_length() - 1))
+    return 2 * max(device._hardware.compiler.target.lanes, 8)
+
+
+class Reduction:
+    """No array is empty, and `device` is where the launches run."""
+
+    def __init__(self, device: Device, operator: Operator, group: int | None = None) -> None:
+        self.device, self.operator, self.group = device, operator, group or group_for(device)
+
+    def reduce(self, out: AnyArray, x: AnyArray, axes: tuple[int, ...]) -> None:
+        every = axes_of(x)
+        reduced = [every[number] for number in sorted(axes)]
+        kept = [axis for number, axis in enumerate(every) if number not in axes]
+        if self.operator.neutral is not None:
+            reduced = in_memory_order(reduced)
+        *earlier, last = merged(reduced) or [Axis(1, (x.dtype.itemsize,))]
+        if not earlier:
+            self._reduce_last(out, along(x, [*kept, last]))
+            return
+        rest = self.allocate(*(axis.length for axis in (*kept, *earlier)))
+        self._reduce_last(rest, along(x, [*kept, *earlier, last]))
+        self.reduce(out, rest, tuple(range(len(kept), len(rest.shape))))
+
+    def allocate(self, *shape: int) -> Region:
+        return Region.allocate(self.device, shape, self.operator.dtype)
+
+    def _reduce_last(self, out: AnyArray, x: AnyArray) -> None:
+        *others, last = axes_of(x)
+        kept = merged(in_memory_order(axes_of(along(x, others), out)))
+        x, one = along(x, [*kept, last]), Axis(1, (0, out.dtype.itemsize))
+        if len(kept) >= MOST_AXES:
+            for index in range(kept[0].length):
+                self._reduce_last(part(along(out, kept, 1), index), part(x, index))
+            return
+        shape, length = [axis.length for axis in kept], last.length
+        is_row = all(abs(last.strides[0]) <= abs(axis.strides[0]) for axis in kept)
+        if is_row and self.operator.neutral is not None and length >= 2 * self.group:
+            while (count := -(-length // (stretch := self._stretch(x)))) > 1:
+                x, length = self.stretches(self.allocate(*shape, count), x, stretch), count
+            self.stretches(along(out, [*kept, one], 1), x, stretch)
+            return
+        x = along(x, [last, *kept])
+        while (length := -(-length // _RUN)) > 1:
+            x = self.runs(self.allocate(length, *shape), x, _RUN)
+        self.runs(along(out, [one, *kept], 1), x, _RUN)
+
+    def _stretch(self, x: AnyArray) -> int:
+        """Long, to leave little for the next launch, but short enough to keep a GPU busy."""
+        tile = TREE * self.group
+        trees = -(-x.nbytes // (x.dtype.itemsize * tile * _ENOUGH_GROUPS))
+        is_short = x.shape[-1] <= tile * _MOST_TREES // 4
+        return tile * (_MOST_TREES if is_short else min(trees, _MOST_TREES))
+
+    def stretches(self, out: AnyArray, x: AnyArray, stretch: int) -> AnyArray:
+        """`stretch` is a multiple of the group's size."""
+        shape, (function, _, neutral) = (*out.shape[:-1], out.shape[-1] * self.group), self.operator
+        launcher = _fold_stretches(len(shape), self.group)[shape]
+        launcher(argument(out), argument(x), function, neutral, stretch)
+        return out
+
+    def runs(self, out: AnyArray, x: AnyArray, run: int) -> AnyArray:
+        _fold_runs[out.shape](argument(out), argument(x), self.operator.function, run)
+        return out

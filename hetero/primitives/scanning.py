@@ -1,0 +1,93 @@
+"""Inclusive scans: the totals of chunks, a scan of those, and then each chunk from its carry."""
+
+from functools import cache
+from typing import Any
+
+from hetero.language.groups import barrier, group_id, local_array, local_id
+from hetero.language.ids import global_id
+from hetero.primitives.geometry import argument
+from hetero.primitives.operators import Operator, combine
+from hetero.primitives.reducing import TREE, Reduction, group_for
+from hetero.runtime.arguments import AnyArray
+from hetero.runtime.devices import Device
+from hetero.runtime.kernel import Kernel, kernel
+
+_BLOCK = 32
+_RUN = _BLOCK * _BLOCK
+_LONGEST_ORDERED_RUN = 64
+_TILE_BYTES = 2**14
+
+
+@kernel
+def _scan_runs(out: Any, x: Any, op: Any, carries: Any) -> None:
+    """A work-item scans a run. Its blocks start afresh, to keep a float sum accurate."""
+    number, kind = global_id(), out.dtype.type
+    start, stop = number * _RUN, min(number * _RUN + _RUN, len(x))
+    carry = base = total = kind(carries[max(number - 1, 0)])
+    for block in range(start, stop, _BLOCK):
+        own = kind(x[block])
+        for k in range(block, min(block + _BLOCK, stop)):
+            own = combine(op, kind, own, x[k]) if k > block else own
+            total = combine(op, kind, base, own) if block > start else own
+            out[k] = combine(op, kind, carry, total) if number else total
+        base = total
+
+
+@cache
+def _scan_tiles(size: int) -> Kernel:
+    """A group scans a tile in local memory, so that a GPU's loads and stores are coalesced."""
+    doublings = size.bit_length() - 1
+
+    @kernel(group=size)
+    def _scan_tiles(out: Any, x: Any, op: Any, carries: Any) -> None:
+        local, number, kind = local_id(), group_id(), out.dtype.type
+        tile = local_array((size, TREE + 1), out.dtype)  # padded, against bank conflicts
+        totals = local_array((2, size), out.dtype)
+        carry = kind(carries[max(number - 1, 0)])
+        row, column = divmod(local, TREE)
+        for step in range(TREE):
+            k = (number * TREE + step) * size + local
+            tile[step * (size // TREE) + row, column] = x[min(k, len(x) - 1)]
+        barrier()
+        total = tile[local, 0]
+        for step in range(1, TREE):
+            tile[local, step] = total = combine(op, kind, total, tile[local, step])
+        for doubling in range(doublings):
+            totals[doubling % 2, local] = total
+            barrier()
+            earlier = local - (size >> (doublings - doubling))
+            if earlier >= 0:
+                total = combine(op, kind, totals[doubling % 2, earlier], total)
+        totals[doublings % 2, local] = total
+        barrier()
+        for step in range(TREE):
+            k, owner = (number * TREE + step) * size + local, step * (size // TREE) + row
+            total = tile[owner, column]
+            if owner:
+                total = combine(op, kind, totals[doublings % 2, max(owner - 1, 0)], total)
+            if k < len(x):
+                out[k] = combine(op, kind, carry, total) if number else total
+
+    return _scan_tiles
+
+
+def scan(device: Device, operator: Operator, out: AnyArray, x: AnyArray) -> None:
+    """Both are 1-D, and not empty."""
+    group = min(group_for(device), _TILE_BYTES // TREE // operator.dtype.itemsize)
+    has_tiles = device._facts.is_gpu and group >= TREE
+    chunk = group * TREE if has_tiles else _RUN
+    reduction, count = Reduction(device, operator, group), -(-x.shape[0] // chunk)
+    carries = reduction.allocate(count)  # the first chunk reads one, but does not use it
+    if count > 1:
+        scan(device, operator, carries, _totals(reduction, x, chunk))
+    launcher = _scan_tiles(group)[count * group] if has_tiles else _scan_runs[count]
+    launcher(argument(out), argument(x), operator.function, argument(carries))
+
+
+def _totals(reduction: Reduction, x: AnyArray, chunk: int) -> AnyArray:
+    if reduction.operator.neutral is not None:
+        return reduction.stretches(reduction.allocate(-(-x.shape[0] // chunk)), x, chunk)
+    while chunk > 1:
+        run = min(chunk, _LONGEST_ORDERED_RUN)
+        x, chunk = reduction.runs(reduction.allocate(-(-x.shape[0] // run)), x, run), chunk // run
+    return x

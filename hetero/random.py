@@ -1,0 +1,65 @@
+"""Random numbers for kernels. They are pure functions, so no device or tiling changes a stream."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+__all__ = ["normal", "philox", "uniform"]
+
+_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+_KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
+_ROUNDS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9)  # a loop over a tuple is unrolled
+_LOW_HALF = 0xFFFFFFFF
+
+# The counter's last word. Saved results depend on these, so they never change.
+_UNIFORM, _NORMAL = 0, 1
+
+
+def philox(counter: Any, key: Any) -> tuple[Any, Any, Any, Any]:
+    """Philox4x32-10 of Salmon et al. (2011): from tuples of four and two uint32, four more."""
+    first, second, third, fourth = counter
+    first, second, third, fourth = _word(first), _word(second), _word(third), _word(fourth)
+    low_key, high_key = key
+    for number in _ROUNDS:
+        low, high = _halves(np.uint64(first) * _MULTIPLIERS[0])
+        other_low, other_high = _halves(np.uint64(third) * _MULTIPLIERS[1])
+        first = other_high ^ second ^ _word(int(low_key) + number * _KEY_STEPS[0])
+        third = high ^ fourth ^ _word(int(high_key) + number * _KEY_STEPS[1])
+        second, fourth = other_low, low
+    return first, second, third, fourth
+
+
+def uniform(seed: Any, index: Any, draw: Any = 0, dtype: Any = np.float32) -> Any:
+    """A number in [0, 1), as float32 or float64. Each seed, index and draw has its own."""
+    words = _words(seed, index, draw, _UNIFORM)
+    return _fraction(words[0], words[1], dtype)
+
+
+def normal(seed: Any, index: Any, draw: Any = 0, dtype: Any = np.float32) -> Any:
+    """A number with mean 0 and variance 1, independent of `uniform`'s for the same arguments."""
+    words = _words(seed, index, draw, _NORMAL)
+    radius = np.sqrt(-2 * np.log(1 - _fraction(words[0], words[1], dtype)))
+    return radius * np.cos(math.tau * _fraction(words[2], words[3], dtype))
+
+
+def _words(seed: Any, index: Any, draw: Any, distribution: int) -> tuple[Any, Any, Any, Any]:
+    low, high = _halves(index)
+    return philox((low, high, draw, distribution), _halves(seed))
+
+
+def _word(number: Any) -> Any:
+    """The `&` also refuses a float, which would quietly lose its fraction."""
+    return np.uint32(int(number | 0) & _LOW_HALF)
+
+
+def _halves(number: Any) -> tuple[Any, Any]:
+    return _word(number), _word(int(number) >> 32)
+
+
+def _fraction(first: Any, second: Any, dtype: Any) -> Any:
+    """As many random bits as the type holds, so that 1 is never reached by rounding."""
+    kind = np.finfo(dtype).dtype.type
+    if np.finfo(dtype).bits == 64:
+        return kind(int(first) << 21 | int(second >> 11)) * 2.0**-53
+    return kind(np.int32(first >> 8)) * 2.0**-24
