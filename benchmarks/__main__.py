@@ -1,13 +1,17 @@
 """Prints how many times faster than each peer hetero is, and whether that meets its target."""
 
 import argparse
-import importlib
+import pkgutil
 import platform
 
 import hetero as ht
 from benchmarks.timing import AbsentError, Row
 
-SUITES = ("cpu", "startup", "cuda", "opencl", "dispatcher")
+SUITES = {
+    **{name: f"{name}:run" for name in ("cpu", "startup", "cuda", "opencl", "dispatcher")},
+    "cpu-groups": "groups:run",
+    "cuda-groups": "groups:run_on_cuda",
+}
 
 
 def main() -> None:
@@ -24,7 +28,7 @@ def main() -> None:
     print(f"\n{Row.HEADING}")
     for suite in suites:
         try:
-            for row in importlib.import_module(f"benchmarks.{suite}").run():
+            for row in pkgutil.resolve_name(f"benchmarks.{SUITES[suite]}")():
                 print(row, flush=True)
         except AbsentError as absent:
             print(f"{suite}: not measured, because {absent}")

@@ -71,7 +71,9 @@ class Contender:
         return (time.perf_counter() - start) / count
 
 
-def race(work: str, expected: np.ndarray, ours: Contender, *peers: Contender) -> Iterator[Row]:
+def race(
+    work: str, expected: np.ndarray, ours: Contender, *peers: Contender, tolerance: float = 1e-5
+) -> Iterator[Row]:
     """Each contender needs its own output, so that none passes on another's result."""
     contenders, counts = (ours, *peers), []
     for each in contenders:
@@ -84,17 +86,17 @@ def race(work: str, expected: np.ndarray, ours: Contender, *peers: Contender) ->
             each.batch(max(1, count // 4))
             record.append(each.batch(count))
     for each in contenders:
-        check(each.result(), expected, f"{work}, by {each.name}")
+        check(each.result(), expected, f"{work}, by {each.name}", tolerance)
     ours_seconds, *others = map(statistics.median, times)
     for peer, seconds in zip(peers, others, strict=True):
         yield Row(work, ours_seconds, peer.name, seconds, peer.target)
 
 
-def check(actual: np.ndarray, expected: np.ndarray, what: str) -> None:
+def check(actual: np.ndarray, expected: np.ndarray, what: str, tolerance: float = 1e-5) -> None:
     """In pieces that fit a cache, on all cores: NumPy takes seconds over a whole gibibyte."""
     pieces = [np.array_split(np.ravel(each), 1 + each.size // 2**18) for each in (actual, expected)]
     with ThreadPoolExecutor() as threads:
-        are_close = threads.map(partial(np.allclose, rtol=1e-5, atol=1e-6), *pieces)
+        are_close = threads.map(partial(np.allclose, rtol=tolerance, atol=1e-6), *pieces)
         if actual.shape != expected.shape or not all(are_close):
             raise AssertionError(f"wrong result: {what}")
 

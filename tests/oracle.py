@@ -29,18 +29,20 @@ OPERATORS = {
 def run(function, shape, *arguments):
     launch = SimpleNamespace(id=None)
 
-    def fact(values, axis):
-        return values[axis] if axis is not None else values[0] if len(values) == 1 else values
-
     own = {
-        ht.global_id: lambda axis=None: fact(launch.id, axis),
-        ht.global_size: lambda axis=None: fact(shape, axis),
+        ht.global_id: lambda axis=None: on_axis(launch.id, axis),
+        ht.global_size: lambda axis=None: on_axis(shape, axis),
+        ht.private_array: lambda shape, dtype: np.zeros(shape, dtype).view(_Array),
     }
-    plain = _Translation(own)
+    plain = Translation(own)
     function, arguments = plain.of(function), plain.of(arguments)
     with np.errstate(all="ignore"):
         for launch.id in np.ndindex(shape):
             function(*arguments)
+
+
+def on_axis(values, axis):
+    return values[axis] if axis is not None else values[0] if len(values) == 1 else values
 
 
 def is_python(x):
@@ -182,7 +184,7 @@ class _Module:
         return self._translate(getattr(self._module, name))
 
 
-class _Translation(ast.NodeTransformer):
+class Translation(ast.NodeTransformer):
     def __init__(self, own):
         self.departures = DEPARTURES | own
 

@@ -11,7 +11,7 @@ import hetero as ht
 from hetero.runtime.arguments import Arguments
 from hetero.runtime.launch import Box, Launch
 from hetero.runtime.submit import submit
-from tests import oracle
+from tests import group_oracle, oracle
 
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 FLOATS = [np.float32, np.float64]
@@ -29,15 +29,20 @@ class Case:
     arguments: tuple
     ulps: float = 0  # 0: the very same bits, under precision="exact"
     floor: float = 0  # errors count relative to at least this
+    group: tuple | None = None
 
     @cached_property
     def kernel(self):
-        return ht.kernel(precision="standard" if self.ulps else "exact")(self.function)
+        precision = "standard" if self.ulps else "exact"
+        return ht.kernel(precision=precision, group=self.group)(self.function)
 
     @cached_property
     def expected(self):
         arguments = copy.deepcopy(self.arguments)
-        oracle.run(self.function, self.shape, *arguments)
+        if self.group:
+            group_oracle.run(self.function, self.shape, self.group, *arguments)
+        else:
+            oracle.run(self.function, self.shape, *arguments)
         return arguments
 
     def check(self):
@@ -49,7 +54,7 @@ class Case:
         arguments = copy.deepcopy(self.arguments)
         definition = self.kernel._definition
         flat = Arguments(list(definition.parameters.parameters), arguments)
-        for box in uneven_boxes(self.shape):
+        for box in uneven_boxes(self.shape, self.group):
             submit(Launch(definition, self.shape, flat, box), device)
         self._compare(arguments, self.expected)
 
@@ -61,31 +66,22 @@ class Case:
                 assert_same(got, wanted, self.ulps, self.floor)
 
 
-def case(shape, *arguments, ulps=0, floor=0, variant=None):
+def case(shape, *arguments, ulps=0, floor=0, group=None, variant=None):
     def register(function):
         name = function.__name__ + (f"-{variant}" if variant else "")
-        CASES.append(
-            Case(
-                name,
-                function,
-                shape if isinstance(shape, tuple) else (shape,),
-                arguments,
-                ulps,
-                floor,
-            )
-        )
+        lengths, sides = ((each,) if isinstance(each, int) else each for each in (shape, group))
+        CASES.append(Case(name, function, lengths, arguments, ulps, floor, sides))
         return function
 
     return register
 
 
-def uneven_boxes(shape):
+def uneven_boxes(shape, group=None):
     """Last first, so that nothing can rely on the order."""
-    shape = shape or (1,)
-    cuts = [
-        sorted({0, length // 7, length * 2 // 3, length} if axis >= len(shape) - 3 else {0, length})
-        for axis, length in enumerate(shape)
-    ]
+    shape, cuts = shape or (1,), []
+    for axis, (length, side) in enumerate(zip(shape, group or itertools.repeat(1))):
+        inner = {length // 7, length * 2 // 3} if axis >= len(shape) - 3 else set()
+        cuts.append(sorted({0, length} | {each // side * side for each in inner}))
     for ranges in reversed(list(itertools.product(*map(itertools.pairwise, cuts)))):
         yield Box(
             tuple(start for start, _ in ranges), tuple(stop - start for start, stop in ranges)

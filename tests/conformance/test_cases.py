@@ -1,6 +1,6 @@
 import pytest
 
-from tests.conformance import arithmetic, control, functions, indexing  # noqa: F401
+from tests.conformance import arithmetic, control, functions, groups, indexing  # noqa: F401
 from tests.conformance.harness import CASES
 from tests.helpers import needs_cuda_compiler
 
@@ -18,4 +18,4 @@ def test_matches_plain_python_whole_and_in_boxes(case, hetero_device):
 def test_compiles_to_ptx(case):
     ptx = case.kernel[case.shape].assembly(*case.arguments, backend="cuda")
     assert f".entry {case.function.__name__}_kernel" in ptx
-    assert "st.global" in ptx
+    assert "st.global" in ptx or "atom.global" in ptx

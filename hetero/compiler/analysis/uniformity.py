@@ -11,7 +11,7 @@ Enclosing = tuple[ir.Statement, ...]
 
 
 class Parting(NamedTuple):
-    since: int  # the place, in program order, from which only some work-items are left
+    places: int  # a bit for each statement, in program order: set if only some may be left there
     cause: ir.Statement  # the branch or loop that they disagree on
 
 
@@ -28,6 +28,7 @@ class Uniformity:
         self.masked: dict[ir.Statement, ir.Variable] = {}  # assignments that only some may make
         self._places: list[tuple[ir.Statement, Enclosing]] = []
         self._starts: dict[ir.Statement, int] = {}
+        self._last_bodies: dict[ir.Statement, range] = {}
         self._scopes: dict[ir.Atom, set[ir.Statement]] = {}
         self._survey(body, ())
         while self._update():
@@ -45,7 +46,9 @@ class Uniformity:
                     # Its scope is what encloses all its uses. Who skips that never needs it.
                     self._scopes.setdefault(atom, set(enclosing)).intersection_update(enclosing)
             for inner in bodies(statement):
+                first = len(self._places)
                 self._survey(inner, (*enclosing, statement))
+                self._last_bodies[statement] = range(first, len(self._places))
 
     def _update(self) -> bool:
         before = (dict(self._steps), dict(self.divergent))
@@ -53,13 +56,13 @@ class Uniformity:
             parted = [
                 each
                 for each in enclosing
-                if each in self.divergent and self.divergent[each].since <= place
+                if each in self.divergent and self.divergent[each].places >> place & 1
             ]
             if parted:
                 self.causes[statement] = self.divergent[parted[-1]].cause
             if isinstance(statement, ir.If | ir.For):
                 if any(self.step(atom) != 0 for atom in operands(statement)):
-                    self.divergent[statement] = Parting(place, statement)
+                    self.divergent[statement] = Parting(-1, statement)
             elif isinstance(statement, ir.Exit) and parted:
                 self._leave_early(statement, place, enclosing, parted[-1])
             if result := target(statement):
@@ -72,10 +75,18 @@ class Uniformity:
         for depth, block in enumerate(enclosing):
             inner = enclosing[depth + 1 :]
             if isinstance(block, ir.Block) and block.label is exit.label and parted in inner:
-                loops = [each for each in inner if isinstance(each, ir.For | ir.Loop)]
-                since = self._starts[loops[0]] if loops else place
-                if block not in self.divergent or since < self.divergent[block].since:
-                    self.divergent[block] = Parting(since, self.divergent[parted].cause)
+                places, cause = self.divergent.get(block) or (0, self.divergent[parted].cause)
+                self.divergent[block] = Parting(places | self._skipped(place, inner), cause)
+
+    def _skipped(self, place: int, enclosing: Enclosing) -> int:
+        """The places that could have come after an exit: later ones, but not another arm's."""
+        other_arms = 0
+        for each in enclosing:
+            if isinstance(each, ir.For | ir.Loop):
+                return -1 << self._starts[each] & ~other_arms
+            if isinstance(each, ir.If) and place < (arm := self._last_bodies[each]).start:
+                other_arms |= (1 << arm.stop) - (1 << arm.start)
+        return -1 << place & ~other_arms
 
     def _update_step(
         self, statement: ir.Statement, result: ir.Variable, parted: list[ir.Statement]
