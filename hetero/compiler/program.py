@@ -13,6 +13,7 @@ class Target(NamedTuple):
     items_per_thread: int = 1  # on a grid, for kernels that memory holds back
     warp: int = 0  # work-items that can read each other's registers
     adds_floats: bool = False  # atomically
+    ends_together: bool = False  # a group has to meet at a last barrier
     tally_bytes: int = 16 * 2**10  # of local memory, for copies of arrays that atomics update
 
 

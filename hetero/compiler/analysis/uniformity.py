@@ -29,6 +29,7 @@ class Uniformity:
         self._places: list[tuple[ir.Statement, Enclosing]] = []
         self._starts: dict[ir.Statement, int] = {}
         self._last_bodies: dict[ir.Statement, range] = {}
+        self._sources: dict[ir.Variable, set[ir.Atom]] = {}
         self._scopes: dict[ir.Atom, set[ir.Statement]] = {}
         self._survey(body, ())
         while self._update():
@@ -51,7 +52,7 @@ class Uniformity:
                 self._last_bodies[statement] = range(first, len(self._places))
 
     def _update(self) -> bool:
-        before = (dict(self._steps), dict(self.divergent))
+        before = (dict(self._steps), dict(self.divergent), len(self.masked))
         for place, (statement, enclosing) in enumerate(self._places):
             parted = [
                 each
@@ -67,7 +68,7 @@ class Uniformity:
                 self._leave_early(statement, place, enclosing, parted[-1])
             if result := target(statement):
                 self._update_step(statement, result, parted)
-        return before != (self._steps, self.divergent)
+        return before != (self._steps, self.divergent, len(self.masked))
 
     def _leave_early(
         self, exit: ir.Exit, place: int, enclosing: Enclosing, parted: ir.Statement
@@ -93,9 +94,13 @@ class Uniformity:
     ) -> None:
         step = self._step_of(statement)
         if result.mutable:
+            varies = step != 0 or self.step(result) is None
             if not self._scopes[result].issuperset(parted):
-                self.masked[statement] = result
-            varies = step != 0 or statement in self.masked or self.step(result) is None
+                # Work-items that part, but all bring one value to the join, still agree on it.
+                sources = self._sources.setdefault(result, set())
+                sources.update(operands(statement))
+                if varies or not result.is_join or len(sources) > 1:
+                    self.masked[statement], varies = result, True
             step = None if varies else 0
         self._steps[result] = step
 

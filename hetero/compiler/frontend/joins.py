@@ -165,7 +165,7 @@ def _merge_one(
         if is_fixed and len(set(column)) == 1:
             atoms.append(column[0])
             continue
-        variable = ir.Variable(name, column[0].type, mutable=True)
+        variable = ir.Variable(name, column[0].type, mutable=True, is_join=not force)
         for edge, atom in zip(edges, column, strict=True):
             with context.into(edge.place):
                 context.assign(variable, atom)

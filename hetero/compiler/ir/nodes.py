@@ -29,6 +29,7 @@ class Variable:
     hint: str  # emitters make a safe, unique name from it
     type: Type
     mutable: bool = False
+    is_join: bool = False  # each path to where it is read assigns it once, and not in a loop
 
 
 @dataclass(frozen=True, slots=True, eq=False)

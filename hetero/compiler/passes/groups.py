@@ -145,10 +145,7 @@ class _Items(Rewriter):
         present: set[ir.Atom] = {each for each in made if not each.mutable}
         for atom in (*made, *(atom for each in statements for atom in operands(each))):
             self._bring(atom, present, before)
-        self.draft += _Kept(self.survivors, self.place).run((phase,))
-        for variable in made:
-            if variable.mutable:
-                _keep(self, self.survivors, variable, self.place)
+        self.draft += _Kept(self.survivors, self.place).whole(phase)
 
     def _bring(self, atom: ir.Atom, present: set[ir.Atom], before: Draft) -> None:
         if atom in present or not isinstance(atom, ir.Variable):
@@ -181,11 +178,23 @@ class _Kept(Rewriter):
                 indices=(self.emit("add", start, self.place),),
             )
         super().rewrite(statement)
-        if (result := target(statement)) and not result.mutable:
-            _keep(self, self.survivors, result, self.place)
+        if (result := target(statement)) and not (result.mutable and self._has_own_slot(result)):
+            self.keep(result)
 
+    def _has_own_slot(self, variable: ir.Variable) -> bool:
+        return variable in self.survivors.slots and self.survivors.slots[variable].length > 1
 
-def _keep(builder: Rewriter, survivors: _Survivors, variable: ir.Variable, place: ir.Atom) -> None:
-    if slot := survivors.slots.get(variable):
-        value = builder.convert(builder.read(variable), slot.type)
-        builder.add(ir.Store(slot, (integer(0) if slot.length == 1 else place,), value))
+    def keep(self, variable: ir.Variable) -> None:
+        if slot := self.survivors.slots.get(variable):
+            value = self.convert(self.read(variable), slot.type)
+            self.add(ir.Store(slot, (self.place if slot.length > 1 else integer(0),), value))
+
+    def whole(self, phase: ir.Statement) -> ir.Body:
+        """What changes often is stored once, at the end. A shared slot cannot wait that long,
+        since a work-item that has left early would put back an old value.
+        """
+        self.rewrite(phase)
+        for variable in dict.fromkeys(filter(None, map(target, walk([phase])))):
+            if variable.mutable and self._has_own_slot(variable):
+                self.keep(variable)
+        return freeze(self.draft)
