@@ -56,7 +56,8 @@ def statements(choose, names, depth):
         if kind == "read":
             lines += [f"total = total * 3 + a[{index(choose, names)}]"]
         elif kind == "set":
-            lines += [f"m = {index(choose, names)}"]
+            moves = ["m += 1", "m -= 2", "m //= 2", "m >>= 1"] * ("k" in names)
+            lines += [choose([f"m = {index(choose, names)}"] * 2 + moves)]
         elif kind == "leave":
             lines += [
                 f"if {condition(choose, names)}:",

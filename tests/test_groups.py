@@ -66,6 +66,15 @@ def test_ids_alone_allow_a_last_group_that_is_not_whole(hetero_device):
     assert a.tolist() == [*range(200, 208), 210, 211, 212]
 
 
+def test_the_usual_loops_need_no_checks():
+    tree = (
+        "t, stride = ht.local_array(8, float), 4\nt[local] = i\nwhile stride > 0:\n"
+        "    ht.barrier()\n    if local < stride: t[local] += t[local + stride]\n    stride //= 2\n"
+        "k = local\nwhile k < len(a):\n    a[k] = t[0]\n    k += 8"
+    )
+    assert "no checks are left in" in grouped(tree)[8].explain(np.zeros(20)).notes
+
+
 def test_round_up():
     assert [ht.round_up(n, 8) for n in (0, 1, 8, np.int32(9))] == [0, 8, 8, 16]
     assert ht.round_up((5, 17), (4, 16)) == (8, 32) and ht.round_up((5,), 4) == (8,)

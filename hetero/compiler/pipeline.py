@@ -7,7 +7,7 @@ from typing import Any
 
 from hetero.compiler.analysis import cost
 from hetero.compiler.analysis.accesses import Accesses
-from hetero.compiler.analysis.assumptions import Assumptions
+from hetero.compiler.analysis.assumptions import Assumptions, Sample
 from hetero.compiler.analysis.hazards import check_barriers
 from hetero.compiler.analysis.ranges import Ranges
 from hetero.compiler.analysis.symbolic import Formula
@@ -56,13 +56,15 @@ class Variant:
     def checked_body(self) -> ir.Body:
         return simplify(nest_early_exits(lower_checks(self.function.body, self.ranges)))
 
-    def lower(self, target: Target, unit_axes: UnitAxes) -> Program:
+    def lower(self, target: Target, unit_axes: UnitAxes, sample: Sample) -> Program:
+        """On a grid, it uses 32-bit arithmetic wherever that would do for the launch `sample`."""
         function = replace(self.function, body=self.checked_body)
         if function.group:
             body = Collectives(function.axes, target.warp).run(function.body)
             function = replace(function, body=simplify(body))
         assumptions = self.ranges.assumptions.copy()
-        body, items = Scheduler(function, target, unit_axes, assumptions, self.precision).schedule()
+        scheduler = Scheduler(function, target, unit_axes, assumptions, self.precision)
+        body, items = scheduler.schedule(sample)
         # A GPU's own addition flushes subnormals.
         adds_floats = target.adds_floats and self.precision != "exact"
         body = Atomics(adds_floats=adds_floats, runs_groups_alone=bool(target.lanes)).run(body)
@@ -72,7 +74,7 @@ class Variant:
         stores = [each for each in walk(body) if isinstance(each, ir.Store | ir.Atomic | ir.Call)]
         return Program(
             replace(function, body=body),
-            _inputs(body),
+            _inputs(body, target),
             frozenset(each.buffer for each in stores),
             bool(target.lanes),
             self.precision,
@@ -102,13 +104,13 @@ def _divided_ids(function: ir.Function) -> dict[ir.Variable, ir.Atom]:
     }
 
 
-def _inputs(body: ir.Body) -> tuple[ir.Input | ir.Buffer, ...]:
+def _inputs(body: ir.Body, target: Target) -> tuple[ir.Input | ir.Buffer, ...]:
     """Buffers first, then numbers, each in the order of first use. A thread's range is apart."""
     statements = list(walk(body))
     used = [each.buffer for each in statements if isinstance(each, ir.Access | ir.Call)]
     buffers = dict.fromkeys(each for each in used if each.space == "global")
     atoms = [
-        *(buffer.offset for buffer in buffers),
+        *(buffer.offset for buffer in buffers if not target.has_pointers),
         *(atom for each in statements for atom in operands(each)),
     ]
     numbers = dict.fromkeys(atom for atom in atoms if isinstance(atom, ir.Input))

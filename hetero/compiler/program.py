@@ -11,6 +11,7 @@ class Target(NamedTuple):
 
     lanes: int = 0  # float32 values in a SIMD register, where threads run ranges; 0 on a grid
     items_per_thread: int = 1  # on a grid, for kernels that memory holds back
+    has_pointers: bool = False  # an array is passed by its address, not as a buffer and an offset
     warp: int = 0  # work-items that can read each other's registers
     adds_floats: bool = False  # atomically
     ends_together: bool = False  # a group has to meet at a last barrier

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from hetero.compiler.analysis.assumptions import Assumptions
+from hetero.compiler.analysis.assumptions import Assumptions, Sample
 from hetero.compiler.analysis.interior import Interior
 from hetero.compiler.analysis.ranges import Ranges
 from hetero.compiler.analysis.symbolic import symbol
@@ -46,18 +46,18 @@ class Scheduler:
         self.function, self.target, self.unit_axes = function, target, unit_axes
         self.assumptions, self.precision = assumptions, precision
 
-    def schedule(self) -> Scheduled:
+    def schedule(self, sample: Sample) -> Scheduled:
         if not self.target.lanes:
-            return self._on_grid()
+            return self._on_grid(sample)
         body, count = self._groups_on_threads() if self.function.group else self._on_threads()
         return Scheduled(self._with_tallies_of_thread(body), count)
 
-    def _to_machine(self, ranges: Ranges, *, small: bool = False) -> ir.Function:
+    def _to_machine(self, ranges: Ranges, small: Sample | None = None) -> ir.Function:
         """Down to machine arithmetic and flat addresses."""
         function = self.function
         has_lanes = function.group and self.target.lanes
         lane = ranges.factor(function.axes[-1].local) if has_lanes else None
-        body = Integers(ranges, assume_small=small, lane=lane).run(function.body)
+        body = Integers(ranges, small, lane).run(function.body)
         body = Addresses(self.unit_axes, self.assumptions if small else None).run(body)
         body = simplify(Selects().run(simplify(body, ranges.replacements)))
         if self.precision != "exact":
@@ -97,10 +97,12 @@ class Scheduler:
         sharing = Sharing(self.target.tally_bytes, most=most)
         return (*freeze(builder.draft), *combine_tallies(body, sharing))
 
-    def _on_grid(self) -> Scheduled:
+    def _on_grid(self, sample: Sample) -> Scheduled:
         ends = [symbol(axis.origin) + symbol(axis.extent) for axis in self.function.axes]
         small = self.assumptions.grant(*(-end + INT32.highest for end in ends))
-        function = self._to_machine(Ranges(self.function, self.assumptions), small=small)
+        function = self._to_machine(
+            Ranges(self.function, self.assumptions), sample if small else None
+        )
         function = replace(function, body=Shorts(function.axes[-1]).run(function.body))
         id_type = INT32 if small else INT64
         if function.group:  # its local memory is the user's to plan

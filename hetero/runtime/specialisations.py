@@ -3,13 +3,14 @@
 import inspect
 import operator
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from types import FunctionType
 from typing import Any
 
 from hetero.backends.interface import Executable, Shape
 from hetero.backends.locks import compiling
+from hetero.compiler.analysis.assumptions import LARGE, MODEST, Sample
 from hetero.compiler.analysis.hazards import certain_races
 from hetero.compiler.frontend.translate import translate
 from hetero.compiler.ir import nodes as ir
@@ -45,7 +46,7 @@ class Specialisation:
         self.local_bytes = scratch_bytes(self.proved.function.body, "local")
         self.private_bytes = scratch_bytes(self.proved.function.body, "private")
         self.records: dict[tuple[Device, int], Any] = {}  # the dispatcher's
-        self._programs: dict[tuple[Variant, Target, UnitAxes], Program] = {}
+        self._programs: dict[tuple[Variant, Target, UnitAxes, Sample], Program] = {}
         self._executables: dict[tuple[Device, ir.Function], Executable] = {}
         for position, text in self.translation.warnings.items():
             assert position is not None
@@ -72,13 +73,21 @@ class Specialisation:
     def variant_for(self, sizes: Mapping[str, Any]) -> Variant:
         return self.proved if hold(self.proved.conditions, sizes) else self.general
 
-    def program(self, variant: Variant, target: Target, unit_axes: UnitAxes) -> Program:
-        key = (variant, target, unit_axes)
+    def programs(self, variant: Variant, target: Target, unit_axes: UnitAxes) -> Iterator[Program]:
+        """The fastest first. The last has no conditions."""
+        for sample in (MODEST, LARGE) if variant is self.proved else ():
+            yield self._program(variant, target, unit_axes, sample)
+        yield self._program(self.general, target, unit_axes, LARGE)
+
+    def _program(
+        self, variant: Variant, target: Target, unit_axes: UnitAxes, sample: Sample
+    ) -> Program:
+        key = (variant, target, unit_axes, sample)
         if key not in self._programs:
             buffers = [self.translation.buffers[leaf] for leaf in self.used]
             with compiling:
                 self._programs[key] = self._programs.get(key) or variant.lower(
-                    target, dict(zip(buffers, unit_axes, strict=True))
+                    target, dict(zip(buffers, unit_axes, strict=True)), sample
                 )
         return self._programs[key]
 

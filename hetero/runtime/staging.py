@@ -8,7 +8,6 @@ import numpy as np
 
 from hetero.backends.interface import Bytes, Compiler, Shape
 from hetero.compiler.pipeline import hold
-from hetero.compiler.program import Program
 from hetero.compiler.signature import canonical, input_key
 from hetero.runtime.arguments import AnyArray
 from hetero.runtime.devices import Device
@@ -53,14 +52,8 @@ class Layout:
             unit = part_size(array.dtype)
             for axis, stride in enumerate(strides):
                 self.sizes[input_key("stride", leaf, axis)] = stride // unit
-        self.program = self._choose_program(compiler, tuple(unit_axes))
-
-    def _choose_program(self, compiler: Compiler, unit_axes: tuple[int | None, ...]) -> Program:
-        specialisation = self.launch.specialisation
-        program = specialisation.program(self.launch.variant, compiler.target, unit_axes)
-        if hold(program.conditions, self.sizes):
-            return program
-        return specialisation.program(specialisation.general, compiler.target, unit_axes)
+        programs = launch.specialisation.programs(launch.variant, compiler.target, tuple(unit_axes))
+        self.program = next(each for each in programs if hold(each.conditions, self.sizes))
 
 
 def is_usable_in_place(array: HostArray, compiler: Compiler) -> bool:
@@ -113,10 +106,10 @@ class Staged:
                 array = self._copies[leaf] = self._upload(array, layout.pieces[leaf])
             elif isinstance(array, Region) and leaf in layout.launch.snapshots:
                 array = self._copies[leaf] = snapshot(array)
-            place = (
-                (array.handle, array.first) if isinstance(array, Region) else (address_of(array), 0)
-            )
-            self.inputs[input_key("data", leaf)], self.inputs[input_key("offset", leaf)] = place
+            if isinstance(array, Region):
+                self.inputs[input_key("offset", leaf)] = array.first
+            data = array.handle if isinstance(array, Region) else address_of(array)
+            self.inputs[input_key("data", leaf)] = data
 
     def bring_back(self) -> None:
         arriving = []

@@ -53,7 +53,9 @@ class Region:
         self.strides, self.offset = strides, offset
         # What a repeated launch needs, ready to hand.
         self.form = _shared((storage.device, dtype, shape, strides))
-        self.handle, self.address = storage.memory.handle, storage.memory.address + offset
+        self.address = storage.memory.address + offset
+        has_pointers = storage.device._hardware.compiler.target.has_pointers
+        self.handle = self.address if has_pointers else storage.memory.handle
         self.first = offset // part_size(dtype)
 
     @classmethod

@@ -29,7 +29,9 @@ class CpuCompiler(Compiler):
     shares_host_memory = True
 
     def __init__(self) -> None:
-        self.target = Target(lanes=machine.lanes(), adds_floats=True, tally_bytes=2**19)
+        self.target = Target(
+            lanes=machine.lanes(), has_pointers=True, adds_floats=True, tally_bytes=2**19
+        )
 
     def source(self, program: Program) -> str:
         return emit_python(program).text

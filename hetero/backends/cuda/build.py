@@ -26,6 +26,9 @@ with mock.patch.object(np, "row_stack", vars(np).get("row_stack", np.vstack), cr
     cuda_target.target_context.refresh()
 
 
+_GROUP_THAT_ALWAYS_FITS = 256
+
+
 def ptx(program: Program, capability: tuple[int, int]) -> str:
     source = emit_python(program)
     function = python_function(source, program.precision, CudaLowering, intrinsic)
@@ -38,8 +41,9 @@ def ptx(program: Program, capability: tuple[int, int]) -> str:
             f"NVIDIA's compiler cannot be used ({error}). To mend it, {INSTALL}"
         ) from None
     mangled = re.findall(r"\.entry (\w+)", text)[0]
-    if group := program.function.group:  # so that the assembler leaves registers for all of it
-        bound = rf"\1\n.maxntid {math.prod(group)}, 1, 1"
+    # The assembler must leave registers for a large group. Told of a small one, it wastes them.
+    if (size := math.prod(program.function.group or ())) > _GROUP_THAT_ALWAYS_FITS:
+        bound = rf"\1\n.maxntid {size}, 1, 1"
         text = re.sub(r"(\.entry \w+\([^)]*\))", bound, text)
     return str(text.replace(mangled, source.entry))
 

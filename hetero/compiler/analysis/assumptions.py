@@ -28,6 +28,7 @@ def _sample(length: Callable[[int], int], scalar: int) -> Sample:
 SMALL = _sample(lambda rank: SMALL_LENGTH, scalar=3)  # where scalars are radii or offsets
 SIZED = _sample(lambda rank: SMALL_LENGTH, scalar=SMALL_LENGTH)  # where they are lengths
 LARGE = _sample(lambda rank: 2 ** (26 // rank), scalar=1000)  # to judge overflow by
+MODEST = _sample(lambda rank: 2 ** (18 // rank), scalar=1000)  # if each work-item does a lot
 
 
 class Assumptions:

@@ -6,7 +6,7 @@ This decides which checks can go, so a wrong answer is a memory bug. "Unknown" i
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from hetero.compiler.analysis import transfer
+from hetero.compiler.analysis import transfer, trends
 from hetero.compiler.analysis.assumptions import LARGE, SIZED, SMALL, Assumptions
 from hetero.compiler.analysis.facts import Facts, Interval, Relation, between
 from hetero.compiler.analysis.symbolic import Factor, Formula, floor_divided, formula, symbol
@@ -140,10 +140,29 @@ class Ranges:
         )
 
     def _forget(self, body: ir.Body, state: State) -> State:
-        assigned = set(map(target, walk(body)))
-        return State(
-            state.facts,
-            {each: known for each, known in state.mutables.items() if each not in assigned},
+        """What holds of the mutable variables in every round of a loop."""
+        assigned, moving, mutables = set(map(target, walk(body))), trends.Trends(body), {}
+        for variable, known in state.mutables.items():
+            if variable not in assigned:
+                mutables[variable] = known
+            elif isinstance(known, Formula):
+                reach = self._reach(moving.of(variable), state.facts.interval(known))
+                mutables[variable] = (
+                    self._local(reach, INT64) if reach else self._unknown(variable.type)
+                )
+        return State(state.facts, mutables)
+
+    def _reach(self, trend: str, start: Interval) -> Interval | None:
+        if trend == trends.TO_ZERO:
+            return start.hull(between(0, 0))
+        far = trends.FARTHEST_START
+        is_near = max(-start.low.limits[0], start.high.limits[1]) <= far
+        if trend == trends.ANY_WAY or not is_near:
+            return None
+        return (
+            between(start.low, far + far // 2)
+            if trend == trends.UP
+            else between(-far - far // 2, start.high)
         )
 
     def _loop(self, loop: ir.Loop, state: State) -> None:

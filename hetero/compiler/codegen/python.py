@@ -64,9 +64,6 @@ class _Python(Emitter):
                 )
         self.line("):")
         with self.indented():
-            for each in self.program.inputs:
-                if isinstance(each, ir.Buffer) and each.offset:
-                    self._call(each, "advance", each, each.offset)
             for each in scratch_buffers(self.program.function.body):
                 self._call(each, f"new_{each.space}", detail=str(each.length))
         self.body(self.program.function.body)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hetero.compiler.analysis.assumptions import LARGE
+from hetero.compiler.analysis.assumptions import Sample
 from hetero.compiler.analysis.ranges import Ranges
 from hetero.compiler.analysis.symbolic import Factor
 from hetero.compiler.ir import nodes as ir
@@ -20,12 +20,12 @@ _NARROWABLE = COMPARISONS | {
 
 
 class Integers(Rewriter):
-    """With `assume_small`, ids and sizes are assumed to fit 32 bits: GPUs have no wider units."""
+    """What fits 32 bits in the launch `sample` is assumed to: GPUs have no wider units."""
 
-    def __init__(self, ranges: Ranges, *, assume_small: bool, lane: Factor | None = None) -> None:
+    def __init__(self, ranges: Ranges, sample: Sample | None, lane: Factor | None = None) -> None:
         """Arithmetic on `lane` stays wide, where SIMD lanes can see that it steps evenly."""
         super().__init__()
-        self.ranges, self.assume_small, self.lane = ranges, assume_small, lane
+        self.ranges, self.sample, self.lane = ranges, sample, lane
         # A scalar that no index depends on may well be huge: a seed, say.
         symbols = [set(each.symbols()) for each in ranges.assumptions.conditions]
         self.sizing = set().union(
@@ -48,7 +48,7 @@ class Integers(Rewriter):
             super().rewrite(statement)
 
     def _has_small_counter(self, loop: ir.For) -> bool:
-        return self.assume_small and self._are_small(loop, [loop.start, loop.stop], abs(loop.step))
+        return bool(self.sample) and self._are_small(loop, [loop.start, loop.stop], abs(loop.step))
 
     def _are_small(self, place: ir.Statement, atoms: list[ir.Atom], spare: int = 0) -> bool:
         margins = []
@@ -62,9 +62,9 @@ class Integers(Rewriter):
         is_sized = all(
             symbol in self.sizing or not symbol.startswith("scalar") for symbol in symbols
         )
-        return not margins or (
-            self.assume_small and is_sized and assumptions.grant(*margins, if_true_of=(LARGE,))
-        )
+        if margins and self.sample and is_sized:
+            return assumptions.grant(*margins, if_true_of=(self.sample,))
+        return not margins
 
     def _assign(self, statement: ir.Assign) -> None:
         result, operation, atoms = statement.target, statement.operation, statement.operands
