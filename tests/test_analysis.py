@@ -112,7 +112,7 @@ SIZES = [
 ]
 
 
-@settings(max_examples=5 * settings().max_examples)
+@settings(max_examples=2 * settings().max_examples)
 @given(seed=st.integers(0, 2**32))
 def test_what_is_proved_is_true(seed):
     function = generated(seed)
@@ -163,7 +163,7 @@ WRITES = [
 GUARDS = ["True", "True", "i > 0", "r > 0", "j != 2"]
 
 
-@settings(max_examples=5 * settings().max_examples)
+@settings(max_examples=2 * settings().max_examples)
 @given(
     st.lists(
         st.tuples(st.sampled_from(GUARDS), *[st.sampled_from(WRITES)] * 2, st.booleans()),

@@ -21,7 +21,8 @@ from hetero.compiler.passes.atomics import Atomics
 from hetero.compiler.passes.checks import lower_checks
 from hetero.compiler.passes.collectives import Collectives
 from hetero.compiler.passes.exits import lower_exits
-from hetero.compiler.passes.leaving import end_together, leave_together
+from hetero.compiler.passes.fences import fence_phases
+from hetero.compiler.passes.leaving import leave_together
 from hetero.compiler.passes.reports import Reports
 from hetero.compiler.passes.selects import nest_early_exits
 from hetero.compiler.passes.simplify import simplify
@@ -70,7 +71,7 @@ class Variant:
         body = Atomics(adds_floats=adds_floats, runs_groups_alone=bool(target.lanes)).run(body)
         reports = Reports(body)
         body = leave_together(reports.run(body))
-        body = lower_exits(simplify(end_together(body) if target.ends_together else body))
+        body = lower_exits(simplify(fence_phases(body) if target.needs_fences else body))
         stores = [each for each in walk(body) if isinstance(each, ir.Store | ir.Atomic | ir.Call)]
         return Program(
             replace(function, body=body),

@@ -14,7 +14,7 @@ class Target(NamedTuple):
     has_pointers: bool = False  # an array is passed by its address, not as a buffer and an offset
     warp: int = 0  # work-items that can read each other's registers
     adds_floats: bool = False  # atomically
-    ends_together: bool = False  # a group has to meet at a last barrier
+    needs_fences: bool = False  # its driver mistranslates barriers under conditions
     tally_bytes: int = 16 * 2**10  # of local memory, for copies of arrays that atomics update
 
 

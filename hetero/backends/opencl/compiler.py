@@ -8,7 +8,7 @@ from hetero.compiler.program import Program, Target
 class OpenCLCompiler(Compiler):
     def __init__(self, *, is_gpu: bool) -> None:
         # A driver for CPUs puts neighbouring work-items in SIMD lanes by itself.
-        self.target = Target(items_per_thread=4 if is_gpu else 1, ends_together=not is_gpu)
+        self.target = Target(items_per_thread=4 if is_gpu else 1, needs_fences=not is_gpu)
 
     def source(self, program: Program) -> str:
         return emit_opencl(program).text

@@ -26,27 +26,6 @@ def leave_together(body: ir.Body) -> ir.Body:
     return (*freeze(alarms.draft), ir.Barrier(), *guarded)
 
 
-def end_together(body: ir.Body) -> ir.Body:
-    """All paths meet at a last barrier.
-
-    After a barrier under a condition, PoCL takes a branch that leads out of the kernel for one
-    that the whole group takes alike.
-    """
-    if not contains([each for each in body if not isinstance(each, ir.Barrier)], ir.Barrier):
-        return body
-    end = ir.Label()
-    return ir.Block(end, _Returns(end).run(body)), ir.Barrier()
-
-
-class _Returns(Rewriter):
-    def __init__(self, end: ir.Label) -> None:
-        super().__init__()
-        self.end = end
-
-    def rewrite(self, statement: ir.Statement) -> None:
-        super().rewrite(ir.Exit(self.end) if isinstance(statement, ir.Return) else statement)
-
-
 class _Alarms(Rewriter):
     def __init__(self) -> None:
         super().__init__()
