@@ -11,6 +11,8 @@ SUITES = {
     **{name: f"{name}:run" for name in ("cpu", "startup", "cuda", "opencl", "dispatcher")},
     "cpu-groups": "groups:run",
     "cuda-groups": "groups:run_on_cuda",
+    "cpu-layout": "layout:run",
+    "gpu-layout": "layout:run_on_gpu",
 }
 
 

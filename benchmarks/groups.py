@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 import hetero as ht
-from benchmarks.timing import AbsentError, Contender, Row, peer_module, race, uniform
+from benchmarks.timing import AbsentError, Contender, Row, keeping, peer_module, race, uniform
 from examples import histogram, matrix_multiply
 
 # The examples' own algorithms. A dialect's words fill the capitals.
@@ -61,14 +61,6 @@ def _pixels(power: int) -> np.ndarray:
     return np.random.default_rng(0).integers(0, 256, 2**power, np.uint8)
 
 
-def _keeping(name: str, function, read=np.asarray, target=None, wait=lambda: None) -> Contender:
-    """For a function that returns its result."""
-    kept = [None]
-    return Contender(
-        name, lambda: kept.__setitem__(0, function()), lambda: read(kept[0]), target, wait
-    )
-
-
 def _counting(name: str, count, bins, read=np.asarray, target=None, wait=lambda: None):
     """The timed runs add to the same bins, so the check starts them afresh."""
 
@@ -109,12 +101,12 @@ def cpu_product() -> Iterator[Row]:
 
 def cpu_reduce_and_scan() -> Iterator[Row]:
     x = uniform(2**26)
-    ours, theirs = _keeping("hetero", lambda: ht.reduce(x)), _keeping("NumPy", x.sum, target=1.5)
+    ours, theirs = keeping("hetero", lambda: ht.reduce(x)), keeping("NumPy", x.sum, target=1.5)
     yield from race("CPU reduce, 2^26 float32", x.sum(dtype=float), ours, theirs)
     x = _pixels(24).astype(np.int64)
     first, second = np.zeros_like(x), np.zeros_like(x)
-    ours = _keeping("hetero", lambda: ht.scan(x, out=first))
-    theirs = _keeping("NumPy", lambda: np.cumsum(x, out=second))
+    ours = keeping("hetero", lambda: ht.scan(x, out=first))
+    theirs = keeping("NumPy", lambda: np.cumsum(x, out=second))
     yield from race("CPU scan, 2^24 int64", x.cumsum(), ours, theirs)
 
 
@@ -146,9 +138,9 @@ def cuda_reduce_and_scan() -> Iterator[Row]:
         yield from race(
             f"CUDA {name}, 2^28 float32",
             expected,
-            _keeping("hetero", next(calls), wait=wait),
-            _keeping("CuPy", next(calls), cupy.asnumpy, target, wait),
-            _keeping("PyTorch", next(calls), lambda x: x.cpu().numpy(), target, wait),
+            keeping("hetero", next(calls), wait=wait),
+            keeping("CuPy", next(calls), cupy.asnumpy, target, wait),
+            keeping("PyTorch", next(calls), lambda x: x.cpu().numpy(), target, wait),
             tolerance=1e-3,  # the peers' scans drift
         )
 

@@ -12,10 +12,6 @@ from typing import ClassVar
 
 import numpy as np
 
-ROUNDS = 9
-_BATCH_SECONDS = 0.03
-_REST_SECONDS = 0.05  # for the last contender's idle threads to stop spinning
-
 
 class AbsentError(Exception):
     """A device or a peer is not on this machine."""
@@ -71,22 +67,40 @@ class Contender:
         return (time.perf_counter() - start) / count
 
 
+def keeping(name: str, function, read=np.asarray, target=None, wait=lambda: None) -> Contender:
+    """For a function that returns its result."""
+    kept = [None]
+    return Contender(
+        name, lambda: kept.__setitem__(0, function()), lambda: read(kept[0]), target, wait
+    )
+
+
 def race(
-    work: str, expected: np.ndarray, ours: Contender, *peers: Contender, tolerance: float = 1e-5
+    work: str,
+    expected: np.ndarray,
+    ours: Contender,
+    *peers: Contender,
+    tolerance: float = 1e-5,
+    rounds: int = 9,
+    batch_seconds: float = 0.03,
+    rest_seconds: float = 0.05,
 ) -> Iterator[Row]:
-    """Each contender needs its own output, so that none passes on another's result."""
+    """Each contender needs its own output, so that none passes on another's result.
+
+    The rest between turns lets the last contender's idle threads stop spinning.
+    """
     contenders, counts = (ours, *peers), []
     for each in contenders:
-        each.batch(4)
-        counts.append(max(1, min(5000, int(_BATCH_SECONDS / each.batch(3)))))
+        each.batch(3)
+        counts.append(max(1, min(5000, int(batch_seconds / each.batch(2)))))
     times: list[list[float]] = [[] for _ in contenders]
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for each, count, record in zip(contenders, counts, times, strict=True):
-            time.sleep(_REST_SECONDS)
+            time.sleep(rest_seconds)
             each.batch(max(1, count // 4))
             record.append(each.batch(count))
     for each in contenders:
-        check(each.result(), expected, f"{work}, by {each.name}", tolerance)
+        check(np.asarray(each.result()), expected, f"{work}, by {each.name}", tolerance)
     ours_seconds, *others = map(statistics.median, times)
     for peer, seconds in zip(peers, others, strict=True):
         yield Row(work, ours_seconds, peer.name, seconds, peer.target)

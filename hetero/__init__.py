@@ -31,6 +31,7 @@ from hetero.language.groups import (
     private_array,
 )
 from hetero.language.ids import global_id, global_size
+from hetero.language.vectors import vector
 from hetero.runtime.devices import Device
 from hetero.runtime.dtypes import round_up
 from hetero.runtime.kernel import kernel
@@ -83,5 +84,6 @@ __all__ = [
     "round_up",
     "scan",
     "synchronize",
+    "vector",
     "zeros",
 ]

@@ -59,7 +59,8 @@ def _halves(number: Any) -> tuple[Any, Any]:
 
 def _fraction(first: Any, second: Any, dtype: Any) -> Any:
     """As many random bits as the type holds, so that 1 is never reached by rounding."""
-    kind = np.finfo(dtype).dtype.type
-    if np.finfo(dtype).bits == 64:
-        return kind(int(first) << 21 | int(second >> 11)) * 2.0**-53
-    return kind(np.int32(first >> 8)) * 2.0**-24
+    if np.dtype(dtype) == np.float64:
+        return np.float64(int(first) << 21 | int(second >> 11)) * 2.0**-53
+    if np.dtype(dtype) == np.float32:
+        return np.float32(np.int32(first >> 8)) * 2.0**-24
+    raise TypeError("the dtype of a random number must be np.float32 or np.float64.")

@@ -21,7 +21,8 @@ OPERATORS = {
     "Add": operator.add, "Sub": operator.sub, "Mult": operator.mul, "Div": operator.truediv,
     "FloorDiv": operator.floordiv, "Mod": operator.mod, "Pow": operator.pow,
     "LShift": operator.lshift, "RShift": operator.rshift, "BitAnd": operator.and_,
-    "BitOr": operator.or_, "BitXor": operator.xor, "USub": operator.neg, "UAdd": operator.pos,
+    "BitOr": operator.or_, "MatMult": operator.matmul,
+    "BitXor": operator.xor, "USub": operator.neg, "UAdd": operator.pos,
     "Invert": lambda x: ~(int(x) if type(x) is bool else x), "Not": operator.not_,
 }  # fmt: skip
 
@@ -52,6 +53,8 @@ def is_python(x):
 def cast(x, dtype):
     """Integers wrap; floats truncate and saturate, and NaN gives 0."""
     dtype, x = np.dtype(dtype), _number(x)
+    if np.ndim(x):
+        return np.array([cast(each, dtype) for each in x], dtype)
     if dtype.kind not in "iu":
         return dtype.type(x)
     limits = np.iinfo(dtype)
@@ -62,7 +65,7 @@ def cast(x, dtype):
 
 def operate(name, *operands):
     operands = list(map(_number, operands))
-    if isinstance(operands[0], tuple) or name == "Not":
+    if isinstance(operands[0], tuple) or name == "Not" or any(map(np.ndim, operands)):
         return OPERATORS[name](*operands)
     among_python = all(map(is_python, operands))
     if among_python:
@@ -79,6 +82,14 @@ def operate(name, *operands):
     else:
         result = OPERATORS[name](*operands)
     return result.item() if among_python else result
+
+
+def _updated(old, new):
+    """`row += x` changes the row itself."""
+    if not isinstance(old, np.ndarray):
+        return new
+    old[...] = new
+    return old
 
 
 def _number(x):
@@ -107,6 +118,8 @@ def _float_function(function, otherwise=None, kind=float):
     """Keeps the float type; integers give float64, and Python numbers a Python float."""
 
     def apply(*values):
+        if any(map(np.ndim, values)):
+            return np.array(list(map(apply, *np.broadcast_arrays(*values))))
         dtype = np.result_type(*values, kind())
         wide = [np.result_type(dtype, np.float64).type(dtype.type(x)) for x in values]
         try:
@@ -198,7 +211,7 @@ class Translation(ast.NodeTransformer):
         if (
             isinstance(value, FunctionType)
             and value not in self.departures
-            and not value.__module__.startswith("numpy")
+            and not value.__module__.startswith(("numpy", "hetero"))
         ):
             return self._function(value)
         return value
@@ -214,6 +227,7 @@ class Translation(ast.NodeTransformer):
         seen = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
         seen |= {name: cell.cell_contents for name, cell in cells}
         namespace = {name: self.of(value) for name, value in seen.items()}
+        namespace["updated_"] = _updated
         namespace |= {"__builtins__": builtins, "operate_": operate, "call_": self.call}
         exec(compile(ast.fix_missing_locations(self.visit(tree)), "<oracle>", "exec"), namespace)
         return namespace[function.__name__]
@@ -237,4 +251,7 @@ class Translation(ast.NodeTransformer):
 
     def visit_AugAssign(self, node):
         old = ast.parse(ast.unparse(node.target), mode="eval").body
-        return self.visit(ast.Assign([node.target], ast.BinOp(old, node.op, node.value)))
+        new = ast.BinOp(old, node.op, node.value)
+        if isinstance(node.target, ast.Name):
+            new = ast.Call(ast.Name("updated_", ast.Load()), [old, new], [])
+        return self.visit(ast.Assign([node.target], new))

@@ -158,7 +158,7 @@ def test_memory_returns_when_arrays_are_dropped(hetero_device):
         array[-1] = step
         assert array[-1] == step
         del array
-    held = sum(memory.nbytes for memory in hetero_device._pool._idle.values())
+    held = sum(size * len(blocks) for size, blocks in hetero_device._pool._idle.items())
     assert held <= (2**30 if is_gpu else 2**26)
 
 

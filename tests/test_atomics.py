@@ -129,6 +129,8 @@ def kernel_of(body, **options):
     [
         ("a[0] += x[i, j]", None),
         ("a[i] = a[i] + x[i, j]", None),
+        ("if i < len(x) and j < 3: a[0] += x[i, j]", None),
+        ("a[(i + j) // 2] += ht.atomic_add(x, (0, 0), 1)", None),
         ("t = a[-1]\na[-1] = max(t, x[i, j])", None),
         ("for k in range(3):\n    a[k] *= 2", None),
         ("s = ht.group_sum(x[i, j])\nif ht.local_id() == (0, 0): a[0] += s", (2, 2)),
@@ -146,6 +148,8 @@ def test_a_certain_race_is_refused(body, group):
         ("a[i] += x[i, j]", (4, 1), [1, 1, 1, 1]),
         ("if j == 2: a[i] += x[i, j]", (4, 4), [1, 1, 1, 1]),
         ("if i + j == 0: a[0] += 5", (4, 4), [5, 0, 0, 0]),
+        ("if len(x) > 9: a[0] += 1", (4, 4), [0, 0, 0, 0]),
+        ("if x[i, j] > 1: a[0] += 1", (4, 4), [0, 0, 0, 0]),
         ("a[2 * i + j] += 2", (2, 2), [2, 2, 2, 2]),
     ],
 )

@@ -16,8 +16,8 @@ TABLE = np.arange(3)
     [
         ("out[i] = [1, 2][i]", "Use a tuple"),
         ("out[i] = sum(x for x in a)", "Write a loop"),
-        ("out[i] = np.sum(a)", "Write a loop"),
-        ("out[i] = a.sum()", "Write a loop"),
+        ("out[i] = np.mean(a)", "Write a loop"),
+        ("out[i] = a.std()", "Write a loop"),
         ("out[i] = TABLE[i]", "Pass it as an argument"),
         ("out[i] = missing", "`missing` is not defined"),
         ("out[i] = later; later = 1", "before it is ever set"),

@@ -75,6 +75,18 @@ def test_the_usual_loops_need_no_checks():
     assert "no checks are left in" in grouped(tree)[8].explain(np.zeros(20)).notes
 
 
+def test_a_kernel_that_touches_nothing(hetero_device):
+    grouped("ht.barrier()")[16](a := np.ones(1))
+    assert a[0] == 1
+
+
+def test_a_work_items_branch_after_a_conditional_barrier(hetero_device):
+    a = np.arange(32)
+    body = "if len(a) == 0: return\nht.barrier()\nif i < len(a): a[a[i]] = -1"
+    grouped(body)[16](a[:11])
+    assert a.tolist() == [-1] * 11 + [*range(11, 32)]
+
+
 def test_round_up():
     assert [ht.round_up(n, 8) for n in (0, 1, 8, np.int32(9))] == [0, 8, 8, 16]
     assert ht.round_up((5, 17), (4, 16)) == (8, 32) and ht.round_up((5,), 4) == (8,)

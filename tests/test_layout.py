@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import hetero as ht
-from hetero.layout import deinterleave, interleave
+from hetero.layout import deinterleave, interleave, kernels
 
 on_host_and_device = pytest.mark.parametrize("place", [np.array, ht.array], ids=["host", "device"])
 
@@ -15,7 +15,7 @@ def any_bits(shape, dtype):
 @on_host_and_device
 @pytest.mark.parametrize(
     ("count", "length", "dtype"),
-    [(4, 2001, "f8"), (3, 77, "u1"), (1, 5, "c16"), (2, 0, "f4"), (19, 40, "f4")],
+    [(4, 2001, "f8"), (3, 77, "u1"), (1, 5, "c16"), (2, 0, "f4"), (19, 40, "f4"), (2, 33, "?")],
 )
 def test_there_and_back_keeps_every_bit(hetero_device, place, count, length, dtype):
     fields = any_bits((count, length), dtype)
@@ -81,3 +81,33 @@ def test_out_may_be_the_input(hetero_device, place, count):
 def test_errors_name_both_values(attempt, exception, message):
     with pytest.raises(exception, match=message):
         attempt()
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(3, "f4"), (4, "f8"), (16, "u1"), (5, "c16")])
+def test_tiles_on_any_device(hetero_device, width, dtype):
+    tile = kernels.tile_for(width, np.dtype(dtype).itemsize, 64)
+    fields = any_bits((width, 2 * tile.length + 5), dtype)
+    records, back = np.empty_like(fields.T, order="C"), np.empty_like(fields)
+    kernels.tiles_to_records(*tile)[3 * tile.size](records, tuple(fields), ())
+    kernels.tiles_from_records(*tile)[3 * tile.size](back, records)
+    assert records.tobytes() == fields.T.tobytes() and back.tobytes() == fields.tobytes()
+
+
+@pytest.mark.parametrize(("count", "width"), [(2, 1), (3, 4), (7, 1), (17, 20)])
+def test_long_strided_fields_again_and_again(hetero_device, count, width):
+    host = any_bits((count, 600_001), "f4")
+    fields = [each[::-2] for each in ht.array(host)]
+    for _ in range(3):
+        records = interleave(fields, width=width)
+    assert records.numpy()[:, :count].tobytes() == host[:, ::-2].T.tobytes()
+    assert not records[:, count:].numpy().any()
+    assert deinterleave(records, count=count).numpy().tobytes() == host[:, ::-2].tobytes()
+
+
+def test_data_on_a_device_stays_there(other_device, monkeypatch):
+    fields = ht.array(np.arange(54.0).reshape(18, 3), device=other_device)
+    with monkeypatch.context() as patch:
+        for name in ("upload", "download"):
+            patch.setattr(other_device._stream.queue, name, None)
+        back = deinterleave(interleave(fields, block=2), length=3)
+    assert np.array_equal(back.numpy(), fields.numpy())

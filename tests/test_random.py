@@ -72,4 +72,5 @@ def test_the_layout_of_the_counter_never_changes():
 def test_a_wrong_type_is_shown_at_the_users_line(arguments):
     with pytest.raises(ht.CompileError, match=r"out\[i\] = distribution") as error:
         drawn(ht.random.uniform, *arguments)
+    assert "float" in str(error.value)
     assert "hetero/random.py" not in str(error.value)

@@ -1,5 +1,6 @@
 import functools
 import itertools
+import operator
 
 import numpy as np
 import pytest
@@ -80,6 +81,13 @@ def test_a_function_keeps_the_type_and_the_order(hetero_device):
     assert_like(ht.reduce(turned, compose), composed(turned)[-1])
     assert_like(ht.scan(turned, compose), composed(turned))
     assert ht.scan(x[:2], compose, exclusive=True, identity=0x10000).tolist() == [0x10000, x[0]]
+
+
+def test_operators_and_lambdas(hetero_device):
+    x = values(np.int32, 99)
+    assert ht.reduce(x, operator.xor) == np.bitwise_xor.reduce(x)
+    first, second = (operator_for(lambda a, b: a | b, x.dtype).function for _ in range(2))
+    assert first is second and ht.reduce(x, first) == np.bitwise_or.reduce(x)
 
 
 def test_the_scan_for_gpus_on_any_device(hetero_device):
@@ -169,6 +177,8 @@ def test_a_scan_of_more_elements_than_an_int32_counts(hetero_device):
         (lambda x: ht.reduce(x, out=np.zeros(2)), ValueError, r"out has shape \(2,\)"),
         (lambda x: ht.scan(x, out=np.zeros(6)), TypeError, "out is float64, .* is int64"),
         (lambda x: ht.reduce(x, "min", identity=2**40), ValueError, "int32 cannot hold"),
+        (lambda x: ht.reduce(x, "min", identity=1.5), ValueError, "int32 cannot hold"),
+        (lambda x: ht.reduce(x, axis=1.0), TypeError, "axis must be"),
         (lambda x: ht.scan(x, compose, exclusive=True), ValueError, "identity="),
         (lambda x: ht.reduce(x, lambda a: a), ht.CompileError, "too many"),
         (lambda x: ht.reduce(x, functools.partial(max)), TypeError, "plain"),

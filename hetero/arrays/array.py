@@ -13,6 +13,7 @@ from hetero.language.errors import DeviceError
 from hetero.primitives import copying
 from hetero.runtime import display, foreign, registry
 from hetero.runtime.devices import Device
+from hetero.runtime.packings import paths_of
 from hetero.runtime.storage import DeviceArgument, HostArray, Region
 
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
@@ -36,7 +37,7 @@ class Array(DeviceArgument):
     def __init__(self, region: Region) -> None:
         if not isinstance(region, Region):
             raise TypeError("make an array with ht.array(data), ht.empty, ht.zeros or ht.full.")
-        self._region = region
+        super().__init__(region)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -69,6 +70,15 @@ class Array(DeviceArgument):
         return self._region.device
 
     @property
+    def layout(self) -> str | None:
+        """How the device stores its records: "aos", "soa" or "aosoa". None for numbers."""
+        return self._region.layout
+
+    def with_layout(self, name: str) -> "Array":
+        """A copy of its records in that layout, made on the device."""
+        return Array(transfers.copied(self._region, self.dtype, self.device, name or ""))
+
+    @property
     def T(self) -> "Array":  # noqa: N802
         """A view with the axes reversed."""
         return Array(self._region.view(np.transpose))
@@ -79,7 +89,7 @@ class Array(DeviceArgument):
 
     def copy(self) -> "Array":
         """A copy on the same device."""
-        return Array(copying.duplicate(self._region))
+        return Array(copying.duplicate(self._region, self.layout))
 
     def to(self, device: Device | str) -> "Array":
         """A copy on `device`, even if that is where it is."""
@@ -103,11 +113,22 @@ class Array(DeviceArgument):
         return self.numpy().item()
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            return Array(self._field(index))
         part, is_element = self._select(index)
         return copying.to_host(part)[()] if is_element else Array(part)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        transfers.assign(self._select(index)[0], value)
+        place = self._field(index) if isinstance(index, str) else self._select(index)[0]
+        transfers.assign(place, value)
+
+    def _field(self, name: str) -> Region:
+        paths = paths_of(self.dtype)
+        if (name,) in paths:
+            return self._region.fields[paths.index((name,))]
+        if name in (self.dtype.names or ()):
+            raise TypeError(f"field {name!r} holds records, which have no view. Use .numpy().")
+        raise ValueError(f"an array of {self.dtype} has no field {name!r}.")
 
     def _select(self, index: Any) -> tuple[Region, bool]:
         parts = tuple(map(_basic_index, index if isinstance(index, tuple) else (index,)))
@@ -151,6 +172,8 @@ class Array(DeviceArgument):
         place = self.device._facts.dlpack_device
         if place is None:
             raise BufferError(f"other libraries cannot see memory on {self.device}. Use .numpy().")
+        if self.layout or self._region.blocks:
+            raise BufferError("other libraries cannot see records. Give them a field's .copy().")
         return place
 
     def __dlpack__(
@@ -174,6 +197,8 @@ class Array(DeviceArgument):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if (self.device._facts.dlpack_device or (0,))[0] != _CUDA:
             raise AttributeError(f"an array on {self.device} has no __cuda_array_interface__.")
+        if self.layout or self._region.blocks:
+            raise AttributeError("records have no __cuda_array_interface__. Use a field's .copy().")
         region = self._shared()
         return {
             "version": 3,
@@ -192,10 +217,12 @@ class Array(DeviceArgument):
     def __repr__(self) -> str:
         values = self._values().replace("\n", "\n" + " " * len("hetero.Array("))
         facts = f"shape={self.shape}, dtype={self.dtype}, device='{self.device}'"
+        facts += f", layout='{self.layout}'" if self.layout else ""
         return f"hetero.Array({values}, {facts})"
 
     def _repr_html_(self) -> str:
         rows = {"shape": self.shape, "dtype": self.dtype, "size": display.size(self.nbytes)}
+        rows |= {"layout": self.layout} if self.layout else {}
         return display.table(f"Array on {self.device}", rows | {"values": self._values()})
 
     def _values(self) -> str:

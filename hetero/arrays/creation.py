@@ -15,12 +15,21 @@ from hetero.runtime.kernel import ShapeLike
 from hetero.runtime.storage import HostArray
 
 
-def array(data: Any, dtype: DTypeLike | None = None, device: Device | str | None = None) -> Array:
-    """A copy of `data` on `device`: by default the current one, else the best GPU, else the CPU."""
+def array(
+    data: Any,
+    dtype: DTypeLike | None = None,
+    device: Device | str | None = None,
+    *,
+    layout: str | None = None,
+) -> Array:
+    """A copy of `data` on `device`: by default the current one, else the best GPU, else the CPU.
+
+    `layout` says how the device stores records: "aos", "soa" or "aosoa".
+    """
     wanted = None if dtype is None else element_type(dtype, "dtype")
     source = transfers.as_source(data, wanted, "data")
     wanted = element_type(source.dtype, "data") if wanted is None else wanted
-    return Array(transfers.copied(source, wanted, registry.device_or_default(device)))
+    return Array(transfers.copied(source, wanted, registry.device_or_default(device), layout))
 
 
 def empty(shape: ShapeLike, dtype: DTypeLike = float, device: Device | str | None = None) -> Array:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,10 @@ def reduce(
     source = results.operand(x, "x")
     operator = operator_for(op, element_type(source.dtype, "x"))
     rank = len(source.shape)
-    axes = tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank, "axis")
+    try:
+        axes = tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank, "axis")
+    except TypeError:
+        raise TypeError(f"axis must be an int, a tuple of them or None, not {axis!r}.") from None
     start = _identity(identity, operator, is_neutral=op in ("sum", "prod"))
     is_empty = any(source.shape[each] == 0 for each in axes)
     if is_empty and start is None:
@@ -91,10 +94,11 @@ def _identity(given: Any, operator: Operator, *, is_neutral: bool) -> Any:
         return operator.neutral if is_neutral else None
     if not isinstance(given, int | float | complex | np.number | np.bool):
         raise TypeError(f"identity must be a number, not {given!r}.")
-    try:
-        return operator.dtype.type(given)
-    except (OverflowError, TypeError, ValueError):
-        raise ValueError(f"identity is {given}, which {operator.dtype} cannot hold.") from None
+    with suppress(OverflowError, TypeError, ValueError), np.errstate(all="ignore"):
+        value = operator.dtype.type(given.item() if isinstance(given, np.generic) else given)
+        if operator.dtype.kind in "fc" or value == given:
+            return value
+    raise ValueError(f"identity is {given}, which {operator.dtype} cannot hold.")
 
 
 def _place(*arrays: AnyArray) -> tuple[Device, AbstractContextManager[Any]]:

@@ -22,7 +22,8 @@ def operand(value: object, subject: str) -> AnyArray:
             f"{subject} is a {type(value).__name__}. Pass np.array(...) of it, or a device array."
         )
     array = as_array(value, subject)
-    element_type(array.dtype, subject)
+    if element_type(array.dtype, subject).names:
+        raise TypeError(f"{subject} holds records. Pass their fields: a['x'].")
     return array
 
 

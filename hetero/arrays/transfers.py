@@ -9,6 +9,7 @@ from hetero.primitives import copying
 from hetero.runtime import foreign, registry
 from hetero.runtime.arguments import AnyArray, as_array
 from hetero.runtime.devices import Device
+from hetero.runtime.packings import LAYOUTS, host_fields
 from hetero.runtime.storage import DeviceArgument, HostArray, Region, is_read_only
 from hetero.runtime.streams import Event
 
@@ -37,16 +38,31 @@ def copy(dst: Any, src: Any) -> Event:
     return registry.device("cpu")._stream.record()
 
 
-def allocate(device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Region:
-    if dtype.char in "dD" and not device.supports_float64:
+def allocate(
+    device: Device, shape: tuple[int, ...], dtype: np.dtype[Any], layout: str | None = None
+) -> Region:
+    if layout is not None and (not isinstance(layout, str) or layout not in LAYOUTS):
+        raise ValueError(f"layout must be one of {', '.join(map(repr, LAYOUTS))}, not {layout!r}.")
+    if layout and not dtype.names:
+        raise ValueError(f"only records have a layout, and this array is of {dtype}. Leave it out.")
+    if not device.supports_float64 and _has_float64(dtype):
         raise DeviceError(
             f"{device} has no float64, so it cannot hold {dtype}. Pass a dtype of single precision."
         )
-    return Region.allocate(device, shape, dtype)
+    return Region.allocate(device, shape, dtype, layout)
 
 
-def copied(source: AnyArray, dtype: np.dtype[Any], device: Device) -> Region:
-    result = allocate(device, source.shape, dtype)
+def _has_float64(dtype: np.dtype[Any]) -> bool:
+    return any(field.dtype.char in "dD" for field in host_fields(np.empty(0, dtype)))
+
+
+def copied(
+    source: AnyArray, dtype: np.dtype[Any], device: Device, layout: str | None = None
+) -> Region:
+    """Records keep their layout, unless one is given."""
+    if layout is None and dtype.names and isinstance(source, Region):
+        layout = source.layout
+    result = allocate(device, source.shape, dtype, layout)
     _assign_array(result, source)
     return result
 
@@ -94,7 +110,7 @@ def _assign_array(to: Region, source: AnyArray) -> None:
     del in_use
 
 
-def _send(to: Region, source: AnyArray) -> HostArray | None:
+def _send(to: Region, source: AnyArray) -> object:
     """Queue a copy of one shape. Returns the host memory that it uses, if any."""
     if isinstance(source, Region):
         if source.device is to.device:

@@ -12,6 +12,7 @@ EVERY_WIDTH = tuple(2**power for power in range(11))
 _MOST_GROUPS = 65535  # on y and z
 _MOST_COLUMNS = 2**30
 _MOST_STRIDING_GROUPS = 2048
+_MOST_LONE_THREADS = 128
 _NARROWEST_GROUP = 32
 _DEEPEST_GROUP = 64
 _WIDEST_TILE = 128  # a group of several rows shares a stencil's loads
@@ -33,13 +34,18 @@ class Planner(NamedTuple):
         if self.program.items_per_thread:
             return grid
         # Threads stride, so a few waves of groups do: each then has many updates to combine.
-        x = min(grid.groups[0], _MOST_STRIDING_GROUPS)
-        y = min(grid.groups[1], _MOST_STRIDING_GROUPS // x)
-        return Grid((x, y, min(grid.groups[2], _MOST_STRIDING_GROUPS // (x * y))), grid.group)
+        most = _MOST_LONE_THREADS if self.program.threads else _MOST_STRIDING_GROUPS
+        x = min(grid.groups[0], most)
+        y = min(grid.groups[1], most // x)
+        return Grid((x, y, min(grid.groups[2], most // (x * y))), grid.group)
 
     def oversized_axis(self, workload: Workload) -> int | None:
         counts = self._counts(workload)
         _, rows, planes = self._whole_grid(workload).groups
+        if not self.program.items_per_thread:  # threads stride, so only 32-bit offsets limit them
+            rows, planes = (
+                -(-each * _MOST_GROUPS // _MOST_COLUMNS) for each in _three_axes(counts)[1:]
+            )
         if workload.extent[-1] > _MOST_COLUMNS:
             return len(counts) - 1
         if rows > _MOST_GROUPS:
@@ -53,8 +59,8 @@ class Planner(NamedTuple):
 
     def _whole_grid(self, workload: Workload) -> Grid:
         columns, rows, planes = _three_axes(self._counts(workload))
-        if sides := self.program.function.group:
-            return Grid((columns, rows, planes), (sides[-1], math.prod(sides[:-1]), 1))
+        if self.program.threads:
+            return Grid((columns, rows, planes), self.program.threads)
         threads = (-(-columns // max(self.program.items_per_thread, 1)), rows, planes)
         group = _three_axes(workload.group) if workload.group else None
         if not group or math.prod(group) > self.max_group_size or group[2] > _DEEPEST_GROUP:

@@ -7,7 +7,8 @@ from hetero.compiler.ir import nodes as ir
 
 
 def block_of(inputs: Iterable[ir.Input | ir.Buffer], *, padded: bool = False) -> struct.Struct:
-    """`padded` adds the padding that C puts after the last member."""
+    """`padded` adds the padding that C puts after the last member, and a byte if there is none."""
     codes = ["P" if isinstance(each, ir.Buffer) else each.type.dtype.char for each in inputs]
-    tail = f"0{max(codes, key=struct.calcsize)}" if padded and codes else ""
-    return struct.Struct("".join(codes) + tail)
+    if padded:
+        codes.append(f"0{max(codes, key=struct.calcsize)}" if codes else "x")
+    return struct.Struct("".join(codes))

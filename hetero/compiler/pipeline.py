@@ -8,7 +8,7 @@ from typing import Any
 from hetero.compiler.analysis import cost
 from hetero.compiler.analysis.accesses import Accesses
 from hetero.compiler.analysis.assumptions import Assumptions, Sample
-from hetero.compiler.analysis.hazards import check_barriers
+from hetero.compiler.analysis.barriers import check_barriers
 from hetero.compiler.analysis.ranges import Ranges
 from hetero.compiler.analysis.symbolic import Formula
 from hetero.compiler.frontend.translate import Translation
@@ -16,12 +16,11 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.verifier import verify
 from hetero.compiler.ir.walk import operands, scratch_bytes, walk
-from hetero.compiler.passes.addresses import UnitAxes
+from hetero.compiler.passes.addresses import Arrangements
 from hetero.compiler.passes.atomics import Atomics
 from hetero.compiler.passes.checks import lower_checks
 from hetero.compiler.passes.collectives import Collectives
 from hetero.compiler.passes.exits import lower_exits
-from hetero.compiler.passes.fences import fence_phases
 from hetero.compiler.passes.leaving import leave_together
 from hetero.compiler.passes.reports import Reports
 from hetero.compiler.passes.selects import nest_early_exits
@@ -57,27 +56,28 @@ class Variant:
     def checked_body(self) -> ir.Body:
         return simplify(nest_early_exits(lower_checks(self.function.body, self.ranges)))
 
-    def lower(self, target: Target, unit_axes: UnitAxes, sample: Sample) -> Program:
+    def lower(self, target: Target, arrangements: Arrangements, sample: Sample) -> Program:
         """On a grid, it uses 32-bit arithmetic wherever that would do for the launch `sample`."""
         function = replace(self.function, body=self.checked_body)
         if function.group:
             body = Collectives(function.axes, target.warp).run(function.body)
             function = replace(function, body=simplify(body))
         assumptions = self.ranges.assumptions.copy()
-        scheduler = Scheduler(function, target, unit_axes, assumptions, self.precision)
-        body, items = scheduler.schedule(sample)
+        scheduler = Scheduler(function, target, arrangements, assumptions, self.precision)
+        body, items, threads = scheduler.schedule(sample)
+        is_alone = bool(target.lanes) or threads == (1, 1, 1)
         # A GPU's own addition flushes subnormals.
         adds_floats = target.adds_floats and self.precision != "exact"
-        body = Atomics(adds_floats=adds_floats, runs_groups_alone=bool(target.lanes)).run(body)
+        body = Atomics(adds_floats=adds_floats, runs_groups_alone=is_alone).run(body)
         reports = Reports(body)
-        body = leave_together(reports.run(body))
-        body = lower_exits(simplify(fence_phases(body) if target.needs_fences else body))
+        body = lower_exits(simplify(leave_together(reports.run(body))))
         stores = [each for each in walk(body) if isinstance(each, ir.Store | ir.Atomic | ir.Call)]
         return Program(
             replace(function, body=body),
             _inputs(body, target),
             frozenset(each.buffer for each in stores),
             bool(target.lanes),
+            threads,
             self.precision,
             assumptions.conditions,
             items,
@@ -97,6 +97,8 @@ def _divided_ids(function: ir.Function) -> dict[ir.Variable, ir.Atom]:
     parts: dict[tuple[object, ...], ir.Atom] = {}
     for axis in function.axes:
         parts["floor_divide", axis.id, integer(axis.side)] = axis.group
+        if axis.side.bit_count() == 1:
+            parts["right_shift", axis.id, integer(axis.side.bit_length() - 1)] = axis.group
         parts["mod", axis.id, integer(axis.side)] = axis.local
     return {
         each.target: parts[key]
@@ -111,7 +113,7 @@ def _inputs(body: ir.Body, target: Target) -> tuple[ir.Input | ir.Buffer, ...]:
     used = [each.buffer for each in statements if isinstance(each, ir.Access | ir.Call)]
     buffers = dict.fromkeys(each for each in used if each.space == "global")
     atoms = [
-        *(buffer.offset for buffer in buffers if not target.has_pointers),
+        *(buffer.offset for buffer in buffers if not (target.has_pointers or buffer.blocks)),
         *(atom for each in statements for atom in operands(each)),
     ]
     numbers = dict.fromkeys(atom for atom in atoms if isinstance(atom, ir.Input))

@@ -14,7 +14,7 @@ class Target(NamedTuple):
     has_pointers: bool = False  # an array is passed by its address, not as a buffer and an offset
     warp: int = 0  # work-items that can read each other's registers
     adds_floats: bool = False  # atomically
-    needs_fences: bool = False  # its driver mistranslates barriers under conditions
+    runs_groups_alone: bool = False  # on a grid: one thread should run a whole group
     tally_bytes: int = 16 * 2**10  # of local memory, for copies of arrays that atomics update
 
 
@@ -25,6 +25,7 @@ class Program(NamedTuple):
     inputs: tuple[ir.Input | ir.Buffer, ...]
     written: frozenset[ir.Buffer]
     runs_range: bool  # takes `begin` and `end` after its inputs
+    threads: tuple[int, int, int] | None  # in a group of the grid, where the code relies on that
     precision: str
     conditions: list[Formula]  # none of them may be negative
     items_per_thread: int  # or in SIMD lanes; 0 if threads stride over a grid of any size

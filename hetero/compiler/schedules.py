@@ -1,5 +1,6 @@
 """Places a kernel's work-items on a CPU's threads or on a GPU's grid."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,14 +10,15 @@ from hetero.compiler.analysis.ranges import Ranges
 from hetero.compiler.analysis.symbolic import symbol
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze
-from hetero.compiler.ir.types import INT32, INT64
+from hetero.compiler.ir.types import INT32, INT64, Type
 from hetero.compiler.ir.verifier import verify
 from hetero.compiler.ir.walk import contains
 from hetero.compiler.passes import grid, lanes, threads
-from hetero.compiler.passes.addresses import Addresses, UnitAxes
+from hetero.compiler.passes.addresses import Addresses, Arrangements
 from hetero.compiler.passes.contraction import Contraction
 from hetero.compiler.passes.groups import loop_over_group
 from hetero.compiler.passes.integers import Integers
+from hetero.compiler.passes.merging import Merging
 from hetero.compiler.passes.selects import Selects
 from hetero.compiler.passes.shorts import Shorts
 from hetero.compiler.passes.simplify import simplify
@@ -30,6 +32,7 @@ _TALLY_ELEMENTS_PER_ITEM = 16
 class Scheduled(NamedTuple):
     body: ir.Body  # of one thread
     items_per_thread: int
+    threads: tuple[int, int, int] | None = None
 
 
 class Scheduler:
@@ -39,17 +42,17 @@ class Scheduler:
         self,
         function: ir.Function,
         target: Target,
-        unit_axes: UnitAxes,
+        arrangements: Arrangements,
         assumptions: Assumptions,
         precision: str,
     ) -> None:
-        self.function, self.target, self.unit_axes = function, target, unit_axes
+        self.function, self.target, self.arrangements = function, target, arrangements
         self.assumptions, self.precision = assumptions, precision
 
     def schedule(self, sample: Sample) -> Scheduled:
         if not self.target.lanes:
             return self._on_grid(sample)
-        body, count = self._groups_on_threads() if self.function.group else self._on_threads()
+        body, count, _ = self._groups_on_threads() if self.function.group else self._on_threads()
         return Scheduled(self._with_tallies_of_thread(body), count)
 
     def _to_machine(self, ranges: Ranges, small: Sample | None = None) -> ir.Function:
@@ -58,13 +61,16 @@ class Scheduler:
         has_lanes = function.group and self.target.lanes
         lane = ranges.factor(function.axes[-1].local) if has_lanes else None
         body = Integers(ranges, small, lane).run(function.body)
-        body = Addresses(self.unit_axes, self.assumptions if small else None).run(body)
+        body = Addresses(self.arrangements, self.assumptions if small else None).run(body)
         body = simplify(Selects().run(simplify(body, ranges.replacements)))
         if self.precision != "exact":
             body = simplify(Contraction(body).run(body))
         function = replace(function, body=body)
         verify(function)
         return function
+
+    def _merged(self, body: ir.Body) -> ir.Body:
+        return Merging(body, self.arrangements).run(body)
 
     def _lane_count(self, body: ir.Body) -> int:
         """A loop's rounds wait for each other, so two registers' worth keep the units busier."""
@@ -77,7 +83,7 @@ class Scheduler:
         body = (self._to_machine(inside) if is_split else edge).body
         count, interior = self._lane_count(body), None
         if vectorised := lanes.vectorise(body, edge.axes[-1].id, count):
-            vectorised = stream_results(vectorised, edge.axes)
+            vectorised = stream_results(self._merged(vectorised), edge.axes, count)
             interior = threads.InteriorBody(vectorised, count, inside.firsts, inside.lasts)
         elif is_split:
             interior = threads.InteriorBody(body, 1, inside.firsts, inside.lasts)
@@ -103,14 +109,31 @@ class Scheduler:
         function = self._to_machine(
             Ranges(self.function, self.assumptions), sample if small else None
         )
-        function = replace(function, body=Shorts(function.axes[-1]).run(function.body))
+        function = replace(
+            function, body=Shorts(function.axes[-1]).run(self._merged(function.body))
+        )
         id_type = INT32 if small else INT64
-        if function.group:  # its local memory is the user's to plan
-            body = grid.place_groups_on_grid(function, id_type)
-            return Scheduled(combine_tallies(body, Sharing(nbytes=0)), 1)
+        if function.group:
+            return self._groups_on_grid(function, function.group, id_type)
         if find_tallies(function.body):
-            start, sharing = grid.share_in_group(self.target.tally_bytes)
-            body = combine_tallies(grid.stride_over_grid(function, id_type), sharing)
-            return Scheduled((*start, *body), 0)
+            return self._tallies_on_grid(function, id_type)
         items = self.target.items_per_thread if grid.can_share_thread(function.body) else 1
         return Scheduled(grid.place_on_grid(function, id_type, items), items)
+
+    def _groups_on_grid(
+        self, function: ir.Function, group: tuple[int, ...], id_type: Type
+    ) -> Scheduled:
+        threads = (group[-1], math.prod(group[:-1]), 1)
+        if self.target.runs_groups_alone:
+            function, threads = replace(function, body=loop_over_group(function, 1)), (1, 1, 1)
+        body = grid.place_groups_on_grid(function, id_type)
+        # Its local memory is the user's to plan.
+        return Scheduled(combine_tallies(body, Sharing(nbytes=0)), 1, threads)
+
+    def _tallies_on_grid(self, function: ir.Function, id_type: Type) -> Scheduled:
+        if self.target.runs_groups_alone:
+            body = grid.stretch_over_grid(function, id_type)
+            return Scheduled(combine_tallies(body, Sharing(self.target.tally_bytes)), 0, (1, 1, 1))
+        start, sharing = grid.share_in_group(self.target.tally_bytes)
+        body = combine_tallies(grid.stride_over_grid(function, id_type), sharing)
+        return Scheduled((*start, *body), 0)

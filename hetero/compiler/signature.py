@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hetero.compiler.ir.nodes import Blocks
 from hetero.compiler.ir.types import Type, type_of
 
 PRECISIONS = ("standard", "exact", "fast")
@@ -36,6 +37,13 @@ class NumberType(NamedTuple):
 class ArrayType:
     dtype: np.dtype[Any]
     ndim: int
+    blocks: Blocks | None = None
+
+
+class RecordType(NamedTuple):
+    dtype: np.dtype[Any]
+    ndim: int
+    fields: tuple[ArrayType, ...]  # of numbers, with nested records flattened
 
 
 class TupleType(NamedTuple):
@@ -49,7 +57,7 @@ class StaticType(NamedTuple):
     value: Hashable
 
 
-ArgumentType = NumberType | ArrayType | TupleType | StaticType
+ArgumentType = NumberType | ArrayType | RecordType | TupleType | StaticType
 
 PYTHON_BOOL = NumberType(np.dtype(bool), weak=True)
 PYTHON_INT = NumberType(np.dtype(np.int64), weak=True)

@@ -1,48 +1,33 @@
 """`interleave` and `deinterleave`."""
 
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from hetero.arrays.array import Array
-from hetero.language.ids import global_id
-from hetero.layout import operands
-from hetero.layout.operands import Operand, as_bits
+from hetero.layout import kernels, operands
+from hetero.layout.kernels import MOST_FIELDS
+from hetero.layout.operands import Operand, movable
 from hetero.runtime import registry
-from hetero.runtime.kernel import kernel
+from hetero.runtime.devices import Device, scope
+from hetero.runtime.launcher import Launcher
+from hetero.runtime.storage import Region
 
-# An OpenCL device need only take 1024 bytes of arguments.
-_MOST_FIELDS = 16
-
-
-@kernel
-def _to_records(out: Any, fields: Any, padding: int) -> None:
-    i = global_id()
-    for k, field in enumerate(fields):
-        out[i, k] = field[i]
-    for k in range(len(fields), len(fields) + padding):
-        out[i, k] = 0
+_MOST_PLANS = 256
 
 
-@kernel
-def _to_blocks(out: Any, fields: Any, padding: int) -> None:
-    block, place = global_id()
-    i = block * out.shape[2] + place
-    for k, field in enumerate(fields):
-        out[block, k, place] = field[i] if i < len(field) else field.dtype.type(0)
-    for k in range(len(fields), len(fields) + padding):
-        out[block, k, place] = 0
+class _Plan(NamedTuple):
+    """All that it takes to interleave again, for device arrays of the same forms."""
+
+    device: Device
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    launcher: Launcher
+    zeros: tuple[int, ...]
 
 
-@kernel
-def _from_records(out: Any, records: Any) -> None:
-    k, i = global_id()
-    out[k, i] = records[i, k]
-
-
-@kernel
-def _from_blocks(out: Any, records: Any) -> None:
-    k, i = global_id()
-    block, place = divmod(i, records.shape[2])
-    out[k, i] = records[block, k, place]
+# For small arrays, checking the arguments would take several times as long as the work.
+_plans: dict[tuple[object, ...], _Plan] = {}
 
 
 def interleave(
@@ -60,6 +45,11 @@ def interleave(
     `block=b` gives `(ceil(n / b), k, b)` instead, padded with zeros.
     The result is on the fields' device, or is a NumPy array if they are.
     """
+    key = _key(fields, width) if count is block is out is None else None
+    if key and (plan := _plans.get(key)):
+        result: Operand = Array(Region.allocate(plan.device, plan.shape, plan.dtype))
+        plan.launcher(result, tuple(fields), plan.zeros)
+        return result
     columns = _columns(fields, None if count is None else operands.whole_number(count, "count"))
     width = _width(width, columns)
     length, padded = len(columns[0]), -(-len(columns) // width) * width
@@ -68,14 +58,34 @@ def interleave(
         block = operands.whole_number(block, "block")
         shape = (-(-length // block), padded, block)
     result = operands.result_for(out, shape, columns)
-    if len(columns) > _MOST_FIELDS:  # one launch must not overwrite what the next reads
+    if padded > MOST_FIELDS:  # one launch must not overwrite what the next reads
         columns = [each.copy() if operands.overlap(each, result) else each for each in columns]
-    launch = _to_records[length] if block is None else _to_blocks[shape[0], block]
-    for start in range(0, len(columns), _MOST_FIELDS):
-        group = tuple(map(as_bits, columns[start : start + _MOST_FIELDS]))
-        padding = padded - len(columns) if start + len(group) == len(columns) else 0
-        launch(as_bits(result[:, start : start + len(group) + padding]), group, padding)
+    device = operands.device_of([result, *columns])
+    for start in range(0, padded, MOST_FIELDS):
+        part = result[:, start : start + MOST_FIELDS] if padded > MOST_FIELDS else result
+        group = tuple(map(movable, columns[start : start + MOST_FIELDS]))
+        zeros = (0,) * (part.shape[1] - len(group))
+        if block is None:
+            launcher = kernels.launcher_for(
+                device, length, part.shape[1], part.dtype.itemsize, to_records=True
+            )
+        else:
+            launcher = kernels.to_blocks[shape[0], block]
+        launcher(movable(part), group, zeros)
+    if key and device and movable(part) is result:
+        if len(_plans) >= _MOST_PLANS:
+            _plans.clear()
+        _plans[key] = _Plan(device, shape, result.dtype, launcher, zeros)
     return result if out is None else out
+
+
+def _key(fields: Any, width: object) -> tuple[object, ...] | None:
+    if type(fields) not in (list, tuple) or type(width) not in (int, str):
+        return None
+    try:
+        return width, scope.device, *[field._region.form for field in fields]
+    except AttributeError:  # not all are device arrays
+        return None
 
 
 def deinterleave(
@@ -104,8 +114,26 @@ def deinterleave(
                 f"{name} is {wanted}, but records of shape {source.shape} has only {there}."
             )
     result = operands.result_for(out, shape, [source])
-    (_from_records if source.ndim == 2 else _from_blocks)[shape](as_bits(result), as_bits(source))
+    if source.ndim == 3:
+        blocks = -(-shape[1] // max(source.shape[2], 1))
+        kernels.from_blocks[blocks, shape[0], source.shape[2]](movable(result), movable(source))
+    else:
+        _from_records(result, source[: shape[1], : shape[0]] if shape != held else source)
     return result if out is None else out
+
+
+def _from_records(out: Operand, records: Operand) -> None:
+    (length, width), device = records.shape, operands.device_of([out, records])
+    if width > MOST_FIELDS and operands.overlap(out, records):
+        records = records.copy()  # or one launch would overwrite what the next reads
+    for start in range(0, width, MOST_FIELDS):
+        to, part = out, records
+        if width > MOST_FIELDS:
+            to, part = out[start : start + MOST_FIELDS], records[:, start : start + MOST_FIELDS]
+        launcher = kernels.launcher_for(
+            device, length, len(to), out.dtype.itemsize, to_records=False
+        )
+        launcher(movable(to), movable(part))
 
 
 def _columns(fields: Any, count: int | None) -> list[Operand]:
@@ -133,5 +161,4 @@ def _width(width: int | str, columns: list[Operand]) -> int:
         return operands.whole_number(width, "width")
     if width != "preferred":
         raise ValueError(f'width must be an int or "preferred", not {width!r}.')
-    holder = next((each.device for each in columns if isinstance(each, Array)), None)
-    return registry.device_or_default(holder).preferred_width(columns[0].dtype)
+    return registry.device_or_default(operands.device_of(columns)).preferred_width(columns[0].dtype)

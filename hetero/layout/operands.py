@@ -8,7 +8,9 @@ import numpy as np
 from hetero.arrays import results
 from hetero.arrays.array import Array
 from hetero.compiler.signature import canonical
+from hetero.runtime import registry
 from hetero.runtime.arguments import AnyArray
+from hetero.runtime.devices import Device
 from hetero.runtime.storage import HostArray, Region
 
 Operand = Array | HostArray
@@ -60,17 +62,20 @@ def result_for(out: object, shape: tuple[int, ...], inputs: list[Operand]) -> Op
     return _public(results.room_for(out, shape, canonical(inputs[0].dtype), arrays))
 
 
-def as_bits(array: Operand) -> Operand:
-    """As unsigned integers, so that no bit changes. A complex number is left as two floats."""
-    if array.dtype.kind == "c":
+def device_of(arrays: list[Operand]) -> Device | None:
+    holders = (each.device for each in arrays if isinstance(each, Array))
+    return next(holders, None) or registry.current_device()
+
+
+def movable(array: Operand) -> Operand:
+    """As integers, where a kernel would change bits (a bool's) or a device might refuse them."""
+    if array.dtype.kind != "b" and (isinstance(array, Array) or array.dtype.char != "d"):
         return array
     bits = np.dtype(f"u{array.dtype.itemsize}").newbyteorder(array.dtype.byteorder)
     if not isinstance(array, Array):
         return array.view(bits)
     region = array._region
-    return Array(
-        Region(region.storage, canonical(bits), region.shape, region.strides, region.offset)
-    )
+    return Array(region.like(canonical(bits), region.shape, region.strides))
 
 
 def overlap(first: Operand, second: Operand) -> bool:

@@ -7,7 +7,8 @@ import numpy as np
 from hetero.language.ids import global_id
 from hetero.primitives.geometry import Axis, along, argument, axes_of, in_memory_order, merged, part
 from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
-from hetero.runtime.staging import as_bytes, is_plain, plain, snapshot
+from hetero.runtime.packings import host_fields, packing_of
+from hetero.runtime.staging import as_bytes, is_plain, snapshot
 from hetero.runtime.storage import HostArray, Region, part_size
 
 
@@ -24,6 +25,11 @@ def _copy(to: Any, source: Any) -> None:
 
 def fill(to: Region, value: np.generic) -> None:
     """`value` has the region's type."""
+    if to.dtype.names:
+        for field, numbers in zip(to.fields, host_fields(np.array(value)), strict=True):
+            for index, number in np.ndenumerate(numbers):
+                fill(part(field, (..., *index)), number)
+        return
     bits = np.array([value]).view(_bits_type(to.dtype))
     whole = _as_bits(to)
     if len(set(bits)) == 1:
@@ -35,13 +41,14 @@ def fill(to: Region, value: np.generic) -> None:
 
 def copy(to: Region, source: Region) -> None:
     """Between regions of one shape and device. They may overlap; another type is cast."""
+    if (to.dtype.names or source.dtype.names) and not _is_one_piece(to, source):
+        _copy_fields(to, source)
+        return
     if source.dtype.kind == "c" and to.dtype.kind not in "cb":
         raise TypeError(f"{source.dtype} cannot become {to.dtype}. Take .real of it in a kernel.")
     if to.dtype != source.dtype:
         _launch(_copy, [to, source])
-    elif (
-        to.is_dense and source.is_dense and not np.may_share_memory(to.outline(), source.outline())
-    ):
+    elif _is_one_piece(to, source):
         if to.nbytes:
             settle(to, source)
             to.device._stream.queue.copy(
@@ -52,20 +59,36 @@ def copy(to: Region, source: Region) -> None:
         _launch(_copy, [_as_bits(to), _as_bits(source)])
 
 
+def _is_one_piece(to: Region, source: Region) -> bool:
+    are_alike = to.dtype == source.dtype and to.is_dense and source.is_dense
+    return are_alike and not np.may_share_memory(to.outline(), source.outline())
+
+
+def _copy_fields(to: Region, source: Region) -> None:
+    """By their order, as in NumPy."""
+    shapes = [[field.shape for field in each.fields if each.layout] for each in (to, source)]
+    if shapes[0] != shapes[1]:
+        raise TypeError(f"{source.dtype} cannot become {to.dtype}. Assign field by field.")
+    for field, given in zip(to.fields, source.fields, strict=True):
+        copy(field, given)
+
+
 def dense(region: Region) -> Region:
     """The region, or a copy of it in C order."""
-    return region if region.is_dense else duplicate(region)
+    return region if region.is_dense else duplicate(region, "aos")
 
 
-def duplicate(region: Region) -> Region:
-    result = Region.allocate(region.device, region.shape, region.dtype)
+def duplicate(region: Region, layout: str | None) -> Region:
+    result = Region.allocate(region.device, region.shape, region.dtype, layout)
     copy(result, region)
     return result
 
 
-def upload(to: Region, host: HostArray) -> HostArray:
+def upload(to: Region, host: HostArray) -> object:
     """Queue a copy of an array of the same shape and type. Returns the host memory in use."""
-    host = plain(host)
+    if to.dtype.names and not _can_be_dense(to):
+        return list(map(upload, to.fields, host_fields(host)))
+    host = np.asarray(host, to.dtype, order="C")
     if to.nbytes:
         landing = to if to.is_dense else Region.allocate(to.device, to.shape, to.dtype)
         settle(to)
@@ -78,7 +101,10 @@ def upload(to: Region, host: HostArray) -> HostArray:
 
 def download(host: HostArray, source: Region) -> None:
     """Queue a copy into an array of the same shape. If NumPy has to help, it ends at once."""
-    if not is_plain(host) or host.dtype != source.dtype:
+    if source.dtype.names and not _can_be_dense(source):
+        for field, given in zip(host_fields(host), source.fields, strict=True):
+            field[...] = to_host(given)
+    elif not is_plain(host) or host.dtype != source.dtype:
         host[...] = to_host(source)
     elif source.nbytes:
         settle(source)
@@ -87,10 +113,14 @@ def download(host: HostArray, source: Region) -> None:
 
 
 def to_host(source: Region) -> HostArray:
-    host = np.empty(source.shape, source.dtype)
+    host = (np.zeros if source.dtype.names else np.empty)(source.shape, source.dtype)
     download(host, source)
     source.device._stream.wait()
     return host
+
+
+def _can_be_dense(records: Region) -> bool:
+    return packing_of(records.dtype, "aos", 0).is_numpys
 
 
 def settle(*regions: Region) -> None:
@@ -108,7 +138,7 @@ def _as_bits(region: Region) -> Region:
     bits = _bits_type(region.dtype)
     halves = region.dtype.kind == "c"
     shape, strides = region.shape + (2,) * halves, region.strides + (bits.itemsize,) * halves
-    return Region(region.storage, bits, shape, strides, region.offset)
+    return region.like(bits, shape, strides)
 
 
 def _launch(elementwise: Kernel, regions: list[Region], *scalars: Any) -> None:

@@ -16,16 +16,9 @@ class Axis(NamedTuple):
     strides: tuple[int, ...]  # one for each array
 
 
-class _Argument(DeviceArgument):
-    __slots__ = ()
-
-    def __init__(self, region: Region) -> None:
-        self._region = region
-
-
 def argument(array: AnyArray) -> Any:
     """What a kernel takes for it."""
-    return _Argument(array) if isinstance(array, Region) else array
+    return DeviceArgument(array) if isinstance(array, Region) else array
 
 
 def axes_of(*arrays: AnyArray) -> list[Axis]:
@@ -54,7 +47,7 @@ def along(array: AnyArray, axes: Sequence[Axis], which: int = 0) -> Any:
     if (shape, strides) == (array.shape, array.strides):
         return array
     if isinstance(array, Region):
-        return Region(array.storage, array.dtype, shape, strides, array.offset)
+        return array.like(array.dtype, shape, strides)
     return np.lib.stride_tricks.as_strided(array, shape, strides)
 
 

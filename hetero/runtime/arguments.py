@@ -12,6 +12,7 @@ from hetero.compiler.ir.types import INT64
 from hetero.compiler.signature import ArgumentType, input_key
 from hetero.runtime import foreign
 from hetero.runtime.dtypes import element_type
+from hetero.runtime.packings import host_fields, paths_of
 from hetero.runtime.storage import DeviceArgument, HostArray, Region
 
 AnyArray = HostArray | Region
@@ -32,24 +33,39 @@ class Arguments:
         self.names: list[str] = []  # of the leaves
         self.arrays: dict[int, AnyArray] = {}
         self.sizes: dict[str, Any] = {}  # the inputs that are the same on any device
-        self.has_foreign = False
+        self.owners: dict[int, int] = {}  # for a field of records, the leaf of their first field
+        self.has_foreign = False  # something that no shortcut can recognise
         self.types = tuple(map(self._add, names, values))
 
     def _add(self, name: str, value: object) -> ArgumentType:
         if isinstance(value, tuple):
             items = [self._add(f"{name}[{place}]", item) for place, item in enumerate(value)]
             return types.TupleType(tuple(items), getattr(value, "_fields", ()))
+        if isinstance(value, np.void) and value.dtype.names:
+            value, self.has_foreign = np.broadcast_to(np.array(value), ()), True
         if isinstance(value, int | float | complex | np.generic):
             return self._add_number(name, value)
         if value is None or is_function_or_type(value):
             return types.StaticType(value)
         self.has_foreign |= not isinstance(value, np.ndarray | DeviceArgument)
-        array, leaf = as_array(value, f"`{name}`"), len(self.names)
+        array = as_array(value, f"`{name}`")
+        dtype = element_type(array.dtype, f"`{name}`")
+        if not dtype.names:
+            return self._add_array(name, array)
+        first = len(self.names)
+        names = (name + "".join(f"[{each!r}]" for each in path) for path in paths_of(dtype))
+        fields = tuple(map(self._add_array, names, fields_of(array)))
+        self.owners |= dict.fromkeys(range(first, len(self.names)), first)
+        return types.RecordType(dtype, len(array.shape), fields)
+
+    def _add_array(self, name: str, array: AnyArray) -> types.ArrayType:
+        leaf = len(self.names)
         self.names.append(name)
         self.arrays[leaf] = array
         for axis, length in enumerate(array.shape):
             self.sizes[input_key("shape", leaf, axis)] = length
-        return types.ArrayType(element_type(array.dtype, f"`{name}`"), len(array.shape))
+        blocks = array.blocks if isinstance(array, Region) else None
+        return types.ArrayType(types.canonical(array.dtype), len(array.shape), blocks)
 
     def _add_number(self, name: str, value: Any) -> ArgumentType:
         if isinstance(value, np.generic):
@@ -67,6 +83,10 @@ class Arguments:
         if type.kind == "c":
             self.sizes[input_key("imaginary", leaf)] = value.imag
         return type
+
+
+def fields_of(records: AnyArray) -> tuple[AnyArray, ...]:
+    return records.fields if isinstance(records, Region) else host_fields(np.asarray(records))
 
 
 def as_array(value: object, subject: str) -> AnyArray:

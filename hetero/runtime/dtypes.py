@@ -2,22 +2,39 @@
 
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, SupportsIndex, overload
 
 import numpy as np
 
 from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.signature import canonical, is_supported
+from hetero.runtime.packings import has_shared_bytes, host_fields, paths_of
 
 
 def element_type(dtype: Any, subject: str) -> np.dtype[Any]:
     given = np.dtype(dtype)
+    if given.names is not None:
+        return _record_type(given, subject)
     if not is_supported(given):
         raise TypeError(
             f"{subject} is of type {given}, which kernels do not have. Use bool, an integer type, "
-            "float32, float64, complex64 or complex128: convert with .astype(...)."
+            "float32, float64, complex64, complex128, or records of them. Use .astype(...)."
         )
     return canonical(given)
+
+
+@lru_cache(maxsize=256)
+def _record_type(given: np.dtype[Any], subject: str) -> np.dtype[Any]:
+    fields = host_fields(np.empty(1, given))
+    for path, field in zip(paths_of(given), fields, strict=True):
+        element_type(field.dtype, f"field {'.'.join(path)} of {subject}")
+    if not fields or not all(each.size for each in fields) or has_shared_bytes(given):
+        raise TypeError(
+            f"{subject} is of type {given}, which has an empty field, no field, or fields that "
+            "share bytes. Pass only the fields that you need: a[['x', 'y']]."
+        )
+    return given.newbyteorder("=")
 
 
 @overload

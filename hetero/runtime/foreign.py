@@ -13,13 +13,13 @@ import numpy as np
 from hetero.backends.interface import Memory
 from hetero.runtime import registry
 from hetero.runtime.dtypes import element_type
+from hetero.runtime.packings import dense_strides
 from hetero.runtime.storage import (
     HostArray,
     Outline,
     Region,
     Storage,
     address_of,
-    dense_strides,
     part_size,
 )
 
@@ -111,6 +111,8 @@ def _on_gpu(
     subject: str,
 ) -> Region:
     native = element_type(dtype, subject)
+    if native.names:
+        raise TypeError(f"{subject} holds another library's records. Copy it with ht.array.")
     if not dtype.isnative or any(each % part_size(native) for each in (address, *strides)):
         raise TypeError(f"{subject} is unaligned or byte-swapped on the GPU. Pass a plain copy.")
     first = registry.device("cuda")

@@ -10,13 +10,15 @@ import numpy as np
 
 from hetero.backends.interface import Shape
 from hetero.compiler.analysis.accesses import Window
+from hetero.compiler.analysis.races import check_races
 from hetero.compiler.frontend.views import NUMBA_HINT
 from hetero.compiler.pipeline import Variant
 from hetero.compiler.signature import input_key
-from hetero.language.errors import CompileError
 from hetero.runtime.arguments import AnyArray, Arguments
 from hetero.runtime.specialisations import Definition, Specialisation
 from hetero.runtime.storage import Region, address_of, byte_bounds, is_read_only
+
+_MOST_OVERLAP_WORK: Any = 10_000
 
 
 class Box(NamedTuple):
@@ -59,7 +61,7 @@ class Launch:
         self.definition, self.shape, self.arguments = definition, shape, arguments
         self._check_rank()
         self.specialisation: Specialisation = definition.specialise(
-            arguments.types, len(shape), float64=float64
+            arguments, len(shape), float64=float64
         )
         whole = shape or (1,)
         self.box = box or Box((0,) * len(whole), whole)
@@ -110,9 +112,8 @@ class Launch:
                 f"multiple of group={group}. Launch with ht.round_up(shape, group), and put an "
                 "`if` round the accesses that would be out of range."
             )
-        for axis, length, message in self.specialisation.races:
-            if self.count and (self.shape or (1,))[axis] > length:
-                raise CompileError(message)
+        if self.count and (stores := self.specialisation.shared_updates):
+            check_races(self.specialisation.proved.function, stores, self.sizes)
         for axis, length in enumerate(self.shape):
             if length > 1 and axis not in self.specialisation.translation.axes_asked:
                 raise ValueError(
@@ -136,8 +137,14 @@ class Launch:
 
     def _overlaps(self) -> Iterator[Overlap]:
         places = {leaf: _place(self.arguments.arrays[leaf]) for leaf in self.specialisation.used}
+        owners = self.arguments.owners
         for (first, one), (second, other) in combinations(places.items(), 2):
-            if one.space is other.space and self.specialisation.writes & {first, second}:
+            are_fields = owners.get(first, -1) == owners.get(second)  # which never share a byte
+            if (
+                one.space == other.space
+                and not are_fields
+                and self.specialisation.writes & {first, second}
+            ):
                 touching = range(one.low - other.high + 1, one.high - other.low)
                 yield Overlap(first, second, other.address - one.address, touching)
 
@@ -154,6 +161,8 @@ class Launch:
                 raise ValueError(
                     f"{names} share elements, and both are written. Pass separate arrays."
                 )
+            return []
+        if not _may_share(source, target):
             return []
         forms = {(each.dtype, each.shape, each.strides) for each in (source, target)}
         buffers = self.specialisation.translation.buffers
@@ -176,7 +185,15 @@ def _place(array: AnyArray) -> _Place:
     if not isinstance(array, Region):
         return _Place(None, address_of(array), *byte_bounds(array))
     is_host = array.device._hardware.compiler.shares_host_memory
-    return _Place(None if is_host else array.device, array.address, *byte_bounds(array))
+    space = (array.device, array.blocks) if array.blocks or not is_host else None
+    return _Place(space, array.address, *byte_bounds(array))
+
+
+def _may_share(first: AnyArray, second: AnyArray) -> bool:
+    try:
+        return bool(np.shares_memory(_outline(first), _outline(second), _MOST_OVERLAP_WORK))
+    except np.exceptions.TooHardError:
+        return True
 
 
 def _overlaps_itself(array: AnyArray) -> bool:

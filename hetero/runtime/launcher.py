@@ -79,19 +79,25 @@ class Launcher:
         bound.apply_defaults()
         return tuple(bound.arguments.values())
 
+    def _with_values(self, values: tuple[Any, ...]) -> None:
+        """Launch with what `_bind` gave."""
+        if not any(shortcut(values) for shortcut in self._shortcuts):
+            self._submit(values)
+
     def _flatten(self, values: tuple[Any, ...]) -> Arguments:
         return Arguments(list(self._definition.parameters.parameters), values)
 
     def _prepare(self, values: tuple[Any, ...]) -> tuple[Launch, Choice | None]:
         arguments = self._flatten(values)
-        named = _named_device(arguments)
+        named = named_device(arguments)
         float64 = named.device.supports_float64 if named else True
         return Launch(self._definition, self._shape, arguments, float64=float64), named
 
     def _launch(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         values = self._bind(arguments, keywords)
-        if values is not arguments and any(shortcut(values) for shortcut in self._shortcuts):
-            return
+        (self._submit if values is arguments else self._with_values)(values)
+
+    def _submit(self, values: tuple[Any, ...]) -> None:
         launch, choice = self._prepare(values)
         if choice:
             outcome = submit(launch, choice.device)
@@ -112,7 +118,7 @@ class Launcher:
         return compiler, Layout(launch, compiler).program
 
 
-def _named_device(arguments: Arguments) -> Choice | None:
+def named_device(arguments: Arguments) -> Choice | None:
     """The device that the arrays, a `with` or the environment has settled on."""
     holders: dict[Device, str] = {}
     for leaf, array in arguments.arrays.items():
@@ -146,7 +152,7 @@ def _dispatch(launch: Launch) -> tuple[Choice, Outcome]:
         warnings.warn(
             f"`{name}` stays on the CPU, because {device} failed: {error}",
             KernelWarning,
-            stacklevel=4,
+            stacklevel=5,
         )
         dispatcher.pass_over(launch, device)
         return _dispatch(launch)

@@ -1,10 +1,10 @@
 """Keeps some freed device memory for reuse, since drivers are slow to allocate and to free.
 
 It takes no lock: memory comes back from finalisers, which can run at any point in any thread.
+Whoever pops a block has it. The totals may drift when threads race, until a trim counts afresh.
 """
 
 import gc
-from itertools import count
 
 from hetero.backends.interface import Hardware, Memory
 from hetero.runtime import display
@@ -18,8 +18,8 @@ class Pool:
         self._device_name, self._hardware = device_name, hardware
         facts = hardware.facts
         self._most_idle_bytes = min(facts.memory // 8, 2**30 if facts.is_gpu else 2**26)
-        self._idle: dict[int, Memory] = {}  # oldest first; whoever pops a block has it
-        self._numbers = count()
+        self._idle: dict[int, list[Memory]] = {}  # by size; there are 16 sizes to a doubling
+        self._idle_bytes = self._idle_blocks = 0
 
     def take(self, nbytes: int) -> Memory:
         largest = self._hardware.facts.largest_allocation
@@ -27,9 +27,8 @@ class Pool:
             raise self._no_room(nbytes, f"allows at most {display.size(largest)} in one array")
         self._hardware.check_usable()
         size = min(_rounded(nbytes), largest)
-        for number, memory in reversed(self._idle.copy().items()):
-            if memory.nbytes == size and self._claim(number):
-                return memory
+        if memory := self._pop(size):
+            return memory
         try:
             return self._hardware.allocate(size)
         except MemoryError:
@@ -43,25 +42,34 @@ class Pool:
 
     def give_back(self, memory: Memory, *, reusable: bool = True) -> None:
         """Queued work may still use it, but any new use is queued behind that work."""
-        if reusable and memory.nbytes <= self._most_idle_bytes:
-            self._idle[next(self._numbers)] = memory
-            self._trim(self._most_idle_bytes)
-        else:
+        if not reusable or memory.nbytes > self._most_idle_bytes:
             self._hardware.free(memory)
+            return
+        self._idle.setdefault(memory.nbytes, []).append(memory)
+        self._idle_bytes += memory.nbytes
+        self._idle_blocks += 1
+        if self._idle_bytes > self._most_idle_bytes or self._idle_blocks > _MOST_IDLE_BLOCKS:
+            self._trim(self._most_idle_bytes, last=memory.nbytes)
 
-    def _trim(self, most_bytes: int) -> None:
+    def _pop(self, size: int) -> Memory | None:
+        try:
+            memory = self._idle[size].pop()
+        except (KeyError, IndexError):
+            return None
+        self._idle_bytes -= size
+        self._idle_blocks -= 1
+        return memory
+
+    def _trim(self, most_bytes: int, last: int = 0) -> None:
+        """Blocks of size `last` go last: it is the likeliest to be wanted again."""
         idle = self._idle.copy()
-        total = sum(memory.nbytes for memory in idle.values())
-        for place, (number, memory) in enumerate(idle.items()):
-            if total <= most_bytes and len(idle) - place <= _MOST_IDLE_BLOCKS:
-                return
-            total -= memory.nbytes
-            if self._claim(number):
+        self._idle_bytes = sum(size * len(blocks) for size, blocks in idle.items())
+        self._idle_blocks = sum(map(len, idle.values()))
+        for size in sorted(idle, key=last.__eq__):
+            while self._idle_bytes > most_bytes or self._idle_blocks > _MOST_IDLE_BLOCKS:
+                if (memory := self._pop(size)) is None:
+                    break
                 self._hardware.free(memory)
-
-    def _claim(self, number: int) -> bool:
-        block = self._idle.pop(number, None)
-        return block is not None
 
     def _no_room(self, nbytes: int, why: str) -> MemoryError:
         return MemoryError(

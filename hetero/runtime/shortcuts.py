@@ -26,11 +26,19 @@ import numpy as np
 from hetero.compiler.analysis.symbolic import Formula
 from hetero.compiler.frontend.captures import MISSING, Capture
 from hetero.compiler.ir.types import INT64
-from hetero.compiler.signature import ArgumentType, ArrayType, NumberType, TupleType, input_key
+from hetero.compiler.signature import (
+    ArgumentType,
+    ArrayType,
+    NumberType,
+    RecordType,
+    TupleType,
+    input_key,
+)
 from hetero.runtime import registry
+from hetero.runtime.arguments import as_array, fields_of
 from hetero.runtime.devices import Device, scope
 from hetero.runtime.launch import Launch
-from hetero.runtime.storage import DeviceArgument
+from hetero.runtime.storage import DeviceArgument, Region
 from hetero.runtime.submit import Repeat
 
 Shortcut = Callable[[tuple[Any, ...]], bool]
@@ -95,8 +103,11 @@ class _Writer:
                 self.unpack(name, value, kind.items)
             elif isinstance(kind, NumberType):
                 self._number(name, value, kind, next(self._leaves))
+            elif isinstance(kind, RecordType):
+                self._records(name, value)
             elif isinstance(value, DeviceArgument):
-                self._device_array(name, value, next(self._leaves))
+                self.require(f"type({name}) is {self.known(type(value))}")
+                self._region(f"{name}._region", value._region, next(self._leaves))
             elif isinstance(kind, ArrayType):
                 self._host_array(name, value, next(self._leaves))
             else:
@@ -113,13 +124,28 @@ class _Writer:
         elif kind.is_python_int:
             self.require(f"{INT64.lowest} <= {key} <= {INT64.highest}")
 
-    def _device_array(self, name: str, value: DeviceArgument, leaf: int) -> None:
-        region = f"region_{leaf}"
+    def _records(self, name: str, value: Any) -> None:
         self.require(f"type({name}) is {self.known(type(value))}")
-        self.lines.append(f"{region} = {name}._region")
-        form = self.known(value._region.form)
+        whole = f"{name}._region" if isinstance(value, DeviceArgument) else name
+        array = as_array(value, name)
+        self.require(f"{whole}.dtype == {self.known(array.dtype)}")
+        self.lines.append(f"fields = {self.known(fields_of)}({whole})")
+        for number, field in enumerate(fields_of(array)):
+            leaf = next(self._leaves)
+            if number and leaf not in self.launch.specialisation.used:  # the first has the shape
+                continue
+            if isinstance(field, Region):
+                self._region(f"fields[{number}]", field, leaf)
+            else:
+                self.lines.append(f"field_{leaf} = fields[{number}]")
+                self._host_array(f"field_{leaf}", field, leaf)
+
+    def _region(self, source: str, value: Region, leaf: int) -> None:
+        region = f"region_{leaf}"
+        self.lines.append(f"{region} = {source}")
+        form = self.known(value.form)
         self.require(f"({region}.form is {form} or {region}.form == {form})")
-        if not value._region.device._hardware.compiler.shares_host_memory:
+        if not value.device._hardware.compiler.shares_host_memory:
             self.require(f"not {region}.storage.is_shared")
         self._addresses[leaf] = f"{region}.address"
         self._varying[input_key("data", leaf)] = f"{region}.handle"

@@ -10,29 +10,33 @@ from typing import Any
 
 from hetero.backends.interface import Executable, Shape
 from hetero.backends.locks import compiling
+from hetero.compiler.analysis import races
 from hetero.compiler.analysis.assumptions import LARGE, MODEST, Sample
-from hetero.compiler.analysis.hazards import certain_races
 from hetero.compiler.frontend.translate import translate
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import FLOAT64
 from hetero.compiler.ir.walk import operands, scratch_bytes, target, walk
+from hetero.compiler.passes.addresses import Arrangement
 from hetero.compiler.pipeline import Variant, hold
 from hetero.compiler.program import Program, Target
 from hetero.compiler.signature import Signature
 from hetero.language.errors import KernelWarning
+from hetero.runtime.arguments import Arguments
 from hetero.runtime.devices import Device
 
 _MOST_SIGNATURES = 256
 _MOST_SETS_OF_CONSTANTS = 16
 
-UnitAxes = tuple[int | None, ...]  # for each leaf that is used, in order
+Arranged = tuple[Arrangement, ...]  # for each leaf that is used, in order
 
 
 class Specialisation:
-    def __init__(self, function: FunctionType, signature: Signature) -> None:
+    def __init__(
+        self, function: FunctionType, signature: Signature, sizes: Mapping[str, Any]
+    ) -> None:
         self.signature = signature
-        self.translation = translate(function, signature)
+        self.translation = translate(function, signature, sizes)
         self.proved = Variant(self.translation, signature.precision, proved=True)
         accesses = [each for each in walk(self.proved.function.body) if isinstance(each, ir.Access)]
         self.reads = self._leaves(
@@ -42,11 +46,14 @@ class Specialisation:
             {each.buffer for each in accesses if not isinstance(each, ir.Load)}
         )
         self.used = sorted(self.reads | self.writes)
-        self.races = list(certain_races(self.proved.function))
+        stores = races.updates(self.proved.function)
+        self.shared_updates = (
+            races.shared_updates(stores, self.proved.accesses) if stores else set()
+        )
         self.local_bytes = scratch_bytes(self.proved.function.body, "local")
         self.private_bytes = scratch_bytes(self.proved.function.body, "private")
         self.records: dict[tuple[Device, int], Any] = {}  # the dispatcher's
-        self._programs: dict[tuple[Variant, Target, UnitAxes, Sample], Program] = {}
+        self._programs: dict[tuple[Variant, Target, Arranged, Sample], Program] = {}
         self._executables: dict[tuple[Device, ir.Function], Executable] = {}
         for position, text in self.translation.warnings.items():
             assert position is not None
@@ -67,27 +74,30 @@ class Specialisation:
         buffers = self.translation.buffers.values()
         return bool(self.float64_statements) or any(each.type == FLOAT64 for each in buffers)
 
-    def is_current(self) -> bool:
-        return all(capture.holds() for capture in self.translation.captures)
+    def suits(self, sizes: Mapping[str, Any]) -> bool:
+        has_lengths = self.translation.fixed.items() <= sizes.items()
+        return has_lengths and all(capture.holds() for capture in self.translation.captures)
 
     def variant_for(self, sizes: Mapping[str, Any]) -> Variant:
         return self.proved if hold(self.proved.conditions, sizes) else self.general
 
-    def programs(self, variant: Variant, target: Target, unit_axes: UnitAxes) -> Iterator[Program]:
+    def programs(
+        self, variant: Variant, target: Target, arrangements: Arranged
+    ) -> Iterator[Program]:
         """The fastest first. The last has no conditions."""
         for sample in (MODEST, LARGE) if variant is self.proved else ():
-            yield self._program(variant, target, unit_axes, sample)
-        yield self._program(self.general, target, unit_axes, LARGE)
+            yield self._program(variant, target, arrangements, sample)
+        yield self._program(self.general, target, arrangements, LARGE)
 
     def _program(
-        self, variant: Variant, target: Target, unit_axes: UnitAxes, sample: Sample
+        self, variant: Variant, target: Target, arrangements: Arranged, sample: Sample
     ) -> Program:
-        key = (variant, target, unit_axes, sample)
+        key = (variant, target, arrangements, sample)
         if key not in self._programs:
             buffers = [self.translation.buffers[leaf] for leaf in self.used]
             with compiling:
                 self._programs[key] = self._programs.get(key) or variant.lower(
-                    target, dict(zip(buffers, unit_axes, strict=True)), sample
+                    target, dict(zip(buffers, arrangements, strict=True)), sample
                 )
         return self._programs[key]
 
@@ -137,18 +147,21 @@ class Definition:
         return self.parameters
 
     def specialise(
-        self, types: tuple[Any, ...], rank: int, *, float64: bool = True
+        self, arguments: Arguments, rank: int, *, float64: bool = True
     ) -> Specialisation:
-        signature = Signature(types, rank, self.precision, self.checked, float64, self.group)
-        if found := self._find(signature):
+        signature = Signature(
+            arguments.types, rank, self.precision, self.checked, float64, self.group
+        )
+        sizes = arguments.sizes
+        if found := self._find(signature, sizes):
             return found
         with compiling:
-            found = self._find(signature) or Specialisation(self.function, signature)
+            found = self._find(signature, sizes) or Specialisation(self.function, signature, sizes)
             older = [each for each in self._made.pop(signature, []) if each is not found]
             self._made[signature] = [found, *older][:_MOST_SETS_OF_CONSTANTS]
             if len(self._made) > _MOST_SIGNATURES:
                 del self._made[next(iter(self._made))]
         return found
 
-    def _find(self, signature: Signature) -> Specialisation | None:
-        return next((each for each in self._made.get(signature, ()) if each.is_current()), None)
+    def _find(self, signature: Signature, sizes: Mapping[str, Any]) -> Specialisation | None:
+        return next((each for each in self._made.get(signature, ()) if each.suits(sizes)), None)

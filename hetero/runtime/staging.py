@@ -7,20 +7,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetero.backends.interface import Bytes, Compiler, Shape
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.passes.addresses import WIDEST_VECTOR, Arrangement
 from hetero.compiler.pipeline import hold
 from hetero.compiler.signature import canonical, input_key
 from hetero.runtime.arguments import AnyArray
 from hetero.runtime.devices import Device
 from hetero.runtime.launch import Launch
+from hetero.runtime.packings import dense_strides
 from hetero.runtime.storage import (
     HostArray,
     Region,
     Storage,
     address_of,
     byte_bounds,
-    dense_strides,
     part_size,
 )
+
+_LONGEST_FIXED_STRIDE = 64  # elements
 
 
 class Piece(NamedTuple):
@@ -40,7 +44,7 @@ class Layout:
         self.launch = launch
         self.pieces: dict[int, Piece] = {}
         self.sizes = dict(launch.sizes)
-        unit_axes = []
+        arrangements = []
         for leaf in launch.specialisation.used:
             array = launch.arguments.arrays[leaf]
             if not isinstance(array, Region) and (
@@ -48,12 +52,36 @@ class Layout:
             ):
                 self.pieces[leaf] = piece_of(launch, leaf)
             strides = self.pieces.get(leaf, array).strides
-            unit_axes.append(_unit_axis(array, strides))
+            arrangements.append(self._arrangement(leaf, compiler))
             unit = part_size(array.dtype)
             for axis, stride in enumerate(strides):
                 self.sizes[input_key("stride", leaf, axis)] = stride // unit
-        programs = launch.specialisation.programs(launch.variant, compiler.target, tuple(unit_axes))
+        programs = launch.specialisation.programs(
+            launch.variant, compiler.target, tuple(arrangements)
+        )
         self.program = next(each for each in programs if hold(each.conditions, self.sizes))
+
+    def _arrangement(self, leaf: int, compiler: Compiler) -> Arrangement:
+        """The unit stride is compiled in, and so are the short ones of vectors and of records."""
+        array, piece = self.launch.arguments.arrays[leaf], self.pieces.get(leaf)
+        strides, unit = (piece or array).strides, part_size(array.dtype)
+        translation = self.launch.specialisation.translation
+        lengths = translation.buffers[leaf].shape[: len(strides)]
+        axes = {_unit_axis(array, strides)}
+        if leaf in self.launch.arguments.owners:
+            axes.add(sum(isinstance(each, ir.Input) for each in lengths) - 1)
+        for axis, length in enumerate(lengths):
+            if isinstance(length, ir.Constant) or getattr(length, "key", "") in translation.fixed:
+                axes |= {axis - 1, axis}
+        known = [
+            stride // unit if axis in axes and abs(stride) <= _LONGEST_FIXED_STRIDE * unit else None
+            for axis, stride in enumerate(strides)
+        ]
+        if compiler.target.lanes or getattr(array, "blocks", None):
+            return Arrangement(tuple(known))
+        start = piece.offset if piece else getattr(array, "address", 0)
+        others = (stride for stride, each in zip(strides, known, strict=True) if each is None)
+        return Arrangement(tuple(known), math.gcd(start, *others, WIDEST_VECTOR))
 
 
 def is_usable_in_place(array: HostArray, compiler: Compiler) -> bool:
@@ -85,11 +113,11 @@ def bytes_moved(pieces: Mapping[int, Piece]) -> tuple[int, int]:
 
 
 def _unit_axis(array: AnyArray, strides: Shape) -> int | None:
-    """The axis whose elements are neighbours. One of a single element may claim to be."""
+    """The axis whose elements are neighbours."""
     for axis in reversed(range(len(strides))):
         if strides[axis] == array.dtype.itemsize:
             return axis
-    return len(strides) - 1 if strides and array.shape[-1] <= 1 else None
+    return None
 
 
 class Staged:
@@ -136,13 +164,16 @@ class Staged:
 
 
 def snapshot(region: Region) -> Region:
-    """A copy with the same strides."""
+    """A copy with the same strides and alignment."""
     low, high = byte_bounds(region)
-    storage = Storage(region.device, region.device._pool.take(high - low))
+    if region.blocks:
+        low, high = -region.offset, region.storage.memory.nbytes - region.offset
+    spare = (region.address + low) % WIDEST_VECTOR
+    storage = Storage(region.device, region.device._pool.take(spare + high - low))
     if high > low:
         queue = region.device._stream.queue
-        queue.copy(storage.memory, 0, region.storage.memory, region.offset + low, high - low)
-    return Region(storage, region.dtype, region.shape, region.strides, -low)
+        queue.copy(storage.memory, spare, region.storage.memory, region.offset + low, high - low)
+    return Region(storage, region.dtype, region.shape, region.strides, spare - low, region.blocks)
 
 
 def is_plain(array: HostArray) -> bool:

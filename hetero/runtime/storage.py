@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from hetero.backends.interface import Memory, Shape
-from hetero.compiler.ir.types import type_of
+from hetero.compiler.ir.nodes import Blocks
+from hetero.compiler.passes.addresses import WIDEST_VECTOR
 from hetero.runtime.devices import Device
+from hetero.runtime.packings import Packing, Place, dense_strides, packing_of
 
 HostArray = np.ndarray[Any, Any]
 
@@ -18,13 +20,14 @@ HostArray = np.ndarray[Any, Any]
 class Storage:
     """One allocation, which all views of it share."""
 
-    __slots__ = ("device", "is_borrowed", "is_read_only", "is_shared", "memory")
+    __slots__ = ("device", "is_borrowed", "is_read_only", "is_shared", "memory", "packing")
 
     def __init__(self, device: Device, memory: Memory, *, is_borrowed: bool = False) -> None:
         self.device, self.memory = device, memory
         self.is_borrowed = is_borrowed  # it is another library's
         self.is_shared = is_borrowed  # another library may be using it, outside our queue
         self.is_read_only = False
+        self.packing: Packing | None = None  # if it holds records
 
     def __del__(self) -> None:
         if not self.is_borrowed:
@@ -32,10 +35,15 @@ class Storage:
 
 
 class Region:
-    """An array's elements within a storage. Strides and offset count bytes, as NumPy's do."""
+    """An array's elements within a storage. Strides and offset count bytes, as NumPy's do.
+
+    Those of records are NumPy's whatever the layout: only their `fields` tell where the bytes are.
+    """
 
     __slots__ = (
+        "_fields",
         "address",
+        "blocks",
         "dtype",
         "first",
         "form",
@@ -47,21 +55,59 @@ class Region:
     )
 
     def __init__(
-        self, storage: Storage, dtype: np.dtype[Any], shape: Shape, strides: Shape, offset: int = 0
+        self,
+        storage: Storage,
+        dtype: np.dtype[Any],
+        shape: Shape,
+        strides: Shape,
+        offset: int = 0,
+        blocks: Blocks | None = None,
     ) -> None:
         self.storage, self.dtype, self.shape = storage, dtype, shape
-        self.strides, self.offset = strides, offset
+        self.strides, self.offset, self.blocks = strides, offset, blocks
+        self._fields: tuple[Region, ...] = ()
         # What a repeated launch needs, ready to hand.
-        self.form = _shared((storage.device, dtype, shape, strides))
         self.address = storage.memory.address + offset
+        alignment = self.address % WIDEST_VECTOR
+        self.form = _shared((storage.device, dtype, shape, strides, blocks, alignment))
         has_pointers = storage.device._hardware.compiler.target.has_pointers
-        self.handle = self.address if has_pointers else storage.memory.handle
+        self.handle = self.address if has_pointers and not blocks else storage.memory.handle
         self.first = offset // part_size(dtype)
 
     @classmethod
-    def allocate(cls, device: Device, shape: Shape, dtype: np.dtype[Any]) -> "Region":
-        storage = Storage(device, device._pool.take(math.prod(shape) * dtype.itemsize))
+    def allocate(
+        cls, device: Device, shape: Shape, dtype: np.dtype[Any], layout: str | None = None
+    ) -> "Region":
+        count = math.prod(shape)
+        packing = packing_of(dtype, layout or "aos", count) if dtype.names else None
+        nbytes = packing.nbytes if packing else count * dtype.itemsize
+        storage = Storage(device, device._pool.take(nbytes))
+        storage.packing = packing
         return cls(storage, dtype, shape, dense_strides(shape, dtype.itemsize))
+
+    def like(self, dtype: np.dtype[Any], shape: Shape, strides: Shape) -> "Region":
+        """Another view from the same first element."""
+        return Region(self.storage, dtype, shape, strides, self.offset, self.blocks)
+
+    @property
+    def layout(self) -> str | None:
+        packing = self.storage.packing
+        return packing.layout if packing and self.dtype.names else None
+
+    @property
+    def fields(self) -> "tuple[Region, ...]":
+        """Of records: a region for each field of numbers."""
+        if not self._fields and self.storage.packing:
+            self._fields = tuple(map(self._field, self.storage.packing.places))
+        return self._fields
+
+    def _field(self, place: Place) -> "Region":
+        size, stride = self.dtype.itemsize, place.record_stride
+        offset, *strides = (each // size * stride for each in (self.offset, *self.strides))
+        shape, offset = self.shape + place.shape, offset + place.offset
+        return Region(
+            self.storage, place.dtype, shape, (*strides, *place.strides), offset, place.blocks
+        )
 
     @property
     def device(self) -> Device:
@@ -74,6 +120,9 @@ class Region:
     @property
     def is_dense(self) -> bool:
         """Whether its elements lie side by side in C order."""
+        packing = self.storage.packing
+        if self.blocks or (self.dtype.names and packing and not packing.is_numpys):
+            return False
         wanted = dense_strides(self.shape, self.dtype.itemsize)
         axes = zip(self.shape, self.strides, wanted, strict=True)
         return not self.nbytes or all(
@@ -89,13 +138,14 @@ class Region:
             "typestr": self.dtype.str,
             "version": 3,
         }
-        return np.asarray(SimpleNamespace(__array_interface__=interface, region=self)).view(Outline)
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, region=self))
+        return array.view(self.dtype, Outline)
 
     def view(self, change: Callable[[HostArray], HostArray]) -> "Region":
         """The view that `change` makes of a NumPy array. It must make a view, not a copy."""
         new = change(self.outline())
         offset = address_of(new) - self.storage.memory.address if new.size else 0
-        return Region(self.storage, new.dtype, new.shape, new.strides, offset)
+        return Region(self.storage, new.dtype, new.shape, new.strides, offset, self.blocks)
 
 
 @lru_cache(maxsize=4096)
@@ -116,7 +166,9 @@ class DeviceArgument:
     """How higher layers pass device memory to a launch."""
 
     __slots__ = ("_region",)
-    _region: Region
+
+    def __init__(self, region: Region) -> None:
+        self._region = region
 
 
 def address_of(array: HostArray) -> int:
@@ -130,11 +182,7 @@ def is_read_only(array: HostArray | Region) -> bool:
 
 def part_size(dtype: np.dtype[Any]) -> int:
     """The unit that kernels count strides in: half of a complex number, or else an element."""
-    return type_of(dtype).bits // 8
-
-
-def dense_strides(shape: Shape, itemsize: int) -> Shape:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
 
 
 def byte_bounds(array: HostArray | Region) -> tuple[int, int]:

@@ -12,12 +12,14 @@ from hetero.backends.llvm.lowering import (
     WORD,
     Lowering,
     Value,
+    broadcast,
     call,
     llvm_type,
     shuffle,
     suffix,
 )
 from hetero.compiler.ir.types import INT64, Type
+from hetero.compiler.passes.lanes import LONGEST_SHUFFLED_STEP
 
 _IN_HARDWARE = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fma", "fmuladd")
 
@@ -67,7 +69,7 @@ class CpuLowering(Lowering):
         type = self.result
         if type.lanes == 1:
             return super().load(pointer, index)
-        result = llvm_type(type)(None)
+        result, index = llvm_type(type)(None), self._far_apart(index, type)
         if isinstance(index.type, llvm.VectorType):
             name = f"llvm.masked.gather.{suffix(type)}.v{type.lanes}p0"
             return call(
@@ -99,6 +101,7 @@ class CpuLowering(Lowering):
 
     def store(self, pointer: Value, index: Value, value: Value, mask: Value = None) -> None:
         type: Any = self.intrinsic.operands[2]
+        index = self._far_apart(index, type)
         if type.lanes == 1:
             super().store(pointer, index, value)
         elif isinstance(index.type, llvm.VectorType):
@@ -139,6 +142,14 @@ class CpuLowering(Lowering):
                 store.set_metadata("nontemporal", builder.module.add_metadata([WORD(1)]))
             with plain:
                 self.store(pointer, index, value)
+
+    def _far_apart(self, index: Value, type: Type) -> Value:
+        """Each lane's own index, where that is quicker than wide accesses and shuffles."""
+        if self.intrinsic.step <= LONGEST_SHUFFLED_STEP:
+            return index
+        offsets = [lane * self.intrinsic.step for lane in range(type.lanes)]
+        index = broadcast(self.builder, index, type.lanes)
+        return self.builder.add(index, index.type(offsets))
 
     def _all_if_none(self, mask: Value, type: Type) -> Value:
         return llvm.VectorType(BIT, type.lanes)([1] * type.lanes) if mask is None else mask

@@ -25,7 +25,9 @@ class Context:
 
     def __init__(self, device: Any) -> None:
         self.device = device
-        self._process = os.getpid()
+        self.is_forked = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
 
     @cached_property
     def handle(self) -> Any:
@@ -34,10 +36,6 @@ class Context:
     @property
     def is_started(self) -> bool:
         return "handle" in vars(self)
-
-    @property
-    def is_forked(self) -> bool:
-        return os.getpid() != self._process
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.is_forked:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 from llvmlite import ir as llvm
@@ -39,7 +40,7 @@ _ATOMICS = {
 }
 _COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
 # These say for themselves what to do with scalar operands.
-_NOT_LANE_BY_LANE = ("load", "store", "any", "first")
+_NOT_LANE_BY_LANE = ("load", "store", "any", "first", "vector", "part")
 
 
 def llvm_type(type: Type | Pointer) -> Any:
@@ -165,10 +166,33 @@ class Lowering(ABC):
         return self.builder.gep(pointer, [index], source_etype=pointer.type.pointee)
 
     def load(self, pointer: Value, index: Value) -> Value:
-        return self.builder.load(self.advance(pointer, index))
+        """A vector is aligned to its whole size."""
+        address = self.advance(pointer, index)
+        return self.builder.load(self.builder.bitcast(address, llvm_type(self.result).as_pointer()))
 
     def store(self, pointer: Value, index: Value, value: Value) -> None:
-        self.builder.store(value, self.advance(pointer, index))
+        address = self.advance(pointer, index)
+        self.builder.store(value, self.builder.bitcast(address, value.type.as_pointer()))
+
+    def vector(self, *values: Value) -> Value:
+        whole = llvm_type(self.result)(None)
+        if not isinstance(values[0].type, llvm.VectorType):
+            for place, value in enumerate(values):
+                whole = self.builder.insert_element(whole, value, WORD(place))
+            return whole
+        count, lanes, level = len(values), values[0].type.count, list(values)
+        while len(level) > 1:  # end to end first, which is the form that LLVM knows shuffles for
+            pairs = zip_longest(level[::2], level[1::2], fillvalue=level[0].type(None))
+            level = [shuffle(self.builder, *pair, range(2 * pair[0].type.count)) for pair in pairs]
+        places = [part * lanes + lane for lane in range(lanes) for part in range(count)]
+        return shuffle(self.builder, level[0], level[0], places)
+
+    def part(self, whole: Value) -> Value:
+        place, lanes = int(self.intrinsic.detail), self.result.lanes
+        if lanes == 1:
+            return self.builder.extract_element(whole, WORD(place))
+        places = range(place, whole.type.count, whole.type.count // lanes)
+        return shuffle(self.builder, whole, whole.type(llvm.Undefined), places)
 
     def new_private(self) -> Value:
         array = llvm.ArrayType(llvm_type(self.result.element), int(self.intrinsic.detail))

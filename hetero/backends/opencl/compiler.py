@@ -6,9 +6,10 @@ from hetero.compiler.program import Program, Target
 
 
 class OpenCLCompiler(Compiler):
-    def __init__(self, *, is_gpu: bool) -> None:
-        # A driver for CPUs puts neighbouring work-items in SIMD lanes by itself.
-        self.target = Target(items_per_thread=4 if is_gpu else 1, needs_fences=not is_gpu)
+    def __init__(self, *, is_gpu: bool, is_cpu: bool = False) -> None:
+        # A driver for CPUs puts neighbouring work-items in SIMD lanes by itself. Its barriers are
+        # slow, though, and PoCL mistranslates those under conditions.
+        self.target = Target(items_per_thread=4 if is_gpu else 1, runs_groups_alone=is_cpu)
 
     def source(self, program: Program) -> str:
         return emit_opencl(program).text

@@ -76,7 +76,7 @@ class OpenCLDevice(Hardware):
     def __init__(self, device: cl.Device) -> None:
         self._device = device
         is_gpu = bool(device.type & cl.device_type.GPU) and not device.type & cl.device_type.CPU
-        self.compiler = OpenCLCompiler(is_gpu=is_gpu)
+        self.compiler = OpenCLCompiler(is_gpu=is_gpu, is_cpu=_identity(device) == "cpu")
         self.facts = Facts(
             device.name.strip(),
             _identity(device),

@@ -89,8 +89,10 @@ class OpenCLQueue(Queue):
 
 def _largest_group(device: cl.Device, program: Program, kernel: cl.Kernel) -> int:
     most: int = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-    if program.function.group and "cl_nv_device_attribute_query" in device.extensions:
-        most = device.max_work_group_size  # NVIDIA says 256 even where it has built for more
+    # NVIDIA says 256 even where it has built for more.
+    is_nvidia = "cl_nv_device_attribute_query" in device.extensions
+    if program.threads == (1, 1, 1) or (program.threads and is_nvidia):
+        return int(device.max_work_group_size)
     if device.type & cl.device_type.CPU:  # a group's private arrays are all on one thread's stack
         most = min(most, MOST_STACK_BYTES // max(program.private_bytes, 1))
     return most

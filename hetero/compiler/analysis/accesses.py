@@ -15,6 +15,7 @@ Window = tuple[tuple[int, int], ...]  # (start, stop) on each axis
 
 
 class Access(NamedTuple):
+    statement: ir.Access
     buffer: ir.Buffer
     writes: bool
     indices: tuple[Formula, ...]
@@ -63,10 +64,9 @@ class Accesses:
         """Whether one array may be both: a work-item reads its own elements, then writes them."""
         loads = self.of(read)
         stores = [access for access in self.of(written) if access.writes]
-        rank = sum(isinstance(length, ir.Input) for length in read.shape)
         return all(
             load.is_own
-            and load.indices[:rank] == store.indices[:rank]
+            and all(a == b or a.is_fixed for a, b in zip(load.indices, store.indices, strict=True))
             and load.span.stop <= store.span.start
             for load in loads
             for store in stores
@@ -116,6 +116,7 @@ class Accesses:
             *ids,
         }
         return Access(
+            statement,
             statement.buffer,
             isinstance(statement, ir.Store),
             indices,

@@ -70,6 +70,8 @@ def emit_opencl(program: Program) -> OpenCLSource:
 
 
 def type_name(type: Type) -> str:
+    if type.lanes > 1:
+        return f"{type_name(type.with_lanes(1))}{type.lanes}"
     if type.is_integer:
         return "u" * (type.kind == "u") + _INTEGER_NAMES[type.bits]
     return {FLOAT32: "float", FLOAT64: "double"}.get(type, "bool")
@@ -103,7 +105,7 @@ class _OpenCL(Emitter):
     @cached_property
     def extensions(self) -> list[str]:
         atoms = [*self.variables, *(atom for each in self.statements for atom in operands(each))]
-        needed = {"cl_khr_fp64" for atom in atoms if atom.type == FLOAT64}
+        needed = {"cl_khr_fp64" for atom in atoms if atom.type[:2] == FLOAT64[:2]}
         for each in self.statements:
             if isinstance(each, ir.Atomic) and each.buffer.type.bits == 64:
                 is_basic = each.operation in ("add", "exchange", "compare_exchange")
@@ -122,12 +124,13 @@ class _OpenCL(Emitter):
         with self.indented():
             for each in self.numbers:
                 self.line(f"{type_name(each.type)} {self.names[each]};")
+            if not self.numbers:
+                self.line("char unused;")  # a struct may not be empty
         self.line("} Numbers;\n")
 
     def function(self) -> None:
-        if group := self.program.function.group:
-            sides = f"{group[-1]}, {math.prod(group[:-1])}, 1"
-            self.line(f"__attribute__((reqd_work_group_size({sides})))")
+        if self.program.threads:
+            self.line(f"__attribute__((reqd_work_group_size{self.program.threads}))")
         self.line(f"kernel void {self.entry}(")
         with self.indented():
             for each in self.buffers:
@@ -153,7 +156,7 @@ class _OpenCL(Emitter):
             array = f"{self.names[buffer]}[{buffer.length}] __attribute__((aligned(16)))"
             self.line(f"{buffer.space} {type_name(buffer.type)} {array};")
         for buffer in self.buffers:
-            if buffer.offset:
+            if buffer.offset and not buffer.blocks:
                 self.line(f"{self.names[buffer]} += {self.names[buffer.offset]};")
 
     def statement(self, statement: ir.Statement) -> None:
@@ -161,9 +164,9 @@ class _OpenCL(Emitter):
             case ir.Assign(result):
                 self.line(f"{self.names[result]} = {self._expression(statement)};")
             case ir.Load(buffer, (index,), result):
-                self.line(f"{self.names[result]} = {self.names[buffer]}[{self._text(index)}];")
+                self.line(f"{self.names[result]} = {self._element(buffer, index, result.type)};")
             case ir.Store(buffer, (index,), value):
-                self.line(f"{self.names[buffer]}[{self._text(index)}] = {self._text(value)};")
+                self.line(f"{self._element(buffer, index, value.type)} = {self._text(value)};")
             case ir.Atomic(target=result):
                 call = self._atomic(statement)
                 self.line(f"{self.names[result]} = {call}" if result else call)
@@ -186,6 +189,10 @@ class _OpenCL(Emitter):
             case _:
                 self.line({ir.Break: "break;", ir.Return: "return;"}[type(statement)])
 
+    def _element(self, buffer: ir.Buffer, index: ir.Atom, type: Type) -> str:
+        element = f"{self.names[buffer]}[{self._text(index)}]"
+        return element if type.lanes == 1 else f"*(global {type_name(type)} *)&{element}"
+
     def _atomic(self, atomic: ir.Atomic) -> str:
         type, buffer = atomic.values[0].type, atomic.buffer
         function = f"{'atom' if type.bits == 64 else 'atomic'}_{_ATOMICS[atomic.operation]}"
@@ -196,6 +203,10 @@ class _OpenCL(Emitter):
     def _expression(self, statement: ir.Assign) -> str:
         operation, type = statement.operation, statement.target.type
         texts = list(map(self._text, statement.operands))
+        if operation == "vector":
+            return f"({type_name(type)})({', '.join(texts)})"
+        if operation == "part":
+            return f"{texts[0]}.s{texts[1].removesuffix('L')}"
         if type.kind == "b" and operation == "invert":
             return f"!{texts[0]}"
         if self.program.precision == "fast" and type == FLOAT32 and operation in _NATIVE:

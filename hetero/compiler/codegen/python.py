@@ -23,7 +23,7 @@ class Intrinsic(NamedTuple):
     operands: tuple[Type | Pointer, ...]
     step: int = 1  # of an access
     cannot_wrap: bool = False
-    detail: str = ""  # an atomic's operation, or the length of a new array
+    detail: str = ""  # an atomic's operation, the length of a new array, or the number of a part
 
 
 class PythonSource(NamedTuple):
@@ -77,6 +77,8 @@ class _Python(Emitter):
         match statement:
             case ir.Assign(result, "copy", (ir.Variable() as value,)) if value.type == result.type:
                 self.line(f"{self.names[result]} = {self.names[value]}")
+            case ir.Assign(result, "part", (whole, ir.Constant(place))):
+                self._call(result, "part", whole, detail=str(place))
             case ir.Assign(result, operation, atoms, cannot_wrap):
                 matters = operation in ("add", "subtract", "multiply") and result.type.kind == "i"
                 self._call(result, operation, *atoms, cannot_wrap=cannot_wrap and matters)
@@ -131,8 +133,8 @@ def _name(intrinsic: Intrinsic) -> str:
     """Says all there is to an intrinsic, so that the text alone fixes the machine code."""
     types = [each for each in (intrinsic.result, *intrinsic.operands) if each]
     words = [str(each.element if isinstance(each, Pointer) else each) for each in types]
-    if len(set(words)) == 1:
-        words = words[:1]
+    if len(set(words)) == 1 or intrinsic.operation == "vector":
+        words = list(dict.fromkeys(words))
     if intrinsic.step != 1:
         words.append(f"step{intrinsic.step}".replace("-1", "back"))
     words = [intrinsic.operation, intrinsic.detail, *words, "nowrap" * intrinsic.cannot_wrap]

@@ -2,7 +2,7 @@
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from hetero.compiler.frontend import captures
 from hetero.compiler.frontend.values import Value
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import Builder, Draft
+from hetero.compiler.ir.builder import Builder, Draft, Operand
 from hetero.compiler.signature import NumberType, Signature, canonical
 from hetero.language.errors import DeviceError
 
@@ -56,8 +56,15 @@ class Frame:
 
 
 class Context(Builder, ABC):
-    def __init__(self, signature: Signature, axes: tuple[ir.Axis, ...]) -> None:
+    def __init__(
+        self, signature: Signature, axes: tuple[ir.Axis, ...], sizes: Mapping[str, Any]
+    ) -> None:
         super().__init__()
+        self.sizes = sizes  # of the launch that is being compiled for
+        self.fixed: dict[str, int] = {}  # those that are compiled in, as lengths of vectors
+        # For the length of a slice: that of its axis, and its start, stop and step.
+        self.slices: dict[ir.Atom, tuple[ir.Atom | None, ...]] = {}
+        self.definitions: dict[ir.Atom, tuple[str, tuple[ir.Atom, ...]]] = {}
         self.signature = signature
         self.axes = axes
         self.axes_asked: set[int] = set()
@@ -80,6 +87,13 @@ class Context(Builder, ABC):
     @property
     def frame(self) -> Frame:
         return self.frames[-1]
+
+    def emit(self, operation: str, *operands: Operand, **options: Any) -> ir.Atom:
+        result = super().emit(operation, *operands, **options)
+        last = self.draft[-1] if self.draft else None
+        if isinstance(last, ir.Assign) and last.target is result:
+            self.definitions[result] = (last.operation, last.operands)
+        return result
 
     def point_at(self, node: ast.expr | ast.stmt) -> None:
         if lines := self.frame.lines:

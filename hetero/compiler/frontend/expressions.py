@@ -9,17 +9,30 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hetero.compiler.frontend import arithmetic, atomics, functions, groups, joins, names, views
+from hetero.compiler.frontend import (
+    arithmetic,
+    atomics,
+    functions,
+    groups,
+    joins,
+    names,
+    records,
+    rows,
+    vectors,
+    views,
+)
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.functions import condition
 from hetero.compiler.frontend.values import (
     NONE,
     Method,
     Number,
+    Record,
     Refusal,
     Static,
     Tuple,
     Value,
+    Vector,
     View,
     describe,
     is_none,
@@ -41,7 +54,6 @@ _UFUNCS: dict[type, str] = {
     ast.Gt: "greater", ast.GtE: "greater_equal",
 }  # fmt: skip
 _OTHER_OPERATORS: dict[type, str] = {
-    ast.MatMult: "`@` is not supported in a kernel. Write the sum of products as a loop.",
     **dict.fromkeys(
         (ast.Is, ast.IsNot), "`is` is not supported in a kernel. Compare with == or !=."
     ),
@@ -49,7 +61,7 @@ _OTHER_OPERATORS: dict[type, str] = {
         (ast.In, ast.NotIn), "`in` is not supported in a kernel. Write x == a or x == b."
     ),
 }
-_HANDLERS = functions.HANDLERS | groups.HANDLERS | atomics.HANDLERS
+_HANDLERS = functions.HANDLERS | groups.HANDLERS | atomics.HANDLERS | vectors.HANDLERS
 ITERATORS = (range, enumerate, zip, reversed)
 
 
@@ -60,10 +72,19 @@ def ufunc_name(operator: ast.AST) -> str:
 
 
 def binary(context: Context, operator: ast.operator, left: Value, right: Value) -> Value:
+    if isinstance(operator, ast.MatMult):
+        return vectors.dot(context, left, right)
     name = ufunc_name(operator)
     if name == "add" and isinstance(left, Tuple) and isinstance(right, Tuple):
         return Tuple(left.items + right.items)
-    return arithmetic.operate(context, name, as_number(context, left), as_number(context, right))
+    return _operate(context, name, left, right)
+
+
+def _operate(context: Context, name: str, *values: Value) -> Value:
+    def on_numbers(*numbers: Value) -> Value:
+        return arithmetic.operate(context, name, *(as_number(context, each) for each in numbers))
+
+    return vectors.elementwise(context, on_numbers, *values)
 
 
 def test(context: Context, node: ast.expr) -> ir.Atom:
@@ -120,9 +141,7 @@ def _compare_pair(context: Context, name: str, left: Value, right: Value) -> Val
     if name not in ("equal", "not_equal"):
         if isinstance(left, Tuple) and isinstance(right, Tuple):
             raise Refusal("tuples have no order in a kernel. Compare them item by item.")
-        return arithmetic.compare(
-            context, name, as_number(context, left), as_number(context, right)
-        )
+        return _operate(context, name, left, right)
     if isinstance(left, Tuple) and isinstance(right, Tuple):
         equal = ir.Constant(len(left.items) == len(right.items), BOOL)
         for pair in zip(left.items, right.items, strict=False):
@@ -133,17 +152,14 @@ def _compare_pair(context: Context, name: str, left: Value, right: Value) -> Val
     elif is_none(left) or is_none(right):
         equal = ir.Constant(False, BOOL)
     else:
-        return arithmetic.compare(
-            context, name, as_number(context, left), as_number(context, right)
-        )
+        return _operate(context, name, left, right)
     return Number(PYTHON_BOOL, (equal if name == "equal" else context.emit("invert", equal),))
 
 
 def _unary_op(context: Context, node: ast.UnaryOp) -> Value:
     if isinstance(node.op, ast.Not):
         return Number(PYTHON_BOOL, (context.emit("invert", test(context, node.operand)),))
-    operand = as_number(context, context.evaluate(node.operand))
-    return arithmetic.operate(context, ufunc_name(node.op), operand)
+    return _operate(context, ufunc_name(node.op), context.evaluate(node.operand))
 
 
 def _bin_op(context: Context, node: ast.BinOp) -> Value:
@@ -165,8 +181,16 @@ def _if_exp(context: Context, node: ast.IfExp) -> Value:
 
 
 def _side(context: Context, node: ast.expr) -> Value:
-    value = context.evaluate(node)
-    return views.load(context, value) if isinstance(value, View) and not value.shape else value
+    return records.read(context, context.evaluate(node))
+
+
+def items_of(context: Context, value: Value, expected: int | None = None) -> list[Value] | None:
+    """What unpacking gives, if it can be unpacked."""
+    if isinstance(value, Tuple):
+        return list(value.items)
+    if isinstance(value, Record) and not value.rank:
+        return [records.read(context, each) for each in value.items]
+    return list(rows.as_vector(context, value, expected).items) if rows.is_vector(value) else None
 
 
 def unpacked(context: Context, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
@@ -174,15 +198,36 @@ def unpacked(context: Context, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
     for node in nodes:
         if not isinstance(node, ast.Starred):
             values.append(context.evaluate(node))
-        elif isinstance(value := context.evaluate(node.value), Tuple):
-            values += value.items
+        elif (items := items_of(context, value := context.evaluate(node.value))) is not None:
+            values += items
         else:
-            raise Refusal(f"`*` unpacks only tuples, not {describe(value)}.")
+            raise Refusal(f"`*` unpacks only tuples, rows and records, not {describe(value)}.")
     return tuple(values)
 
 
 def select(context: Context, view: View, node: ast.expr) -> tuple[View, bool]:
     """The part of `view` that a subscript names, and whether that is an element."""
+    subscripts = _subscripts(context, node, len(view.shape))
+    part = views.subscript(context, view, subscripts)
+    return part, not part.shape and not any(map(views.is_ellipsis, subscripts))
+
+
+def of_record(context: Context, record: Record, node: ast.expr) -> Value:
+    """A field, by name or by number, or else some of an array's records."""
+    subscripts = _subscripts(context, node, record.rank)
+    only = subscripts[0] if len(subscripts) == 1 else None
+    if isinstance(only, Static) and (name := records.field_name(only)) is not None:
+        return record.items[records.place_of(record, name)]
+    if isinstance(only, Number) and not record.rank:
+        if only.constant is None:
+            raise Refusal("a record's field is picked by its name, or by a constant number.")
+        return functions.tuple_item(context, Tuple(record.items), views.as_index(context, only))
+    if record.is_copy:
+        raise Refusal("a record's field is picked by its name, or by a constant number.")
+    return records.subscript(context, record, subscripts)
+
+
+def _subscripts(context: Context, node: ast.expr, rank: int) -> list[views.Subscript]:
     nodes = node.elts if isinstance(node, ast.Tuple) else [node]
     subscripts: list[views.Subscript] = []
     for each in nodes:
@@ -190,13 +235,12 @@ def select(context: Context, view: View, node: ast.expr) -> tuple[View, bool]:
             [_slice(context, each)] if isinstance(each, ast.Slice) else unpacked(context, [each])
         )
     if not isinstance(node, ast.Tuple) and isinstance(only := subscripts[0], Tuple):
-        if only.is_id and len(only.items) > len(view.shape):
+        if only.is_id and len(only.items) > rank:
             raise Refusal(
-                f"{len(only.items)} ids cannot index {describe(view)}. {views.NUMBA_HINT}"
+                f"{len(only.items)} ids cannot index a {rank}-D array. {views.NUMBA_HINT}"
             )
-        subscripts = list(only.items)
-    part = views.subscript(context, view, subscripts)
-    return part, not part.shape and not any(map(views.is_ellipsis, subscripts))
+        return list(only.items)
+    return subscripts
 
 
 def _slice(context: Context, node: ast.Slice) -> views.Slice:
@@ -211,7 +255,9 @@ def _subscript(context: Context, node: ast.Subscript) -> Value:
     if isinstance(owner, View):
         part, is_element = select(context, owner, node.slice)
         return views.load(context, part) if is_element else part
-    if not isinstance(owner, Tuple):
+    if isinstance(owner, Record):
+        return records.read(context, of_record(context, owner, node.slice))
+    if not isinstance(owner, Tuple | Vector):
         raise Refusal(f"{describe(owner)} cannot be indexed. Only arrays and tuples can.")
     if not isinstance(node.slice, ast.Slice):
         index = views.as_index(context, context.evaluate(node.slice))
@@ -222,7 +268,10 @@ def _subscript(context: Context, node: ast.Subscript) -> Value:
     ]
     if any(isinstance(end, ir.Variable) for end in ends) or getattr(ends[2], "value", 1) == 0:
         raise Refusal("a slice of a tuple needs constant bounds, and a step other than zero.")
-    return Tuple(owner.items[slice(*(getattr(end, "value", None) for end in ends))])
+    items = owner.items[slice(*(getattr(end, "value", None) for end in ends))]
+    if isinstance(owner, Tuple):
+        return Tuple(items)
+    return rows.of_one_type(context, [as_number(context, each) for each in items])
 
 
 def keywords_of(context: Context, node: ast.Call) -> dict[str, Value]:
@@ -235,16 +284,18 @@ def _call(context: Context, node: ast.Call) -> Value:
     callee = context.evaluate(node.func)
     name = ast.unparse(node.func)
     if isinstance(callee, Method):
-        return call(
-            context,
-            functions.HANDLERS[callee.function],
-            name,
-            [callee.owner, *unpacked(context, node.args)],
-            {},
-        )
+        values = (callee.owner, *unpacked(context, node.args))
+        handler: functions.Handler = callee.handler
+        return call(context, handler, name, values, keywords_of(context, node))
     function = callee.object if isinstance(callee, Static) else None
     handler = _handler(function, name)
-    return call(context, handler, name, unpacked(context, node.args), keywords_of(context, node))
+    values, keywords = unpacked(context, node.args), keywords_of(context, node)
+
+    def on(*given: Value) -> Value:
+        return call(context, handler, name, given, keywords)
+
+    is_elementwise = function is not np.matmul and vectors.works_on_vectors(function)
+    return vectors.elementwise(context, on, *values) if is_elementwise else on(*values)
 
 
 def call(

@@ -11,17 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from hetero.compiler.frontend import arithmetic, joins, promotion, routines, views
+from hetero.compiler.frontend import arithmetic, joins, promotion, records, routines, rows, views
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.promotion import NUMPY_BOOL
 from hetero.compiler.frontend.ufuncs import RECIPES, with_weakness
 from hetero.compiler.frontend.values import (
     NONE,
     Number,
+    Record,
     Refusal,
     Static,
     Tuple,
     Value,
+    Vector,
     View,
     describe,
     is_none,
@@ -87,6 +89,18 @@ def cast_to(dtype: np.dtype[Any], context: Context, value: Value = _ZERO, /) -> 
     if not is_supported(dtype):
         raise Refusal(f"kernels have no {dtype}. Use an integer, float32, float64 or complex type.")
     return promotion.cast(context, as_number(context, value), context.named_type(dtype, "a cast"))
+
+
+def named_dtype(context: Context, dtype: Value) -> NumberType:
+    thing = dtype.object if isinstance(dtype, Static) else None
+    try:
+        named = None if thing is None else np.dtype(thing)
+    except (TypeError, ValueError):
+        named = None
+    if named is None or not is_supported(named):
+        shown = describe(dtype) if named is None else named
+        raise Refusal(f"the dtype must be one like np.float32 or a.dtype, not {shown}.")
+    return context.named_type(named, "this")
 
 
 def _clip(context: Context, a: Value, a_min: Value, a_max: Value) -> Value:
@@ -233,7 +247,7 @@ def _extreme(name: str, context: Context, /, *values: Value) -> Value:
     if len(values) == 1 and isinstance(values[0], View):
         return context.inline(routines.smallest if name == "minimum" else routines.largest, *values)
     if len(values) == 1:
-        values = values[0].items if isinstance(values[0], Tuple) else ()
+        values = values[0].items if isinstance(values[0], Tuple | Vector) else ()
     if not values:
         raise Refusal(f"{name[:3]}() needs two numbers or more, a tuple, or a 1-D array.")
     return reduce(partial(arithmetic.extreme, context, name), _numbers(context, values))
@@ -298,7 +312,9 @@ def _round_to(context: Context, number: Number, digits: Value, routine: Any) -> 
 
 
 def _len(context: Context, value: Value, /) -> Value:
-    if isinstance(value, Tuple):
+    if isinstance(value, Record) and value.rank:
+        return python_int(records.shape_of(value)[0])
+    if isinstance(value, Tuple | Vector | Record):
         return python_int(len(value.items))
     if isinstance(value, View) and value.shape:
         return python_int(value.shape[0])
@@ -318,6 +334,10 @@ def _print(
             write(Static("("))
             write_all(value.items, Static(", "))
             write(Static(",)" if len(value.items) == 1 else ")"))
+        elif rows.is_vector(value):
+            write(Static("["))
+            write_all(rows.as_vector(context, value).items, Static(" "))
+            write(Static("]"))
         elif (number := as_number(context, value)).type.is_python_int and number.constant:
             write(Static(str(number.constant)))
         else:
@@ -336,7 +356,7 @@ def _print(
     return NONE
 
 
-def tuple_item(context: Context, value: Tuple, index: ir.Atom) -> Value:
+def tuple_item(context: Context, value: Tuple | Vector, index: ir.Atom) -> Value:
     count = len(value.items)
     if not count or (isinstance(index, ir.Constant) and not -count <= index.value < count):
         raise Refusal(f"this index is out of range for {describe(value)}.")

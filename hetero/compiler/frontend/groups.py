@@ -8,25 +8,23 @@ import numpy as np
 
 from hetero.compiler.frontend import promotion, views
 from hetero.compiler.frontend.context import Context
-from hetero.compiler.frontend.functions import Handler, tuple_item
+from hetero.compiler.frontend.functions import Handler, named_dtype, tuple_item
 from hetero.compiler.frontend.values import (
     NONE,
     MissingGroup,
     Number,
     Refusal,
     Source,
-    Static,
     Tuple,
     Value,
     View,
-    describe,
     is_none,
     python_int,
 )
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import INT32, UINT8
-from hetero.compiler.signature import NumberType, is_supported
+from hetero.compiler.signature import NumberType
 from hetero.language import groups, ids
 
 _LARGEST_ARRAY = 2**48  # elements; whether it fits is for the device to say
@@ -80,12 +78,12 @@ _GROUP_FACTS: dict[str, Callable[[Context, ir.Axis], ir.Atom]] = {
 
 def _local_array(context: Context, shape: Value, dtype: Value) -> View:
     _cooperate(context, "local_array")
-    return _array(context, "local", _lengths(context, shape), _element(context, dtype))
+    return _array(context, "local", _lengths(context, shape), named_dtype(context, dtype))
 
 
 def _private_array(context: Context, shape: Value, dtype: Value) -> View:
     lengths = _lengths(context, shape)
-    view = _array(context, "private", lengths, _element(context, dtype))
+    view = _array(context, "private", lengths, named_dtype(context, dtype))
     # An optimiser may take a value that was never set for anything, and so drop a check of it.
     if context.signature.checked and math.prod(lengths) <= _LARGEST_CLEARED_ARRAY:
         for place in np.ndindex(lengths):
@@ -108,18 +106,6 @@ def _lengths(context: Context, shape: Value) -> tuple[int, ...]:
     if min(lengths, default=1) < 1 or math.prod(lengths) > _LARGEST_ARRAY:
         raise Refusal(f"an array cannot have the shape {lengths} here. Use lengths from 1 up.")
     return lengths
-
-
-def _element(context: Context, dtype: Value) -> NumberType:
-    thing = dtype.object if isinstance(dtype, Static) else None
-    try:
-        named = None if thing is None else np.dtype(thing)
-    except (TypeError, ValueError):
-        named = None
-    if named is None or not is_supported(named):
-        shown = describe(dtype) if named is None else named
-        raise Refusal(f"the dtype must be one like np.float32 or a.dtype, not {shown}.")
-    return context.named_type(named, "this array")
 
 
 def _array(context: Context, space: str, lengths: tuple[int, ...], element: NumberType) -> View:

@@ -5,13 +5,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from hetero.compiler.frontend import arithmetic, expressions, functions, routines, views
+from hetero.compiler.frontend import arithmetic, expressions, functions, records, routines, views
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.values import (
+    Record,
     Refusal,
     Static,
     Tuple,
     Value,
+    Vector,
     View,
     describe,
     python_int,
@@ -42,7 +44,9 @@ def iterate(context: Context, node: ast.expr) -> Iteration:
                 keywords = expressions.keywords_of(context, node)
                 return expressions.call(context, handler, function.__name__, node.args, keywords)
     value = context.evaluate(node)
-    if isinstance(value, Tuple):
+    if isinstance(value, Record) and value.rank:
+        return Iteration(records.shape_of(value)[0], partial(records.row, context, value))
+    if isinstance(value, Tuple | Vector):
         count = len(value.items)
         return Iteration(integer(count), partial(functions.tuple_item, context, value), count)
     if isinstance(value, View) and value.shape:

@@ -12,19 +12,25 @@ from hetero.compiler.frontend.context import Context, Edge, Variables
 from hetero.compiler.frontend.values import (
     Conflict,
     Number,
+    Record,
     Refusal,
     Source,
     Static,
     Tuple,
     Value,
+    Vector,
     View,
     describe,
+    holding,
 )
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Draft, integer, unfinished
 from hetero.compiler.ir.operations import constant
 
 RESULT = "result "  # not an identifier, so no variable can have this name
+_UNSET = Conflict("may be unset here. Assign it on every path.")
+
+Compound = Tuple | Vector | Record
 
 
 def unify(context: Context, first: Value, second: Value) -> Value:
@@ -36,10 +42,17 @@ def unify(context: Context, first: Value, second: Value) -> Value:
         case Number(), Number():
             return _unify_numbers(context, first, second)
         case Tuple(), Tuple() if len(first.items) == len(second.items):
-            pairs = zip(first.items, second.items, strict=True)
-            items = tuple(unify(context, *pair) for pair in pairs)
-            conflict = next((item for item in items if isinstance(item, Conflict)), None)
-            return conflict or Tuple(items, first.fields if first.fields == second.fields else ())
+            fields = first.fields if first.fields == second.fields else ()
+            return _unify_items(context, Tuple(first.items, fields), second)
+        case Vector(), Vector() if len(first.items) == len(second.items):
+            return _unify_items(context, first, second)
+        case Record(), Record() if first[1:] == second[1:]:
+            return _unify_items(context, first, second)
+        case (Number() | Vector(), View()) | (View(), Number() | Vector()):
+            return Conflict(
+                f"is {describe(first)} on one path and {describe(second)} on another. "
+                "Make the view a value too: row.copy(), or t[()] for a 0-d array."
+            )
         case View(), View() if (first.dtype, len(first.shape)) == (second.dtype, len(second.shape)):
             sources = {_source_key(each): each for each in (*first.sources, *second.sources)}
             return first._replace(sources=tuple(sources.values()))
@@ -49,6 +62,12 @@ def unify(context: Context, first: Value, second: Value) -> Value:
         f"is {describe(first)} on one path and {describe(second)} on another. "
         "Make it the same kind of thing on both; a function or a dtype has to be the very same."
     )
+
+
+def _unify_items(context: Context, first: Compound, second: Compound) -> Value:
+    pairs = zip(first.items, second.items, strict=True)
+    items = [unify(context, *pair) for pair in pairs]
+    return next((each for each in items if isinstance(each, Conflict)), holding(first, items))
 
 
 def _unify_numbers(context: Context, first: Number, second: Number) -> Value:
@@ -61,10 +80,12 @@ def _unify_numbers(context: Context, first: Number, second: Number) -> Value:
 
 def or_unset(value: Value) -> Value:
     """The form of a variable that is `value` or unset. An unset view reads as an empty one."""
-    if isinstance(value, Tuple):
-        return value._replace(items=tuple(map(or_unset, value.items)))
+    if isinstance(value, Compound):
+        items = list(map(or_unset, value.items))
+        is_lost = isinstance(value, Record) and any(isinstance(each, Conflict) for each in items)
+        return _UNSET if is_lost else holding(value, items)
     if isinstance(value, View) and not value.shape:
-        return Conflict("may be unset here. Assign it on every path.")
+        return _UNSET
     if isinstance(value, Number) and value.literals:
         return value._replace(literals=(min(value.literals[0], 0), max(value.literals[1], 0)))
     return value
@@ -77,6 +98,8 @@ def outline(form: Value) -> Hashable:
             return form.type, form.literals
         case Tuple():
             return tuple(map(outline, form.items)), form.fields
+        case Vector() | Record():
+            return tuple(map(outline, form.items))
         case View():
             return tuple(map(_source_key, form.sources))
     return type(form).__name__
@@ -88,8 +111,8 @@ def leaves(context: Context, value: Value | None, form: Value) -> list[ir.Atom]:
         if isinstance(value, Number):
             return list(promotion.as_operand(context, value, form.type).parts)
         return [constant(0, form.type.part)] * (2 if form.type.kind == "c" else 1)
-    if isinstance(form, Tuple):
-        items = value.items if isinstance(value, Tuple) else [None] * len(form.items)
+    if isinstance(form, Compound):
+        items = value.items if isinstance(value, Compound) else [None] * len(form.items)
         pairs = zip(items, form.items, strict=True)
         return [atom for pair in pairs for atom in leaves(context, *pair)]
     if isinstance(form, View):
@@ -120,8 +143,8 @@ def rebuild(form: Value, atoms: Iterator[ir.Atom]) -> Value:
     match form:
         case Number():
             return form._replace(parts=take(2 if form.type.kind == "c" else 1))
-        case Tuple():
-            return Tuple(tuple(rebuild(item, atoms) for item in form.items), form.fields)
+        case Tuple() | Vector() | Record():
+            return holding(form, (rebuild(item, atoms) for item in form.items))
         case View():
             selector, shape = next(atoms), take(len(form.shape))
             sources = [
@@ -193,6 +216,8 @@ def choose(
 
 def pick(context: Context, items: Sequence[Value], index: ir.Atom) -> Value:
     """`items[index]`, for an index that is in range but not known while compiling."""
+    if isinstance(index, ir.Constant):
+        return items[int(index.value)]
     form = usable(reduce(lambda *pair: unify(context, *pair), items), "an item of this tuple")
     atoms = leaves(context, items[0], form)
     for number, item in enumerate(items[1:], start=1):

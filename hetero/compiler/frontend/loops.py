@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hetero.compiler.frontend import expressions, joins, statements
+from hetero.compiler.frontend import assignments, expressions, joins, statements
 from hetero.compiler.frontend.context import Context, Loop, Target, Variables
 from hetero.compiler.frontend.iteration import Counting, Iteration, iterate
 from hetero.compiler.frontend.values import Number, Value, python_int
@@ -23,7 +23,7 @@ class _Carried:
     def __init__(self, context: Context, node: ast.For | ast.While) -> None:
         self.context = context
         self.before = context.frame.variables
-        self.names = _assigned_names(node)
+        self.names = _assigned_names(node, self.before)
         known = [name for name in self.names if name in self.before]
         self.forms = {name: joins.unify(context, *[self.before[name]] * 2) for name in known}
         self.slots: dict[str, list[ir.Variable]] = {}
@@ -73,10 +73,19 @@ def _outlines(forms: Variables) -> dict[str, object]:
     return {name: joins.outline(form) for name, form in forms.items()}
 
 
-def _assigned_names(node: ast.For | ast.While) -> list[str]:
+def _assigned_names(node: ast.For | ast.While, before: Variables) -> list[str]:
+    """Assigning to a part of a value counts, but not to a part of a view."""
     roots = [*node.body, node.target] if isinstance(node, ast.For) else node.body
-    names = [each for root in roots for each in ast.walk(root) if isinstance(each, ast.Name)]
-    return list(dict.fromkeys(name.id for name in names if isinstance(name.ctx, ast.Store)))
+    names = []
+    for target in (each for root in roots for each in ast.walk(root)):
+        owner = target
+        while isinstance(owner, ast.Subscript | ast.Attribute):
+            owner = owner.value
+        name = getattr(owner, "id", "")
+        is_stored = name and isinstance(getattr(target, "ctx", None), ast.Store)
+        if is_stored and (owner is target or assignments.is_value(before.get(name))):
+            names.append(name)
+    return list(dict.fromkeys(names))
 
 
 def _settle(context: Context, carried: _Carried, breaks: Target, write: Callable[[], None]) -> None:
@@ -170,7 +179,7 @@ def _counted(context: Context, node: ast.For, breaks: Target, iteration: Iterati
         ):
             carried.read()
             item = python_int(counter) if iteration.counting else iteration.item(counter)
-            statements.bind(context, node.target, item)
+            assignments.bind(context, node.target, item)
             _round(context, node, breaks)
             carried.write()
             if abs(step) > 1:  # the next step could wrap round, past the stop
@@ -190,7 +199,7 @@ def _unrolled(context: Context, node: ast.For, breaks: Target, iteration: Iterat
             if context.frame.reachable:
                 _leave_unless(context, context.emit("less", index, iteration.length), finished)
             if context.frame.reachable:
-                statements.bind(context, node.target, iteration.item(index))
+                assignments.bind(context, node.target, iteration.item(index))
                 _round(context, node, breaks)
         statements.fall_into(context, finished)
     statements.resume(context, finished.edges, before)

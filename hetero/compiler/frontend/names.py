@@ -1,20 +1,23 @@
 """Names and attributes: local variables, captured constants, and facts about arrays."""
 
 import builtins
+from functools import partial
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from hetero.compiler.frontend import captures, functions, joins, promotion, views
+from hetero.compiler.frontend import captures, functions, joins, promotion, records, vectors, views
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.values import (
     Method,
     Number,
+    Record,
     Refusal,
     Static,
     Tuple,
     Value,
+    Vector,
     View,
     describe,
     python_int,
@@ -84,6 +87,10 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
     match owner:
         case View():
             found = _of_view(context, owner, name)
+        case Vector():
+            found = _of_vector(context, owner, name)
+        case Record():
+            return _of_record(context, owner, name)
         case Number():
             found = _of_number(context, owner, name)
         case Tuple() if name in owner.fields:
@@ -97,7 +104,8 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
     if found is None:
         raise Refusal(
             f"{describe(owner)} has no .{name} in a kernel. Arrays have shape, size, ndim, dtype "
-            "and T; numbers have real, imag and conjugate(). Write a loop for anything else."
+            "and T; short rows also sum(), min(), max() and copy(); numbers have real, imag and "
+            "conjugate(). Write a loop for anything else."
         )
     return found
 
@@ -119,14 +127,46 @@ def _of_view(context: Context, view: View, name: str) -> Value | None:
         "dtype": Static(view.dtype),
         "T": views.transposed(view),
     }
+    if name not in facts and len(view.shape) == 1:
+        return _vector_method(context, view, name)
     if name in facts or view.shape:
         return facts.get(name)
     return _of_number(context, views.load(context, view), name)
+
+
+def _of_vector(context: Context, vector: Vector, name: str) -> Value | None:
+    length, type = python_int(len(vector.items)), vector.items[0].type
+    facts: dict[str, Value] = {"shape": Tuple((length,)), "size": length, "ndim": python_int(1)}
+    facts |= {"T": vector} | ({} if type.weak else {"dtype": Static(type.dtype)})
+    return facts.get(name) or _vector_method(context, vector, name)
+
+
+def _vector_method(context: Context, vector: Value, name: str) -> Value | None:
+    if name in ("real", "imag"):
+        part = partial(functions.part_of, int(name == "imag"), context)
+        return vectors.elementwise(context, part, vector)
+    return Method(vector, vectors.METHODS[name]) if name in vectors.METHODS else None
+
+
+def _of_record(context: Context, record: Record, name: str) -> Value:
+    shape = records.shape_of(record)
+    facts: dict[str, Value] = {
+        "shape": Tuple(tuple(map(python_int, shape))),
+        "size": python_int(context.chain("multiply", [integer(1), *shape])),
+        "ndim": python_int(record.rank),
+        "dtype": Static(record.dtype),
+        "copy": Method(record, records.copy),
+    }
+    if name in facts and (record.rank or name not in record.names):
+        return facts[name]
+    return records.read(context, record.items[records.place_of(record, name)])
 
 
 def _of_number(context: Context, number: Number, name: str) -> Value | None:
     if name in ("real", "imag"):
         return functions.part_of(int(name == "imag"), context, number)
     if name in ("conjugate", "conj"):
-        return Method(number, np.conjugate if number.type.kind == "c" else np.real)
+        return Method(
+            number, functions.HANDLERS[np.conjugate if number.type.kind == "c" else np.real]
+        )
     return Static(number.type.dtype) if name == "dtype" and not number.type.weak else None

@@ -1,13 +1,23 @@
 """The values that a kernel's parameters start with, and the IR inputs behind them."""
 
 from itertools import count
+from typing import Any
+
+import numpy as np
 
 from hetero.compiler.frontend.context import Context
-from hetero.compiler.frontend.values import Number, Source, Static, Tuple, Value, View
+from hetero.compiler.frontend.values import Number, Record, Source, Static, Tuple, Value, View
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import INT64, UINT8
-from hetero.compiler.signature import ArgumentType, ArrayType, NumberType, TupleType, input_key
+from hetero.compiler.signature import (
+    ArgumentType,
+    ArrayType,
+    NumberType,
+    RecordType,
+    TupleType,
+    input_key,
+)
 
 
 def launch_axes(rank: int, group: tuple[int, ...] | None) -> tuple[ir.Axis, ...]:
@@ -31,6 +41,10 @@ def _length(hint: str, rank: int, role: str, *numbers: int) -> ir.Input:
     return ir.Input(hint, INT64, key=input_key(role, *numbers), rank=rank)
 
 
+def _lengths(name: str, role: str, rank: int, leaf: int) -> tuple[ir.Atom, ...]:
+    return tuple(_length(f"{name}_{role}", rank, role, leaf, axis) for axis in range(rank))
+
+
 class Parameters:
     """Numbers the arrays and scalars in the order in which the runtime flattens them."""
 
@@ -43,8 +57,11 @@ class Parameters:
         if isinstance(type, TupleType):
             items = [self.value(f"{name}[{place}]", item) for place, item in enumerate(type.items)]
             return Tuple(tuple(items), type.fields)
+        if isinstance(type, RecordType):
+            return self._records(name, type)
         if isinstance(type, ArrayType):
-            return self._array(name, type, next(self.leaf_numbers))
+            leaf = next(self.leaf_numbers)
+            return self._array(name, type, leaf, _lengths(name, "shape", type.ndim, leaf))
         if isinstance(type, NumberType):
             return self._number(name, type, next(self.leaf_numbers))
         return Static(type.value)
@@ -62,13 +79,24 @@ class Parameters:
             type, tuple(ir.Input(name, type.part, key=input_key(role, leaf)) for role in roles)
         )
 
-    def _array(self, name: str, type: ArrayType, leaf: int) -> Value:
+    def _records(self, name: str, type: RecordType) -> Value:
+        """Each field is a leaf. They all go by the first one's shape."""
+        leaves = [(field, next(self.leaf_numbers)) for field in type.fields]
+        whole, waiting = _lengths(name, "shape", type.ndim, leaves[0][1]), iter(leaves)
+
+        def value(path: str, dtype: np.dtype[Any], shape: tuple[ir.Atom, ...]) -> Value:
+            dtype, shape = dtype.base, shape + tuple(map(integer, dtype.shape))
+            if dtype.subdtype:
+                return value(path, dtype, shape)
+            if dtype.names is None:
+                return self._array(path, *next(waiting), shape)
+            items = tuple(value(f"{path}[{each!r}]", dtype[each], shape) for each in dtype.names)
+            return Record(items, dtype.names, len(shape), dtype)
+
+        return value(name, type.dtype, whole)
+
+    def _array(self, name: str, type: ArrayType, leaf: int, shape: tuple[ir.Atom, ...]) -> Value:
         element = self.context.named_type(type.dtype, f"`{name}`")
-        axes = tuple(range(type.ndim))
-        shape, strides = (
-            tuple(_length(f"{name}_{role}", type.ndim, role, leaf, axis) for axis in axes)
-            for role in ("shape", "stride")
-        )
         is_complex = element.kind == "c"
         buffer = self.buffers[leaf] = ir.Buffer(
             name,
@@ -76,7 +104,9 @@ class Parameters:
             UINT8 if element.kind == "b" else element.part,
             _length(f"{name}_offset", type.ndim, "offset", leaf),
             shape + (integer(2),) * is_complex,
-            strides + (integer(1),) * is_complex,
+            _lengths(name, "stride", type.ndim, leaf) + (integer(1),) * is_complex,
+            blocks=type.blocks,
         )
-        source = Source(buffer, axes, (integer(0),) * type.ndim, (integer(1),) * type.ndim)
+        starts, steps = (integer(0),) * type.ndim, (integer(1),) * type.ndim
+        source = Source(buffer, tuple(range(type.ndim)), starts, steps)
         return View(type.dtype, shape, (source,), integer(0))

@@ -2,7 +2,7 @@
 
 import ast
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
@@ -50,10 +50,11 @@ class Translation(NamedTuple):
     axes_asked: frozenset[int]
     captures: list[Capture]
     warnings: dict[ir.Position | None, str]
+    fixed: dict[str, int]  # it is valid only where these sizes are the same
 
 
-def translate(kernel: FunctionType, signature: Signature) -> Translation:
-    translator = _Translator(signature, launch_axes(signature.rank, signature.group))
+def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, Any]) -> Translation:
+    translator = _Translator(signature, launch_axes(signature.rank, signature.group), sizes)
     parameters = Parameters(translator)
     start = translator.placeholder()
     try:
@@ -79,6 +80,7 @@ def translate(kernel: FunctionType, signature: Signature) -> Translation:
             frozenset(translator.axes_asked),
             list(translator.captures.values()),
             translator.warnings,
+            translator.fixed,
         )
     raise problem  # here, so that the traceback leaves out the compiler's insides
 
@@ -178,6 +180,8 @@ class _Translator(Context):
 
 
 def _refuse(context: Context, node: Any) -> NoReturn:
+    if isinstance(node, ast.Raise) and not context.frame.lines:  # one of hetero's own, by its words
+        raise Refusal(next(each.value for each in ast.walk(node) if isinstance(each, ast.Constant)))
     for kinds, what, cure in _OUTSIDE_THE_SUBSET:
         if isinstance(node, kinds):
             raise Refusal(f"{what} is not supported in a kernel. {cure}")

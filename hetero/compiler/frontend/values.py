@@ -1,8 +1,9 @@
 """What a Python expression stands for while a kernel is translated.
 
-Only numbers reach the IR. Tuples, views and complex numbers are taken apart here.
+Only numbers reach the IR. Tuples, vectors, records, views and complex numbers are taken apart here.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,20 @@ class Tuple(NamedTuple):
     is_id: bool = False  # straight from ht.global_id()
 
 
+class Vector(NamedTuple):
+    items: tuple[Number, ...]  # of one type
+
+
+class Record(NamedTuple):
+    """A record, or an array of them. Each field's view has the record's `rank` axes first."""
+
+    items: tuple["Value", ...]
+    names: tuple[str, ...]
+    rank: int
+    dtype: np.dtype[Any]
+    is_copy: bool = False  # its fields are values, not views
+
+
 class Source(NamedTuple):
     """Maps a view onto a parameter: `index[axes[k]] = starts[axes[k]] + steps[k] * view[k]`."""
 
@@ -68,8 +83,8 @@ class Static(NamedTuple):
 
 
 class Method(NamedTuple):
-    owner: Number
-    function: Any
+    owner: "Value"
+    handler: Any  # takes the owner first
 
 
 class Conflict(NamedTuple):
@@ -78,7 +93,7 @@ class Conflict(NamedTuple):
     reason: str
 
 
-Value = Number | Tuple | View | Static | Method | Conflict
+Value = Number | Tuple | Vector | Record | View | Static | Method | Conflict
 NONE = Static(None)
 
 
@@ -94,6 +109,12 @@ def python_int_type(highest: int) -> NumberType:
     return PYTHON_INT if highest < 2**63 else NumberType(np.dtype(np.uint64), weak=True)
 
 
+def holding(form: Any, items: Iterable[Value]) -> Value:
+    """A tuple, vector or record like `form`, of other items."""
+    value: Value = form._replace(items=tuple(items))
+    return value
+
+
 def is_none(value: Value) -> bool:
     return isinstance(value, Static) and value.object is None
 
@@ -104,6 +125,10 @@ def describe(value: Value) -> str:
             return f"{'an' if str(value.type)[0] == 'i' else 'a'} {value.type}"
         case Tuple():
             return f"a tuple of {len(value.items)}"
+        case Vector():
+            return f"a vector of {len(value.items)} {value.items[0].type}"
+        case Record():
+            return f"a {value.rank}-D array of records" if value.rank else "a record"
         case View():
             return f"a {len(value.shape)}-D array of {value.dtype}"
         case Static(None):

@@ -8,11 +8,13 @@ from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.values import (
     NONE,
     Number,
+    Record,
     Refusal,
     Source,
     Static,
     Tuple,
     Value,
+    Vector,
     View,
     describe,
     is_none,
@@ -48,7 +50,9 @@ def as_number(context: Context, value: Value) -> Number:
     cure = "Kernels compute on one element at a time: index it first."
     if isinstance(value, Tuple) and value.is_id:
         cure = NUMBA_HINT
-    elif not isinstance(value, View | Tuple):
+    elif isinstance(value, Record):
+        cure = "Pick one of its fields."
+    elif not isinstance(value, View | Tuple | Vector):
         cure = "If it comes from a helper, make every path return a number."
     raise Refusal(f"a number is needed here, not {describe(value)}. {cure}")
 
@@ -109,20 +113,21 @@ def is_ellipsis(subscript: Subscript) -> bool:
 
 def _index_failure(context: Context, view: View, axis: int) -> ir.Failure:
     source = view.sources[0]
-    buffer = source.buffer
-    names = " or ".join(f"`{each.buffer.name}`" for each in view.sources)
+    buffer, whole = source.buffer, source.buffer.shape[source.axes[axis]]
+    is_given = isinstance(whole, ir.Input)  # so not an axis within a record's field
+    names = [each.buffer.name for each in view.sources]
+    names = list(dict.fromkeys(name.partition("['")[0] if is_given else name for name in names))
+    subject = " or ".join(f"`{name}`" for name in names).replace("{", "{{").replace("}", "}}")
     shape = tuple(length.key for length in buffer.shape if isinstance(length, ir.Input))
     shown = "{shape}"
     if buffer.space != "global":
-        shown = str(
-            tuple(getattr(length, "value", 0) for length in buffer.shape[: len(source.starts)])
-        )
-    if len(view.sources) > 1:
-        place = f"axis {axis} of {names}, of length {{limit}}"
-    elif view.shape[axis] == buffer.shape[source.axes[axis]]:
-        place = f"axis {source.axes[axis]} of {names}, whose shape is {shown}"
+        shown = str(tuple(getattr(each, "value", 0) for each in buffer.shape[: len(source.starts)]))
+    if len(names) > 1 or (shape and not is_given):
+        place = f"axis {axis} of {subject}, of length {{limit}}"
+    elif view.shape[axis] == whole:
+        place = f"axis {source.axes[axis]} of {subject}, whose shape is {shown}"
     else:
-        place = f"a slice of length {{limit}} of {names}, whose shape is {shown}"
+        place = f"a slice of length {{limit}} of {subject}, whose shape is {shown}"
     message = f"index {{value}} is out of bounds for {place}"
     return ir.Failure(IndexError, message, context.position, shape)
 
@@ -146,19 +151,18 @@ def transposed(view: View) -> View:
 def _slice(context: Context, view: View, axis: int, bounds: Slice) -> View:
     step = integer(1) if is_none(bounds.step) else nonzero_step(context, bounds.step, "slice")
     length = view.shape[axis]
-    ends = []
-    for end, forward, backward in (
-        (bounds.start, 0, INT64.highest),
-        (bounds.stop, INT64.highest, INT64.lowest),
+    ends, given = [], [None if is_none(end) else as_index(context, end) for end in bounds[:2]]
+    for index, forward, backward in (
+        (given[0], 0, INT64.highest),
+        (given[1], INT64.highest, INT64.lowest),
     ):
-        if is_none(end):
+        if index is None:
             index = context.emit(
                 "select", context.emit("less", 0, step), integer(forward), backward
             )
-        else:
-            index = as_index(context, end)
         ends.append(integer_routine(context, routines.slice_end, index, length, step))
     length = integer_routine(context, routines.range_length, *ends, step)
+    context.slices[length] = (view.shape[axis], *given, step)
     sources = []
     for source in view.sources:
         steps = _with(source.steps, axis, context.emit("multiply", source.steps[axis], step))
@@ -206,11 +210,6 @@ def load(context: Context, element: View) -> Number:
 
 
 def store(context: Context, element: View, value: Value) -> None:
-    if element.shape:
-        raise Refusal(
-            f"this assigns to {describe(element)}. Kernels store one element at a time: "
-            "give an index for every axis, or write a loop."
-        )
     parts = promotion.cast(context, as_number(context, value), NumberType(element.dtype)).parts
 
     def store_to(source: Source) -> Value:

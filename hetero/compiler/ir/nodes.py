@@ -60,6 +60,17 @@ class Constant:
 Atom = Variable | Constant
 
 
+class Blocks(NamedTuple):
+    """For an array that lies in pieces, as a field of AoSoA records does. All count bytes.
+
+    What its offset and strides put at `x` really is at `start + x // length * stride + x % length`.
+    """
+
+    start: int
+    length: int
+    stride: int
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Buffer:
     """An array. Strides count elements of `type`; complex halves are a last axis."""
@@ -72,6 +83,7 @@ class Buffer:
     strides: tuple[Atom, ...] = ()
     space: str = "global"  # a parameter's; else "local", a group's, or "private", a work-item's
     length: int = 0  # of one that is not global, in elements
+    blocks: Blocks | None = None
 
     @property
     def nbytes(self) -> int:

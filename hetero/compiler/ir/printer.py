@@ -49,8 +49,10 @@ def _heading(statement: ir.Statement, names: Names) -> str:
     return " ".join(words)
 
 
-def excerpt(position: ir.Position) -> str:
+def excerpt(position: ir.Position | None) -> str:
     """The user's line as a traceback shows it, with carets under the span."""
+    if position is None:
+        return ""
     encoded = position.text.encode()
     start, stop = (len(encoded[:column].decode(errors="ignore")) for column in position[3:])
     indent = len(position.text) - len(position.text.lstrip())

@@ -15,6 +15,8 @@ _FREELY_TYPED = {
     "any",
     "first",
     "shuffle",
+    "vector",
+    "part",
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from hetero.compiler.analysis.assumptions import Assumptions
 from hetero.compiler.analysis.symbolic import Formula, formula, greatest, symbol
@@ -9,40 +10,63 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.types import INT32, INT64
 
-# For each buffer, the axis whose elements are neighbours in memory.
-UnitAxes = Mapping[ir.Buffer, int | None]
+WIDEST_VECTOR = 16  # bytes that a GPU loads at once
+
+
+class Arrangement(NamedTuple):
+    """What is compiled in of how an array lies in memory."""
+
+    strides: tuple[int | None, ...] = ()  # for each axis; None for one that the launcher passes
+    alignment: int = 0  # bytes that divide its address and those others; 0 if it does not matter
+
+
+Arrangements = Mapping[ir.Buffer, Arrangement]
 
 
 class Addresses(Rewriter):
     """With `small`, an array may be assumed to span less than 2**31 elements."""
 
-    def __init__(self, unit_axes: UnitAxes, small: Assumptions | None) -> None:
+    def __init__(self, arrangements: Arrangements, small: Assumptions | None) -> None:
         super().__init__()
-        self.unit_axes = unit_axes
+        self.arrangements = arrangements
         self.scratch_type = INT32 if small else INT64
-        self.types = {
-            buffer: INT32 if small and small.grant(-self._span(buffer) + INT32.highest) else INT64
-            for buffer in unit_axes
-        }
+        self.types = dict.fromkeys(arrangements, INT64)
+        for buffer in arrangements if small else ():
+            if small and not buffer.blocks and small.grant(-self._span(buffer) + INT32.highest):
+                self.types[buffer] = INT32
 
     def rewrite(self, statement: ir.Statement) -> None:
         if not isinstance(statement, ir.Access):
             super().rewrite(statement)
             return
-        type = self.types.get(statement.buffer, self.scratch_type)
+        buffer = statement.buffer
+        type = self.types.get(buffer, self.scratch_type)
         address = self.convert(integer(0), type)
-        for pair in zip(statement.indices, self._strides(statement.buffer), strict=True):
+        for pair in zip(statement.indices, self._strides(buffer), strict=True):
             term = self.emit(
                 "multiply", *(self.convert(each, type) for each in pair), cannot_wrap=True
             )
             address = self.emit("add", address, term, hint="address", cannot_wrap=True)
+        if buffer.blocks:
+            address = self._in_blocks(buffer, buffer.blocks, address)
         self.add(replace(statement, indices=(address,)))
+
+    def _in_blocks(self, buffer: ir.Buffer, blocks: ir.Blocks, address: ir.Atom) -> ir.Atom:
+        assert buffer.offset
+        start, length, stride = (each * 8 // buffer.type.bits for each in blocks)
+        address = self.emit("add", address, buffer.offset)
+        if length.bit_count() == 1:
+            block = self.emit("right_shift", address, length.bit_length() - 1)
+        else:
+            block = self.emit("quotient", address, length)
+        gaps = self.emit("multiply", block, stride - length)
+        return self.emit("add", self.emit("add", address, gaps), start, hint="address")
 
     def _strides(self, buffer: ir.Buffer) -> list[ir.Atom]:
         strides = list(buffer.strides)
-        if (axis := self.unit_axes.get(buffer)) is not None:
-            is_complex = isinstance(buffer.shape[-1], ir.Constant)
-            strides[axis] = integer(2 if is_complex else 1)
+        for axis, known in enumerate(self.arrangements.get(buffer, Arrangement()).strides):
+            if known is not None:
+                strides[axis] = integer(known)
         return strides
 
     def _span(self, buffer: ir.Buffer) -> Formula:

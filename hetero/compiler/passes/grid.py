@@ -52,6 +52,24 @@ def stride_over_grid(function: ir.Function, id_type: Type) -> ir.Body:
     return freeze(grid.draft)
 
 
+def stretch_over_grid(function: ir.Function, id_type: Type) -> ir.Body:
+    """Each group is one thread, and runs a stretch of neighbouring work-items."""
+    grid = _Grid(id_type)
+    with ExitStack() as loops:
+        for dimension, axes in reversed(_dimensions(function.axes)):
+            extent, count = grid.extent(axes), grid.hardware("group_count", dimension)
+            length = grid.emit(
+                "add", grid.emit("quotient", grid.emit("subtract", extent, 1), count), 1
+            )
+            start = grid.emit("multiply", grid.hardware("group_id", dimension), length)
+            stop = grid.emit("minimum", grid.emit("add", start, length), extent)
+            offset = ir.Variable("offset", INT32)
+            loops.enter_context(grid.inside(ir.For(offset, start, stop, 1, ())))
+            grid.bind_all(axes, offset)
+        grid.draft += function.body
+    return freeze(grid.draft)
+
+
 def share_in_group(nbytes: int) -> tuple[ir.Body, Sharing]:
     """The threads of a group of any shape, and the statements that number them."""
     grid = _Grid(INT32)

@@ -4,6 +4,7 @@ What they share stays scalar, and an index that steps evenly stays scalar too, w
 access contiguous. Where their control flow parts, both ways run, under a mask of active lanes.
 """
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any, cast
 
@@ -25,7 +26,8 @@ from hetero.compiler.passes.exits import CountedLoops
 from hetero.compiler.passes.lane_memory import LaneMemory, is_combinable
 from hetero.compiler.passes.selects import is_cheap
 
-LONGEST_STEP = 4  # beyond, one wide access and a shuffle lose to a gather
+LONGEST_SHUFFLED_STEP = 4  # beyond, a lone wide access and a shuffle lose to a gather
+_LONGEST_STEP = 32  # of accesses that may yet be merged
 _ROUNDS_OF_A_LOOP = 16
 
 
@@ -56,17 +58,23 @@ def _may_wait_for_others(body: ir.Body) -> bool:
 
 
 def _is_contiguous(step: int | None) -> bool:
-    return step is not None and -1 <= step <= LONGEST_STEP and step != 0
+    return step is not None and -1 <= step <= _LONGEST_STEP and step != 0
 
 
 def _gain(body: ir.Body, uniformity: Uniformity) -> float:
     """Roughly the time that lanes save on each work-item."""
     gain = 0.0
+    counts = Counter((type(each), each.buffer) for each in body if isinstance(each, ir.Access))
     for statement in body:
         if isinstance(statement, ir.Print):
             return -float("inf")
         if isinstance(statement, ir.Access):
-            gain += _access_gain(statement, uniformity.step(statement.indices[0]))
+            step = uniformity.step(statement.indices[0])
+            if step and step > max(
+                LONGEST_SHUFFLED_STEP, counts[type(statement), statement.buffer]
+            ):
+                step = None  # too few to be merged
+            gain += _access_gain(statement, step)
         elif isinstance(statement, ir.Assign) and statement.operation in DIVISIONS:
             gain -= uniformity.step(statement.target) != 0  # no SIMD unit divides integers
         elif isinstance(statement, ir.Assign) and not statement.cannot_wrap:

@@ -15,7 +15,7 @@ _MOST_STREAMS = 3  # a core has few buffers in which to gather whole lines
 _NARROWEST_STREAM = 16  # bytes
 
 
-def stream_results(body: ir.Body, axes: tuple[ir.Axis, ...]) -> ir.Body:
+def stream_results(body: ir.Body, axes: tuple[ir.Axis, ...], lanes: int) -> ir.Body:
     """`body` is in SIMD lanes."""
     accesses = [each for each in walk(body) if isinstance(each, ir.Access)]
     buffers = [each.buffer for each in accesses]
@@ -27,17 +27,17 @@ def stream_results(body: ir.Body, axes: tuple[ir.Axis, ...]) -> ir.Body:
     count = builder.chain("multiply", (axis.size for axis in axes))
     for statement in body:
         if isinstance(statement, ir.Store) and statement in results:
-            most = _LARGEST_CACHED_ARRAY // (statement.buffer.type.bits // 8)
+            most = _LARGEST_CACHED_ARRAY // (_nbytes(statement) // lanes)
             statement = replace(statement, past_cache=builder.emit("less", most, count))
         builder.draft.append(statement)
     return freeze(builder.draft)
 
 
+def _nbytes(store: ir.Store) -> int:
+    return store.value.type.lanes * store.value.type.bits // 8
+
+
 def _is_dense(store: ir.Store) -> bool:
-    type = store.value.type
+
     is_contiguous = store.step == 1 and store.indices[0].type.lanes == 1 and not store.mask
-    return (
-        is_contiguous
-        and store.buffer.space == "global"
-        and type.lanes * type.bits // 8 >= _NARROWEST_STREAM
-    )
+    return is_contiguous and store.buffer.space == "global" and _nbytes(store) >= _NARROWEST_STREAM

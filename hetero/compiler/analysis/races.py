@@ -1,0 +1,141 @@
+"""Refuses a launch in which two work-items certainly update the same element without an atomic.
+
+A few work-items are followed through the kernel, as far as the ids and sizes decide their way.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from hetero.compiler.analysis.accesses import Accesses
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.operations import fold
+from hetero.compiler.ir.printer import excerpt
+from hetero.compiler.ir.types import INT64
+from hetero.compiler.ir.walk import escaping_labels, target, walk
+from hetero.language.errors import CompileError
+
+Element = tuple[ir.Buffer, tuple[ir.Atom, ...]]
+
+
+def updates(function: ir.Function) -> list[ir.Store]:
+    """Stores of a value that was computed from the same element."""
+    loops = [each for each in walk(function.body) if isinstance(each, ir.Loop)]
+    if any(isinstance(each, ir.Atomic) and each.target for each in walk(loops)):
+        return []  # that may be a lock
+    written: dict[ir.Atom, ir.Atom] = {}  # an index as the user wrote it, before its check
+    sources: dict[ir.Atom, set[Element]] = {}
+    found = []
+    for statement in walk(function.body):
+        if isinstance(statement, ir.Index):
+            written[statement.target] = statement.index
+        elif isinstance(statement, ir.Barrier):
+            sources.clear()
+        elif isinstance(statement, ir.Assign) and not _sets_flag(statement):
+            parts = [sources[each] for each in statement.operands if each in sources]
+            sources[statement.target] = set().union(*parts)
+        elif isinstance(statement, ir.Access) and statement.buffer.space != "private":
+            element = (statement.buffer, tuple(written.get(i, i) for i in statement.indices))
+            if isinstance(statement, ir.Load):
+                sources[statement.target] = {element}
+            elif isinstance(statement, ir.Store) and element in sources.get(statement.value, ()):
+                found.append(statement)
+    return found
+
+
+def shared_updates(stores: list[ir.Store], accesses: Accesses) -> set[ir.Store]:
+    """Those that are not plainly of the work-item's own element."""
+    own = {each.statement for each in accesses.all if each.is_own}
+    return {each for each in stores if each not in own}
+
+
+def check_races(function: ir.Function, stores: set[ir.Store], sizes: Mapping[str, Any]) -> None:
+    first = _Rehearsal(function, stores, sizes, {}).updated
+    for axis in function.axes if first else ():
+        for id in sorted(each for each in {1, axis.side} if each < sizes[axis.size.key]):
+            for store, index in _Rehearsal(function, stores, sizes, {axis: id}).updated.items():
+                if first.get(store) == index and (store.buffer.space == "global" or id < axis.side):
+                    name = store.buffer.name
+                    raise CompileError(
+                        f"in kernel `{function.name}`: several work-items update the same element "
+                        f"of `{name}` at once, so updates would be lost. Use ht.atomic_add({name}, "
+                        f"index, value), or another atomic.\n{excerpt(store.position)}"
+                    )
+
+
+def _sets_flag(statement: ir.Assign) -> bool:
+    """Doing that twice does no harm."""
+    has_constant = any(isinstance(each, ir.Constant) for each in statement.operands)
+    return has_constant and statement.operation in ("bitwise_or", "bitwise_and")
+
+
+class _Rehearsal:
+    """One work-item's certain updates. Of a loop, only the first round is followed."""
+
+    def __init__(
+        self,
+        function: ir.Function,
+        stores: set[ir.Store],
+        sizes: Mapping[str, Any],
+        ids: Mapping[ir.Axis, int],
+    ) -> None:
+        self.stores, self.sizes = stores, sizes
+        self.known: dict[ir.Atom | None, ir.Constant] = {}
+        self.updated: dict[ir.Store, list[ir.Constant]] = {}
+        for axis in function.axes:
+            numbers = (id := ids.get(axis, 0), *divmod(id, axis.side))
+            for variable, number in zip((axis.id, axis.group, axis.local), numbers, strict=True):
+                self.known[variable] = ir.Constant(number, INT64)
+        self._run(function.body)
+
+    def _values(self, *atoms: ir.Atom) -> list[ir.Constant] | None:
+        values = list(self._known_of(atoms))
+        return values if len(values) == len(atoms) else None
+
+    def _known_of(self, atoms: tuple[ir.Atom, ...]) -> Iterator[ir.Constant]:
+        for atom in atoms:
+            if isinstance(atom, ir.Input) and atom.key in self.sizes:
+                yield ir.Constant(self.sizes[atom.key], atom.type)
+            elif value := (atom if isinstance(atom, ir.Constant) else self.known.get(atom)):
+                yield value
+
+    def _run(self, body: ir.Body) -> bool:
+        """Whether it certainly gets to the end."""
+        return all(map(self._step, body))
+
+    def _step(self, statement: ir.Statement) -> bool:
+        match statement:
+            case ir.Assign(result, operation, atoms):
+                values = self._values(*atoms)
+                if values and operation != "copy":
+                    self._set(result, fold(operation, values, result.type))
+                else:
+                    self._set(result, values and values[0])
+            case ir.Index(result, index):
+                self._set(result, next(self._known_of((index,)), None))
+            case ir.Store() if statement in self.stores:
+                if (values := self._values(*statement.indices)) is not None:
+                    self.updated[statement] = values
+            case ir.If(condition, body, otherwise) if values := self._values(condition):
+                return self._run(body if values[0].value else otherwise)
+            case ir.If() | ir.For() | ir.Loop() | ir.Block():
+                return self._enter(statement)
+        return not isinstance(statement, ir.Exit | ir.Fail)
+
+    def _enter(self, statement: ir.If | ir.For | ir.Loop | ir.Block) -> bool:
+        if isinstance(statement, ir.Block) and self._run(statement.body):
+            return True
+        if isinstance(statement, ir.Loop):
+            self._run(statement.body)
+        elif isinstance(statement, ir.For):
+            ends = self._values(statement.start, statement.stop)
+            if ends and range(int(ends[0].value), int(ends[1].value), statement.step):
+                self.known[statement.target] = ends[0]
+                self._run(statement.body)
+        for each in walk([statement]):
+            self.known.pop(target(each), None)
+        return not escaping_labels([statement])
+
+    def _set(self, variable: ir.Variable, value: object) -> None:
+        self.known.pop(variable, None)
+        if isinstance(value, ir.Constant):
+            self.known[variable] = value

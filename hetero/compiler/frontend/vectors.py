@@ -1,0 +1,138 @@
+"""Arithmetic on vectors, which is done element by element."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from hetero.compiler.frontend import arithmetic, functions, promotion, rows
+from hetero.compiler.frontend.context import Context
+from hetero.compiler.frontend.values import (
+    NONE,
+    Number,
+    Refusal,
+    Tuple,
+    Value,
+    Vector,
+    describe,
+    is_none,
+)
+from hetero.compiler.frontend.views import as_number
+from hetero.compiler.signature import NumberType
+from hetero.language import vectors
+
+_PAIRWISE = 8  # NumPy sums this many at a time
+
+
+def elementwise(context: Context, function: Callable[..., Value], *values: Value) -> Value:
+    """`function` takes numbers."""
+    if not any(map(rows.is_vector, values)):
+        return function(*values)
+    given = [len(each.items) for each in values if isinstance(each, Vector | Tuple)]
+    columns = [
+        rows.as_vector(context, each, max(given, default=None)).items
+        if rows.is_vector(each) or isinstance(each, Tuple)
+        else (each,)
+        for each in values
+    ]
+    count = max(map(len, columns))
+    results = list(map(function, *(rows.spread(each, count) for each in columns)))
+    if isinstance(results[0], Tuple):  # as of divmod
+        by_place = zip(*(each.items for each in results if isinstance(each, Tuple)), strict=True)
+        return Tuple(tuple(_gathered(context, each) for each in by_place))
+    return _gathered(context, results)
+
+
+def works_on_vectors(function: Any) -> bool:
+    is_cast = isinstance(function, type) and issubclass(function, np.generic)
+    others = (abs, pow, divmod, np.clip, np.round, np.around, np.real, np.imag)
+    return is_cast or isinstance(function, np.ufunc) or any(function is each for each in others)
+
+
+def with_type_of(context: Context, old: Vector, new: Value) -> Vector:
+    """For `old += x`, which keeps the type and the length of an array."""
+    items, type = rows.as_vector(context, new).items, old.items[0].type
+    if type.weak:
+        return Vector(items)
+    if not np.can_cast(items[0].type.dtype, type.dtype, "same_kind") or len(items) > len(old.items):
+        raise Refusal(f"{describe(new)} cannot update {describe(old)} in place. Write v = v + x.")
+    return Vector(tuple(promotion.cast(context, each, type) for each in items))
+
+
+def _gathered(context: Context, values: Sequence[Value]) -> Vector:
+    return rows.of_one_type(context, [as_number(context, each) for each in values])
+
+
+def _vector(context: Context, /, *elements: Value, dtype: Value = NONE) -> Value:
+    if not 2 <= len(elements) <= rows.LONGEST_VECTOR:
+        raise Refusal(f"ht.vector takes 2 to {rows.LONGEST_VECTOR} numbers, not {len(elements)}.")
+    if is_none(dtype):
+        return _gathered(context, elements)
+    type = functions.named_dtype(context, dtype)
+    return Vector(
+        tuple(promotion.cast(context, as_number(context, each), type) for each in elements)
+    )
+
+
+def _astype(context: Context, a: Value, /, dtype: Value) -> Value:
+    type = functions.named_dtype(context, dtype)
+    items = rows.as_vector(context, a).items
+    return Vector(tuple(promotion.cast(context, each, type) for each in items))
+
+
+def _operator(context: Context, name: str) -> Callable[[Number, Number], Number]:
+    return lambda *pair: as_number(context, arithmetic.operate(context, name, *pair))
+
+
+def _widened(context: Context, a: Value) -> list[Number]:
+    items = rows.as_vector(context, a).items
+    if items[0].type.weak:
+        return list(items)
+    type = NumberType(np.zeros(0, items[0].type.dtype).sum().dtype)
+    return [promotion.cast(context, each, type) for each in items]
+
+
+def _sum(context: Context, a: Value, /) -> Value:
+    """In NumPy's order, so that `precision="exact"` gives its bits."""
+    items, add = _widened(context, a), _operator(context, "add")
+    if whole := len(items) // _PAIRWISE * _PAIRWISE:
+        sums = [reduce(add, items[place:whole:_PAIRWISE]) for place in range(_PAIRWISE)]
+        while len(sums) > 1:
+            sums = list(map(add, sums[::2], sums[1::2]))
+        items = sums + items[whole:]
+    return reduce(add, items)
+
+
+def _product(context: Context, a: Value, /) -> Value:
+    return reduce(_operator(context, "multiply"), _widened(context, a))
+
+
+def _folded(ufunc: np.ufunc, context: Context, a: Value, /) -> Value:
+    items: Sequence[Value] = rows.as_vector(context, a).items
+    return reduce(partial(functions.HANDLERS[ufunc], context), items[1:] or items, items[0])
+
+
+def dot(context: Context, a: Value, b: Value, /) -> Value:
+    first, second = (rows.as_vector(context, each).items for each in (a, b))
+    if len(first) != len(second):
+        raise Refusal(f"`@` needs vectors of one length, not {len(first)} and {len(second)}.")
+    return reduce(_operator(context, "add"), map(_operator(context, "multiply"), first, second))
+
+
+METHODS: dict[str, functions.Handler] = {
+    "sum": _sum,
+    "prod": _product,
+    "min": partial(_folded, np.minimum),
+    "max": partial(_folded, np.maximum),
+    "any": partial(_folded, np.logical_or),
+    "all": partial(_folded, np.logical_and),
+    "dot": dot,
+    "astype": _astype,
+    "copy": lambda context, a, /: rows.as_vector(context, a),
+}
+HANDLERS: dict[object, functions.Handler] = {
+    vectors.vector: _vector,
+    np.matmul: dot,
+    **{getattr(np, name): handler for name, handler in METHODS.items()},
+}

@@ -1,0 +1,147 @@
+"""Merges the loads or stores of neighbouring elements, such as a row's, into vector accesses.
+
+On a GPU they must be aligned to the vector's size. In SIMD lanes they must together cover the
+lanes' whole stretch of memory, which shuffles then take apart.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter, integer
+from hetero.compiler.ir.types import INT64
+from hetero.compiler.ir.walk import walk
+from hetero.compiler.passes.addresses import WIDEST_VECTOR, Arrangements
+
+_WIDTHS = (4, 2)
+
+Terms = Counter[ir.Atom | None]  # a sum of multiples of atoms; the constant is under None
+Key = tuple[type, int, frozenset[object]]  # of accesses that differ only by a constant
+
+
+class Merging(Rewriter):
+    def __init__(self, body: ir.Body, arrangements: Arrangements) -> None:
+        super().__init__()
+        self.arrangements = arrangements
+        self.definitions = {each.target: each for each in walk(body) if isinstance(each, ir.Assign)}
+        self.sums: dict[ir.Atom, Terms] = {}
+        self.groups: dict[ir.Statement, list[ir.Access]] = {}  # in the order of their addresses
+        self.leaders: set[ir.Statement] = set()  # the first of loads, and the last of stores
+
+    def run(self, body: ir.Body) -> ir.Body:
+        for neighbours in self._neighbourhoods(body):
+            order = list(neighbours.values())
+            for group in self._groups(neighbours):
+                self.groups |= dict.fromkeys(group, group)
+                pick = min if isinstance(group[0], ir.Load) else max
+                self.leaders.add(pick(group, key=order.index))
+        return super().run(body)
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if statement not in self.groups:
+            super().rewrite(statement)
+        elif statement in self.leaders and isinstance(statement, ir.Access):
+            self._merged(statement, self.groups[statement])
+
+    def _merged(self, leader: ir.Access, group: list[ir.Access]) -> None:
+        index = self.emit("subtract", leader.indices[0], group.index(leader), cannot_wrap=True)
+        type = leader.buffer.type.with_lanes(len(group) * _lanes(leader))
+        if isinstance(leader, ir.Store):
+            values = [each.value for each in group if isinstance(each, ir.Store)]
+            value = self.emit("vector", *values, type=type)
+            self.add(replace(leader, indices=(index,), value=value, step=1))
+            return
+        whole = self.load(leader.buffer, index, type.lanes)
+        for place, load in enumerate(group):
+            assert isinstance(load, ir.Load)
+            self.add(ir.Assign(load.target, "part", (whole, integer(place))))
+
+    def _neighbourhoods(self, body: ir.Body) -> Iterator[dict[int, ir.Access]]:
+        """Accesses a constant distance apart, by that distance, that can be moved together."""
+        open: dict[ir.Buffer, dict[Key, dict[int, ir.Access]]] = defaultdict(dict)
+        for statement in (*body, ir.Barrier()):
+            if not isinstance(statement, ir.Assign | ir.Access):
+                yield from (each for buffer in open.values() for each in buffer.values())
+                open.clear()
+            elif isinstance(statement, ir.Access):
+                terms, own = Counter(self._terms(statement.indices[0])), open[statement.buffer]
+                offset = terms.pop(None, 0)
+                key: Key = (type(statement), statement.step, frozenset(terms.items()))
+                # Only loads may pass each other whatever their addresses.
+                are_loads = all(kind[0] is ir.Load for kind in (key, *own))
+
+                if not are_loads and (own.keys() - {key} or offset in own.get(key, ())):
+                    yield from own.values()
+                    own.clear()
+                if _is_plain(statement):
+                    own.setdefault(key, {}).setdefault(offset, statement)
+                elif not are_loads:
+                    yield from own.values()
+                    own.clear()
+
+    def _groups(self, neighbours: dict[int, ir.Access]) -> Iterator[list[ir.Access]]:
+        left = dict(neighbours)
+        for offset in sorted(neighbours):
+            for width in self._widths(left[offset]) if offset in left else ():
+                if all(offset + place in left for place in range(width)):
+                    yield [left.pop(offset + place) for place in range(width)]
+                    break
+
+    def _widths(self, first: ir.Access) -> list[int]:
+        if _lanes(first) > 1:
+            return [first.step] if first.step > 1 else []
+        if first.buffer not in self.arrangements:
+            return []
+        size, own = first.buffer.type.bits // 8, self.arrangements[first.buffer]
+        strides = dict.fromkeys(first.buffer.strides, own.alignment // size)
+        multiples = (
+            weight * self._multiple(atom, strides)
+            for atom, weight in self._terms(first.indices[0]).items()
+        )
+        alignment = math.gcd(own.alignment, size * math.gcd(*multiples), WIDEST_VECTOR)
+        return [width for width in _WIDTHS if own.alignment and alignment % (width * size) == 0]
+
+    def _terms(self, atom: ir.Atom) -> Terms:
+        if isinstance(atom, ir.Constant):
+            return Counter({None: int(atom.value)})
+        if atom not in self.sums:
+            self.sums[atom] = Counter({atom: 1})
+            made = None if atom.mutable else self.definitions.get(atom)
+            if made and not any(getattr(each, "mutable", False) for each in made.operands):
+                self.sums[atom] = self._terms_of(made) or self.sums[atom]
+        return self.sums[atom]
+
+    def _terms_of(self, made: ir.Assign) -> Terms | None:
+        type, first = made.target.type, made.operands[0]
+        if made.operation == "convert" and first.type.kind == "i" and first.type.bits < type.bits:
+            return self._terms(first)
+        if not (made.cannot_wrap or type == INT64) or len(made.operands) != 2:
+            return None
+        terms, other = (Counter(self._terms(each)) for each in made.operands)
+        if made.operation in ("add", "subtract"):
+            (terms.update if made.operation == "add" else terms.subtract)(other)
+            return Counter({key: weight for key, weight in terms.items() if weight})
+        terms, other = (other, terms) if set(terms) == {None} else (terms, other)
+        if made.operation == "multiply" and set(other) == {None}:
+            return Counter({key: weight * other[None] for key, weight in terms.items()})
+        return None
+
+    def _multiple(self, atom: ir.Atom | None, strides: dict[ir.Atom, int]) -> int:
+        """A number that divides it."""
+        made = self.definitions.get(atom) if isinstance(atom, ir.Variable) else None
+        if made and made.operation in ("convert", "multiply") and made.target.type.bits >= 32:
+            is_exact = all(each.type.is_integer for each in made.operands)
+            return math.prod(self._multiple(each, strides) for each in made.operands * is_exact)
+        return max(strides.get(atom, 1), 1) if isinstance(atom, ir.Input) else 1
+
+
+def _lanes(access: ir.Access) -> int:
+    value = access.target if isinstance(access, ir.Load) else getattr(access, "value", None)
+    return value.type.lanes if value else 1
+
+
+def _is_plain(access: ir.Access) -> bool:
+    is_dense = access.mask is None and access.indices[0].type.lanes == 1
+    return is_dense and isinstance(access, ir.Load | ir.Store)

@@ -1,0 +1,129 @@
+"""The kernels that interleave and deinterleave up to 16 fields, and the choice between them.
+
+By rows, a work-item moves one record. That is a vector access on a GPU, and SIMD shuffles on a
+CPU. But a GPU's neighbouring work-items then touch memory a whole record apart, so records that
+are wider than a vector go by tiles: a group turns them in local memory.
+"""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+from hetero.compiler.passes.addresses import WIDEST_VECTOR
+from hetero.language.groups import barrier, group_id, local_array, local_id
+from hetero.language.ids import global_id
+from hetero.runtime.devices import Device
+from hetero.runtime.kernel import Kernel, kernel
+from hetero.runtime.launcher import Launcher
+
+# The longest vector. An OpenCL device need only take 1024 bytes of arguments, too.
+MOST_FIELDS = 16
+
+_GROUP = 256
+_TILE_BYTES = 2**14
+_FEWEST_TILES = 128  # fewer would leave most of a GPU idle
+
+
+class Tile(NamedTuple):
+    """A group of `size` work-items moves `length` records of `width` elements."""
+
+    width: int
+    length: int
+    size: int
+
+
+def tile_for(width: int, itemsize: int, max_group_size: int) -> Tile:
+    length = _power_of_two(_TILE_BYTES // (width * max(itemsize, 4)))
+    return Tile(width, length, min(_GROUP, length, _power_of_two(max_group_size)))
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << (most.bit_length() - 1)
+
+
+def _record(fields: Any, zeros: Any, i: int) -> Any:
+    record: Any = ()
+    for field in fields:
+        record += (field[i],)
+    return record + zeros
+
+
+@kernel
+def rows_to_records(out: Any, fields: Any, zeros: Any) -> None:
+    i = global_id()
+    out[i] = _record(fields, zeros, i)
+
+
+@kernel
+def rows_from_records(out: Any, records: Any) -> None:
+    i = global_id()
+    for k, value in enumerate(records[i].copy()):
+        out[k, i] = value
+
+
+@cache
+def tiles_to_records(width: int, length: int, size: int) -> Kernel:
+    @kernel(group=size)
+    def tiles_to_records(out: Any, fields: Any, zeros: Any) -> None:
+        first, local = group_id() * length, local_id()
+        tile = local_array((length, width | 1), out.dtype)  # odd, against bank conflicts
+        for start in range(0, length, size):
+            i = min(first + start + local, len(out) - 1)
+            for k, value in enumerate(_record(fields, zeros, i)):
+                tile[start + local, k] = value
+        barrier()
+        for start in range(0, length * width, size):
+            row, k = divmod(start + local, width)
+            if first + row < len(out):
+                out[first + row, k] = tile[row, k]
+
+    return tiles_to_records
+
+
+@cache
+def tiles_from_records(width: int, length: int, size: int) -> Kernel:
+    @kernel(group=size)
+    def tiles_from_records(out: Any, records: Any) -> None:
+        first, local = group_id() * length, local_id()
+        tile = local_array((length, width | 1), out.dtype)
+        for start in range(0, length * width, size):
+            row, k = divmod(start + local, width)
+            tile[row, k] = records[min(first + row, len(records) - 1), k]
+        barrier()
+        for start in range(0, length, size):
+            if first + start + local < len(records):
+                for k in range(width):
+                    out[k, first + start + local] = tile[start + local, k]
+
+    return tiles_from_records
+
+
+@kernel
+def to_blocks(out: Any, fields: Any, zeros: Any) -> None:
+    block, place = global_id()
+    i = block * out.shape[2] + place
+    for k, field in enumerate(fields):
+        out[block, k, place] = field[i] if i < len(field) else field.dtype.type(0)
+    for k, zero in enumerate(zeros):
+        out[block, len(fields) + k, place] = zero
+
+
+@kernel
+def from_blocks(out: Any, records: Any) -> None:
+    block, k, place = global_id()
+    i = block * records.shape[2] + place
+    if i < out.shape[1]:
+        out[k, i] = records[block, k, place]
+
+
+def launcher_for(
+    device: Device | None, count: int, width: int, itemsize: int, *, to_records: bool
+) -> Launcher:
+    """For `count` records of `width` elements. A device of None is the dispatcher's choice."""
+    is_one_vector = width * itemsize <= WIDEST_VECTOR and width in (1, 2, 4)
+    if device and device._facts.is_gpu and not is_one_vector:
+        tile = tile_for(width, itemsize, device.max_group_size)
+        if (tiles := -(-count // tile.length)) >= _FEWEST_TILES:
+            return (tiles_to_records if to_records else tiles_from_records)(*tile)[
+                tiles * tile.size
+            ]
+    return (rows_to_records if to_records else rows_from_records)[count]

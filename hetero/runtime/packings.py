@@ -1,0 +1,124 @@
+"""Where each field of some records lies in a device's memory, in each of the three layouts."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache, reduce
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hetero.compiler.ir.nodes import Blocks
+
+LAYOUTS = ("aos", "soa", "aosoa")
+RECORDS_IN_A_BLOCK = 32  # a warp, and at least a cache line of float32
+_FIELD_ALIGNMENT = 128  # elements
+
+Path = tuple[str, ...]
+Shape = tuple[int, ...]
+
+
+class Place(NamedTuple):
+    """Of one field of numbers. Strides and offset count bytes."""
+
+    dtype: np.dtype[Any]
+    shape: Shape  # of a sub-array
+    strides: Shape
+    offset: int
+    record_stride: int
+    blocks: Blocks | None = None
+
+
+class Packing(NamedTuple):
+    layout: str
+    nbytes: int
+    places: tuple[Place, ...]
+    is_numpys: bool  # byte for byte
+
+
+@lru_cache(maxsize=256)
+def paths_of(dtype: np.dtype[Any]) -> tuple[Path, ...]:
+    """To each field of numbers, through nested records."""
+    if dtype.subdtype:
+        return paths_of(dtype.base)
+    if dtype.names is None:
+        return ((),)
+    return tuple((name, *rest) for name in dtype.names for rest in paths_of(dtype[name]))
+
+
+def host_fields(array: np.ndarray[Any, Any]) -> tuple[np.ndarray[Any, Any], ...]:
+    return tuple(reduce(np.ndarray.__getitem__, path, array) for path in paths_of(array.dtype))
+
+
+def has_shared_bytes(dtype: np.dtype[Any]) -> bool:
+    return any(np.shares_memory(*pair) for pair in combinations(host_fields(np.empty(1, dtype)), 2))
+
+
+def packing_of(dtype: np.dtype[Any], layout: str, count: int) -> Packing:
+    places = _numpys_places(dtype)
+    if layout == "aos":
+        # Devices load only aligned numbers, so packed records get padding there.
+        stored = dtype if all(map(_is_aligned, places)) else _padded(dtype)
+        return Packing(layout, count * stored.itemsize, _numpys_places(stored), stored is dtype)
+    if layout == "soa":
+        length = -(-count // _FIELD_ALIGNMENT) * _FIELD_ALIGNMENT
+        nbytes = length * sum(map(_nbytes, places))
+        return Packing(layout, nbytes, tuple(_one_after_another(places, length)), False)
+    stride = RECORDS_IN_A_BLOCK * sum(map(_nbytes, places))
+    nbytes = -(-count // RECORDS_IN_A_BLOCK) * stride
+    return Packing(layout, nbytes, tuple(_in_blocks(places, stride)), False)
+
+
+def dense_strides(shape: Shape, itemsize: int) -> Shape:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _nbytes(place: Place) -> int:
+    return math.prod(place.shape) * place.dtype.itemsize
+
+
+@lru_cache(maxsize=256)
+def _numpys_places(dtype: np.dtype[Any]) -> tuple[Place, ...]:
+    sample = np.empty(1, dtype)
+    return tuple(
+        Place(
+            each.dtype,
+            each.shape[1:],
+            each.strides[1:],
+            each.ctypes.data - sample.ctypes.data,
+            dtype.itemsize,
+        )
+        for each in host_fields(sample)
+    )
+
+
+def _is_aligned(place: Place) -> bool:
+    numbers = (place.offset, place.record_stride, *place.strides)
+    return not any(each % place.dtype.alignment for each in numbers)
+
+
+def _padded(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.subdtype:
+        return np.dtype((_padded(dtype.base), dtype.shape))
+    if dtype.names is None:
+        return dtype
+    return np.dtype([(name, _padded(dtype[name])) for name in dtype.names], align=True)
+
+
+def _one_after_another(places: tuple[Place, ...], length: int) -> Iterator[Place]:
+    """Each element of a sub-array is an array of its own too."""
+    offset = 0
+    for place in places:
+        size = place.dtype.itemsize
+        strides = dense_strides(place.shape, length * size)
+        yield place._replace(strides=strides, offset=offset, record_stride=size)
+        offset += length * _nbytes(place)
+
+
+def _in_blocks(places: tuple[Place, ...], stride: int) -> Iterator[Place]:
+    start = 0
+    for place in places:
+        blocks = Blocks(start, RECORDS_IN_A_BLOCK * _nbytes(place), stride)
+        strides = dense_strides(place.shape, place.dtype.itemsize)
+        yield Place(place.dtype, place.shape, strides, 0, _nbytes(place), blocks)
+        start += blocks.length
