@@ -116,7 +116,7 @@ def on_gpu(dtype, count: int) -> Iterator[Row]:
             ours = Contender("hetero", partial(run, out=out), is_right, wait=device.synchronize)
             peers = (copy, turned) if device is cuda else (replace(copy, target=0.85),)
             work = f"{device} {name}, {count} x {out.dtype}"
-            yield from race(work, np.True_, ours, *peers, **SHORT, rest_seconds=0)
+            yield from race(work, np.True_, ours, *peers, rounds=5, rest_seconds=0)
 
 
 def small_on_gpu() -> Iterator[Row]:

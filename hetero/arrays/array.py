@@ -37,7 +37,7 @@ class Array(DeviceArgument):
     def __init__(self, region: Region) -> None:
         if not isinstance(region, Region):
             raise TypeError("make an array with ht.array(data), ht.empty, ht.zeros or ht.full.")
-        super().__init__(region)
+        self._region = region
 
     @property
     def shape(self) -> tuple[int, ...]:

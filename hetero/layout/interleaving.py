@@ -1,17 +1,15 @@
 """`interleave` and `deinterleave`."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from hetero.arrays.array import Array
 from hetero.layout import kernels, operands
 from hetero.layout.kernels import MOST_FIELDS
 from hetero.layout.operands import Operand, movable
 from hetero.runtime import registry
-from hetero.runtime.devices import Device, scope
 from hetero.runtime.launcher import Launcher
-from hetero.runtime.storage import Region
+from hetero.runtime.storage import Region, allocator
 
 _MOST_PLANS = 256
 
@@ -19,9 +17,8 @@ _MOST_PLANS = 256
 class _Plan(NamedTuple):
     """All that it takes to interleave again, for device arrays of the same forms."""
 
-    device: Device
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    forms: list[object]  # kept alive, since its key has their ids
+    allocate: Callable[[], Region]
     launcher: Launcher
     zeros: tuple[int, ...]
 
@@ -47,7 +44,7 @@ def interleave(
     """
     key = _key(fields, width) if count is block is out is None else None
     if key and (plan := _plans.get(key)):
-        result: Operand = Array(Region.allocate(plan.device, plan.shape, plan.dtype))
+        result: Operand = Array(plan.allocate())
         plan.launcher(result, tuple(fields), plan.zeros)
         return result
     columns = _columns(fields, None if count is None else operands.whole_number(count, "count"))
@@ -75,17 +72,21 @@ def interleave(
     if key and device and movable(part) is result:
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
-        _plans[key] = _Plan(device, shape, result.dtype, launcher, zeros)
+        forms = [field._region.form for field in fields]
+        _plans[key] = _Plan(forms, allocator(device, shape, result.dtype), launcher, zeros)
     return result if out is None else out
 
 
 def _key(fields: Any, width: object) -> tuple[object, ...] | None:
     if type(fields) not in (list, tuple) or type(width) not in (int, str):
         return None
+    key = [width]
     try:
-        return width, scope.device, *[field._region.form for field in fields]
+        for field in fields:
+            key.append(id(field._region.form))
     except AttributeError:  # not all are device arrays
         return None
+    return tuple(key)
 
 
 def deinterleave(

@@ -19,7 +19,8 @@ from hetero.runtime.launcher import Launcher
 MOST_FIELDS = 16
 
 _GROUP = 256
-_TILE_BYTES = 2**14
+_TILE_BYTES = 2**13
+_SHORTEST_TILE = 128  # records, unless they would take more than twice the bytes
 _FEWEST_TILES = 128  # fewer would leave most of a GPU idle
 
 
@@ -33,6 +34,7 @@ class Tile(NamedTuple):
 
 def tile_for(width: int, itemsize: int, max_group_size: int) -> Tile:
     length = _power_of_two(_TILE_BYTES // (width * max(itemsize, 4)))
+    length *= 1 + (length < _SHORTEST_TILE)
     return Tile(width, length, min(_GROUP, length, _power_of_two(max_group_size)))
 
 
@@ -119,7 +121,7 @@ def launcher_for(
     device: Device | None, count: int, width: int, itemsize: int, *, to_records: bool
 ) -> Launcher:
     """For `count` records of `width` elements. A device of None is the dispatcher's choice."""
-    is_one_vector = width * itemsize <= WIDEST_VECTOR and width in (1, 2, 4)
+    is_one_vector = to_records and width * itemsize <= WIDEST_VECTOR and width in (1, 2, 4)
     if device and device._facts.is_gpu and not is_one_vector:
         tile = tile_for(width, itemsize, device.max_group_size)
         if (tiles := -(-count // tile.length)) >= _FEWEST_TILES:

@@ -37,6 +37,7 @@ class Device:
 
     def __init__(self, name: str, hardware: Hardware) -> None:
         self._name, self._hardware, self._facts = name, hardware, hardware.facts
+        self._has_pointers = hardware.compiler.target.has_pointers
         self._pool = Pool(name, hardware)
         self._executables: dict[tuple[object, ...], Executable] = {}
 

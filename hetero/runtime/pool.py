@@ -5,6 +5,7 @@ Whoever pops a block has it. The totals may drift when threads race, until a tri
 """
 
 import gc
+from functools import lru_cache
 
 from hetero.backends.interface import Hardware, Memory
 from hetero.runtime import display
@@ -22,11 +23,11 @@ class Pool:
         self._idle_bytes = self._idle_blocks = 0
 
     def take(self, nbytes: int) -> Memory:
+        self._hardware.check_usable()
         largest = self._hardware.facts.largest_allocation
         if nbytes > largest:
             raise self._no_room(nbytes, f"allows at most {display.size(largest)} in one array")
-        self._hardware.check_usable()
-        size = min(_rounded(nbytes), largest)
+        size = _rounded(nbytes, largest)
         if memory := self._pop(size):
             return memory
         try:
@@ -78,7 +79,8 @@ class Pool:
         )
 
 
-def _rounded(nbytes: int) -> int:
+@lru_cache(maxsize=1024)
+def _rounded(nbytes: int, most: int) -> int:
     """Up by at most a sixteenth, so that similar sizes can share blocks."""
     unit = max(_SMALLEST_BLOCK, 1 << max(nbytes.bit_length() - 5, 0))
-    return -(-max(nbytes, 1) // unit) * unit
+    return min(-(-max(nbytes, 1) // unit) * unit, most)

@@ -22,12 +22,19 @@ class Storage:
 
     __slots__ = ("device", "is_borrowed", "is_read_only", "is_shared", "memory", "packing")
 
-    def __init__(self, device: Device, memory: Memory, *, is_borrowed: bool = False) -> None:
+    def __init__(
+        self,
+        device: Device,
+        memory: Memory,
+        packing: Packing | None = None,
+        *,
+        is_borrowed: bool = False,
+    ) -> None:
         self.device, self.memory = device, memory
         self.is_borrowed = is_borrowed  # it is another library's
         self.is_shared = is_borrowed  # another library may be using it, outside our queue
         self.is_read_only = False
-        self.packing: Packing | None = None  # if it holds records
+        self.packing = packing  # if it holds records
 
     def __del__(self) -> None:
         if not self.is_borrowed:
@@ -62,28 +69,25 @@ class Region:
         strides: Shape,
         offset: int = 0,
         blocks: Blocks | None = None,
+        form: tuple[Any, ...] | None = None,
     ) -> None:
         self.storage, self.dtype, self.shape = storage, dtype, shape
         self.strides, self.offset, self.blocks = strides, offset, blocks
         self._fields: tuple[Region, ...] = ()
         # What a repeated launch needs, ready to hand.
-        self.address = storage.memory.address + offset
-        alignment = self.address % WIDEST_VECTOR
-        self.form = _shared((storage.device, dtype, shape, strides, blocks, alignment))
-        has_pointers = storage.device._hardware.compiler.target.has_pointers
-        self.handle = self.address if has_pointers and not blocks else storage.memory.handle
-        self.first = offset // part_size(dtype)
+        device, memory = storage.device, storage.memory
+        self.address = address = memory.address + offset
+        self.form = form or _shared(
+            (device, dtype, shape, strides, blocks, address % WIDEST_VECTOR)
+        )
+        self.handle = address if offset and device._has_pointers and not blocks else memory.handle
+        self.first = offset and offset // part_size(dtype)
 
     @classmethod
     def allocate(
         cls, device: Device, shape: Shape, dtype: np.dtype[Any], layout: str | None = None
     ) -> "Region":
-        count = math.prod(shape)
-        packing = packing_of(dtype, layout or "aos", count) if dtype.names else None
-        nbytes = packing.nbytes if packing else count * dtype.itemsize
-        storage = Storage(device, device._pool.take(nbytes))
-        storage.packing = packing
-        return cls(storage, dtype, shape, dense_strides(shape, dtype.itemsize))
+        return allocator(device, shape, dtype, layout)()
 
     def like(self, dtype: np.dtype[Any], shape: Shape, strides: Shape) -> "Region":
         """Another view from the same first element."""
@@ -146,6 +150,22 @@ class Region:
         new = change(self.outline())
         offset = address_of(new) - self.storage.memory.address if new.size else 0
         return Region(self.storage, new.dtype, new.shape, new.strides, offset, self.blocks)
+
+
+@lru_cache(maxsize=1024)
+def allocator(
+    device: Device, shape: Shape, dtype: np.dtype[Any], layout: str | None = None
+) -> Callable[[], Region]:
+    """A function that allocates such an array. Libraries do that for each call, so it is quick."""
+    count, strides, take = math.prod(shape), dense_strides(shape, dtype.itemsize), device._pool.take
+    packing = packing_of(dtype, layout or "aos", count) if dtype.names else None
+    nbytes = packing.nbytes if packing else count * dtype.itemsize
+    form = _shared((device, dtype, shape, strides, None, 0))
+
+    def allocate() -> Region:
+        return Region(Storage(device, take(nbytes), packing), dtype, shape, strides, 0, None, form)
+
+    return allocate
 
 
 @lru_cache(maxsize=4096)
