@@ -18,6 +18,7 @@ from hetero.compiler.ir.verifier import verify
 from hetero.compiler.ir.walk import operands, scratch_bytes, walk
 from hetero.compiler.passes.addresses import Arrangements
 from hetero.compiler.passes.atomics import Atomics
+from hetero.compiler.passes.blocks import Blocks
 from hetero.compiler.passes.checks import lower_checks
 from hetero.compiler.passes.collectives import Collectives
 from hetero.compiler.passes.exits import lower_exits
@@ -69,6 +70,7 @@ class Variant:
         # A GPU's own addition flushes subnormals.
         adds_floats = target.adds_floats and self.precision != "exact"
         body = Atomics(adds_floats=adds_floats, runs_groups_alone=is_alone).run(body)
+        body = Blocks().run(body)
         reports = Reports(body)
         body = lower_exits(simplify(leave_together(reports.run(body))))
         stores = [each for each in walk(body) if isinstance(each, ir.Store | ir.Atomic | ir.Call)]

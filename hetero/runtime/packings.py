@@ -61,7 +61,8 @@ def packing_of(dtype: np.dtype[Any], layout: str, count: int) -> Packing:
         stored = dtype if all(map(_is_aligned, places)) else _padded(dtype)
         return Packing(layout, count * stored.itemsize, _numpys_places(stored), stored is dtype)
     if layout == "soa":
-        length = -(-count // _FIELD_ALIGNMENT) * _FIELD_ALIGNMENT
+        # An odd multiple, or the fields of 2**k records would all compete for the same cache sets.
+        length = (-(-count // _FIELD_ALIGNMENT) | 1) * _FIELD_ALIGNMENT
         nbytes = length * sum(map(_nbytes, places))
         return Packing(layout, nbytes, tuple(_one_after_another(places, length)), False)
     stride = RECORDS_IN_A_BLOCK * sum(map(_nbytes, places))

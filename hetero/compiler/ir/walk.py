@@ -71,6 +71,11 @@ def target(statement: ir.Statement) -> ir.Variable | None:
     return getattr(statement, "target", None)
 
 
+def lanes_of(access: ir.Access) -> int:
+    value = access.target if isinstance(access, ir.Load) else getattr(access, "value", None)
+    return value.type.lanes if value else 1
+
+
 def with_operands(statement: AnyStatement, change: Callable[[ir.Atom], ir.Atom]) -> AnyStatement:
     changes: dict[str, Any] = {}
     for name in _OPERAND_FIELDS.get(type(statement), ()):

@@ -31,8 +31,8 @@ class Addresses(Rewriter):
         self.arrangements = arrangements
         self.scratch_type = INT32 if small else INT64
         self.types = dict.fromkeys(arrangements, INT64)
-        for buffer in arrangements if small else ():
-            if small and not buffer.blocks and small.grant(-self._span(buffer) + INT32.highest):
+        for buffer in arrangements:
+            if small and small.grant(-self._span(buffer) + INT32.highest):
                 self.types[buffer] = INT32
 
     def rewrite(self, statement: ir.Statement) -> None:
@@ -47,20 +47,7 @@ class Addresses(Rewriter):
                 "multiply", *(self.convert(each, type) for each in pair), cannot_wrap=True
             )
             address = self.emit("add", address, term, hint="address", cannot_wrap=True)
-        if buffer.blocks:
-            address = self._in_blocks(buffer, buffer.blocks, address)
         self.add(replace(statement, indices=(address,)))
-
-    def _in_blocks(self, buffer: ir.Buffer, blocks: ir.Blocks, address: ir.Atom) -> ir.Atom:
-        assert buffer.offset
-        start, length, stride = (each * 8 // buffer.type.bits for each in blocks)
-        address = self.emit("add", address, buffer.offset)
-        if length.bit_count() == 1:
-            block = self.emit("right_shift", address, length.bit_length() - 1)
-        else:
-            block = self.emit("quotient", address, length)
-        gaps = self.emit("multiply", block, stride - length)
-        return self.emit("add", self.emit("add", address, gaps), start, hint="address")
 
     def _strides(self, buffer: ir.Buffer) -> list[ir.Atom]:
         strides = list(buffer.strides)

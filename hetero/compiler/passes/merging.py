@@ -12,7 +12,7 @@ from dataclasses import replace
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.types import INT64
-from hetero.compiler.ir.walk import walk
+from hetero.compiler.ir.walk import lanes_of, walk
 from hetero.compiler.passes.addresses import WIDEST_VECTOR, Arrangements
 
 _WIDTHS = (4, 2)
@@ -47,7 +47,7 @@ class Merging(Rewriter):
 
     def _merged(self, leader: ir.Access, group: list[ir.Access]) -> None:
         index = self.emit("subtract", leader.indices[0], group.index(leader), cannot_wrap=True)
-        type = leader.buffer.type.with_lanes(len(group) * _lanes(leader))
+        type = leader.buffer.type.with_lanes(len(group) * lanes_of(leader))
         if isinstance(leader, ir.Store):
             values = [each.value for each in group if isinstance(each, ir.Store)]
             value = self.emit("vector", *values, type=type)
@@ -90,7 +90,7 @@ class Merging(Rewriter):
                     break
 
     def _widths(self, first: ir.Access) -> list[int]:
-        if _lanes(first) > 1:
+        if lanes_of(first) > 1:
             return [first.step] if first.step > 1 else []
         if first.buffer not in self.arrangements:
             return []
@@ -135,11 +135,6 @@ class Merging(Rewriter):
             is_exact = all(each.type.is_integer for each in made.operands)
             return math.prod(self._multiple(each, strides) for each in made.operands * is_exact)
         return max(strides.get(atom, 1), 1) if isinstance(atom, ir.Input) else 1
-
-
-def _lanes(access: ir.Access) -> int:
-    value = access.target if isinstance(access, ir.Load) else getattr(access, "value", None)
-    return value.type.lanes if value else 1
 
 
 def _is_plain(access: ir.Access) -> bool:

@@ -1,0 +1,64 @@
+"""Maps the addresses of an array that lies in pieces, such as an AoSoA field, to the real ones.
+
+It runs late, so that SIMD lanes still see evenly stepping addresses. Their access stays
+contiguous wherever it lies within one piece.
+"""
+
+from dataclasses import replace
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter, freeze, integer
+from hetero.compiler.ir.types import INT64
+from hetero.compiler.ir.walk import lanes_of
+
+
+class Blocks(Rewriter):
+    def rewrite(self, statement: ir.Statement) -> None:
+        if not isinstance(statement, ir.Access) or not statement.buffer.blocks:
+            super().rewrite(statement)
+            return
+        buffer, (index,), lanes = statement.buffer, statement.indices, lanes_of(statement)
+        assert buffer.offset
+        first = self.emit(
+            "add", self.convert(index, INT64.with_lanes(index.type.lanes)), buffer.offset
+        )
+        if lanes == index.type.lanes:
+            self.add(replace(statement, indices=(self._real(buffer, first),)))
+            return
+        reach = statement.step * (lanes - 1)
+        ends = [self._real(buffer, each) for each in (first, self.emit("add", first, reach))]
+        loaded = statement.target if isinstance(statement, ir.Load) else None
+        result = loaded and replace(loaded, mutable=True)
+        with self.into() as together:
+            self._access(replace(statement, indices=(ends[0],)), result)
+        with self.into() as apart:
+            steps = self.emit("lane_numbers", integer(statement.step), type=INT64.with_lanes(lanes))
+            each = self._real(buffer, self.emit("add", first, steps))
+            plain = (
+                replace(statement, past_cache=None)
+                if isinstance(statement, ir.Store)
+                else statement
+            )
+            self._access(replace(plain, indices=(each,), step=1), result)
+        is_whole = self.emit("equal", self.emit("subtract", ends[1], ends[0]), reach)
+        self.add(ir.If(is_whole, freeze(together), freeze(apart)))
+        if loaded and result:
+            self.assign(loaded, result)
+
+    def _access(self, access: ir.Access, result: ir.Variable | None) -> None:
+        if isinstance(access, ir.Load) and result:
+            self.add(replace(access, target=(own := replace(access.target))))
+            self.assign(result, own)
+        else:
+            self.add(access)
+
+    def _real(self, buffer: ir.Buffer, address: ir.Atom) -> ir.Atom:
+        """Lanes that are switched off may have any address, and this cannot trap on one."""
+        assert buffer.blocks
+        start, length, stride = (each * 8 // buffer.type.bits for each in buffer.blocks)
+        if length.bit_count() == 1:
+            block = self.emit("right_shift", address, length.bit_length() - 1)
+        else:
+            block = self.emit("quotient", address, length)
+        gaps = self.emit("multiply", block, stride - length)
+        return self.emit("add", self.emit("add", address, gaps), start, hint="address")
