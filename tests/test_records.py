@@ -152,6 +152,47 @@ def test_matrices_arrays_of_records_and_atomics_in_records(hetero_device, layout
     assert_same(p, host)
 
 
+def test_copies_of_matrices_in_local_memory(hetero_device):
+    @ht.kernel(group=4)
+    def pass_on(p):
+        i, local = ht.global_id(), ht.local_id()
+        tile, own = ht.local_array(4, p.dtype), p[i].copy()
+        own.m[:, 0] += own.m[0, 1]
+        own["m"] *= own.m + (1, 2)
+        own[1] = local
+        tile[local] = own
+        ht.barrier()
+        p[i] = tile[local - 1]
+
+    p = np.zeros(4, [("m", "i4", (2, 2)), ("k", "u1")])
+    m = p["m"] = values(np.int32, (4, 2, 2))
+    pass_on[4](p)
+    m[:, :, 0] += m[:, :1, 1]
+    assert np.array_equal(p["m"], np.roll(m * (m + (1, 2)), 1, 0))
+    assert p["k"].tolist() == [3, 0, 1, 2]
+
+
+def test_fields_that_a_view_hides_are_left_alone(hetero_device):
+    for hidden in ("f4", object):
+        host = np.ones(3, [("x", "f4"), ("y", "f4"), ("hidden", hidden)])
+        some = ht.array(host[["x", "y"]])
+        some["y"], host["hidden"] = 5, 9
+        host[["x", "y"]] = some.numpy()
+        if hidden is not object:
+            ht.copy(host[["x", "y"]], some).wait()
+        assert host.tolist() == [(1, 5, 9)] * 3
+    with pytest.raises(ValueError, match="read-only"):
+        some[0]["x"] = 2
+
+
+@pytest.mark.parametrize("layout", ["host", "aosoa"])
+def test_records_interleave(hetero_device, layout):
+    host = particles((3, 40))
+    records = ht.layout.interleave(placed(host, layout), width=4)
+    assert_same(records[:, :3], host.T)
+    assert_same(ht.layout.deinterleave(records, count=3), host)
+
+
 @on_the_host_too
 def test_records_that_overlap(hetero_device, layout):
     @ht.kernel

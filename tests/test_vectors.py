@@ -67,6 +67,25 @@ def test_python_numbers_take_the_other_operands_type(hetero_device):
     assert out.tolist() == [[0, 0]]
 
 
+def test_an_element_does_not_narrow_a_vector_of_python_ints(hetero_device):
+    a = np.zeros((1, 2), int)
+    kernel_of("t = ht.vector(0, 0); t[1] = b[i]; t[0] = 1000; a[i] = t")[1](a, np.uint8([7]))
+    assert a.tolist() == [[1000, 7]]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("t = ht.vector(0, 0); t += b[i]; a[i] = t", "wrap round"),
+        ("t = u = 2 * a[i]; t += 1; a[i] = u", "no other name"),
+        ("t = u = 2 * a[i]; t[0] = 1; a[i] = u", "no other name"),
+    ],
+)
+def test_warnings(line, message):
+    with pytest.warns(ht.KernelWarning, match=message):
+        kernel_of(line)[1](np.zeros((1, 2)), np.zeros((1, 2), np.uint8))
+
+
 def kernel_of(line):
     return ht.kernel(define(f"def k(a, b):\n    i = ht.global_id()\n    {line}\n"))
 

@@ -116,7 +116,11 @@ class Array(DeviceArgument):
         if isinstance(index, str):
             return Array(self._field(index))
         part, is_element = self._select(index)
-        return copying.to_host(part)[()] if is_element else Array(part)
+        if not is_element:
+            return Array(part)
+        element = copying.to_host(part)
+        element.flags.writeable = False  # a record is a copy here, so a store to it would be lost
+        return element[()]
 
     def __setitem__(self, index: Any, value: Any) -> None:
         place = self._field(index) if isinstance(index, str) else self._select(index)[0]

@@ -7,7 +7,6 @@ import numpy as np
 
 from hetero.arrays import transfers
 from hetero.arrays.array import Array
-from hetero.compiler.signature import canonical
 from hetero.language.errors import DeviceError
 from hetero.runtime.arguments import AnyArray, as_array
 from hetero.runtime.devices import scope
@@ -16,13 +15,13 @@ from hetero.runtime.foreign import is_foreign
 from hetero.runtime.storage import Region, is_read_only
 
 
-def operand(value: object, subject: str) -> AnyArray:
+def operand(value: object, subject: str, *, takes_records: bool = False) -> AnyArray:
     if not isinstance(value, np.ndarray | Array) and not is_foreign(value):
         raise TypeError(
             f"{subject} is a {type(value).__name__}. Pass np.array(...) of it, or a device array."
         )
     array = as_array(value, subject)
-    if element_type(array.dtype, subject).names:
+    if element_type(array.dtype, subject).names and not takes_records:
         raise TypeError(f"{subject} holds records. Pass their fields: a['x'].")
     return array
 
@@ -31,7 +30,7 @@ def room_for(
     out: object, shape: tuple[int, ...], dtype: np.dtype[Any], inputs: Sequence[AnyArray]
 ) -> AnyArray:
     """`out` once it is checked, or else a new array where the inputs are."""
-    result = None if out is None else operand(out, "out")
+    result = None if out is None else operand(out, "out", takes_records=True)
     devices = [*{each.device: 0 for each in (*inputs, result) if isinstance(each, Region)}]
     if len(devices) > 1:
         raise DeviceError(
@@ -43,14 +42,18 @@ def room_for(
             "Move them with .to(device)."
         )
     if result is None:
-        return transfers.allocate(devices[0], shape, dtype) if devices else np.empty(shape, dtype)
+        return transfers.allocate(devices[0], shape, dtype) if devices else _on_host(shape, dtype)
     if result.shape != shape:
         raise ValueError(f"out has shape {result.shape}, but the result has shape {shape}.")
-    if canonical(result.dtype) != dtype:
+    if element_type(result.dtype, "out") != dtype:
         raise TypeError(f"out is {result.dtype}, but the result is {dtype}.")
     if is_read_only(result):
         raise ValueError("out is read-only.")
     return result
+
+
+def _on_host(shape: tuple[int, ...], dtype: np.dtype[Any]) -> AnyArray:
+    return (np.zeros if dtype.names else np.empty)(shape, dtype)  # records may have gaps
 
 
 def given_back(result: AnyArray, out: object) -> Any:

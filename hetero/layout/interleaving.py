@@ -1,6 +1,6 @@
 """`interleave` and `deinterleave`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from hetero.arrays.array import Array
@@ -55,6 +55,10 @@ def interleave(
         block = operands.whole_number(block, "block")
         shape = (-(-length // block), padded, block)
     result = operands.result_for(out, shape, columns)
+    if result.dtype.names:
+        for to, *numbers in zip(*map(operands.numbers_of, (result, *columns)), strict=True):
+            interleave(numbers, width=width, block=block, out=to)
+        return result if out is None else out
     if padded > MOST_FIELDS:  # one launch must not overwrite what the next reads
         columns = [each.copy() if operands.overlap(each, result) else each for each in columns]
     device = operands.device_of([result, *columns])
@@ -115,7 +119,10 @@ def deinterleave(
                 f"{name} is {wanted}, but records of shape {source.shape} has only {there}."
             )
     result = operands.result_for(out, shape, [source])
-    if source.ndim == 3:
+    if result.dtype.names:
+        for to, numbers in zip(*map(operands.numbers_of, (result, source)), strict=True):
+            deinterleave(numbers, count=shape[0], length=shape[1], out=to)
+    elif source.ndim == 3:
         blocks = -(-shape[1] // max(source.shape[2], 1))
         kernels.from_blocks[blocks, shape[0], source.shape[2]](movable(result), movable(source))
     else:
@@ -138,7 +145,7 @@ def _from_records(out: Operand, records: Operand) -> None:
 
 
 def _columns(fields: Any, count: int | None) -> list[Operand]:
-    if isinstance(fields, list | tuple):
+    if isinstance(fields, Sequence):
         columns = [
             operands.operand(field, f"field {number}") for number, field in enumerate(fields)
         ]

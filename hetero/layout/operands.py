@@ -9,15 +9,16 @@ from hetero.arrays import results
 from hetero.arrays.array import Array
 from hetero.compiler.signature import canonical
 from hetero.runtime import registry
-from hetero.runtime.arguments import AnyArray
+from hetero.runtime.arguments import AnyArray, fields_of
 from hetero.runtime.devices import Device
+from hetero.runtime.dtypes import element_type
 from hetero.runtime.storage import HostArray, Region
 
 Operand = Array | HostArray
 
 
 def operand(value: object, subject: str) -> Operand:
-    return _public(results.operand(value, subject))
+    return _public(results.operand(value, subject, takes_records=True))
 
 
 def _public(array: AnyArray) -> Operand:
@@ -52,14 +53,24 @@ def check_alike(fields: list[Operand]) -> None:
             raise ValueError(
                 f"field {number} has length {len(field)}, but field 0 has length {len(first)}."
             )
-        if canonical(field.dtype) != canonical(first.dtype):
+        if element_type(field.dtype, "a field") != element_type(first.dtype, "a field"):
             raise TypeError(f"field {number} is {field.dtype}, but field 0 is {first.dtype}.")
 
 
 def result_for(out: object, shape: tuple[int, ...], inputs: list[Operand]) -> Operand:
     """`out` once it is checked, or else a new array where the inputs are."""
     arrays = [each._region if isinstance(each, Array) else each for each in inputs]
-    return _public(results.room_for(out, shape, canonical(inputs[0].dtype), arrays))
+    return _public(results.room_for(out, shape, element_type(inputs[0].dtype, "a field"), arrays))
+
+
+def numbers_of(records: Operand) -> list[Operand]:
+    """An array of the same shape for each number in a record."""
+    fields = fields_of(records._region if isinstance(records, Array) else records)
+    return [
+        _public(field)[(..., *index)]
+        for field in fields
+        for index in np.ndindex(field.shape[records.ndim :])
+    ]
 
 
 def device_of(arrays: list[Operand]) -> Device | None:

@@ -27,6 +27,9 @@ def fill(to: Region, value: np.generic) -> None:
     """`value` has the region's type."""
     if to.dtype.names:
         for field, numbers in zip(to.fields, host_fields(np.array(value)), strict=True):
+            if len({each.tobytes() for each in numbers.flat}) == 1:
+                fill(field, numbers.flat[0])
+                continue
             for index, number in np.ndenumerate(numbers):
                 fill(part(field, (..., *index)), number)
         return
@@ -88,7 +91,7 @@ def upload(to: Region, host: HostArray) -> object:
     """Queue a copy of an array of the same shape and type. Returns the host memory in use."""
     if to.dtype.names and not _can_be_dense(to):
         return list(map(upload, to.fields, host_fields(host)))
-    host = np.asarray(host, to.dtype, order="C")
+    host = host.astype(to.dtype, order="C", copy=host.dtype.hasobject)
     if to.nbytes:
         landing = to if to.is_dense else Region.allocate(to.device, to.shape, to.dtype)
         settle(to)
@@ -99,11 +102,14 @@ def upload(to: Region, host: HostArray) -> object:
     return host
 
 
-def download(host: HostArray, source: Region) -> None:
+def download(host: HostArray, source: Region, *, is_new: bool = False) -> None:
     """Queue a copy into an array of the same shape. If NumPy has to help, it ends at once."""
     if source.dtype.names and not _can_be_dense(source):
         for field, given in zip(host_fields(host), source.fields, strict=True):
             field[...] = to_host(given)
+    elif source.dtype.names and not is_new:  # its gaps may hold fields that the view hides
+        for field, numbers in zip(host_fields(host), host_fields(to_host(source)), strict=True):
+            field[...] = numbers
     elif not is_plain(host) or host.dtype != source.dtype:
         host[...] = to_host(source)
     elif source.nbytes:
@@ -114,7 +120,7 @@ def download(host: HostArray, source: Region) -> None:
 
 def to_host(source: Region) -> HostArray:
     host = (np.zeros if source.dtype.names else np.empty)(source.shape, source.dtype)
-    download(host, source)
+    download(host, source, is_new=True)
     source.device._stream.wait()
     return host
 

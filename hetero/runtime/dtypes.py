@@ -34,6 +34,8 @@ def _record_type(given: np.dtype[Any], subject: str) -> np.dtype[Any]:
             f"{subject} is of type {given}, which has an empty field, no field, or fields that "
             "share bytes. Pass only the fields that you need: a[['x', 'y']]."
         )
+    if given.hasobject:  # in a field that a view of some fields hides
+        given = np.dtype([(name, given[name]) for name in given.names or ()], align=True)
     return given.newbyteorder("=")
 
 

@@ -73,6 +73,16 @@ def vectors_round_loops_and_through_helpers(out, a):
     out[i, 1] = total[i % 2]
 
 
+@case(N, blank(np.float32, N, 3), values(np.float32, (N, 40)), values(np.int32, N, 0, 30))
+def slices_of_every_kind(out, a, starts):
+    i = ht.global_id()
+    k, v = starts[i], a[i, 36:].copy()
+    v[:3] *= v[3]
+    v[::3] = a[i, 3::-1].sum(), a[i, ::10].max()
+    near = a[i, :3] if i % 2 else a[i, 4:8][1:]
+    out[i] = a[i, k : k + 3] + a[0, 3 * (i // 9) : 3 * (i // 9) + 3] + near.sum() + v[1:]
+
+
 def turned(v):
     return ht.vector(-v[1], v[0])
 

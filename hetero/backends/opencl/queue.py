@@ -116,7 +116,8 @@ class OpenCLExecutable(Executable):
         if needed > device.max_parameter_size:
             raise DeviceError(
                 f"the arguments of `{program.function.name}` take {needed} bytes, and "
-                f"{device.name} allows {device.max_parameter_size}. Stack some arrays into one."
+                f"{device.name} allows {device.max_parameter_size}. Stack some arrays into one; "
+                "each field of records that it uses counts as an array."
             )
         self.max_group_size = _largest_group(device, program, kernel)
         most = min(_GROUP_SIZE, self.max_group_size, *device.max_work_item_sizes[:2])

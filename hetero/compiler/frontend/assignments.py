@@ -8,13 +8,16 @@ from hetero.compiler.frontend.values import (
     Number,
     Record,
     Refusal,
+    Static,
     Tuple,
     Value,
     Vector,
     View,
     describe,
+    holding,
     python_int,
 )
+from hetero.compiler.ir.types import INT64
 
 Part = ast.Subscript | ast.Attribute
 
@@ -27,6 +30,7 @@ def bind(context: Context, target: ast.expr, value: Value) -> None:
         case ast.Subscript() | ast.Attribute():
             owner = context.evaluate(target.value)
             if is_value(owner):
+                _warn_if_shared(context, target.value, owner)
                 bind(context, target.value, _with_part(context, owner, target, value))
             else:
                 records.store(context, _place(context, owner, target), value)
@@ -55,25 +59,48 @@ def _place(context: Context, owner: Value, target: Part) -> Value:
 
 def _with_part(context: Context, owner: Value, target: Part, value: Value) -> Value:
     """A value never changes: its variable gets a new one."""
-    assert isinstance(owner, Vector | Record)
-    key = context.evaluate(target.slice) if isinstance(target, ast.Subscript) else None
-    items: list[Value] = list(owner.items)
+    if isinstance(target, ast.Attribute):
+        return _with_keys(context, owner, [Static(target.attr)], value)
+    keys = expressions.subscripts_of(context, target.slice, rows.rank_of(owner))
+    return _with_keys(context, owner, keys, value)
+
+
+def _with_keys(context: Context, owner: Value, keys: list[views.Subscript], value: Value) -> Value:
+    if not keys:
+        return records.replaced(context, owner, value)
+    if not isinstance(owner, Vector | Record):
+        raise Refusal("these are too many indices for this vector.")
+    key, rest, items = keys[0], keys[1:], list(owner.items)
     if isinstance(owner, Record):
-        name = getattr(target, "attr", None) or records.field_name(key or owner)
-        place = records.place_of(owner, str(name))
-        items[place] = records.replaced(context, items[place], value)
-        return owner._replace(items=tuple(items))
-    if key is None:
-        raise Refusal("a vector has no attributes to assign. Assign its elements.")
-    places = Tuple(tuple(map(python_int, range(len(items)))))
-    chosen = views.as_index(
-        context, functions.tuple_item(context, places, views.as_index(context, key))
-    )
-    new = records.replaced(context, items[0], value)
-    for number, old in enumerate(items):
-        is_chosen = context.convert(context.emit("equal", chosen, number), chosen.type)
-        items[number] = joins.pick(context, (old, new), is_chosen)
-    return rows.of_one_type(context, [views.as_number(context, each) for each in items])
+        place = records.place_of(owner, key)
+        items[place] = _with_keys(context, items[place], rest, value)
+    elif isinstance(key, views.Slice):
+        places = range(len(items))[expressions.constant_slice(context, key)]
+        rank = rows.rank_of(owner) - sum(not isinstance(each, views.Slice) for each in rest)
+        given = rows.spread(rows.loaded(context, value, len(places)), rank, len(places))
+        for place, item in zip(places, given, strict=True):
+            items[place] = _with_keys(context, items[place], rest, item)
+    else:
+        numbers = Tuple(tuple(map(python_int, range(len(items)))))
+        index = functions.tuple_item(context, numbers, views.as_index(context, key))
+        for place, old in enumerate(items):
+            is_chosen = context.emit("equal", views.as_index(context, index), place)
+            pair = (old, _with_keys(context, old, rest, value))
+            items[place] = joins.pick(context, pair, context.convert(is_chosen, INT64))
+    if isinstance(owner, Vector) and isinstance(items[0], Number):
+        return rows.of_one_type(context, [views.as_number(context, each) for each in items])
+    return holding(owner, items)
+
+
+def _warn_if_shared(context: Context, target: ast.expr, value: Value) -> None:
+    """NumPy would change it under its other names too."""
+    variables = [each for frame in context.frames for each in frame.variables.values()]
+    parts = [part for each in variables if isinstance(each, Record | Tuple) for part in each.items]
+    if isinstance(target, ast.Name) and sum(each is value for each in variables + parts) > 1:
+        context.warnings[context.position] = (
+            f"`{target.id}` is a value, so this changes no other name for it, as NumPy would. "
+            f"Write {target.id} = {target.id}.copy() first, and return or store the result."
+        )
 
 
 def _unpack(
@@ -105,10 +132,13 @@ def augmented_assign(context: Context, node: ast.AugAssign) -> None:
         place = _place(context, owner, target)
     else:
         place = context.evaluate(target)
-    old = rows.loaded(context, place) if isinstance(place, View) else place
+    old = records.read(context, place)
+    operand = context.evaluate(node.value)  # before a row is read, since it may change the row
     context.point_at(node)
-    value = expressions.binary(context, node.op, old, context.evaluate(node.value))
+    old = rows.loaded(context, old) if rows.is_vector(old) else old
+    value = expressions.binary(context, node.op, old, operand)
     if isinstance(old, Vector):
+        _warn_if_shared(context, target, old)
         value = vectors.with_type_of(context, old, value)
     if isinstance(place, View):
         rows.store(context, place, value)
@@ -150,10 +180,12 @@ def _terms(node: ast.expr) -> list[str]:
 
 def _warn_of_narrow_total(context: Context, name: str, operator: ast.operator, new: Value) -> None:
     old = context.frame.variables.get(name)
+    if isinstance(old, Vector) and isinstance(new, Vector):
+        old, new = old.items[0], new.items[0]
     starts_as_constant = isinstance(old, Number) and old.literals
     is_narrow = isinstance(new, Number) and new.type.kind in "iu" and new.type.part.bits <= 16
     if starts_as_constant and is_narrow and isinstance(operator, ast.Add | ast.Sub | ast.Mult):
         context.warnings[context.position] = (
             f"`{name}` becomes {describe(new)} here, as in NumPy, and will wrap round. "
-            f"For a wide total, convert each term: {name} += int(...)."
+            f"For a wide total, convert each term: {name} += int(...), or .astype(int)."
         )

@@ -186,11 +186,15 @@ def _side(context: Context, node: ast.expr) -> Value:
 
 def items_of(context: Context, value: Value, expected: int | None = None) -> list[Value] | None:
     """What unpacking gives, if it can be unpacked."""
-    if isinstance(value, Tuple):
+    if isinstance(value, Tuple | Vector):
         return list(value.items)
-    if isinstance(value, Record) and not value.rank:
+    if isinstance(value, Record) and value.rank:
+        return list(records.parts(context, value))
+    if isinstance(value, Record):
         return [records.read(context, each) for each in value.items]
-    return list(rows.as_vector(context, value, expected).items) if rows.is_vector(value) else None
+    if not isinstance(value, View) or not rows.is_vector(value):
+        return None
+    return [records.read(context, each) for each in rows.parts(context, value, expected)]
 
 
 def unpacked(context: Context, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
@@ -207,27 +211,22 @@ def unpacked(context: Context, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
 
 def select(context: Context, view: View, node: ast.expr) -> tuple[View, bool]:
     """The part of `view` that a subscript names, and whether that is an element."""
-    subscripts = _subscripts(context, node, len(view.shape))
+    subscripts = subscripts_of(context, node, len(view.shape))
     part = views.subscript(context, view, subscripts)
     return part, not part.shape and not any(map(views.is_ellipsis, subscripts))
 
 
 def of_record(context: Context, record: Record, node: ast.expr) -> Value:
     """A field, by name or by number, or else some of an array's records."""
-    subscripts = _subscripts(context, node, record.rank)
+    subscripts = subscripts_of(context, node, record.rank)
     only = subscripts[0] if len(subscripts) == 1 else None
-    if isinstance(only, Static) and (name := records.field_name(only)) is not None:
-        return record.items[records.place_of(record, name)]
-    if isinstance(only, Number) and not record.rank:
-        if only.constant is None:
-            raise Refusal("a record's field is picked by its name, or by a constant number.")
-        return functions.tuple_item(context, Tuple(record.items), views.as_index(context, only))
-    if record.is_copy:
-        raise Refusal("a record's field is picked by its name, or by a constant number.")
+    is_name = isinstance(only, Static) and isinstance(only.object, str)
+    if is_name or record.is_copy or (isinstance(only, Number) and not record.rank):
+        return record.items[records.place_of(record, only)]
     return records.subscript(context, record, subscripts)
 
 
-def _subscripts(context: Context, node: ast.expr, rank: int) -> list[views.Subscript]:
+def subscripts_of(context: Context, node: ast.expr, rank: int) -> list[views.Subscript]:
     nodes = node.elts if isinstance(node, ast.Tuple) else [node]
     subscripts: list[views.Subscript] = []
     for each in nodes:
@@ -257,21 +256,41 @@ def _subscript(context: Context, node: ast.Subscript) -> Value:
         return views.load(context, part) if is_element else part
     if isinstance(owner, Record):
         return records.read(context, of_record(context, owner, node.slice))
-    if not isinstance(owner, Tuple | Vector):
-        raise Refusal(f"{describe(owner)} cannot be indexed. Only arrays and tuples can.")
-    if not isinstance(node.slice, ast.Slice):
-        index = views.as_index(context, context.evaluate(node.slice))
-        return functions.tuple_item(context, owner, index)
-    ends = [
-        None if is_none(end) else views.as_index(context, end)
-        for end in _slice(context, node.slice)
-    ]
-    if any(isinstance(end, ir.Variable) for end in ends) or getattr(ends[2], "value", 1) == 0:
-        raise Refusal("a slice of a tuple needs constant bounds, and a step other than zero.")
-    items = owner.items[slice(*(getattr(end, "value", None) for end in ends))]
     if isinstance(owner, Tuple):
-        return Tuple(items)
-    return rows.of_one_type(context, [as_number(context, each) for each in items])
+        if isinstance(node.slice, ast.Slice):
+            return _item(context, owner, _slice(context, node.slice))
+        return _item(context, owner, context.evaluate(node.slice))
+    keys = subscripts_of(context, node.slice, rows.rank_of(owner))
+    if not isinstance(owner, Vector) and (keys or not isinstance(owner, Number)):
+        raise Refusal(f"{describe(owner)} cannot be indexed. Only arrays and tuples can.")
+    return _of_value(context, owner, keys)
+
+
+def _of_value(context: Context, owner: Value, keys: list[views.Subscript]) -> Value:
+    if not keys:
+        return owner
+    if not isinstance(owner, Vector):
+        raise Refusal("these are too many indices for this vector.")
+    part = _item(context, owner, keys[0])
+    if isinstance(keys[0], views.Slice) and isinstance(part, Vector):
+        return Vector(tuple(_of_value(context, each, keys[1:]) for each in part.items))
+    return _of_value(context, part, keys[1:])
+
+
+def _item(context: Context, owner: Tuple | Vector, key: views.Subscript) -> Value:
+    if not isinstance(key, views.Slice):
+        return functions.tuple_item(context, owner, views.as_index(context, key))
+    items = owner.items[constant_slice(context, key)]
+    if isinstance(owner, Vector) and not items:
+        raise Refusal("this slice of a vector is empty.")
+    return type(owner)(items)
+
+
+def constant_slice(context: Context, bounds: views.Slice) -> slice:
+    ends = [None if is_none(end) else views.as_index(context, end) for end in bounds]
+    if any(isinstance(end, ir.Variable) for end in ends) or getattr(ends[2], "value", 1) == 0:
+        raise Refusal("this slice needs constant bounds, and a step other than zero.")
+    return slice(*(getattr(end, "value", None) for end in ends))
 
 
 def keywords_of(context: Context, node: ast.Call) -> dict[str, Value]:

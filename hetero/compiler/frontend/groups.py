@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from hetero.compiler.frontend import promotion, views
+from hetero.compiler.frontend import promotion, records, rows, views
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.functions import Handler, named_dtype, tuple_item
 from hetero.compiler.frontend.values import (
@@ -15,6 +16,7 @@ from hetero.compiler.frontend.values import (
     Number,
     Refusal,
     Source,
+    Static,
     Tuple,
     Value,
     View,
@@ -76,22 +78,13 @@ _GROUP_FACTS: dict[str, Callable[[Context, ir.Axis], ir.Atom]] = {
 }
 
 
-def _local_array(context: Context, shape: Value, dtype: Value) -> View:
+def _local_array(context: Context, shape: Value, dtype: Value) -> Value:
     _cooperate(context, "local_array")
-    return _array(context, "local", _lengths(context, shape), named_dtype(context, dtype))
+    return _array(context, "local", shape, dtype)
 
 
-def _private_array(context: Context, shape: Value, dtype: Value) -> View:
-    lengths = _lengths(context, shape)
-    view = _array(context, "private", lengths, named_dtype(context, dtype))
-    # An optimiser may take a value that was never set for anything, and so drop a check of it.
-    if context.signature.checked and math.prod(lengths) <= _LARGEST_CLEARED_ARRAY:
-        for place in np.ndindex(lengths):
-            element = view
-            for index in place:
-                element = views.drop_axis(context, element, 0, integer(index))
-            views.store(context, element, python_int(0))
-    return view
+def _private_array(context: Context, shape: Value, dtype: Value) -> Value:
+    return _array(context, "private", shape, dtype)
 
 
 def _lengths(context: Context, shape: Value) -> tuple[int, ...]:
@@ -108,16 +101,32 @@ def _lengths(context: Context, shape: Value) -> tuple[int, ...]:
     return lengths
 
 
-def _array(context: Context, space: str, lengths: tuple[int, ...], element: NumberType) -> View:
-    buffer = ir.scratch(
+def _array(context: Context, space: str, shape: Value, dtype: Value) -> Value:
+    """Records get an array for each field."""
+    given = dtype.object if isinstance(dtype, Static) else None
+    element = given if isinstance(given, np.dtype) and given.names else None
+    return records.assembled(
         context.assigning or f"{space} array",
-        UINT8 if element.kind == "b" else element.part,
-        lengths + (2,) * (element.kind == "c"),
-        space,
+        named_dtype(context, dtype).dtype if element is None else element,
+        tuple(map(integer, _lengths(context, shape))),
+        partial(_numbers, context, space),
     )
-    rank = len(lengths)
+
+
+def _numbers(
+    context: Context, space: str, name: str, dtype: np.dtype[Any], shape: tuple[ir.Atom, ...]
+) -> View:
+    element, rank = named_dtype(context, Static(dtype)), len(shape)
+    lengths = tuple(int(each.value) for each in shape if isinstance(each, ir.Constant))
+    type = UINT8 if element.kind == "b" else element.part
+    buffer = ir.scratch(name, type, lengths + (2,) * (element.kind == "c"), space)
     source = Source(buffer, tuple(range(rank)), (integer(0),) * rank, (integer(1),) * rank)
-    return View(element.dtype, buffer.shape[:rank], (source,), integer(0))
+    view = View(element.dtype, shape, (source,), integer(0))
+    # An optimiser may take a value that was never set for anything, and so drop a check of it.
+    is_small = math.prod(lengths) <= _LARGEST_CLEARED_ARRAY
+    if space == "private" and context.signature.checked and is_small:
+        rows.store(context, view, python_int(0))
+    return view
 
 
 def _barrier(context: Context) -> Value:

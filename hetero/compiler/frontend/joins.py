@@ -151,7 +151,8 @@ def rebuild(form: Value, atoms: Iterator[ir.Atom]) -> Value:
                 source._replace(starts=take(len(source.starts)), steps=take(len(source.steps)))
                 for source in form.sources
             ]
-            return View(form.dtype, shape, tuple(sources), selector)
+            before = (*zip(shape, form.shape, strict=True), *form.before_join)
+            return View(form.dtype, shape, tuple(sources), selector, before)
     return form
 
 

@@ -7,7 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from hetero.compiler.frontend import captures, functions, joins, promotion, records, vectors, views
+from hetero.compiler.frontend import (
+    captures,
+    functions,
+    joins,
+    promotion,
+    records,
+    rows,
+    vectors,
+    views,
+)
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.values import (
     Method,
@@ -127,7 +136,7 @@ def _of_view(context: Context, view: View, name: str) -> Value | None:
         "dtype": Static(view.dtype),
         "T": views.transposed(view),
     }
-    if name not in facts and len(view.shape) == 1:
+    if name not in facts and rows.is_vector(view):
         return _vector_method(context, view, name)
     if name in facts or view.shape:
         return facts.get(name)
@@ -135,6 +144,8 @@ def _of_view(context: Context, view: View, name: str) -> Value | None:
 
 
 def _of_vector(context: Context, vector: Vector, name: str) -> Value | None:
+    if not isinstance(vector.items[0], Number):
+        return _vector_method(context, vector, name)
     length, type = python_int(len(vector.items)), vector.items[0].type
     facts: dict[str, Value] = {"shape": Tuple((length,)), "size": length, "ndim": python_int(1)}
     facts |= {"T": vector} | ({} if type.weak else {"dtype": Static(type.dtype)})

@@ -1,12 +1,10 @@
 """The values that a kernel's parameters start with, and the IR inputs behind them."""
 
 from itertools import count
-from typing import Any
 
-import numpy as np
-
+from hetero.compiler.frontend import records
 from hetero.compiler.frontend.context import Context
-from hetero.compiler.frontend.values import Number, Record, Source, Static, Tuple, Value, View
+from hetero.compiler.frontend.values import Number, Source, Static, Tuple, Value, View
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import INT64, UINT8
@@ -84,18 +82,11 @@ class Parameters:
         leaves = [(field, next(self.leaf_numbers)) for field in type.fields]
         whole, waiting = _lengths(name, "shape", type.ndim, leaves[0][1]), iter(leaves)
 
-        def value(path: str, dtype: np.dtype[Any], shape: tuple[ir.Atom, ...]) -> Value:
-            dtype, shape = dtype.base, shape + tuple(map(integer, dtype.shape))
-            if dtype.subdtype:
-                return value(path, dtype, shape)
-            if dtype.names is None:
-                return self._array(path, *next(waiting), shape)
-            items = tuple(value(f"{path}[{each!r}]", dtype[each], shape) for each in dtype.names)
-            return Record(items, dtype.names, len(shape), dtype)
+        return records.assembled(
+            name, type.dtype, whole, lambda path, _, shape: self._array(path, *next(waiting), shape)
+        )
 
-        return value(name, type.dtype, whole)
-
-    def _array(self, name: str, type: ArrayType, leaf: int, shape: tuple[ir.Atom, ...]) -> Value:
+    def _array(self, name: str, type: ArrayType, leaf: int, shape: tuple[ir.Atom, ...]) -> View:
         element = self.context.named_type(type.dtype, f"`{name}`")
         is_complex = element.kind == "c"
         buffer = self.buffers[leaf] = ir.Buffer(

@@ -1,6 +1,9 @@
 """Records. An array of them is a view for each field, whatever its layout in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
 
 from hetero.compiler.frontend import promotion, rows, views
 from hetero.compiler.frontend.context import Context
@@ -17,20 +20,38 @@ from hetero.compiler.frontend.values import (
     holding,
 )
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import integer
+
+FieldMaker = Callable[[str, np.dtype[Any], tuple[ir.Atom, ...]], View]
+
+
+def assembled(
+    name: str, dtype: np.dtype[Any], shape: tuple[ir.Atom, ...], field: FieldMaker
+) -> Value:
+    """An array of `dtype`. `field` makes the view of each field of numbers, in order."""
+    dtype, shape = dtype.base, shape + tuple(map(integer, dtype.shape))
+    if dtype.subdtype:
+        return assembled(name, dtype, shape, field)
+    if dtype.names is None:
+        return field(name, dtype, shape)
+    items = (assembled(f"{name}[{each!r}]", dtype[each], shape, field) for each in dtype.names)
+    return Record(tuple(items), dtype.names, len(shape), dtype)
 
 
 def shape_of(record: Record) -> tuple[ir.Atom, ...]:
     return next(_views(record)).shape[: record.rank] if record.rank else ()
 
 
-def field_name(value: Value) -> str | None:
-    return value.object if isinstance(value, Static) and isinstance(value.object, str) else None
-
-
-def place_of(record: Record, name: str) -> int:
-    if name not in record.names:
-        raise Refusal(f"this record has no field {name!r}. It has {', '.join(record.names)}.")
-    return record.names.index(name)
+def place_of(record: Record, key: object) -> int:
+    """Of a field, by its name or by its number."""
+    key = key.object if isinstance(key, Static) else getattr(key, "constant", key)
+    if isinstance(key, int) and -len(record.names) <= key < len(record.names):
+        return key
+    if not isinstance(key, int | str):
+        raise Refusal("a record's field is picked by its name, or by a constant number.")
+    if key not in record.names:
+        raise Refusal(f"this record has no field {key!r}. It has {', '.join(record.names)}.")
+    return record.names.index(str(key))
 
 
 def read(context: Context, value: Value) -> Value:
@@ -59,9 +80,10 @@ def subscript(context: Context, record: Record, subscripts: Sequence[views.Subsc
 
 def copy(context: Context, record: Value, /) -> Value:
     if not isinstance(record, Record):
-        return rows.loaded(context, record)
+        value = rows.loaded(context, record)
+        return Vector(value.items) if isinstance(value, Vector) else value  # under no other name
     if record.rank:
-        return Tuple(tuple(copy(context, each) for each in _parts(context, record)))
+        return Vector(tuple(copy(context, each) for each in parts(context, record)))
     return record._replace(items=tuple(copy(context, each) for each in record.items), is_copy=True)
 
 
@@ -72,8 +94,8 @@ def store(context: Context, place: Value, value: Value) -> None:
         return
     assert isinstance(place, Record)
     value = copy(context, value)
-    places = _parts(context, place) if place.rank else place.items
-    if isinstance(value, Tuple) or (isinstance(value, Record) and not place.rank):
+    places = parts(context, place) if place.rank else place.items
+    if isinstance(value, Tuple | Vector) or (isinstance(value, Record) and not place.rank):
         items = value.items
     else:
         items = (value,) * len(places)
@@ -87,15 +109,17 @@ def replaced(context: Context, old: Value, new: Value) -> Value:
     """`new` with the type and the length of `old`, which is a part of a value."""
     if isinstance(old, Number):
         number = views.as_number(context, new)
-        return number if old.type.weak else promotion.cast(context, number, old.type)
-    assert isinstance(old, Vector | Record | Tuple)
+        takes_type = old.type.weak and number.type.kind in "fc"
+        return number if takes_type else promotion.cast(context, number, old.type)
+    assert isinstance(old, Vector | Record)
     new = copy(context, new)
-    given = new.items if isinstance(new, Vector | Record | Tuple) else (new,)
-    pairs = zip(old.items, rows.spread(given, len(old.items)), strict=True)
+    if isinstance(old, Record) and isinstance(new, Record):
+        new = Tuple(new.items)
+    pairs = zip(old.items, rows.spread(new, rows.rank_of(old), len(old.items)), strict=True)
     return holding(old, (replaced(context, *pair) for pair in pairs))
 
 
-def _parts(context: Context, record: Record) -> Sequence[Value]:
+def parts(context: Context, record: Record) -> Sequence[Value]:
     length = shape_of(record)[0]
     if not isinstance(length, ir.Constant):
         raise Refusal(f"this is {describe(record)}. Index it down to one record, or write a loop.")

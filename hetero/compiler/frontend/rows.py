@@ -1,6 +1,7 @@
 """Short rows of arrays as vectors: how long they are, and their loads and stores."""
 
 from collections import Counter
+from collections.abc import Hashable
 
 from hetero.compiler.frontend import promotion, views
 from hetero.compiler.frontend.context import Context
@@ -9,17 +10,22 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 
 LONGEST_VECTOR = 16
+_DEEPEST_SUM = 8
+_LONGEST_SUB_ARRAY = 1024
 _LONGEST_FIXED_AXIS = 32  # a slice of a longer one must not cost a compile for each length
 
 
 def is_vector(value: Value) -> bool:
+    """Or a small array of constant shape, such as a matrix in a record."""
+    if isinstance(value, View) and len(value.shape) > 1:
+        return all(isinstance(each, ir.Constant) for each in value.shape)
     return isinstance(value, Vector) or (isinstance(value, View) and len(value.shape) == 1)
 
 
 def as_vector(context: Context, value: Value, expected: int | None = None) -> Vector:
     """`expected` is the length to assume where only the launch can tell."""
-    if isinstance(value, Vector):
-        return value
+    if isinstance(value, Vector) and isinstance(value.items[0], Number):
+        return Vector(value.items)
     if isinstance(value, Tuple):  # NumPy makes an array of it
         numbers = [promotion.strong(views.as_number(context, each)) for each in value.items]
         return of_one_type(context, numbers)
@@ -49,7 +55,7 @@ def parts(context: Context, view: View, expected: int | None = None) -> list[Vie
             f"this is {describe(view)} of length {count}, and only a row of 2 to {LONGEST_VECTOR} "
             "is a vector. Kernels compute on one element at a time: index it first, or loop."
         )
-    if count > LONGEST_VECTOR**2:
+    if count > _LONGEST_SUB_ARRAY:
         raise Refusal(f"{count} elements are too many to handle at once. Write a loop.")
     if not is_known and context.signature.checked:
         failure = context.failure(ValueError, "a vector of {limit} was expected, not of {value}")
@@ -62,7 +68,7 @@ def store(context: Context, place: View, value: Value) -> None:
     if not place.shape:
         views.store(context, place, value)
         return
-    if len(place.shape) > 1 and not all(isinstance(each, ir.Constant) for each in place.shape):
+    if not is_vector(place):
         raise Refusal(
             f"this assigns to {describe(place)}. Kernels store one element or one short row at a "
             "time: give more indices, or write a loop."
@@ -70,10 +76,7 @@ def store(context: Context, place: View, value: Value) -> None:
     given = len(value.items) if isinstance(value, Vector | Tuple) else None
     places = parts(context, place, given)
     value = loaded(context, value, len(places))
-    items = [value] * len(places)
-    if isinstance(value, Vector | Tuple) and _rank(value) >= len(place.shape):
-        items = spread(value.items, len(places))
-    for each, item in zip(places, items, strict=True):
+    for each, item in zip(places, spread(value, len(place.shape), len(places)), strict=True):
         store(context, each, item)
 
 
@@ -84,18 +87,21 @@ def loaded(context: Context, value: Value, expected: int | None = None) -> Value
     if not isinstance(value, View):
         return value
     if len(value.shape) > 1:
-        return Tuple(tuple(loaded(context, each) for each in parts(context, value, expected)))
+        return Vector(tuple(loaded(context, each) for each in parts(context, value, expected)))
     return as_vector(context, value, expected) if value.shape else views.load(context, value)
 
 
-def spread(items: tuple[Value, ...], count: int) -> list[Value]:
-    if len(items) not in (1, count):
-        raise Refusal(f"these vectors have {count} and {len(items)} elements. Make them alike.")
-    return list(items) * (count // len(items))
+def spread(value: Value, rank: int, count: int) -> list[Value]:
+    """Along the first axis of a result with `rank` axes, broadcast as in NumPy."""
+    if not isinstance(value, Vector | Tuple) or rank_of(value) < rank:
+        return [value] * count
+    if len(value.items) not in (1, count):
+        raise Refusal(f"these vectors have {count} and {len(value.items)} elements. Match them.")
+    return list(value.items) * (count // len(value.items))
 
 
-def _rank(value: Value) -> int:
-    return 1 + _rank(value.items[0]) if isinstance(value, Vector | Tuple) and value.items else 0
+def rank_of(value: Value) -> int:
+    return 1 + rank_of(value.items[0]) if isinstance(value, Vector | Tuple) and value.items else 0
 
 
 def _known_length(context: Context, length: ir.Atom, most: int) -> int | None:
@@ -109,42 +115,52 @@ def _known_length(context: Context, length: ir.Atom, most: int) -> int | None:
     whole, *ends = context.slices.get(length, (None, length))
     if whole is None or any(isinstance(each, ir.Variable) for each in ends):
         return None
-    count = _known_length(context, whole, _LONGEST_FIXED_AXIS)
     bounds = slice(*(getattr(each, "value", None) for each in ends))
+    needs_axis = len({len(range(size)[bounds]) for size in (ir.LONGEST_AXIS, 2**20)}) > 1
+    count = _known_length(context, whole, ir.LONGEST_AXIS if needs_axis else _LONGEST_FIXED_AXIS)
     return None if count is None else len(range(count)[bounds])
 
 
 def _likely_length(context: Context, view: View, expected: int | None) -> int:
-    if view.shape[0] in context.slices:
-        _, start, stop, step = context.slices[view.shape[0]]
-        distance = _terms(context, stop or integer(0))
-        distance.subtract(_terms(context, start or integer(0)))
-        is_fixed = not any(distance[each] for each in distance if each)
-        if is_fixed and isinstance(step, ir.Constant):
-            expected = len(range(0, distance[None], int(step.value))) or expected
-    elif not expected:  # views that have met at a join
-        source = view.sources[0]
-        expected = _known_length(context, source.buffer.shape[source.axes[0]], LONGEST_VECTOR)
-    if not expected:
+    length, earlier = view.shape[0], dict(view.before_join)
+    while earlier.get(length, length) != length:
+        length = earlier.pop(length)
+    count = _known_length(context, length, LONGEST_VECTOR) or _span(context, length) or expected
+    if not count:
         raise Refusal(
             "the length of this view is not known while compiling, so it is not a vector. "
-            "Slice it as a[k : k + 4], or write a loop."
+            "Slice it as a[k : k + 4], with one variable k, or write a loop."
         )
-    return expected
+    return count
 
 
-def _terms(context: Context, atom: ir.Atom) -> Counter[ir.Atom | None]:
-    """As a sum of multiples of atoms. The constant term is under None."""
+def _span(context: Context, length: ir.Atom) -> int | None:
+    """A slice's length, if its axis is long enough. It is checked when the kernel runs."""
+    _, start, stop, step = context.slices.get(length, (None,) * 4)
+    if not isinstance(step, ir.Constant):
+        return None
+    if not isinstance(start, ir.Variable) and not isinstance(stop, ir.Variable):
+        bounds = slice(*(getattr(each, "value", None) for each in (start, stop, step)))
+        count = len(range(ir.LONGEST_AXIS)[bounds])
+        return count if count <= LONGEST_VECTOR else None
+    distance = _terms(context, stop or integer(0))
+    distance.subtract(_terms(context, start or integer(0)))
+    is_fixed = not any(weight for key, weight in distance.items() if key)
+    return len(range(0, distance[None], int(step.value))) if is_fixed else None
+
+
+def _terms(context: Context, atom: ir.Atom, depth: int = _DEEPEST_SUM) -> Counter[Hashable]:
+    """As a sum of multiples of what is not a sum. The constant term is under None."""
     if isinstance(atom, ir.Constant):
-        return Counter({None: int(atom.value)})
-    operation, operands = context.definitions.get(atom, ("", ()))
-    if operation not in ("add", "subtract", "multiply"):
+        return Counter({None: int(atom.value) if atom.type.is_integer else 0})
+    operation, operands = context.definitions.get(atom, ("copy", ()))
+    if operation == "copy" or not depth:
         return Counter({atom: 1})
-    first, second = (_terms(context, each) for each in operands)
-    if operation != "multiply":
-        (first.update if operation == "add" else first.subtract)(second)
+    first, *others = terms = [_terms(context, each, depth - 1) for each in operands]
+    if operation in ("convert", "add", "subtract"):
+        (first.subtract if operation == "subtract" else first.update)(*others)
         return first
-    factor, other = (first, second) if set(first) == {None} else (second, first)
-    if set(factor) != {None}:
-        return Counter({atom: 1})
-    return Counter({key: weight * factor[None] for key, weight in other.items()})
+    for factor, other in (terms, terms[::-1]) if operation == "multiply" else ():
+        if set(factor) == {None}:
+            return Counter({key: weight * factor[None] for key, weight in other.items()})
+    return Counter({(operation, *(frozenset(each.items()) for each in terms)): 1})

@@ -45,7 +45,9 @@ class Tuple(NamedTuple):
 
 
 class Vector(NamedTuple):
-    items: tuple[Number, ...]  # of one type
+    items: tuple[
+        Any, ...
+    ]  # numbers of one type; from a record's sub-array, also vectors or records
 
 
 class Record(NamedTuple):
@@ -74,6 +76,7 @@ class View(NamedTuple):
     shape: tuple[ir.Atom, ...]
     sources: tuple[Source, ...]
     selector: ir.Atom
+    before_join: tuple[tuple[ir.Atom, ir.Atom], ...] = ()  # a length, and what it was on one path
 
 
 class Static(NamedTuple):
@@ -125,8 +128,10 @@ def describe(value: Value) -> str:
             return f"{'an' if str(value.type)[0] == 'i' else 'a'} {value.type}"
         case Tuple():
             return f"a tuple of {len(value.items)}"
+        case Vector((Number() as first, *_)):
+            return f"a vector of {len(value.items)} {first.type}"
         case Vector():
-            return f"a vector of {len(value.items)} {value.items[0].type}"
+            return f"a sub-array of {len(value.items)} rows or records"
         case Record():
             return f"a {value.rank}-D array of records" if value.rank else "a record"
         case View():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero.compiler.frontend import arithmetic, functions, promotion, rows
+from hetero.compiler.frontend import arithmetic, functions, promotion, records, rows
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.values import (
     NONE,
@@ -29,15 +29,23 @@ def elementwise(context: Context, function: Callable[..., Value], *values: Value
     """`function` takes numbers."""
     if not any(map(rows.is_vector, values)):
         return function(*values)
-    given = [len(each.items) for each in values if isinstance(each, Vector | Tuple)]
-    columns = [
-        rows.as_vector(context, each, max(given, default=None)).items
-        if rows.is_vector(each) or isinstance(each, Tuple)
-        else (each,)
+    given = max((len(each.items) for each in values if isinstance(each, Vector)), default=None)
+    operands = [
+        rows.as_vector(context, each)
+        if isinstance(each, Tuple)
+        else rows.loaded(context, each, given)
         for each in values
     ]
-    count = max(map(len, columns))
-    results = list(map(function, *(rows.spread(each, count) for each in columns)))
+    rank = max(map(rows.rank_of, operands))
+    count = max(
+        len(each.items)
+        for each in operands
+        if isinstance(each, Vector) and rows.rank_of(each) == rank
+    )
+    columns = zip(*(rows.spread(each, rank, count) for each in operands), strict=True)
+    results = [elementwise(context, function, *each) for each in columns]
+    if rank > 1:
+        return Vector(tuple(results))
     if isinstance(results[0], Tuple):  # as of divmod
         by_place = zip(*(each.items for each in results if isinstance(each, Tuple)), strict=True)
         return Tuple(tuple(_gathered(context, each) for each in by_place))
@@ -52,6 +60,9 @@ def works_on_vectors(function: Any) -> bool:
 
 def with_type_of(context: Context, old: Vector, new: Value) -> Vector:
     """For `old += x`, which keeps the type and the length of an array."""
+    if isinstance(old.items[0], Vector) and isinstance(new, Vector):
+        pairs = zip(old.items, new.items, strict=False)
+        return Vector(tuple(with_type_of(context, *pair) for pair in pairs))
     items, type = rows.as_vector(context, new).items, old.items[0].type
     if type.weak:
         return Vector(items)
@@ -129,7 +140,7 @@ METHODS: dict[str, functions.Handler] = {
     "all": partial(_folded, np.logical_and),
     "dot": dot,
     "astype": _astype,
-    "copy": lambda context, a, /: rows.as_vector(context, a),
+    "copy": lambda context, a, /: records.copy(context, a),
 }
 HANDLERS: dict[object, functions.Handler] = {
     vectors.vector: _vector,

@@ -50,9 +50,11 @@ def as_number(context: Context, value: Value) -> Number:
     cure = "Kernels compute on one element at a time: index it first."
     if isinstance(value, Tuple) and value.is_id:
         cure = NUMBA_HINT
+    elif isinstance(value, Vector):
+        cure = "Use its .sum(), .any() or .all(), or index it first."
     elif isinstance(value, Record):
         cure = "Pick one of its fields."
-    elif not isinstance(value, View | Tuple | Vector):
+    elif not isinstance(value, View | Tuple):
         cure = "If it comes from a helper, make every path return a number."
     raise Refusal(f"a number is needed here, not {describe(value)}. {cure}")
 
