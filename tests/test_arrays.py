@@ -159,7 +159,7 @@ def test_memory_returns_when_arrays_are_dropped(hetero_device):
         assert array[-1] == step
         del array
     held = sum(size * len(blocks) for size, blocks in hetero_device._pool._idle.items())
-    assert held <= (2**30 if is_gpu else 2**26)
+    assert held <= 2**26 + 2**30 * is_gpu
 
 
 def test_a_view_keeps_its_memory(hetero_device):

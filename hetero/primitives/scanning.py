@@ -45,9 +45,14 @@ def _scan_tiles(size: int) -> Kernel:
         totals = local_array((2, size), out.dtype)
         carry = kind(carries[max(number - 1, 0)])
         row, column = divmod(local, TREE)
-        for step in range(TREE):
-            k = (number * TREE + step) * size + local
-            tile[step * (size // TREE) + row, column] = x[min(k, len(x) - 1)]
+        first = number * TREE * size
+        if first + TREE * size <= len(x):  # with no clamp, all the loads are under way at once
+            for step in range(TREE):
+                tile[step * (size // TREE) + row, column] = x[first + step * size + local]
+        else:
+            for step in range(TREE):
+                k = min(first + step * size + local, len(x) - 1)
+                tile[step * (size // TREE) + row, column] = x[k]
         barrier()
         total = tile[local, 0]
         for step in range(1, TREE):
@@ -61,7 +66,7 @@ def _scan_tiles(size: int) -> Kernel:
         totals[doublings % 2, local] = total
         barrier()
         for step in range(TREE):
-            k, owner = (number * TREE + step) * size + local, step * (size // TREE) + row
+            k, owner = first + step * size + local, step * (size // TREE) + row
             total = tile[owner, column]
             if owner:
                 total = combine(op, kind, totals[doublings % 2, max(owner - 1, 0)], total)

@@ -12,13 +12,14 @@ from hetero.runtime import display
 
 _SMALLEST_BLOCK = 512
 _MOST_IDLE_BLOCKS = 128
+_MOST_IDLE_BYTES = 2**26  # and on a GPU one large array more, whose temporaries then fit too
 
 
 class Pool:
     def __init__(self, device_name: str, hardware: Hardware) -> None:
         self._device_name, self._hardware = device_name, hardware
         facts = hardware.facts
-        self._most_idle_bytes = min(facts.memory // 8, 2**30 if facts.is_gpu else 2**26)
+        self._most_idle_bytes = min(facts.memory // 8, _MOST_IDLE_BYTES + 2**30 * facts.is_gpu)
         self._idle: dict[int, list[Memory]] = {}  # by size; there are 16 sizes to a doubling
         self._idle_bytes = self._idle_blocks = 0
 

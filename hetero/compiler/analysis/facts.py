@@ -10,6 +10,7 @@ from typing import NamedTuple
 from hetero.compiler.analysis.symbolic import (
     Formula,
     Monomial,
+    floor_divided,
     formula,
     greatest,
     is_never_negative,
@@ -117,6 +118,12 @@ class Facts:
         if local.terms:
             self._narrowed[local] = interval.plus(Interval(-fixed, -fixed)).shortened()
             self._narrowed[-local] = self._narrowed[local].negated()
+        if len(local.terms) == 1 and (scale := abs(*local.terms.values())) > 1:
+            # What is known of `64 * group` tells of `group`, and so of `64 * group + local`.
+            unit = Formula({monomial: weight // scale for monomial, weight in local.terms.items()})
+            low, high = self._narrowed[local]
+            ends = (floor_divided(each, formula(scale)) for each in (low + (scale - 1), high))
+            self._narrow(unit, self.interval(unit).meet(Interval(*ends)))
 
     def _of_local(self, local: Formula) -> Interval:
         if len(local.terms) == 1 and local in self._narrowed:
