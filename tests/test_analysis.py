@@ -68,7 +68,8 @@ def statements(choose, names, depth):
             lines += ["else:", *statements(choose, names, depth - 1)]
         else:
             start = index(choose, names, 1)
-            ends = choose([f"{start}, {start} + 3", "-r, r + 1", "r, -1, -2", "0, len(a), 3"])
+            long = "1" if "k" in names else "0, len(a), 3"  # nested, it takes Python minutes
+            ends = choose([f"{start}, {start} + 3", "-r, r + 1", "r, -1, -2", long])
             lines += [f"for k in range({ends}):", *statements(choose, [*names, "k"], depth - 1)]
     return ["    " + line for line in lines]
 

@@ -19,8 +19,8 @@ from hetero.compiler.passes.contraction import Contraction
 from hetero.compiler.passes.groups import loop_over_group
 from hetero.compiler.passes.integers import Integers
 from hetero.compiler.passes.merging import Merging
+from hetero.compiler.passes.quirks import Quirks
 from hetero.compiler.passes.selects import Selects
-from hetero.compiler.passes.shorts import Shorts
 from hetero.compiler.passes.simplify import simplify
 from hetero.compiler.passes.streaming import stream_results
 from hetero.compiler.passes.tallies import Sharing, combine_tallies, find_tallies
@@ -110,7 +110,7 @@ class Scheduler:
             Ranges(self.function, self.assumptions), sample if small else None
         )
         function = replace(
-            function, body=Shorts(function.axes[-1]).run(self._merged(function.body))
+            function, body=Quirks(function.axes[-1]).run(self._merged(function.body))
         )
         id_type = INT32 if small else INT64
         if function.group:

@@ -330,3 +330,14 @@ def complex_operators(out, a, b, scale):
 for dtype in COMPLEXES:
     arguments = blank(dtype, 16, N), values(dtype), values(dtype, seed=1), 0.5 - 2j
     case(N, *arguments, ulps=8, variant=np.dtype(dtype).name)(complex_operators)
+
+
+def clamps(out, a):
+    i = ht.global_id()
+    x = a[i]
+    store(out, i, (max(0, min(1, x)), min(max(x, 0), 1), np.uint8(min(1, x)), max(-1, min(9, x))))
+
+
+for dtype in FLOATS:
+    given = edges(dtype)
+    case(len(given), blank(dtype, 4, len(given)), given, variant=given.dtype.name)(clamps)

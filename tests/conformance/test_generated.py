@@ -1,6 +1,7 @@
 """Random kernels and random views, against the oracle."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -133,7 +134,12 @@ def test_generated_kernels(hetero_device, seed):
         case.expected
     except (OverflowError, TypeError):  # Python's own `min` is refused nothing, so these are rare
         reject()
-    case.check()
+    try:
+        case.check()
+    except ht.CompileError as error:  # `max` of a uint64 and a signed integer is a float64 here
+        if not re.search("(shift|bitwise_\\w+|invert) is not defined for .*float64", str(error)):
+            raise
+        reject()
     case.check_in_boxes(hetero_device)
 
 

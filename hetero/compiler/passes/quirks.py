@@ -1,0 +1,51 @@
+"""Keeps clear of two faults in NVIDIA's assembler, under CUDA and OpenCL alike.
+
+It folds a 16-bit negation into the widening that follows, so that -(-32768) is 32768; any sum or
+product may be simplified to a negation. And it takes `max(0.0, min(1.0, x))` for a saturation,
+which turns NaN into 0 and not 1. Both are hidden from it by a zero that it cannot see.
+"""
+
+from dataclasses import replace
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter
+from hetero.compiler.ir.types import Type
+from hetero.compiler.ir.walk import with_operands
+
+_INT16 = Type("i", 16)
+_MAY_NEGATE = ("negative", "add", "subtract", "multiply")
+
+
+def _may_negate_int16(statement: ir.Assign) -> bool:
+    is_candidate = statement.target.type == _INT16 and statement.operation in _MAY_NEGATE
+    return is_candidate and not statement.cannot_wrap
+
+
+class Quirks(Rewriter):
+    def __init__(self, axis: ir.Axis) -> None:
+        super().__init__()
+        self.size = axis.size
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if not isinstance(statement, ir.Assign):
+            super().rewrite(statement)
+        elif statement.target.type.is_float and statement.operation in ("select", "copy"):
+            self.add(with_operands(statement, self._hidden_if_one))
+        elif _may_negate_int16(statement):
+            self.add(replace(statement, target=(value := replace(statement.target))))
+            self.assign(statement.target, self._hidden(value))
+        else:
+            self.add(statement)
+
+    def _hidden_if_one(self, atom: ir.Atom) -> ir.Atom:
+        return (
+            self._hidden(atom)
+            if atom.type.is_float and atom == ir.Constant(1.0, atom.type)
+            else atom
+        )
+
+    def _hidden(self, atom: ir.Atom) -> ir.Atom:
+        zero = self.emit("right_shift", self.size, ir.LONGEST_AXIS.bit_length())
+        bits = self.emit("reinterpret", atom, type=Type("i", atom.type.bits))
+        mixed = self.emit("bitwise_xor", bits, self.convert(zero, bits.type))
+        return self.emit("reinterpret", mixed, type=atom.type)
