@@ -12,7 +12,7 @@ from hetero.runtime.arguments import AnyArray, as_array
 from hetero.runtime.devices import scope
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.foreign import is_foreign
-from hetero.runtime.storage import Region, is_read_only
+from hetero.runtime.storage import Region, is_read_only, new_host_array
 
 
 def operand(value: object, subject: str, *, takes_records: bool = False) -> AnyArray:
@@ -42,7 +42,9 @@ def room_for(
             "Move them with .to(device)."
         )
     if result is None:
-        return transfers.allocate(devices[0], shape, dtype) if devices else _on_host(shape, dtype)
+        if devices:
+            return transfers.allocate(devices[0], shape, dtype)
+        return new_host_array(shape, dtype)
     if result.shape != shape:
         raise ValueError(f"out has shape {result.shape}, but the result has shape {shape}.")
     if element_type(result.dtype, "out") != dtype:
@@ -50,10 +52,6 @@ def room_for(
     if is_read_only(result):
         raise ValueError("out is read-only.")
     return result
-
-
-def _on_host(shape: tuple[int, ...], dtype: np.dtype[Any]) -> AnyArray:
-    return (np.zeros if dtype.names else np.empty)(shape, dtype)  # records may have gaps
 
 
 def given_back(result: AnyArray, out: object) -> Any:

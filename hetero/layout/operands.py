@@ -12,7 +12,7 @@ from hetero.runtime import registry
 from hetero.runtime.arguments import AnyArray, fields_of
 from hetero.runtime.devices import Device
 from hetero.runtime.dtypes import element_type
-from hetero.runtime.storage import HostArray, Region
+from hetero.runtime.storage import HostArray, Region, outline_of
 
 Operand = Array | HostArray
 
@@ -23,6 +23,10 @@ def operand(value: object, subject: str) -> Operand:
 
 def _public(array: AnyArray) -> Operand:
     return Array(array) if isinstance(array, Region) else array
+
+
+def _inner(array: Operand) -> AnyArray:
+    return array._region if isinstance(array, Array) else array
 
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:
@@ -59,13 +63,13 @@ def check_alike(fields: list[Operand]) -> None:
 
 def result_for(out: object, shape: tuple[int, ...], inputs: list[Operand]) -> Operand:
     """`out` once it is checked, or else a new array where the inputs are."""
-    arrays = [each._region if isinstance(each, Array) else each for each in inputs]
+    arrays = list(map(_inner, inputs))
     return _public(results.room_for(out, shape, element_type(inputs[0].dtype, "a field"), arrays))
 
 
 def numbers_of(records: Operand) -> list[Operand]:
     """An array of the same shape for each number in a record."""
-    fields = fields_of(records._region if isinstance(records, Array) else records)
+    fields = fields_of(_inner(records))
     return [
         _public(field)[(..., *index)]
         for field in fields
@@ -90,8 +94,4 @@ def movable(array: Operand) -> Operand:
 
 
 def overlap(first: Operand, second: Operand) -> bool:
-    return bool(np.may_share_memory(_outline(first), _outline(second)))
-
-
-def _outline(array: Operand) -> HostArray:
-    return array._region.outline() if isinstance(array, Array) else array
+    return bool(np.may_share_memory(outline_of(_inner(first)), outline_of(_inner(second))))

@@ -9,7 +9,7 @@ from hetero.primitives.geometry import Axis, along, argument, axes_of, in_memory
 from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
 from hetero.runtime.packings import host_fields, packing_of
 from hetero.runtime.staging import as_bytes, is_plain, snapshot
-from hetero.runtime.storage import HostArray, Region, part_size
+from hetero.runtime.storage import HostArray, Region, new_host_array, part_size
 
 
 @kernel
@@ -119,7 +119,7 @@ def download(host: HostArray, source: Region, *, is_new: bool = False) -> None:
 
 
 def to_host(source: Region) -> HostArray:
-    host = (np.zeros if source.dtype.names else np.empty)(source.shape, source.dtype)
+    host = new_host_array(source.shape, source.dtype)
     download(host, source, is_new=True)
     source.device._stream.wait()
     return host

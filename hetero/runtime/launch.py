@@ -16,7 +16,7 @@ from hetero.compiler.pipeline import Variant
 from hetero.compiler.signature import input_key
 from hetero.runtime.arguments import AnyArray, Arguments
 from hetero.runtime.specialisations import Definition, Specialisation
-from hetero.runtime.storage import Region, address_of, byte_bounds, is_read_only
+from hetero.runtime.storage import Region, address_of, byte_bounds, is_read_only, outline_of
 
 _MOST_OVERLAP_WORK: Any = 10_000
 
@@ -156,7 +156,7 @@ class Launch:
         read, written = sorted(overlap[:2], key=writes.__contains__)
         source, target = (self.arguments.arrays[leaf] for leaf in (read, written))
         if read in writes:
-            if np.shares_memory(_outline(source), _outline(target)):
+            if np.shares_memory(outline_of(source), outline_of(target)):
                 names = " and ".join(f"`{self.arguments.names[leaf]}`" for leaf in overlap[:2])
                 raise ValueError(
                     f"{names} share elements, and both are written. Pass separate arrays."
@@ -191,7 +191,7 @@ def _place(array: AnyArray) -> _Place:
 
 def _may_share(first: AnyArray, second: AnyArray) -> bool:
     try:
-        return bool(np.shares_memory(_outline(first), _outline(second), _MOST_OVERLAP_WORK))
+        return bool(np.shares_memory(outline_of(first), outline_of(second), _MOST_OVERLAP_WORK))
     except np.exceptions.TooHardError:
         return True
 
@@ -202,14 +202,10 @@ def _overlaps_itself(array: AnyArray) -> bool:
     reach = array.dtype.itemsize
     for axis in sorted(axes, key=lambda axis: abs(array.strides[axis])):
         if abs(array.strides[axis]) < reach:
-            turned = (np.moveaxis(_outline(array), each, 0) for each in axes)
+            turned = (np.moveaxis(outline_of(array), each, 0) for each in axes)
             return any(np.shares_memory(each[:1], each[1:]) for each in turned)
         reach += abs(array.strides[axis]) * (array.shape[axis] - 1)
     return False
-
-
-def _outline(array: AnyArray) -> Any:
-    return array.outline() if isinstance(array, Region) else array
 
 
 def _by_axis(role: str, lengths: Shape) -> dict[str, int]:

@@ -196,6 +196,14 @@ def address_of(array: HostArray) -> int:
     return address
 
 
+def outline_of(array: HostArray | Region) -> HostArray:
+    return array.outline() if isinstance(array, Region) else array
+
+
+def new_host_array(shape: Shape, dtype: np.dtype[Any]) -> HostArray:
+    return (np.zeros if dtype.names else np.empty)(shape, dtype)  # records may have gaps
+
+
 def is_read_only(array: HostArray | Region) -> bool:
     return array.storage.is_read_only if isinstance(array, Region) else not array.flags.writeable
 

@@ -11,7 +11,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import fold
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import INT64
-from hetero.compiler.ir.walk import escaping_labels, target, walk
+from hetero.compiler.ir.walk import escaping_labels, may_wait_for_others, target, walk
 from hetero.language.errors import CompileError
 
 Element = tuple[ir.Buffer, tuple[ir.Atom, ...]]
@@ -19,8 +19,7 @@ Element = tuple[ir.Buffer, tuple[ir.Atom, ...]]
 
 def updates(function: ir.Function) -> list[ir.Store]:
     """Stores of a value that was computed from the same element."""
-    loops = [each for each in walk(function.body) if isinstance(each, ir.Loop)]
-    if any(isinstance(each, ir.Atomic) and each.target for each in walk(loops)):
+    if may_wait_for_others(function.body):
         return []  # that may be a lock
     written: dict[ir.Atom, ir.Atom] = {}  # an index as the user wrote it, before its check
     sources: dict[ir.Atom, set[Element]] = {}

@@ -18,7 +18,7 @@ from hetero.compiler.ir.walk import (
     AnyStatement,
     bodies,
     escaping_labels,
-    walk,
+    may_wait_for_others,
     with_bodies,
     with_operands,
 )
@@ -35,7 +35,8 @@ def vectorise(body: ir.Body, id: ir.Variable, lanes: int) -> ir.Body | None:
     """`body` for the work-items `id` to `id + lanes - 1`, or None if that would not pay."""
     body = _DivergentLoops(Uniformity(body, {id: 1})).run(body)
     uniformity = Uniformity(body, {id: 1})
-    if _may_wait_for_others(body) or _gain(body, uniformity) <= 0:
+    # A work-item that spins on a lock would never let the lane that holds it go on.
+    if may_wait_for_others(body) or _gain(body, uniformity) <= 0:
         return None
     vectoriser = _Lanes(uniformity, lanes)
     vectoriser.write(body, resume=None)
@@ -49,12 +50,6 @@ class _DivergentLoops(CountedLoops):
 
     def applies(self, loop: ir.For) -> bool:
         return loop in self.uniformity.divergent
-
-
-def _may_wait_for_others(body: ir.Body) -> bool:
-    """A work-item that spins on a lock would never let the lane that holds it go on."""
-    loops = [each for each in walk(body) if isinstance(each, ir.Loop)]
-    return any(isinstance(each, ir.Atomic) and each.target for each in walk(loops))
 
 
 def _is_contiguous(step: int | None) -> bool:
