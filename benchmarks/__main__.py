@@ -13,6 +13,8 @@ SUITES = {
     "cuda-groups": "groups:run_on_cuda",
     "cpu-layout": "layout:run",
     "gpu-layout": "layout:run_on_gpu",
+    "cpu-graphs": "small_kernels:run",
+    "gpu-graphs": "small_kernels:run_on_gpu",
 }
 
 

@@ -17,12 +17,20 @@ kernel void triad(global float *a, global const float *b, global const float *c,
 """
 
 
+def peer_device(device: ht.Device) -> cl.Device:
+    listed = (each for platform in cl.get_platforms() for each in platform.get_devices())
+    return next(each for each in listed if each.name.strip() == device.model)
+
+
+def buffers_on(device: cl.Device, *arrays: np.ndarray) -> tuple[cl.CommandQueue, list[cl.Buffer]]:
+    context, flags = cl.Context([device]), cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+    return cl.CommandQueue(context), [cl.Buffer(context, flags, hostbuf=each) for each in arrays]
+
+
 def by_hand(device: cl.Device, b: np.ndarray, c: np.ndarray, target: float) -> Contender:
-    context = cl.Context([device])
-    queue, result = cl.CommandQueue(context), np.zeros_like(b)
-    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    a, b, c = (cl.Buffer(context, flags, hostbuf=each) for each in (result, b, c))
-    kernel, shape = cl.Kernel(cl.Program(context, _TRIAD).build(), "triad"), result.shape
+    result = np.zeros_like(b)
+    queue, (a, b, c) = buffers_on(device, result, b, c)
+    kernel, shape = cl.Kernel(cl.Program(queue.context, _TRIAD).build(), "triad"), result.shape
     kernel.set_scalar_arg_dtypes([None, None, None, np.float32])
 
     def read() -> np.ndarray:
@@ -41,13 +49,8 @@ def by_hand(device: cl.Device, b: np.ndarray, c: np.ndarray, target: float) -> C
 def run() -> Iterator[Row]:
     if not ht.devices("opencl"):
         raise AbsentError("there is no OpenCL driver")
-    theirs = {
-        each.name.strip(): each
-        for platform in cl.get_platforms()
-        for each in platform.get_devices()
-    }
     for device in ht.devices("opencl"):
-        peer = theirs[device.model]
+        peer = peer_device(device)
         power = 28 if peer.type & cl.device_type.GPU and device.memory > 2**33 else 25
         for work, count, target in (
             (f"triad, 2^{power} float32", 2**power, 0.95),

@@ -6,6 +6,7 @@ from hetero.arrays.array import Array
 from hetero.arrays.creation import array, empty, full, pinned, zeros
 from hetero.arrays.reductions import reduce, scan
 from hetero.arrays.transfers import copy
+from hetero.graphs.graph import Graph, capture
 from hetero.language.atomics import (
     atomic_add,
     atomic_and,
@@ -36,7 +37,7 @@ from hetero.runtime.devices import Device
 from hetero.runtime.dtypes import round_up
 from hetero.runtime.kernel import kernel
 from hetero.runtime.registry import current_device, device, devices, synchronize
-from hetero.runtime.streams import Event
+from hetero.runtime.streams import Event, Stream
 
 __version__ = "0.1.0"
 
@@ -47,7 +48,9 @@ __all__ = [
     "DeviceError",
     "Error",
     "Event",
+    "Graph",
     "KernelWarning",
+    "Stream",
     "array",
     "atomic_add",
     "atomic_and",
@@ -58,6 +61,7 @@ __all__ = [
     "atomic_or",
     "atomic_xor",
     "barrier",
+    "capture",
     "copy",
     "current_device",
     "device",

@@ -107,7 +107,6 @@ def test_long_strided_fields_again_and_again(hetero_device, count, width):
 def test_data_on_a_device_stays_there(other_device, monkeypatch):
     fields = ht.array(np.arange(54.0).reshape(18, 3), device=other_device)
     with monkeypatch.context() as patch:
-        for name in ("upload", "download"):
-            patch.setattr(other_device._stream.queue, name, None)
+        patch.setattr(other_device._channel.queue, "copy", None)
         back = deinterleave(interleave(fields, block=2), length=3)
     assert np.array_equal(back.numpy(), fields.numpy())

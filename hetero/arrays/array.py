@@ -12,7 +12,8 @@ from hetero.arrays import transfers
 from hetero.language.errors import DeviceError
 from hetero.primitives import copying
 from hetero.runtime import display, foreign, registry
-from hetero.runtime.devices import Device
+from hetero.runtime.devices import Device, scope
+from hetero.runtime.interceptors import refuse_in_capture
 from hetero.runtime.packings import paths_of
 from hetero.runtime.storage import DeviceArgument, HostArray, Region
 
@@ -214,8 +215,10 @@ class Array(DeviceArgument):
         }
 
     def _shared(self) -> Region:
+        refuse_in_capture("handing an array to another library", "Do that outside the capture.")
         self._region.storage.is_shared = True
-        self.device._stream.wait()
+        self.device._channel.order((), [self._region.storage])
+        self.device._channel.wait()
         return self._region
 
     def __repr__(self) -> str:
@@ -231,12 +234,12 @@ class Array(DeviceArgument):
 
     def _values(self) -> str:
         """Leaves a pending failure for the program's own next wait to raise."""
-        if self.size > _LARGEST_SHOWN:
+        if self.size > _LARGEST_SHOWN or scope.is_capturing:
             return "..."
         host = np.empty(self.shape, self.dtype)
         try:
             copying.download(host, self._region)
-            self.device._stream.queue.synchronize()
+            self.device._channel.drain()
         except DeviceError:
             return "<unreadable>"
         return np.array2string(host, separator=", ")

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from hetero.arrays import transfers
 from hetero.arrays.array import Array
-from hetero.runtime import registry
+from hetero.runtime import pinning, registry
 from hetero.runtime.devices import Device
 from hetero.runtime.dtypes import element_type, shape_of
 from hetero.runtime.kernel import ShapeLike
@@ -60,5 +60,5 @@ def pinned(
     """A NumPy array in page-locked memory, which `device` copies fastest. It starts unset."""
     lengths, wanted = shape_of(shape, "shape"), element_type(dtype, "dtype")
     nbytes = math.prod(lengths) * wanted.itemsize
-    block = registry.device_or_default(device)._hardware.allocate_pinned(max(nbytes, 1))
-    return block[:nbytes].view(wanted).reshape(lengths)
+    block = pinning.allocate(registry.device_or_default(device), nbytes)
+    return block.view(wanted).reshape(lengths)

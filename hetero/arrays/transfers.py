@@ -6,12 +6,13 @@ import numpy as np
 
 from hetero.language.errors import DeviceError
 from hetero.primitives import copying
-from hetero.runtime import foreign, registry
+from hetero.runtime import foreign, pinning, registry
 from hetero.runtime.arguments import AnyArray, as_array
-from hetero.runtime.devices import Device
+from hetero.runtime.devices import Device, scope
+from hetero.runtime.interceptors import refuse_in_capture
 from hetero.runtime.packings import LAYOUTS, host_fields
 from hetero.runtime.storage import DeviceArgument, HostArray, Region, is_read_only
-from hetero.runtime.streams import Event
+from hetero.runtime.streams import Event, event_after_work
 
 
 def copy(dst: Any, src: Any) -> Event:
@@ -29,13 +30,14 @@ def copy(dst: Any, src: Any) -> Event:
     if is_read_only(to):
         raise ValueError("dst is read-only.")
     if isinstance(to, Region):
-        return to.device._stream.record((_send(to, source), source))
+        return event_after_work(to.device, (_send(to, source), source))
     if isinstance(source, Region):
         copying.download(to, source)
         copying.settle(source)
-        return source.device._stream.record(to)
+        return event_after_work(source.device, to)
+    refuse_in_capture("a copy between two host arrays", "Make it before or after the graph runs.")
     to[...] = source
-    return registry.device("cpu")._stream.record()
+    return event_after_work(registry.device("cpu"))
 
 
 def allocate(
@@ -93,7 +95,8 @@ def assign(to: Region, value: Any) -> None:
 
     if not isinstance(source, Region):
         broadcast(source)
-        if source.size == 1:
+        # A graph would fix a fill's value, but reads pinned memory anew in each run.
+        if source.size == 1 and not (scope.is_capturing and pinning.is_pinned(source, to.device)):
             copying.fill(to, source.astype(to.dtype).flat[0])
             return
         if source.shape == to.shape:
@@ -105,8 +108,8 @@ def assign(to: Region, value: Any) -> None:
 
 
 def _assign_array(to: Region, source: AnyArray) -> None:
-    if (in_use := _send(to, source)) is not None:
-        to.device._stream.queue.synchronize()
+    if (in_use := _send(to, source)) is not None and not scope.is_capturing:
+        to.device._channel.drain()
     del in_use
 
 

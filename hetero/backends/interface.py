@@ -5,8 +5,9 @@ A backend is a package with two functions: `discover()` lists its `Hardware` or 
 hardware.
 """
 
+import ctypes
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ class Facts(NamedTuple):
     supports_float64: bool = True
     supports_exact: bool = True  # correctly rounded division and roots, and subnormals
     dlpack_device: tuple[int, int] | None = None  # None: other libraries cannot see its memory
+    argument_bytes: int = 4096  # the most that one kernel takes
 
 
 class Memory(NamedTuple):
@@ -55,22 +57,80 @@ class Marker(ABC):
     @abstractmethod
     def done(self) -> bool: ...
 
+    @abstractmethod
+    def seconds_since(self, earlier: Any) -> float:
+        """Both are timed, done, and of one device."""
+
+
+class Run(NamedTuple):
+    """A kernel's launch, with a value for each input of its program."""
+
+    executable: "Executable"
+    workload: Workload
+    values: tuple[Any, ...]
+
+
+class Copy(NamedTuple):
+    """At least one side is a device's memory. The two ranges do not overlap."""
+
+    to: Memory | Bytes
+    to_offset: int
+    source: Memory | Bytes
+    offset: int
+    nbytes: int
+
+    def addresses(self) -> tuple[int, int]:
+        """To where and from where, on a device that has pointers."""
+        to, source = (
+            each.address if isinstance(each, Memory) else each.ctypes.data
+            for each in (self.to, self.source)
+        )
+        return to + self.to_offset, source + self.offset
+
+
+class Playback:
+    """What other threads see of a recording that is being played."""
+
+    def __init__(self, begin: Callable[[], object] = lambda: None) -> None:
+        self.begin = begin  # is called just before compiled code takes over
+        self.is_stopped = ctypes.c_int64()  # set it, and no more steps start
+        self.address = ctypes.addressof(self.is_stopped)
+
+
+class Recording(ABC):
+    """The commands of one step, in a form that is queued without Python's help."""
+
+    @abstractmethod
+    def is_brief(self, times: int) -> bool:
+        """Whether `play` would return at once."""
+
+    @abstractmethod
+    def play(self, times: int, playback: Playback) -> None:
+        """Returns when the last step is queued."""
+
 
 class Queue(ABC):
     """Does its work in order. Host memory has to stay as it is until that work is done."""
 
     @abstractmethod
-    def upload(self, memory: Memory, offset: int, host: Bytes) -> None: ...
+    def copy(self, copy: Copy) -> None: ...
+
+    def upload(self, memory: Memory, offset: int, host: Bytes) -> None:
+        self.copy(Copy(memory, offset, host, 0, host.nbytes))
+
+    def download(self, host: Bytes, memory: Memory, offset: int) -> None:
+        self.copy(Copy(host, 0, memory, offset, host.nbytes))
 
     @abstractmethod
-    def download(self, host: Bytes, memory: Memory, offset: int) -> None: ...
+    def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
+        """Host memory in them is pinned. `seconds` is a guess at the time that they take."""
 
     @abstractmethod
-    def copy(self, to: Memory, to_offset: int, source: Memory, offset: int, nbytes: int) -> None:
-        """The two ranges do not overlap."""
+    def mark(self, *, timed: bool = False) -> Marker: ...
 
     @abstractmethod
-    def mark(self) -> Marker: ...
+    def wait_for(self, marker: Any) -> None:
+        """Later work starts after a place in another queue of the device."""
 
     @abstractmethod
     def synchronize(self) -> None: ...

@@ -15,6 +15,7 @@ from hetero.arrays.creation import array
 from hetero.runtime import display, registry
 from hetero.runtime.devices import Device
 from hetero.runtime.foreign import is_foreign
+from hetero.runtime.interceptors import refuse_in_capture
 from hetero.runtime.launcher import Launcher, named_device
 from hetero.runtime.packings import LAYOUTS
 
@@ -75,6 +76,7 @@ def compare(launcher: Launcher, /, *arguments: Any, **keywords: Any) -> Comparis
     """
     if not isinstance(launcher, Launcher):
         raise TypeError(f"compare takes a kernel with its shape, kernel[shape], not {launcher!r}.")
+    refuse_in_capture("layout.compare", "Compare first, and capture with the best layout.")
     values = launcher._bind(arguments, keywords)
     named = named_device(launcher._flatten(values))
     device = registry.device_or_default(named.device if named else None)

@@ -6,6 +6,8 @@ import numpy as np
 
 from hetero.language.ids import global_id
 from hetero.primitives.geometry import Axis, along, argument, axes_of, in_memory_order, merged, part
+from hetero.runtime.devices import scope
+from hetero.runtime.interceptors import Transfer, refuse_in_capture
 from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
 from hetero.runtime.packings import host_fields, packing_of
 from hetero.runtime.staging import as_bytes, is_plain, snapshot
@@ -54,9 +56,7 @@ def copy(to: Region, source: Region) -> None:
     elif _is_one_piece(to, source):
         if to.nbytes:
             settle(to, source)
-            to.device._stream.queue.copy(
-                to.storage.memory, to.offset, source.storage.memory, source.offset, to.nbytes
-            )
+            Transfer(to.storage, to.offset, source.storage, source.offset, to.nbytes).queue()
             settle(to, source)
     else:
         _launch(_copy, [_as_bits(to), _as_bits(source)])
@@ -95,7 +95,7 @@ def upload(to: Region, host: HostArray) -> object:
     if to.nbytes:
         landing = to if to.is_dense else Region.allocate(to.device, to.shape, to.dtype)
         settle(to)
-        to.device._stream.queue.upload(landing.storage.memory, landing.offset, as_bytes(host))
+        Transfer(landing.storage, landing.offset, as_bytes(host), 0, host.nbytes).queue()
         if landing is not to:
             copy(to, landing)
         settle(to)
@@ -115,13 +115,17 @@ def download(host: HostArray, source: Region, *, is_new: bool = False) -> None:
     elif source.nbytes:
         settle(source)
         source = dense(source)
-        source.device._stream.queue.download(as_bytes(host), source.storage.memory, source.offset)
+        Transfer(as_bytes(host), 0, source.storage, source.offset, host.nbytes).queue()
 
 
 def to_host(source: Region) -> HostArray:
+    refuse_in_capture(
+        "a read of an array",
+        "Read it after the graph has run, or record a ht.copy into a contiguous ht.pinned array.",
+    )
     host = new_host_array(source.shape, source.dtype)
     download(host, source, is_new=True)
-    source.device._stream.wait()
+    source.device._channel.wait()
     return host
 
 
@@ -131,7 +135,7 @@ def _can_be_dense(records: Region) -> bool:
 
 def settle(*regions: Region) -> None:
     """Memory that another library can see has no queue that orders its use, so wait for all."""
-    if any(region.storage.is_shared for region in regions):
+    if not scope.is_capturing and any(region.storage.is_shared for region in regions):
         regions[0].device._hardware.wait_for_other_libraries()
 
 

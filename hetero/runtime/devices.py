@@ -1,7 +1,12 @@
 """A device as users see it, and which one is current."""
 
 import threading
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
+from types import MappingProxyType
+from typing import Any
 
 from numpy.typing import DTypeLike
 
@@ -10,9 +15,9 @@ from hetero.backends.locks import compiling
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.program import Program
 from hetero.runtime import display
+from hetero.runtime.channels import Channel
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.pool import Pool
-from hetero.runtime.streams import Stream
 
 _MOST_EXECUTABLES = 4096
 
@@ -21,7 +26,25 @@ class _Scope(threading.local):
     """The `with` blocks of this thread."""
 
     device: "Device | None" = None
-    outer: tuple["Device | None", ...] = ()
+    channels: "Mapping[Device, Channel]" = MappingProxyType({})  # of the innermost streams
+    interceptor: Any = None  # an `Interceptor`, which gets the launches
+    is_capturing = False
+    _outer: tuple[Any, ...] = ()
+
+    def enter(self, device: "Device | None", channel: Channel | None = None) -> None:
+        self._outer = (self.device, self.channels, self.interceptor, self.is_capturing, self._outer)
+        self.device = device
+        if device and channel:
+            self.channels = {**self.channels, device: channel}
+        if not self.is_capturing:  # naming a device overrides a spread, but not a capture
+            self.interceptor = None
+
+    def enter_interceptor(self, interceptor: object, *, is_capturing: bool = False) -> None:
+        self.enter(self.device)
+        self.interceptor, self.is_capturing = interceptor, is_capturing
+
+    def leave(self) -> None:
+        self.device, self.channels, self.interceptor, self.is_capturing, self._outer = self._outer
 
 
 scope = _Scope()
@@ -40,6 +63,8 @@ class Device:
         self._has_pointers = hardware.compiler.target.has_pointers
         self._pool = Pool(name, hardware)
         self._executables: dict[tuple[object, ...], Executable] = {}
+        self._channels: list[Channel] = []
+        self._spare_channels: deque[Channel] = deque()
 
     @property
     def name(self) -> str:
@@ -82,15 +107,17 @@ class Device:
 
     def synchronize(self) -> None:
         """Wait for all work queued on it, and raise any failure of that work."""
-        if "_stream" in vars(self):
-            self._stream.wait()
+        for channel in self._channels[1:]:  # a failure is raised only when all has ended
+            channel.drain()
+        for channel in self._channels:
+            channel.wait()
 
     def __enter__(self) -> "Device":
-        scope.outer, scope.device = (*scope.outer, scope.device), self
+        scope.enter(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        scope.outer, scope.device = scope.outer[:-1], scope.outer[-1]
+        scope.leave()
 
     def __str__(self) -> str:
         return self._name
@@ -111,11 +138,31 @@ class Device:
         }
 
     @cached_property
-    def _stream(self) -> Stream:
+    def _default_channel(self) -> Channel:
         with compiling:  # two threads must not each get their own
-            if "_stream" not in vars(self):
-                vars(self)["_stream"] = Stream(self._hardware, self._pool)
-            return self._stream
+            if "_default_channel" not in vars(self):
+                vars(self)["_default_channel"] = self._new_channel()
+            return self._default_channel
+
+    @property
+    def _channel(self) -> Channel:
+        """That of the current stream."""
+        return scope.channels.get(self) or self._default_channel
+
+    def _take_channel(self) -> Channel:
+        """Channels are never closed, so `synchronize` finds the work of a dropped stream too."""
+        self._hardware.check_usable()
+        for _ in range(len(self._spare_channels)):
+            with suppress(IndexError):
+                channel = self._spare_channels.popleft()
+                if channel.is_at_rest:
+                    return channel
+                self._spare_channels.append(channel)
+        return self._new_channel()
+
+    def _new_channel(self) -> Channel:
+        self._channels.append(channel := Channel(self._hardware, self._pool))
+        return channel
 
     def _load(self, program: Program) -> Executable:
         """Kernels that generate the same code share it. Call this while holding `compiling`."""

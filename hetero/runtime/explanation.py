@@ -48,7 +48,7 @@ def explain(launch: Launch, choice: Choice) -> Explanation:
         {names[leaf].partition("[")[0] for leaf in leaves}
         for leaves in (specialisation.reads, specialisation.writes)
     )
-    title = f"{launch.definition.function.__name__}[{', '.join(map(str, launch.shape)) or '()'}]"
+    title = f"{launch.name}[{', '.join(map(str, launch.shape)) or '()'}]"
     notes = (
         _notes(Layout(launch, choice.device._hardware.compiler))
         if launch.count

@@ -120,4 +120,4 @@ def _on_gpu(
     if not owners and 0 not in shape:
         raise TypeError(f"{subject} claims to be on a GPU, but CUDA does not know its address.")
     memory = Memory(address, address, 0, owner)
-    return Region(Storage([*owners, first][0], memory, is_borrowed=True), native, shape, strides)
+    return Region(Storage([*owners, first][0], 0, borrowed=memory), native, shape, strides)

@@ -73,6 +73,10 @@ class Launch:
         self.overlaps = list(self._overlaps())
         self.snapshots = {leaf for overlap in self.overlaps for leaf in self._to_snapshot(overlap)}
 
+    @property
+    def name(self) -> str:
+        return self.definition.function.__name__
+
     @cached_property
     def variant(self) -> Variant:
         return self.specialisation.variant_for(self.sizes)
@@ -97,7 +101,7 @@ class Launch:
         return self.specialisation.translation.buffers[leaf], shape, self.sizes
 
     def _check_rank(self) -> None:
-        name, group = self.definition.function.__name__, self.definition.group
+        name, group = self.name, self.definition.group
         if group and len(group) != len(self.shape):
             raise ValueError(
                 f"`{name}` has group={group}, so its launch needs {len(group)} axes, "
@@ -105,7 +109,7 @@ class Launch:
             )
 
     def _check_shape(self) -> None:
-        name, group = self.definition.function.__name__, self.specialisation.proved.function.group
+        name, group = self.name, self.specialisation.proved.function.group
         if group and any(map(int.__mod__, self.shape, group)):
             raise ValueError(
                 f"the groups of `{name}` work together, so its shape {self.shape} must be a "
@@ -127,7 +131,7 @@ class Launch:
             if is_read_only(array):
                 raise ValueError(
                     f"`{self.arguments.names[leaf]}` is read-only, but "
-                    f"`{self.definition.function.__name__}` writes to it. Pass a writable copy."
+                    f"`{self.name}` writes to it. Pass a writable copy."
                 )
             if _overlaps_itself(array):
                 raise ValueError(
@@ -187,6 +191,10 @@ def _place(array: AnyArray) -> _Place:
     is_host = array.device._hardware.compiler.shares_host_memory
     space = (array.device, array.blocks) if array.blocks or not is_host else None
     return _Place(space, array.address, *byte_bounds(array))
+
+
+def may_overlap(first: AnyArray, second: AnyArray) -> bool:
+    return _place(first).space == _place(second).space and _may_share(first, second)
 
 
 def _may_share(first: AnyArray, second: AnyArray) -> bool:

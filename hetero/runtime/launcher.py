@@ -98,6 +98,9 @@ class Launcher:
         (self._submit if values is arguments else self._with_values)(values)
 
     def _submit(self, values: tuple[Any, ...]) -> None:
+        if scope.interceptor:
+            scope.interceptor.launch(self._definition, self._shape, self._flatten(values))
+            return
         launch, choice = self._prepare(values)
         if choice:
             outcome = submit(launch, choice.device)
@@ -148,7 +151,7 @@ def _dispatch(launch: Launch) -> tuple[Choice, Outcome]:
     except (DeviceError, MemoryError) as error:
         if not device._facts.is_gpu or on_device.has_written_to_host:
             raise
-        name = launch.definition.function.__name__
+        name = launch.name
         warnings.warn(
             f"`{name}` stays on the CPU, because {device} failed: {error}",
             KernelWarning,

@@ -5,7 +5,11 @@ Whoever pops a block has it. The totals may drift when threads race, until a tri
 """
 
 import gc
+from collections import deque
+from collections.abc import Mapping
 from functools import lru_cache
+from types import MappingProxyType
+from typing import Any
 
 from hetero.backends.interface import Hardware, Memory
 from hetero.runtime import display
@@ -14,23 +18,35 @@ _SMALLEST_BLOCK = 512
 _MOST_IDLE_BLOCKS = 128
 _MOST_IDLE_BYTES = 2**26  # and on a GPU one large array more, whose temporaries then fit too
 
+Uses = Mapping[Any, Any]  # for each channel that has used a block, the epoch of its last use
+_UNUSED: Uses = MappingProxyType({})
+
 
 class Pool:
     def __init__(self, device_name: str, hardware: Hardware) -> None:
         self._device_name, self._hardware = device_name, hardware
         facts = hardware.facts
         self._most_idle_bytes = min(facts.memory // 8, _MOST_IDLE_BYTES + 2**30 * facts.is_gpu)
-        self._idle: dict[int, list[Memory]] = {}  # by size; there are 16 sizes to a doubling
+        self._idle: dict[
+            int, deque[tuple[Memory, Uses]]
+        ] = {}  # by size, of which a doubling has 16
         self._idle_bytes = self._idle_blocks = 0
 
-    def take(self, nbytes: int) -> Memory:
+    def take(self, nbytes: int, channel: object = None) -> Memory:
+        """No work still uses it, unless that work is on `channel`."""
         self._hardware.check_usable()
         largest = self._hardware.facts.largest_allocation
         if nbytes > largest:
             raise self._no_room(nbytes, f"allows at most {display.size(largest)} in one array")
         size = _rounded(nbytes, largest)
-        if memory := self._pop(size):
-            return memory
+        for _ in range(len(self._idle.get(size, ()))):
+            if block := self._pop(size):
+                for user, epoch in block[1].items():
+                    if user is not channel and not epoch.has_ended():
+                        self._keep(block, is_first=False)
+                        break
+                else:
+                    return block[0]
         try:
             return self._hardware.allocate(size)
         except MemoryError:
@@ -42,25 +58,31 @@ class Pool:
             total = display.size(self._hardware.facts.memory)
             raise self._no_room(nbytes, f"has not that much of its {total} free") from None
 
-    def give_back(self, memory: Memory, *, reusable: bool = True) -> None:
-        """Queued work may still use it, but any new use is queued behind that work."""
+    def give_back(self, memory: Memory, uses: Uses = _UNUSED, *, reusable: bool = True) -> None:
         if not reusable or memory.nbytes > self._most_idle_bytes:
             self._hardware.free(memory)
             return
-        self._idle.setdefault(memory.nbytes, []).append(memory)
-        self._idle_bytes += memory.nbytes
-        self._idle_blocks += 1
+        self._keep((memory, uses), is_first=True)
         if self._idle_bytes > self._most_idle_bytes or self._idle_blocks > _MOST_IDLE_BLOCKS:
             self._trim(self._most_idle_bytes, last=memory.nbytes)
 
-    def _pop(self, size: int) -> Memory | None:
+    def _keep(self, block: tuple[Memory, Uses], *, is_first: bool) -> None:
+        size = block[0].nbytes
+        blocks = self._idle.get(size)
+        if blocks is None:
+            blocks = self._idle.setdefault(size, deque())
+        (blocks.append if is_first else blocks.appendleft)(block)
+        self._idle_bytes += size
+        self._idle_blocks += 1
+
+    def _pop(self, size: int) -> tuple[Memory, Uses] | None:
         try:
-            memory = self._idle[size].pop()
+            block = self._idle[size].pop()
         except (KeyError, IndexError):
             return None
         self._idle_bytes -= size
         self._idle_blocks -= 1
-        return memory
+        return block
 
     def _trim(self, most_bytes: int, last: int = 0) -> None:
         """Blocks of size `last` go last: it is the likeliest to be wanted again."""
@@ -69,9 +91,9 @@ class Pool:
         self._idle_blocks = sum(map(len, idle.values()))
         for size in sorted(idle, key=last.__eq__):
             while self._idle_bytes > most_bytes or self._idle_blocks > _MOST_IDLE_BLOCKS:
-                if (memory := self._pop(size)) is None:
+                if (block := self._pop(size)) is None:
                     break
-                self._hardware.free(memory)
+                self._hardware.free(block[0])
 
     def _no_room(self, nbytes: int, why: str) -> MemoryError:
         return MemoryError(

@@ -67,7 +67,7 @@ def synchronize() -> None:
     """Wait for all work on all devices, and raise any failure of that work."""
     for found in list(_found.values()):
         for each in found.devices:
-            if "_stream" in vars(each) and not _defect(each):
+            if each._channels and not _defect(each):
                 each.synchronize()
 
 

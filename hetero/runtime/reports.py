@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero.backends.interface import Queue
+from hetero.backends.interface import Bytes, Hardware, Queue
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import type_of
@@ -39,22 +39,41 @@ class Suspect:
         shape = tuple(self._sizes[key] for key in failure.shape)
         problem = failure.message.format(value=value, limit=limit, shape=shape)
         place = f"\n{excerpt(failure.position)}" if failure.position else ""
-        return failure.exception(f"in kernel `{self._name}`: {problem}{place}")
+        return failure.exception(f"in kernel `{failure.kernel or self._name}`: {problem}{place}")
 
 
 class ErrorRecord:
     """Device memory that the first failing work-item claims."""
 
-    def __init__(self, queue: Queue, pool: Pool) -> None:
-        self._queue = queue
+    def __init__(self, queue: Queue, pool: Pool, hardware: Hardware) -> None:
+        self._queue, self._hardware = queue, hardware
+        self._published: Bytes | None = None
         self.memory = pool.take(_NO_ERROR.nbytes)
         weakref.finalize(self, pool.give_back, self.memory).atexit = False
-        queue.upload(self.memory, 0, _NO_ERROR)
+        self._clear()
         self.suspects: set[Suspect] = set()  # each is added once its launch is queued
 
     @property
     def is_crowded(self) -> bool:
         return len(self.suspects) > _MOST_SUSPECTS
+
+    def publish(self) -> None:
+        """Queue a copy for the host, so that a wait for one event need not wait for later work."""
+        if self.suspects:
+            if self._published is None:
+                self._published = self._hardware.allocate_pinned(_NO_ERROR.nbytes)
+                self._published[:] = 0
+            self._queue.download(self._published, self.memory, 0)
+
+    @property
+    def has_published_failure(self) -> bool:
+        return self._published is not None and self._published.tobytes() != _NO_ERROR.tobytes()
+
+    def _clear(self) -> None:
+        self._queue.upload(self.memory, 0, _NO_ERROR)
+        self._queue.synchronize()  # the pool may give this memory to another queue
+        if self._published is not None:
+            self._published[:] = 0
 
     def raise_any(self) -> None:
         if not self.suspects:
@@ -65,7 +84,7 @@ class ErrorRecord:
         self._queue.download(words.view(np.uint8), self.memory, 0)
         self._queue.synchronize()
         if words[0]:
-            self._queue.upload(self.memory, 0, _NO_ERROR)
+            self._clear()
             if suspect := _suspects.get(int(words[0])):  # else another thread has raised it
                 raise suspect.exception(*words[1:].tolist())
 

@@ -84,6 +84,7 @@ class _Writer:
         self._leaves, self._variables = count(), count()
         self._varying: dict[str, str] = {}  # an expression for each input that may change
         self._addresses: dict[int, str] = {}
+        self._regions: list[int] = []
 
     def known(self, value: object) -> str:
         name = f"known_{len(self.namespace)}"
@@ -143,6 +144,7 @@ class _Writer:
     def _region(self, source: str, value: Region, leaf: int) -> None:
         region = f"region_{leaf}"
         self.lines.append(f"{region} = {source}")
+        self._regions.append(leaf)
         form = self.known(value.form)
         self.require(f"({region}.form is {form} or {region}.form == {form})")
         if not value.device._hardware.compiler.shares_host_memory:
@@ -165,7 +167,7 @@ class _Writer:
         self.lines.append(f"{key} = {_ADDRESS.format(name)}")
 
     def check_surroundings(self) -> None:
-        self.require(f"scope.device is {self.known(scope.device)}")
+        self.require(f"scope.device is {self.known(scope.device)}", "not scope.interceptor")
         arrays = self.launch.arguments.arrays.values()
         if not scope.device and all(isinstance(each, np.ndarray) for each in arrays):
             setting = self.known(_ENVIRONMENT.get(_VARIABLE))
@@ -215,13 +217,49 @@ class _Writer:
         return any(symbol in self._varying for symbol in formula.symbols())
 
     def run(self, device: Device, repeat: Repeat) -> None:
+        channel = device._default_channel
+        run = self.known(repeat.executable.bind(channel.queue, repeat.workload))
+        self.lines.append(f"channel, run = {self.known(channel)}, {run}")
+        if self._regions:
+            self._find_channel(device, repeat)
         if repeat.suspect:
-            stream = self.known(device._stream)
-            self.lines.append(f"record = {stream}.{'own_errors()' if repeat.waits else 'errors'}")
+            self.lines.append(f"record = channel.{'own_errors()' if repeat.waits else 'errors'}")
             self._varying["errors"] = "record.memory.handle"
         values = [self._varying.get(each.key, each.key) for each in repeat.program.inputs]
-        self.lines.append(f"{self.known(repeat.run)}({', '.join(values)})")
+        self._in_order(f"run({', '.join(values)})")
         if repeat.suspect:
             self.lines.append(f"record.suspects.add({self.known(repeat.suspect)})")
             self.lines += ["record.raise_any()"] * repeat.waits
         self.lines.append("return True")
+
+    def _find_channel(self, device: Device, repeat: Repeat) -> None:
+        work = self.known((repeat.executable, repeat.workload))
+        self.lines += [
+            "if scope.channels:",
+            f"    channel = scope.channels.get({self.known(device)}, channel)",
+            f"    run = channel.bound.get({work}) or channel.bind({work})",
+        ]
+
+    def _in_order(self, call: str) -> None:
+        """Where this epoch has used the arrays in the same way, there is nothing to wait for."""
+        specialisation, tests = self.launch.specialisation, []
+        reads, writes = "(", "("
+        for leaf in self._regions:
+            storage = f"region_{leaf}.storage"
+            if leaf in specialisation.writes:
+                tests.append(f"{storage}.writer is epoch")
+                writes += f"{storage}, "
+            elif leaf in specialisation.reads:
+                tests.append(f"{storage}.uses.get(channel) is epoch")
+                reads += f"{storage}, "
+        if not tests:
+            self.lines.append(call)
+            return
+        self.lines += [
+            "epoch = channel.epoch",
+            f"if not ({' and '.join(tests)}):",
+            f"    channel.order({reads}), {writes}))",
+            "    epoch = None",
+            call,
+            f"if epoch is not channel.epoch: channel.note({reads}), {writes}))",
+        ]

@@ -12,7 +12,7 @@ from hetero.backends.interface import Executable, Shape
 from hetero.backends.locks import compiling
 from hetero.compiler.analysis import races
 from hetero.compiler.analysis.assumptions import LARGE, MODEST, Sample
-from hetero.compiler.frontend.translate import translate
+from hetero.compiler.frontend.translate import Translation, translate
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import FLOAT64
@@ -32,12 +32,9 @@ Arranged = tuple[Arrangement, ...]  # for each leaf that is used, in order
 
 
 class Specialisation:
-    def __init__(
-        self, function: FunctionType, signature: Signature, sizes: Mapping[str, Any]
-    ) -> None:
-        self.signature = signature
-        self.translation = translate(function, signature, sizes)
-        self.proved = Variant(self.translation, signature.precision, proved=True)
+    def __init__(self, translation: Translation, precision: str) -> None:
+        self.translation, self.precision = translation, precision
+        self.proved = Variant(translation, precision, proved=True)
         accesses = [each for each in walk(self.proved.function.body) if isinstance(each, ir.Access)]
         self.reads = self._leaves(
             {each.buffer for each in accesses if not isinstance(each, ir.Store)}
@@ -63,7 +60,7 @@ class Specialisation:
 
     @cached_property
     def general(self) -> Variant:
-        return Variant(self.translation, self.signature.precision, proved=False)
+        return Variant(self.translation, self.precision, proved=False)
 
     @cached_property
     def float64_statements(self) -> list[ir.Statement]:
@@ -156,7 +153,9 @@ class Definition:
         if found := self._find(signature, sizes):
             return found
         with compiling:
-            found = self._find(signature, sizes) or Specialisation(self.function, signature, sizes)
+            found = self._find(signature, sizes) or Specialisation(
+                translate(self.function, signature, sizes), self.precision
+            )
             older = [each for each in self._made.pop(signature, []) if each is not found]
             self._made[signature] = [found, *older][:_MOST_SETS_OF_CONSTANTS]
             if len(self._made) > _MOST_SIGNATURES:

@@ -13,6 +13,7 @@ from hetero.compiler.pipeline import hold
 from hetero.compiler.signature import canonical, input_key
 from hetero.runtime.arguments import AnyArray
 from hetero.runtime.devices import Device
+from hetero.runtime.interceptors import Transfer
 from hetero.runtime.launch import Launch
 from hetero.runtime.packings import dense_strides
 from hetero.runtime.storage import (
@@ -124,10 +125,12 @@ class Staged:
     """A launch's arrays on a device. Keep it until the launch has ended, if it has pieces."""
 
     def __init__(self, layout: Layout, device: Device) -> None:
-        self._device, self._queue, self._pieces = device, device._stream.queue, layout.pieces
+        self._device, self._queue, self._pieces = device, device._channel.queue, layout.pieces
         self._copies: dict[int, Region] = {}
         self._uploading: list[HostArray] = []
         self.inputs: dict[str, Any] = {}
+        self.reads: list[Storage] = []
+        self.writes: list[Storage] = []
         for leaf in layout.launch.specialisation.used:
             array = layout.launch.arguments.arrays[leaf]
             if leaf in layout.pieces:
@@ -136,6 +139,8 @@ class Staged:
                 array = self._copies[leaf] = snapshot(array)
             if isinstance(array, Region):
                 self.inputs[input_key("offset", leaf)] = array.first
+                is_written = leaf in layout.launch.specialisation.writes
+                (self.writes if is_written else self.reads).append(array.storage)
             data = array.handle if isinstance(array, Region) else address_of(array)
             self.inputs[input_key("data", leaf)] = data
 
@@ -154,9 +159,7 @@ class Staged:
 
     def _upload(self, array: AnyArray, piece: Piece) -> Region:
         dtype = canonical(array.dtype)
-        storage = Storage(
-            self._device, self._device._pool.take(math.prod(piece.host.shape) * dtype.itemsize)
-        )
+        storage = Storage(self._device, piece.host.size * dtype.itemsize)
         if piece.is_uploaded and piece.host.size:
             self._uploading.append(plain(piece.host))
             self._queue.upload(storage.memory, 0, as_bytes(self._uploading[-1]))
@@ -169,10 +172,9 @@ def snapshot(region: Region) -> Region:
     if region.blocks:
         low, high = -region.offset, region.storage.memory.nbytes - region.offset
     spare = (region.address + low) % WIDEST_VECTOR
-    storage = Storage(region.device, region.device._pool.take(spare + high - low))
+    storage = Storage(region.device, spare + high - low)
     if high > low:
-        queue = region.device._stream.queue
-        queue.copy(storage.memory, spare, region.storage.memory, region.offset + low, high - low)
+        Transfer(storage, spare, region.storage, region.offset + low, high - low).queue()
     return Region(storage, region.dtype, region.shape, region.strides, spare - low, region.blocks)
 
 

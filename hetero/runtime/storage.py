@@ -11,34 +11,47 @@ import numpy as np
 from hetero.backends.interface import Memory, Shape
 from hetero.compiler.ir.nodes import Blocks
 from hetero.compiler.passes.addresses import WIDEST_VECTOR
-from hetero.runtime.devices import Device
+from hetero.runtime.devices import Device, scope
 from hetero.runtime.packings import Packing, Place, dense_strides, packing_of
 
 HostArray = np.ndarray[Any, Any]
 
 
 class Storage:
-    """One allocation, which all views of it share."""
+    """One allocation, which all views of it share. It knows the work that has used it."""
 
-    __slots__ = ("device", "is_borrowed", "is_read_only", "is_shared", "memory", "packing")
+    __slots__ = (
+        "device",
+        "is_borrowed",
+        "is_read_only",
+        "is_shared",
+        "memory",
+        "packing",
+        "uses",
+        "writer",
+    )
 
     def __init__(
         self,
         device: Device,
-        memory: Memory,
+        nbytes: int,
         packing: Packing | None = None,
-        *,
-        is_borrowed: bool = False,
+        borrowed: Memory | None = None,
     ) -> None:
-        self.device, self.memory = device, memory
-        self.is_borrowed = is_borrowed  # it is another library's
-        self.is_shared = is_borrowed  # another library may be using it, outside our queue
+        self.is_borrowed = True  # until there is something to give back
+        channel = scope.channels.get(device) or device._default_channel
+        self.device, self.memory = device, borrowed or device._pool.take(nbytes, channel)
+        # Allocating counts as a write: this channel may still be using the block's last contents.
+        self.writer = channel.epoch
+        self.uses = {channel: self.writer}
+        self.is_borrowed = borrowed is not None  # it is another library's
+        self.is_shared = self.is_borrowed  # another library may be using it, outside our queues
         self.is_read_only = False
         self.packing = packing  # if it holds records
 
     def __del__(self) -> None:
         if not self.is_borrowed:
-            self.device._pool.give_back(self.memory, reusable=not self.is_shared)
+            self.device._pool.give_back(self.memory, self.uses, reusable=not self.is_shared)
 
 
 class Region:
@@ -157,13 +170,13 @@ def allocator(
     device: Device, shape: Shape, dtype: np.dtype[Any], layout: str | None = None
 ) -> Callable[[], Region]:
     """A function that allocates such an array. Libraries do that for each call, so it is quick."""
-    count, strides, take = math.prod(shape), dense_strides(shape, dtype.itemsize), device._pool.take
+    count, strides = math.prod(shape), dense_strides(shape, dtype.itemsize)
     packing = packing_of(dtype, layout or "aos", count) if dtype.names else None
     nbytes = packing.nbytes if packing else count * dtype.itemsize
     form = _shared((device, dtype, shape, strides, None, 0))
 
     def allocate() -> Region:
-        return Region(Storage(device, take(nbytes), packing), dtype, shape, strides, 0, None, form)
+        return Region(Storage(device, nbytes, packing), dtype, shape, strides, 0, None, form)
 
     return allocate
 

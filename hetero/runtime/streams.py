@@ -1,61 +1,125 @@
-"""A device's queue, with the failures that its kernels may have left to be raised."""
+"""`ht.Stream` and `ht.Event`."""
 
-import threading
-
-from hetero.backends.interface import Hardware, Marker
-from hetero.runtime.pool import Pool
-from hetero.runtime.reports import ErrorRecord
-
-
-class Stream:
-    def __init__(self, hardware: Hardware, pool: Pool) -> None:
-        self.queue = hardware.new_queue()
-        self._pool = pool
-        self.errors = ErrorRecord(self.queue, pool)  # for launches that return before they end
-        self._by_thread = threading.local()
-        self._borrowed: dict[Marker, object] = {}
-
-    def own_errors(self) -> ErrorRecord:
-        """For a launch that waits: its failure must reach its own thread, and no other."""
-        try:
-            record: ErrorRecord = self._by_thread.record
-        except AttributeError:
-            record = self._by_thread.record = ErrorRecord(self.queue, self._pool)
-        return record
-
-    def wait(self) -> None:
-        self.queue.synchronize()
-        self._return_borrowed()
-        self.errors.raise_any()
-
-    def record(self, borrowed: object = None) -> "Event":
-        """`borrowed` is host memory that the work so far uses, and is kept alive for it."""
-        self._return_borrowed()
-        marker = self.queue.mark()
-        self._borrowed[marker] = borrowed
-        return Event(self, marker)
-
-    def _return_borrowed(self) -> None:
-        for marker in list(self._borrowed):
-            if not marker.done():
-                return
-            self._borrowed.pop(marker, None)
+from hetero.backends.interface import Marker
+from hetero.language.errors import DeviceError, Error
+from hetero.runtime import registry
+from hetero.runtime.backlog import Promise, queued
+from hetero.runtime.channels import Channel
+from hetero.runtime.devices import Device, scope
+from hetero.runtime.interceptors import refuse_in_capture
 
 
 class Event:
-    """The end of some queued work, such as a `ht.copy`."""
+    """The end of some queued work, from `ht.copy`, `stream.record()` or `graph.run()`."""
 
     __module__ = "hetero"
+    __slots__ = ("__weakref__", "_channel", "_device", "_marker")
 
-    def __init__(self, stream: Stream, marker: Marker) -> None:
-        self._stream, self._marker = stream, marker
+    def __init__(self, device: Device, channel: Channel, marker: Marker | None) -> None:
+        self._device, self._channel, self._marker = device, channel, marker
 
     def wait(self) -> None:
         """Return when the work has ended. Raises the failure of any launch before it."""
-        self._marker.wait()
-        self._stream._return_borrowed()
-        self._stream.errors.raise_any()
+        marker = self._place()
+        self._channel.wait_until(marker)
+        if isinstance(marker, Promise) and marker.playback.is_stopped:
+            raise Error(
+                "this work was stopped by Ctrl-C or a fork, so some steps may not have run."
+            )
 
     def done(self) -> bool:
         """Whether the work has ended."""
-        return self._marker.done()
+        return self._place().done()
+
+    def seconds_since(self, earlier: "Event") -> float:
+        """The time from another event of the same device to this one. Waits for both."""
+        _check_event(earlier, "earlier")
+        if earlier._device is not self._device:
+            raise DeviceError(
+                f"the events are on {earlier._device} and on {self._device}, whose clocks differ. "
+                "Use time.perf_counter() round their waits."
+            )
+        earlier.wait()
+        self.wait()
+        return self._place().seconds_since(queued(earlier._place()))
+
+    def __repr__(self) -> str:
+        state = "captured" if self._marker is None else "done" if self.done() else "pending"
+        return f"<hetero.Event on {self._device}: {state}>"
+
+    def _place(self) -> Marker:
+        if self._marker is None:
+            raise Error(
+                "this copy was only recorded by ht.capture, so it has no end to wait for. Wait for "
+                "the event that the graph's run() returns."
+            )
+        return self._marker
+
+
+def event_after_work(device: Device, borrowed: object = None) -> Event:
+    """`borrowed` is host memory that the work so far uses, and is kept alive for it."""
+    channel = device._channel
+    return Event(device, channel, None if scope.is_capturing else channel.record(borrowed))
+
+
+class Stream:
+    """A queue of work on one device. Different streams run side by side.
+
+    Inside `with stream:`, this thread's launches and copies go to it, and its device is current.
+    Work on one array keeps its program order, whichever streams it goes to.
+    """
+
+    __module__ = "hetero"
+    _channel: Channel | None = None
+
+    def __init__(self, device: Device | str | None = None) -> None:
+        self._device = registry.device_or_default(device)
+        self._channel = self._own = self._device._take_channel()
+
+    def __del__(self) -> None:
+        if self._channel is not None:
+            self._device._spare_channels.append(self._channel)
+
+    @property
+    def device(self) -> Device:
+        """Where its work runs."""
+        return self._device
+
+    def record(self) -> Event:
+        """An event that ends with all the work queued here so far."""
+        refuse_in_capture("stream.record()", "Use the event that the graph's run() returns.")
+        return Event(self._device, self._own, self._own.record())
+
+    def wait(self, event: Event) -> None:
+        """Work queued here from now on starts after `event`, which may be of any device."""
+        _check_event(event, "event")
+        refuse_in_capture("stream.wait()", "A graph keeps its program order without it.")
+        self._own.follow(event._channel, event._place())
+
+    def synchronize(self) -> None:
+        """Wait for all work queued here, and raise any failure of that work."""
+        self._own.record(timed=False)  # a wait for a marker can be interrupted
+        self._own.wait()
+
+    def __enter__(self) -> "Stream":
+        scope.enter(self._device, self._own)
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        scope.leave()
+        try:
+            self._own.record(timed=False)  # whoever needs this work need not wait for later work
+        except DeviceError:
+            if kind is None:
+                raise
+
+    def __repr__(self) -> str:
+        return f"<hetero.Stream on {self._device}>"
+
+    def __reduce__(self) -> str:
+        raise TypeError("a stream cannot be copied or pickled. Make a new ht.Stream.")
+
+
+def _check_event(event: object, name: str) -> None:
+    if not isinstance(event, Event):
+        raise TypeError(f"{name} must be a ht.Event, such as stream.record(), not {event!r}.")

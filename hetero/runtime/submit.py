@@ -2,10 +2,11 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-from hetero.backends.interface import Executable, Workload
+from hetero.backends.interface import Executable, Run, Workload
 from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 from hetero.runtime.devices import Device
@@ -21,7 +22,8 @@ class Repeat(NamedTuple):
     """All that it takes to do a launch again, on other arrays of the same form."""
 
     program: Program
-    run: Callable[..., None]
+    executable: Executable
+    workload: Workload
     inputs: dict[str, Any]
     suspect: Suspect | None
     waits: bool
@@ -49,27 +51,46 @@ def obstacle(launch: Launch, device: Device) -> str | None:
     return None
 
 
-def submit(launch: Launch, device: Device) -> Outcome:
-    hardware = device._hardware
-    hardware.check_usable()
+def check_runnable(launch: Launch, device: Device) -> None:
+    device._hardware.check_usable()
     if problem := obstacle(launch, device):
         raise _refusal(launch, device, problem)
-    if not launch.count:
-        return Outcome(0, None)
-    layout = Layout(launch, hardware.compiler)
+
+
+def load(layout: Layout, device: Device) -> Executable:
+    launch = layout.launch
     needed = layout.program.local_bytes  # with what the compiler has added
     if needed > device.local_memory and not layout.program.runs_range:
         raise _refusal(launch, device, _too_much_local_memory(needed, device))
     executable = launch.specialisation.executable(device, layout.program)
     if (group := layout.program.function.group) and math.prod(group) > executable.max_group_size:
         raise _refusal(launch, device, _group_too_large(group, executable.max_group_size))
+    return executable
+
+
+def runs_of(layout: Layout, executable: Executable, inputs: dict[str, Any]) -> list[Run]:
+    """One, unless the launch is too large for the device's grid."""
+    runs = []
+    for box, workload in _boxes(layout.launch, layout.launch.box, executable):
+        values = inputs | box.inputs()
+        keys = (each.key for each in layout.program.inputs)
+        runs.append(Run(executable, workload, tuple(map(values.__getitem__, keys))))
+    return runs
+
+
+def submit(launch: Launch, device: Device) -> Outcome:
+    check_runnable(launch, device)
+    if not launch.count:
+        return Outcome(0, None)
+    layout = Layout(launch, device._hardware.compiler)
+    executable = load(layout, device)
     start = time.perf_counter()
     repeat = _run(layout, device, executable)
     return Outcome(time.perf_counter() - start, repeat)
 
 
 def _run(layout: Layout, device: Device, executable: Executable) -> Repeat | None:
-    launch, program, stream = layout.launch, layout.program, device._stream
+    launch, program, channel = layout.launch, layout.program, device._channel
     regions = [each for each in launch.arguments.arrays.values() if isinstance(each, Region)]
     is_shared = any(region.storage.is_shared for region in regions)
     is_immediate = device._hardware.compiler.shares_host_memory
@@ -77,22 +98,23 @@ def _run(layout: Layout, device: Device, executable: Executable) -> Repeat | Non
     waits = is_immediate or is_shared or has_host_arrays or bool(program.prints)
     if is_shared:
         device._hardware.wait_for_other_libraries()
-    errors = stream.own_errors() if waits else stream.errors
+    if regions or not is_immediate:  # NumPy arrays on the CPU need not wait for a graph
+        channel.order((), ())
+    errors = channel.own_errors() if waits else channel.errors
     suspect = Suspect(program, launch.sizes) if program.failures else None
-    printout = Printout(stream.queue, device._pool, program) if program.prints else None
+    printout = Printout(channel.queue, device._pool, program) if program.prints else None
     try:
         staged = Staged(layout, device)
         inputs = layout.sizes | staged.inputs
         inputs |= {"errors": errors.memory.handle, "ticket": suspect and suspect.ticket}
         inputs["printed"] = printout and printout.memory.handle
-        runs = []
-        for box, workload in _boxes(launch, launch.box, executable):
-            runs.append(executable.bind(stream.queue, workload))
-            values = inputs | box.inputs()
-            runs[-1](*(values[each.key] for each in program.inputs))
+        runs = runs_of(layout, executable, inputs)
+        with channel.using(staged.reads, staged.writes) if regions else nullcontext():
+            for _, workload, values in runs:
+                executable.bind(channel.queue, workload)(*values)
     finally:
         if waits:  # host memory is in use until then, even after an error
-            stream.queue.synchronize()
+            channel.queue.synchronize()
     if suspect:
         errors.suspects.add(suspect)
     if printout:
@@ -103,10 +125,10 @@ def _run(layout: Layout, device: Device, executable: Executable) -> Repeat | Non
         launch.has_written_to_host = True
         staged.bring_back()
     if waits and regions:
-        stream.errors.raise_any()
+        channel.wait()
     is_plain = len(runs) == 1 and not (layout.pieces or launch.snapshots or printout)
     if is_plain and waits == is_immediate and not launch.arguments.has_foreign:
-        return Repeat(program, runs[0], inputs, suspect, waits)
+        return Repeat(program, executable, runs[0].workload, inputs, suspect, waits)
     return None
 
 
@@ -134,6 +156,4 @@ def _too_much_local_memory(needed: int, device: Device) -> str:
 
 
 def _refusal(launch: Launch, device: Device, problem: str) -> DeviceError:
-    return DeviceError(
-        f"`{launch.definition.function.__name__}` cannot run on {device}: {problem}."
-    )
+    return DeviceError(f"`{launch.name}` cannot run on {device}: {problem}.")

@@ -12,8 +12,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from hetero.backends.cpu import machine
 from hetero.backends.cpu.lowering import CpuLowering
+from hetero.backends.llvm import machine
 from hetero.backends.llvm.intrinsics import numba_type, python_function
 from hetero.backends.llvm.lowering import WORD, Value, llvm_type
 from hetero.compiler.codegen.python import emit_python

@@ -3,15 +3,14 @@
 import ctypes
 import math
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from hetero.backends import cache as disk
 from hetero.backends.cores import usable_cores
-from hetero.backends.cpu import machine
-from hetero.backends.cpu.team import Team
+from hetero.backends.cpu.team import team_of
 from hetero.backends.interface import MOST_STACK_BYTES, Compiler, Executable, Workload
-from hetero.backends.locks import compiling
+from hetero.backends.llvm import machine
+from hetero.backends.llvm.calls import Call, address_of
 from hetero.backends.packing import block_of
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
@@ -41,11 +40,6 @@ class CpuCompiler(Compiler):
 
         module = build.kernel_module(program, emit_python(program).entry)
         return str(build.target_machine().emit_assembly(module))
-
-
-@cache
-def _team(size: int) -> Team:
-    return Team(size)
 
 
 def _address_of(program: Program) -> int:
@@ -80,32 +74,42 @@ class CpuExecutable(Executable):
         self._pack = block_of(program.inputs).pack
         self._lanes = program.items_per_thread
         self._threads = usable_cores()
-        if self._threads > 1:
-            _team(self._threads)  # now, so that a later launch of more items need not compile
+        if self._threads > 1:  # now, so that a later launch of more items need not compile
+            self._team = team_of(self._threads)
 
     def bind(self, queue: Any, workload: Workload) -> Callable[..., None]:
-        work = math.prod(workload.extent) * workload.operations // self._lanes
-        if self._sides:  # its range counts groups
-            groups = tuple(map(int.__floordiv__, workload.extent, self._sides))
-            workload = workload._replace(extent=groups)
-        count, pack = math.prod(workload.extent), self._pack
-        members = min(self._threads, count, work // _SMALLEST_SHARE)
+        (count, grain, members), pack = self._shares(workload), self._pack
         if members <= 1:
             alone, begin, end = self._alone, *_as_arguments(0, count)
             return lambda *values: alone(pack(*values), begin, end)
-        team = _team(self._threads)
-        grain = self._grain(workload, members, work)
-        lead = team.lead
+        team, lead = self._team, self._team.lead
         shared, function, *sizes = _as_arguments(team.address, self._address, count, grain, members)
 
         def together(*values: Any) -> None:
             if not team.is_started:
-                with compiling:
-                    if not team.is_started:
-                        team.start()
+                team.start()
             lead(shared, function, pack(*values), *sizes)
 
         return together
+
+    def as_call(self, workload: Workload, values: tuple[Any, ...]) -> Call:
+        """Teams have to be started before it is made."""
+        count, grain, members = self._shares(workload)
+        block = ctypes.create_string_buffer(self._pack(*values))
+        if members <= 1:
+            return Call(self._address, (ctypes.addressof(block), 0, count), block, False)
+        start = (self._team.address, self._address, ctypes.addressof(block))
+        return Call(address_of(self._team.lead), (*start, count, grain, members), block, False)
+
+    def _shares(self, workload: Workload) -> tuple[int, int, int]:
+        """The length of the range, how much of it a thread takes at a time, and the threads."""
+        work = math.prod(workload.extent) * workload.operations // self._lanes
+        if self._sides:  # its range counts groups
+            groups = tuple(map(int.__floordiv__, workload.extent, self._sides))
+            workload = workload._replace(extent=groups)
+        count = math.prod(workload.extent)
+        members = min(self._threads, count, work // _SMALLEST_SHARE)
+        return count, self._grain(workload, members, work) if members > 1 else count, members
 
     def _grain(self, workload: Workload, members: int, work: int) -> int:
         """Work-items to take at a time: whole rows or whole vectors, where there are enough."""

@@ -5,13 +5,29 @@ import ctypes
 import os
 import platform
 import re
+import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hetero.backends.cpu.executable import CpuCompiler, CpuExecutable
-from hetero.backends.interface import Bytes, Executable, Facts, Hardware, Marker, Memory, Queue
+from hetero.backends.cpu.team import start_teams
+from hetero.backends.interface import (
+    Bytes,
+    Copy,
+    Executable,
+    Facts,
+    Hardware,
+    Marker,
+    Memory,
+    Playback,
+    Queue,
+    Recording,
+    Run,
+)
+from hetero.backends.llvm.calls import Call, Script, address_of
 from hetero.compiler.program import Program
 
 _ALIGNMENT = 64
@@ -19,25 +35,52 @@ _DLPACK_CPU = 1
 
 
 class _Passed(Marker):
+    def __init__(self) -> None:
+        self._time = time.perf_counter()
+
     def wait(self) -> None:
         """Nothing is ever pending."""
 
     def done(self) -> bool:
         return True
 
+    def seconds_since(self, earlier: "_Passed") -> float:
+        return self._time - earlier._time
+
+
+class _CpuRecording(Recording):
+    def __init__(self, commands: Sequence[Run | Copy]) -> None:
+        self._script = Script(list(map(_as_call, commands)))
+
+    def is_brief(self, times: int) -> bool:
+        return False
+
+    def play(self, times: int, playback: Playback) -> None:
+        start_teams()
+        playback.begin()
+        self._script.repeat(times, playback)
+
+
+def _as_call(command: Run | Copy) -> Call:
+    if isinstance(command, Copy):
+        arguments = (*command.addresses(), command.nbytes)
+        return Call(address_of(ctypes.memmove), arguments, has_status=False)
+    assert isinstance(command.executable, CpuExecutable)
+    return command.executable.as_call(command.workload, command.values)
+
 
 class _CpuQueue(Queue):
-    def upload(self, memory: Memory, offset: int, host: Bytes) -> None:
-        ctypes.memmove(memory.address + offset, host.ctypes.data, host.nbytes)
+    def copy(self, copy: Copy) -> None:
+        ctypes.memmove(*copy.addresses(), copy.nbytes)
 
-    def download(self, host: Bytes, memory: Memory, offset: int) -> None:
-        ctypes.memmove(host.ctypes.data, memory.address + offset, host.nbytes)
+    def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
+        return _CpuRecording(commands)
 
-    def copy(self, to: Memory, to_offset: int, source: Memory, offset: int, nbytes: int) -> None:
-        ctypes.memmove(to.address + to_offset, source.address + offset, nbytes)
-
-    def mark(self) -> Marker:
+    def mark(self, *, timed: bool = False) -> Marker:
         return _Passed()
+
+    def wait_for(self, marker: Marker) -> None:
+        """Nothing is ever pending."""
 
     def synchronize(self) -> None:
         """Nothing is ever pending."""

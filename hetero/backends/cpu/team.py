@@ -7,10 +7,8 @@ import ctypes
 import os
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 from hetero.backends import cache as disk
-from hetero.backends.cpu import machine
 from hetero.backends.cpu.seats import (
     ACQUIRE,
     LINE,
@@ -21,6 +19,9 @@ from hetero.backends.cpu.seats import (
     TEAM,
     YIELD,
 )
+from hetero.backends.llvm import machine
+from hetero.backends.llvm.calls import address_of
+from hetero.backends.locks import compiling
 
 _python = ctypes.PyDLL(None) if os.name == "posix" else ctypes.pythonapi
 _python.PyMem_RawCalloc.restype = _python.PyThread_allocate_lock.restype = ctypes.c_void_p
@@ -35,10 +36,6 @@ def _compiled(name: str) -> int:
         return workers.object_code(name)
 
     return machine.load(disk.cached(disk.key(name, machine.identity()), build), f"hetero_{name}")
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def _write(address: int, value: int) -> None:
@@ -59,13 +56,18 @@ class Team:
             os.register_at_fork(after_in_child=lambda: setattr(self, "is_started", False))
 
     def start(self) -> None:
+        with compiling:
+            if not self.is_started:
+                self._start()
+
+    def _start(self) -> None:
         ctypes.memset(self.address, 0, self._nbytes)
         pause = (
             _python.sched_yield if os.name == "posix" else ctypes.CDLL("kernel32").SwitchToThread
         )
-        _write(self.address + YIELD, _address(pause))
-        _write(self.address + ACQUIRE, _address(_python.PyThread_acquire_lock))
-        _write(self.address + RELEASE, _address(_python.PyThread_release_lock))
+        _write(self.address + YIELD, address_of(pause))
+        _write(self.address + ACQUIRE, address_of(_python.PyThread_acquire_lock))
+        _write(self.address + RELEASE, address_of(_python.PyThread_release_lock))
         # The first seat is the caller's. If a thread fails to start, the others take its share.
         for seat in range(self.address + SEATS + SEAT, self.address + self._nbytes, SEAT):
             lock = _python.PyThread_allocate_lock()
@@ -74,3 +76,19 @@ class Team:
             _write(seat + TEAM, self.address)
             _python.PyThread_start_new_thread(ctypes.c_void_p(self._serve), ctypes.c_void_p(seat))
         self.is_started = True
+
+
+_teams: dict[int, Team] = {}
+
+
+def team_of(size: int) -> Team:
+    with compiling:
+        if size not in _teams:
+            _teams[size] = Team(size)
+        return _teams[size]
+
+
+def start_teams() -> None:
+    for team in list(_teams.values()):
+        if not team.is_started:
+            team.start()

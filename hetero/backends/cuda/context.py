@@ -1,5 +1,6 @@
 """Calls into the driver: each in its device's context, and with its result checked."""
 
+import ctypes
 import os
 from collections.abc import Callable
 from functools import cached_property
@@ -23,8 +24,9 @@ def checked(outcome: tuple[Any, ...]) -> Any:
 class Context:
     """A device's primary context, which other libraries share."""
 
-    def __init__(self, device: Any) -> None:
-        self.device = device
+    def __init__(self, device: Any, library: ctypes.CDLL) -> None:
+        self.device, self.library = device, library
+        self.spare_events: tuple[list[Any], list[Any]] = ([], [])  # untimed, and timed
         self.is_forked = False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
@@ -59,5 +61,9 @@ class Context:
         except DeviceError:
             return
 
-    def new_event(self) -> Any:
-        return self.call(driver.cuEventCreate, driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+    def new_event(self, *, timed: bool = False) -> Any:
+        try:
+            return self.spare_events[timed].pop()
+        except IndexError:
+            flags = 0 if timed else driver.CUevent_flags.CU_EVENT_DISABLE_TIMING
+            return self.call(driver.cuEventCreate, flags)

@@ -44,16 +44,16 @@ def discover(library: ctypes.CDLL) -> list[Hardware]:
             f"the NVIDIA driver is for CUDA {version // 1000}. Update it, or {INSTALL}"
         )
     count = checked(driver.cuDeviceGetCount())
-    return [Gpu(ordinal, library.cuLaunchKernelEx) for ordinal in range(count)]
+    return [Gpu(ordinal, library) for ordinal in range(count)]
 
 
 class Gpu(Hardware):
     compiler: CudaCompiler
 
-    def __init__(self, ordinal: int, launch: Any) -> None:
-        self._ordinal, self._launch = ordinal, launch
+    def __init__(self, ordinal: int, library: ctypes.CDLL) -> None:
+        self._ordinal = ordinal
         device = checked(driver.cuDeviceGet(ordinal))
-        self._context = Context(device)
+        self._context = Context(device, library)
 
         def attribute(name: str) -> int:
             which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -100,7 +100,7 @@ class Gpu(Hardware):
         return CudaQueue(self._context, self._staging)
 
     def load(self, program: Program) -> Executable:
-        return CudaExecutable(self._context, self._launch, program, self.compiler.cubin(program))
+        return CudaExecutable(self._context, program, self.compiler.cubin(program))
 
     def startup_seconds(self) -> float:
         has_compiler = "hetero.backends.cuda.build" in sys.modules

@@ -2,15 +2,26 @@
 
 import ctypes
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver
 
 from hetero.backends.cuda.context import Context
+from hetero.backends.cuda.graphs import AddNode, CudaRecording, copy_node
 from hetero.backends.cuda.staging import SMALLEST_STAGED_COPY, Staging
 from hetero.backends.grids import Planner
-from hetero.backends.interface import Bytes, Executable, Marker, Memory, Queue, Workload
+from hetero.backends.interface import (
+    Bytes,
+    Copy,
+    Executable,
+    Marker,
+    Memory,
+    Queue,
+    Recording,
+    Run,
+    Workload,
+)
 from hetero.backends.packing import block_of
 from hetero.compiler.codegen.python import emit_python
 from hetero.compiler.program import Program
@@ -35,16 +46,28 @@ class _Configuration(ctypes.Structure):
 
 
 class _Event(Marker):
-    def __init__(self, context: Context, stream: Any) -> None:
-        self._context, self._event = context, context.new_event()
-        weakref.finalize(self, context.release, driver.cuEventDestroy, self._event).atexit = False
+    _event: Any = None
+
+    def __init__(self, context: Context, stream: Any, timed: bool) -> None:
+        self._context, self._spares = context, context.spare_events[timed]
+        self._event = context.new_event(timed=timed)
         context.call(driver.cuEventRecord, self._event, stream)
+
+    def __del__(self) -> None:
+        """Recording an event again does not disturb the streams that wait for it."""
+        if self._event is not None:
+            self._spares.append(self._event)
 
     def wait(self) -> None:
         self._context.call(driver.cuEventSynchronize, self._event)
 
     def done(self) -> bool:
         return bool(self._context.call(self._query))
+
+    def seconds_since(self, earlier: "_Event") -> float:
+        return (
+            float(self._context.call(driver.cuEventElapsedTime, earlier._event, self._event)) / 1e3
+        )
 
     def _query(self) -> tuple[Any, bool]:
         (code,) = driver.cuEventQuery(self._event)
@@ -58,26 +81,35 @@ class CudaQueue(Queue):
         self.stream = context.call(driver.cuStreamCreate, flags)
         weakref.finalize(self, context.release, driver.cuStreamDestroy, self.stream).atexit = False
 
-    def upload(self, memory: Memory, offset: int, host: Bytes) -> None:
-        places = (memory.address + offset, host.ctypes.data, host.nbytes)
-        if self._needs_staging(host):
-            self._staging.upload(self.stream, *places)
+    def copy(self, copy: Copy) -> None:
+        places = (*copy.addresses(), copy.nbytes)
+        staged: Callable[..., None]
+        if not isinstance(copy.source, Memory):
+            direct, staged, host = driver.cuMemcpyHtoDAsync, self._staging.upload, copy.source
+        elif not isinstance(copy.to, Memory):
+            direct, staged, host = driver.cuMemcpyDtoHAsync, self._staging.download, copy.to
         else:
-            self._context.call(driver.cuMemcpyHtoDAsync, *places, self.stream)
-
-    def download(self, host: Bytes, memory: Memory, offset: int) -> None:
-        places = (host.ctypes.data, memory.address + offset, host.nbytes)
+            self._context.call(driver.cuMemcpyDtoDAsync, *places, self.stream)
+            return
         if self._needs_staging(host):
-            self._staging.download(self.stream, *places)
+            staged(self.stream, *places)
         else:
-            self._context.call(driver.cuMemcpyDtoHAsync, *places, self.stream)
+            self._context.call(direct, *places, self.stream)
 
-    def copy(self, to: Memory, to_offset: int, source: Memory, offset: int, nbytes: int) -> None:
-        places = (to.address + to_offset, source.address + offset, nbytes)
-        self._context.call(driver.cuMemcpyDtoDAsync, *places, self.stream)
+    def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
+        return CudaRecording(self._context, self.stream, list(map(self._node, commands)), seconds)
 
-    def mark(self) -> Marker:
-        return _Event(self._context, self.stream)
+    def _node(self, command: Run | Copy) -> AddNode:
+        if isinstance(command, Copy):
+            return copy_node(self._context, command)
+        assert isinstance(command.executable, CudaExecutable)
+        return command.executable.node(command.workload, command.values)
+
+    def mark(self, *, timed: bool = False) -> Marker:
+        return _Event(self._context, self.stream, timed)
+
+    def wait_for(self, marker: _Event) -> None:
+        self._context.call(driver.cuStreamWaitEvent, self.stream, marker._event, 0)
 
     def synchronize(self) -> None:
         self._context.call(driver.cuStreamSynchronize, self.stream)
@@ -93,8 +125,8 @@ class CudaQueue(Queue):
 
 
 class CudaExecutable(Executable):
-    def __init__(self, context: Context, launch: Any, program: Program, cubin: bytes) -> None:
-        self._context, self._launch = context, launch
+    def __init__(self, context: Context, program: Program, cubin: bytes) -> None:
+        self._context, self._launch = context, context.library.cuLaunchKernelEx
         module = context.call(driver.cuModuleLoadData, cubin)
         weakref.finalize(self, context.release, driver.cuModuleUnload, module).atexit = False
         self._function = context.call(
@@ -133,3 +165,21 @@ class CudaExecutable(Executable):
                 )
 
         return run
+
+    def node(self, workload: Workload, values: tuple[Any, ...]) -> AddNode:
+        extra = _Extra(
+            _BLOCK_TAG, self._block.pack(*values), _SIZE_TAG, ctypes.addressof(self._size)
+        )
+        node = driver.CUDA_KERNEL_NODE_PARAMS()
+        groups, group = self._planner.grid(workload)
+        node.func = self._function
+        node.gridDimX, node.gridDimY, node.gridDimZ = groups
+        node.blockDimX, node.blockDimY, node.blockDimZ = group
+
+        def add(graph: Any, after: list[Any]) -> Any:
+            node.extra = ctypes.addressof(extra)
+            return self._context.call(
+                driver.cuGraphAddKernelNode, graph, after or None, len(after), node
+            )
+
+        return add

@@ -87,6 +87,7 @@ class OpenCLDevice(Hardware):
             is_gpu=is_gpu,
             supports_float64="cl_khr_fp64" in device.extensions,
             supports_exact=device.single_fp_config & _EXACT == _EXACT,
+            argument_bytes=device.max_parameter_size,
         )
 
     @cached_property

@@ -1,7 +1,8 @@
 """An OpenCL command queue, and the launch of a kernel on it."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,18 @@ import pyopencl as cl
 from hetero.backends.grids import EVERY_WIDTH, Planner
 from hetero.backends.interface import (
     MOST_STACK_BYTES,
-    Bytes,
+    Copy,
     Executable,
     Marker,
     Memory,
     Queue,
+    Recording,
+    Run,
     Workload,
 )
+from hetero.backends.llvm.calls import Call
 from hetero.backends.opencl.guard import guard, translated
+from hetero.backends.opencl.recording import OpenCLRecording, copy_call, kernel_call
 from hetero.backends.packing import block_of
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program
@@ -28,18 +33,21 @@ _FEW_WIDTHS = (2, 16, 128)  # PoCL compiles a kernel anew for each shape of grou
 
 
 class _Event(Marker):
-    def __init__(self, event: cl.Event) -> None:
-        self._event = event
+    def __init__(self, event: cl.Event, stamp: cl.Event | None = None) -> None:
+        self.event, self._stamp = event, stamp or event
 
     def wait(self) -> None:
         with guard:
-            self._event.wait()
+            self.event.wait()
 
     def done(self) -> bool:
         with guard:
-            return bool(
-                self._event.command_execution_status <= cl.command_execution_status.COMPLETE
-            )
+            return bool(self.event.command_execution_status <= cl.command_execution_status.COMPLETE)
+
+    def seconds_since(self, earlier: "_Event") -> float:
+        with guard:
+            cl.wait_for_events([self._stamp, earlier._stamp])
+            return float(self._stamp.profile.end - earlier._stamp.profile.end) / 1e9
 
 
 class OpenCLQueue(Queue):
@@ -48,40 +56,62 @@ class OpenCLQueue(Queue):
         # pyopencl waits for a copy when its event is dropped.
         self._copies: list[cl.Event] = []
 
-    def upload(self, memory: Memory, offset: int, host: Bytes) -> None:
-        self._transfer(memory.handle, host, dst_offset=offset)
-
-    def download(self, host: Bytes, memory: Memory, offset: int) -> None:
-        self._transfer(host, memory.handle, src_offset=offset)
-
-    def copy(self, to: Memory, to_offset: int, source: Memory, offset: int, nbytes: int) -> None:
+    def copy(self, copy: Copy) -> None:
+        to, to_offset, source, offset, nbytes = copy
         with guard:
-            cl.enqueue_copy(
-                self.queue,
-                to.handle,
-                source.handle,
-                byte_count=nbytes,
-                dst_offset=to_offset,
-                src_offset=offset,
-            )
+            if not isinstance(source, Memory):
+                assert isinstance(to, Memory)
+                self._transfer(to.handle, source[offset : offset + nbytes], dst_offset=to_offset)
+            elif not isinstance(to, Memory):
+                self._transfer(to[to_offset : to_offset + nbytes], source.handle, src_offset=offset)
+            else:
+                cl.enqueue_copy(
+                    self.queue,
+                    to.handle,
+                    source.handle,
+                    byte_count=nbytes,
+                    dst_offset=to_offset,
+                    src_offset=offset,
+                )
 
-    def mark(self) -> Marker:
+    def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
+        with guard:
+            return OpenCLRecording(self.queue, list(map(self._as_call, commands)), seconds)
+
+    def mark(self, *, timed: bool = False) -> Marker:
         with guard:
             event = cl.enqueue_marker(self.queue)
             self.queue.flush()
-        return _Event(event)
+            if not timed:
+                return _Event(event)
+            stamp = cl.enqueue_marker(self._stopwatch, [event])
+            self._stopwatch.flush()
+        return _Event(event, stamp)
+
+    def wait_for(self, marker: _Event) -> None:
+        with guard:
+            cl.enqueue_barrier(self.queue, [marker.event])
 
     def synchronize(self) -> None:
         with guard:
             self.queue.finish()
             self._forget_finished_copies()
 
+    @cached_property
+    def _stopwatch(self) -> cl.CommandQueue:
+        """Profiling the queue itself would slow every launch."""
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        return cl.CommandQueue(self.queue.context, self.queue.device, profiling)
+
+    def _as_call(self, command: Run | Copy) -> Call:
+        if isinstance(command, Copy):
+            return copy_call(self.queue, command)
+        assert isinstance(command.executable, OpenCLExecutable)
+        return command.executable.as_call(self, command.workload, command.values)
+
     def _transfer(self, to: Any, source: Any, **offset: Any) -> None:
-        with guard:
-            self._forget_finished_copies()
-            self._copies.append(
-                cl.enqueue_copy(self.queue, to, source, is_blocking=False, **offset)
-            )
+        self._forget_finished_copies()
+        self._copies.append(cl.enqueue_copy(self.queue, to, source, is_blocking=False, **offset))
 
     def _forget_finished_copies(self) -> None:
         self._copies = [event for event in self._copies if not _Event(event).done()]
@@ -145,6 +175,16 @@ class OpenCLExecutable(Executable):
                 raise translated(error) from None
 
         return run
+
+    def as_call(self, queue: OpenCLQueue, workload: Workload, values: tuple[Any, ...]) -> Call:
+        kernel, count = (
+            cl.Kernel(self._kernel.program, self._kernel.function_name),
+            self._buffer_count,
+        )
+        for place, value in enumerate((*values[:count], self._numbers.pack(*values[count:]))):
+            kernel.set_arg(place, value)
+        groups, group = self._planner.grid(workload)
+        return kernel_call(queue.queue, kernel, tuple(map(int.__mul__, groups, group)), group)
 
     def _set(self, values: tuple[Any, ...]) -> None:
         self._values, count = None, self._buffer_count

@@ -104,6 +104,7 @@ class Failure(NamedTuple):
     message: str
     position: Position | None
     shape: tuple[str, ...] = ()  # keys of the inputs that make up `{shape}`
+    kernel: str = ""  # in a fused kernel, the name of the one that it came from
 
 
 class Label:

@@ -1,0 +1,74 @@
+"""Commands as a CUDA graph.
+
+Its nodes are added one by one. Capturing a stream would break if another thread, or a finaliser,
+synchronised the device meanwhile.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cuda.bindings import driver
+
+from hetero.backends.cuda.context import Context
+from hetero.backends.interface import Copy, Playback, Recording
+from hetero.backends.llvm.calls import Call, Script, address_of
+
+AddNode = Callable[[Any, list[Any]], Any]  # to a graph, after those nodes
+
+# Kernels follow each other faster within a graph than across two, so short steps go in batches.
+_MOST_BATCHED_COMMANDS = 32
+_LONGEST_BATCH = 1e-3  # seconds, by estimate
+_MOST_BRIEF_LAUNCHES = 64
+
+
+class CudaRecording(Recording):
+    def __init__(
+        self, context: Context, stream: Any, nodes: Sequence[AddNode], seconds: float
+    ) -> None:
+        self._context, self._stream = context, int(stream)
+        self._batch = max(
+            1, min(_MOST_BATCHED_COMMANDS // len(nodes), int(_LONGEST_BATCH / seconds))
+        )
+        self._single = self._batched = self._script(nodes, seconds)
+        if self._batch > 1:
+            self._batched = self._script([*nodes] * self._batch, seconds * self._batch)
+        self._brief_batches = min(_MOST_BRIEF_LAUNCHES, self._batched.rounds_between_drains)
+
+    def is_brief(self, times: int) -> bool:
+        return times // self._batch <= self._brief_batches
+
+    def play(self, times: int, playback: Playback) -> None:
+        def both() -> tuple[Any]:
+            batches, rest = divmod(times, self._batch)
+            status = rest and self._single.repeat(rest, playback)
+            playback.begin()
+            status = status or (batches and self._batched.repeat(batches, playback))
+            return (status and driver.CUresult(status),)
+
+        self._context.call(both)
+
+    def _script(self, nodes: Sequence[AddNode], seconds: float) -> Script:
+        context = self._context
+        graph, last = context.call(driver.cuGraphCreate, 0), list[Any]()
+        try:
+            for add in nodes:
+                last = [add(graph, last)]
+            ready = context.call(driver.cuGraphInstantiate, graph, 0)
+        finally:
+            context.call(driver.cuGraphDestroy, graph)
+        weakref.finalize(self, context.release, driver.cuGraphExecDestroy, ready).atexit = False
+        launch = Call(address_of(context.library.cuGraphLaunch), (int(ready), self._stream))
+        drain = Call(address_of(context.library.cuStreamSynchronize), (self._stream,))
+        return Script([launch], drain, seconds)
+
+
+def copy_node(context: Context, copy: Copy) -> AddNode:
+    description = driver.CUDA_MEMCPY3D()
+    description.dstDevice, description.srcDevice = copy.addresses()
+    description.dstMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_UNIFIED
+    description.srcMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_UNIFIED
+    description.WidthInBytes, description.Height, description.Depth = copy.nbytes, 1, 1
+    return lambda graph, after: context.call(
+        driver.cuGraphAddMemcpyNode, graph, after or None, len(after), description, context.handle
+    )

@@ -1,0 +1,127 @@
+"""Repeats a list of calls of C functions in compiled code, which never takes the GIL."""
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from llvmlite import binding
+from llvmlite import ir as llvm
+
+from hetero.backends import cache as disk
+from hetero.backends.interface import Playback
+from hetero.backends.llvm import machine
+from hetero.backends.locks import compiling
+
+_MOST_ARGUMENTS = 9  # every call passes this many; C functions ignore those that they do not take
+_ROW = 2 + _MOST_ARGUMENTS  # words: the function, a mask for its status, and the arguments
+_WORD = llvm.IntType(64)
+
+_MOST_QUEUED_SECONDS = 0.05  # by estimate; what is queued cannot be stopped
+_MOST_QUEUED_CALLS = 512
+
+
+class Call(NamedTuple):
+    function: int
+    arguments: tuple[int, ...]  # integers and addresses
+    owner: object = None  # of what the addresses point to
+    has_status: bool = True  # an int32, which is 0 for success
+
+
+class Script:
+    """`drain` waits for what the calls have queued. One round takes about `seconds`."""
+
+    def __init__(
+        self, calls: Sequence[Call], drain: Call | None = None, seconds: float = 0
+    ) -> None:
+        self._calls = [*calls, *([drain] if drain else [])]
+        self._table: Any = (ctypes.c_int64 * (_ROW * len(self._calls)))()
+        for number, (function, arguments, _, has_status) in enumerate(self._calls):
+            row = [function, -has_status, *arguments]
+            self._table[number * _ROW : number * _ROW + len(row)] = row
+        self._count = len(calls)
+        fitting = int(_MOST_QUEUED_SECONDS / max(seconds, 1e-9))
+        self.rounds_between_drains = max(1, min(fitting, _MOST_QUEUED_CALLS // len(calls)))
+        with compiling:
+            self._repeat = _compiled()
+
+    def repeat(self, times: int, playback: Playback) -> int:
+        """Returns the first status that is not 0, if any."""
+        counts = (self._count, len(self._calls), self.rounds_between_drains, times)
+        status: int = self._repeat(ctypes.addressof(self._table), *counts, playback.address)
+        return status
+
+
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+@cache
+def _compiled() -> Any:
+    def build() -> bytes:
+        target = machine.new_target_machine()
+        return bytes(target.emit_object(binding.parse_assembly(str(_module()))))
+
+    code = disk.cached(disk.key("repeat", machine.identity()), build)
+    address = machine.load(code, "hetero_repeat")
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)(address)
+
+
+def _module() -> Any:
+    """Written without numba, which a process with all its kernels cached never imports.
+
+    for round in range(times):
+        if is_stopped: break
+        is_due = (round + 1) % period == 0 and round + 1 < times
+        for row in table[: with_drain if is_due else count]:
+            if status := row.function(*row.arguments) & row.mask: return status
+    return 0
+    """
+    module = llvm.Module()
+    module.triple = binding.get_process_triple()
+    function = llvm.Function(module, llvm.FunctionType(_WORD, [_WORD] * 6), "hetero_repeat")
+    table, count, with_drain, period, times, flag = function.args
+    entry, top, start, row, advance, failed, finished = (
+        function.append_basic_block() for _ in range(7)
+    )
+    builder = llvm.IRBuilder(entry)
+    builder.branch(top)
+
+    def word(address: Any, place: int = 0) -> Any:
+        pointer = builder.inttoptr(builder.add(address, _WORD(8 * place)), _WORD.as_pointer())
+        return builder.load_atomic(pointer, "monotonic", 8)
+
+    builder.position_at_end(top)
+    done = builder.phi(_WORD)
+    is_wanted = builder.icmp_signed("==", word(flag), _WORD(0))
+    builder.cbranch(builder.and_(is_wanted, builder.icmp_signed("<", done, times)), start, finished)
+
+    builder.position_at_end(start)
+    begun = builder.add(done, _WORD(1))
+    is_due = builder.icmp_signed("==", builder.urem(begun, period), _WORD(0))
+    is_due = builder.and_(is_due, builder.icmp_signed("<", begun, times))
+    end = builder.add(
+        table, builder.mul(builder.select(is_due, with_drain, count), _WORD(8 * _ROW))
+    )
+    builder.branch(row)
+
+    builder.position_at_end(row)
+    place = builder.phi(_WORD)
+    address, mask, *arguments = (word(place, each) for each in range(_ROW))
+    signature = llvm.FunctionType(llvm.IntType(32), [_WORD] * _MOST_ARGUMENTS)
+    returned = builder.call(builder.inttoptr(address, signature.as_pointer()), arguments)
+    status = builder.and_(builder.sext(returned, _WORD), mask)
+    builder.cbranch(builder.icmp_signed("==", status, _WORD(0)), advance, failed)
+
+    builder.position_at_end(advance)
+    following = builder.add(place, _WORD(8 * _ROW))
+    builder.cbranch(builder.icmp_unsigned("<", following, end), row, top)
+    for phi, incoming in (
+        (done, ((_WORD(0), entry), (begun, advance))),
+        (place, ((table, start), (following, advance))),
+    ):
+        for value, block in incoming:
+            phi.add_incoming(value, block)
+    llvm.IRBuilder(failed).ret(status)
+    llvm.IRBuilder(finished).ret(_WORD(0))
+    return module

@@ -1,0 +1,70 @@
+"""Commands as calls of the driver, which compiled code makes."""
+
+import ctypes
+import importlib
+import os
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import pyopencl as cl
+
+from hetero.backends.interface import Copy, Memory, Playback, Recording
+from hetero.backends.llvm.calls import Call, Script, address_of
+from hetero.backends.opencl.guard import guard
+from hetero.language.errors import DeviceError
+
+_MOST_BRIEF_CALLS = 8  # about as long as waking another thread takes
+_Sizes: Any = ctypes.c_size_t * 3
+
+
+class OpenCLRecording(Recording):
+    def __init__(self, queue: cl.CommandQueue, calls: Sequence[Call], seconds: float) -> None:
+        self._count = len(calls)
+        self._script = Script(calls, _call("clFinish", queue, owner=queue), seconds)
+
+    def is_brief(self, times: int) -> bool:
+        is_drained = times > self._script.rounds_between_drains
+        return times * self._count <= _MOST_BRIEF_CALLS and not is_drained
+
+    def play(self, times: int, playback: Playback) -> None:
+        with guard:
+            playback.begin()
+            if status := self._script.repeat(times, playback):
+                raise DeviceError(
+                    f"the OpenCL driver reports error {status} while it replays a graph."
+                )
+
+
+def kernel_call(
+    queue: cl.CommandQueue, kernel: cl.Kernel, threads: Sequence[int], group: Sequence[int]
+) -> Call:
+    """The kernel holds its arguments, and is used for nothing else."""
+    sizes = _Sizes(*threads), _Sizes(*group)
+    addresses = map(ctypes.addressof, sizes)
+    return _call("clEnqueueNDRangeKernel", queue, kernel, 3, 0, *addresses, owner=(kernel, sizes))
+
+
+def copy_call(queue: cl.CommandQueue, copy: Copy) -> Call:
+    to, to_offset, source, offset, nbytes = copy
+    if not isinstance(to, Memory):
+        assert isinstance(source, Memory)
+        host = to.ctypes.data + to_offset
+        return _call("clEnqueueReadBuffer", queue, source.handle, False, offset, nbytes, host)
+    if not isinstance(source, Memory):
+        host = source.ctypes.data + offset
+        return _call("clEnqueueWriteBuffer", queue, to.handle, False, to_offset, nbytes, host)
+    return _call("clEnqueueCopyBuffer", queue, source.handle, to.handle, offset, to_offset, nbytes)
+
+
+def _call(name: str, *arguments: Any, owner: object = None) -> Call:
+    """The arguments that are left out, which are about events, are 0."""
+    numbers = tuple(int(getattr(each, "int_ptr", each)) for each in arguments)
+    return Call(address_of(getattr(_loader(), name)), numbers, owner)
+
+
+@cache
+def _loader() -> ctypes.CDLL:
+    """The one that pyopencl is linked with, which may be its own copy."""
+    extension = importlib.import_module("pyopencl._cl").__file__
+    return ctypes.CDLL(extension if os.name == "posix" else "OpenCL.dll")

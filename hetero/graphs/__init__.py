@@ -1,0 +1,1 @@
+"""Work that is recorded once, fused, and replayed without Python."""

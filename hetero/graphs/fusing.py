@@ -1,0 +1,222 @@
+"""Decides which neighbouring launches can be one, and makes that launch."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import count, product
+from typing import NamedTuple
+
+from hetero.backends.locks import compiling
+from hetero.compiler.analysis import ownership
+from hetero.compiler.analysis.cost import weight
+from hetero.compiler.fusion import Part, fuse
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.walk import operands, target, walk
+from hetero.primitives.geometry import part
+from hetero.runtime.arguments import Arguments
+from hetero.runtime.devices import Device
+from hetero.runtime.launch import Launch, may_overlap
+from hetero.runtime.specialisations import Specialisation
+from hetero.runtime.storage import Region
+
+_HEAVIEST_KERNEL = 1500  # operations in its text; more would take seconds to compile
+_MOST_PRIVATE_BYTES = 2**12  # for all parts together
+_OTHER_WORDS = 32  # of arguments: the box, and the report of failures
+
+
+class _Touch(NamedTuple):
+    reaches: ownership.Reaches
+    writes: bool
+    is_atomic: bool
+
+
+class _Use(NamedTuple):
+    """All that one launch does with one array."""
+
+    launch: Launch
+    leaf: int
+    touches: frozenset[_Touch]
+
+    @property
+    def writes(self) -> bool:
+        return self.leaf in self.launch.specialisation.writes
+
+    @property
+    def window(self) -> Region:
+        slices = (slice(*ends) for ends in self.launch.window(self.leaf))
+        region: Region = part(self.launch.arguments.arrays[self.leaf], (*slices, ...))
+        return region
+
+    def __str__(self) -> str:
+        return f"`{self.launch.arguments.names[self.leaf]}` of `{self.launch.name}`"
+
+
+class Group:
+    """Launches that will be one."""
+
+    def __init__(self, first: Launch, device: Device) -> None:
+        self.launches: list[Launch] = []
+        self._device, self._weight, self._private_bytes = device, 0, 0
+        self._words: set[object] = set()
+        self._precision: str | None = None  # until a launch computes with floats
+        self._uses: dict[object, dict[frozenset[_Touch], _Use]] = defaultdict(dict)
+        self.add(first)
+
+    def add(self, launch: Launch) -> None:
+        self.launches.append(launch)
+        self._weight += _weight(launch)
+        self._private_bytes += launch.specialisation.private_bytes
+        self._words |= _words(launch)
+        self._precision = self._precision or _precision(launch)
+        for use in _uses(launch):
+            self._uses[_view(launch, use.leaf)].setdefault(use.touches, use)
+
+    def obstacle(self, launch: Launch) -> str | None:
+        """Why the launch cannot join."""
+        first = self.launches[0]
+        if problem := _loner(first) or _loner(launch):
+            return problem
+        if launch.shape != first.shape:
+            return f"its shape is {launch.shape}, not {first.shape}"
+        if len({self._precision, _precision(launch)} - {None}) > 1:
+            return f'its precision is "{_precision(launch)}", not "{self._precision}"'
+        return next(filter(None, self._conflicts(launch)), None) or self._excess(launch)
+
+    def _conflicts(self, launch: Launch) -> Iterator[str | None]:
+        for use in _uses(launch):
+            view = _view(launch, use.leaf)
+            for earlier_view, uses in self._uses.items():
+                for earlier in uses.values():
+                    if use.writes or earlier.writes:
+                        yield (_conflict if view == earlier_view else _overlap)(earlier, use)
+
+    def _excess(self, launch: Launch) -> str | None:
+        if self._weight + _weight(launch) > _HEAVIEST_KERNEL:
+            return "the fused kernel would take too long to compile"
+        if self._private_bytes + launch.specialisation.private_bytes > _MOST_PRIVATE_BYTES:
+            return "the fused kernel's private arrays would be too large"
+        words = len(self._words | _words(launch)) + _OTHER_WORDS
+        if 8 * words > self._device._facts.argument_bytes:
+            return f"the fused kernel would have more arguments than {self._device} allows"
+        return None
+
+    def launch(self) -> Launch:
+        if len(self.launches) == 1:
+            return self.launches[0]
+        return _Fused(self.launches, self._precision or "standard")
+
+
+class _Fused(Launch):
+    """Its leaves are those of all its parts, one after another. They have been checked."""
+
+    def __init__(self, launches: Sequence[Launch], precision: str) -> None:
+        first, numbers, views = launches[0], count(), dict[object, int]()
+        parts = []
+        for launch in launches:
+            leaves = [next(numbers) for _ in launch.arguments.names]
+            for leaf in launch.arguments.arrays:
+                leaves[leaf] = views.setdefault(_view(launch, leaf), leaves[leaf])
+            parts.append(Part(launch.variant, tuple(leaves)))
+        values = [value for launch in launches for value in launch.arguments.given]
+        self.arguments = Arguments(["fused"] * len(values), values)
+        with compiling:
+            self.specialisation = _specialisation(tuple(parts), precision)
+        self.definition, self.shape = first.definition, first.shape
+        self.box, self.count = first.box, first.count
+        self.sizes = first.sizes | self.arguments.sizes
+        self.overlaps, self.snapshots = [], set()
+
+
+@lru_cache(maxsize=64)
+def _specialisation(parts: tuple[Part, ...], precision: str) -> Specialisation:
+    return Specialisation(fuse(parts, "fused"), precision)
+
+
+def _view(launch: Launch, leaf: int) -> object:
+    region = launch.arguments.arrays[leaf]
+    assert isinstance(region, Region)
+    return region.address, region.form
+
+
+def _uses(launch: Launch) -> Iterator[_Use]:
+    variant = launch.variant
+    for leaf in launch.specialisation.used:
+        touches = (
+            _Touch(
+                ownership.reaches(each.statement, variant.ranges, launch.sizes),
+                each.writes,
+                isinstance(each.statement, ir.Atomic),
+            )
+            for each in variant.accesses.of(variant.translation.buffers[leaf])
+        )
+        yield _Use(launch, leaf, frozenset(touches))
+
+
+def _loner(launch: Launch) -> str | None:
+    """Why the launch can be fused with no other."""
+    if launch.specialisation.proved.function.group:
+        return f"the groups of `{launch.name}` work together, through barriers or local memory"
+    if any(isinstance(each, ir.Atomic) and each.target for each in _statements(launch)):
+        return f"`{launch.name}` uses the result of an atomic"
+    if launch.snapshots:
+        return f"`{launch.name}` reads a copy of an array that overlaps one that it writes"
+    for leaf in launch.specialisation.writes:
+        array = launch.arguments.arrays[leaf]
+        axes = zip(array.shape, array.strides, strict=True)
+        if any(length > 1 and not stride for length, stride in axes):
+            return f"`{launch.name}` writes to an array that is broadcast"
+    return None
+
+
+def _conflict(earlier: _Use, later: _Use) -> str | None:
+    """Between uses of one view."""
+    shape = later.launch.box.extent
+    for first, second in product(earlier.touches, later.touches):
+        if first.is_atomic or second.is_atomic:
+            return f"{later} is {earlier}, and an atomic updates it"
+        if (first.writes or second.writes) and ownership.shared_axes(
+            first.reaches, second.reaches, shape
+        ):
+            action = "overwrite" if second.writes else "read"
+            deed = "written" if first.writes else "yet to read"
+            return f"a work-item may {action} in {later} what another has {deed} in {earlier}"
+    return None
+
+
+def _overlap(earlier: _Use, later: _Use) -> str | None:
+    """Between different views."""
+    if may_overlap(earlier.window, later.window):
+        return f"{later} and {earlier} are different views of some of the same elements"
+    return None
+
+
+def _statements(launch: Launch) -> Iterator[ir.Statement]:
+    return walk(launch.variant.checked_body)
+
+
+def _weight(launch: Launch) -> int:
+    return sum(map(weight, _statements(launch)))
+
+
+def _precision(launch: Launch) -> str | None:
+    """None if it only moves floats, or has none."""
+    for statement in _statements(launch):
+        atoms = (*operands(statement), target(statement))
+        is_move = isinstance(statement, ir.Load | ir.Store) or (
+            isinstance(statement, ir.Assign) and statement.operation == "copy"
+        )
+        if not is_move and any(each and each.type.is_float for each in atoms):
+            return launch.definition.precision
+    return None
+
+
+def _words(launch: Launch) -> set[object]:
+    """No fewer than the launch's arguments take. Those of one view are the same in any launch."""
+    words: set[object] = {
+        (launch, key) for key in launch.arguments.sizes if not key.startswith("shape")
+    }
+    inputs = {getattr(each, "key", "") for one in _statements(launch) for each in operands(one)}
+    for leaf, array in launch.arguments.arrays.items():
+        if leaf in launch.specialisation.used or any(f"shape_{leaf}_" in key for key in inputs):
+            words.update(product([_view(launch, leaf)], range(2 + 2 * len(array.shape))))
+    return words

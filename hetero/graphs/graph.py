@@ -1,0 +1,167 @@
+"""`ht.capture` and `ht.Graph`."""
+
+import html
+import operator
+from itertools import groupby
+from typing import SupportsIndex
+
+from hetero.graphs.fusing import Group
+from hetero.graphs.plan import Plan, Stage, stages_of
+from hetero.graphs.recorder import Recorder
+from hetero.language.errors import Error
+from hetero.runtime import display, registry
+from hetero.runtime.devices import Device, scope
+from hetero.runtime.storage import Storage
+from hetero.runtime.streams import Event, event_after_work
+
+_MOST_TIMES = 2**62
+_MOST_NESTED_STEPS = 10_000
+
+
+class Graph:
+    """Launches and copies that were recorded once, and run as often as you like.
+
+    Make one with `with ht.capture() as graph:`.
+    """
+
+    __module__ = "hetero"
+
+    def __init__(self, *, fuse: bool = True) -> None:
+        if fuse not in (True, False):
+            raise TypeError(f"fuse must be True or False, not {fuse!r}.")
+        self._fuse, self._recorder = fuse, Recorder()
+        self._problem: str | None = _UNUSED
+        self._stages: list[Stage] = []
+
+    def __enter__(self) -> "Graph":
+        if self._problem is not _UNUSED:
+            raise Error("a graph is captured once. Make another with ht.capture().")
+        if scope.is_capturing:
+            raise Error(
+                "one ht.capture cannot be inside another. Capture the inner graph first: its run() "
+                "can then be captured."
+            )
+        self._problem = "it is still being captured. Use it after the `with` block."
+        scope.enter_interceptor(self._recorder, is_capturing=True)
+        return self
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        scope.leave()
+        self._problem = "its capture ended in an exception. Capture it again."
+        if kind is not None:
+            self._recorder = Recorder()
+            return
+        self._device = self._recorder.device or registry.current_device() or registry.device("cpu")
+        self._stages = stages_of(self._recorder.steps, self._device, fuse=self._fuse)
+        self._plan = Plan(self._stages, self._device)
+        if self._stages:  # now, so that the first run starts at once
+            self._plan.replay_for(self._device._channel)
+        self._problem = None
+
+    @property
+    def device(self) -> Device:
+        """Where it runs."""
+        self._check_ready()
+        return self._device
+
+    @property
+    def launches(self) -> int:
+        """How many kernels one run launches, after fusion."""
+        self._check_ready()
+        return sum(isinstance(each.work, Group) for each in self._stages)
+
+    def run(self, times: SupportsIndex = 1) -> Event:
+        """Queue `times` runs on the current stream, and return the `Event` of their end at once."""
+        self._check_ready()
+        count, device = _count(times), self._device
+        if scope.is_capturing:
+            self._run_in_capture(count)
+        if scope.is_capturing or not (count and self._stages):
+            return event_after_work(device)
+        device._hardware.check_usable()
+        channel, is_shared = device._channel, self._plan.is_shared
+        if is_shared:
+            device._hardware.wait_for_other_libraries()
+        event = Event(device, channel, channel.replay(self._plan.replay_for(channel), count))
+        if is_shared:  # as a launch on another library's memory does
+            event.wait()
+        return event
+
+    def explain(self) -> str:
+        """What one run does, and what stopped each fusion."""
+        self._check_ready()
+        recorded = sum(
+            len(each.work.launches) for each in self._stages if isinstance(each.work, Group)
+        )
+        lines = [f"Graph on {self._device}: {recorded} recorded, {self.launches} left to launch"]
+        for number, stage in enumerate(self._stages, 1):
+            lines.append(f"  {number}. {_described(stage)}")
+            if stage.obstacle:
+                lines.append(f"     not fused with {number - 1}: {stage.obstacle}")
+        return _Text("\n".join(lines))
+
+    def __repr__(self) -> str:
+        if self._problem:
+            return "<hetero.Graph, not captured>"
+        return f"<hetero.Graph on {self._device}: launches={self.launches}>"
+
+    def __reduce__(self) -> str:
+        raise TypeError("a graph cannot be copied or pickled. Capture it again.")
+
+    def _check_ready(self) -> None:
+        if self._problem:
+            raise Error(f"this graph cannot be used, because {self._problem}")
+
+    def _run_in_capture(self, count: int) -> None:
+        steps = self._recorder.steps
+        if count * len(steps) > _MOST_NESTED_STEPS:
+            raise Error(
+                f"{count} runs of this graph are too many to capture in another. Call its run() "
+                "outside the capture."
+            )
+        if steps:
+            scope.interceptor.add(steps * count, self._device)
+
+
+_UNUSED = "nothing was captured. Write `with ht.capture() as graph:`."
+
+
+def capture(fuse: bool = True) -> Graph:
+    """`with ht.capture() as graph:` records this thread's work on device arrays, and runs none.
+
+    With `fuse`, neighbouring launches become one kernel where that cannot change the result.
+    """
+    return Graph(fuse=fuse)
+
+
+class _Text(str):
+    """Shows as it prints."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self)}</pre>"
+
+
+def _count(times: SupportsIndex) -> int:
+    try:
+        count = operator.index(times)
+    except TypeError:
+        raise TypeError(f"times must be an int, not {times!r}.") from None
+    if not 0 <= count <= _MOST_TIMES:
+        raise ValueError(f"times must be from 0 to 2**62, not {count}.")
+    return count
+
+
+def _described(stage: Stage) -> str:
+    work = stage.work
+    if not isinstance(work, Group):
+        places = (
+            "the device" if isinstance(each, Storage) else "the host"
+            for each in (work.source, work.to)
+        )
+        return f"a copy of {display.size(work.nbytes)} from {' to '.join(places)}"
+    runs = ((name, len(list(same))) for name, same in groupby(each.name for each in work.launches))
+    names = " + ".join(name if count == 1 else f"{count} x {name}" for name, count in runs)
+    return f"{names}, on shape {work.launches[0].shape}"

@@ -1,0 +1,63 @@
+"""Takes the launches and copies inside `ht.capture`, and refuses what a graph cannot repeat."""
+
+import numpy as np
+
+from hetero.backends.interface import Shape
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.walk import contains
+from hetero.language.errors import DeviceError, Error
+from hetero.runtime import pinning, registry
+from hetero.runtime.arguments import Arguments
+from hetero.runtime.devices import Device
+from hetero.runtime.interceptors import Interceptor, Transfer
+from hetero.runtime.launch import Launch
+from hetero.runtime.launcher import named_device
+from hetero.runtime.specialisations import Definition
+from hetero.runtime.submit import check_runnable
+
+Step = Launch | Transfer
+
+
+class Recorder(Interceptor):
+    def __init__(self) -> None:
+        self.device: Device | None = None
+        self.steps: list[Step] = []
+
+    def launch(self, definition: Definition, shape: Shape, arguments: Arguments) -> None:
+        name = definition.function.__name__
+        for leaf, array in arguments.arrays.items():
+            if isinstance(array, np.ndarray):
+                raise Error(
+                    f"`{arguments.names[leaf]}` of `{name}` is a NumPy array, which cannot be "
+                    "captured: a graph runs later, without Python, on memory that it keeps. Make a "
+                    "ht.array of it before the capture."
+                )
+        named = named_device(arguments)
+        device = named.device if named else self.device or registry.device_or_default(None)
+        launch = Launch(definition, shape, arguments, float64=device.supports_float64)
+        if contains(launch.variant.function.body, ir.Print):
+            raise Error(
+                f"`{name}` prints, which cannot be captured: a graph runs without Python. Store "
+                "the values in an array."
+            )
+        check_runnable(launch, device)
+        self.add([launch] if launch.count else [], device)
+
+    def transfer(self, transfer: Transfer) -> None:
+        for side in (transfer.to, transfer.source):
+            if isinstance(side, np.ndarray) and not pinning.is_pinned(side, transfer.device):
+                raise Error(
+                    "a copy with unpinned host memory cannot be captured: a graph copies later, "
+                    "without Python. Copy before the capture, or use a contiguous array from "
+                    f'ht.pinned(shape, dtype, "{transfer.device}") that has the same type.'
+                )
+        self.add([transfer], transfer.device)
+
+    def add(self, steps: list[Step], device: Device) -> None:
+        if self.device not in (None, device):
+            raise DeviceError(
+                f"this graph has work on {self.device}, and now gets some for {device}. Capture "
+                "one graph for each device."
+            )
+        self.device = device
+        self.steps += steps

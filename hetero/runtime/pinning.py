@@ -1,0 +1,30 @@
+"""Page-locked host memory, and whether an array lies in some."""
+
+import weakref
+
+import numpy as np
+
+from hetero.backends.interface import Bytes
+from hetero.runtime.devices import Device
+from hetero.runtime.storage import HostArray, address_of, byte_bounds
+
+_blocks: dict[object, tuple[range, str]] = {}  # the addresses, and the backend that locked them
+
+
+def allocate(device: Device, nbytes: int) -> Bytes:
+    # NumPy makes each view's base the array whose own base is no array, so that one lives longest.
+    block = np.frombuffer(device._hardware.allocate_pinned(max(nbytes, 1)).data, np.uint8)
+    key, start = object(), address_of(block)
+    _blocks[key] = range(start, start + block.nbytes + 1), device.backend
+    weakref.finalize(block, _blocks.pop, key).atexit = False
+    return block[:nbytes]
+
+
+def is_pinned(array: HostArray, device: Device) -> bool:
+    """For that device. The CPU can use what any device has locked."""
+    low, high = (address_of(array) + each for each in byte_bounds(array))
+    is_host = device._hardware.compiler.shares_host_memory
+    return any(
+        low in addresses and high in addresses and (is_host or backend == device.backend)
+        for addresses, backend in list(_blocks.values())
+    )
