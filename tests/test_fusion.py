@@ -136,3 +136,9 @@ def test_generated_sequences_give_the_same_bits_fused(hetero_device, launches):
             step[N](*(arrays[which][part] for which, part in views), 0.3 + number)
 
     compared(work, *np.random.default_rng(0).normal(size=(3, 2 * N + 4)).astype(np.float32))
+
+
+def test_a_product_is_rounded_before_the_next_kernel_adds_to_it(hetero_device):
+    times, plus = kernel_of("a[i] *= b[i]"), kernel_of("a[i] += b[i] * 3 + 1")
+    hosts = np.random.default_rng(0).normal(size=(2, N)).astype(np.float32)
+    assert compared(lambda a, b: [times[N](a, b), plus[N](a, b)], *hosts).launches == 1

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from hetero.compiler.frontend.translate import Translation
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import clone, with_bodies, with_operands
+from hetero.compiler.passes.contraction import Contraction
 from hetero.compiler.passes.forwarding import drop_dead_stores, forward_values
 from hetero.compiler.passes.simplify import simplify
 from hetero.compiler.pipeline import Variant
@@ -29,7 +30,8 @@ def fuse(parts: Sequence[Part], name: str) -> Translation:
         fixed |= {joiner.key(key): value for key, value in part.variant.translation.fixed.items()}
     joined = simplify(drop_dead_stores(simplify(forward_values(simplify(tuple(body))))))
     asked = frozenset().union(*(part.variant.translation.axes_asked for part in parts))
-    return Translation(ir.Function(name, axes, joined), joiner.buffers, asked, [], {}, fixed)
+    function = ir.Function(name, axes, joined, is_contracted=True)
+    return Translation(function, joiner.buffers, asked, [], {}, fixed)
 
 
 class _Joiner:
@@ -47,7 +49,12 @@ class _Joiner:
             for leaf, buffer in part.variant.translation.buffers.items()
         }
         ids = {own.id: axis.id for own, axis in zip(function.axes, self.axes, strict=True)}
-        return self._body(clone(part.variant.checked_body, ids))
+        body = part.variant.checked_body
+        if (
+            part.variant.precision != "exact"
+        ):  # or a product of one part might join a sum of the next
+            body = Contraction(body).run(body)
+        return self._body(clone(body, ids))
 
     def key(self, key: str) -> str:
         found = _OF_A_LEAF.fullmatch(key)

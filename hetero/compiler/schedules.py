@@ -10,9 +10,10 @@ from hetero.compiler.analysis.ranges import Ranges
 from hetero.compiler.analysis.symbolic import symbol
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze
+from hetero.compiler.ir.operations import LIBRARY
 from hetero.compiler.ir.types import INT32, INT64, Type
 from hetero.compiler.ir.verifier import verify
-from hetero.compiler.ir.walk import contains
+from hetero.compiler.ir.walk import contains, walk
 from hetero.compiler.passes import grid, lanes, threads
 from hetero.compiler.passes.addresses import Addresses, Arrangements
 from hetero.compiler.passes.contraction import Contraction
@@ -27,6 +28,9 @@ from hetero.compiler.passes.tallies import Sharing, combine_tallies, find_tallie
 from hetero.compiler.program import Target
 
 _TALLY_ELEMENTS_PER_ITEM = 16
+_LONG_CHAIN = (
+    3  # calls of exp and its kin: too long for a core to start the next work-items meanwhile
+)
 
 
 class Scheduled(NamedTuple):
@@ -63,7 +67,7 @@ class Scheduler:
         body = Integers(ranges, small, lane).run(function.body)
         body = Addresses(self.arrangements, self.assumptions if small else None).run(body)
         body = simplify(Selects().run(simplify(body, ranges.replacements)))
-        if self.precision != "exact":
+        if self.precision != "exact" and not function.is_contracted:
             body = simplify(Contraction(body).run(body))
         function = replace(function, body=body)
         verify(function)
@@ -73,8 +77,10 @@ class Scheduler:
         return Merging(body, self.arrangements).run(body)
 
     def _lane_count(self, body: ir.Body) -> int:
-        """A loop's rounds wait for each other, so two registers' worth keep the units busier."""
-        return self.target.lanes * (2 if contains(body, ir.For, ir.Loop) else 1)
+        """Two registers' worth keep the units busier where each step waits for the last."""
+        calls = sum(getattr(each, "operation", None) in LIBRARY for each in walk(body))
+        is_chain = calls >= _LONG_CHAIN or contains(body, ir.For, ir.Loop)
+        return self.target.lanes * (2 if is_chain else 1)
 
     def _on_threads(self) -> Scheduled:
         edge = self._to_machine(Ranges(self.function, self.assumptions))

@@ -1,17 +1,26 @@
 """Work that another thread puts on a queue, since the caller would be held up for long."""
 
 import atexit
+import ctypes
 import os
 import threading
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from hetero.backends.interface import Marker, Playback
 from hetero.runtime.waiting import PASSED
 
 _IDLE_SECONDS = 0.5  # after which the thread ends
+_EAGER_SECONDS = 2e-4
+
+# A call through ctypes gives up the GIL, and sleep(0) would also wait for a timer.
+_let_others_run: Any = (
+    ctypes.CDLL(None).sched_yield if os.name == "posix" else partial(time.sleep, 0)
+)
 
 Work = Callable[[Playback], Marker]
 
@@ -40,7 +49,7 @@ class Promise(Marker):
     def queued(self) -> Marker:
         """Ctrl-C stops what is waited for, or a run of a billion steps would block all else."""
         try:
-            self._is_kept.wait()
+            _wait_eagerly(self._is_kept)
         except KeyboardInterrupt:
             self.stop()
             raise
@@ -58,6 +67,14 @@ class Promise(Marker):
 
     def seconds_since(self, earlier: Any) -> float:
         return self._marker.seconds_since(earlier)
+
+
+def _wait_eagerly(event: threading.Event) -> None:
+    """Waking from a lock can take as long as a short replay."""
+    end = time.perf_counter() + _EAGER_SECONDS
+    while not event.is_set() and time.perf_counter() < end:
+        _let_others_run()
+    event.wait()
 
 
 def queued(marker: Marker) -> Marker:
@@ -88,7 +105,7 @@ class Backlog:
                 self._has_thread = True
             self._changed.notify()
         if is_next:  # or the thread would first have to win the GIL from a busy caller
-            promise.has_begun.wait()
+            _wait_eagerly(promise.has_begun)
         return promise
 
     def wait(self) -> None:

@@ -46,6 +46,7 @@ class Epoch:
 class Used(Protocol):
     uses: "dict[Channel, Epoch]"  # since its last write, and with it
     writer: Epoch
+    is_shared: bool
 
 
 Storages = Collection[Used]
@@ -109,10 +110,13 @@ class Channel:
         """After the work is queued, since another thread may have ended the epoch meanwhile."""
         epoch = epoch or self.epoch
         epoch.has_work = True
+        # Work on shared memory is waited for at once, and must never look like a mere repeat.
         for storage in reads:
-            storage.uses[self] = epoch
+            if not storage.is_shared:
+                storage.uses[self] = epoch
         for storage in writes:
-            storage.uses, storage.writer = {self: epoch}, epoch
+            if not storage.is_shared:
+                storage.uses, storage.writer = {self: epoch}, epoch
 
     def follow(self, other: "Channel", marker: Marker) -> None:
         """What is queued next starts after a place in another channel, of any device."""

@@ -29,22 +29,25 @@ class _Scope(threading.local):
     channels: "Mapping[Device, Channel]" = MappingProxyType({})  # of the innermost streams
     interceptor: Any = None  # an `Interceptor`, which gets the launches
     is_capturing = False
-    _outer: tuple[Any, ...] = ()
+    summary: object = None  # the device, if nothing else is set: one look-up for the fast path
+    _outer: dict[str, Any]
 
     def enter(self, device: "Device | None", channel: Channel | None = None) -> None:
-        self._outer = (self.device, self.channels, self.interceptor, self.is_capturing, self._outer)
-        self.device = device
+        self._outer, self.device = vars(self).copy(), device
         if device and channel:
             self.channels = {**self.channels, device: channel}
         if not self.is_capturing:  # naming a device overrides a spread, but not a capture
             self.interceptor = None
+        self.summary = self if self.channels or self.interceptor else device
 
     def enter_interceptor(self, interceptor: object, *, is_capturing: bool = False) -> None:
         self.enter(self.device)
-        self.interceptor, self.is_capturing = interceptor, is_capturing
+        self.interceptor, self.is_capturing, self.summary = interceptor, is_capturing, self
 
     def leave(self) -> None:
-        self.device, self.channels, self.interceptor, self.is_capturing, self._outer = self._outer
+        outer = self._outer
+        vars(self).clear()
+        vars(self).update(outer)
 
 
 scope = _Scope()

@@ -147,8 +147,6 @@ class _Writer:
         self._regions.append(leaf)
         form = self.known(value.form)
         self.require(f"({region}.form is {form} or {region}.form == {form})")
-        if not value.device._hardware.compiler.shares_host_memory:
-            self.require(f"not {region}.storage.is_shared")
         self._addresses[leaf] = f"{region}.address"
         self._varying[input_key("data", leaf)] = f"{region}.handle"
         self._varying[input_key("offset", leaf)] = f"{region}.first"
@@ -167,7 +165,6 @@ class _Writer:
         self.lines.append(f"{key} = {_ADDRESS.format(name)}")
 
     def check_surroundings(self) -> None:
-        self.require(f"scope.device is {self.known(scope.device)}", "not scope.interceptor")
         arrays = self.launch.arguments.arrays.values()
         if not scope.device and all(isinstance(each, np.ndarray) for each in arrays):
             setting = self.known(_ENVIRONMENT.get(_VARIABLE))
@@ -217,30 +214,30 @@ class _Writer:
         return any(symbol in self._varying for symbol in formula.symbols())
 
     def run(self, device: Device, repeat: Repeat) -> None:
-        channel = device._default_channel
-        run = self.known(repeat.executable.bind(channel.queue, repeat.workload))
-        self.lines.append(f"channel, run = {self.known(channel)}, {run}")
-        if self._regions:
-            self._find_channel(device, repeat)
+        self._find_channel(device, repeat)
         if repeat.suspect:
             self.lines.append(f"record = channel.{'own_errors()' if repeat.waits else 'errors'}")
             self._varying["errors"] = "record.memory.handle"
         values = [self._varying.get(each.key, each.key) for each in repeat.program.inputs]
-        self._in_order(f"run({', '.join(values)})")
+        self._in_order(f"run({', '.join(values)})", repeat)
         if repeat.suspect:
             self.lines.append(f"record.suspects.add({self.known(repeat.suspect)})")
             self.lines += ["record.raise_any()"] * repeat.waits
         self.lines.append("return True")
 
     def _find_channel(self, device: Device, repeat: Repeat) -> None:
+        channel, named = device._default_channel, self.known(scope.device)
+        run = self.known(repeat.executable.bind(channel.queue, repeat.workload))
         work = self.known((repeat.executable, repeat.workload))
         self.lines += [
-            "if scope.channels:",
+            f"channel, run = {self.known(channel)}, {run}",
+            f"if scope.summary is not {named}:",
+            f"    if scope.device is not {named} or scope.interceptor: return False",
             f"    channel = scope.channels.get({self.known(device)}, channel)",
             f"    run = channel.bound.get({work}) or channel.bind({work})",
         ]
 
-    def _in_order(self, call: str) -> None:
+    def _in_order(self, call: str, repeat: Repeat) -> None:
         """Where this epoch has used the arrays in the same way, there is nothing to wait for."""
         specialisation, tests = self.launch.specialisation, []
         reads, writes = "(", "("
@@ -255,9 +252,11 @@ class _Writer:
         if not tests:
             self.lines.append(call)
             return
+        is_shared = " or ".join(f"region_{leaf}.storage.is_shared" for leaf in self._regions)
         self.lines += [
             "epoch = channel.epoch",
             f"if not ({' and '.join(tests)}):",
+            *[f"    if {is_shared}: return False"] * (not repeat.waits),
             f"    channel.order({reads}), {writes}))",
             "    epoch = None",
             call,

@@ -11,6 +11,7 @@ import numpy as np
 from hetero.backends.interface import Memory, Shape
 from hetero.compiler.ir.nodes import Blocks
 from hetero.compiler.passes.addresses import WIDEST_VECTOR
+from hetero.runtime.channels import Epoch
 from hetero.runtime.devices import Device, scope
 from hetero.runtime.packings import Packing, Place, dense_strides, packing_of
 
@@ -42,7 +43,7 @@ class Storage:
         channel = scope.channels.get(device) or device._default_channel
         self.device, self.memory = device, borrowed or device._pool.take(nbytes, channel)
         # Allocating counts as a write: this channel may still be using the block's last contents.
-        self.writer = channel.epoch
+        self.writer = Epoch(channel) if borrowed else channel.epoch
         self.uses = {channel: self.writer}
         self.is_borrowed = borrowed is not None  # it is another library's
         self.is_shared = self.is_borrowed  # another library may be using it, outside our queues

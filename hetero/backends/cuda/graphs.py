@@ -30,10 +30,11 @@ class CudaRecording(Recording):
         self._batch = max(
             1, min(_MOST_BATCHED_COMMANDS // len(nodes), int(_LONGEST_BATCH / seconds))
         )
-        self._single = self._batched = self._script(nodes, seconds)
-        if self._batch > 1:
-            self._batched = self._script([*nodes] * self._batch, seconds * self._batch)
-        self._brief_batches = min(_MOST_BRIEF_LAUNCHES, self._batched.rounds_between_drains)
+        self._nodes, self._seconds = nodes, seconds
+        self._scripts: dict[int, Script] = {}  # by their number of steps
+        self._script(1)
+        most = self._script(self._batch).rounds_between_drains
+        self._brief_batches = min(_MOST_BRIEF_LAUNCHES, most)
 
     def is_brief(self, times: int) -> bool:
         return times // self._batch <= self._brief_batches
@@ -41,14 +42,19 @@ class CudaRecording(Recording):
     def play(self, times: int, playback: Playback) -> None:
         def both() -> tuple[Any]:
             batches, rest = divmod(times, self._batch)
-            status = rest and self._single.repeat(rest, playback)
+            status = rest and self._script(rest).repeat(1, playback)
             playback.begin()
-            status = status or (batches and self._batched.repeat(batches, playback))
+            status = status or (batches and self._scripts[self._batch].repeat(batches, playback))
             return (status and driver.CUresult(status),)
 
         self._context.call(both)
 
-    def _script(self, nodes: Sequence[AddNode], seconds: float) -> Script:
+    def _script(self, steps: int) -> Script:
+        if steps not in self._scripts:
+            self._scripts[steps] = self._instantiate([*self._nodes] * steps, self._seconds * steps)
+        return self._scripts[steps]
+
+    def _instantiate(self, nodes: Sequence[AddNode], seconds: float) -> Script:
         context = self._context
         graph, last = context.call(driver.cuGraphCreate, 0), list[Any]()
         try:

@@ -35,9 +35,9 @@ class Script:
         self, calls: Sequence[Call], drain: Call | None = None, seconds: float = 0
     ) -> None:
         self._calls = [*calls, *([drain] if drain else [])]
-        self._table: Any = (ctypes.c_int64 * (_ROW * len(self._calls)))()
+        self._table = (ctypes.c_int64 * (_ROW * len(self._calls)))()
         for number, (function, arguments, _, has_status) in enumerate(self._calls):
-            row = [function, -has_status, *arguments]
+            row: list[Any] = [function, -has_status, *arguments]
             self._table[number * _ROW : number * _ROW + len(row)] = row
         self._count = len(calls)
         fitting = int(_MOST_QUEUED_SECONDS / max(seconds, 1e-9))

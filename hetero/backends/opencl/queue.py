@@ -84,8 +84,10 @@ class OpenCLQueue(Queue):
             self.queue.flush()
             if not timed:
                 return _Event(event)
-            stamp = cl.enqueue_marker(self._stopwatch, [event])
-            self._stopwatch.flush()
+            # NVIDIA's driver gives a marker no time, so a fill stands for it.
+            queue, scrap = self._stopwatch
+            stamp = cl.enqueue_fill_buffer(queue, scrap, np.zeros(1, np.uint32), 0, 4, [event])
+            queue.flush()
         return _Event(event, stamp)
 
     def wait_for(self, marker: _Event) -> None:
@@ -98,10 +100,11 @@ class OpenCLQueue(Queue):
             self._forget_finished_copies()
 
     @cached_property
-    def _stopwatch(self) -> cl.CommandQueue:
+    def _stopwatch(self) -> tuple[cl.CommandQueue, cl.Buffer]:
         """Profiling the queue itself would slow every launch."""
         profiling = cl.command_queue_properties.PROFILING_ENABLE
-        return cl.CommandQueue(self.queue.context, self.queue.device, profiling)
+        scrap = cl.Buffer(self.queue.context, cl.mem_flags.WRITE_ONLY, 4)
+        return cl.CommandQueue(self.queue.context, self.queue.device, profiling), scrap
 
     def _as_call(self, command: Run | Copy) -> Call:
         if isinstance(command, Copy):

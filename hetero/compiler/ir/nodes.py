@@ -294,6 +294,7 @@ class Function:
     axes: tuple[Axis, ...]
     body: Body
     group: tuple[int, ...] | None = None  # if groups cooperate; a launch's box then has whole ones
+    is_contracted: bool = False  # which products join their sums has been decided
 
 
 # Inputs that belong to the runtime, not to any parameter.
