@@ -13,6 +13,9 @@ SUITES = {
     "cuda-groups": "groups:run_on_cuda",
     "cpu-layout": "layout:run",
     "gpu-layout": "layout:run_on_gpu",
+    "cpu-tiles": "many_devices:on_cpu",
+    "gpu-tiles": "many_devices:on_gpu",
+    "sharing": "many_devices:sharing",
     "cpu-graphs": "small_kernels:run",
     "gpu-graphs": "small_kernels:run_on_gpu",
 }

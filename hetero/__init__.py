@@ -1,7 +1,7 @@
 """Write a kernel once, in plain Python, and run it on the CPU, on CUDA and on OpenCL."""
 
 import hetero.arrays.saved as _saved  # noqa: F401  (makes arrays pickle)
-from hetero import layout, random
+from hetero import layout, linalg, random
 from hetero.arrays.array import Array
 from hetero.arrays.creation import array, empty, full, pinned, zeros
 from hetero.arrays.reductions import reduce, scan
@@ -38,6 +38,7 @@ from hetero.runtime.dtypes import round_up
 from hetero.runtime.kernel import kernel
 from hetero.runtime.registry import current_device, device, devices, synchronize
 from hetero.runtime.streams import Event, Stream
+from hetero.spreading.run import spread
 
 __version__ = "0.1.0"
 
@@ -79,6 +80,7 @@ __all__ = [
     "group_sum",
     "kernel",
     "layout",
+    "linalg",
     "local_array",
     "local_id",
     "pinned",
@@ -87,6 +89,7 @@ __all__ = [
     "reduce",
     "round_up",
     "scan",
+    "spread",
     "synchronize",
     "vector",
     "zeros",

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hetero as ht
-from hetero.runtime import launcher, registry
+from hetero.runtime import launcher, rates, registry
 from tests.test_devices import weakened
 
 
@@ -27,6 +27,7 @@ class Bench:
             return submit(launch, device)._replace(seconds=self.seconds[device.name], repeat=None)
 
         monkeypatch.setattr(launcher, "submit", timed)
+        monkeypatch.setattr(rates, "measure", lambda device: None)
         monkeypatch.setattr(registry, "gpus", lambda: iter([self.gpu]))
 
     def run(self, count, *, cpu, gpu):
@@ -72,3 +73,32 @@ def test_a_gpu_that_fails_is_passed_over_aloud(bench, monkeypatch):
     with pytest.warns(ht.KernelWarning, match="stays on the CPU.*injected"):
         assert bench.run(10, cpu=0.1, gpu=0.001).device.name == "cpu"
     assert bench.ran_on.count(bench.gpu.name) == 1
+
+
+def counted(out, rounds):
+    for k in range(rounds):
+        out[ht.global_id()] += k
+
+
+def uncounted(out, rounds):
+    for k in range(rounds):
+        if out[ht.global_id()] > k:
+            break
+        out[ht.global_id()] += k
+
+
+def test_only_a_cost_that_can_be_counted_sends_a_first_launch_to_a_gpu(bench):
+    def choice(function, rounds):
+        return ht.kernel(function)[10**6].explain(np.zeros(10**6, np.float32), rounds).device
+
+    assert choice(counted, 10**8) is bench.gpu
+    assert choice(counted, 100).name == choice(uncounted, 10**8).name == "cpu"
+
+
+def test_rates_are_measured_once_and_kept(hetero_device, monkeypatch, tmp_path):
+    monkeypatch.setenv("HETERO_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(rates, "_known", {})
+    assert not rates.of(hetero_device).is_measured
+    rates.measure(hetero_device)
+    measured = rates._known.pop(hetero_device)
+    assert measured.is_measured and min(measured) > 0 and rates.of(hetero_device) == measured

@@ -142,3 +142,10 @@ def test_a_product_is_rounded_before_the_next_kernel_adds_to_it(hetero_device):
     times, plus = kernel_of("a[i] *= b[i]"), kernel_of("a[i] += b[i] * 3 + 1")
     hosts = np.random.default_rng(0).normal(size=(2, N)).astype(np.float32)
     assert compared(lambda a, b: [times[N](a, b), plus[N](a, b)], *hosts).launches == 1
+
+
+def test_a_stored_constant_is_not_folded_into_the_next_kernel(hetero_device):
+    put, log = (
+        kernel_of(f"a[i] = {each}", "a", precision="exact") for each in (0.7, "math.log(a[i])")
+    )
+    assert compared(lambda a: [put[N](a), log[N](a)], np.zeros(N, np.float32)).launches == 1

@@ -239,3 +239,16 @@ def test_a_step_that_overflows_does_so_where_numpy_does(hetero_device):
     step.run(times=3)
     assert step.launches == 1 and np.isnan(expected[is_clear]).any()
     np.testing.assert_allclose(c.numpy()[is_clear], expected[is_clear], atol=1e-3)
+
+
+def test_a_failure_is_raised_once_without_waiting_for_later_work(hetero_device):
+    out, places, count = ht.zeros(4), ht.full(4, 9), ht.zeros(4)
+    with ht.capture() as bad:
+        gather[4](out, count, places)
+    with ht.capture() as good:
+        increment[4](count)
+    failed, later = bad.run(), good.run(times=20_000)
+    with pytest.raises(IndexError):
+        failed.wait()
+    later.wait()
+    assert (count.numpy() == 20_000).all()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -55,8 +55,7 @@ def reduce(
     if is_empty:
         _fill(result, start)
     elif 0 not in shape:
-        device, there = _place(source, result)
-        with there:
+        with _place(source, result) as device:
             Reduction(device, operator).reduce(result, source, axes)
     return results.given_back(result, out)
 
@@ -80,8 +79,7 @@ def scan(
         to, source = result, _flat(source)
         if exclusive:
             to, source = part(result, slice(1, None)), part(source, slice(-1))
-        device, there = _place(source, result)
-        with there:
+        with _place(source, result) as device:
             scanning.scan(device, operator, to, source)
     if exclusive:
         _fill(part(result, slice(1)), start)
@@ -101,13 +99,12 @@ def _identity(given: Any, operator: Operator, *, is_neutral: bool) -> Any:
     raise ValueError(f"identity is {given}, which {operator.dtype} cannot hold.")
 
 
-def _place(*arrays: AnyArray) -> tuple[Device, AbstractContextManager[Any]]:
+def _place(*arrays: AnyArray) -> Device:
     """Host arrays stay on the CPU unless a device is named: a copy takes longer than the work."""
     for array in arrays:
         if isinstance(array, Region):
-            return array.device, nullcontext()
-    device = registry.current_device() or registry.device("cpu")
-    return device, device
+            return array.device
+    return registry.current_device() or registry.device("cpu")
 
 
 def _flat(array: AnyArray) -> AnyArray:

@@ -12,6 +12,7 @@ from hetero.runtime.arguments import AnyArray, as_array
 from hetero.runtime.devices import scope
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.foreign import is_foreign
+from hetero.runtime.interceptors import refuse_in_capture
 from hetero.runtime.storage import Region, is_read_only, new_host_array
 
 
@@ -21,6 +22,8 @@ def operand(value: object, subject: str, *, takes_records: bool = False) -> AnyA
             f"{subject} is a {type(value).__name__}. Pass np.array(...) of it, or a device array."
         )
     array = as_array(value, subject)
+    if isinstance(array, np.ndarray):
+        refuse_in_capture(f"{subject}, a NumPy array,", "Make a ht.array of it before the capture.")
     if element_type(array.dtype, subject).names and not takes_records:
         raise TypeError(f"{subject} holds records. Pass their fields: a['x'].")
     return array

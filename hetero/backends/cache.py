@@ -18,12 +18,16 @@ def key(*parts: object) -> str:
     return hashlib.sha256(repr((_own_source(), parts)).encode()).hexdigest()
 
 
-def cached(key: str, build: Callable[[], bytes]) -> bytes:
+def look_up(key: str) -> bytes | None:
     folder = _folder()
-    if folder and (content := _read(folder / key)):
+    return _read(folder / key) if folder else None
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    if content := look_up(key):
         return content
     content = build()
-    if folder:
+    if folder := _folder():
         with contextlib.suppress(OSError):
             _write(folder / key, content)
     return content

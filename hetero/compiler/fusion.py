@@ -22,12 +22,14 @@ class Part(NamedTuple):
 
 
 def fuse(parts: Sequence[Part], name: str) -> Translation:
+    """What it has `fixed` includes the values of some inputs of its own."""
     axes = parts[0].variant.function.axes
     joiner, body = _Joiner(axes), list[ir.Statement]()
-    fixed: dict[str, int] = {}
+    fixed: dict[str, Any] = {}
     for part in parts:
         body += joiner.adopt(part)
         fixed |= {joiner.key(key): value for key, value in part.variant.translation.fixed.items()}
+    fixed |= {key: constant.value for constant, key in joiner.constants.items()}
     joined = simplify(drop_dead_stores(simplify(forward_values(simplify(tuple(body))))))
     asked = frozenset().union(*(part.variant.translation.axes_asked for part in parts))
     function = ir.Function(name, axes, joined, is_contracted=True)
@@ -41,6 +43,7 @@ class _Joiner:
         self.axes = axes
         self.inputs = {each.key: each for axis in axes for each in axis[1:4]}
         self.buffers: dict[int, ir.Buffer] = {}
+        self.constants: dict[ir.Constant, str] = {}
 
     def adopt(self, part: Part) -> ir.Body:
         self.part, function = part, part.variant.function
@@ -76,6 +79,11 @@ class _Joiner:
         )
         return self.buffers.setdefault(leaf, renamed)
 
+    def _hidden(self, constant: ir.Constant) -> ir.Input:
+        """Or a compiler would work out the next part's `log` of it, and round that its own way."""
+        key = self.constants.setdefault(constant, f"constant_{len(self.constants)}")
+        return ir.Input("constant", constant.type, key=key)
+
     def _body(self, body: ir.Body) -> ir.Body:
         return tuple(map(self._statement, body))
 
@@ -83,6 +91,8 @@ class _Joiner:
         if isinstance(statement, ir.Access):  # a private array is each part's own
             buffer = self.own.setdefault(statement.buffer, replace(statement.buffer))
             statement = replace(statement, buffer=buffer)
+        if isinstance(statement, ir.Store) and isinstance(statement.value, ir.Constant):
+            statement = replace(statement, value=self._hidden(statement.value))
         if isinstance(statement, ir.Fail):
             shape, name = map(self.key, statement.failure.shape), self.part.variant.function.name
             failure = statement.failure._replace(shape=tuple(shape), kernel=name)

@@ -54,6 +54,10 @@ class Variant:
         return cost.operations(self.function.body, self.ranges)
 
     @cached_property
+    def is_countable(self) -> bool:
+        return cost.is_countable(self.function.body, self.ranges)
+
+    @cached_property
     def checked_body(self) -> ir.Body:
         return simplify(nest_early_exits(lower_checks(self.function.body, self.ranges)))
 

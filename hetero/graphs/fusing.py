@@ -123,7 +123,7 @@ class _Fused(Launch):
             self.specialisation = _specialisation(tuple(parts), precision)
         self.definition, self.shape = first.definition, first.shape
         self.box, self.count = first.box, first.count
-        self.sizes = first.sizes | self.arguments.sizes
+        self.sizes = first.sizes | self.arguments.sizes | self.specialisation.translation.fixed
         self.overlaps, self.snapshots = [], set()
 
 
@@ -215,6 +215,8 @@ def _words(launch: Launch) -> set[object]:
     words: set[object] = {
         (launch, key) for key in launch.arguments.sizes if not key.startswith("shape")
     }
+    stored = (each.value for each in _statements(launch) if isinstance(each, ir.Store))
+    words.update(each for each in stored if isinstance(each, ir.Constant))
     inputs = {getattr(each, "key", "") for one in _statements(launch) for each in operands(one)}
     for leaf, array in launch.arguments.arrays.items():
         if leaf in launch.specialisation.used or any(f"shape_{leaf}_" in key for key in inputs):

@@ -47,9 +47,10 @@ class Recorder(Interceptor):
         for side in (transfer.to, transfer.source):
             if isinstance(side, np.ndarray) and not pinning.is_pinned(side, transfer.device):
                 raise Error(
-                    "a copy with unpinned host memory cannot be captured: a graph copies later, "
-                    "without Python. Copy before the capture, or use a contiguous array from "
-                    f'ht.pinned(shape, dtype, "{transfer.device}") that has the same type.'
+                    "a copy with unpinned host memory cannot be captured, nor one that NumPy has "
+                    "to convert or gather: a graph copies later, without Python. Copy before the "
+                    "capture, or use a contiguous array of the same type from "
+                    f'ht.pinned(shape, dtype, "{transfer.device}").'
                 )
         self.add([transfer], transfer.device)
 

@@ -13,6 +13,7 @@ import numpy as np
 from hetero.arrays.array import Array
 from hetero.arrays.creation import array
 from hetero.runtime import display, registry
+from hetero.runtime.arguments import map_leaves
 from hetero.runtime.devices import Device
 from hetero.runtime.foreign import is_foreign
 from hetero.runtime.interceptors import refuse_in_capture
@@ -140,6 +141,9 @@ def _in_turns(trials: dict[str, Callable[[], float]]) -> dict[str, float]:
 
 def _replaced(value: Any, change: Callable[[Any], Array]) -> Any:
     """With each array changed, through tuples."""
-    if isinstance(value, tuple):
-        return getattr(value, "_make", tuple)(_replaced(each, change) for each in value)
-    return change(value) if isinstance(value, np.ndarray | Array) or is_foreign(value) else value
+    return map_leaves(
+        lambda each: (
+            change(each) if isinstance(each, np.ndarray | Array) or is_foreign(each) else each
+        ),
+        value,
+    )

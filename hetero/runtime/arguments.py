@@ -1,7 +1,7 @@
 """Takes a launch's arguments apart, into their types and a flat list of arrays and numbers."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -83,6 +83,13 @@ class Arguments:
         if type.kind == "c":
             self.sizes[input_key("imaginary", leaf)] = value.imag
         return type
+
+
+def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    """With all that is no tuple changed, through tuples."""
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map_leaves(change, each) for each in value)
+    return change(value)
 
 
 def fields_of(records: AnyArray) -> tuple[AnyArray, ...]:

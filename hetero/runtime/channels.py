@@ -8,7 +8,8 @@ of the launch before costs one comparison for each.
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from hetero.backends.interface import (
@@ -21,7 +22,7 @@ from hetero.backends.interface import (
     Workload,
 )
 from hetero.runtime import waiting
-from hetero.runtime.backlog import Backlog, is_queued, queued
+from hetero.runtime.backlog import Backlog, Promise, is_queued, queued
 from hetero.runtime.pool import Pool
 from hetero.runtime.reports import ErrorRecord, Suspect
 from hetero.runtime.waiting import PASSED
@@ -72,7 +73,7 @@ class Channel:
         self._backlog = Backlog()
         self._by_thread = threading.local()
         self._last: Marker = PASSED
-        self._upstream: set[Channel] = set()  # whose failures would spoil this one's results
+        self._upstream: dict[Channel, Marker] = {}  # work whose failure would spoil this one's
         self._borrowed: deque[tuple[Marker, object]] = deque()
         self._returning = threading.Lock()
 
@@ -120,7 +121,7 @@ class Channel:
 
     def follow(self, other: "Channel", marker: Marker) -> None:
         """What is queued next starts after a place in another channel, of any device."""
-        self._depend_on(other)
+        self._depend_on(other, marker)
         if other._hardware is self._hardware:
             self._queue_waits([marker])
         else:
@@ -138,23 +139,27 @@ class Channel:
 
         if self.epoch.has_work:  # whoever needs that work need not wait for this
             self._end_of(self.epoch)
-        epoch, is_free = Epoch(self), not self._backlog.promises and all(map(is_queued, after))
+        epoch, is_free = Epoch(self), not self._backlog.is_busy and all(map(is_queued, after))
         is_brief = is_free and replay.recording.is_brief(times)
-        epoch.marker = work(_UNWATCHED) if is_brief else self._backlog.add(work, after)
-        self.epoch = Epoch(self)
+        marker = work(_UNWATCHED) if is_brief else self._backlog.add(work)
+        self.epoch, epoch.marker, self._last = Epoch(self), marker, marker
         self.note(replay.reads, replay.writes, epoch)
-        self._last = epoch.marker
-        return epoch.marker
+        if isinstance(marker, Promise):
+            self._backlog.wake()
+            if is_free:  # or its thread would first have to win the GIL from a busy caller
+                marker.begun.wait()
+        return marker
 
     def record(self, borrowed: object = None, *, timed: bool = True) -> Marker:
         """The end of all work so far. Host memory that it uses, `borrowed`, is kept alive."""
 
-        def work(playback: Playback) -> Marker:
-            playback.begin()
-            return self._mark(timed=timed, borrowed=borrowed)
-
         self.epoch, before = Epoch(self), self.epoch
-        marker = self._backlog.add(work) if self._backlog.promises else work(_UNWATCHED)
+        mark = partial(self._mark, timed=timed, borrowed=borrowed)
+        if self._backlog.is_busy:
+            marker: Marker = self._backlog.add(lambda _: mark())
+            self._backlog.wake()
+        else:
+            marker = mark()
         before.marker = self._last = marker
         return marker
 
@@ -162,10 +167,14 @@ class Channel:
         epochs = {each.writer for each in reads if self not in each.uses}
         for storage in writes:
             epochs.update(storage.uses.copy().values())
-        others = [each for each in epochs if each.channel is not self]
-        for epoch in others:
-            self._depend_on(epoch.channel)
-        return [each.channel._end_of(each) for each in others if each.marker is not PASSED]
+        ends = [
+            (each.channel, each.channel._end_of(each))
+            for each in epochs
+            if each.channel is not self
+        ]
+        for other, marker in ends:
+            self._depend_on(other, marker)
+        return [marker for _, marker in ends]
 
     def _queue_waits(self, markers: list[Marker]) -> None:
         for marker in map(queued, markers):
@@ -188,9 +197,9 @@ class Channel:
             self._borrowed.append((marker, borrowed))
         return marker
 
-    def _depend_on(self, other: "Channel") -> None:
-        if other is not self:
-            self._upstream |= {other} | other._upstream - {self}
+    def _depend_on(self, other: "Channel", marker: Marker) -> None:
+        self._upstream |= other._upstream | {other: marker}
+        self._upstream.pop(self, None)
 
     # --- waiting
 
@@ -210,18 +219,21 @@ class Channel:
         """Wait for all work, and raise any failure of it, or of the work that it followed."""
         self.drain()
         if self._upstream:
-            upstream, self._upstream = self._upstream, set()
-            for other in upstream:
-                other._raise_published()
+            self._raise_upstream()
         if self._backlog.failures:
             raise self._backlog.failures.pop(0)
         self.errors.raise_any()
 
+    def forget_failures(self) -> None:
+        """For work whose caller is raising another error."""
+        with suppress(Exception):
+            self.wait()
+
     def wait_until(self, marker: Marker) -> None:
         self._await(marker)
         self._return_borrowed()
-        for channel in (*self._upstream, self):
-            channel._raise_published()
+        self._raise_upstream()
+        self._raise_published()
 
     @property
     def is_at_rest(self) -> bool:
@@ -233,8 +245,15 @@ class Channel:
         return self.errors.has_published_failure or bool(self._backlog.failures)
 
     def _raise_published(self) -> None:
-        if self._has_failed:
-            self.wait()
+        if self._backlog.failures:
+            raise self._backlog.failures.pop(0)
+        self.errors.raise_published()
+
+    def _raise_upstream(self) -> None:
+        for other, marker in list(self._upstream.items()):
+            if marker.done():
+                self._upstream.pop(other, None)
+                other._raise_published()
 
     def _await(self, marker: Marker) -> None:
         waiting.wait_for(queued(marker), is_gpu=self._hardware.facts.is_gpu)

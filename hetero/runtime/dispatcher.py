@@ -1,28 +1,24 @@
 """Chooses the device for a launch on host arrays, when the user has named none.
 
-The CPU goes first, because it needs no start-up and no copies. A GPU is tried once a kernel has
-lost enough time on the CPU to make starting one worthwhile. From then on, measurements decide.
+It predicts each device's time from the launch's bytes and operations, until it has measured one.
+The CPU goes first, because it needs no start-up and no copies, unless the prediction is safe and
+says that one launch repays a GPU. Otherwise a GPU is tried once a kernel has lost enough time.
 """
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hetero.backends.cores import usable_cores
-from hetero.runtime import registry
+from hetero.compiler.analysis.accesses import volume
+from hetero.runtime import rates, registry
 from hetero.runtime.devices import Device
 from hetero.runtime.display import duration
 from hetero.runtime.launch import Launch
 from hetero.runtime.staging import Piece, bytes_moved, piece_of
 from hetero.runtime.submit import obstacle
 
-# Round figures for ordinary hardware. They only decide what is worth measuring.
-_OPERATIONS_PER_LANE = 2e9  # a second
-_GPU_OPERATIONS = 5e12
-_LINK_BYTES = 12e9
-_GPU_LATENCY = 2e-4
-_UNKNOWN_STARTUP = 2.0
-
-_LEAST_GAIN = 1.3
+_UNKNOWN_STARTUP = 2.0  # seconds, for a GPU's driver and a first kernel's compiling
+_LEAST_GAIN = 1.15
+_CAUTION = 3  # the factor by which a prediction may be too slow
 _HORIZON = 20  # a loop is expected to go on for this many times as long as it has run
 _TRIALS = 2  # a first run pays for page faults and for buffers
 
@@ -44,43 +40,76 @@ class Record:
 
 
 def choose(launch: Launch) -> Choice:
-    cpu = registry.device("cpu")
+    cpu, started = registry.device("cpu"), _started_gpu(launch)
+    link = rates.of(started) if started else rates.SOME_GPU
     measured = _measured(launch, cpu)
-    rate = _OPERATIONS_PER_LANE * usable_cores() * cpu._hardware.compiler.target.lanes
-    on_cpu = _work(launch) / rate if measured is None else measured
-    verb = "should take" if measured is None else "takes"
-    cost = f"it {verb} about {duration(on_cpu)} on the CPU"
-    if on_cpu < _GPU_LATENCY:
+    on_cpu = guess_on_cpu(launch) if measured is None else measured
+    cost = (
+        f"it {'should take' if measured is None else 'takes'} about {duration(on_cpu)} on the CPU"
+    )
+    if on_cpu < link.latency:
         return Choice(cpu, f"{cost}, less than a trip to a GPU", measured is not None)
     pieces = {leaf: piece_of(launch, leaf) for leaf in launch.specialisation.used}
-    copying = _GPU_LATENCY + sum(bytes_moved(pieces)) / _LINK_BYTES
-    on_gpu = copying + min(_work(launch) / _GPU_OPERATIONS, on_cpu / 10)
+    copying = link.latency + sum(bytes_moved(pieces)) / link.nbytes
+    on_gpu = copying + min(_work(launch) / link.operations, on_cpu / 10)
     if on_cpu < on_gpu * _LEAST_GAIN:
         reason = f"{cost}, and copying its arrays to and from a GPU about {duration(copying)}"
         return Choice(cpu, reason, _record(launch, cpu).runs >= _TRIALS)
-    record = _record(launch, cpu)
-    # One launch can repay the start-up by itself, but only a measurement is trusted to say so.
-    budget = record.lost_seconds * _HORIZON if record.runs > _TRIALS else 0.0
-    budget = max(budget, on_cpu - on_gpu if measured else 0.0)
+    budget = _budget(launch, cpu, on_cpu - on_gpu)
     too_early = Choice(cpu, f"{cost}, which does not yet repay starting a GPU", False, on_gpu)
     if budget < _UNKNOWN_STARTUP and not registry.has_looked_for_gpus():
         return too_early
     gpu = next((each for each in registry.gpus() if _suits(launch, each, pieces)), None)
     if gpu is None:
         return Choice(cpu, f"{cost}, and there is no GPU that can run it")
-    tried = any(device is gpu for device, _ in launch.specialisation.records)
-    if not tried and budget < gpu._hardware.startup_seconds():
+    if gpu is not started and budget < gpu._hardware.startup_seconds():
         return too_early
+    if measured is None and not budget:
+        return Choice(cpu, f"{cost}, which is only a guess, so it is measured first", False)
+    return _by_trial(launch, gpu, on_cpu, on_gpu, cost)
+
+
+def _by_trial(launch: Launch, gpu: Device, on_cpu: float, guess: float, cost: str) -> Choice:
+    cpu = registry.device("cpu")
     if _record(launch, gpu).runs < _TRIALS:
-        return Choice(
-            gpu, f"{cost}, and should take {duration(on_gpu)} on {gpu} with copies", False
-        )
+        return Choice(gpu, f"{cost}, and should take {duration(guess)} on {gpu} with copies", False)
     on_gpu = _measured(launch, gpu) or 0.0
     if on_gpu == float("inf"):
         return Choice(cpu, f"{cost}, and it failed on {gpu}")
-    return Choice(
-        gpu if on_gpu < on_cpu else cpu, f"{cost}, and {duration(on_gpu)} on {gpu} with copies"
+    reason = f"{cost}, and {duration(on_gpu)} on {gpu} with copies"
+    if on_cpu < _CAUTION * on_gpu and _record(launch, cpu).runs < _TRIALS:
+        return Choice(cpu, f"{reason}, which is close enough to measure", False)
+    return Choice(gpu if on_gpu < on_cpu else cpu, reason)
+
+
+def _started_gpu(launch: Launch) -> Device | None:
+    """One that has the kernel compiled already."""
+    devices = (each for each, _ in (*launch.specialisation.records, *launch.specialisation.loaded))
+    started = [each for each in devices if each._facts.is_gpu]
+    return next((each for each in registry.gpus() if each in started), None) if started else None
+
+
+def _budget(launch: Launch, cpu: Device, gain: float) -> float:
+    """The seconds of start-up that a GPU would repay."""
+    record = _record(launch, cpu)
+    if not record.runs:
+        return gain / _CAUTION if launch.variant.is_countable else 0.0
+    return max(gain, record.lost_seconds * _HORIZON if record.runs > _TRIALS else 0.0)
+
+
+def guess_on_cpu(launch: Launch) -> float:
+    cpu, arrays = rates.of(registry.device("cpu")), launch.arguments.arrays
+    touched = (
+        volume(launch.window(leaf)) * arrays[leaf].dtype.itemsize
+        for leaf in launch.specialisation.used
     )
+    return max(_work(launch) / cpu.operations, sum(touched) / cpu.nbytes)
+
+
+def calibrate(gpu: Device) -> None:
+    """Now that a GPU is in use, later choices can go by real rates, in other processes too."""
+    rates.measure(registry.device("cpu"))
+    rates.measure(gpu)
 
 
 def observe(launch: Launch, choice: Choice, seconds: float) -> None:

@@ -1,5 +1,6 @@
 """A launch as a value: which work-items of which kernel run on what."""
 
+import copy
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -57,6 +58,7 @@ class Launch:
         box: Box | None = None,
         *,
         float64: bool = True,
+        is_checked: bool = False,
     ) -> None:
         self.definition, self.shape, self.arguments = definition, shape, arguments
         self._check_rank()
@@ -68,10 +70,29 @@ class Launch:
         self.count = math.prod(self.box.extent)
         self.sizes: dict[str, Any] = arguments.sizes | _by_axis("size", whole) | self.box.inputs()
         self.has_written_to_host = False  # until then, another device could start it afresh
-        self._check_shape()
-        self._check_writable()
-        self.overlaps = list(self._overlaps())
+        if not is_checked:
+            self._check_shape()
+            self._check_writable()
+        self.overlaps = [] if is_checked else list(self._overlaps())
         self.snapshots = {leaf for overlap in self.overlaps for leaf in self._to_snapshot(overlap)}
+
+    def narrowed(self, box: Box, arrays: dict[int, AnyArray] | None = None) -> "Launch":
+        """Some of its work-items. `arrays` stand in for its own, and need no snapshots."""
+        part = copy.copy(self)
+        for name in ("variant", "operations"):
+            vars(part).pop(name, None)
+        part.box, part.count, part.sizes = box, math.prod(box.extent), self.sizes | box.inputs()
+        if arrays is not None:
+            part.arguments, part.snapshots = copy.copy(self.arguments), set()
+            part.arguments.arrays = arrays
+        return part
+
+    def without_float64(self) -> "Launch":
+        lower = Launch(
+            self.definition, self.shape, self.arguments, self.box, float64=False, is_checked=True
+        )
+        lower.overlaps, lower.snapshots = self.overlaps, self.snapshots
+        return lower
 
     @property
     def name(self) -> str:
@@ -89,13 +110,13 @@ class Launch:
     def window(self, leaf: int) -> Window:
         """A box that holds all that the launch touches of an array."""
         rank = len(self.arguments.arrays[leaf].shape)
-        return self.variant.accesses.window(*self._access_question(leaf))[:rank]
+        return self.variant.accesses.window(*self.access_question(leaf))[:rank]
 
     def overwrites(self, leaf: int) -> bool:
         """Whether the array's old contents, within its window, do not matter."""
-        return self.variant.accesses.overwrites(*self._access_question(leaf))
+        return self.variant.accesses.overwrites(*self.access_question(leaf))
 
-    def _access_question(self, leaf: int) -> tuple[Any, Shape, dict[str, Any]]:
+    def access_question(self, leaf: int) -> tuple[Any, Shape, dict[str, Any]]:
         array = self.arguments.arrays[leaf]
         shape = array.shape + (2,) * (array.dtype.kind == "c")
         return self.specialisation.translation.buffers[leaf], shape, self.sizes

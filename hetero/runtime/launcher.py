@@ -142,11 +142,11 @@ def named_device(arguments: Arguments) -> Choice | None:
 def _dispatch(launch: Launch) -> tuple[Choice, Outcome]:
     choice = dispatcher.choose(launch)
     device = choice.device
-    if not device.supports_float64:  # the kernel does no work in it, but may be passed some
-        on_device = Launch(launch.definition, launch.shape, launch.arguments, float64=False)
-    else:
-        on_device = launch
+    # If the device has no float64, the kernel does no work in it, but may be passed some.
+    on_device = launch if device.supports_float64 else launch.without_float64()
     try:
+        if device._facts.is_gpu:
+            dispatcher.calibrate(device)
         outcome = submit(on_device, device)
     except (DeviceError, MemoryError) as error:
         if not device._facts.is_gpu or on_device.has_written_to_host:

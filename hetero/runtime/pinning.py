@@ -20,11 +20,15 @@ def allocate(device: Device, nbytes: int) -> Bytes:
     return block[:nbytes]
 
 
+def backend_of(array: HostArray) -> str | None:
+    """The one that has locked the array's memory."""
+    low, high = (address_of(array) + each for each in byte_bounds(array))
+    blocks = list(_blocks.values())
+    return next((backend for where, backend in blocks if low in where and high in where), None)
+
+
 def is_pinned(array: HostArray, device: Device) -> bool:
     """For that device. The CPU can use what any device has locked."""
-    low, high = (address_of(array) + each for each in byte_bounds(array))
+    backend = backend_of(array)
     is_host = device._hardware.compiler.shares_host_memory
-    return any(
-        low in addresses and high in addresses and (is_host or backend == device.backend)
-        for addresses, backend in list(_blocks.values())
-    )
+    return backend is not None if is_host else backend == device.backend

@@ -32,13 +32,13 @@ class Pool:
         ] = {}  # by size, of which a doubling has 16
         self._idle_bytes = self._idle_blocks = 0
 
-    def take(self, nbytes: int, channel: object = None) -> Memory:
+    def take(self, nbytes: int, channel: object = None, is_exact: bool = False) -> Memory:
         """No work still uses it, unless that work is on `channel`."""
         self._hardware.check_usable()
         largest = self._hardware.facts.largest_allocation
         if nbytes > largest:
             raise self._no_room(nbytes, f"allows at most {display.size(largest)} in one array")
-        size = _rounded(nbytes, largest)
+        size = max(nbytes, 1) if is_exact else _rounded(nbytes, largest)
         for _ in range(len(self._idle.get(size, ()))):
             if block := self._pop(size):
                 for user, epoch in block[1].items():

@@ -82,6 +82,14 @@ def gpus() -> Iterator[Device]:
                 yield each
 
 
+def physical_devices() -> list[Device]:
+    """Each piece of hardware once, under its best backend."""
+    best: dict[str, Device] = {}
+    for each in devices():
+        best.setdefault(each._facts.identity, each)
+    return list(best.values())
+
+
 def device_or_default(name: str | Device | None) -> Device:
     """Where a new array goes."""
     if name is not None:

@@ -48,6 +48,7 @@ class ErrorRecord:
     def __init__(self, queue: Queue, pool: Pool, hardware: Hardware) -> None:
         self._queue, self._hardware = queue, hardware
         self._published: Bytes | None = None
+        self._stale: list[Bytes] = []
         self.memory = pool.take(_NO_ERROR.nbytes)
         weakref.finalize(self, pool.give_back, self.memory).atexit = False
         self._clear()
@@ -69,6 +70,15 @@ class ErrorRecord:
     def has_published_failure(self) -> bool:
         return self._published is not None and self._published.tobytes() != _NO_ERROR.tobytes()
 
+    def raise_published(self) -> None:
+        """Copies that are queued already would show it again, so they get to keep their array."""
+        published = self._published
+        if published is not None and self.has_published_failure:
+            self._published, words = None, published.view(np.int64).tolist()
+            self._stale.append(published)
+            self._queue.upload(self.memory, 0, _NO_ERROR)
+            _raise(*words)
+
     def _clear(self) -> None:
         self._queue.upload(self.memory, 0, _NO_ERROR)
         self._queue.synchronize()  # the pool may give this memory to another queue
@@ -83,10 +93,15 @@ class ErrorRecord:
         words = np.empty(ERROR_WORDS, np.int64)
         self._queue.download(words.view(np.uint8), self.memory, 0)
         self._queue.synchronize()
+        self._stale = []
         if words[0]:
             self._clear()
-            if suspect := _suspects.get(int(words[0])):  # else another thread has raised it
-                raise suspect.exception(*words[1:].tolist())
+            _raise(*words.tolist())
+
+
+def _raise(ticket: int, *details: int) -> None:
+    if suspect := _suspects.get(ticket):  # else another thread has raised it
+        raise suspect.exception(*details)
 
 
 class Printout:

@@ -51,7 +51,7 @@ class Specialisation:
         self.private_bytes = scratch_bytes(self.proved.function.body, "private")
         self.records: dict[tuple[Device, int], Any] = {}  # the dispatcher's
         self._programs: dict[tuple[Variant, Target, Arranged, Sample], Program] = {}
-        self._executables: dict[tuple[Device, ir.Function], Executable] = {}
+        self.loaded: dict[tuple[Device, ir.Function], Executable] = {}
         for position, text in self.translation.warnings.items():
             assert position is not None
             warnings.warn_explicit(
@@ -100,10 +100,10 @@ class Specialisation:
 
     def executable(self, device: Device, program: Program) -> Executable:
         key = (device, program.function)
-        if key not in self._executables:
+        if key not in self.loaded:
             with compiling:
-                self._executables[key] = device._load(program)
-        return self._executables[key]
+                self.loaded[key] = device._load(program)
+        return self.loaded[key]
 
     def _leaves(self, buffers: set[ir.Buffer]) -> frozenset[int]:
         return frozenset(

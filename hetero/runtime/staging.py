@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetero.backends.interface import Bytes, Compiler, Shape
+from hetero.compiler.analysis.accesses import Window
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.passes.addresses import WIDEST_VECTOR, Arrangement
 from hetero.compiler.pipeline import hold
@@ -91,18 +92,23 @@ def is_usable_in_place(array: HostArray, compiler: Compiler) -> bool:
 
 def piece_of(launch: Launch, leaf: int) -> Piece:
     array: Any = launch.arguments.arrays[leaf]
+    is_written = leaf in launch.specialisation.writes
+    is_uploaded = not (is_written and launch.overwrites(leaf))
+    return piece_in(array, launch.window(leaf), is_uploaded, is_written)
+
+
+def piece_in(array: Any, touched: Window, is_uploaded: bool, is_written: bool) -> Piece:
     # Along a broadcast axis, one element stands for all.
     window = [
         (start, stop if stride else min(stop, start + 1))
-        for (start, stop), stride in zip(launch.window(leaf), array.strides, strict=True)
+        for (start, stop), stride in zip(touched, array.strides, strict=True)
     ]
     order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
     host = array[(*(slice(*ends) for ends in window), ...)].transpose(order)
     dense = dict(zip(order, dense_strides(host.shape, array.itemsize), strict=True))
     strides = tuple(dense[axis] if array.strides[axis] else 0 for axis in range(array.ndim))
     offset = -sum(start * stride for (start, _), stride in zip(window, strides, strict=True))
-    is_written = leaf in launch.specialisation.writes
-    return Piece(host, strides, offset, not (is_written and launch.overwrites(leaf)), is_written)
+    return Piece(host, strides, offset, is_uploaded, is_written)
 
 
 def bytes_moved(pieces: Mapping[int, Piece]) -> tuple[int, int]:

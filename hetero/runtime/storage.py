@@ -38,10 +38,11 @@ class Storage:
         nbytes: int,
         packing: Packing | None = None,
         borrowed: Memory | None = None,
+        is_exact: bool = False,
     ) -> None:
         self.is_borrowed = True  # until there is something to give back
         channel = scope.channels.get(device) or device._default_channel
-        self.device, self.memory = device, borrowed or device._pool.take(nbytes, channel)
+        self.device, self.memory = device, borrowed or device._pool.take(nbytes, channel, is_exact)
         # Allocating counts as a write: this channel may still be using the block's last contents.
         self.writer = Epoch(channel) if borrowed else channel.epoch
         self.uses = {channel: self.writer}

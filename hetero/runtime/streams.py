@@ -1,5 +1,8 @@
 """`ht.Stream` and `ht.Event`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from hetero.backends.interface import Marker
 from hetero.language.errors import DeviceError, Error
 from hetero.runtime import registry
@@ -112,6 +115,15 @@ class Stream:
         except DeviceError:
             if kind is None:
                 raise
+
+    @contextmanager
+    def _unmarked(self) -> Iterator[None]:
+        """A quicker `with`, for work that is waited for inside it."""
+        scope.enter(self._device, self._own)
+        try:
+            yield
+        finally:
+            scope.leave()
 
     def __repr__(self) -> str:
         return f"<hetero.Stream on {self._device}>"

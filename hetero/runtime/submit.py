@@ -78,11 +78,11 @@ def runs_of(layout: Layout, executable: Executable, inputs: dict[str, Any]) -> l
     return runs
 
 
-def submit(launch: Launch, device: Device) -> Outcome:
+def submit(launch: Launch, device: Device, layout: Layout | None = None) -> Outcome:
     check_runnable(launch, device)
     if not launch.count:
         return Outcome(0, None)
-    layout = Layout(launch, device._hardware.compiler)
+    layout = layout or Layout(launch, device._hardware.compiler)
     executable = load(layout, device)
     start = time.perf_counter()
     repeat = _run(layout, device, executable)

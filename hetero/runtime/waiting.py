@@ -1,12 +1,24 @@
-"""Waits that Ctrl-C can interrupt. A driver's own cannot be."""
+"""Waits that Ctrl-C can interrupt. A driver's own cannot be.
 
+They use plain locks only: an interrupt can leave those inside a `threading.Event` held for good.
+"""
+
+import _thread
+import ctypes
+import os
 import threading
 import time
-from concurrent.futures import Future
+from functools import partial
+from typing import Any
 
 from hetero.backends.interface import Marker
 
-_SPIN_ON_GPU, _SPIN_ELSEWHERE = 0.02, 1e-4  # seconds; elsewhere the work needs this core
+_SPIN_ON_GPU, _SPIN = 0.02, 2e-4  # seconds; waking from a lock can take as long as short work
+
+# A call through ctypes gives up the GIL, and sleep(0) would also wait for a timer.
+_let_others_run: Any = (
+    ctypes.CDLL(None).sched_yield if os.name == "posix" else partial(time.sleep, 0)
+)
 
 
 class Passed(Marker):
@@ -23,11 +35,32 @@ class Passed(Marker):
 PASSED = Passed()
 
 
+class Latch:
+    """One thread opens it, for good, and any may wait for that."""
+
+    def __init__(self) -> None:
+        self.is_open, self._lock = False, threading.Lock()
+        self._lock.acquire()
+
+    def open(self) -> None:
+        if not self.is_open:
+            self.is_open = True
+            self._lock.release()
+
+    def wait(self) -> None:
+        end = time.perf_counter() + _SPIN
+        while not self.is_open and time.perf_counter() < end:
+            _let_others_run()
+        if not self.is_open:
+            with self._lock:
+                return
+
+
 def wait_for(marker: Marker, *, is_gpu: bool) -> None:
     if threading.current_thread() is not threading.main_thread():  # which alone gets signals
         marker.wait()
         return
-    end = time.perf_counter() + (_SPIN_ON_GPU if is_gpu else _SPIN_ELSEWHERE)
+    end = time.perf_counter() + _SPIN_ON_GPU * is_gpu  # elsewhere the work needs this core
     while not marker.done():
         if time.perf_counter() > end:
             _wait_in_another_thread(marker)
@@ -35,15 +68,16 @@ def wait_for(marker: Marker, *, is_gpu: bool) -> None:
 
 
 def _wait_in_another_thread(marker: Marker) -> None:
-    outcome: Future[None] = Future()
+    ended, failures = Latch(), []
 
     def wait() -> None:
         try:
             marker.wait()
         except Exception as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(None)
+            failures.append(error)
+        ended.open()
 
-    threading.Thread(target=wait, name="hetero-wait", daemon=True).start()
-    outcome.result()
+    _thread.start_new_thread(wait, ())
+    ended.wait()
+    if failures:
+        raise failures[0]

@@ -96,6 +96,24 @@ class CudaQueue(Queue):
         else:
             self._context.call(direct, *places, self.stream)
 
+    def copy_rows(self, memory: Memory, rows: Bytes, *, to_host: bool) -> None:
+        if len(rows) == 1:
+            super().copy_rows(memory, rows, to_host=to_host)
+            return
+        host, device = ("dst", "src") if to_host else ("src", "dst")
+        description = driver.CUDA_MEMCPY2D()
+        description.Height, description.WidthInBytes = rows.shape
+        for name, value in {
+            f"{host}MemoryType": driver.CUmemorytype.CU_MEMORYTYPE_HOST,
+            f"{host}Host": rows.ctypes.data,
+            f"{host}Pitch": rows.strides[0],
+            f"{device}MemoryType": driver.CUmemorytype.CU_MEMORYTYPE_DEVICE,
+            f"{device}Device": memory.address,
+            f"{device}Pitch": rows.shape[1],
+        }.items():
+            setattr(description, name, value)
+        self._context.call(driver.cuMemcpy2DAsync, description, self.stream)
+
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
         return CudaRecording(self._context, self.stream, list(map(self._node, commands)), seconds)
 

@@ -11,6 +11,7 @@ import pyopencl as cl
 from hetero.backends.grids import EVERY_WIDTH, Planner
 from hetero.backends.interface import (
     MOST_STACK_BYTES,
+    Bytes,
     Copy,
     Executable,
     Marker,
@@ -73,6 +74,22 @@ class OpenCLQueue(Queue):
                     dst_offset=to_offset,
                     src_offset=offset,
                 )
+
+    def copy_rows(self, memory: Memory, rows: Bytes, *, to_host: bool) -> None:
+        if len(rows) == 1:
+            super().copy_rows(memory, rows, to_host=to_host)
+            return
+        (height, width), pitch = rows.shape, rows.strides[0]
+        span = np.lib.stride_tricks.as_strided(rows, ((height - 1) * pitch + width,), (1,))
+        with guard:
+            self._transfer(
+                *((span, memory.handle) if to_host else (memory.handle, span)),
+                buffer_origin=(0, 0),
+                host_origin=(0, 0),
+                region=(width, height),
+                buffer_pitches=(width,),
+                host_pitches=(pitch,),
+            )
 
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
         with guard:

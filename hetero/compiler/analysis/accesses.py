@@ -42,7 +42,7 @@ class Accesses:
     ) -> Window:
         """A box that holds every element touched."""
         boxes = [_box(access, shape, values) for access in self.of(buffer)]
-        boxes = [box for box in boxes if _volume(box)] or [((0, 0),) * len(shape)]
+        boxes = [box for box in boxes if volume(box)] or [((0, 0),) * len(shape)]
         return tuple(
             (min(starts), max(stops))
             for starts, stops in (zip(*axis, strict=True) for axis in zip(*boxes, strict=True))
@@ -58,7 +58,7 @@ class Accesses:
         boxes = {_box(access, shape, values) for access in accesses if access.fills}
         window = self.window(buffer, shape, values)
         are_apart = all(map(_are_apart, combinations(boxes, 2)))
-        return window in boxes or (are_apart and sum(map(_volume, boxes)) == _volume(window))
+        return window in boxes or (are_apart and sum(map(volume, boxes)) == volume(window))
 
     def may_share(self, read: ir.Buffer, written: ir.Buffer) -> bool:
         """Whether one array may be both: a work-item reads its own elements, then writes them."""
@@ -140,7 +140,7 @@ def _box(access: Access, shape: tuple[int, ...], values: Mapping[str, Any]) -> W
     )
 
 
-def _volume(box: Window) -> int:
+def volume(box: Window) -> int:
     return math.prod(max(stop - start, 0) for start, stop in box)
 
 

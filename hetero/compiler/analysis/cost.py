@@ -5,7 +5,7 @@ from hetero.compiler.analysis.ranges import Ranges
 from hetero.compiler.analysis.symbolic import Formula, floor_divided, formula, greatest
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import DIVISIONS, LIBRARY
-from hetero.compiler.ir.walk import bodies
+from hetero.compiler.ir.walk import bodies, contains, escaping_labels
 
 _WEIGHTS = {
     **dict.fromkeys(LIBRARY, 20),
@@ -35,10 +35,27 @@ def operations(body: ir.Body, ranges: Ranges) -> Formula:
     return loops + simple
 
 
+def is_countable(body: ir.Body, ranges: Ranges) -> bool:
+    """Whether `operations` is near the truth: all its loops run, for as long as the launch says."""
+    loops = [each for each in body if contains([each], ir.For, ir.Loop)]
+    return not (loops and escaping_labels(body)) and all(
+        isinstance(each, ir.For)
+        and each in ranges.facts_at
+        and _length(each, ranges).is_fixed
+        and not escaping_labels(each.body)
+        and is_countable(each.body, ranges)
+        for each in loops
+    )
+
+
+def _length(loop: ir.For, ranges: Ranges) -> Formula:
+    return ranges.formula(loop.stop) - ranges.formula(loop.start)
+
+
 def _rounds(statement: ir.Statement, ranges: Ranges) -> Formula:
     if not isinstance(statement, ir.For):
         return formula(_GUESSED_ROUNDS if isinstance(statement, ir.Loop) else 1)
-    distance = ranges.formula(statement.stop) - ranges.formula(statement.start)
+    distance = _length(statement, ranges)
     longest = (
         ranges.facts_at[statement].interval(distance if statement.step > 0 else -distance).high
     )

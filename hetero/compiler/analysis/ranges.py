@@ -3,7 +3,7 @@
 This decides which checks can go, so a wrong answer is a memory bug. "Unknown" is always safe.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hetero.compiler.analysis import transfer, trends
@@ -42,8 +42,14 @@ class Verdict(NamedTuple):
 
 
 class Ranges:
-    def __init__(self, function: ir.Function, assumptions: Assumptions) -> None:
-        self.assumptions = assumptions
+    def __init__(
+        self,
+        function: ir.Function,
+        assumptions: Assumptions,
+        numbers: Mapping[str, Any] | None = None,
+    ) -> None:
+        """With `numbers` for the inputs, the result is tighter, but holds for that launch alone."""
+        self.assumptions, self._numbers = assumptions, numbers or {}
         self.values: dict[ir.Variable, Known] = {}
         self.facts_at: dict[ir.Statement, Facts] = {}  # has only what can be reached
         self.replacements: dict[ir.Variable, ir.Atom] = {}
@@ -52,7 +58,8 @@ class Ranges:
         self._definitions: dict[str, Interval] = {}
         self._exits: dict[ir.Label, list[State]] = {}
         for axis in function.axes:
-            ends = (symbol(axis.origin), symbol(axis.origin) + symbol(axis.extent) - 1)
+            origin = self.formula(axis.origin)
+            ends = (origin, origin + self.formula(axis.extent) - 1)
             self.values[axis.id] = self._local(between(*ends), INT64)
             if function.group:
                 groups = between(*(floor_divided(end, formula(axis.side)) for end in ends))
@@ -64,6 +71,8 @@ class Ranges:
     def formula(self, atom: ir.Atom) -> Formula:
         if isinstance(atom, ir.Constant):
             return formula(int(atom.value))
+        if isinstance(atom, ir.Input) and atom.key in self._numbers:
+            return formula(int(self._numbers[atom.key]))
         known = symbol(atom) if isinstance(atom, ir.Input) else self.values[atom]
         assert isinstance(known, Formula)
         return known

@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
+from types import CodeType
 from typing import Any
 
 from hetero.compiler.ir import nodes as ir
@@ -32,7 +33,13 @@ class Factor(str):
 Monomial = tuple[Factor, ...]
 
 
+_USES_BEFORE_COMPILING = 4
+_FUNCTIONS: dict[str, Any] = {"__builtins__": {"min": min, "max": max}}
+
+
 class Formula:
+    _uses = 0
+
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = {monomial: weight for monomial, weight in terms.items() if weight}
 
@@ -128,7 +135,15 @@ class Formula:
 
     def at(self, values: Mapping[str, Any]) -> int:
         """The value for a launch's flattened arguments."""
-        return self.evaluate(values.__getitem__)
+        self._uses += 1
+        if self._uses < _USES_BEFORE_COMPILING:
+            return self.evaluate(values.__getitem__)
+        return int(eval(self._code, _FUNCTIONS, values))
+
+    @cached_property
+    def _code(self) -> CodeType:
+        """Its text has only numbers and the keys of inputs: nothing that a user wrote."""
+        return compile(self.text, "<hetero formula>", "eval")
 
 
 def formula(value: Formula | Factor | int) -> Formula:

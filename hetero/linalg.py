@@ -1,0 +1,189 @@
+"""Linear algebra that streams a host matrix through the devices."""
+
+import copy
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from hetero.arrays import results
+from hetero.arrays.array import Array
+from hetero.arrays.creation import array
+from hetero.arrays.reductions import reduce
+from hetero.language.errors import DeviceError
+from hetero.language.groups import group_id, group_sum, local_id
+from hetero.language.ids import global_id
+from hetero.primitives.geometry import argument
+from hetero.primitives.reducing import group_for
+from hetero.runtime import registry
+from hetero.runtime.arguments import AnyArray
+from hetero.runtime.devices import scope
+from hetero.runtime.dtypes import element_type
+from hetero.runtime.kernel import Kernel, ShapeLike, kernel
+from hetero.runtime.storage import HostArray, Region
+from hetero.spreading.crews import Crew
+from hetero.spreading.run import Spreader, checked_tile, spread
+
+__all__ = ["matvec"]
+
+_STREAMED_GROUP = 32  # suits a CPU; a GPU waits for its link whatever the group
+_LONGEST_STRETCH = 2**16  # columns in one partial sum
+_COLUMN_STRETCH = 256
+_ENOUGH_GROUPS = 1024
+_SMALLEST_SPREAD = 2**26  # bytes; less would not repay starting a GPU
+
+
+def _term(kind: Any, row: Any, vector: Any, k: int) -> Any:
+    return kind(row[k]) * kind(vector[k])
+
+
+def _four(kind: Any, row: Any, vector: Any, k: int, step: int) -> Any:
+    first = _term(kind, row, vector, k) + _term(kind, row, vector, k + step)
+    return first + (_term(kind, row, vector, k + 2 * step) + _term(kind, row, vector, k + 3 * step))
+
+
+@cache
+def _along_rows(size: int) -> Kernel:
+    """A group sums a stretch of one row, with neighbours on neighbouring elements."""
+
+    @kernel(group=(1, size))
+    def matvec(sums: Any, matrix: Any, vector: Any, stretch: int) -> None:
+        kind, local, row = sums.dtype.type, local_id(1), matrix[global_id(0), :]
+        start = group_id(1) * stretch
+        stop, total = min(start + stretch, len(row)), kind(0)
+        for end in range(start + 8 * size, stop + 1, 8 * size):
+            first = _four(kind, row, vector, end - 8 * size + local, size)
+            total = kind(total + (first + _four(kind, row, vector, end - 4 * size + local, size)))
+        for k in range(max(stop - (stop - start) % (8 * size), start), stop, size):
+            if k + local < stop:
+                total = kind(total + _term(kind, row, vector, k + local))
+        total = kind(group_sum(total))
+        if local == 0:
+            sums[group_id(1), global_id(0)] = total
+
+    return matvec
+
+
+@kernel
+def _across_rows(sums: Any, matrix: Any, vector: Any, stretch: int) -> None:
+    """A work-item sums a stretch of one row: for short rows, or where columns are dense."""
+    number, i = global_id()
+    kind, row = sums.dtype.type, matrix[i, :]
+    start = number * stretch
+    stop, total = min(start + stretch, len(row)), kind(0)
+    for end in range(start + 4, stop + 1, 4):
+        total = kind(total + _four(kind, row, vector, end - 4, 1))
+    for k in range(max(stop - (stop - start) % 4, start), stop):
+        total = kind(total + _term(kind, row, vector, k))
+    sums[number, i] = total
+
+
+def matvec(
+    matrix: Any, vector: Any, *, tile: ShapeLike | None = None, devices: Any = None, out: Any = None
+) -> Any:
+    """`matrix @ vector`.
+
+    A host matrix is streamed through `devices` in tiles of `tile` rows and columns, as by
+    `ht.spread`; inside one, with its settings and in its report. A device matrix is used where it
+    is, and gives a `ht.Array`.
+    """
+    rows, numbers = results.operand(matrix, "matrix"), results.operand(vector, "vector")
+    if len(rows.shape) != 2 or numbers.shape != rows.shape[1:]:
+        raise ValueError(
+            f"matrix has shape {rows.shape} and vector {numbers.shape}, not (m, n) and (n,)."
+        )
+    sides = checked_tile(tile)
+    if sides is not None and len(sides) != 2:
+        raise ValueError(f"tile must be (rows, columns), not {tile!r}.")
+    dtype = np.result_type(
+        element_type(rows.dtype, "matrix"), element_type(numbers.dtype, "vector")
+    )
+    result = results.room_for(out, rows.shape[:1], dtype, [rows, numbers])
+    to: Any = Array(result) if isinstance(result, Region) else result
+    if 0 in rows.shape:
+        to[...] = 0
+    elif isinstance(rows, Region):
+        _check_stays(rows, devices)
+        _on_device(to, rows, numbers, dtype)
+    else:
+        host = Array(numbers).numpy() if isinstance(numbers, Region) else numbers
+        to[...] = _streamed(rows, host, dtype, sides, devices)
+    return results.given_back(result, out)
+
+
+def _check_stays(matrix: Region, devices: Any) -> None:
+    named = [each.name for each in Crew(devices).workers()] if devices is not None else []
+    if named and matrix.device.name not in named:
+        raise DeviceError(
+            f"matrix is on {matrix.device}, but devices names {', '.join(named)}. Nothing moves by "
+            "itself: pass its .numpy(), or leave devices out."
+        )
+
+
+def _has_long_rows(matrix: AnyArray, group: int) -> bool:
+    down, along = map(abs, matrix.strides)
+    return matrix.shape[1] >= 2 * group and (along <= down or matrix.shape[0] < group)
+
+
+def _on_device(out: Any, matrix: Region, vector: AnyArray, dtype: np.dtype[Any]) -> None:
+    (height, width), device = matrix.shape, matrix.device
+    group = min(group_for(device), max(_STREAMED_GROUP, 1 << (width // 16).bit_length()))
+    has_groups = _has_long_rows(matrix, group)
+    if has_groups:  # few rows are cut, so that all cores have work
+        stretch = max(8 * group, min(width * height // _ENOUGH_GROUPS, _LONGEST_STRETCH))
+    else:
+        stretch = _COLUMN_STRETCH
+    count = -(-width // stretch)
+    with device:
+        numbers = argument(vector) if isinstance(vector, Region) else array(vector)
+        is_direct = count == 1 and isinstance(out, Array)
+        sums = (
+            out[np.newaxis] if is_direct else Array(Region.allocate(device, (count, height), dtype))
+        )
+        launcher = (
+            _along_rows(group)[height, count * group] if has_groups else _across_rows[count, height]
+        )
+        launcher(sums, argument(matrix), numbers, stretch)
+        if not is_direct:
+            out[...] = reduce(sums, np.add, axis=0)
+
+
+def _streamed(
+    matrix: HostArray, vector: HostArray, dtype: np.dtype[Any], tile: Any, devices: Any
+) -> HostArray:
+    """Each tile has its own partial sums, so the order in which tiles end does not matter."""
+    height, width = matrix.shape
+    spreader = _spreader(devices, is_small=matrix.nbytes < _SMALLEST_SPREAD and tile is None)
+    tile = tile or spreader.tile
+    if tile and len(tile) != 2:
+        raise ValueError(f"the tile of ht.spread is {tile}, but matvec needs (rows, columns).")
+    has_groups = _has_long_rows(matrix, _STREAMED_GROUP)
+    usual = _LONGEST_STRETCH if has_groups else max(_COLUMN_STRETCH, width // _COLUMN_STRETCH)
+    stretch = tile[1] if tile else usual
+    count = -(-width // stretch)
+    sums = np.zeros((count, height), dtype)
+    if has_groups:
+        launcher = _along_rows(_STREAMED_GROUP)[height, count * _STREAMED_GROUP]
+        spreader.tile = tile and (tile[0], _STREAMED_GROUP)
+    else:
+        launcher, spreader.tile = _across_rows[count, height], tile and (1, tile[0])
+    scope.enter_interceptor(spreader)
+    try:
+        launcher(sums, matrix, vector, stretch)
+    finally:
+        scope.leave()
+    with np.errstate(all="ignore"):
+        total: HostArray = sums.sum(axis=0, dtype=dtype)
+    return total
+
+
+def _spreader(devices: Any, *, is_small: bool) -> Spreader:
+    """One of its own, so that its tile can be changed."""
+    if isinstance(scope.interceptor, Spreader):
+        spreader = copy.copy(scope.interceptor)
+        if devices is not None:
+            spreader.crew = Crew(devices)
+        return spreader
+    if devices is None:
+        devices = registry.current_device() or ("cpu" if is_small else None)
+    return spread(devices)._spreader

@@ -1,0 +1,1 @@
+"""One launch, or many tasks, on several devices."""

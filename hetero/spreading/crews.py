@@ -1,0 +1,88 @@
+"""The workers behind a `devices` argument, and the record of those that fail."""
+
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from hetero.language.errors import DeviceError, KernelWarning
+from hetero.runtime import registry
+from hetero.runtime.devices import Device
+from hetero.spreading import remote
+from hetero.spreading.workers import LocalWorker, Worker
+
+
+class Crew:
+    def __init__(self, devices: Any) -> None:
+        distributed = sys.modules.get("distributed")
+        self._cluster, self._workers = None, list[Worker]()
+        if distributed and isinstance(devices, distributed.Client):
+            self._cluster = remote.Cluster(devices)
+        else:
+            self._workers = list(map(LocalWorker, _listed(devices)))
+
+    def workers(self) -> list[Worker]:
+        if not self._cluster:
+            return self._workers
+        if not (workers := self.newcomers([], wait=True)):
+            raise DeviceError("the Dask cluster has no worker. Start some, or scale it up.")
+        return workers
+
+    def newcomers(self, known: Sequence[Worker], *, wait: bool) -> list[Worker]:
+        """Dask starts a new worker in the place of one that died."""
+        names = {each.name for each in known}
+        return self._cluster.workers(names, wait=wait) if self._cluster else []
+
+
+def _listed(devices: Any) -> list[Device]:
+    if devices is None:
+        return registry.physical_devices()
+    if isinstance(devices, str | Device):
+        devices = [devices]
+    if not isinstance(devices, Iterable):
+        raise TypeError(
+            f"devices must be a list of devices or a dask.distributed.Client, not {devices!r}."
+        )
+    if not (listed := list(dict.fromkeys(map(registry.device, devices)))):
+        raise ValueError("devices is empty. Name at least one, or leave it out for all.")
+    return listed
+
+
+class Failures:
+    def __init__(self) -> None:
+        self.causes: dict[str, Exception] = {}
+        self._told: set[str] = set()
+
+    def add(self, name: str, cause: Exception) -> None:
+        self.causes.setdefault(name, cause)
+
+    def warn(self, what: str) -> None:
+        for name, cause in list(self.causes.items()):
+            if name not in self._told:
+                self._told.add(name)
+                message = f"{name} failed, and the other devices took over {what}. {_worded(cause)}"
+                warnings.warn(message, KernelWarning, stacklevel=_depth_of_user())
+
+    def error(self, subject: str) -> Exception:
+        causes = list(self.causes.items())
+        lines = [f"  {name}: {_worded(cause)}" for name, cause in causes]
+        is_memory = all(isinstance(cause, MemoryError) for _, cause in causes)
+        kind = _NoRoomError if is_memory else DeviceError
+        error = kind("\n".join([f"{subject} failed on every device.", *lines]))
+        error.__cause__ = causes[-1][1]
+        return error
+
+
+class _NoRoomError(DeviceError, MemoryError):
+    """Every device has run out of memory."""
+
+
+def _worded(cause: Exception) -> str:
+    return f"{type(cause).__name__}: {cause}"
+
+
+def _depth_of_user() -> int:
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("hetero."):
+        frame, depth = frame.f_back, depth + 1
+    return depth

@@ -1,0 +1,168 @@
+"""A launch in tiles: the task for each, and what becomes of its results."""
+
+import math
+import threading
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from hetero.backends.interface import Shape
+from hetero.compiler.analysis.accesses import Window
+from hetero.compiler.ir.types import type_of
+from hetero.compiler.passes.combining import identity
+from hetero.compiler.signature import canonical
+from hetero.runtime import display
+from hetero.runtime.launch import Box, Launch, may_overlap
+from hetero.runtime.staging import Piece, piece_in
+from hetero.runtime.storage import HostArray
+from hetero.spreading import maps, writes
+from hetero.spreading.footprints import Surveyor, meet
+from hetero.spreading.tiles import Cutter, Tiling
+from hetero.spreading.workers import Part, Task, Worker
+
+_SHORTEST_TILE, _LONGEST_TILE = 4e-3, 0.1  # seconds: past Python's share; and Ctrl-C waits for one
+_FEWEST_TILES, _ENOUGH_TILES = 4, 32  # for each worker
+_MOST_TILES = 2**14
+_SMALL_TILE, _LARGE_TILE = 2**22, 2**26  # bytes
+
+
+class Job:
+    """Making one raises if the launch cannot be spread, and runs nothing."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        workers: Sequence[Worker],
+        tile: Shape | None,
+        memory: int | None,
+        seconds: float,
+    ) -> None:
+        """`seconds` is a guess at how long it will take."""
+        self.launch, self._memory = launch, memory
+        self._surveyor = Surveyor(launch)
+        self._cutter = Cutter(launch, self._surveyor)
+        self._has_maps = any(maps.map_behind(each) is not None for each in self._arrays.values())
+        self.tiling = self._cutter.given(tile) if tile else self._choose(workers, seconds)
+        self._ways = {
+            leaf: writes.way_of(launch, leaf, self.tiling, self._surveyor)
+            for leaf in sorted(launch.specialisation.writes)
+        }
+        self._need = self._cutter.need(self.tiling.samples())
+        if memory and self._need.least <= memory:  # a cap has to hold for every tile
+            self._need = self._cutter.need(map(self.tiling.box, range(self.tiling.total)))
+        if not any(map(self.lanes_of, workers)):
+            raise self.no_room(memory or max(each.memory for each in workers))
+        copies = {leaf: maps.copy_of(self._arrays[leaf]) for leaf in launch.snapshots}
+        self.launch = launch.narrowed(launch.box, self._arrays | copies)
+        self._aliased = self._aliased_leaves()
+        self._merging = threading.Lock()
+
+    @property
+    def _arrays(self) -> dict[int, Any]:
+        return self.launch.arguments.arrays
+
+    def lanes_of(self, worker: Worker) -> int:
+        """How many tiles it has room for."""
+        if worker.works_in_place and not self._memory:
+            return worker.lanes
+        room = min(self._memory or worker.memory, worker.memory) - self._need.shared
+        return (
+            0 if room < self._need.own else min(worker.lanes, room // max(self._need.own, 1) or 1)
+        )
+
+    def task(self, number: int, worker: Worker) -> tuple[Task, dict[int, HostArray]]:
+        """With it, what mingled parts held before."""
+        box, parts, before = self.tiling.box(number), {}, {}
+        for leaf in self.launch.specialisation.used:
+            array, way = self._arrays[leaf], self._ways.get(leaf, writes.APART)
+            is_usable = worker.works_in_place and array.dtype.isnative and array.flags.aligned
+            if is_usable and way in (writes.APART, writes.MINGLED):
+                continue
+            piece = self._piece(leaf, box)
+            if way == writes.APART:
+                is_direct = not piece.is_uploaded and leaf not in self._aliased
+                parts[leaf] = Part(piece, self._cutter.is_shared(leaf, box), is_direct)
+                continue
+            dtype = canonical(array.dtype)
+            if way == writes.MINGLED:
+                before[leaf] = piece.host.astype(dtype, order="C")
+                own = before[leaf].copy()
+            else:
+                own = np.full(piece.host.shape, identity(way, type_of(dtype)).value, dtype)
+            parts[leaf] = Part(piece._replace(host=own, is_uploaded=True), False, True)
+        return Task(box, parts), before
+
+    def commit(self, task: Task, before: dict[int, HostArray]) -> None:
+        """Take in what a finished tile has written to copies of its own."""
+        for leaf, part in task.parts.items():
+            way, new = self._ways.get(leaf, writes.APART), part.piece.host
+            if way == writes.MINGLED:
+                bits = f"u{new.itemsize}" if new.itemsize <= 8 else f"V{new.itemsize}"
+                changed = new.view(bits) != before[leaf].view(bits)
+                np.copyto(self._piece(leaf, task.box).host, new, where=changed)
+            elif way != writes.APART:
+                total = self._piece(leaf, task.box).host
+                with self._merging, np.errstate(all="ignore"):
+                    getattr(np, way)(total, new, out=total)
+        for leaf in self.launch.specialisation.used if self._has_maps else ():
+            if not self._cutter.is_shared(leaf, task.box):
+                maps.release(self._piece(leaf, task.box).host)
+
+    def _piece(self, leaf: int, box: Box) -> Piece:
+        window, is_overwritten = self._surveyor.of(box)[leaf]
+        if self._ways.get(leaf) == writes.APART:
+            window = self._within_slabs(leaf, box, window)
+        return piece_in(self._arrays[leaf], window, not is_overwritten, leaf in self._ways)
+
+    def _within_slabs(self, leaf: int, box: Box, window: Window) -> Window:
+        """It was the windows of slabs that were found to be apart."""
+        for axis, count in enumerate(self.tiling.counts):
+            if count > 1:
+                slab = self.tiling.slab(axis, box.origin[axis])
+                window = meet(window, self._surveyor.of(slab)[leaf].window)
+        return window
+
+    def _aliased_leaves(self) -> set[int]:
+        pairs = combinations(self.launch.specialisation.used, 2)
+        return {
+            leaf
+            for pair in pairs
+            if self._ways.keys() & pair and may_overlap(*map(self._arrays.__getitem__, pair))
+            for leaf in pair
+        }
+
+    def _choose(self, workers: Sequence[Worker], seconds: float) -> Tiling:
+        is_alone = len(workers) == 1 and workers[0].works_in_place
+        fewest = 2 if is_alone else _FEWEST_TILES * len(workers)
+        most = fewest if is_alone else _ENOUGH_TILES * len(workers)
+        count = max(fewest, min(seconds / _SHORTEST_TILE, most), seconds / _LONGEST_TILE)
+        nbytes = self._cutter.need([self.launch.box]).least
+        largest = min(max(nbytes / _ENOUGH_TILES, _SMALL_TILE), _LARGE_TILE)
+        return self._cutter.chosen(
+            int(min(count, _MOST_TILES)),
+            math.inf if is_alone and not self._has_maps else largest,
+            min(
+                [
+                    self._memory or math.inf,
+                    *(each.memory for each in workers if not each.works_in_place),
+                ]
+            ),
+            max(each.lanes for each in workers),
+        )
+
+    def no_room(self, memory: int) -> MemoryError:
+        need = self._need
+        whole = [
+            f"`{self.launch.arguments.names[leaf]}`"
+            for leaf in self.launch.specialisation.used
+            if self._cutter.is_shared(leaf, self.tiling.samples()[1])
+        ]
+        cure = "Allow more memory, or use a smaller tile."
+        if need.shared > memory and whole:
+            cure = f"Every tile may read all of {' and '.join(whole)}, so allow more memory."
+        return MemoryError(
+            f"one tile of `{self.launch.name}`, of shape {self.tiling.tile}, needs {need.least} "
+            f"bytes ({display.size(need.least)}) on a device, and only {memory} may be used. {cure}"
+        )

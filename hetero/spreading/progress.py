@@ -1,0 +1,37 @@
+"""A progress bar that appears only where somebody is watching a long run."""
+
+import sys
+import time
+from typing import Any
+
+_LONG_RUN = 2.0  # seconds
+
+
+class Progress:
+    def __init__(self, wanted: bool | None, title: str, total: int | None, unit: str) -> None:
+        is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+        delay = 0 if wanted else _LONG_RUN if wanted is None and is_watched else float("inf")
+        self._due = time.perf_counter() + delay
+        self._options = {"desc": title, "total": total, "unit": unit}
+        self._bar: Any = None
+
+    def show(self, done: int) -> None:
+        if self._bar is None and time.perf_counter() >= self._due:
+            self._bar = _bar_type()(initial=done, **self._options)
+        if self._bar is not None:
+            self._bar.update(done - self._bar.n)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+def check_progress(progress: object) -> None:
+    if progress not in (None, True, False):
+        raise TypeError(f"progress must be True, False or None, not {progress!r}.")
+
+
+def _bar_type() -> Any:
+    from tqdm import tqdm  # slow to import, and seldom needed
+
+    return type("Bar", (tqdm,), {"monitor_interval": 0})  # or it would leave a thread behind

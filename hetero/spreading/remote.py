@@ -1,0 +1,188 @@
+"""The devices of a Dask cluster's workers. Each gets the same tasks as a local device."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable, Collection
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import Any
+
+from hetero.language.errors import DeviceError
+from hetero.runtime.launch import Launch
+from hetero.runtime.staging import plain
+from hetero.spreading import portable, service
+from hetero.spreading.service import Parcel
+from hetero.spreading.workers import Phase, Result, Session, Task, Worker
+
+_PATIENCE = 30.0  # seconds, for a cluster that has no worker
+_GLANCE = 0.2
+_LARGEST_INLINE = 2**18  # bytes that go through the scheduler, inside the task
+_LANES = 3  # one on the way there, one at work, and one on the way back
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        if client.asynchronous:
+            raise ValueError("devices is an asynchronous Dask client. Pass an ordinary one.")
+        self.client = client
+        self._known: dict[str, list[Worker]] = {}
+
+    def addresses(self) -> Collection[str]:
+        threads: dict[str, int] = self.client.nthreads()
+        return threads
+
+    def workers(self, but: Collection[str], *, wait: bool) -> list[Worker]:
+        """Waits only if the workers that have been seen are gone, since a successor may come."""
+        end = time.monotonic() + _PATIENCE * wait
+        while True:
+            addresses = self.addresses()
+            found = [
+                each for address in addresses for each in self._on(address) if each.name not in but
+            ]
+            is_hopeless = self._known and self._known.keys() <= set(addresses)
+            if found or is_hopeless or time.monotonic() >= end:
+                return found
+            time.sleep(_GLANCE)
+
+    def _on(self, address: str) -> list[Worker]:
+        if address not in self._known:
+            try:
+                (devices,) = self.client.run(service.describe, workers=[address]).values()
+            except Exception as error:
+                if address not in self.addresses() or isinstance(error, OSError):
+                    return []
+                raise DeviceError(
+                    f"the Dask worker at {address} cannot list its devices ({error!r}). Install "
+                    "the same release of hetero there."
+                ) from error
+            self._known[address] = [_RemoteWorker(self, address, *each) for each in devices]
+        return self._known[address]
+
+
+class _RemoteWorker(Worker):
+    def __init__(self, cluster: Cluster, address: str, device: str, memory: int) -> None:
+        self._cluster, self._client, self._address = cluster, cluster.client, address
+        self.device, self.name, self.lanes, self.memory = (
+            device,
+            f"{address}/{device}",
+            _LANES,
+            memory,
+        )
+        self._packed: tuple[object, Any] = (None, None)
+        self._packing = threading.Lock()
+
+    def open(self, launch: Launch, *, may_lower_precision: bool) -> Session:
+        return _RemoteSession(self, launch, may_lower_precision)
+
+    def call(self, function: Callable[[Any], Any], item: Any) -> Any:
+        with self._packing:
+            if self._packed[0] is not function:
+                packed = portable.pack_function(function)
+                self._packed = (function, self.send(Parcel(packed), len(packed)))
+        sent = self.send(Parcel(item), getattr(item, "nbytes", 0))
+        return self.submit(lambda: False, service.call, self.device, self._packed[1], sent)
+
+    def send(self, parcel: Parcel, nbytes: int) -> Any:
+        """Dask cannot make scattered data again, so it is sent to each worker that needs it."""
+        if nbytes <= _LARGEST_INLINE:
+            return parcel
+        try:
+            return self._client.scatter(parcel, workers=[self._address], hash=False, timeout=1)
+        except (OSError, CancelledError) as error:
+            raise DeviceError(f"the Dask worker cannot be reached ({error!r}).") from None
+
+    def submit(self, is_abandoned: Callable[[], bool], function: Any, *arguments: Any) -> Any:
+        """Dask would wait for ever for a dead worker's return, so this keeps an eye on it."""
+        future = self._client.submit(
+            service.guarded, function, *arguments, workers=[self._address], pure=False,
+            key=f"hetero-{function.__name__}-{uuid.uuid4().hex}",
+        )  # fmt: skip
+        try:
+            while (outcome := self._outcome(future)) is None:
+                if is_abandoned() or self._address not in self._cluster.addresses():
+                    raise DeviceError("the Dask worker is gone.")
+        finally:
+            future.release()
+        return outcome.opened()
+
+    def _outcome(self, future: Any) -> Parcel | None:
+        try:
+            future.exception(timeout=_GLANCE)
+            if not future.done():
+                return None
+            # Fetching may take long, but would never end if the result died with its worker.
+            parcel: Parcel = future.result(timeout=_GLANCE)
+        except TimeoutError:
+            return None
+        except (Exception, CancelledError) as error:  # Dask's own: ours travel in the parcel
+            raise DeviceError(f"Dask reports {error!r}.") from None
+        return parcel
+
+
+class _RemoteSession(Session):
+    def __init__(self, worker: _RemoteWorker, launch: Launch, may_lower_precision: bool) -> None:
+        self._worker, self._token, self._is_abandoned = worker, uuid.uuid4().hex, False
+        packed = portable.pack_launch(launch)
+        self._opening = worker.send(Parcel((packed, may_lower_precision)), len(packed))
+        self._shared: dict[int, Any] = {}
+        self._sharing = threading.Lock()
+
+    def run(self, task: Task) -> Result:
+        start, worker = time.perf_counter(), self._worker
+        shared, shared_bytes = self._send_shared(task)
+        pieces = {leaf: part.piece for leaf, part in task.parts.items()}
+        hosts = {
+            leaf: plain(piece.host)
+            for leaf, piece in pieces.items()
+            if piece.is_uploaded and leaf not in shared
+        }
+        outlines = {leaf: service.outlined(part) for leaf, part in task.parts.items()}
+        nbytes = sum(each.nbytes for each in hosts.values())
+        sent = worker.send(Parcel((task._replace(parts=outlines), hosts, list(shared))), nbytes)
+        arrived = time.perf_counter()
+        written, result = worker.submit(
+            lambda: self._is_abandoned, service.run_tile, worker.device, self._token,
+            self._opening, sent, *shared.values(),
+        )  # fmt: skip
+        for leaf, values in written.items():
+            pieces[leaf].host[...] = values
+        sizes = (nbytes + shared_bytes, sum(each.nbytes for each in written.values()))
+        return Result(_as_seen_here(result.phases, start, arrived, *sizes))
+
+    def _send_shared(self, task: Task) -> tuple[dict[int, Any], int]:
+        leaves, nbytes = [leaf for leaf, part in task.parts.items() if part.is_shared], 0
+        with self._sharing:
+            for leaf in set(leaves) - self._shared.keys():
+                host = plain(task.parts[leaf].piece.host)
+                self._shared[leaf] = self._worker.send(Parcel(host), _LARGEST_INLINE + 1)
+                nbytes += host.nbytes
+        return {leaf: self._shared[leaf] for leaf in leaves}, nbytes
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
+
+    def close(self) -> None:
+        self._shared.clear()
+        worker = self._worker
+        with suppress(Exception):  # if it is gone, so is what it held
+            if worker._address in worker._cluster.addresses():
+                worker._client.run(
+                    service.close, self._token, workers=[worker._address], wait=False
+                )
+
+
+def _as_seen_here(
+    phases: list[Phase], start: float, arrived: float, sent: int, received: int
+) -> list[Phase]:
+    """The worker's clock is another, so its work is taken to have ended just before now."""
+    end = time.perf_counter()
+    compute = next(each for each in phases if each.name == "compute")
+    stop = max(end - (phases[-1].end - compute.end), arrived)
+    begin = max(stop - (compute.end - compute.start), arrived)
+    seen = [
+        Phase("upload", start, arrived, sent),
+        Phase("compute", begin, stop, 0),
+        Phase("download", stop, end, received),
+    ]
+    return [each for each in seen if each.nbytes or each.name == "compute"]

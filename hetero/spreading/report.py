@@ -1,0 +1,73 @@
+"""What the devices did in a `ht.spread`, as numbers, text and a plot."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from hetero.runtime import display
+
+_COLOURS = {"upload": "tab:blue", "compute": "tab:orange", "download": "tab:green"}
+
+
+class Span(NamedTuple):
+    """One phase of one tile. Times are seconds since the `with` began."""
+
+    device: str
+    tile: int
+    phase: str
+    start: float
+    end: float
+    nbytes: int
+
+
+def summary(tiles: dict[str, int], timeline: Sequence[Span]) -> tuple[str, dict[str, str]]:
+    """A title, and a line for each device."""
+    rows = {}
+    for device, count in tiles.items():
+        own = [each for each in timeline if each.device == device]
+        up, down = (
+            sum(each.nbytes for each in own if each.phase == phase)
+            for phase in ("upload", "download")
+        )
+        computing = _covered(each for each in own if each.phase == "compute")
+        rows[device] = (
+            f"{count} tiles, computing for {display.duration(computing)}, "
+            f"{display.size(up)} up and {display.size(down)} down"
+        )
+    return f"{sum(tiles.values())} tiles in {display.duration(_covered(timeline))}", rows
+
+
+def _covered(spans: Iterable[Span]) -> float:
+    total = reached = 0.0
+    for span in sorted(spans, key=lambda each: each.start):
+        total += max(span.end - max(span.start, reached), 0)
+        reached = max(reached, span.end)
+    return total
+
+
+def plot(devices: Iterable[str], timeline: Sequence[Span], axes: Any) -> Any:
+    rows = [(device, phase) for device in devices for phase in _COLOURS]
+    bars = defaultdict(list)
+    for span in timeline:
+        bars[span.device, span.phase].append((1e3 * span.start, 1e3 * (span.end - span.start)))
+    rows = [each for each in rows if each in bars]
+    if axes is None:
+        try:
+            from matplotlib import pyplot
+        except ImportError:
+            raise ImportError(
+                'plot() needs matplotlib. Run `pip install ".[plot]"` in hetero\'s folder.'
+            ) from None
+        _, axes = pyplot.subplots(figsize=(9, 1 + 0.35 * len(rows)), layout="constrained")
+    for number, row in enumerate(rows):
+        axes.broken_barh(
+            bars[row],
+            (number - 0.4, 0.8),
+            facecolor=_COLOURS[row[1]],
+            edgecolor="white",
+            linewidth=0.3,
+            alpha=0.8,
+        )
+    axes.set_yticks(range(len(rows)), [" ".join(row) for row in rows], parse_math=False)
+    axes.set(xlabel="ms", ylim=(len(rows) - 0.4, -0.6))
+    return axes

@@ -1,0 +1,184 @@
+"""Hands a job's tiles to whichever worker is free, and has those of a failed one done again."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+
+from hetero.language.errors import CompileError
+from hetero.spreading.crews import Crew, Failures
+from hetero.spreading.job import Job
+from hetero.spreading.paces import Runner, pace_of
+from hetero.spreading.progress import Progress
+from hetero.spreading.workers import Result, Session, Worker
+
+# The kernel's own, which any device would raise again.
+_KERNEL_ERRORS = (IndexError, AssertionError, OverflowError, CompileError)
+_GLANCE = 0.1  # seconds
+
+
+class Scheduler:
+    def __init__(self, job: Job, crew: Crew, report: Callable[[Worker, int, Result], None]) -> None:
+        self._job, self._crew, self._report = job, crew, report
+        self._changed = threading.Condition()
+        self._fresh, self._returned = iter(range(job.tiling.total)), list[int]()
+        self._untaken, self._finished = job.launch.count, 0  # work-items, and tiles
+        self._runners: list[Runner] = []
+        self._threads: list[threading.Thread] = []
+        self._sessions: dict[Runner, Session] = {}
+        self._opening: dict[Runner, threading.Lock] = {}
+        self._failures = Failures()
+        self._error: BaseException | None = None
+        self._is_over = False
+
+    def run(self, workers: list[Worker], progress: Progress) -> None:
+        try:
+            self._start(workers)
+            self._watch(progress)
+        finally:
+            self._stop()
+        if self._error:
+            raise self._error
+        self._failures.warn("its tiles")
+
+    def _start(self, workers: list[Worker]) -> None:
+        with self._changed:
+            for worker in workers:
+                if not self._job.lanes_of(worker):
+                    self._failures.add(worker.name, self._job.no_room(worker.memory))
+            runners = [Runner(each, pace_of(self._job.launch, each)) for each in workers]
+            for runner in runners:
+                runner.failure = self._failures.causes.get(runner.worker.name)
+            self._runners += runners
+            # A first tile for each, or the quickest to start might take them all.
+            firsts = [self._take(each) for each in runners]
+            for runner, first in zip(runners, firsts, strict=True):
+                self._opening[runner] = threading.Lock()
+                self._add_lane(runner, first)
+                if first is not None and runner.is_known:
+                    self._widen(runner)
+
+    def _add_lane(self, runner: Runner, number: int | None) -> None:
+        thread = threading.Thread(
+            target=self._serve, args=(runner, number), name=f"hetero-{runner.worker.name}"
+        )
+        runner.lanes += 1
+        self._threads.append(thread)
+        thread.start()
+
+    def _watch(self, progress: Progress) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(self._needs_attention, _GLANCE)
+                if self._is_over:
+                    progress.show(self._finished)
+                    return
+                is_deserted = all(each.failure and not each.in_flight for each in self._runners)
+            progress.show(self._finished)
+            if self._failures.causes:
+                known = [each.worker for each in self._runners]
+                if newcomers := self._crew.newcomers(known, wait=is_deserted):
+                    self._start(newcomers)
+                elif is_deserted:
+                    raise self._failures.error(f"`{self._job.launch.name}`")
+
+    def _needs_attention(self) -> bool:
+        return self._is_over or all(each.failure and not each.in_flight for each in self._runners)
+
+    def _stop(self) -> None:
+        with self._changed:
+            self._is_over = True
+            self._changed.notify_all()
+        for session in list(self._sessions.values()):
+            session.abandon()
+        for thread in self._threads:
+            if thread.ident:
+                thread.join()
+        for session in self._sessions.values():
+            session.close()
+
+    # --- a lane's thread
+
+    def _serve(self, runner: Runner, number: int | None) -> None:
+        while (number := self._next(runner) if number is None else number) is not None:
+            start, result = time.perf_counter(), None
+            try:
+                task, before = self._job.task(number, runner.worker)
+                result = self._session(runner).run(task)
+                self._job.commit(task, before)
+            except BaseException as error:
+                self._fail(runner, number, error, is_fatal=result is not None)
+                return
+            self._finish(runner, number, result, start)
+            number = None
+
+    def _session(self, runner: Runner) -> Session:
+        with self._opening[runner]:
+            if runner not in self._sessions:
+                is_alone = len(self._runners) == 1
+                self._sessions[runner] = runner.worker.open(
+                    self._job.launch, may_lower_precision=is_alone
+                )
+            return self._sessions[runner]
+
+    def _next(self, runner: Runner) -> int | None:
+        with self._changed:
+            while not (self._is_over or runner.failure):
+                if (number := self._take(runner)) is not None:
+                    self._widen(runner)
+                    return number
+                runner.idle_lanes += 1
+                self._changed.wait()
+                runner.idle_lanes -= 1
+        return None
+
+    def _widen(self, runner: Runner) -> None:
+        """Lanes start one by one, so that a small launch pays for few threads."""
+        if (
+            self._untaken
+            and not runner.idle_lanes
+            and runner.lanes < self._job.lanes_of(runner.worker)
+        ):
+            self._add_lane(runner, None)
+
+    def _take(self, runner: Runner) -> int | None:
+        items = min(math.prod(self._job.tiling.tile), self._untaken)
+        if (
+            not items
+            or runner.failure
+            or not runner.should_take(items, self._untaken, self._runners)
+        ):
+            return None
+        number = self._returned.pop() if self._returned else next(self._fresh)
+        runner.in_flight += self._items(number)
+        self._untaken -= self._items(number)
+        return number
+
+    def _items(self, number: int) -> int:
+        return math.prod(self._job.tiling.box(number).extent)
+
+    def _finish(self, runner: Runner, number: int, result: Result, start: float) -> None:
+        with self._changed:
+            now, items = time.perf_counter(), self._items(number)
+            busy = now - max(start, runner.last_end)
+            working = sum(each.end - each.start for each in result.phases)  # not compiling
+            runner.pace.add(
+                items, busy if runner.last_end else min(busy, working), result.host_seconds
+            )
+            runner.in_flight, runner.last_end = runner.in_flight - items, now
+            self._report(runner.worker, number, result)
+            self._finished += 1
+            self._is_over |= self._finished == self._job.tiling.total
+            self._changed.notify_all()
+
+    def _fail(self, runner: Runner, number: int, error: BaseException, *, is_fatal: bool) -> None:
+        with self._changed:
+            runner.in_flight -= self._items(number)
+            if is_fatal or isinstance(error, _KERNEL_ERRORS) or not isinstance(error, Exception):
+                self._error, self._is_over = self._error or error, True
+            else:
+                runner.failure = error
+                self._failures.add(runner.worker.name, error)
+                self._returned.append(number)
+                self._untaken += self._items(number)
+            self._changed.notify_all()
