@@ -16,6 +16,9 @@ SUITES = {
     "cpu-tiles": "many_devices:on_cpu",
     "gpu-tiles": "many_devices:on_gpu",
     "sharing": "many_devices:sharing",
+    "cpu-lists": "lists:on_cpu",
+    "opencl-lists": "lists:on_opencl",
+    "cuda-lists": "lists:on_cuda",
     "cpu-graphs": "small_kernels:run",
     "gpu-graphs": "small_kernels:run_on_gpu",
 }

@@ -80,4 +80,5 @@ def run() -> Iterator[Row | str]:
             speeds.append(row.peer_seconds / row.seconds)
             yield row
     mean = statistics.geometric_mean(speeds)
-    yield f"geometric mean {mean:.2f}x; target {1 / 1.15:.2f}x {'met' if mean >= 1 / 1.15 else 'MISSED'}"
+    verdict = "met" if mean >= 1 / 1.15 else "MISSED"
+    yield f"geometric mean {mean:.2f}x; target {1 / 1.15:.2f}x {verdict}"

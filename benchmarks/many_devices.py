@@ -58,9 +58,12 @@ def matrices_on_gpu(cupy) -> Iterator[Row]:
     alone = streamed("hetero", matrix, vector, "cuda")
     theirs, x = cupy.empty(matrix.shape, matrix.dtype), cupy.asarray(vector)
 
+    def multiply() -> np.ndarray:
+        return cupy.asnumpy(theirs @ x)
+
     def upload_and_multiply() -> np.ndarray:
         theirs.set(matrix)
-        return (theirs @ x).get()
+        return multiply()
 
     peer = keeping("CuPy", upload_and_multiply, target=3)
     yield from compare("CUDA matvec, 4 GiB pageable", product, alone, peer, rounds=3)
@@ -76,13 +79,11 @@ def matrices_on_gpu(cupy) -> Iterator[Row]:
     yield from compare(
         "CUDA matvec, 4 GiB on the device",
         product,
-        keeping("hetero", lambda: matvec(ours, numbers), wait=wait),
+        keeping("hetero", partial(matvec, ours, numbers), wait=wait),
         keeping("cuBLAS", lambda: theirs @ x, cupy.asnumpy, 0.95, wait),
     )
     pinned, *_ = matrix_of(2**15, partial(ht.pinned, device="cuda"))
-    link = Contender(
-        "one plain upload", lambda: theirs.set(pinned), lambda: (theirs @ x).get(), 0.9, wait
-    )
+    link = Contender("one plain upload", partial(theirs.set, pinned), multiply, 0.9, wait)
     yield from compare(
         "CUDA matvec, 4 GiB pinned",
         product,
@@ -105,7 +106,8 @@ def blur(out, image):
 
 _BLUR = """
 extern "C" __global__ void blur(unsigned char *out, const unsigned char *image, int n) {
-    int j = blockIdx.x * blockDim.x + threadIdx.x, i = blockIdx.y * blockDim.y + threadIdx.y, sum = 0;
+    int j = blockIdx.x * blockDim.x + threadIdx.x, i = blockIdx.y * blockDim.y + threadIdx.y;
+    int sum = 0;
     for (int di = -1; di < 2; di++)
         for (int dj = -1; dj < 2; dj++)
             sum += image[min(max(i + di, 0), n - 1) * n + min(max(j + dj, 0), n - 1)];
@@ -170,7 +172,7 @@ def collatz(out, first):
 
 
 def adding_up(work: str, together, *apart) -> Row:
-    count, turns = 2**21, []
+    count = 2**23
     expected = np.zeros(count, np.int32)
     with ht.device("cpu"):
         collatz[count](expected, 10**9)
@@ -184,7 +186,7 @@ def adding_up(work: str, together, *apart) -> Row:
             raise AssertionError(f"wrong result: {work}")
         return seconds
 
-    turns = [list(map(seconds_on, (together, *apart))) for _ in range(6)][1:]
+    turns = [list(map(seconds_on, (together, *apart))) for _ in range(4)][1:]
     both, *each = map(statistics.median, zip(*turns, strict=True))
     return Row(work, both, "the sum of their rates", 1 / math.fsum(1 / one for one in each), 0.85)
 

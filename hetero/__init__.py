@@ -33,11 +33,13 @@ from hetero.language.groups import (
 )
 from hetero.language.ids import global_id, global_size
 from hetero.language.vectors import vector
+from hetero.lists.list import List
 from hetero.runtime.devices import Device
 from hetero.runtime.dtypes import round_up
 from hetero.runtime.kernel import kernel
 from hetero.runtime.registry import current_device, device, devices, synchronize
 from hetero.runtime.streams import Event, Stream
+from hetero.spreading.mapping import imap
 from hetero.spreading.run import spread
 
 __version__ = "0.1.0"
@@ -51,6 +53,7 @@ __all__ = [
     "Event",
     "Graph",
     "KernelWarning",
+    "List",
     "Stream",
     "array",
     "atomic_add",
@@ -78,6 +81,7 @@ __all__ = [
     "group_scan",
     "group_size",
     "group_sum",
+    "imap",
     "kernel",
     "layout",
     "linalg",

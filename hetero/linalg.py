@@ -26,7 +26,7 @@ from hetero.spreading.run import Spreader, checked_tile, spread
 
 __all__ = ["matvec"]
 
-_STREAMED_GROUP = 32  # suits a CPU; a GPU waits for its link whatever the group
+_WARP = 32
 _LONGEST_STRETCH = 2**16  # columns in one partial sum
 _COLUMN_STRETCH = 256
 _ENOUGH_GROUPS = 1024
@@ -127,7 +127,8 @@ def _has_long_rows(matrix: AnyArray, group: int) -> bool:
 
 def _on_device(out: Any, matrix: Region, vector: AnyArray, dtype: np.dtype[Any]) -> None:
     (height, width), device = matrix.shape, matrix.device
-    group = min(group_for(device), max(_STREAMED_GROUP, 1 << (width // 16).bit_length()))
+    group = min(group_for(device), max(_WARP, 1 << (width // 16).bit_length()))
+    group = device._hardware.compiler.target.lanes or group
     has_groups = _has_long_rows(matrix, group)
     if has_groups:  # few rows are cut, so that all cores have work
         stretch = max(8 * group, min(width * height // _ENOUGH_GROUPS, _LONGEST_STRETCH))
@@ -157,14 +158,16 @@ def _streamed(
     tile = tile or spreader.tile
     if tile and len(tile) != 2:
         raise ValueError(f"the tile of ht.spread is {tile}, but matvec needs (rows, columns).")
-    has_groups = _has_long_rows(matrix, _STREAMED_GROUP)
+    # One SIMD register, so that a CPU reads a row in order. A GPU waits for its link anyway.
+    group = registry.device("cpu")._hardware.compiler.target.lanes
+    has_groups = _has_long_rows(matrix, group)
     usual = _LONGEST_STRETCH if has_groups else max(_COLUMN_STRETCH, width // _COLUMN_STRETCH)
     stretch = tile[1] if tile else usual
     count = -(-width // stretch)
     sums = np.zeros((count, height), dtype)
     if has_groups:
-        launcher = _along_rows(_STREAMED_GROUP)[height, count * _STREAMED_GROUP]
-        spreader.tile = tile and (tile[0], _STREAMED_GROUP)
+        launcher = _along_rows(group)[height, count * group]
+        spreader.tile = tile and (tile[0], group)
     else:
         launcher, spreader.tile = _across_rows[count, height], tile and (1, tile[0])
     scope.enter_interceptor(spreader)

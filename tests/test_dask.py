@@ -53,6 +53,30 @@ def test_a_notebooks_kernel_travels_with_its_helpers(client):
         gather[10](np.zeros(10), np.zeros(4), np.arange(10))
 
 
+def test_lists_and_tasks(client):
+    names = {
+        "odd": define(
+            "def odd(found):\n    if ht.global_id() % 2:\n        found.append(ht.global_id())"
+        )
+    }
+    found = ht.List(np.int32, capacity=1)
+    with ht.spread(client, tile=300):
+        ht.kernel(names["odd"])[1000](found)
+    assert found.numpy().tolist() == [*range(1, 1000, 2)]
+    task = define(
+        """
+        def task(count):
+            kernel[count](found := ht.List(np.int32))
+            return len(found), 1 // (9 - count)
+        """,
+        kernel=ht.kernel(names["odd"]),
+    )
+    results = ht.imap(task, range(20), devices=client)
+    assert [next(results)[0] for _ in range(9)] == [each // 2 for each in range(9)]
+    with pytest.raises(ZeroDivisionError):
+        next(results)
+
+
 @ht.kernel
 def slow_lookup(out, table):
     i = ht.global_id()

@@ -116,6 +116,7 @@ REFUSED = {
     "read of an array": lambda a: a.numpy(),
     "a read": lambda a: float(ht.reduce(a)),
     "only recorded": lambda a: ht.copy(a, a.copy()).wait(),
+    "List": lambda a: increment[4](ht.List(int)),
     "prints": chatter[4],
     "inside another": lambda a: ht.capture().__enter__(),
     "record": lambda a: ht.Stream().record(),

@@ -160,3 +160,21 @@ def test_more_groups_than_a_grid_holds(hetero_device):
         pytest.skip("the simulator takes minutes over it")
     last_of_three[3 * 70_001, 1](a := np.zeros((3 * 70_001, 1), np.int32))
     assert np.array_equal(a[:, 0], np.arange(len(a)) // 3 * 3 + 2)
+
+
+def test_an_array_made_in_a_loop_lasts_one_round(hetero_device):
+    @ht.kernel
+    def fresh(out, rounds):
+        for k in range(rounds):
+            pair = ht.private_array(2, np.int64)
+            pair[k % 2] = k
+            out[ht.global_id()] += pair[k % 2]
+        if is_kept:
+            out[ht.global_id()] = pair[0]
+
+    out, is_kept = np.zeros(3, np.int64), False
+    fresh[3](out, 5)
+    assert out.tolist() == [10] * 3
+    is_kept = True
+    with pytest.raises(ht.CompileError, match="before the loop"):
+        fresh[3](out, 5)

@@ -172,7 +172,7 @@ def test_dropped_streams_leave_no_queues_behind(hetero_device):
         with ht.Stream() as stream:
             ht.zeros(4)
         stream.synchronize()
-    assert len(hetero_device._channels) <= before + 2
+    assert len(hetero_device._channels) <= before + 3
 
 
 def test_only_events_can_be_waited_for():

@@ -65,7 +65,7 @@ def copied(
     if layout is None and dtype.names and isinstance(source, Region):
         layout = source.layout
     result = allocate(device, source.shape, dtype, layout)
-    _assign_array(result, source)
+    assign_array(result, source)
     return result
 
 
@@ -100,14 +100,14 @@ def assign(to: Region, value: Any) -> None:
             copying.fill(to, source.astype(to.dtype).flat[0])
             return
         if source.shape == to.shape:
-            _assign_array(to, source)
+            assign_array(to, source)
             return
     if not isinstance(source, Region) or source.device is not to.device:
         source = copied(source, to.dtype, to.device)
     copying.copy(to, source.view(broadcast))
 
 
-def _assign_array(to: Region, source: AnyArray) -> None:
+def assign_array(to: Region, source: AnyArray) -> None:
     if (in_use := _send(to, source)) is not None and not scope.is_capturing:
         to.device._channel.drain()
     del in_use

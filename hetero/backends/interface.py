@@ -121,13 +121,13 @@ class Queue(ABC):
     def download(self, host: Bytes, memory: Memory, offset: int) -> None:
         self.copy(Copy(host, 0, memory, offset, host.nbytes))
 
-    def copy_rows(self, memory: Memory, rows: Bytes, *, to_host: bool) -> None:
+    def copy_rows(self, memory: Memory, offset: int, rows: Bytes, *, to_host: bool) -> None:
         """Between evenly spaced rows on the host, and the same side by side on the device."""
         for number, row in enumerate(rows):
             if to_host:
-                self.download(row, memory, number * row.nbytes)
+                self.download(row, memory, offset + number * row.nbytes)
             else:
-                self.upload(memory, number * row.nbytes, row)
+                self.upload(memory, offset + number * row.nbytes, row)
 
     @abstractmethod
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:

@@ -10,6 +10,7 @@ from hetero.compiler.ir.nodes import Blocks
 from hetero.compiler.ir.types import Type, type_of
 
 PRECISIONS = ("standard", "exact", "fast")
+RESERVE, COUNT, FILL = "reserve", "count", "fill"  # the ways to append to a list
 
 
 class NumberType(NamedTuple):
@@ -51,13 +52,18 @@ class TupleType(NamedTuple):
     fields: tuple[str, ...]  # of a named tuple
 
 
+class ListType(NamedTuple):
+    number: int
+    parts: TupleType | None  # None where an earlier parameter has the same list
+
+
 class StaticType(NamedTuple):
     """A function, a dtype or None: an argument that is compiled in."""
 
     value: Hashable
 
 
-ArgumentType = NumberType | ArrayType | RecordType | TupleType | StaticType
+ArgumentType = NumberType | ArrayType | RecordType | TupleType | ListType | StaticType
 
 PYTHON_BOOL = NumberType(np.dtype(bool), weak=True)
 PYTHON_INT = NumberType(np.dtype(np.int64), weak=True)
@@ -72,6 +78,8 @@ class Signature(NamedTuple):
     checked: bool
     float64: bool  # whether the device has it
     group: tuple[int, ...] | None
+    appending: str = RESERVE
+    chunk: int = 1  # work-items that a thread takes in turn, to count or to fill
 
 
 def is_supported(dtype: np.dtype[Any]) -> bool:

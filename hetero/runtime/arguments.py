@@ -13,6 +13,7 @@ from hetero.compiler.signature import ArgumentType, input_key
 from hetero.runtime import foreign
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.packings import host_fields, paths_of
+from hetero.runtime.sinks import ListArgument, Sink, SinkLeaves
 from hetero.runtime.storage import DeviceArgument, HostArray, Region
 
 AnyArray = HostArray | Region
@@ -35,9 +36,17 @@ class Arguments:
         self.sizes: dict[str, Any] = {}  # the inputs that are the same on any device
         self.owners: dict[int, int] = {}  # for a field of records, the leaf of their first field
         self.has_foreign = False  # something that no shortcut can recognise
+        self.lists: list[Any] = []  # each a `ListArgument`
+        self.sinks: list[SinkLeaves] = []
+        self.sink_leaves: set[int] = set()
         self.types = tuple(map(self._add, names, values))
 
     def _add(self, name: str, value: object) -> ArgumentType:
+        if isinstance(value, ListArgument):
+            self.lists += [value] * (value not in self.lists)
+            value = value._empty_sink(self.lists.index(value))
+        if isinstance(value, Sink):
+            return self._add_sink(name, value)
         if isinstance(value, tuple):
             items = [self._add(f"{name}[{place}]", item) for place, item in enumerate(value)]
             return types.TupleType(tuple(items), getattr(value, "_fields", ()))
@@ -57,6 +66,17 @@ class Arguments:
         fields = tuple(map(self._add_array, names, fields_of(array)))
         self.owners |= dict.fromkeys(range(first, len(self.names)), first)
         return types.RecordType(dtype, len(array.shape), fields)
+
+    def _add_sink(self, name: str, sink: Sink) -> ArgumentType:
+        if sink.number < len(self.sinks):
+            self.has_foreign = True
+            return types.ListType(sink.number, None)
+        first = len(self.names)
+        parts = types.TupleType(tuple(self._add(name, each) for each in sink.parts), ())
+        leaves, dtype = range(first, len(self.names)), sink.parts[0].dtype
+        self.sinks.append(SinkLeaves(name, dtype, len(sink.parts) > 2, leaves))
+        self.sink_leaves.update(leaves)
+        return types.ListType(sink.number, parts)
 
     def _add_array(self, name: str, array: AnyArray) -> types.ArrayType:
         leaf = len(self.names)
@@ -109,7 +129,7 @@ def as_array(value: object, subject: str) -> AnyArray:
     if foreign.is_foreign(value):
         return foreign.borrow(value, subject)
     if isinstance(value, list | range):
-        cure = "Pass np.array(...) of it, or a tuple for a few numbers."
+        cure = "Pass np.array(...) of it, a tuple for a few numbers, or a ht.List to append to."
     elif callable(value):
         cure = "Pass a plain Python function, with no decorator."
     else:

@@ -17,6 +17,7 @@ from hetero.runtime.staging import Piece, bytes_moved, piece_of
 from hetero.runtime.submit import obstacle
 
 _UNKNOWN_STARTUP = 2.0  # seconds, for a GPU's driver and a first kernel's compiling
+_PREPARING = 2e-4  # seconds of Python that a launch with copies takes, besides what is measured
 _LEAST_GAIN = 1.15
 _CAUTION = 3  # the factor by which a prediction may be too slow
 _HORIZON = 20  # a loop is expected to go on for this many times as long as it has run
@@ -37,9 +38,13 @@ class Record:
     rates: list[float] = field(default_factory=list)  # seconds for an operation, latest last
     runs: int = 0
     lost_seconds: float = 0.0  # against a GPU
+    is_chosen: bool = False  # for good
 
 
-def choose(launch: Launch) -> Choice:
+def choose(launch: Launch, *, is_asked: bool = False) -> Choice:
+    for (device, scale), record in list(launch.specialisation.records.items()):
+        if record.is_chosen and scale == _scale(launch) and not is_asked:
+            return Choice(device, "it has been the fastest")
     cpu, started = registry.device("cpu"), _started_gpu(launch)
     link = rates.of(started) if started else rates.SOME_GPU
     measured = _measured(launch, cpu)
@@ -76,6 +81,7 @@ def _by_trial(launch: Launch, gpu: Device, on_cpu: float, guess: float, cost: st
     on_gpu = _measured(launch, gpu) or 0.0
     if on_gpu == float("inf"):
         return Choice(cpu, f"{cost}, and it failed on {gpu}")
+    on_gpu += _PREPARING
     reason = f"{cost}, and {duration(on_gpu)} on {gpu} with copies"
     if on_cpu < _CAUTION * on_gpu and _record(launch, cpu).runs < _TRIALS:
         return Choice(cpu, f"{reason}, which is close enough to measure", False)
@@ -116,6 +122,7 @@ def observe(launch: Launch, choice: Choice, seconds: float) -> None:
     record = launch.specialisation.records.setdefault((choice.device, _scale(launch)), Record())
     record.rates = [*record.rates[-2:], seconds / max(_work(launch), 1)]
     record.runs += 1
+    record.is_chosen = choice.is_settled and choice.device._facts.is_gpu  # the CPU has shortcuts
     if choice.gpu_seconds is not None and record.runs > 1:
         record.lost_seconds += max(seconds - choice.gpu_seconds, 0)
 

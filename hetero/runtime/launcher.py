@@ -48,7 +48,7 @@ class Launcher:
     def explain(self, /, *arguments: Any, **keywords: Any) -> Explanation:
         """Where this launch would run, why, and at what cost. Nothing is run."""
         launch, named = self._prepare(self._bind(arguments, keywords))
-        return explain(launch, named or dispatcher.choose(launch))
+        return explain(launch, named or dispatcher.choose(launch, is_asked=True))
 
     def source(self, /, *arguments: Any, backend: str | None = None, **keywords: Any) -> str:
         """The generated Python or OpenCL C: for `backend`, or for where the launch would run."""
@@ -102,6 +102,9 @@ class Launcher:
             scope.interceptor.launch(self._definition, self._shape, self._flatten(values))
             return
         launch, choice = self._prepare(values)
+        if launch.arguments.lists:
+            launch.arguments.lists[0]._run(launch, choice)
+            return
         if choice:
             outcome = submit(launch, choice.device)
         else:
@@ -127,6 +130,9 @@ def named_device(arguments: Arguments) -> Choice | None:
     for leaf, array in arguments.arrays.items():
         if isinstance(array, Region):
             holders.setdefault(array.device, f"`{arguments.names[leaf]}` is on {array.device}")
+    for found, sink in zip(arguments.lists, arguments.sinks, strict=False):
+        if found._device:
+            holders.setdefault(found._device, f"`{sink.name}` is on {found._device}")
     if scope.device:
         holders.setdefault(scope.device, f"the enclosing `with` names {scope.device}")
     if len(holders) > 1:

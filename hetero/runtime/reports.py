@@ -1,9 +1,11 @@
 """Reads what kernels report: their failed checks, and what they print."""
 
 import sys
+import threading
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
@@ -22,6 +24,7 @@ _MOST_TICKETS = 2**31 - 1
 _MOST_SUSPECTS = 4096
 _NO_ERROR = np.zeros(8 * ERROR_WORDS, np.uint8)
 
+_holder = threading.local()
 _tickets = count()
 _suspects: "weakref.WeakValueDictionary[int, Suspect]" = weakref.WeakValueDictionary()
 
@@ -104,6 +107,17 @@ def _raise(ticket: int, *details: int) -> None:
         raise suspect.exception(*details)
 
 
+@contextmanager
+def holding_prints() -> Iterator[list[str]]:
+    """What this thread's launches print goes to the list."""
+    lines: list[str] = []
+    _holder.write = lines.append
+    try:
+        yield lines
+    finally:
+        _holder.write = None
+
+
 class Printout:
     """Device memory for the lines that one launch prints."""
 
@@ -114,11 +128,12 @@ class Printout:
         queue.upload(self.memory, 0, _NO_ERROR)
 
     def show(self) -> None:
+        write = getattr(_holder, "write", None) or sys.stdout.write
         width = line_words(self._program.prints)
         total = int(self._words(0, 1)[0])
         kept = min(total, (PRINTED_WORDS - 1) // width)
         for number, *words in self._words(1, kept * width).reshape(kept, width).tolist():
-            sys.stdout.write("".join(_texts(self._program.prints[number], iter(words))))
+            write("".join(_texts(self._program.prints[number], iter(words))))
         if kept < total:
             name = self._program.function.name
             message = f"`{name}` printed {total} lines, and only {kept} fit. Print under an `if`."

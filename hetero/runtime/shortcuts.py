@@ -29,6 +29,7 @@ from hetero.compiler.ir.types import INT64
 from hetero.compiler.signature import (
     ArgumentType,
     ArrayType,
+    ListType,
     NumberType,
     RecordType,
     TupleType,
@@ -102,6 +103,9 @@ class _Writer:
             if isinstance(kind, TupleType):
                 self.require(f"type({name}) is {self.known(type(value))}")
                 self.unpack(name, value, kind.items)
+            elif isinstance(kind, ListType) and kind.parts:
+                self.require(f"type({name}) is {self.known(type(value))}")
+                self.unpack(f"{name}.parts", value.parts, kind.parts.items)
             elif isinstance(kind, NumberType):
                 self._number(name, value, kind, next(self._leaves))
             elif isinstance(kind, RecordType):

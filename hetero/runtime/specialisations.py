@@ -20,7 +20,7 @@ from hetero.compiler.ir.walk import operands, scratch_bytes, target, walk
 from hetero.compiler.passes.addresses import Arrangement
 from hetero.compiler.pipeline import Variant, hold
 from hetero.compiler.program import Program, Target
-from hetero.compiler.signature import Signature
+from hetero.compiler.signature import RESERVE, Signature
 from hetero.language.errors import KernelWarning
 from hetero.runtime.arguments import Arguments
 from hetero.runtime.devices import Device
@@ -123,8 +123,15 @@ class Definition:
     """A kernel's function and options, and the specialisations made of it so far."""
 
     def __init__(
-        self, function: FunctionType, group: Shape | None, precision: str, checked: bool
+        self,
+        function: FunctionType,
+        group: Shape | None,
+        precision: str,
+        checked: bool,
+        appending: str = RESERVE,
+        chunk: int = 1,
     ) -> None:
+        self._appending = (appending, chunk)
         self.function, self.group, self.precision, self.checked = (
             function,
             group,
@@ -147,7 +154,13 @@ class Definition:
         self, arguments: Arguments, rank: int, *, float64: bool = True
     ) -> Specialisation:
         signature = Signature(
-            arguments.types, rank, self.precision, self.checked, float64, self.group
+            arguments.types,
+            rank,
+            self.precision,
+            self.checked,
+            float64,
+            self.group,
+            *self._appending,
         )
         sizes = arguments.sizes
         if found := self._find(signature, sizes):

@@ -1,12 +1,11 @@
 """Carries the parts of host arrays, whatever their strides, to and from dense device memory."""
 
-from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
-from hetero.backends.interface import Bytes, Marker, Memory
+from hetero.backends.interface import Bytes, Memory
 from hetero.compiler.signature import canonical
 from hetero.primitives.geometry import along, axes_of, merged
 from hetero.runtime import pinning
@@ -16,8 +15,7 @@ from hetero.runtime.storage import HostArray
 from hetero.runtime.streams import Stream
 from hetero.spreading import maps
 
-_PIECE = 4 * 2**20  # stays in a cache between the core and the link
-_SMALLEST_STAGED = 2**18
+_PIECE = 9 * 2**20  # a round number of bytes, with a halo
 
 
 class Courier:
@@ -28,76 +26,54 @@ class Courier:
         self._queue = self.stream._own.queue
 
     def upload(self, memory: Memory, host: HostArray) -> None:
-        try:
-            if self.needs_staging(host):
-                self._upload_in_pieces(memory, host)
-            elif host.size:
-                rows = _as_rows(host)
-                rows = as_bytes(plain(host))[np.newaxis] if rows is None else rows
-                self._queue.copy_rows(memory, rows, to_host=False)
-        finally:
-            self._queue.synchronize()
+        if self.needs_staging(host):
+            for piece, pinned, offset in self._pieces(host):
+                np.copyto(pinned, piece)
+                self._move(memory, offset, _as_row(pinned), to_host=False)
+        elif host.size:
+            rows = _as_rows(host)
+            self._move(memory, 0, _as_row(plain(host)) if rows is None else rows, to_host=False)
 
     def download(self, host: HostArray, memory: Memory) -> None:
-        try:
-            if self.needs_staging(host):
-                self._download_in_pieces(host, memory)
-            elif (rows := _as_rows(host)) is not None:
-                self._queue.copy_rows(memory, rows, to_host=True)
-            elif host.size:
-                landing = np.empty(host.shape, canonical(host.dtype))
-                self.download(landing, memory)
-                host[...] = landing
-        finally:
-            self._queue.synchronize()
+        if self.needs_staging(host):
+            for piece, pinned, offset in self._pieces(host):
+                self._move(memory, offset, _as_row(pinned), to_host=True)
+                np.copyto(piece, pinned)
+        elif (rows := _as_rows(host)) is not None:
+            self._move(memory, 0, rows, to_host=True)
+        elif host.size:
+            landing = np.empty(host.shape, canonical(host.dtype))
+            self._move(memory, 0, _as_row(landing), to_host=True)
+            host[...] = landing
 
     def needs_staging(self, host: HostArray) -> bool:
-        """A GPU's link reaches its speed only from pinned memory."""
-        if not self.device._facts.is_gpu or host.nbytes < _SMALLEST_STAGED:
+        """A GPU's link is fast only from pinned memory."""
+        if not (self.device._facts.is_gpu and host.size):
             return False
         return not pinning.is_pinned(host, self.device) or _as_rows(host) is None
 
     @cached_property
-    def _buffers(self) -> Bytes:
-        """Two: one is on the link while this thread works on the other."""
-        return self.device._hardware.allocate_pinned(2 * _PIECE).reshape(2, _PIECE)
+    def _buffer(self) -> Bytes:
+        """One is enough: while it is on the link, other couriers fill theirs."""
+        return self.device._hardware.allocate_pinned(_PIECE)
 
     def _pieces(self, host: HostArray) -> Iterator[tuple[HostArray, HostArray, int]]:
         """Each with the pinned array that it passes through, and its offset on the device."""
         offset, dtype = 0, canonical(host.dtype)
-        for number, index in enumerate(maps.pieces(host, _PIECE)):
+        for index in maps.pieces(host, _PIECE):
             piece = host[index]
-            yield (
-                piece,
-                self._buffers[number % 2, : piece.nbytes].view(dtype).reshape(piece.shape),
-                offset,
-            )
+            yield piece, self._buffer[: piece.nbytes].view(dtype).reshape(piece.shape), offset
             offset += piece.nbytes
 
-    def _upload_in_pieces(self, memory: Memory, host: HostArray) -> None:
-        leaving: deque[Marker] = deque()
-        for piece, pinned, offset in self._pieces(host):
-            if len(leaving) == 2:
-                leaving.popleft().wait()
-            np.copyto(pinned, piece)
-            self._queue.upload(memory, offset, as_bytes(pinned))
-            leaving.append(self._queue.mark())
+    def _move(self, memory: Memory, offset: int, rows: HostArray, *, to_host: bool) -> None:
+        try:
+            self._queue.copy_rows(memory, offset, rows, to_host=to_host)
+        finally:
+            self._queue.synchronize()
 
-    def _download_in_pieces(self, host: HostArray, memory: Memory) -> None:
-        arriving: deque[tuple[Marker, HostArray, HostArray]] = deque()
 
-        def take() -> None:
-            marker, piece, pinned = arriving.popleft()
-            marker.wait()
-            np.copyto(piece, pinned)
-
-        for piece, pinned, offset in self._pieces(host):
-            if len(arriving) == 2:
-                take()
-            self._queue.download(as_bytes(pinned), memory, offset)
-            arriving.append((self._queue.mark(), piece, pinned))
-        while arriving:
-            take()
+def _as_row(dense: HostArray) -> HostArray:
+    return as_bytes(dense)[np.newaxis]
 
 
 def _as_rows(host: HostArray) -> HostArray | None:
@@ -105,7 +81,7 @@ def _as_rows(host: HostArray) -> HostArray | None:
     if not host.size or not host.dtype.isnative:
         return None
     if host.flags.c_contiguous:
-        return as_bytes(host)[np.newaxis]
+        return _as_row(host)
     rows: HostArray = along(host, merged(axes_of(host)))
     is_rows = rows.ndim == 2 and rows.strides[1] == rows.itemsize
     return rows.view(np.uint8) if is_rows and rows[0].nbytes <= rows.strides[0] < 2**31 else None

@@ -55,7 +55,7 @@ class Surveyor:
     def _survey(self, box: Box, *, with_numbers: bool) -> Footprints:
         launch = self._launch.narrowed(box)
         specialisation = launch.specialisation
-        windows = {leaf: launch.window(leaf) for leaf in specialisation.used}
+        windows = {leaf: launch.window(leaf) for leaf in launch.given_leaves}
         if with_numbers:
             function = specialisation.proved.function
             accesses = Accesses(

@@ -19,11 +19,13 @@ from hetero.runtime.staging import Piece, piece_in
 from hetero.runtime.storage import HostArray
 from hetero.spreading import maps, writes
 from hetero.spreading.footprints import Surveyor, meet
+from hetero.spreading.harvest import Harvest
 from hetero.spreading.tiles import Cutter, Tiling
-from hetero.spreading.workers import Part, Task, Worker
+from hetero.spreading.workers import Part, Result, Task, Worker
 
-_SHORTEST_TILE, _LONGEST_TILE = 4e-3, 0.1  # seconds: past Python's share; and Ctrl-C waits for one
+_LONGEST_TILE = 25  # times the shortest; Ctrl-C waits for one
 _FEWEST_TILES, _ENOUGH_TILES = 4, 32  # for each worker
+_ENOUGH_LANES = 6  # more are not worth smaller tiles
 _MOST_TILES = 2**14
 _SMALL_TILE, _LARGE_TILE = 2**22, 2**26  # bytes
 
@@ -45,18 +47,19 @@ class Job:
         self._cutter = Cutter(launch, self._surveyor)
         self._has_maps = any(maps.map_behind(each) is not None for each in self._arrays.values())
         self.tiling = self._cutter.given(tile) if tile else self._choose(workers, seconds)
-        self._ways = {
-            leaf: writes.way_of(launch, leaf, self.tiling, self._surveyor)
-            for leaf in sorted(launch.specialisation.writes)
-        }
         self._need = self._cutter.need(self.tiling.samples())
         if memory and self._need.least <= memory:  # a cap has to hold for every tile
             self._need = self._cutter.need(map(self.tiling.box, range(self.tiling.total)))
         if not any(map(self.lanes_of, workers)):
             raise self.no_room(memory or max(each.memory for each in workers))
+        self._ways = {
+            leaf: writes.way_of(launch, leaf, self.tiling, self._surveyor)
+            for leaf in sorted(launch.specialisation.writes - launch.arguments.sink_leaves)
+        }
         copies = {leaf: maps.copy_of(self._arrays[leaf]) for leaf in launch.snapshots}
         self.launch = launch.narrowed(launch.box, self._arrays | copies)
         self._aliased = self._aliased_leaves()
+        self.harvest = Harvest(launch, math.prod(self.tiling.tile))
         self._merging = threading.Lock()
 
     @property
@@ -75,10 +78,11 @@ class Job:
     def task(self, number: int, worker: Worker) -> tuple[Task, dict[int, HostArray]]:
         """With it, what mingled parts held before."""
         box, parts, before = self.tiling.box(number), {}, {}
-        for leaf in self.launch.specialisation.used:
+        for leaf in self.launch.given_leaves:
             array, way = self._arrays[leaf], self._ways.get(leaf, writes.APART)
             is_usable = worker.works_in_place and array.dtype.isnative and array.flags.aligned
-            if is_usable and way in (writes.APART, writes.MINGLED):
+            may_repeat = leaf in self._ways and self.launch.arguments.sinks  # if a list is short
+            if is_usable and way in (writes.APART, writes.MINGLED) and not may_repeat:
                 continue
             piece = self._piece(leaf, box)
             if way == writes.APART:
@@ -92,10 +96,11 @@ class Job:
             else:
                 own = np.full(piece.host.shape, identity(way, type_of(dtype)).value, dtype)
             parts[leaf] = Part(piece._replace(host=own, is_uploaded=True), False, True)
-        return Task(box, parts), before
+        return Task(box, parts, self.harvest.requests()), before
 
-    def commit(self, task: Task, before: dict[int, HostArray]) -> None:
+    def commit(self, task: Task, before: dict[int, HostArray], result: Result) -> None:
         """Take in what a finished tile has written to copies of its own."""
+        self.harvest.add(result.yields)
         for leaf, part in task.parts.items():
             way, new = self._ways.get(leaf, writes.APART), part.piece.host
             if way == writes.MINGLED:
@@ -106,7 +111,7 @@ class Job:
                 total = self._piece(leaf, task.box).host
                 with self._merging, np.errstate(all="ignore"):
                     getattr(np, way)(total, new, out=total)
-        for leaf in self.launch.specialisation.used if self._has_maps else ():
+        for leaf in self.launch.given_leaves if self._has_maps else ():
             if not self._cutter.is_shared(leaf, task.box):
                 maps.release(self._piece(leaf, task.box).host)
 
@@ -125,7 +130,7 @@ class Job:
         return window
 
     def _aliased_leaves(self) -> set[int]:
-        pairs = combinations(self.launch.specialisation.used, 2)
+        pairs = combinations(self.launch.given_leaves, 2)
         return {
             leaf
             for pair in pairs
@@ -137,7 +142,8 @@ class Job:
         is_alone = len(workers) == 1 and workers[0].works_in_place
         fewest = 2 if is_alone else _FEWEST_TILES * len(workers)
         most = fewest if is_alone else _ENOUGH_TILES * len(workers)
-        count = max(fewest, min(seconds / _SHORTEST_TILE, most), seconds / _LONGEST_TILE)
+        shortest = seconds * len(workers) / max(each.shortest_tile for each in workers)
+        count = max(fewest, min(shortest, most), shortest / _LONGEST_TILE)
         nbytes = self._cutter.need([self.launch.box]).least
         largest = min(max(nbytes / _ENOUGH_TILES, _SMALL_TILE), _LARGE_TILE)
         return self._cutter.chosen(
@@ -149,14 +155,14 @@ class Job:
                     *(each.memory for each in workers if not each.works_in_place),
                 ]
             ),
-            max(each.lanes for each in workers),
+            min(_ENOUGH_LANES, max(each.lanes for each in workers)),
         )
 
     def no_room(self, memory: int) -> MemoryError:
         need = self._need
         whole = [
             f"`{self.launch.arguments.names[leaf]}`"
-            for leaf in self.launch.specialisation.used
+            for leaf in self.launch.given_leaves
             if self._cutter.is_shared(leaf, self.tiling.samples()[1])
         ]
         cure = "Allow more memory, or use a smaller tile."

@@ -1,5 +1,6 @@
 """How fast each worker has got through a kernel's work-items, and who should take a tile."""
 
+import math
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -56,6 +57,22 @@ def pace_of(launch: Launch, worker: Worker) -> Pace:
     )
 
 
+def helpful(launch: Launch, workers: Sequence[Worker]) -> dict[Worker, Pace]:
+    """All but the GPUs that have taken the CPU about as long to feed as to do their work."""
+    paces = {each: pace_of(launch, each) for each in workers}
+    for pace in paces.values():
+        pace.idle_launches += 1
+        if pace.idle_launches > _MOST_IDLE_LAUNCHES:
+            pace.tiles = 0
+    rates = [pace.rate for each, pace in paces.items() if each.works_in_place and pace.tiles > 1]
+    most = usable_cores() / rates[0] / _LEAST_RELIEF if rates else math.inf
+    return {
+        each: pace
+        for each, pace in paces.items()
+        if pace.tiles < 2 or pace.host_seconds <= most * pace.items
+    }
+
+
 @dataclass(eq=False)
 class Runner:
     """A worker in the course of one launch."""
@@ -67,11 +84,6 @@ class Runner:
     idle_lanes: int = 0
     last_end: float = 0
     failure: Exception | None = None
-
-    def __post_init__(self) -> None:
-        self.pace.idle_launches += 1
-        if self.pace.idle_launches > _MOST_IDLE_LAUNCHES:
-            self.pace.tiles = 0
 
     @property
     def is_known(self) -> bool:
@@ -85,25 +97,10 @@ class Runner:
         if not self.is_known:
             return not self.in_flight
         known = [each for each in runners if each.is_known and not each.failure]
-        helpful = [each for each in known if not any(map(each._hinders, known))]
-        others = [each for each in helpful if each is not self]
-        if self not in helpful or not others:
-            return self in helpful
-        together = (left + sum(each.in_flight for each in others)) / sum(
-            each.pace.rate for each in others
-        )
+        others = [each for each in known if each is not self]
+        if not others:
+            return True
+        rate = sum(each.pace.rate for each in others)
+        together = (left + sum(each.in_flight for each in others)) / rate
         soonest = min(each.end_with(items) for each in others)
         return self.end_with(items) <= max(together, soonest) + _SLACK * (not self.in_flight)
-
-    def _hinders(self, other: "Runner") -> bool:
-        """Whether feeding this device takes the CPU about as long as the work itself would."""
-        if (
-            other is self
-            or not other.worker.works_in_place
-            or min(self.pace.tiles, other.pace.tiles) < 2
-        ):
-            return False
-        return (
-            _LEAST_RELIEF * self.pace.host_seconds / self.pace.items
-            > usable_cores() / other.pace.rate
-        )

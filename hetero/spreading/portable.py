@@ -14,6 +14,7 @@ from hetero.compiler.frontend import source
 from hetero.runtime.arguments import Arguments, as_array, map_leaves
 from hetero.runtime.foreign import is_foreign
 from hetero.runtime.launch import Launch
+from hetero.runtime.sinks import ListArgument
 from hetero.runtime.specialisations import Definition
 
 
@@ -47,6 +48,8 @@ def unpack_function(packed: bytes) -> Any:
 
 def pack_launch(launch: Launch) -> bytes:
     def stand_in(value: Any) -> Any:
+        if isinstance(value, ListArgument):
+            return map_leaves(stand_in, value._empty_sink(launch.arguments.lists.index(value)))
         if isinstance(value, np.ndarray) or is_foreign(value):
             array = as_array(value, "an argument")
             return _Outline(array.shape, array.dtype)

@@ -3,9 +3,11 @@
 import threading
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Collection
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from hetero.language.errors import DeviceError
@@ -48,7 +50,7 @@ class Cluster:
     def _on(self, address: str) -> list[Worker]:
         if address not in self._known:
             try:
-                (devices,) = self.client.run(service.describe, workers=[address]).values()
+                devices = _described(weakref.ref(self.client), address)
             except Exception as error:
                 if address not in self.addresses() or isinstance(error, OSError):
                     return []
@@ -60,7 +62,15 @@ class Cluster:
         return self._known[address]
 
 
+@lru_cache(maxsize=1024)
+def _described(client: Callable[[], Any], address: str) -> list[tuple[str, int]]:
+    devices: list[tuple[str, int]] = client().run(service.describe, workers=[address])[address]
+    return devices
+
+
 class _RemoteWorker(Worker):
+    shortest_tile = 0.25  # a Dask task costs some 10 ms
+
     def __init__(self, cluster: Cluster, address: str, device: str, memory: int) -> None:
         self._cluster, self._client, self._address = cluster, cluster.client, address
         self.device, self.name, self.lanes, self.memory = (
@@ -70,7 +80,7 @@ class _RemoteWorker(Worker):
             memory,
         )
         self._packed: tuple[object, Any] = (None, None)
-        self._packing = threading.Lock()
+        self._packing, self._is_abandoned = threading.Lock(), False
 
     def open(self, launch: Launch, *, may_lower_precision: bool) -> Session:
         return _RemoteSession(self, launch, may_lower_precision)
@@ -81,7 +91,12 @@ class _RemoteWorker(Worker):
                 packed = portable.pack_function(function)
                 self._packed = (function, self.send(Parcel(packed), len(packed)))
         sent = self.send(Parcel(item), getattr(item, "nbytes", 0))
-        return self.submit(lambda: False, service.call, self.device, self._packed[1], sent)
+        return self.submit(
+            lambda: self._is_abandoned, service.call, self.device, self._packed[1], sent
+        )
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
 
     def send(self, parcel: Parcel, nbytes: int) -> Any:
         """Dask cannot make scattered data again, so it is sent to each worker that needs it."""
@@ -148,7 +163,7 @@ class _RemoteSession(Session):
         for leaf, values in written.items():
             pieces[leaf].host[...] = values
         sizes = (nbytes + shared_bytes, sum(each.nbytes for each in written.values()))
-        return Result(_as_seen_here(result.phases, start, arrived, *sizes))
+        return Result(_as_seen_here(result.phases, start, arrived, *sizes), 0, result.yields)
 
     def _send_shared(self, task: Task) -> tuple[dict[int, Any], int]:
         leaves, nbytes = [leaf for leaf, part in task.parts.items() if part.is_shared], 0

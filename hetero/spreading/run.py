@@ -18,7 +18,7 @@ from hetero.runtime.storage import Region
 from hetero.spreading import report
 from hetero.spreading.crews import Crew
 from hetero.spreading.job import Job
-from hetero.spreading.paces import pace_of
+from hetero.spreading.paces import helpful
 from hetero.spreading.progress import Progress, check_progress
 from hetero.spreading.report import Span
 from hetero.spreading.scheduler import Scheduler
@@ -86,13 +86,13 @@ class Spreader(Interceptor):
             self._spread(launch, self.crew.workers())
 
     def _spread(self, launch: Launch, workers: list[Worker]) -> None:
-        paces = [pace_of(launch, each) for each in workers]
-        rate = sum(each.rate for each in paces if each.tiles > 1)
+        self._tiles |= {each.name: self._tiles.get(each.name, 0) for each in workers}
+        paces = helpful(launch, workers)
+        rate = sum(each.rate for each in paces.values() if each.tiles > 1)
         seconds = launch.count / rate if rate else dispatcher.guess_on_cpu(launch)
-        job = Job(launch, workers, self.tile, self._memory, seconds)
+        job = Job(launch, list(paces), self.tile, self._memory, seconds)
         first = self._numbered[0]
         self._numbered[0] += job.tiling.total
-        self._tiles |= {each.name: self._tiles.get(each.name, 0) for each in workers}
 
         def note(worker: Worker, number: int, result: Result) -> None:
             self._tiles[worker.name] = self._tiles.get(worker.name, 0) + 1
@@ -105,9 +105,10 @@ class Spreader(Interceptor):
 
         progress = Progress(self._progress, launch.name, job.tiling.total, "tile")
         try:
-            Scheduler(job, self.crew, note).run(workers, progress)
+            Scheduler(job, self.crew, note).run(list(paces), progress)
         finally:
             progress.close()
+        job.harvest.deliver()
 
 
 def spread(

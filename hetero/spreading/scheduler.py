@@ -105,7 +105,7 @@ class Scheduler:
             try:
                 task, before = self._job.task(number, runner.worker)
                 result = self._session(runner).run(task)
-                self._job.commit(task, before)
+                self._job.commit(task, before, result)
             except BaseException as error:
                 self._fail(runner, number, error, is_fatal=result is not None)
                 return

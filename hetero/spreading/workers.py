@@ -1,11 +1,12 @@
 """What runs tiles and tasks, and the kind that is a device of this process."""
 
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ import numpy as np
 from hetero.backends.cores import usable_cores
 from hetero.compiler.signature import canonical
 from hetero.language.errors import DeviceError
+from hetero.lists import reserving
+from hetero.primitives import copying
 from hetero.runtime.arguments import AnyArray
 from hetero.runtime.devices import Device
 from hetero.runtime.launch import Box, Launch
@@ -20,8 +23,9 @@ from hetero.runtime.staging import Layout, Piece
 from hetero.runtime.storage import Region, Storage
 from hetero.runtime.submit import check_runnable, load, submit
 from hetero.spreading.courier import Courier
+from hetero.spreading.harvest import Request, Yield
 
-_MOST_LANES = 8  # each feeds a GPU from pageable memory at one core's speed
+_MOST_LANES = 12  # each feeds a GPU from pageable memory at one core's speed
 
 # Their pinned buffers take long to make.
 _spare_couriers: dict[Device, list[Courier]] = defaultdict(list)
@@ -38,6 +42,7 @@ class Part(NamedTuple):
 class Task(NamedTuple):
     box: Box
     parts: dict[int, Part]  # by leaf; any other array is used in place
+    requests: tuple[Request, ...] = ()  # for each list
 
 
 class Phase(NamedTuple):
@@ -50,6 +55,7 @@ class Phase(NamedTuple):
 class Result(NamedTuple):
     phases: list[Phase]
     host_seconds: float = 0  # that a core spent on feeding the device
+    yields: tuple[Yield, ...] = ()
 
 
 class Session(ABC):
@@ -74,6 +80,7 @@ class Worker(ABC):
     lanes: int  # tiles that it likes to have in flight
     memory: int  # that it may use for them
     works_in_place = False
+    shortest_tile = 4e-3  # seconds, beside which handing one out costs little
 
     @abstractmethod
     def open(self, launch: Launch, *, may_lower_precision: bool) -> Session: ...
@@ -82,12 +89,17 @@ class Worker(ABC):
     def call(self, function: Callable[[Any], Any], item: Any) -> Any:
         """With its device current, and a stream of its own, which is waited for."""
 
+    def abandon(self) -> None:  # noqa: B027
+        """Nobody needs the calls in flight any more."""
+
 
 class LocalWorker(Worker):
     def __init__(self, device: Device) -> None:
         self.device, self.name = device, device.name
         self.works_in_place = device._hardware.compiler.shares_host_memory
-        self.lanes = max(3, min(_MOST_LANES, usable_cores() // 2)) if device._facts.is_gpu else 2
+        self.lanes = (
+            max(3, min(_MOST_LANES, usable_cores() * 3 // 4)) if device._facts.is_gpu else 2
+        )
         self.memory = min(device.memory * 3 // 4, device._facts.largest_allocation * 3)
 
     def open(self, launch: Launch, *, may_lower_precision: bool) -> Session:
@@ -129,6 +141,9 @@ class _LocalSession(Session):
         self._spare_buffers: list[dict[int, Storage]] = []  # a set for each tile in flight
         self._shared: dict[int, Storage] = {}
         self._sharing = threading.Lock()
+        # On the CPU, a second tile at once would be one more thread than it may use.
+        is_host = device._hardware.compiler.shares_host_memory
+        self._computing = threading.Lock() if is_host else nullcontext()
 
     def run(self, task: Task) -> Result:
         try:
@@ -156,23 +171,51 @@ class _Trip:
         self.nbytes, self.host_seconds = 0, 0.0
 
     def run(self) -> Result:
-        parts, launch = self.task.parts, self.session._launch
-        with self._phase("upload"):
-            regions = {leaf: self._upload(leaf, part) for leaf, part in parts.items()}
-        arrays: dict[int, AnyArray] = {**launch.arguments.arrays, **regions}
-        launch = launch.narrowed(self.task.box, arrays)
-        layout = Layout(launch, self.device._hardware.compiler)
-        load(layout, self.device)  # compiling is no part of the work
-        with self._phase("compute"):
-            submit(launch, self.device, layout)
-            self.channel.wait()
+        regions, launch = self._upload_all()
+        yields = self._collect(launch) if self.task.requests else self._compute(launch)
         with self._phase("download"):
-            written = {leaf: part for leaf, part in parts.items() if part.piece.is_downloaded}
-            arrived = [self._download(part, regions[leaf]) for leaf, part in written.items()]
-            for part, landing in zip(written.values(), arrived, strict=True):
+            parts = {
+                leaf: part for leaf, part in self.task.parts.items() if part.piece.is_downloaded
+            }
+            arrived = [self._download(part, regions[leaf]) for leaf, part in parts.items()]
+            for part, landing in zip(parts.values(), arrived, strict=True):
                 if not part.is_direct:
                     part.piece.host[...] = landing
-        return Result(self.phases, self.host_seconds)
+        return Result(self.phases, self.host_seconds, yields)
+
+    def _upload_all(self) -> tuple[dict[int, Region], Launch]:
+        launch = self.session._launch
+        with self._phase("upload"):
+            regions = {leaf: self._upload(leaf, part) for leaf, part in self.task.parts.items()}
+        arrays: dict[int, AnyArray] = {**launch.arguments.arrays, **regions}
+        return regions, launch.narrowed(self.task.box, arrays)
+
+    def _compute(self, launch: Launch) -> tuple[Yield, ...]:
+        layout = Layout(launch, self.device._hardware.compiler)
+        load(layout, self.device)  # compiling is no part of the work
+        with self.session._computing, self._phase("compute"):
+            submit(launch, self.device, layout)
+            self.channel.wait()
+        return ()
+
+    def _collect(self, launch: Launch) -> tuple[Yield, ...]:
+        """If a list turns out too short, the tile starts again from its uploads."""
+        requests = self.task.requests
+        capacities = reserving.modest([each.capacity for each in requests], launch, self.device)
+        while True:
+            with self.session._computing, self._phase("compute"):
+                attempt = reserving.attempt(launch, self.device, capacities)
+            pairs = list(zip(attempt.batches, requests, strict=True))
+            if any(batch.total > request.most for batch, request in pairs):
+                return tuple(Yield(batch.total, []) for batch in attempt.batches)
+            if attempt.is_whole:
+                sys.stdout.writelines(attempt.printed)
+                return tuple(
+                    Yield(each.total, list(map(copying.to_host, each.filled()[:2])))
+                    for each in attempt.batches
+                )
+            capacities, self.phases = attempt.capacities(), []
+            self._upload_all()
 
     @contextmanager
     def _phase(self, name: str) -> Iterator[None]:

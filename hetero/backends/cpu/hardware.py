@@ -73,9 +73,9 @@ class _CpuQueue(Queue):
     def copy(self, copy: Copy) -> None:
         ctypes.memmove(*copy.addresses(), copy.nbytes)
 
-    def copy_rows(self, memory: Memory, rows: Bytes, *, to_host: bool) -> None:
+    def copy_rows(self, memory: Memory, offset: int, rows: Bytes, *, to_host: bool) -> None:
         owner: Any = memory.owner
-        dense = owner[: rows.size].reshape(rows.shape)
+        dense = owner[offset : offset + rows.size].reshape(rows.shape)
         np.copyto(*((rows, dense) if to_host else (dense, rows)))
 
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:

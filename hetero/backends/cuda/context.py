@@ -27,6 +27,8 @@ class Context:
     def __init__(self, device: Any, library: ctypes.CDLL) -> None:
         self.device, self.library = device, library
         self.spare_events: tuple[list[Any], list[Any]] = ([], [])  # untimed, and timed
+        # This way keeps the GIL, which takes far longer to get back from other threads.
+        self._get_current = ctypes.PYFUNCTYPE(ctypes.c_int)(("cuCtxGetCurrent", library))
         self.is_forked = False
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
@@ -42,7 +44,8 @@ class Context:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         if self.is_forked:
             raise forked_error("CUDA")
-        current = int(checked(driver.cuCtxGetCurrent()))
+        self._get_current(ctypes.byref(found := ctypes.c_void_p()))
+        current = found.value or 0
         if not current:
             checked(driver.cuCtxSetCurrent(self.handle))
         if current in (0, int(self.handle)):

@@ -17,7 +17,7 @@ from hetero.backends.llvm.calls import Call, Script, address_of
 AddNode = Callable[[Any, list[Any]], Any]  # to a graph, after those nodes
 
 # Kernels follow each other faster within a graph than across two, so short steps go in batches.
-_MOST_BATCHED_COMMANDS = 32
+_MOST_BATCHED_COMMANDS = 128
 _LONGEST_BATCH = 1e-3  # seconds, by estimate
 _MOST_BRIEF_LAUNCHES = 64
 

@@ -96,9 +96,9 @@ class CudaQueue(Queue):
         else:
             self._context.call(direct, *places, self.stream)
 
-    def copy_rows(self, memory: Memory, rows: Bytes, *, to_host: bool) -> None:
+    def copy_rows(self, memory: Memory, offset: int, rows: Bytes, *, to_host: bool) -> None:
         if len(rows) == 1:
-            super().copy_rows(memory, rows, to_host=to_host)
+            super().copy_rows(memory, offset, rows, to_host=to_host)
             return
         host, device = ("dst", "src") if to_host else ("src", "dst")
         description = driver.CUDA_MEMCPY2D()
@@ -108,7 +108,7 @@ class CudaQueue(Queue):
             f"{host}Host": rows.ctypes.data,
             f"{host}Pitch": rows.strides[0],
             f"{device}MemoryType": driver.CUmemorytype.CU_MEMORYTYPE_DEVICE,
-            f"{device}Device": memory.address,
+            f"{device}Device": memory.address + offset,
             f"{device}Pitch": rows.shape[1],
         }.items():
             setattr(description, name, value)

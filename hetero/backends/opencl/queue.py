@@ -75,16 +75,16 @@ class OpenCLQueue(Queue):
                     src_offset=offset,
                 )
 
-    def copy_rows(self, memory: Memory, rows: Bytes, *, to_host: bool) -> None:
+    def copy_rows(self, memory: Memory, offset: int, rows: Bytes, *, to_host: bool) -> None:
         if len(rows) == 1:
-            super().copy_rows(memory, rows, to_host=to_host)
+            super().copy_rows(memory, offset, rows, to_host=to_host)
             return
         (height, width), pitch = rows.shape, rows.strides[0]
         span = np.lib.stride_tricks.as_strided(rows, ((height - 1) * pitch + width,), (1,))
         with guard:
             self._transfer(
                 *((span, memory.handle) if to_host else (memory.handle, span)),
-                buffer_origin=(0, 0),
+                buffer_origin=(offset, 0),
                 host_origin=(0, 0),
                 region=(width, height),
                 buffer_pitches=(width,),

@@ -2,7 +2,8 @@
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -70,6 +71,8 @@ class Context(Builder, ABC):
         self.axes_asked: set[int] = set()
         self.frames: list[Frame] = []
         self.loop_depth = 0
+        self.lists: list[Any] = []  # by number
+        self.scratch: list[ir.Buffer] = []  # the local and private arrays so far
         self.cooperates = False  # whether a group has to run together
         self.assigning: str | None = None  # the variable that is being assigned, to name arrays
         self.captures: dict[tuple[int, str], captures.Capture] = {}
@@ -109,6 +112,15 @@ class Context(Builder, ABC):
         if self.frame.lines:
             self.captures[id(owner), name] = captures.Capture(owner, name, value)
         return value
+
+    @contextmanager
+    def repeating(self, loop: ir.For | ir.Loop) -> Iterator[None]:
+        self.loop_depth += 1
+        try:
+            with self.inside(loop):
+                yield
+        finally:
+            self.loop_depth -= 1
 
     def edge(self, variables: Variables) -> Edge:
         return Edge(self.placeholder(), variables, self.loop_depth)

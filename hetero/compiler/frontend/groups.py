@@ -120,6 +120,7 @@ def _numbers(
     lengths = tuple(int(each.value) for each in shape if isinstance(each, ir.Constant))
     type = UINT8 if element.kind == "b" else element.part
     buffer = ir.scratch(name, type, lengths + (2,) * (element.kind == "c"), space)
+    context.scratch.append(buffer)
     source = Source(buffer, tuple(range(rank)), (integer(0),) * rank, (integer(1),) * rank)
     view = View(element.dtype, shape, (source,), integer(0))
     # An optimiser may take a value that was never set for anything, and so drop a check of it.

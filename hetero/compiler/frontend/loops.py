@@ -1,14 +1,13 @@
 """`for` and `while`. A body is translated again until the types at its head stop changing."""
 
 import ast
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from hetero.compiler.frontend import assignments, expressions, joins, statements
 from hetero.compiler.frontend.context import Context, Loop, Target, Variables
 from hetero.compiler.frontend.iteration import Counting, Iteration, iterate
-from hetero.compiler.frontend.values import Number, Value, python_int
+from hetero.compiler.frontend.values import Conflict, Number, Value, View, python_int
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import BOOL, INT64, UINT64
@@ -27,7 +26,7 @@ class _Carried:
         known = [name for name in self.names if name in self.before]
         self.forms = {name: joins.unify(context, *[self.before[name]] * 2) for name in known}
         self.slots: dict[str, list[ir.Variable]] = {}
-        self.tries = 0
+        self.tries, self.older_arrays = 0, len(context.scratch)
         self.settled = False
 
     def start(self) -> None:
@@ -60,6 +59,8 @@ class _Carried:
 
     def _widened(self, name: str, value: Value) -> Value:
         form = self.forms.get(name)
+        if _buffers(value) & {*self.context.scratch[self.older_arrays :]}:
+            return Conflict("is an array that each round makes anew. Make it before the loop.")
         if form is None:
             return joins.unify(self.context, *[joins.or_unset(value)] * 2)
         # A hash that starts from a Python int stays a uint64: an int64 could not hold it.
@@ -67,6 +68,12 @@ class _Carried:
         if self.tries == 1 and starts_as_int and isinstance(value, Number) and value.type == _HASH:
             return value
         return joins.unify(self.context, form, value)
+
+
+def _buffers(value: Value) -> set[ir.Buffer]:
+    if isinstance(value, View):
+        return {each.buffer for each in value.sources}
+    return set().union(*map(_buffers, getattr(value, "items", ())))
 
 
 def _outlines(forms: Variables) -> dict[str, object]:
@@ -106,16 +113,6 @@ def _settle(context: Context, carried: _Carried, breaks: Target, write: Callable
         raise error
 
 
-@contextmanager
-def _repeating(context: Context, loop: ir.For | ir.Loop) -> Iterator[None]:
-    context.loop_depth += 1
-    try:
-        with context.inside(loop):
-            yield
-    finally:
-        context.loop_depth -= 1
-
-
 def _round(context: Context, node: ast.For | ast.While, breaks: Target) -> None:
     before, continues = dict(context.frame.variables), Target()
     context.frame.loops.append(Loop(breaks, continues))
@@ -147,7 +144,7 @@ def _while(context: Context, node: ast.While, breaks: Target) -> None:
         finished.edges.clear()
         with context.inside(ir.Block(finished.label, ())):
             carried.start()
-            with _repeating(context, ir.Loop(())):
+            with context.repeating(ir.Loop(())):
                 carried.read()
                 _leave_unless(context, expressions.test(context, node.test), finished)
                 _round(context, node, breaks)
@@ -175,7 +172,7 @@ def _counted(context: Context, node: ast.For, breaks: Target, iteration: Iterati
         context.point_at(node.iter)
         with (
             context.inside(ir.Block(finished, ())),
-            _repeating(context, ir.For(counter, start, stop, step, ())),
+            context.repeating(ir.For(counter, start, stop, step, ())),
         ):
             carried.read()
             item = python_int(counter) if iteration.counting else iteration.item(counter)

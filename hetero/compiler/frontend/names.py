@@ -11,6 +11,7 @@ from hetero.compiler.frontend import (
     captures,
     functions,
     joins,
+    lists,
     promotion,
     records,
     rows,
@@ -106,6 +107,10 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
             found = owner.items[owner.fields.index(name)]
         case Static(thing) if isinstance(thing, (ModuleType, *_WITH_FIXED_ATTRIBUTES)):
             return _of_static(context, thing, name)
+        case Static(lists.List()):
+            if name != "append":
+                raise Refusal(f"a kernel can only append to a list. Use .{name} on the host.")
+            return Method(owner, lists.append)
         case Static(type()):
             raise Refusal(
                 f"a kernel cannot look into a class. Put its .{name} in a plain variable."

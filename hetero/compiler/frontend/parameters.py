@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from hetero.compiler.frontend import records
+from hetero.compiler.frontend import lists, records
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.values import Number, Source, Static, Tuple, Value, View
 from hetero.compiler.ir import nodes as ir
@@ -11,6 +11,7 @@ from hetero.compiler.ir.types import INT64, UINT8
 from hetero.compiler.signature import (
     ArgumentType,
     ArrayType,
+    ListType,
     NumberType,
     RecordType,
     TupleType,
@@ -55,6 +56,11 @@ class Parameters:
         if isinstance(type, TupleType):
             items = [self.value(f"{name}[{place}]", item) for place, item in enumerate(type.items)]
             return Tuple(tuple(items), type.fields)
+        if isinstance(type, ListType):
+            if type.parts:
+                parts = tuple(self.value(name, each) for each in type.parts.items)
+                self.context.lists.append(lists.List(self.context, parts))
+            return Static(self.context.lists[type.number])
         if isinstance(type, RecordType):
             return self._records(name, type)
         if isinstance(type, ArrayType):

@@ -3,10 +3,11 @@
 import ast
 import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
-from hetero.compiler.frontend import complex_routines, joins, names, routines, source
+from hetero.compiler.frontend import complex_routines, joins, lists, names, routines, source
 from hetero.compiler.frontend.captures import Capture
 from hetero.compiler.frontend.context import Context, Frame, Variables
 from hetero.compiler.frontend.expressions import EXPRESSIONS
@@ -17,7 +18,7 @@ from hetero.compiler.frontend.values import NONE, MissingGroup, Refusal, Tuple, 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze
 from hetero.compiler.ir.printer import excerpt
-from hetero.compiler.signature import Signature
+from hetero.compiler.signature import RESERVE, Signature
 from hetero.language.errors import CompileError, DeviceError
 
 _STATEMENTS = STATEMENTS | LOOPS
@@ -25,7 +26,11 @@ _OWN_MODULES = (routines.__name__, complex_routines.__name__, "hetero.random")
 _DEEPEST_CALL = 40
 
 _OUTSIDE_THE_SUBSET: list[tuple[tuple[type, ...], str, str]] = [
-    ((ast.List, ast.Set, ast.Dict), "a list, set or dict", "Use a tuple, or pass an array."),
+    (
+        (ast.List, ast.Set, ast.Dict),
+        "a list, set or dict",
+        "Use a tuple, or pass an array or a ht.List.",
+    ),
     (
         (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
         "a comprehension",
@@ -56,10 +61,12 @@ class Translation(NamedTuple):
 def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, Any]) -> Translation:
     translator = _Translator(signature, launch_axes(signature.rank, signature.group), sizes)
     parameters = Parameters(translator)
-    start = translator.placeholder()
+    start, is_twofold = translator.placeholder(), signature.appending != RESERVE
     try:
         pairs = zip(parameter_names(kernel), signature.arguments, strict=True)
-        translator.run(kernel, {name: parameters.value(name, type) for name, type in pairs})
+        variables = {name: parameters.value(name, type) for name, type in pairs}
+        with lists.in_chunks(translator, signature.chunk) if is_twofold else nullcontext():
+            translator.run(kernel, variables)
         with translator.into(start):
             translator.divide_ids()
         body = freeze(translator.draft)
@@ -75,7 +82,8 @@ def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, An
     else:
         group = signature.group if translator.cooperates else None
         return Translation(
-            ir.Function(kernel.__name__, translator.axes, body, group),
+            # Two passes have to round alike, or they would disagree on what is appended.
+            ir.Function(kernel.__name__, translator.axes, body, group, is_contracted=is_twofold),
             parameters.buffers,
             frozenset(translator.axes_asked),
             list(translator.captures.values()),

@@ -163,6 +163,7 @@ class Atomic(Access):
     operation: str
     values: tuple[Atom, ...]
     target: Variable | None = None  # for the old value
+    is_append: bool = False  # it reserves a slot in a list, and nothing waits for its result
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -49,7 +49,9 @@ def contains(body: Iterable[ir.Statement], *kinds: type) -> bool:
 def may_wait_for_others(body: ir.Body) -> bool:
     """Whether a loop reads an atomic's result, as one that spins on a lock does."""
     loops = [each for each in walk(body) if isinstance(each, ir.Loop)]
-    return any(isinstance(each, ir.Atomic) and each.target for each in walk(loops))
+    return any(
+        isinstance(each, ir.Atomic) and each.target and not each.is_append for each in walk(loops)
+    )
 
 
 def scratch_buffers(body: Iterable[ir.Statement]) -> list[ir.Buffer]:

@@ -6,7 +6,7 @@ from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.operations import DIVISIONS
-from hetero.compiler.ir.walk import escaping_labels, falls_through, operands, with_bodies
+from hetero.compiler.ir.walk import bodies, escaping_labels, falls_through, operands, with_bodies
 
 _HEAVIEST_BRANCH = 16
 _DEEPEST_NESTING = 12
@@ -57,7 +57,15 @@ class Selects(Rewriter):
             self.add(statement)
             return
         first, second = _merged(statement.body), _merged(statement.otherwise)
-        if first.keys() != second.keys():
+        carried = [*_carried(statement.body), *_carried(statement.otherwise)]
+        for variable in carried:  # such as a count: an arm that leaves it alone keeps it
+            if variable in first or variable in second:
+                before = self.read(variable)
+                first, second = {variable: before} | first, {variable: before} | second
+        is_read_back = any(
+            each not in _merged(arm) for arm in bodies(statement) for each in _carried(arm)
+        )
+        if first.keys() != second.keys() or is_read_back:
             self.add(statement)
             return
         for each in statement.body + statement.otherwise:
@@ -73,6 +81,21 @@ class Selects(Rewriter):
 
 def _merged(arm: ir.Body) -> dict[ir.Variable, ir.Atom]:
     """What an arm leaves in mutable variables, but for those that it reads back itself."""
-    read = {atom for statement in arm for atom in operands(statement)}
-    assignments = [each for each in arm if isinstance(each, ir.Assign) and each.target.mutable]
-    return {each.target: each.operands[0] for each in assignments if each.target not in read}
+    merged: dict[ir.Variable, ir.Atom] = {}
+    read_back: set[ir.Atom] = set()
+    for statement in arm:
+        read_back.update(merged.keys() & operands(statement))
+        if isinstance(statement, ir.Assign) and statement.target.mutable:
+            merged[statement.target] = statement.operands[0]
+    return {variable: value for variable, value in merged.items() if variable not in read_back}
+
+
+def _carried(arm: ir.Body) -> list[ir.Variable]:
+    """The variables that it reads and then assigns."""
+    read: set[ir.Atom] = set()
+    is_carried: dict[ir.Variable, bool] = {}
+    for statement in arm:
+        read.update(operands(statement))
+        if isinstance(statement, ir.Assign):
+            is_carried.setdefault(statement.target, statement.target in read)
+    return [variable for variable, answer in is_carried.items() if answer]

@@ -1,0 +1,1 @@
+"""Results of unknown number."""

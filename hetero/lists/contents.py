@@ -1,0 +1,96 @@
+"""What a list holds: a segment for each launch, left where that launch made it."""
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hetero.arrays import transfers
+from hetero.primitives import copying
+from hetero.primitives.geometry import part
+from hetero.runtime.arguments import AnyArray
+from hetero.runtime.devices import Device
+from hetero.runtime.sinks import ListArgument
+from hetero.runtime.storage import HostArray, Region, new_host_array
+
+_FIRST_GUESSES = 2**10, 2**20  # at least and at most; between them, one for each work-item
+_LARGEST_MERGED = 2**20  # bytes
+
+
+class Contents(ListArgument):
+    def __init__(
+        self,
+        dtype: np.dtype[Any],
+        is_ordered: bool,
+        device: Device | None,
+        capacity: int | None,
+        limit: int | None,
+    ) -> None:
+        self._dtype, self._is_ordered, self._device = dtype, is_ordered, device
+        self._capacity, self._limit = capacity, limit
+        self._segments: list[AnyArray] = []
+        self._length = self._needed = 0
+        self._last_device: Device | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def _room(self) -> float:
+        return math.inf if self._limit is None else self._limit - self._length
+
+    def _guess(self, items: int) -> int:
+        """How many entries to make room for, in a launch of that many work-items."""
+        least, most = _FIRST_GUESSES
+        first = min(max(items, least), most) if self._capacity is None else self._capacity
+        return int(min(max(first, self._needed + self._needed // 8), self._room))
+
+    def _check_room(self, count: int, name: str) -> None:
+        if count > self._room:
+            raise MemoryError(
+                f"`{name}` would need {self._length + count} elements, and its limit is "
+                f"{self._limit}. It keeps the {self._length} that it had. Raise the limit, or "
+                "launch on less at a time."
+            )
+
+    def _extend(self, segment: AnyArray, device: Device | None) -> None:
+        with self._lock:
+            count = segment.shape[0]
+            self._needed, self._length = max(count, self._needed // 2), self._length + count
+            self._last_device = device
+            segments = [*self._segments, segment] if count else self._segments
+            while len(segments) > 1 and _should_merge(*segments[-2:]):
+                segments = [*segments[:-2], self._joined(segments[-2:], _device_of(segments[-1]))]
+            self._segments = segments
+
+    def _on_host(self) -> HostArray:
+        joined: HostArray = self._joined(self._segments, None)
+        return joined
+
+    def _joined(self, segments: Sequence[AnyArray], device: Device | None) -> Any:
+        """A new array, on the host if `device` is None."""
+        shape, start = (sum(each.shape[0] for each in segments),), 0
+        if not device and len(segments) == 1 and isinstance(segments[0], Region):
+            return copying.to_host(segments[0])
+        whole = (
+            transfers.allocate(device, shape, self._dtype)
+            if device
+            else new_host_array(shape, self._dtype)
+        )
+        for segment in segments:
+            place = part(whole, slice(start, start := start + segment.shape[0]))
+            if device:
+                transfers.assign_array(place, segment)
+            else:
+                place[...] = copying.to_host(segment) if isinstance(segment, Region) else segment
+        return whole
+
+
+def _device_of(segment: AnyArray) -> Device | None:
+    return segment.device if isinstance(segment, Region) else None
+
+
+def _should_merge(first: AnyArray, second: AnyArray) -> bool:
+    """Small ones of about one size, so that many launches leave few segments, at little cost."""
+    is_alike = _device_of(first) is _device_of(second) and first.nbytes <= 2 * second.nbytes
+    return is_alike and first.nbytes + second.nbytes <= _LARGEST_MERGED

@@ -1,0 +1,92 @@
+"""Runs a launch that appends to lists, so that nothing is dropped and all else happens once."""
+
+import sys
+import time
+from typing import Any
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.walk import walk
+from hetero.lists import counting, ordering, reserving
+from hetero.primitives import copying
+from hetero.primitives.geometry import part
+from hetero.runtime import dispatcher
+from hetero.runtime.arguments import AnyArray
+from hetero.runtime.devices import Device
+from hetero.runtime.dispatcher import Choice
+from hetero.runtime.launch import Launch
+from hetero.runtime.storage import Region
+from hetero.runtime.submit import check_runnable
+
+
+def run(launch: Launch, named: Choice | None) -> None:
+    choice = named or dispatcher.choose(launch)
+    device = choice.device
+    on_device = launch if named or device.supports_float64 else launch.without_float64()
+    check_runnable(on_device, device)
+    if not launch.count:
+        return
+    with device:
+        if counting.applies(on_device, device):
+            start = time.perf_counter()
+            segments: list[Any] = counting.run(on_device, device)
+            seconds = time.perf_counter() - start
+        else:
+            segments, seconds = _by_reserving(on_device, device)
+        for found, segment in zip(launch.arguments.lists, segments, strict=True):
+            found._extend(segment, device)
+    if not named:
+        dispatcher.observe(launch, choice, seconds)
+
+
+def _by_reserving(launch: Launch, device: Device) -> tuple[list[AnyArray], float]:
+    """If a list turns out too short, the arrays are put back as they were, and it runs again."""
+    lists, sinks = launch.arguments.lists, launch.arguments.sinks
+    capacities = reserving.modest([each._guess(launch.count) for each in lists], launch, device)
+    kept = _keep(launch) if min(capacities) < _most_appends(launch) else []
+    while not (attempt := reserving.attempt(launch, device, capacities)).is_whole:
+        for place, before in kept:
+            _assign(place, before)
+        for found, sink, batch in zip(lists, sinks, attempt.batches, strict=True):
+            found._check_room(batch.total, sink.name)
+        capacities = [
+            int(min(each, found._room))
+            for each, found in zip(attempt.capacities(), lists, strict=True)
+        ]
+        del attempt
+    sys.stdout.writelines(attempt.printed)
+    return [ordering.in_order(each, launch.count) for each in attempt.batches], attempt.seconds
+
+
+def _most_appends(launch: Launch) -> float:
+    def count(statements: Any) -> int:
+        return sum(isinstance(each, ir.Atomic) and each.is_append for each in walk(statements))
+
+    body = launch.variant.function.body
+    loops = [each for each in walk(body) if isinstance(each, ir.For | ir.Loop)]
+    return float("inf") if count(loops) else launch.count * count(body)
+
+
+def _keep(launch: Launch) -> list[tuple[AnyArray, AnyArray]]:
+    """Copies of what a second run would not simply write again, each with its place."""
+    specialisation = launch.specialisation
+    atomics = (each for each in walk(launch.variant.function.body) if isinstance(each, ir.Atomic))
+    may_differ = any(each.target and not each.is_append for each in atomics)
+    aliased = {
+        leaf for each in launch.overlaps if each.distance in each.touching for leaf in each[:2]
+    }
+    places = [
+        part(launch.arguments.arrays[leaf], (*(slice(*ends) for ends in launch.window(leaf)), ...))
+        for leaf in specialisation.writes - launch.arguments.sink_leaves
+        if may_differ or leaf in specialisation.reads | aliased
+    ]
+    return [
+        (each, copying.duplicate(each, None) if isinstance(each, Region) else each.copy())
+        for each in places
+    ]
+
+
+def _assign(place: Any, values: Any) -> None:
+    if isinstance(place, Region):
+        copying.copy(place, values)
+    else:
+        place[...] = values

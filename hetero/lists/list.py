@@ -1,0 +1,112 @@
+"""`ht.List`."""
+
+import operator
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hetero.arrays import transfers
+from hetero.arrays.array import Array
+from hetero.lists import launching
+from hetero.lists.contents import Contents
+from hetero.runtime import registry
+from hetero.runtime.devices import Device
+from hetero.runtime.dispatcher import Choice
+from hetero.runtime.dtypes import element_type
+from hetero.runtime.interceptors import refuse_in_capture
+from hetero.runtime.launch import Launch
+from hetero.runtime.storage import HostArray
+
+
+class List(Contents):
+    """Results whose number is not known. A kernel calls `found.append(value)`, and it grows.
+
+    Its order is that of a plain loop over the launch's indices, unless `ordered` is False.
+    `capacity` is a first guess at how many one launch appends. More than `limit` in all is a
+    `MemoryError`. With no `device`, it follows the launches that use it.
+    """
+
+    __module__ = "hetero"
+
+    def __init__(
+        self,
+        dtype: DTypeLike,
+        *,
+        device: Device | str | None = None,
+        capacity: SupportsIndex | None = None,
+        limit: SupportsIndex | None = None,
+        ordered: bool = True,
+    ) -> None:
+        if ordered not in (True, False):
+            raise TypeError(f"ordered must be True or False, not {ordered!r}.")
+        if np.dtype(dtype).subdtype:
+            raise TypeError(
+                f"a list holds numbers or records, not {np.dtype(dtype)}. Make that a field: "
+                "[('name', dtype, shape)]."
+            )
+        named = None if device is None else registry.device(device)
+        counts = _count(capacity, "capacity"), _count(limit, "limit")
+        super().__init__(element_type(dtype, "dtype"), bool(ordered), named, *counts)
+        if named:
+            transfers.allocate(named, (0,), self._dtype)  # it may lack float64
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of its elements."""
+        return self._dtype
+
+    @property
+    def device(self) -> Device | None:
+        """The one that it was made for; else that of the last launch, if there has been one."""
+        return self._device or self._last_device
+
+    def append(self, value: Any) -> None:
+        """In a kernel: add a number, or a tuple for a record."""
+        raise TypeError(
+            "append works inside a kernel. On the host, join results with np.concatenate."
+        )
+
+    def __len__(self) -> int:
+        return self._length
+
+    def clear(self) -> None:
+        """Drop its elements. It remembers how much room a launch needed."""
+        refuse_in_capture("a ht.List", "Clear it outside.")
+        with self._lock:
+            self._segments, self._length = [], 0
+
+    def numpy(self) -> HostArray:
+        """A copy of its elements on the host."""
+        refuse_in_capture("a ht.List", "Read it outside.")
+        return self._on_host()
+
+    def array(self) -> Array:
+        """A copy of its elements on its device, or else where `ht.array` would put one."""
+        refuse_in_capture("a ht.List", "Read it outside.")
+        return Array(self._joined(self._segments, registry.device_or_default(self.device)))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
+        if copy is False:
+            raise ValueError("a ht.List always has to be copied to become a NumPy array.")
+        return np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        place = f", on {self.device}" if self.device else ""
+        return f"<hetero.List of {self._length} {self._dtype}{place}>"
+
+    def __reduce__(self) -> str:
+        raise TypeError("a ht.List cannot be copied or pickled. Use its .numpy() or .array().")
+
+    def _run(self, launch: Launch, named: Choice | None) -> None:
+        launching.run(launch, named)
+
+
+def _count(value: SupportsIndex | None, name: str) -> int | None:
+    try:
+        count = None if value is None else operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an int or None, not {value!r}.") from None
+    if count is not None and count < 0:
+        raise ValueError(f"{name} cannot be negative, and is {count}.")
+    return count

@@ -1,0 +1,87 @@
+"""Puts reserved entries in the order of their work-items."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hetero.arrays.array import Array
+from hetero.arrays.creation import empty, zeros
+from hetero.arrays.reductions import scan
+from hetero.language.atomics import atomic_max, atomic_or
+from hetero.language.ids import global_id
+from hetero.lists.reserving import Batch
+from hetero.primitives import copying
+from hetero.runtime.arguments import AnyArray
+from hetero.runtime.kernel import kernel
+from hetero.runtime.storage import HostArray, Region
+
+_MOST_SORTED_ON_HOST = 2**12
+_SPARSEST_ON_DEVICE = 2**15  # work-items for each entry; each takes a bit, and its share of a sum
+_MOST_MARKED = 2**34
+
+
+def in_order(batch: Batch, items: int) -> AnyArray:
+    """Of a launch of that many work-items. Its device is current."""
+    values, *notes = batch.filled()
+    if not notes or batch.total < 2:  # a view would keep all the room that was guessed
+        return (
+            values if 2 * batch.total > batch.values.shape[0] else copying.duplicate(values, None)
+        )
+    is_few = batch.total <= _MOST_SORTED_ON_HOST or items > min(
+        batch.total * _SPARSEST_ON_DEVICE, _MOST_MARKED
+    )
+    if is_few or values.device._hardware.compiler.shares_host_memory:
+        return sorted_on_host([copying.to_host(values)], [copying.to_host(notes[0])])
+    return _sorted_on_device(*map(Array, (values, *notes)), count=items)
+
+
+def sorted_on_host(values: Sequence[HostArray], items: Sequence[HostArray]) -> HostArray:
+    """One work-item's slots rise, so a stable sort keeps its own order."""
+    order = np.argsort(np.concatenate(items), kind="stable")
+    return np.concatenate(values, dtype=values[0].dtype)[order]
+
+
+def _sorted_on_device(*arrays: Array, count: int) -> Region:
+    """With no comparisons: a bit for each work-item ranks those that have appended."""
+    values, items, turns = arrays
+    total, words = len(values), -(-count // 32)
+    marks, counts = zeros(words, np.uint32), empty(words, np.int32)
+    _mark[total](marks, items)
+    _count_marks[words](counts, marks)
+    lengths, result = zeros(total, np.int64), empty(total, values.dtype)
+    _rank[total](items, lengths, turns, marks, scan(counts))
+    _place[total](result, values, items, turns, lengths, scan(lengths))
+    return result._region
+
+
+def _ones(word: Any) -> int:
+    word -= word >> 1 & 0x55555555
+    word = (word & 0x33333333) + (word >> 2 & 0x33333333)
+    return int((word + (word >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24)
+
+
+@kernel
+def _mark(marks: Any, items: Any) -> None:
+    item = items[global_id()]
+    atomic_or(marks, item >> 5, np.uint32(1) << np.uint32(item & 31))
+
+
+@kernel
+def _count_marks(counts: Any, marks: Any) -> None:
+    counts[global_id()] = _ones(marks[global_id()])
+
+
+@kernel
+def _rank(items: Any, lengths: Any, turns: Any, marks: Any, sums: Any) -> None:
+    """Each item's number becomes its rank."""
+    item = items[global_id()]
+    rank = sums[item >> 5] - _ones(marks[item >> 5] >> np.uint32(item & 31))
+    items[global_id()] = rank
+    atomic_max(lengths, rank, turns[global_id()] + 1)
+
+
+@kernel
+def _place(result: Any, values: Any, ranks: Any, turns: Any, lengths: Any, ends: Any) -> None:
+    rank = ranks[global_id()]
+    result[ends[rank] - lengths[rank] + turns[global_id()]] = values[global_id()]

@@ -1,0 +1,86 @@
+"""One attempt at a launch whose work-items reserve slots in its lists."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hetero.primitives import copying
+from hetero.primitives.geometry import part
+from hetero.runtime import reports
+from hetero.runtime.devices import Device
+from hetero.runtime.launch import Launch
+from hetero.runtime.sinks import NOTE_TYPES
+from hetero.runtime.storage import Region
+from hetero.runtime.submit import submit
+
+_LARGEST_GUESS = 8  # as a fraction of the device's memory
+
+
+class Batch(NamedTuple):
+    """What a launch appended to one list, in no order."""
+
+    total: int  # that it tried to append
+    values: Region
+    notes: tuple[Region, ...]  # for an ordered list: each entry's work-item, and its turn there
+
+    @property
+    def is_whole(self) -> bool:
+        return self.total <= self.values.shape[0]
+
+    def filled(self) -> list[Region]:
+        return [part(each, slice(self.total)) for each in (self.values, *self.notes)]
+
+
+class Attempt(NamedTuple):
+    batches: list[Batch]
+    seconds: float
+    printed: list[str]  # held back, since the launch may have to run again
+
+    @property
+    def is_whole(self) -> bool:
+        return all(each.is_whole for each in self.batches)
+
+    def capacities(self) -> list[int]:
+        """For another attempt. With atomics, that one may append a little more."""
+        return [
+            each.values.shape[0] if each.is_whole else each.total + each.total // 64
+            for each in self.batches
+        ]
+
+
+def modest(capacities: Sequence[int], launch: Launch, device: Device) -> list[int]:
+    """A mere guess must not exhaust the memory."""
+    most = min(device.memory, device._facts.largest_allocation) // _LARGEST_GUESS
+    sinks = zip(capacities, launch.arguments.sinks, strict=True)
+    return [min(each, most // (sink.dtype.itemsize + 16)) for each, sink in sinks]
+
+
+def attempt(launch: Launch, device: Device, capacities: Sequence[int]) -> Attempt:
+    """`device` is current."""
+    arrays, sinks = dict(launch.arguments.arrays), launch.arguments.sinks
+    counters = Region.allocate(device, (len(sinks),), np.dtype(np.int64))
+    copying.upload(counters, np.zeros(len(sinks), np.int64))
+    device._channel.drain()
+    made = []
+    for number, (sink, capacity) in enumerate(zip(sinks, capacities, strict=True)):
+        types = (sink.dtype, *NOTE_TYPES * sink.is_ordered)
+        values, *notes = (allocate(device, capacity, each, sink.name) for each in types)
+        leaves = (*(values.fields or [values]), part(counters, slice(number, number + 1)), *notes)
+        arrays |= dict(zip(sink.leaves, leaves, strict=True))
+        made.append((values, tuple(notes)))
+    with reports.holding_prints() as printed:
+        outcome = submit(launch.with_sinks(arrays), device)
+    totals = copying.to_host(counters).tolist()
+    batches = [Batch(total, *each) for total, each in zip(totals, made, strict=True)]
+    return Attempt(batches, outcome.seconds, printed)
+
+
+def allocate(device: Device, count: int, dtype: np.dtype[np.generic], name: str) -> Region:
+    try:
+        return Region.allocate(device, (count,), dtype)
+    except MemoryError:
+        raise MemoryError(
+            f"`{name}` needs room for {count} elements, which {device} does not have. Launch on "
+            "less at a time, and take the results in between."
+        ) from None

@@ -1,0 +1,211 @@
+"""`ht.imap`."""
+
+import operator
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from hetero.language.errors import DeviceError
+from hetero.runtime.interceptors import refuse_in_capture
+from hetero.spreading.crews import Crew, Failures
+from hetero.spreading.progress import Progress, check_progress
+from hetero.spreading.workers import Worker
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+_MOST_LANES = 16  # for one device
+_GLANCE = 0.2  # seconds
+_PATIENCE = 1.0  # for `inputs` to return, once nobody needs the item
+
+
+def imap(
+    task: Callable[[Item], Value],
+    inputs: Iterable[Item],
+    *,
+    devices: Any = None,
+    prefetch: int = 2,
+    ordered: bool = True,
+    progress: bool | None = None,
+) -> Iterator[Value]:
+    """Yield `task(item)` for each item, with calls side by side on `devices`, as for `ht.spread`.
+
+    Each call has a device and a stream of its own current. `inputs` is pulled in the background,
+    `prefetch` items for each device ahead of the consumer. With `ordered=False`, results come as
+    they are ready. If a device fails, its item runs again on another, so a task should be safe to
+    repeat.
+    """
+    refuse_in_capture("ht.imap", "Capture inside the task.")
+    check_progress(progress)
+    if not callable(task):
+        raise TypeError(f"task must be a function of one item, not {task!r}.")
+    if not isinstance(prefetch, int) or prefetch < 1:
+        raise (ValueError if isinstance(prefetch, int) else TypeError)(
+            f"prefetch must be an int from 1 up, not {prefetch!r}."
+        )
+    try:
+        total, items = operator.length_hint(inputs) or None, iter(inputs)
+    except TypeError:
+        raise TypeError(f"inputs must be iterable, and {inputs!r} is not.") from None
+    bar = Progress(progress, getattr(task, "__name__", "tasks"), total, "task")
+    return _results(_Pipeline(task, items, Crew(devices), prefetch, bool(ordered)), bar)
+
+
+def _results(pipeline: "_Pipeline", progress: Progress) -> Iterator[Any]:
+    try:
+        pipeline.start()
+        while outcome := pipeline.take(progress):
+            if outcome.error:
+                raise outcome.error
+            pipeline.failures.warn("its tasks")
+            yield outcome.value
+            del outcome  # it may be large, and the next one is long in coming
+    finally:
+        pipeline.stop()
+        progress.close()
+
+
+class _Outcome(NamedTuple):
+    value: Any = None
+    error: BaseException | None = None
+
+
+class _Pipeline:
+    """Items are numbered as they are pulled."""
+
+    def __init__(
+        self,
+        task: Callable[[Any], Any],
+        items: Iterator[Any],
+        crew: Crew,
+        prefetch: int,
+        ordered: bool,
+    ) -> None:
+        self._task, self._items, self._crew = task, items, crew
+        self._prefetch, self._is_ordered = prefetch, ordered
+        self._changed = threading.Condition()
+        self._waiting: deque[tuple[int, Any]] = deque()
+        self._outcomes: dict[int, _Outcome] = {}
+        self._pulled = self._taken = 0
+        self._ending: _Outcome | None = None  # of `inputs`
+        self._workers: list[Worker] = []
+        self._running: Counter[Worker] = Counter()
+        self._lanes: list[threading.Thread] = []
+        self._feeder = threading.Thread(target=self._feed, name="hetero-inputs", daemon=True)
+        self._is_stopped = False
+        self.failures = Failures()
+
+    @property
+    def _healthy(self) -> list[Worker]:
+        return [each for each in self._workers if each.name not in self.failures.causes]
+
+    # --- the consumer's thread
+
+    def start(self) -> None:
+        self._hire(self._crew.workers())
+        self._feeder.start()
+
+    def _hire(self, workers: list[Worker]) -> None:
+        with self._changed:
+            self._workers += workers
+            self._changed.notify_all()
+        for worker in workers * min(self._prefetch, _MOST_LANES):
+            lane = threading.Thread(
+                target=self._serve, args=(worker,), name=f"hetero-{worker.name}", daemon=True
+            )
+            lane.start()
+            self._lanes.append(lane)
+
+    def take(self, progress: Progress) -> _Outcome | None:
+        """None at the end."""
+        while True:
+            progress.show(self._taken)
+            with self._changed:
+                self._changed.wait_for(
+                    lambda: self._ready() is not None or self._is_stuck(), _GLANCE
+                )
+                if (number := self._ready()) is not None:
+                    self._taken += 1
+                    self._changed.notify_all()
+                    return self._outcomes.pop(number)
+                if self._ending and self._taken == self._pulled:
+                    return self._ending if self._ending.error else None
+                is_deserted = self._is_stuck()
+            if self.failures.causes:
+                self._hire(newcomers := self._crew.newcomers(self._workers, wait=is_deserted))
+                if is_deserted and not newcomers:
+                    return _Outcome(error=self.failures.error("the task"))
+
+    def _ready(self) -> int | None:
+        if self._is_ordered:
+            return self._taken if self._taken in self._outcomes else None
+        return next(iter(self._outcomes), None)
+
+    def _is_stuck(self) -> bool:
+        has_ended = bool(self._ending) and self._taken == self._pulled
+        return has_ended or not (self._healthy or self._running.total())
+
+    def stop(self) -> None:
+        with self._changed:
+            self._is_stopped = True
+            self._changed.notify_all()
+        for worker in self._workers:
+            worker.abandon()
+        for thread in (*self._lanes, self._feeder):
+            if thread.is_alive() and thread is not threading.current_thread():
+                thread.join(_PATIENCE if thread is self._feeder else None)
+
+    # --- the other threads
+
+    def _feed(self) -> None:
+        def has_room() -> bool:
+            return self._pulled - self._taken < self._prefetch * len(self._healthy)
+
+        while not self._ending:
+            with self._changed:
+                self._changed.wait_for(lambda: self._is_stopped or has_room())
+                if self._is_stopped:
+                    return
+            pulled = _outcome_of(next, self._items)
+            with self._changed:
+                if pulled.error:
+                    self._ending = _Outcome() if isinstance(pulled.error, StopIteration) else pulled
+                else:
+                    self._waiting.append((self._pulled, pulled.value))
+                    self._pulled += 1
+                self._changed.notify_all()
+            del pulled
+
+    def _serve(self, worker: Worker) -> None:
+        while entry := self._next_for(worker):
+            outcome = _outcome_of(worker.call, self._task, entry[1])
+            with self._changed:
+                self._running[worker] -= 1
+                if isinstance(outcome.error, DeviceError):
+                    self.failures.add(worker.name, outcome.error)
+                    self._waiting.appendleft(entry)
+                else:
+                    self._outcomes[entry[0]] = outcome
+                self._changed.notify_all()
+            del entry, outcome
+
+    def _next_for(self, worker: Worker) -> tuple[int, Any] | None:
+        """An item goes to the device that has the fewest."""
+        with self._changed:
+            while not self._is_stopped and worker in (healthy := self._healthy):
+                if self._waiting and self._running[worker] == min(
+                    self._running[each] for each in healthy
+                ):
+                    self._running[worker] += 1
+                    self._changed.notify_all()
+                    return self._waiting.popleft()
+                self._changed.wait()
+        return None
+
+
+def _outcome_of(function: Callable[..., Any], *arguments: Any) -> _Outcome:
+    try:
+        return _Outcome(function(*arguments))
+    except BaseException as error:
+        return _Outcome(error=error)
