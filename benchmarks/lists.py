@@ -66,7 +66,9 @@ def cupy_peers(host, threshold) -> list[Contender]:
 
 
 _GENERATE = """
-void generate(LIST_ARG_DECL USER_ARG_DECL index_type i) { if (x[i] > threshold) APPEND_found(x[i]); }
+void generate(LIST_ARG_DECL USER_ARG_DECL index_type i) {
+    if (x[i] > threshold) APPEND_found(x[i]);
+}
 """
 
 

@@ -88,7 +88,7 @@ class Scheduler:
         is_split = bool(inside.firsts or inside.lasts)
         body = (self._to_machine(inside) if is_split else edge).body
         count, interior = self._lane_count(body), None
-        if vectorised := lanes.vectorise(body, edge.axes[-1].id, count):
+        if not edge.is_chunk and (vectorised := lanes.vectorise(body, edge.axes[-1].id, count)):
             vectorised = stream_results(self._merged(vectorised), edge.axes, count)
             interior = threads.InteriorBody(vectorised, count, inside.firsts, inside.lasts)
         elif is_split:

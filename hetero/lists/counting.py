@@ -22,7 +22,7 @@ from hetero.runtime.storage import Region
 
 _FEWEST_ITEMS = 2**16  # for fewer, the launches cost more than a sort
 _MOST_OPERATIONS = 64  # of a work-item that may as well run twice
-_CHUNK_ON_GPU, _CHUNK_ELSEWHERE = 8, 64
+_CHUNK_ON_GPU, _CHUNK_ELSEWHERE = 8, 1024
 
 _passes: "weakref.WeakKeyDictionary[Definition, dict[object, Kernel]]" = weakref.WeakKeyDictionary()
 _are_pure: "weakref.WeakKeyDictionary[Specialisation, bool]" = weakref.WeakKeyDictionary()

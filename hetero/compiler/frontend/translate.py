@@ -83,7 +83,14 @@ def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, An
         group = signature.group if translator.cooperates else None
         return Translation(
             # Two passes have to round alike, or they would disagree on what is appended.
-            ir.Function(kernel.__name__, translator.axes, body, group, is_contracted=is_twofold),
+            ir.Function(
+                kernel.__name__,
+                translator.axes,
+                body,
+                group,
+                is_contracted=is_twofold,
+                is_chunk=is_twofold,
+            ),
             parameters.buffers,
             frozenset(translator.axes_asked),
             list(translator.captures.values()),

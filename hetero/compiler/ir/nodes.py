@@ -296,6 +296,7 @@ class Function:
     body: Body
     group: tuple[int, ...] | None = None  # if groups cooperate; a launch's box then has whole ones
     is_contracted: bool = False  # which products join their sums has been decided
+    is_chunk: bool = False  # its loop is over neighbouring work-items, and SIMD belongs there
 
 
 # Inputs that belong to the runtime, not to any parameter.
