@@ -1,11 +1,12 @@
-# Each target sets up what it needs in .venv. EXTRAS=cuda adds CUDA's compiler without a GPU.
+# Each target sets up what it needs in .venv. EXTRAS=cuda adds CUDA's compiler without a GPU,
+# and EXTRAS=peers adds Taichi, Warp and pyopencl's templates to the benchmarks.
 PYTHON ?= python3
 BIN := .venv/bin
 
 # CUDA 13 needs driver 580 and compute capability 7.5. Without a driver this is empty.
 EXTRAS ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader \
 	2>/dev/null | awk -F, '$$1 + 0 > 0 { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5 ? "cuda" : "cuda12"); exit }')
-WITH := $(addprefix +,$(EXTRAS))
+WITH := $(subst $() ,,$(addprefix +,$(EXTRAS)))
 COMMA := ,
 
 # Through the environment, so that no shell reads the name of a file.
@@ -27,7 +28,7 @@ lint: .venv/installed-dev$(WITH)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-demo$(WITH)
+bench: .venv/installed-demo+dask$(WITH)
 	$(BIN)/python -m benchmarks
 
 .venv/installed-%: pyproject.toml

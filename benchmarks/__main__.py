@@ -19,6 +19,10 @@ SUITES = {
     "cpu-lists": "lists:on_cpu",
     "opencl-lists": "lists:on_opencl",
     "cuda-lists": "lists:on_cuda",
+    "cpu-programs": "programs.suite:on_cpu",
+    "cuda-programs": "programs.suite:on_cuda",
+    "opencl-programs": "programs.suite:on_opencl",
+    "soak": "soak:run",
     "cpu-graphs": "small_kernels:run",
     "gpu-graphs": "small_kernels:run_on_gpu",
 }

@@ -1,5 +1,7 @@
 """Write a kernel once, in plain Python, and run it on the CPU, on CUDA and on OpenCL."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 import hetero.arrays.saved as _saved  # noqa: F401  (makes arrays pickle)
 from hetero import layout, linalg, random
 from hetero.arrays.array import Array
@@ -34,6 +36,7 @@ from hetero.language.groups import (
 from hetero.language.ids import global_id, global_size
 from hetero.language.vectors import vector
 from hetero.lists.list import List
+from hetero.runtime import hints as _hints
 from hetero.runtime.devices import Device
 from hetero.runtime.dtypes import round_up
 from hetero.runtime.kernel import kernel
@@ -98,3 +101,9 @@ __all__ = [
     "vector",
     "zeros",
 ]
+
+
+if not _TYPE_CHECKING:  # or a type checker would let any name pass
+
+    def __getattr__(name: str) -> None:
+        raise _hints.missing("hetero", name, _hints.OF_PACKAGE)

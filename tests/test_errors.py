@@ -263,3 +263,54 @@ def test_a_narrow_total_is_seen_in_any_form(line):
     text = f"def total(out, a):\n t = 0\n for k in range(3):\n  {line}\n out[0] = t\n"
     with pytest.warns(ht.KernelWarning, match="wrap round"):
         ht.kernel(define(text))[1](np.zeros(1), np.ones(3, np.uint8))
+
+
+def nested(line, depth):
+    lines = [line.format(level) for level in range(depth)] + ["x = x * 0.5"]
+    return "\n".join("    " * level + each for level, each in enumerate(lines))
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (nested("for k{} in ROUNDS:", 4), "20,000 operations"),
+        (nested("if x > {}:", 70), "64 deep"),
+        ("x = TABLE[i]", "4,096 items"),
+        ("t = x, x\n" + "t = t, t\n" * 40, "4,096 items"),
+    ],
+    ids=["unrolled", "nested", "table", "doubled"],
+)
+def test_a_kernel_past_the_limits_is_refused(body, words):
+    body = body.replace("\n", "\n    ")
+    text = f"def large(out):\n    i = ht.global_id()\n    x = out[i]\n    {body}\n    out[i] = x"
+    function = define(text, ROUNDS=tuple(range(100)), TABLE=tuple(range(10**5)))
+    with pytest.raises(ht.CompileError, match=words):
+        ht.kernel(function)[3](np.zeros(3))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cure"),
+    [
+        (lambda: ht.jit, "@ht.kernel"),
+        (lambda: ht.zeros(3).get(), "numpy"),
+        (lambda: add.explain, r"kernel\[shape\].explain"),
+        (lambda: add[np.ones(3)], "its .shape"),
+        (lambda: ht.zeros(3, 4), "one tuple"),
+        (lambda: ht.array([1], "cpu"), "device="),
+        (lambda: ht.Device("cpu"), r"ht.device\("),
+        (lambda: ht.spread((64, 64)), "tile="),
+        (lambda: ht.reduce(np.ones(3), np.sum), 'op="sum"'),
+        (lambda: ht.List(int)[0], "numpy"),
+    ],
+)
+def test_a_likely_mistake_is_told_its_cure(mistake, cure):
+    with pytest.raises((TypeError, AttributeError), match=cure):
+        mistake()
+
+
+@pytest.mark.parametrize(
+    ("call", "cure"), [("np.zeros(3)[0]", "private_array"), ("np.random.rand()", "ht.random")]
+)
+def test_a_call_that_kernels_lack_is_told_its_cure(call, cure):
+    with pytest.raises(ht.CompileError, match=cure):
+        ht.kernel(define(f"def f(a):\n    a[ht.global_id()] = {call}"))[1](np.zeros(1))

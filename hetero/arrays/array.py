@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from hetero.arrays import transfers
 from hetero.language.errors import DeviceError
 from hetero.primitives import copying
-from hetero.runtime import display, foreign, registry
+from hetero.runtime import display, foreign, hints, registry
 from hetero.runtime.devices import Device, scope
 from hetero.runtime.interceptors import refuse_in_capture
 from hetero.runtime.packings import paths_of
@@ -270,3 +270,5 @@ for _name in (
     *_OTHER_OPERATORS.split(),
 ):
     setattr(Array, f"__{_name}__", _no_arithmetic)
+
+hints.add_to(Array, "a ht.Array", hints.OF_ARRAY)

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from hetero.arrays import transfers
@@ -40,7 +39,7 @@ def empty(shape: ShapeLike, dtype: DTypeLike = float, device: Device | str | Non
 
 def zeros(shape: ShapeLike, dtype: DTypeLike = float, device: Device | str | None = None) -> Array:
     """An array of zeros. `device` is as for `array`."""
-    return full(shape, 0, np.dtype(dtype), device)
+    return full(shape, 0, element_type(dtype, "dtype"), device)
 
 
 def full(

@@ -1,7 +1,8 @@
 """`ht.List`."""
 
 import operator
-from typing import Any, SupportsIndex
+from collections.abc import Iterator
+from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -40,7 +41,7 @@ class List(Contents):
     ) -> None:
         if ordered not in (True, False):
             raise TypeError(f"ordered must be True or False, not {ordered!r}.")
-        if np.dtype(dtype).subdtype:
+        if isinstance(dtype, tuple | np.dtype | str) and np.dtype(dtype).subdtype:
             raise TypeError(
                 f"a list holds numbers or records, not {np.dtype(dtype)}. Make that a field: "
                 "[('name', dtype, shape)]."
@@ -69,6 +70,12 @@ class List(Contents):
 
     def __len__(self) -> int:
         return self._length
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.numpy())
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise TypeError("a ht.List cannot be indexed. Index its .numpy() or .array().")
 
     def clear(self) -> None:
         """Drop its elements. It remembers how much room a launch needed."""

@@ -17,6 +17,8 @@ class Operator(NamedTuple):
 
 
 def operator_for(op: Any, dtype: np.dtype[Any]) -> Operator:
+    if any(op is each for each in (np.sum, np.prod, np.min, np.max, sum)):
+        raise TypeError(f'op combines two values, so write op="{op.__name__}" for this one.')
     if callable(op):
         return Operator(_for_kernels(op), dtype, None)
     if not isinstance(op, str) or op not in _FUNCTIONS:

@@ -61,7 +61,9 @@ class Device:
 
     __module__ = "hetero"
 
-    def __init__(self, name: str, hardware: Hardware) -> None:
+    def __init__(self, name: str, hardware: Hardware | None = None) -> None:
+        if hardware is None:
+            raise TypeError(f"get a device with ht.device({name!r}), in lower case.")
         self._name, self._hardware, self._facts = name, hardware, hardware.facts
         self._has_pointers = hardware.compiler.target.has_pointers
         self._pool = Pool(name, hardware)

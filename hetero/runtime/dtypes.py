@@ -13,7 +13,13 @@ from hetero.runtime.packings import has_shared_bytes, host_fields, paths_of
 
 
 def element_type(dtype: Any, subject: str) -> np.dtype[Any]:
-    given = np.dtype(dtype)
+    try:
+        given = np.dtype(dtype)
+    except TypeError:
+        raise TypeError(
+            f"{subject} must be a type such as np.float32, not {dtype!r}. A shape goes in one "
+            "tuple, and a device by name: device=..."
+        ) from None
     if given.names is not None:
         return _record_type(given, subject)
     if not is_supported(given):
@@ -61,7 +67,8 @@ def shape_of(shape: Any, subject: str) -> tuple[int, ...]:
     try:
         result = tuple(map(operator.index, lengths))
     except TypeError:
-        raise TypeError(f"{subject} must be an int or a tuple of ints, not {shape!r}.") from None
+        given = "an array. Pass its .shape" if getattr(shape, "shape", ()) else repr(shape)
+        raise TypeError(f"{subject} must be an int or a tuple of ints, not {given}.") from None
     if not all(0 <= length <= LONGEST_AXIS for length in result):
         raise ValueError(f"{subject} is {shape!r}, but no length may be negative or over 2**48.")
     return result

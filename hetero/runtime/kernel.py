@@ -11,6 +11,7 @@ from typing import Any, NoReturn, SupportsIndex, overload
 from hetero.compiler.frontend import source
 from hetero.compiler.frontend.views import NUMBA_HINT
 from hetero.compiler.signature import PRECISIONS
+from hetero.runtime import hints
 from hetero.runtime.dtypes import shape_of
 from hetero.runtime.launcher import Launcher
 from hetero.runtime.specialisations import Definition
@@ -86,6 +87,9 @@ class Kernel:
         )
 
 
+hints.add_to(Kernel, "a kernel", hints.OF_KERNEL)
+
+
 def _find(name: str) -> object:
     try:
         return pkgutil.resolve_name(name)
@@ -133,7 +137,8 @@ def kernel(
     def decorate(function: Any) -> Kernel:
         if not isinstance(function, FunctionType):
             raise TypeError(
-                f"@ht.kernel goes directly on a plain Python function, not on {function!r}."
+                f"@ht.kernel goes directly on a plain Python function, not on {function!r}. "
+                "Options go by name, as in @ht.kernel(group=64)."
             )
         if function.__code__.co_flags & inspect.CO_VARKEYWORDS:
             raise TypeError(

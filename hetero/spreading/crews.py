@@ -39,6 +39,8 @@ def _listed(devices: Any) -> list[Device]:
         return registry.physical_devices()
     if isinstance(devices, str | Device):
         devices = [devices]
+    if isinstance(devices, tuple) and all(isinstance(each, int) for each in devices or [""]):
+        raise TypeError(f"devices cannot be {devices}. A tile goes by name: tile={devices}.")
     if not isinstance(devices, Iterable):
         raise TypeError(
             f"devices must be a list of devices or a dask.distributed.Client, not {devices!r}."

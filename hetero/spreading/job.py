@@ -147,7 +147,7 @@ class Job:
         nbytes = self._cutter.need([self.launch.box]).least
         largest = min(max(nbytes / _ENOUGH_TILES, _SMALL_TILE), _LARGE_TILE)
         return self._cutter.chosen(
-            int(min(count, _MOST_TILES)),
+            2 ** round(math.log2(min(count, _MOST_TILES))),  # so that a loop can reuse its buffers
             math.inf if is_alone and not self._has_maps else largest,
             min(
                 [

@@ -63,6 +63,11 @@ _OTHER_OPERATORS: dict[type, str] = {
 }
 _HANDLERS = functions.HANDLERS | groups.HANDLERS | atomics.HANDLERS | vectors.HANDLERS
 ITERATORS = (range, enumerate, zip, reversed)
+_INSTEAD = {
+    **dict.fromkeys(("zeros", "empty", "ones", "full"), "Use ht.private_array(shape, dtype)."),
+    "array": "Use ht.vector(x, y, ...), or a tuple.",
+    "random": names.RANDOM_HINT,
+}
 
 
 def ufunc_name(operator: ast.AST) -> str:
@@ -343,6 +348,8 @@ def _handler(function: Any, name: str) -> functions.Handler:
         return lambda context, /, *values, **keywords: context.inline(function, *values, **keywords)
     if any(function is each for each in ITERATORS):
         raise Refusal(f"{name}() can be used only at the head of a `for` loop.")
+    if cure := _INSTEAD.get(getattr(function, "__name__", "")):
+        raise Refusal(f"`{name}` cannot be called in a kernel. {cure}")
     raise Refusal(
         f"`{name}` cannot be called in a kernel. Kernels call plain Python functions, math, cmath "
         "and NumPy's ufuncs on single numbers. Write a loop, or compute it before the launch."

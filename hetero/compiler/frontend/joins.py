@@ -60,7 +60,7 @@ def unify(context: Context, first: Value, second: Value) -> Value:
             return first
     return Conflict(
         f"is {describe(first)} on one path and {describe(second)} on another. "
-        "Make it the same kind of thing on both; a function or a dtype has to be the very same."
+        "Make it the same kind of thing on both; a function, dtype or list has to be the very same."
     )
 
 

@@ -11,6 +11,7 @@ from hetero.compiler.frontend import (
     captures,
     functions,
     joins,
+    limits,
     lists,
     promotion,
     records,
@@ -38,6 +39,7 @@ _FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type(np.clip), type)
 _STATIC = (*_FUNCTIONS, ModuleType, np.dtype, str, type(None), type(Ellipsis))
 _WITH_FIXED_ATTRIBUTES = (np.dtype, np.finfo, np.iinfo)
 # Nobody rebinds their members, so launches do not spend time on checking.
+RANDOM_HINT = "Use ht.random.uniform(seed, index) or ht.random.normal(seed, index)."
 _FIXED_MODULES = ("math", "cmath", "numpy", "hetero")
 
 
@@ -77,6 +79,7 @@ def from_python(context: Context, value: Any, name: str) -> Value:
     if isinstance(value, int | float | complex | np.number | np.bool):
         return promotion.number_from(context, value)
     if isinstance(value, tuple):
+        limits.check_tuple(value)
         items = tuple(from_python(context, item, name) for item in value)
         return Tuple(items, getattr(value, "_fields", ()))
     if isinstance(value, _STATIC):
@@ -85,6 +88,8 @@ def from_python(context: Context, value: Any, name: str) -> Value:
         raise Refusal(f"`{name}` is an array from outside the kernel. Pass it as an argument.")
     if isinstance(value, list):
         cure = "Make it a tuple, or pass it as an array argument."
+    elif "random" in type(getattr(value, "__self__", value)).__module__:
+        cure = RANDOM_HINT
     elif callable(value):
         cure = "Kernels call plain Python functions: leave out the decorator, @ht.kernel too."
     else:
@@ -119,7 +124,7 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
         raise Refusal(
             f"{describe(owner)} has no .{name} in a kernel. Arrays have shape, size, ndim, dtype "
             "and T; short rows also sum(), min(), max() and copy(); numbers have real, imag and "
-            "conjugate(). Write a loop for anything else."
+            "conjugate(). Only a ht.List has append(). Write a loop for anything else."
         )
     return found
 

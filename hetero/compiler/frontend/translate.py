@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
-from hetero.compiler.frontend import complex_routines, joins, lists, names, routines, source
+from hetero.compiler.frontend import complex_routines, joins, limits, lists, names, routines, source
 from hetero.compiler.frontend.captures import Capture
 from hetero.compiler.frontend.context import Context, Frame, Variables
 from hetero.compiler.frontend.expressions import EXPRESSIONS
@@ -16,14 +16,13 @@ from hetero.compiler.frontend.parameters import Parameters, launch_axes
 from hetero.compiler.frontend.statements import STATEMENTS
 from hetero.compiler.frontend.values import NONE, MissingGroup, Refusal, Tuple, Value
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import freeze
+from hetero.compiler.ir.builder import Operand, freeze
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.signature import RESERVE, Signature
 from hetero.language.errors import CompileError, DeviceError
 
 _STATEMENTS = STATEMENTS | LOOPS
 _OWN_MODULES = (routines.__name__, complex_routines.__name__, "hetero.random")
-_DEEPEST_CALL = 40
 
 _OUTSIDE_THE_SUBSET: list[tuple[tuple[type, ...], str, str]] = [
     (
@@ -70,6 +69,7 @@ def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, An
         with translator.into(start):
             translator.divide_ids()
         body = freeze(translator.draft)
+        limits.check_body(body)
     except Refusal as refusal:
         exception = ValueError if isinstance(refusal, MissingGroup) else CompileError
         problem: Exception = exception(translator.explain(kernel, str(refusal)))
@@ -105,10 +105,23 @@ def parameter_names(function: FunctionType) -> list[str]:
 
 
 class _Translator(Context):
+    _steps = 0
+
+    def emit(self, operation: str, *operands: Operand, **options: Any) -> ir.Atom:
+        self._step()
+        return super().emit(operation, *operands, **options)
+
+    def _step(self) -> None:
+        self._steps += 1
+        limits.check_steps(self._steps)
+
     def evaluate(self, node: ast.expr) -> Value:
         outer = self.position
         self.point_at(node)
+        self._step()
         value = EXPRESSIONS.get(type(node), _refuse)(self, node)
+        if isinstance(value, Tuple) and isinstance(node, ast.Tuple | ast.BinOp):
+            limits.check_tuple(value.items)
         self.position = outer
         return value
 
@@ -118,6 +131,7 @@ class _Translator(Context):
             if not frame.reachable:
                 return
             self.point_at(node)
+            self._step()
             variables, settling = frame.variables, frame.settling
             try:
                 _STATEMENTS.get(type(node), _refuse)(self, node)
@@ -129,10 +143,11 @@ class _Translator(Context):
 
     def inline(self, function: Any, /, *arguments: Value, **keywords: Value) -> Value:
         name = function.__name__
-        if (
-            sum(frame.function is function for frame in self.frames) > 1
-            or len(self.frames) > _DEEPEST_CALL
-        ):
+        if len(self.frames) > limits.DEEPEST_CALL:
+            raise Refusal(
+                f"helpers may call each other {limits.DEEPEST_CALL} deep. Merge some of them."
+            )
+        if sum(frame.function is function for frame in self.frames) > 1:
             raise Refusal(f"`{name}` calls itself, and kernels have no recursion. Write a loop.")
         signature = inspect.signature(function, follow_wrapped=False)
         try:

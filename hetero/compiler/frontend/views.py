@@ -54,6 +54,8 @@ def as_number(context: Context, value: Value) -> Number:
         cure = "Use its .sum(), .any() or .all(), or index it first."
     elif isinstance(value, Record):
         cure = "Pick one of its fields."
+    elif isinstance(value, Static) and callable(value.object):
+        cure = "Call it, with ()."
     elif not isinstance(value, View | Tuple):
         cure = "If it comes from a helper, make every path return a number."
     raise Refusal(f"a number is needed here, not {describe(value)}. {cure}")

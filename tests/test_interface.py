@@ -1,0 +1,64 @@
+"""Programs depend on the public names and signatures for good, so the reference pins them."""
+
+import inspect
+import re
+
+import hetero as ht
+from hetero.layout.comparison import Comparison
+from hetero.runtime.explanation import Explanation
+from hetero.runtime.launcher import Launcher
+from hetero.spreading.report import Span
+from hetero.spreading.run import Run
+from tests.helpers import ROOT
+
+# What users get from a call, and never name.
+RESULTS = {
+    "launch": Launcher,
+    "explanation": Explanation,
+    "comparison": Comparison,
+    "run": Run,
+    "span": Span,
+}
+MADE_BY_USERS = (ht.List, ht.Stream)
+
+
+def spelt(name, value, is_method=False):
+    if not (inspect.isfunction(value) or value in MADE_BY_USERS):
+        return name
+    parameters = list(inspect.signature(value).parameters.values())[is_method:]
+    bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    return name + re.sub(r"<class '(.+?)'>", r"\1", str(bare))
+
+
+def members(name, kind):
+    """Each with its docstring. A field is described by its class's."""
+    fields = dict.fromkeys(vars(kind).get("__annotations__", ()), kind)
+    for member, value in (vars(kind) | fields).items():
+        if not member.startswith("_") and (member in fields or hasattr(kind, member)):
+            yield (
+                spelt(f"{name}.{member}", None if member in fields else value, True),
+                value.__doc__,
+            )
+
+
+def public(prefix="ht", module=ht):
+    for name in module.__all__:
+        value = getattr(module, name)
+        yield spelt(f"{prefix}.{name}", value), value.__doc__
+        if inspect.ismodule(value):
+            yield from public(f"{prefix}.{name}", value)
+        elif inspect.isclass(value):
+            yield from members(name.lower(), value)
+
+
+def everything():
+    return dict([*public(), *(each for pair in RESULTS.items() for each in members(*pair))])
+
+
+def test_the_reference_has_exactly_the_public_names_and_signatures():
+    listed = re.findall(r"(?m)^\| `(.+?)` \|", (ROOT / "docs/reference.md").read_text())
+    assert sorted(listed) == sorted(everything())
+
+
+def test_every_public_name_has_a_docstring():
+    assert [name for name, text in everything().items() if not text] == []
