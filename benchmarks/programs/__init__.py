@@ -1,0 +1,1 @@
+"""Well-known programs, written plainly in hetero and in each of its peers."""
