@@ -10,6 +10,7 @@ import hetero as ht
 from hetero.backends.interface import Executable
 from hetero.runtime.devices import Device
 from tests.helpers import add, define, gather, python, script
+from tests.test_devices import weakened
 
 SHAPE, TILE = (70, 90), (16, 32)
 
@@ -143,6 +144,13 @@ def test_any_view_and_any_tile(hetero_device, first, second, tile):
 ACCUMULATE = kernel_of("out[i, j] += a[i, j]")
 
 
+def test_the_way_to_a_gpu_on_any_device(other_device, monkeypatch):
+    monkeypatch.setattr("hetero.spreading.courier._PINNED_BYTES", 1000)
+    gpu = weakened(other_device, is_gpu=True)
+    for tile in (TILE, (30, 90)):
+        compared(ACCUMULATE[SHAPE], (numbers(), numbers()), [gpu], tile=tile)
+
+
 def test_records_and_tuples(hetero_device):
     records = np.zeros(SHAPE, [("tag", "u1"), ("pair", "c8", 2)])
     records["tag"] = numbers()
@@ -248,7 +256,9 @@ class Faulty:
             return lambda *given: Faulty(found(*given), self.name, self.calls)
         if name == "bind" and isinstance(self.real, Executable):
             return lambda queue, work: self.failing("launch", found(queue.real, work))
-        return self.failing(name, found) if name in ("allocate", "copy_rows") else found
+        if name in ("copy_rows", "ferry"):
+            return self.failing("copy", found)
+        return self.failing(name, found) if name == "allocate" else found
 
     def failing(self, name, function):
         def call(*arguments, **keywords):
@@ -270,7 +280,7 @@ UPDATE = kernel_of("out[i, j] += 1\nht.atomic_add(a, (0, j % 3), out[i, j])")
 
 @pytest.mark.parametrize(
     ("name", "n"),
-    [("allocate", 2), ("launch", 0), ("launch", 2), *(("copy_rows", n) for n in (0, 2, 3, 6))],
+    [("allocate", 2), ("launch", 0), ("launch", 2), *(("copy", n) for n in (0, 1, 2, 3, 6))],
 )
 def test_a_failed_devices_tiles_are_done_again_and_count_once(other_device, name, n, monkeypatch):
     monkeypatch.setattr(
@@ -285,12 +295,11 @@ def test_a_failed_devices_tiles_are_done_again_and_count_once(other_device, name
 
 
 def test_when_the_last_device_fails_the_error_lists_each_cause(other_device):
-    devices = [faulty(other_device, name, 1) for name in ("launch", "copy_rows")]
+    devices = [faulty(other_device, name, 1) for name in ("launch", "copy")]
     with pytest.raises(ht.DeviceError) as caught, ht.spread(devices, tile=TILE):
         UPDATE[SHAPE](numbers(), numbers())
     assert all(
-        f"faulty-{name}: DeviceError: injected" in str(caught.value)
-        for name in ("launch", "copy_rows")
+        f"faulty-{name}: DeviceError: injected" in str(caught.value) for name in ("launch", "copy")
     )
 
 

@@ -88,6 +88,23 @@ class Copy(NamedTuple):
         return to + self.to_offset, source + self.offset
 
 
+class Rows(NamedTuple):
+    """Evenly spaced rows of bytes on the host, and where they lie side by side on a device."""
+
+    memory: Memory
+    offset: int
+    host: Bytes  # 2-D
+
+    def as_copy(self, *, to_host: bool) -> Copy:
+        """For a single row."""
+        memory, offset, (row,) = self
+        return (
+            Copy(row, 0, memory, offset, row.size)
+            if to_host
+            else Copy(memory, offset, row, 0, row.size)
+        )
+
+
 class Playback:
     """What other threads see of a recording that is being played."""
 
@@ -121,13 +138,15 @@ class Queue(ABC):
     def download(self, host: Bytes, memory: Memory, offset: int) -> None:
         self.copy(Copy(host, 0, memory, offset, host.nbytes))
 
-    def copy_rows(self, memory: Memory, offset: int, rows: Bytes, *, to_host: bool) -> None:
-        """Between evenly spaced rows on the host, and the same side by side on the device."""
-        for number, row in enumerate(rows):
-            if to_host:
-                self.download(row, memory, offset + number * row.nbytes)
-            else:
-                self.upload(memory, offset + number * row.nbytes, row)
+    @abstractmethod
+    def copy_rows(self, rows: Rows, *, to_host: bool) -> None:
+        """In one rectangular copy."""
+
+    def ferry(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
+        """Copy pageable memory, by way of `pinned` if that is faster, and wait for the queue."""
+        for rows in moves:
+            self.copy_rows(rows, to_host=to_host)
+        self.synchronize()
 
     @abstractmethod
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:

@@ -27,7 +27,8 @@ _LONGEST_TILE = 25  # times the shortest; Ctrl-C waits for one
 _FEWEST_TILES, _ENOUGH_TILES = 4, 32  # for each worker
 _ENOUGH_LANES = 6  # more are not worth smaller tiles
 _MOST_TILES = 2**14
-_SMALL_TILE, _LARGE_TILE = 2**22, 2**26  # bytes
+_SMALL_TILE, _LARGE_TILE = 5 * 2**20, 72 * 2**20  # bytes: round numbers, with room for a halo
+_HALO = 1.1
 
 
 class Job:
@@ -145,7 +146,7 @@ class Job:
         shortest = seconds * len(workers) / max(each.shortest_tile for each in workers)
         count = max(fewest, min(shortest, most), shortest / _LONGEST_TILE)
         nbytes = self._cutter.need([self.launch.box]).least
-        largest = min(max(nbytes / _ENOUGH_TILES, _SMALL_TILE), _LARGE_TILE)
+        largest = min(max(_HALO * nbytes / _ENOUGH_TILES, _SMALL_TILE), _LARGE_TILE)
         return self._cutter.chosen(
             2 ** round(math.log2(min(count, _MOST_TILES))),  # so that a loop can reuse its buffers
             math.inf if is_alone and not self._has_maps else largest,

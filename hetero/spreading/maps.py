@@ -38,14 +38,16 @@ def copy_of(array: HostArray) -> HostArray:
         return array.copy(order="K")
     with tempfile.TemporaryFile() as file:
         copy = np.asarray(np.memmap(file, array.dtype, "w+", shape=array.shape))
-    for index in pieces(array, _PIECE):
+    for index in _pieces(array, _PIECE):
         copy[index] = array[index]
         release(copy[index])
         release(array[index])
     return copy
 
 
-def pieces(array: HostArray, nbytes: int, outer: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
+def _pieces(
+    array: HostArray, nbytes: int, outer: tuple[Any, ...] = ()
+) -> Iterator[tuple[Any, ...]]:
     """Indices that cut the array into views of at most `nbytes`, in C order."""
     part = array[(*outer, ...)]
     if part.nbytes <= nbytes:
@@ -54,4 +56,4 @@ def pieces(array: HostArray, nbytes: int, outer: tuple[Any, ...] = ()) -> Iterat
         yield from ((*outer, slice(start, start + rows)) for start in range(0, len(part), rows))
     else:
         for row in range(len(part)):
-            yield from pieces(array, nbytes, (*outer, row))
+            yield from _pieces(array, nbytes, (*outer, row))

@@ -1,12 +1,10 @@
 """How fast each worker has got through a kernel's work-items, and who should take a tile."""
 
-import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hetero.backends.cores import usable_cores
 from hetero.runtime import pinning
 from hetero.runtime.launch import Launch
 from hetero.runtime.specialisations import Specialisation
@@ -16,14 +14,14 @@ _MEMORY = 0.95  # how much of the past is left after each tile
 _MOST_IDLE_LAUNCHES = 16  # then a worker is tried again
 _MOST_PACES = 256
 _SLACK = 1e-3  # seconds by which a worker may hold up the end
-_LEAST_RELIEF = 1.5  # the CPU's time that a GPU has to save, over what feeding it takes
+_SHORTEST_TRIAL = 0.02  # seconds
+_LEAST_SHARE = 0.25  # of the work, that the CPU has done beside the GPUs
 
 
 @dataclass
 class Pace:
     items: float = 0
     seconds: float = 0  # in which it had some tile in flight
-    host_seconds: float = 0
     tiles: int = 0
     idle_launches: int = 0
 
@@ -31,12 +29,11 @@ class Pace:
     def rate(self) -> float:
         return self.items / max(self.seconds, 1e-9)
 
-    def add(self, items: int, seconds: float, host_seconds: float) -> None:
+    def add(self, items: int, seconds: float) -> None:
         # A first tile pays for page faults, and perhaps for the driver's compiler.
         kept = _MEMORY if self.tiles > 1 else 0
         self.items = kept * self.items + items
         self.seconds = kept * self.seconds + seconds
-        self.host_seconds = kept * self.host_seconds + host_seconds
         self.tiles, self.idle_launches = self.tiles + 1, 0
 
 
@@ -45,32 +42,41 @@ _paces: "weakref.WeakKeyDictionary[Specialisation, dict[object, Pace]]" = (
 )
 
 
-def pace_of(launch: Launch, worker: Worker) -> Pace:
-    """As earlier launches like this one have left it."""
+def paces_of(launch: Launch, workers: Sequence[Worker]) -> dict[Worker, Pace]:
+    """As earlier launches like this one have left them, in just this company."""
     paces = _paces.setdefault(launch.specialisation, {})
     if len(paces) > _MOST_PACES:
         paces.clear()
     arrays: Any = launch.arguments.arrays
-    pinned = tuple(map(pinning.backend_of, arrays.values()))
-    return paces.setdefault(
-        (worker.name, launch.operations, launch.count.bit_length(), pinned), Pace()
+    pinned, names = (
+        tuple(map(pinning.backend_of, arrays.values())),
+        tuple(each.name for each in workers),
     )
-
-
-def helpful(launch: Launch, workers: Sequence[Worker]) -> dict[Worker, Pace]:
-    """All but the GPUs that have taken the CPU about as long to feed as to do their work."""
-    paces = {each: pace_of(launch, each) for each in workers}
-    for pace in paces.values():
+    key = (launch.operations, launch.count.bit_length(), pinned, names)
+    found = {each: paces.setdefault((each.name, key), Pace()) for each in workers}
+    for pace in found.values():
         pace.idle_launches += 1
         if pace.idle_launches > _MOST_IDLE_LAUNCHES:
             pace.tiles = 0
-    rates = [pace.rate for each, pace in paces.items() if each.works_in_place and pace.tiles > 1]
-    most = usable_cores() / rates[0] / _LEAST_RELIEF if rates else math.inf
-    return {
-        each: pace
-        for each, pace in paces.items()
-        if pace.tiles < 2 or pace.host_seconds <= most * pace.items
-    }
+    return found
+
+
+def total_rate(paces: Iterable[Pace]) -> float:
+    """0 if none is known."""
+    return sum(each.rate for each in paces if each.tiles > 1)
+
+
+def helpful(launch: Launch, workers: Sequence[Worker]) -> dict[Worker, Pace]:
+    """All, unless the GPUs' copies might take more from the CPU than their work gives back."""
+    paces = paces_of(launch, workers)
+    others = [each for each in workers if not each.is_local_gpu]
+    together = total_rate(paces.values())
+    of_cpu = total_rate(paces[each] for each in others if each.works_in_place)
+    is_long = launch.count > together * _SHORTEST_TRIAL
+    if len(others) == len(workers) or not is_long or of_cpu <= together * _LEAST_SHARE:
+        return paces
+    without = paces_of(launch, others)
+    return paces if 0 < total_rate(without.values()) < together else without
 
 
 @dataclass(eq=False)

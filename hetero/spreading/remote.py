@@ -163,7 +163,7 @@ class _RemoteSession(Session):
         for leaf, values in written.items():
             pieces[leaf].host[...] = values
         sizes = (nbytes + shared_bytes, sum(each.nbytes for each in written.values()))
-        return Result(_as_seen_here(result.phases, start, arrived, *sizes), 0, result.yields)
+        return Result(_as_seen_here(result.phases, start, arrived, *sizes), result.yields)
 
     def _send_shared(self, task: Task) -> tuple[dict[int, Any], int]:
         leaves, nbytes = [leaf for leaf, part in task.parts.items() if part.is_shared], 0

@@ -18,7 +18,7 @@ from hetero.runtime.storage import Region
 from hetero.spreading import report
 from hetero.spreading.crews import Crew
 from hetero.spreading.job import Job
-from hetero.spreading.paces import helpful
+from hetero.spreading.paces import helpful, total_rate
 from hetero.spreading.progress import Progress, check_progress
 from hetero.spreading.report import Span
 from hetero.spreading.scheduler import Scheduler
@@ -88,7 +88,7 @@ class Spreader(Interceptor):
     def _spread(self, launch: Launch, workers: list[Worker]) -> None:
         self._tiles |= {each.name: self._tiles.get(each.name, 0) for each in workers}
         paces = helpful(launch, workers)
-        rate = sum(each.rate for each in paces.values() if each.tiles > 1)
+        rate = total_rate(paces.values())
         seconds = launch.count / rate if rate else dispatcher.guess_on_cpu(launch)
         job = Job(launch, list(paces), self.tile, self._memory, seconds)
         first = self._numbered[0]
@@ -105,7 +105,7 @@ class Spreader(Interceptor):
 
         progress = Progress(self._progress, launch.name, job.tiling.total, "tile")
         try:
-            Scheduler(job, self.crew, note).run(list(paces), progress)
+            Scheduler(job, self.crew, note).run(paces, progress)
         finally:
             progress.close()
         job.harvest.deliver()

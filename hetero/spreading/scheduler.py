@@ -8,7 +8,7 @@ from collections.abc import Callable
 from hetero.language.errors import CompileError
 from hetero.spreading.crews import Crew, Failures
 from hetero.spreading.job import Job
-from hetero.spreading.paces import Runner, pace_of
+from hetero.spreading.paces import Pace, Runner
 from hetero.spreading.progress import Progress
 from hetero.spreading.workers import Result, Session, Worker
 
@@ -20,7 +20,9 @@ _GLANCE = 0.1  # seconds
 class Scheduler:
     def __init__(self, job: Job, crew: Crew, report: Callable[[Worker, int, Result], None]) -> None:
         self._job, self._crew, self._report = job, crew, report
-        self._changed = threading.Condition()
+        # Lanes wait for the first, and the caller for the second, which no mere tile wakes.
+        self._changed = threading.Condition(lock := threading.RLock())
+        self._attention = threading.Condition(lock)
         self._fresh, self._returned = iter(range(job.tiling.total)), list[int]()
         self._untaken, self._finished = job.launch.count, 0  # work-items, and tiles
         self._runners: list[Runner] = []
@@ -31,7 +33,7 @@ class Scheduler:
         self._error: BaseException | None = None
         self._is_over = False
 
-    def run(self, workers: list[Worker], progress: Progress) -> None:
+    def run(self, workers: dict[Worker, Pace], progress: Progress) -> None:
         try:
             self._start(workers)
             self._watch(progress)
@@ -41,12 +43,12 @@ class Scheduler:
             raise self._error
         self._failures.warn("its tiles")
 
-    def _start(self, workers: list[Worker]) -> None:
+    def _start(self, workers: dict[Worker, Pace]) -> None:
         with self._changed:
             for worker in workers:
                 if not self._job.lanes_of(worker):
                     self._failures.add(worker.name, self._job.no_room(worker.memory))
-            runners = [Runner(each, pace_of(self._job.launch, each)) for each in workers]
+            runners = [Runner(*each) for each in workers.items()]
             for runner in runners:
                 runner.failure = self._failures.causes.get(runner.worker.name)
             self._runners += runners
@@ -69,7 +71,7 @@ class Scheduler:
     def _watch(self, progress: Progress) -> None:
         while True:
             with self._changed:
-                self._changed.wait_for(self._needs_attention, _GLANCE)
+                self._attention.wait_for(self._needs_attention, _GLANCE)
                 if self._is_over:
                     progress.show(self._finished)
                     return
@@ -78,7 +80,7 @@ class Scheduler:
             if self._failures.causes:
                 known = [each.worker for each in self._runners]
                 if newcomers := self._crew.newcomers(known, wait=is_deserted):
-                    self._start(newcomers)
+                    self._start({each: Pace() for each in newcomers})
                 elif is_deserted:
                     raise self._failures.error(f"`{self._job.launch.name}`")
 
@@ -162,14 +164,12 @@ class Scheduler:
             now, items = time.perf_counter(), self._items(number)
             busy = now - max(start, runner.last_end)
             working = sum(each.end - each.start for each in result.phases)  # not compiling
-            runner.pace.add(
-                items, busy if runner.last_end else min(busy, working), result.host_seconds
-            )
+            runner.pace.add(items, busy if runner.last_end else min(busy, working))
             runner.in_flight, runner.last_end = runner.in_flight - items, now
             self._report(runner.worker, number, result)
             self._finished += 1
             self._is_over |= self._finished == self._job.tiling.total
-            self._changed.notify_all()
+            self._announce()
 
     def _fail(self, runner: Runner, number: int, error: BaseException, *, is_fatal: bool) -> None:
         with self._changed:
@@ -181,4 +181,9 @@ class Scheduler:
                 self._failures.add(runner.worker.name, error)
                 self._returned.append(number)
                 self._untaken += self._items(number)
-            self._changed.notify_all()
+            self._announce()
+
+    def _announce(self) -> None:
+        self._changed.notify_all()
+        if self._needs_attention():
+            self._attention.notify()

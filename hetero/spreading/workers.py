@@ -5,7 +5,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -22,10 +22,10 @@ from hetero.runtime.launch import Box, Launch
 from hetero.runtime.staging import Layout, Piece
 from hetero.runtime.storage import Region, Storage
 from hetero.runtime.submit import check_runnable, load, submit
-from hetero.spreading.courier import Courier
+from hetero.spreading.courier import Courier, Load
 from hetero.spreading.harvest import Request, Yield
 
-_MOST_LANES = 12  # each feeds a GPU from pageable memory at one core's speed
+_MOST_LANES = 8  # each feeds a GPU from pageable memory at one core's speed
 
 # Their pinned buffers take long to make.
 _spare_couriers: dict[Device, list[Courier]] = defaultdict(list)
@@ -54,7 +54,6 @@ class Phase(NamedTuple):
 
 class Result(NamedTuple):
     phases: list[Phase]
-    host_seconds: float = 0  # that a core spent on feeding the device
     yields: tuple[Yield, ...] = ()
 
 
@@ -79,7 +78,7 @@ class Worker(ABC):
     name: str
     lanes: int  # tiles that it likes to have in flight
     memory: int  # that it may use for them
-    works_in_place = False
+    works_in_place = is_local_gpu = False
     shortest_tile = 4e-3  # seconds, beside which handing one out costs little
 
     @abstractmethod
@@ -97,9 +96,8 @@ class LocalWorker(Worker):
     def __init__(self, device: Device) -> None:
         self.device, self.name = device, device.name
         self.works_in_place = device._hardware.compiler.shares_host_memory
-        self.lanes = (
-            max(3, min(_MOST_LANES, usable_cores() * 3 // 4)) if device._facts.is_gpu else 2
-        )
+        self.lanes = max(3, min(_MOST_LANES, usable_cores() // 2)) if device._facts.is_gpu else 2
+        self.is_local_gpu = device._facts.is_gpu
         self.memory = min(device.memory * 3 // 4, device._facts.largest_allocation * 3)
 
     def open(self, launch: Launch, *, may_lower_precision: bool) -> Session:
@@ -168,25 +166,32 @@ class _Trip:
         self.session, self.task, self.courier, self.buffers = session, task, courier, buffers
         self.device, self.channel = courier.device, courier.stream._own
         self.phases: list[Phase] = []
-        self.nbytes, self.host_seconds = 0, 0.0
 
     def run(self) -> Result:
         regions, launch = self._upload_all()
         yields = self._collect(launch) if self.task.requests else self._compute(launch)
-        with self._phase("download"):
-            parts = {
-                leaf: part for leaf, part in self.task.parts.items() if part.piece.is_downloaded
-            }
-            arrived = [self._download(part, regions[leaf]) for leaf, part in parts.items()]
-            for part, landing in zip(parts.values(), arrived, strict=True):
-                if not part.is_direct:
-                    part.piece.host[...] = landing
-        return Result(self.phases, self.host_seconds, yields)
+        self._download(regions)
+        return Result(self.phases, yields)
 
     def _upload_all(self) -> tuple[dict[int, Region], Launch]:
-        launch = self.session._launch
-        with self._phase("upload"):
-            regions = {leaf: self._upload(leaf, part) for leaf, part in self.task.parts.items()}
+        launch, parts = self.session._launch, self.task.parts
+        storages = {leaf: self._storage_for(leaf, part) for leaf, part in parts.items()}
+        pieces = {leaf: part.piece for leaf, part in parts.items() if not part.is_shared}
+        loads = [
+            (storages[leaf].memory, each.host) for leaf, each in pieces.items() if each.is_uploaded
+        ]
+        with self._phase("upload", loads):
+            self.courier.upload(loads)
+        regions = {
+            leaf: Region(
+                storages[leaf],
+                canonical(piece.host.dtype),
+                launch.arguments.arrays[leaf].shape,
+                piece.strides,
+                piece.offset,
+            )
+            for leaf, (piece, _, _) in parts.items()
+        }
         arrays: dict[int, AnyArray] = {**launch.arguments.arrays, **regions}
         return regions, launch.narrowed(self.task.box, arrays)
 
@@ -214,53 +219,52 @@ class _Trip:
                     Yield(each.total, list(map(copying.to_host, each.filled()[:2])))
                     for each in attempt.batches
                 )
-            capacities, self.phases = attempt.capacities(), []
+            capacities, self.phases = attempt.capacities(), self.phases[:-1]
             self._upload_all()
 
+    def _download(self, regions: dict[int, Region]) -> None:
+        parts = {leaf: part for leaf, part in self.task.parts.items() if part.piece.is_downloaded}
+        loads = [
+            (
+                regions[leaf].storage.memory,
+                piece.host if is_direct else np.empty(piece.host.shape, regions[leaf].dtype),
+            )
+            for leaf, (piece, _, is_direct) in parts.items()
+        ]
+        with self._phase("download", loads):
+            self.courier.download(loads)
+            for part, (_, landing) in zip(parts.values(), loads, strict=True):
+                if not part.is_direct:
+                    part.piece.host[...] = landing
+
     @contextmanager
-    def _phase(self, name: str) -> Iterator[None]:
-        self.nbytes, start = 0, time.perf_counter()
+    def _phase(self, name: str, loads: Sequence[Load] = ()) -> Iterator[None]:
+        """A tile has at most one of each, so a later one of a name extends the earlier."""
+        start, nbytes = time.perf_counter(), sum(host.nbytes for _, host in loads)
         yield
-        if self.nbytes or name == "compute":
-            self.phases.append(Phase(name, start, time.perf_counter(), self.nbytes))
+        if self.phases and self.phases[-1].name == name:
+            _, start, _, earlier = self.phases.pop()
+            nbytes += earlier
+        if nbytes or name == "compute":
+            self.phases.append(Phase(name, start, time.perf_counter(), nbytes))
 
-    def _upload(self, leaf: int, part: Part) -> Region:
-        piece, shared = part.piece, self.session._shared
-        if part.is_shared:
-            with self.session._sharing:
-                if leaf not in shared:
-                    shared[leaf] = self._filled(self._allocate(piece), piece)
-            storage = shared[leaf]
-        else:
-            if leaf not in self.buffers or self.buffers[leaf].memory.nbytes < piece.host.nbytes:
+    def _storage_for(self, leaf: int, part: Part) -> Storage:
+        """That of a shared array is filled."""
+        host, shared = part.piece.host, self.session._shared
+        if not part.is_shared:
+            if leaf not in self.buffers or self.buffers[leaf].memory.nbytes < host.nbytes:
                 self.buffers.pop(leaf, None)
-                self.buffers[leaf] = self._allocate(piece)
-            storage = self._filled(self.buffers[leaf], piece)
-        shape = self.session._launch.arguments.arrays[leaf].shape
-        return Region(storage, canonical(piece.host.dtype), shape, piece.strides, piece.offset)
+                self.buffers[leaf] = self._allocate(host.nbytes)
+            return self.buffers[leaf]
+        with self.session._sharing:
+            if leaf not in shared:
+                storage = self._allocate(host.nbytes)
+                with self._phase("upload", loads := [(storage.memory, host)]):
+                    self.courier.upload(loads)
+                shared[leaf] = storage
+            return shared[leaf]
 
-    def _allocate(self, piece: Piece) -> Storage:
-        storage = Storage(self.device, piece.host.nbytes, is_exact=True)
+    def _allocate(self, nbytes: int) -> Storage:
+        storage = Storage(self.device, nbytes, is_exact=True)
         self.channel.drain()  # every later use is waited for too, so none needs ordering
         return storage
-
-    def _filled(self, storage: Storage, piece: Piece) -> Storage:
-        if piece.is_uploaded:
-            with self._moving(piece.host):
-                self.courier.upload(storage.memory, piece.host)
-        return storage
-
-    def _download(self, part: Part, region: Region) -> Any:
-        host = part.piece.host
-        landing = host if part.is_direct else np.empty(host.shape, region.dtype)
-        with self._moving(landing):
-            self.courier.download(landing, region.storage.memory)
-        return landing
-
-    @contextmanager
-    def _moving(self, host: Any) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.nbytes += host.nbytes
-        if self.device._facts.is_gpu:  # even from pinned memory, it competes for the bandwidth
-            self.host_seconds += time.perf_counter() - start

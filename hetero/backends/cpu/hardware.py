@@ -25,6 +25,7 @@ from hetero.backends.interface import (
     Playback,
     Queue,
     Recording,
+    Rows,
     Run,
 )
 from hetero.backends.llvm.calls import Call, Script, address_of
@@ -73,10 +74,10 @@ class _CpuQueue(Queue):
     def copy(self, copy: Copy) -> None:
         ctypes.memmove(*copy.addresses(), copy.nbytes)
 
-    def copy_rows(self, memory: Memory, offset: int, rows: Bytes, *, to_host: bool) -> None:
-        owner: Any = memory.owner
-        dense = owner[offset : offset + rows.size].reshape(rows.shape)
-        np.copyto(*((rows, dense) if to_host else (dense, rows)))
+    def copy_rows(self, rows: Rows, *, to_host: bool) -> None:
+        owner: Any = rows.memory.owner
+        dense = owner[rows.offset : rows.offset + rows.host.size].reshape(rows.host.shape)
+        np.copyto(*((rows.host, dense) if to_host else (dense, rows.host)))
 
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
         return _CpuRecording(commands)

@@ -19,9 +19,12 @@ from hetero.backends.interface import (
     Memory,
     Queue,
     Recording,
+    Rows,
     Run,
     Workload,
 )
+from hetero.backends.llvm.calls import Call, address_of
+from hetero.backends.llvm.ferry import ferry
 from hetero.backends.packing import block_of
 from hetero.compiler.codegen.python import emit_python
 from hetero.compiler.program import Program
@@ -96,23 +99,35 @@ class CudaQueue(Queue):
         else:
             self._context.call(direct, *places, self.stream)
 
-    def copy_rows(self, memory: Memory, offset: int, rows: Bytes, *, to_host: bool) -> None:
-        if len(rows) == 1:
-            super().copy_rows(memory, offset, rows, to_host=to_host)
+    def copy_rows(self, rows: Rows, *, to_host: bool) -> None:
+        memory, offset, lines = rows
+        if len(lines) == 1:
+            self.copy(rows.as_copy(to_host=to_host))
             return
         host, device = ("dst", "src") if to_host else ("src", "dst")
         description = driver.CUDA_MEMCPY2D()
-        description.Height, description.WidthInBytes = rows.shape
+        description.Height, description.WidthInBytes = lines.shape
         for name, value in {
             f"{host}MemoryType": driver.CUmemorytype.CU_MEMORYTYPE_HOST,
-            f"{host}Host": rows.ctypes.data,
-            f"{host}Pitch": rows.strides[0],
+            f"{host}Host": lines.ctypes.data,
+            f"{host}Pitch": lines.strides[0],
             f"{device}MemoryType": driver.CUmemorytype.CU_MEMORYTYPE_DEVICE,
             f"{device}Device": memory.address + offset,
-            f"{device}Pitch": rows.shape[1],
+            f"{device}Pitch": lines.shape[1],
         }.items():
             setattr(description, name, value)
         self._context.call(driver.cuMemcpy2DAsync, description, self.stream)
+
+    def ferry(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
+        library, stream = self._context.library, int(self.stream)
+        drain = Call(address_of(library.cuStreamSynchronize), (stream,))
+
+        def as_call(copy: Copy) -> Call:
+            return Call(address_of(library.cuMemcpyAsync), (*copy.addresses(), copy.nbytes, stream))
+
+        self._context.call(
+            lambda: (driver.CUresult(ferry(moves, pinned, to_host, as_call, drain)),)
+        )
 
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
         return CudaRecording(self._context, self.stream, list(map(self._node, commands)), seconds)

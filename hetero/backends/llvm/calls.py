@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import binding
 from llvmlite import ir as llvm
 
@@ -15,6 +16,7 @@ from hetero.backends.locks import compiling
 
 _MOST_ARGUMENTS = 9  # every call passes this many; C functions ignore those that they do not take
 _ROW = 2 + _MOST_ARGUMENTS  # words: the function, a mask for its status, and the arguments
+_ZEROS = (0,) * _MOST_ARGUMENTS
 _WORD = llvm.IntType(64)
 
 _MOST_QUEUED_SECONDS = 0.05  # by estimate; what is queued cannot be stopped
@@ -26,6 +28,8 @@ class Call(NamedTuple):
     arguments: tuple[int, ...]  # integers and addresses
     owner: object = None  # of what the addresses point to
     has_status: bool = True  # an int32, which is 0 for success
+    repeats: int = 1  # times in a row, with the first arguments moved on by `steps` each time
+    steps: tuple[int, ...] = ()
 
 
 class Script:
@@ -35,25 +39,38 @@ class Script:
         self, calls: Sequence[Call], drain: Call | None = None, seconds: float = 0
     ) -> None:
         self._calls = [*calls, *([drain] if drain else [])]
-        self._table = (ctypes.c_int64 * (_ROW * len(self._calls)))()
-        for number, (function, arguments, _, has_status) in enumerate(self._calls):
-            row: list[Any] = [function, -has_status, *arguments]
-            self._table[number * _ROW : number * _ROW + len(row)] = row
-        self._count = len(calls)
+        rows = [
+            (each.function, -each.has_status, *each.arguments, *_ZEROS)[:_ROW]
+            for each in self._calls
+        ]
+        counts = [each.repeats for each in self._calls]
+        self._table, start = np.array(rows, np.int64).repeat(counts, axis=0), 0
+        for call in self._calls:
+            if call.repeats > 1:
+                moving = self._table[start : start + call.repeats, 2 : 2 + len(call.steps)]
+                moving += np.outer(np.arange(call.repeats), call.steps)
+            start += call.repeats
+        self._address, self._count = self._table.ctypes.data, sum(counts[: len(calls)])
         fitting = int(_MOST_QUEUED_SECONDS / max(seconds, 1e-9))
         self.rounds_between_drains = max(1, min(fitting, _MOST_QUEUED_CALLS // len(calls)))
-        with compiling:
-            self._repeat = _compiled()
+        self._repeat = _repeater()
 
     def repeat(self, times: int, playback: Playback) -> int:
         """Returns the first status that is not 0, if any."""
-        counts = (self._count, len(self._calls), self.rounds_between_drains, times)
-        status: int = self._repeat(ctypes.addressof(self._table), *counts, playback.address)
+        counts = (self._count, len(self._table), self.rounds_between_drains, times)
+        status: int = self._repeat(self._address, *counts, playback.address)
         return status
 
 
 def address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+@cache
+def _repeater() -> Any:
+    """Later calls need not wait for other threads' compiling."""
+    with compiling:
+        return _compiled()
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,20 @@ from hetero.backends.interface import (
     Memory,
     Queue,
     Recording,
+    Rows,
     Run,
     Workload,
 )
 from hetero.backends.llvm.calls import Call
+from hetero.backends.llvm.ferry import ferry
 from hetero.backends.opencl.guard import guard, translated
-from hetero.backends.opencl.recording import OpenCLRecording, copy_call, kernel_call
+from hetero.backends.opencl.recording import (
+    OpenCLRecording,
+    check_status,
+    copy_call,
+    finish_call,
+    kernel_call,
+)
 from hetero.backends.packing import block_of
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program
@@ -75,12 +83,13 @@ class OpenCLQueue(Queue):
                     src_offset=offset,
                 )
 
-    def copy_rows(self, memory: Memory, offset: int, rows: Bytes, *, to_host: bool) -> None:
-        if len(rows) == 1:
-            super().copy_rows(memory, offset, rows, to_host=to_host)
+    def copy_rows(self, rows: Rows, *, to_host: bool) -> None:
+        memory, offset, lines = rows
+        if len(lines) == 1:
+            self.copy(rows.as_copy(to_host=to_host))
             return
-        (height, width), pitch = rows.shape, rows.strides[0]
-        span = np.lib.stride_tricks.as_strided(rows, ((height - 1) * pitch + width,), (1,))
+        (height, width), pitch = lines.shape, lines.strides[0]
+        span = np.lib.stride_tricks.as_strided(lines, ((height - 1) * pitch + width,), (1,))
         with guard:
             self._transfer(
                 *((span, memory.handle) if to_host else (memory.handle, span)),
@@ -90,6 +99,12 @@ class OpenCLQueue(Queue):
                 buffer_pitches=(width,),
                 host_pitches=(pitch,),
             )
+
+    def ferry(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
+        with guard:
+            as_call = partial(copy_call, self.queue)
+            check_status(ferry(moves, pinned, to_host, as_call, finish_call(self.queue)))
+            self._forget_finished_copies()
 
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
         with guard:

@@ -21,7 +21,7 @@ _Sizes: Any = ctypes.c_size_t * 3
 class OpenCLRecording(Recording):
     def __init__(self, queue: cl.CommandQueue, calls: Sequence[Call], seconds: float) -> None:
         self._count = len(calls)
-        self._script = Script(calls, _call("clFinish", queue, owner=queue), seconds)
+        self._script = Script(calls, finish_call(queue), seconds)
 
     def is_brief(self, times: int) -> bool:
         is_drained = times > self._script.rounds_between_drains
@@ -30,10 +30,16 @@ class OpenCLRecording(Recording):
     def play(self, times: int, playback: Playback) -> None:
         with guard:
             playback.begin()
-            if status := self._script.repeat(times, playback):
-                raise DeviceError(
-                    f"the OpenCL driver reports error {status} while it replays a graph."
-                )
+            check_status(self._script.repeat(times, playback))
+
+
+def check_status(status: int) -> None:
+    if status:
+        raise DeviceError(f"the OpenCL driver reports error {status}.")
+
+
+def finish_call(queue: cl.CommandQueue) -> Call:
+    return _call("clFinish", queue, owner=queue)
 
 
 def kernel_call(
