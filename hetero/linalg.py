@@ -162,6 +162,8 @@ def _streamed(
     group = registry.device("cpu")._hardware.compiler.target.lanes
     has_groups = _has_long_rows(matrix, group)
     usual = _LONGEST_STRETCH if has_groups else max(_COLUMN_STRETCH, width // _COLUMN_STRETCH)
+    if spreader.memory:  # a few tiles of a row and its part of the vector have to fit
+        usual = min(usual, max(spreader.memory // (8 * dtype.itemsize), group))
     stretch = tile[1] if tile else usual
     count = -(-width // stretch)
     sums = np.zeros((count, height), dtype)

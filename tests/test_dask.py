@@ -86,6 +86,13 @@ def slow_lookup(out, table):
     out[i] += place
 
 
+def test_a_result_that_is_slow_to_fetch_or_cannot_be_pickled(client, monkeypatch):
+    monkeypatch.setattr("hetero.spreading.remote._GLANCE", 0.002)
+    assert next(ht.imap(np.ones, [2**22], devices=client)).sum() == 2**22
+    with pytest.raises(TypeError, match="cannot be copied or pickled"):
+        next(ht.imap(ht.List, [int], devices=client))
+
+
 def test_killed_workers_cost_only_time(client):
     table, out = np.roll(np.arange(100_000), -1), np.ones(400_000, int)
     victims, has_ended = list(client.run(os.getpid).values()), threading.Event()

@@ -26,6 +26,7 @@ from hetero.compiler.passes.leaving import leave_together
 from hetero.compiler.passes.reports import Reports
 from hetero.compiler.passes.selects import nest_early_exits
 from hetero.compiler.passes.simplify import simplify
+from hetero.compiler.passes.unrolling import unroll
 from hetero.compiler.program import Program, Target
 from hetero.compiler.schedules import Scheduler
 
@@ -36,7 +37,9 @@ class Variant:
     def __init__(self, translation: Translation, precision: str, *, proved: bool) -> None:
         self.precision = precision
         self.translation = translation
-        self.function = replace(translation.function, body=simplify(translation.function.body))
+        self.function = replace(
+            translation.function, body=unroll(simplify(translation.function.body))
+        )
         if self.function.group:
             body = simplify(self.function.body, _divided_ids(self.function))
             self.function = replace(self.function, body=body)
@@ -59,7 +62,7 @@ class Variant:
 
     @cached_property
     def checked_body(self) -> ir.Body:
-        return simplify(nest_early_exits(lower_checks(self.function.body, self.ranges)))
+        return simplify(nest_early_exits(lower_checks(self.function, self.ranges)))
 
     def lower(self, target: Target, arrangements: Arrangements, sample: Sample) -> Program:
         """On a grid, it uses 32-bit arithmetic wherever that would do for the launch `sample`."""
@@ -72,8 +75,8 @@ class Variant:
         body, items, threads = scheduler.schedule(sample)
         is_alone = bool(target.lanes) or threads == (1, 1, 1)
         # A GPU's own addition flushes subnormals.
-        adds_floats = target.adds_floats and self.precision != "exact"
-        body = Atomics(adds_floats=adds_floats, runs_groups_alone=is_alone).run(body)
+        native = target if self.precision != "exact" else Target()
+        body = Atomics(native.adds_floats, native.takes_ptx, runs_groups_alone=is_alone).run(body)
         body = Blocks().run(body)
         reports = Reports(body)
         body = lower_exits(simplify(leave_together(reports.run(body))))

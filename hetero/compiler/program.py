@@ -14,6 +14,8 @@ class Target(NamedTuple):
     has_pointers: bool = False  # an array is passed by its address, not as a buffer and an offset
     warp: int = 0  # work-items that can read each other's registers
     adds_floats: bool = False  # atomically
+    takes_ptx: bool = False  # inside OpenCL C, which has no atomic addition of floats
+    has_reciprocal_root: bool = False
     runs_groups_alone: bool = False  # on a grid: one thread should run a whole group
     tally_bytes: int = 16 * 2**10  # of local memory, for copies of arrays that atomics update
 

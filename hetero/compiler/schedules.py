@@ -21,6 +21,7 @@ from hetero.compiler.passes.groups import loop_over_group
 from hetero.compiler.passes.integers import Integers
 from hetero.compiler.passes.merging import Merging
 from hetero.compiler.passes.quirks import Quirks
+from hetero.compiler.passes.roots import Roots
 from hetero.compiler.passes.selects import Selects
 from hetero.compiler.passes.simplify import simplify
 from hetero.compiler.passes.streaming import stream_results
@@ -64,11 +65,13 @@ class Scheduler:
         function = self.function
         has_lanes = function.group and self.target.lanes
         lane = ranges.factor(function.axes[-1].local) if has_lanes else None
-        body = Integers(ranges, small, lane).run(function.body)
+        body = Integers(ranges, small, lane).narrow(function.body)
         body = Addresses(self.arrangements, self.assumptions if small else None).run(body)
         body = simplify(Selects().run(simplify(body, ranges.replacements)))
         if self.precision != "exact" and not function.is_contracted:
             body = simplify(Contraction(body).run(body))
+        if self.precision != "exact" and self.target.has_reciprocal_root:
+            body = simplify(Roots().run(body))
         function = replace(function, body=body)
         verify(function)
         return function

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from hetero.runtime import registry
 from hetero.runtime.devices import Device
 from hetero.spreading import remote
 from hetero.spreading.workers import LocalWorker, Worker
+
+_MOST_TRIES = 3
 
 
 class Crew:
@@ -54,9 +57,17 @@ class Failures:
     def __init__(self) -> None:
         self.causes: dict[str, Exception] = {}
         self._told: set[str] = set()
+        self._tries: Counter[int] = Counter()
 
-    def add(self, name: str, cause: Exception) -> None:
+    def add(self, name: str, cause: Exception, number: int | None = None) -> None:
+        """`number` is that of the tile or the item that it was working on."""
         self.causes.setdefault(name, cause)
+        self._tries.update([] if number is None else [number])
+
+    @property
+    def allow_newcomers(self) -> bool:
+        """Not for work that kills each worker that takes it."""
+        return max(self._tries.values(), default=0) < _MOST_TRIES
 
     def warn(self, what: str) -> None:
         for name, cause in list(self.causes.items()):

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from hetero.backends.interface import Shape
-from hetero.compiler.analysis.accesses import Window
+from hetero.compiler.analysis.accesses import Window, volume
 from hetero.compiler.ir.types import type_of
 from hetero.compiler.passes.combining import identity
 from hetero.compiler.signature import canonical
-from hetero.runtime import display
+from hetero.runtime import display, pinning
 from hetero.runtime.launch import Box, Launch, may_overlap
 from hetero.runtime.staging import Piece, piece_in
 from hetero.runtime.storage import HostArray
@@ -26,6 +26,7 @@ from hetero.spreading.workers import Part, Result, Task, Worker
 _LONGEST_TILE = 25  # times the shortest; Ctrl-C waits for one
 _FEWEST_TILES, _ENOUGH_TILES = 4, 32  # for each worker
 _ENOUGH_LANES = 6  # more are not worth smaller tiles
+_LANES_IF_PINNED = 3  # one for each phase; more would only contend for the GIL
 _MOST_TILES = 2**14
 _SMALL_TILE, _LARGE_TILE = 5 * 2**20, 72 * 2**20  # bytes: round numbers, with room for a halo
 _HALO = 1.1
@@ -44,9 +45,13 @@ class Job:
     ) -> None:
         """`seconds` is a guess at how long it will take."""
         self.launch, self._memory = launch, memory
+        self._is_alone = len(workers) == 1 and workers[0].works_in_place
         self._surveyor = Surveyor(launch)
         self._cutter = Cutter(launch, self._surveyor)
         self._has_maps = any(maps.map_behind(each) is not None for each in self._arrays.values())
+        used = [self._arrays[leaf] for leaf in launch.given_leaves]
+        pinned = sum(each.nbytes for each in used if pinning.backend_of(each))
+        self._is_pinned = pinned > 0.9 * sum(each.nbytes for each in used)
         self.tiling = self._cutter.given(tile) if tile else self._choose(workers, seconds)
         self._need = self._cutter.need(self.tiling.samples())
         if memory and self._need.least <= memory:  # a cap has to hold for every tile
@@ -71,10 +76,9 @@ class Job:
         """How many tiles it has room for."""
         if worker.works_in_place and not self._memory:
             return worker.lanes
+        lanes = min(worker.lanes, _LANES_IF_PINNED) if self._is_pinned else worker.lanes
         room = min(self._memory or worker.memory, worker.memory) - self._need.shared
-        return (
-            0 if room < self._need.own else min(worker.lanes, room // max(self._need.own, 1) or 1)
-        )
+        return 0 if room < self._need.own else min(lanes, room // max(self._need.own, 1) or 1)
 
     def task(self, number: int, worker: Worker) -> tuple[Task, dict[int, HostArray]]:
         """With it, what mingled parts held before."""
@@ -83,7 +87,8 @@ class Job:
             array, way = self._arrays[leaf], self._ways.get(leaf, writes.APART)
             is_usable = worker.works_in_place and array.dtype.isnative and array.flags.aligned
             may_repeat = leaf in self._ways and self.launch.arguments.sinks  # if a list is short
-            if is_usable and way in (writes.APART, writes.MINGLED) and not may_repeat:
+            is_merged = way not in (writes.APART, writes.MINGLED) and not self._is_alone
+            if is_usable and not is_merged and not may_repeat:
                 continue
             piece = self._piece(leaf, box)
             if way == writes.APART:
@@ -140,7 +145,7 @@ class Job:
         }
 
     def _choose(self, workers: Sequence[Worker], seconds: float) -> Tiling:
-        is_alone = len(workers) == 1 and workers[0].works_in_place
+        is_alone = self._is_alone
         fewest = 2 if is_alone else _FEWEST_TILES * len(workers)
         most = fewest if is_alone else _ENOUGH_TILES * len(workers)
         shortest = seconds * len(workers) / max(each.shortest_tile for each in workers)
@@ -161,14 +166,16 @@ class Job:
 
     def no_room(self, memory: int) -> MemoryError:
         need = self._need
-        whole = [
+        wholes = self._surveyor.of(self.launch.box)
+        names = [
             f"`{self.launch.arguments.names[leaf]}`"
-            for leaf in self.launch.given_leaves
-            if self._cutter.is_shared(leaf, self.tiling.samples()[1])
+            for leaf, (window, _) in wholes.items()
+            if volume(window) * self._arrays[leaf].itemsize > memory
+            and any(self._surveyor.of(box)[leaf].window == window for box in self.tiling.samples())
         ]
         cure = "Allow more memory, or use a smaller tile."
-        if need.shared > memory and whole:
-            cure = f"Every tile may read all of {' and '.join(whole)}, so allow more memory."
+        if names and self.tiling.total > 1:
+            cure = f"A tile may touch all of {' and '.join(names)}, so allow more memory."
         return MemoryError(
             f"one tile of `{self.launch.name}`, of shape {self.tiling.tile}, needs {need.least} "
             f"bytes ({display.size(need.least)}) on a device, and only {memory} may be used. {cure}"

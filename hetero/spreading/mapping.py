@@ -133,7 +133,9 @@ class _Pipeline:
                     return self._ending if self._ending.error else None
                 is_deserted = self._is_stuck()
             if self.failures.causes:
-                self._hire(newcomers := self._crew.newcomers(self._workers, wait=is_deserted))
+                newcomers = []
+                if self.failures.allow_newcomers:
+                    self._hire(newcomers := self._crew.newcomers(self._workers, wait=is_deserted))
                 if is_deserted and not newcomers:
                     return _Outcome(error=self.failures.error("the task"))
 
@@ -183,7 +185,7 @@ class _Pipeline:
             with self._changed:
                 self._running[worker] -= 1
                 if isinstance(outcome.error, DeviceError):
-                    self.failures.add(worker.name, outcome.error)
+                    self.failures.add(worker.name, outcome.error, entry[0])
                     self._waiting.appendleft(entry)
                 else:
                     self._outcomes[entry[0]] = outcome

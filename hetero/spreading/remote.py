@@ -5,7 +5,7 @@ import time
 import uuid
 import weakref
 from collections.abc import Callable, Collection
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -113,26 +113,27 @@ class _RemoteWorker(Worker):
             service.guarded, function, *arguments, workers=[self._address], pure=False,
             key=f"hetero-{function.__name__}-{uuid.uuid4().hex}",
         )  # fmt: skip
+        fetch: Future[Parcel] = Future()
+        threading.Thread(
+            target=_fetch, args=(future, fetch), name="hetero-fetch", daemon=True
+        ).start()
         try:
-            while (outcome := self._outcome(future)) is None:
+            while not wait([fetch], _GLANCE).done:
                 if is_abandoned() or self._address not in self._cluster.addresses():
+                    future.cancel()
+                    wait([fetch], _GLANCE)
                     raise DeviceError("the Dask worker is gone.")
         finally:
             future.release()
-        return outcome.opened()
+        return fetch.result().opened()
 
-    def _outcome(self, future: Any) -> Parcel | None:
-        try:
-            future.exception(timeout=_GLANCE)
-            if not future.done():
-                return None
-            # Fetching may take long, but would never end if the result died with its worker.
-            parcel: Parcel = future.result(timeout=_GLANCE)
-        except TimeoutError:
-            return None
-        except (Exception, CancelledError) as error:  # Dask's own: ours travel in the parcel
-            raise DeviceError(f"Dask reports {error!r}.") from None
-        return parcel
+
+def _fetch(future: Any, fetch: "Future[Parcel]") -> None:
+    """Without a timeout, after which Dask would start the transfer again."""
+    try:
+        fetch.set_result(future.result())
+    except BaseException as error:  # Dask's own: ours travel in the parcel
+        fetch.set_exception(DeviceError(f"Dask reports {error!r}."))
 
 
 class _RemoteSession(Session):

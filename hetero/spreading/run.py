@@ -66,7 +66,7 @@ class Spreader(Interceptor):
         self, run: Run, crew: Crew, tile: Shape | None, memory: int | None, progress: bool | None
     ) -> None:
         self._tiles, self._timeline = run.tiles, run.timeline
-        self.crew, self.tile, self._memory, self._progress = crew, tile, memory, progress
+        self.crew, self.tile, self.memory, self._progress = crew, tile, memory, progress
         self.start, self._numbered = time.perf_counter(), [0]  # a list, which copies share
 
     def launch(self, definition: Definition, shape: Shape, arguments: Arguments) -> None:
@@ -90,7 +90,7 @@ class Spreader(Interceptor):
         paces = helpful(launch, workers)
         rate = total_rate(paces.values())
         seconds = launch.count / rate if rate else dispatcher.guess_on_cpu(launch)
-        job = Job(launch, list(paces), self.tile, self._memory, seconds)
+        job = Job(launch, list(paces), self.tile, self.memory, seconds)
         first = self._numbered[0]
         self._numbered[0] += job.tiling.total
 

@@ -79,7 +79,8 @@ class Scheduler:
             progress.show(self._finished)
             if self._failures.causes:
                 known = [each.worker for each in self._runners]
-                if newcomers := self._crew.newcomers(known, wait=is_deserted):
+                may_hire = self._failures.allow_newcomers
+                if newcomers := may_hire and self._crew.newcomers(known, wait=is_deserted):
                     self._start({each: Pace() for each in newcomers})
                 elif is_deserted:
                     raise self._failures.error(f"`{self._job.launch.name}`")
@@ -178,7 +179,7 @@ class Scheduler:
                 self._error, self._is_over = self._error or error, True
             else:
                 runner.failure = error
-                self._failures.add(runner.worker.name, error)
+                self._failures.add(runner.worker.name, error, number)
                 self._returned.append(number)
                 self._untaken += self._items(number)
             self._announce()

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from hetero.compiler.signature import canonical
@@ -49,8 +50,10 @@ def describe() -> list[tuple[str, int]]:
     return [(each.name, each.memory) for each in workers]
 
 
-def call(device: str, function: bytes, item: Any) -> Any:
-    return LocalWorker(registry.device(device)).call(portable.unpack_function(function), item)
+def call(device: str, function: bytes, item: Any) -> bytes:
+    """A result that cannot be pickled is the task's failure, not the worker's."""
+    result = LocalWorker(registry.device(device)).call(portable.unpack_function(function), item)
+    return bytes(cloudpickle.dumps(result))
 
 
 def outlined(part: Part) -> Part:

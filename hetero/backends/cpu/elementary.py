@@ -13,7 +13,20 @@ from typing import Any
 import numpy as np
 
 from hetero.backends.cpu.numbers import Number, Operand, by_case, call_defined
-from hetero.backends.cpu.series import ASIN, ATAN, ATANH, COS, EXP, LN2, LN10, PI, SIN, parts
+from hetero.backends.cpu.series import (
+    ASIN,
+    ATAN,
+    ATANH,
+    COS,
+    ERF,
+    ERFC,
+    EXP,
+    LN2,
+    LN10,
+    PI,
+    SIN,
+    parts,
+)
 from hetero.backends.llvm.lowering import Value
 from hetero.compiler.ir.types import Type
 
@@ -325,6 +338,13 @@ def acos(x: Number) -> Number:
 # --- the rest
 
 
+def erf(x: Number) -> Number:
+    size = abs(x).unless(abs(x) > 6, 6)
+    square = size * size
+    far = 1 - exp(-square) * ERFC[x.type.bits]((size - 2) / (size + 2))
+    return _with_sign_of(far.unless(size < 1, size * ERF(square)), x)
+
+
 def hypot(x: Number, y: Number) -> Number:
     squares, form = x.fused(x, y * y), _format(x)
     is_safe = (squares > form.tiny / form.eps) & (squares < math.inf)
@@ -344,5 +364,5 @@ FUNCTIONS: dict[str, Callable[..., Number]] = {
     "exp": exp, "exp2": exp2, "expm1": expm1, "sinh": sinh, "cosh": cosh, "tanh": tanh,
     "log": log, "log2": log2, "log10": log10, "log1p": log1p, "pow": power,
     "sin": sin, "cos": cos, "tan": tan, "asin": asin, "acos": acos, "atan": atan, "atan2": atan2,
-    "hypot": hypot, "fmod": fmod,
+    "erf": erf, "hypot": hypot, "fmod": fmod,
 }  # fmt: skip

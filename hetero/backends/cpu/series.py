@@ -31,10 +31,29 @@ class Series(NamedTuple):
     def __call__(self, x: Number) -> Number:
         degree = self.single_degree if x.type.bits == 32 else self.double_degree
         highest, *others = _economised(self, degree)
-        total = x.like(highest)
-        for coefficient in others:
-            total = total.apply("fmuladd", x, coefficient)
-        return total
+        return _polynomial(x, highest, *others)
+
+
+class Fit(NamedTuple):
+    """A function that is interpolated at Chebyshev's points."""
+
+    function: Callable[[float], float]
+    low: float
+    high: float
+    degree: int
+
+    def __call__(self, x: Number) -> Number:
+        fitted = np.polynomial.Chebyshev.interpolate(
+            np.vectorize(self.function), self.degree, self[1:3]
+        )
+        return _polynomial(x, *map(float, fitted.convert(kind=np.polynomial.Polynomial).coef[::-1]))
+
+
+def _polynomial(x: Number, highest: float, *others: float) -> Number:
+    total = x.like(highest)
+    for coefficient in others:
+        total = total.apply("fmuladd", x, coefficient)
+    return total
 
 
 @cache
@@ -67,3 +86,16 @@ SIN = Series(lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 3), 0, 0.63, 2, 
 COS = Series(lambda k: (-1) ** (k + 1) / math.factorial(2 * k + 2), 0, 0.63, 3, 6)
 ATAN = Series(lambda k: (-1) ** (k + 1) / (2 * k + 3), 0, 0.172, 4, 10)
 ASIN = Series(lambda k: math.comb(2 * k + 2, k + 1) / 4 ** (k + 1) / (2 * k + 3), 0, 0.25, 4, 12)
+# erf(x) = x * ERF(x**2)
+ERF = Series(
+    lambda k: 2 / math.sqrt(math.pi) * (-1) ** k / math.factorial(k) / (2 * k + 1), 0, 1, 6, 12
+)
+
+
+def _scaled_erfc(t: float) -> float:
+    x = 2 * (1 + t) / (1 - t)
+    return math.erfc(x) * math.exp(x * x)
+
+
+# erfc(x) = exp(-x**2) * ERFC[bits]((x - 2) / (x + 2)), for x from 1 to 6
+ERFC = {32: Fit(_scaled_erfc, -1 / 3, 0.5, 7), 64: Fit(_scaled_erfc, -1 / 3, 0.5, 17)}

@@ -17,7 +17,9 @@ INSTALL = (
 
 
 class CudaCompiler(Compiler):
-    target = Target(items_per_thread=4, has_pointers=True, warp=32, adds_floats=True)
+    target = Target(
+        items_per_thread=4, has_pointers=True, warp=32, adds_floats=True, has_reciprocal_root=True
+    )
 
     def __init__(self, capability: tuple[int, int]) -> None:
         self.capability = capability

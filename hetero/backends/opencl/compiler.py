@@ -6,10 +6,15 @@ from hetero.compiler.program import Program, Target
 
 
 class OpenCLCompiler(Compiler):
-    def __init__(self, *, is_gpu: bool, is_cpu: bool = False) -> None:
+    def __init__(self, *, is_gpu: bool, is_cpu: bool = False, is_nvidia: bool = False) -> None:
         # A driver for CPUs puts neighbouring work-items in SIMD lanes by itself. Its barriers are
         # slow, though, and PoCL mistranslates those under conditions.
-        self.target = Target(items_per_thread=4 if is_gpu else 1, runs_groups_alone=is_cpu)
+        self.target = Target(
+            items_per_thread=4 if is_gpu else 1,
+            runs_groups_alone=is_cpu,
+            takes_ptx=is_nvidia,
+            has_reciprocal_root=is_gpu,
+        )
 
     def source(self, program: Program) -> str:
         return emit_opencl(program).text

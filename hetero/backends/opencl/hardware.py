@@ -1,6 +1,7 @@
 """An OpenCL device: what it is, its memory, and the building of programs for it."""
 
 import itertools
+import threading
 import warnings
 from functools import cache, cached_property
 from typing import Any
@@ -76,7 +77,12 @@ class OpenCLDevice(Hardware):
     def __init__(self, device: cl.Device) -> None:
         self._device = device
         is_gpu = bool(device.type & cl.device_type.GPU) and not device.type & cl.device_type.CPU
-        self.compiler = OpenCLCompiler(is_gpu=is_gpu, is_cpu=_identity(device) == "cpu")
+        self.compiler = OpenCLCompiler(
+            is_gpu=is_gpu,
+            is_cpu=_identity(device) == "cpu",
+            is_nvidia=_identity(device).startswith("nvidia") and device.address_bits == 64,
+        )
+        self._allocating = threading.Lock()  # NVIDIA's driver crashes if two threads do it at once
         self.facts = Facts(
             device.name.strip(),
             _identity(device),
@@ -116,7 +122,7 @@ class OpenCLDevice(Hardware):
         return max(1, min(16, width // (2 if dtype.kind == "c" else 1)))
 
     def allocate(self, nbytes: int) -> Memory:
-        with guard:
+        with guard, self._allocating:
             buffer = _Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
             if self.facts.is_gpu:  # or a lack of room would only show when it is first used
                 flags = cl.mem_migration_flags.CONTENT_UNDEFINED
@@ -128,7 +134,7 @@ class OpenCLDevice(Hardware):
             memory.handle.release()
 
     def allocate_pinned(self, nbytes: int) -> Bytes:
-        with guard:
+        with guard, self._allocating:
             buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
             flags: Any = cl.map_flags.READ | cl.map_flags.WRITE
             mapped: Bytes = cl.enqueue_map_buffer(

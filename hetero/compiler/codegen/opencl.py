@@ -45,6 +45,15 @@ void report(global long *errors, int ticket, long failure, long value, long limi
     }
 }
 """,
+    "add_float": """\
+float add_float(global float *place, float value)
+{
+    float old;
+    asm volatile("atom.global.add.f32 %0, [%1], %2;"
+        : "=f"(old) : "l"(place), "f"(value) : "memory");
+    return old;
+}
+""",
     "reserve": """\
 int reserve(global long *printed)
 {
@@ -92,6 +101,11 @@ def literal(constant: ir.Constant) -> str:
     return f"({text})" if text.startswith("-") else text
 
 
+def _is_float_sum(statement: ir.Statement) -> bool:
+    """One is left only for a device that takes PTX."""
+    return isinstance(statement, ir.Atomic) and statement.values[0].type.is_float
+
+
 class _OpenCL(Emitter):
     comment = "//"
 
@@ -119,6 +133,7 @@ class _OpenCL(Emitter):
             f"#pragma OPENCL FP_CONTRACT {'OFF' if self.program.precision == 'exact' else 'ON'}\n"
         )
         called = {each.function for each in self.statements if isinstance(each, ir.Call)}
+        called |= {"add_float" for each in self.statements if _is_float_sum(each)}
         self.lines += [_FUNCTIONS[name] for name in sorted(called)]
         self.line("typedef struct {")
         with self.indented():
@@ -194,6 +209,9 @@ class _OpenCL(Emitter):
         return element if type.lanes == 1 else f"*(global {type_name(type)} *)&{element}"
 
     def _atomic(self, atomic: ir.Atomic) -> str:
+        if _is_float_sum(atomic):
+            index, value = map(self.atom, (*atomic.indices, *atomic.values))
+            return f"add_float({self.names[atomic.buffer]} + {index}, {value})"
         type, buffer = atomic.values[0].type, atomic.buffer
         function = f"{'atom' if type.bits == 64 else 'atomic'}_{_ATOMICS[atomic.operation]}"
         element = f"&{self.names[buffer]}[{self._text(atomic.indices[0])}]"

@@ -8,6 +8,7 @@ reinterpret    the same bits as another type
 select         (condition, if true, if false)
 quotient, rest C's integer division; the divisor is not 0, and the result does not overflow
 left_shift, right_shift   the count is less than the width
+rsqrt          1 / sqrt(x), within 2 ULP
 ldexp          (float, int32)
 multiply_add   a * b + c, fused or not; `fma` is always fused
 lane_numbers, any, first  0, 1, 2, ...; whether a lane is set; (mask, x) to x's first set lane

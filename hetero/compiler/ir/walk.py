@@ -1,5 +1,6 @@
 """Generic ways to look through and rebuild IR, so that passes need not know every node."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -115,6 +116,12 @@ def clone(body: ir.Body, renamed: dict[Any, Any]) -> ir.Body:
         return copied
 
     return tuple(map(copy, body))
+
+
+def outer_variables(loop: ir.For, assignments: Counter[ir.Variable | None]) -> list[ir.Variable]:
+    """Those that it assigns, and other code too. `assignments` counts for the whole function."""
+    own = Counter(map(target, walk(loop.body)))
+    return [each for each, count in own.items() if each and assignments[each] > count]
 
 
 def escaping_labels(body: Iterable[ir.Statement]) -> set[ir.Label]:

@@ -11,9 +11,10 @@ from hetero.compiler.passes.combining import as_bits, combine
 class Atomics(Rewriter):
     """`runs_groups_alone`: one thread runs a whole group, so local memory needs no atomics."""
 
-    def __init__(self, *, adds_floats: bool, runs_groups_alone: bool) -> None:
+    def __init__(self, adds_floats: bool, takes_ptx: bool, *, runs_groups_alone: bool) -> None:
         super().__init__()
         self.adds_floats, self.runs_groups_alone = adds_floats, runs_groups_alone
+        self.takes_ptx = takes_ptx
 
     def rewrite(self, statement: ir.Statement) -> None:
         if not isinstance(statement, ir.Atomic):
@@ -23,7 +24,7 @@ class Atomics(Rewriter):
         if self.runs_groups_alone and statement.buffer.space == "local":
             old = self.load(statement.buffer, statement.indices[0])
             self.add(ir.Store(statement.buffer, statement.indices, self._updated(statement, old)))
-        elif not type.is_float or (self.adds_floats and statement.operation == "add"):
+        elif not type.is_float or self._is_native_sum(statement):
             self.add(statement)
             return
         elif statement.operation == "exchange":
@@ -33,6 +34,12 @@ class Atomics(Rewriter):
             old = self._retried(statement)
         if statement.target:
             self.assign(statement.target, old)
+
+    def _is_native_sum(self, atomic: ir.Atomic) -> bool:
+        is_in_ptx = (
+            self.takes_ptx and atomic.buffer.space == "global" and atomic.buffer.type.bits == 32
+        )
+        return atomic.operation == "add" and (self.adds_floats or is_in_ptx)
 
     def _updated(self, atomic: ir.Atomic, old: ir.Atom) -> ir.Atom:
         expected, value = atomic.values[0], atomic.values[-1]

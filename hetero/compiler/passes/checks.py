@@ -1,22 +1,25 @@
 """Applies what the analysis found: checks that it proved vanish, and the rest become branches."""
 
+from collections import Counter
 from dataclasses import replace
 
 from hetero.compiler.analysis.ranges import Ranges
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.types import UINT64
+from hetero.compiler.ir.walk import target, walk
+from hetero.compiler.passes.optimism import Optimism, has_quick_version
 from hetero.compiler.passes.simplify import simplify
 
 
-def lower_checks(body: ir.Body, ranges: Ranges) -> ir.Body:
-    return simplify(_Checks(ranges).run(body), ranges.replacements)
+def lower_checks(function: ir.Function, ranges: Ranges) -> ir.Body:
+    return simplify(_Checks(function, ranges).run(function.body), ranges.replacements)
 
 
 class _Checks(Rewriter):
-    def __init__(self, ranges: Ranges) -> None:
+    def __init__(self, function: ir.Function, ranges: Ranges) -> None:
         super().__init__()
-        self.ranges = ranges
+        self.ranges, self.assignments = ranges, Counter(map(target, walk(function.body)))
 
     def rewrite(self, statement: ir.Statement) -> None:
         if statement not in self.ranges.facts_at:
@@ -27,6 +30,12 @@ class _Checks(Rewriter):
             self._fits(statement)
         elif isinstance(statement, ir.Assign) and statement.target in self.ranges.cannot_wrap:
             self.add(replace(statement, cannot_wrap=True))
+        elif isinstance(statement, ir.For) and has_quick_version(statement, self.ranges):
+            optimism, finished = Optimism(self.assignments), ir.Label()
+            optimism.try_quickly(statement, finished)
+            with self.inside(ir.Block(finished, ())):
+                self.draft.append(optimism.draft)
+                super().rewrite(statement)
         else:
             super().rewrite(statement)
 

@@ -1,5 +1,6 @@
 """Python's integer arithmetic in terms of the machine's, in 32 bits where that is enough."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.operations import COMPARISONS
 from hetero.compiler.ir.types import INT32, INT64, Type
+from hetero.compiler.ir.walk import walk
 
 # These give the same low 32 bits in either width, as long as their operands fit.
 _NARROWABLE = COMPARISONS | {
@@ -26,17 +28,47 @@ class Integers(Rewriter):
         """Arithmetic on `lane` stays wide, where SIMD lanes can see that it steps evenly."""
         super().__init__()
         self.ranges, self.sample, self.lane = ranges, sample, lane
+        self.narrowed: dict[ir.Atom, ir.Variable] = {}
         # A scalar that no index depends on may well be huge: a seed, say.
         symbols = [set(each.symbols()) for each in ranges.assumptions.conditions]
         self.sizing = set().union(
             *(each for each in symbols if any("shape" in name for name in each))
         )
 
+    def narrow(self, body: ir.Body) -> ir.Body:
+        """As `run`, but counts that a loop carries become 32 bits wide too."""
+        copies = defaultdict(list)
+        for each in walk(body):
+            is_copy = (
+                isinstance(each, ir.Assign) and each.target.mutable and each.target.type == INT64
+            )
+            if isinstance(each, ir.Assign) and is_copy and each in self.ranges.facts_at:
+                copies[each.target].append(each)
+        self.narrowed = {
+            variable: replace(variable, type=INT32)
+            for variable, (first, *others) in copies.items()
+            if isinstance(first.operands[0], ir.Constant)
+            and not any(getattr(each.operands[0], "mutable", False) for each in others)
+            and all(self._are_small(each, [*each.operands]) for each in (first, *others))
+        }
+        return self.run(body)
+
+    def _copy(self, copy: ir.Assign) -> None:
+        (value,), result = copy.operands, self.narrowed.get(copy.target, copy.target)
+        if value in self.narrowed:
+            value = self.read(self.narrowed[value])
+        self.assign(result, self.convert(value, result.type))
+
     def rewrite(self, statement: ir.Statement) -> None:
         if statement not in self.ranges.facts_at:
             return
         if isinstance(statement, ir.Assign) and statement.operation != "copy":
             self._assign(statement)
+        elif isinstance(statement, ir.Assign) and self.narrowed.keys() & {
+            statement.target,
+            *statement.operands,
+        }:
+            self._copy(statement)
         elif isinstance(statement, ir.For) and self._has_small_counter(statement):
             counter = ir.Variable(statement.target.hint, INT32)
             start, stop = self.convert(statement.start, INT32), self.convert(statement.stop, INT32)

@@ -73,7 +73,8 @@ def _gain(body: ir.Body, uniformity: Uniformity) -> float:
         elif isinstance(statement, ir.Assign) and statement.operation in DIVISIONS:
             gain -= uniformity.step(statement.target) != 0  # no SIMD unit divides integers
         elif isinstance(statement, ir.Assign) and not statement.cannot_wrap:
-            gain += weight(statement)
+            is_bookkeeping = statement.target.type in (BOOL, INT64)  # few fit in one register
+            gain += weight(statement) / (4 if is_bookkeeping else 1)
         rounds = _ROUNDS_OF_A_LOOP if isinstance(statement, ir.For | ir.Loop) else 1
         gain += rounds * sum(_gain(inner, uniformity) for inner in bodies(statement))
     return gain

@@ -1,0 +1,94 @@
+"""Kernels that take the compiler's quicker ways, with the inputs that must make it turn back."""
+
+import math
+
+import numpy as np
+import pytest
+
+import hetero as ht
+
+
+def sparse(y, starts, columns, x, weights):
+    row = ht.global_id()
+    total, last = 0, -1
+    for k in range(starts[row], starts[row + 1]):
+        total += x[columns[k]] * weights[columns[k]]
+        last = k
+    y[row] = total + last
+
+
+SPARSE = ht.kernel(sparse)
+
+
+@pytest.mark.parametrize(
+    ("starts", "columns"),
+    [([0, 2, 2, 5], [3, 0, 1, 1, 2]), ([0, 2, 4, 5], [3, -1, 1, 0, -4]), ([-3, 1, 0, 5], [1] * 5)],
+    ids=["plain", "negative columns", "a negative start"],
+)
+def test_a_sparse_sum(hetero_device, starts, columns):
+    x, weights, y = np.arange(1, 5), np.arange(10, 16), np.zeros(3, int)
+    SPARSE[3](y, np.int32(starts), np.int32(columns), x, weights)
+    rows = [range(*ends) for ends in zip(starts, starts[1:])]  # noqa: RUF007
+    sums = [sum(x[columns[k]] * weights[columns[k]] for k in row) for row in rows]
+    assert y.tolist() == [total + [-1, *row][-1] for total, row in zip(sums, rows)]
+
+
+@pytest.mark.parametrize(
+    ("starts", "columns", "length", "words"),
+    [
+        ([0, 2], [0, 4], 4, "index 4 .* `x`"),
+        ([0, 2], [0, -5], 4, "index -5 .* `x`"),
+        ([0, 2], [0, 0], 0, "index 0 .* `x`"),
+        ([0, 2**31 - 1], [0, 1], 4, "index 2 .* `columns`"),
+    ],
+)
+def test_a_sparse_sum_that_fails(hetero_device, starts, columns, length, words):
+    x = np.ones(length, int)
+    with pytest.raises(IndexError, match=words):
+        SPARSE[1](np.zeros(1, int), np.int32(starts), np.int32(columns), x, np.ones(9, int))
+
+
+def test_an_unrolled_loop_keeps_its_exits_and_its_variables(hetero_device):
+    steps = (3, -1, 4, 1, -5)
+
+    @ht.kernel
+    def walk(out):
+        i, total = ht.global_id(), 0
+        for q in range(5):
+            if q == i:
+                continue
+            total += steps[q]
+            if total > 6:
+                break
+        out[i] = 10 * total + q
+
+    walk[6](out := np.zeros(6, int))
+    assert out.tolist() == [-6, 72, -16, 14, 73, 73]
+
+
+def test_a_count_stays_wide_where_it_may_grow(hetero_device):
+    @ht.kernel
+    def count(out, limit, step):
+        small = large = 0
+        while small < limit:
+            small, large = small + 1, large + step
+        out[ht.global_id()] = small + large
+
+    count[20](out := np.zeros(20, int), np.int32(5), 2**30)
+    assert (out == 5 + 5 * 2**30).all()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_erf_and_the_reciprocal_root(hetero_device, dtype):
+    @ht.kernel
+    def both(out, x):
+        i = ht.global_id()
+        out[0, i], out[1, i] = math.erf(x[i]), 1 / math.sqrt(x[i])
+
+    x = np.r_[np.linspace(-7, 7, 4001), np.geomspace(1e-30, 1e30, 99), -0.0, np.inf, np.nan]
+    x, out = x.astype(dtype), np.zeros((2, len(x)), dtype)
+    both[len(x)](out, x)
+    with np.errstate(all="ignore"):
+        expected = [list(map(math.erf, x)), 1 / np.sqrt(x.astype(float))]
+    np.testing.assert_allclose(out, expected, rtol=8 * np.finfo(dtype).eps)
+    assert np.signbit(out[0, -3])
