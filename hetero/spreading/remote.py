@@ -1,5 +1,6 @@
 """The devices of a Dask cluster's workers. Each gets the same tasks as a local device."""
 
+import pickle
 import threading
 import time
 import uuid
@@ -91,9 +92,8 @@ class _RemoteWorker(Worker):
                 packed = portable.pack_function(function)
                 self._packed = (function, self.send(Parcel(packed), len(packed)))
         sent = self.send(Parcel(item), getattr(item, "nbytes", 0))
-        return self.submit(
-            lambda: self._is_abandoned, service.call, self.device, self._packed[1], sent
-        )
+        arguments = (service.call, self.device, self._packed[1], sent)
+        return pickle.loads(self.submit(lambda: self._is_abandoned, *arguments))
 
     def abandon(self) -> None:
         self._is_abandoned = True

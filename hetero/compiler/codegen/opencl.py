@@ -49,7 +49,7 @@ void report(global long *errors, int ticket, long failure, long value, long limi
 float add_float(global float *place, float value)
 {
     float old;
-    asm volatile("atom.global.add.f32 %0, [%1], %2;"
+    __asm__ volatile("atom.global.add.f32 %0, [%1], %2;"
         : "=f"(old) : "l"(place), "f"(value) : "memory");
     return old;
 }
@@ -210,8 +210,8 @@ class _OpenCL(Emitter):
 
     def _atomic(self, atomic: ir.Atomic) -> str:
         if _is_float_sum(atomic):
-            index, value = map(self.atom, (*atomic.indices, *atomic.values))
-            return f"add_float({self.names[atomic.buffer]} + {index}, {value})"
+            index, value = map(self._text, (*atomic.indices, *atomic.values))
+            return f"add_float({self.names[atomic.buffer]} + {index}, {value});"
         type, buffer = atomic.values[0].type, atomic.buffer
         function = f"{'atom' if type.bits == 64 else 'atomic'}_{_ATOMICS[atomic.operation]}"
         element = f"&{self.names[buffer]}[{self._text(atomic.indices[0])}]"
