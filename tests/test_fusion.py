@@ -139,6 +139,8 @@ def test_generated_sequences_give_the_same_bits_fused(hetero_device, launches):
 
 
 def test_a_product_is_rounded_before_the_next_kernel_adds_to_it(hetero_device):
+    if hetero_device._hardware.compiler.target.takes_ptx:
+        pytest.skip("NVIDIA's OpenCL driver fuses products and sums by itself")
     times, plus = kernel_of("a[i] *= b[i]"), kernel_of("a[i] += b[i] * 3 + 1")
     hosts = np.random.default_rng(0).normal(size=(2, N)).astype(np.float32)
     assert compared(lambda a, b: [times[N](a, b), plus[N](a, b)], *hosts).launches == 1

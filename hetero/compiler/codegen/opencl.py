@@ -34,6 +34,15 @@ _ATOMICS = {
 }  # fmt: skip
 _NATIVE = ("exp", "exp2", "log", "log2", "log10", "sin", "cos", "sqrt", "divide")
 
+_ADD_IN_PTX = """\
+float add_{space}({space} float *place, float value)
+{{
+    float old;
+    __asm__ volatile("atom.{ptx_space}.add.f32 %0, [%1], %2;"
+        : "=f"(old) : "l"((ulong)place), "f"(value) : "memory");
+    return old;
+}}
+"""
 _FUNCTIONS = {
     "report": """\
 void report(global long *errors, int ticket, long failure, long value, long limit)
@@ -45,15 +54,8 @@ void report(global long *errors, int ticket, long failure, long value, long limi
     }
 }
 """,
-    "add_float": """\
-float add_float(global float *place, float value)
-{
-    float old;
-    __asm__ volatile("atom.global.add.f32 %0, [%1], %2;"
-        : "=f"(old) : "l"(place), "f"(value) : "memory");
-    return old;
-}
-""",
+    "add_global": _ADD_IN_PTX.format(space="global", ptx_space="global"),
+    "add_local": _ADD_IN_PTX.format(space="local", ptx_space="shared"),
     "reserve": """\
 int reserve(global long *printed)
 {
@@ -101,9 +103,9 @@ def literal(constant: ir.Constant) -> str:
     return f"({text})" if text.startswith("-") else text
 
 
-def _is_float_sum(statement: ir.Statement) -> bool:
+def _is_float_sum(atomic: ir.Atomic) -> bool:
     """One is left only for a device that takes PTX."""
-    return isinstance(statement, ir.Atomic) and statement.values[0].type.is_float
+    return atomic.values[0].type.is_float
 
 
 class _OpenCL(Emitter):
@@ -129,11 +131,12 @@ class _OpenCL(Emitter):
     def prelude(self) -> None:
         for extension in self.extensions:
             self.line(f"#pragma OPENCL EXTENSION {extension} : enable")
-        self.line(
-            f"#pragma OPENCL FP_CONTRACT {'OFF' if self.program.precision == 'exact' else 'ON'}\n"
-        )
+        # A driver may fuse more than was decided, and the two passes of a list have to agree.
+        is_strict = self.program.precision == "exact" or self.program.function.is_chunk
+        self.line(f"#pragma OPENCL FP_CONTRACT {'OFF' if is_strict else 'ON'}\n")
         called = {each.function for each in self.statements if isinstance(each, ir.Call)}
-        called |= {"add_float" for each in self.statements if _is_float_sum(each)}
+        atomics = (each for each in self.statements if isinstance(each, ir.Atomic))
+        called |= {f"add_{each.buffer.space}" for each in atomics if _is_float_sum(each)}
         self.lines += [_FUNCTIONS[name] for name in sorted(called)]
         self.line("typedef struct {")
         with self.indented():
@@ -211,7 +214,7 @@ class _OpenCL(Emitter):
     def _atomic(self, atomic: ir.Atomic) -> str:
         if _is_float_sum(atomic):
             index, value = map(self._text, (*atomic.indices, *atomic.values))
-            return f"add_float({self.names[atomic.buffer]} + {index}, {value});"
+            return f"add_{atomic.buffer.space}({self.names[atomic.buffer]} + {index}, {value});"
         type, buffer = atomic.values[0].type, atomic.buffer
         function = f"{'atom' if type.bits == 64 else 'atomic'}_{_ATOMICS[atomic.operation]}"
         element = f"&{self.names[buffer]}[{self._text(atomic.indices[0])}]"

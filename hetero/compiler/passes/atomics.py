@@ -36,9 +36,7 @@ class Atomics(Rewriter):
             self.assign(statement.target, old)
 
     def _is_native_sum(self, atomic: ir.Atomic) -> bool:
-        is_in_ptx = (
-            self.takes_ptx and atomic.buffer.space == "global" and atomic.buffer.type.bits == 32
-        )
+        is_in_ptx = self.takes_ptx and atomic.buffer.type.bits == 32
         return atomic.operation == "add" and (self.adds_floats or is_in_ptx)
 
     def _updated(self, atomic: ir.Atomic, old: ir.Atom) -> ir.Atom:

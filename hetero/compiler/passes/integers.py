@@ -80,7 +80,8 @@ class Integers(Rewriter):
             super().rewrite(statement)
 
     def _has_small_counter(self, loop: ir.For) -> bool:
-        return bool(self.sample) and self._are_small(loop, [loop.start, loop.stop], abs(loop.step))
+        overshoot = abs(loop.step) - 1
+        return bool(self.sample) and self._are_small(loop, [loop.start, loop.stop], overshoot)
 
     def _are_small(self, place: ir.Statement, atoms: list[ir.Atom], spare: int = 0) -> bool:
         margins = []
