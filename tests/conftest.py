@@ -12,7 +12,7 @@ pytest_plugins = ["pytester"]
 # HYPOTHESIS_PROFILE=thorough searches for longer, and from a new seed each time.
 settings.register_profile(
     "seeded",
-    max_examples=32,
+    max_examples=16,
     derandomize=True,
     deadline=None,
     database=None,

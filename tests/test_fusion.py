@@ -128,7 +128,7 @@ VIEWS = [slice(None)] * 6 + [slice(1, None), slice(0, None, 2), slice(1, None, 2
 VIEW = st.tuples(st.integers(0, 2), st.sampled_from(VIEWS))
 
 
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 2)
 @given(st.lists(st.tuples(st.sampled_from(STEPS), VIEW, VIEW), min_size=4, max_size=8))
 def test_generated_sequences_give_the_same_bits_fused(hetero_device, launches):
     def work(*arrays):

@@ -132,7 +132,7 @@ VIEWS = [
 ]
 
 
-@settings(max_examples=settings().max_examples // 4)
+@settings(max_examples=settings().max_examples // 2)
 @given(st.sampled_from(VIEWS), st.sampled_from(VIEWS), st.sampled_from([None, (9, 90), (70, 41)]))
 def test_any_view_and_any_tile(hetero_device, first, second, tile):
     out, a = first(numbers()), second(numbers() * 2)

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import hetero as ht
@@ -45,7 +45,6 @@ ACTIONS = ("churn", "add", "copy", "fill", "renew", "read", "graph", "wait", "up
 ARRAY, STREAM = st.integers(0, 3), st.integers(0, 3)
 
 
-@settings(max_examples=settings().max_examples // 2)
 @given(st.lists(st.tuples(st.sampled_from(ACTIONS), STREAM, ARRAY, ARRAY), min_size=8, max_size=30))
 def test_a_program_on_many_streams_gives_what_it_gives_in_order(hetero_device, program):
     streams = [hetero_device, *(ht.Stream() for _ in range(3))]

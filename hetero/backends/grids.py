@@ -34,7 +34,11 @@ class Planner(NamedTuple):
         if self.program.items_per_thread:
             return grid
         # Threads stride, so a few waves of groups do: each then has many updates to combine.
-        most = _MOST_LONE_THREADS if self.program.threads else _MOST_STRIDING_GROUPS
+        if self.program.threads:  # each runs a stretch, and rows should stay whole
+            z = min(grid.groups[2], _MOST_LONE_THREADS)
+            y = min(grid.groups[1], _MOST_LONE_THREADS // z)
+            return Grid((min(grid.groups[0], _MOST_LONE_THREADS // (y * z)), y, z), grid.group)
+        most = _MOST_STRIDING_GROUPS
         x = min(grid.groups[0], most)
         y = min(grid.groups[1], most // x)
         return Grid((x, y, min(grid.groups[2], most // (x * y))), grid.group)

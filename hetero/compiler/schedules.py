@@ -126,6 +126,9 @@ class Scheduler:
             return self._groups_on_grid(function, function.group, id_type)
         if find_tallies(function.body):
             return self._tallies_on_grid(function, id_type)
+        if self.target.runs_groups_alone and len(function.axes) > 1:
+            # Its own loop over a group is not vectorised past the guards of several axes.
+            return Scheduled(grid.stretch_over_grid(function, id_type), 0, (1, 1, 1))
         items = self.target.items_per_thread if grid.can_share_thread(function.body) else 1
         return Scheduled(grid.place_on_grid(function, id_type, items), items)
 
