@@ -10,7 +10,8 @@ from hetero.language.errors import DeviceError, KernelWarning
 from hetero.runtime import registry
 from hetero.runtime.devices import Device
 from hetero.spreading import remote
-from hetero.spreading.workers import LocalWorker, Worker
+from hetero.spreading.local import LocalWorker
+from hetero.spreading.workers import Worker
 
 _MOST_TRIES = 3
 

@@ -12,7 +12,8 @@ from hetero.compiler.signature import canonical
 from hetero.runtime import registry
 from hetero.runtime.storage import HostArray
 from hetero.spreading import portable
-from hetero.spreading.workers import LocalWorker, Part, Result, Session
+from hetero.spreading.local import LocalWorker
+from hetero.spreading.workers import Part, Result, Session
 
 _MOST_SESSIONS = 16  # a client that dies never closes its own
 
