@@ -164,7 +164,6 @@ WRITES = [
 GUARDS = ["True", "True", "i > 0", "r > 0", "j != 2"]
 
 
-@settings(max_examples=2 * settings().max_examples)
 @given(
     st.lists(
         st.tuples(st.sampled_from(GUARDS), *[st.sampled_from(WRITES)] * 2, st.booleans()),

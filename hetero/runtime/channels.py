@@ -152,7 +152,6 @@ class Channel:
 
     def record(self, borrowed: object = None, *, timed: bool = True) -> Marker:
         """The end of all work so far. Host memory that it uses, `borrowed`, is kept alive."""
-
         self.epoch, before = Epoch(self), self.epoch
         mark = partial(self._mark, timed=timed, borrowed=borrowed)
         if self._backlog.is_busy:

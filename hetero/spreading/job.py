@@ -152,15 +152,11 @@ class Job:
         count = max(fewest, min(shortest, most), shortest / _LONGEST_TILE)
         nbytes = self._cutter.need([self.launch.box]).least
         largest = min(max(_HALO * nbytes / _ENOUGH_TILES, _SMALL_TILE), _LARGE_TILE)
+        memories = [each.memory for each in workers if not each.works_in_place]
         return self._cutter.chosen(
             2 ** round(math.log2(min(count, _MOST_TILES))),  # so that a loop can reuse its buffers
             math.inf if is_alone and not self._has_maps else largest,
-            min(
-                [
-                    self._memory or math.inf,
-                    *(each.memory for each in workers if not each.works_in_place),
-                ]
-            ),
+            min([self._memory or math.inf, *memories]),
             min(_ENOUGH_LANES, max(each.lanes for each in workers)),
         )
 

@@ -23,7 +23,7 @@ from hetero.runtime.storage import Region, Storage
 from hetero.runtime.submit import check_runnable, load, submit
 from hetero.spreading.courier import Courier, Load
 from hetero.spreading.harvest import Yield
-from hetero.spreading.workers import Part, Phase, Result, Session, Task, Worker
+from hetero.spreading.workers import Part, Phase, Result, Stint, Task, Worker
 
 _MOST_LANES = 8  # each feeds a GPU from pageable memory at one core's speed
 
@@ -39,13 +39,13 @@ class LocalWorker(Worker):
         self.is_local_gpu = device._facts.is_gpu
         self.memory = min(device.memory * 3 // 4, device._facts.largest_allocation * 3)
 
-    def open(self, launch: Launch, *, may_lower_precision: bool) -> Session:
+    def open(self, launch: Launch, *, may_lower_precision: bool) -> Stint:
         if not self.device.supports_float64:
             if launch.specialisation.uses_float64 and not may_lower_precision:
                 raise DeviceError(f"`{launch.name}` uses float64, which {self.device} lacks.")
             launch = launch.without_float64()
         check_runnable(launch, self.device)
-        return _LocalSession(self.device, launch)
+        return _LocalStint(self.device, launch)
 
     def call(self, function: Callable[[Any], Any], item: Any) -> Any:
         with _courier(self.device) as courier:
@@ -72,7 +72,7 @@ def _courier(device: Device) -> Iterator[Courier]:
     spares.append(courier)
 
 
-class _LocalSession(Session):
+class _LocalStint(Stint):
     def __init__(self, device: Device, launch: Launch) -> None:
         self._device, self._launch = device, launch
         self._spare_buffers: list[dict[int, Storage]] = []  # a set for each tile in flight
@@ -100,9 +100,9 @@ class _Trip:
     """One tile's way through a device."""
 
     def __init__(
-        self, session: _LocalSession, task: Task, courier: Courier, buffers: dict[int, Storage]
+        self, stint: _LocalStint, task: Task, courier: Courier, buffers: dict[int, Storage]
     ) -> None:
-        self.session, self.task, self.courier, self.buffers = session, task, courier, buffers
+        self.stint, self.task, self.courier, self.buffers = stint, task, courier, buffers
         self.device, self.channel = courier.device, courier.stream._own
         self.phases: list[Phase] = []
 
@@ -113,7 +113,7 @@ class _Trip:
         return Result(self.phases, yields)
 
     def _upload_all(self) -> tuple[dict[int, Region], Launch]:
-        launch, parts = self.session._launch, self.task.parts
+        launch, parts = self.stint._launch, self.task.parts
         storages = {leaf: self._storage_for(leaf, part) for leaf, part in parts.items()}
         pieces = {leaf: part.piece for leaf, part in parts.items() if not part.is_shared}
         loads = [
@@ -137,7 +137,7 @@ class _Trip:
     def _compute(self, launch: Launch) -> tuple[Yield, ...]:
         layout = Layout(launch, self.device._hardware.compiler)
         load(layout, self.device)  # compiling is no part of the work
-        with self.session._computing, self._phase("compute"):
+        with self.stint._computing, self._phase("compute"):
             submit(launch, self.device, layout)
             self.channel.wait()
         return ()
@@ -147,7 +147,7 @@ class _Trip:
         requests = self.task.requests
         capacities = reserving.modest([each.capacity for each in requests], launch, self.device)
         while True:
-            with self.session._computing, self._phase("compute"):
+            with self.stint._computing, self._phase("compute"):
                 attempt = reserving.attempt(launch, self.device, capacities)
             pairs = list(zip(attempt.batches, requests, strict=True))
             if any(batch.total > request.most for batch, request in pairs):
@@ -189,13 +189,13 @@ class _Trip:
 
     def _storage_for(self, leaf: int, part: Part) -> Storage:
         """That of a shared array is filled."""
-        host, shared = part.piece.host, self.session._shared
+        host, shared = part.piece.host, self.stint._shared
         if not part.is_shared:
             if leaf not in self.buffers or self.buffers[leaf].memory.nbytes < host.nbytes:
                 self.buffers.pop(leaf, None)
                 self.buffers[leaf] = self._allocate(host.nbytes)
             return self.buffers[leaf]
-        with self.session._sharing:
+        with self.stint._sharing:
             if leaf not in shared:
                 storage = self._allocate(host.nbytes)
                 with self._phase("upload", loads := [(storage.memory, host)]):

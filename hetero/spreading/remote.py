@@ -16,7 +16,7 @@ from hetero.runtime.launch import Launch
 from hetero.runtime.staging import plain
 from hetero.spreading import portable, service
 from hetero.spreading.service import Parcel
-from hetero.spreading.workers import Phase, Result, Session, Task, Worker
+from hetero.spreading.workers import Phase, Result, Stint, Task, Worker
 
 _PATIENCE = 30.0  # seconds, for a cluster that has no worker
 _GLANCE = 0.2
@@ -74,17 +74,13 @@ class _RemoteWorker(Worker):
 
     def __init__(self, cluster: Cluster, address: str, device: str, memory: int) -> None:
         self._cluster, self._client, self._address = cluster, cluster.client, address
-        self.device, self.name, self.lanes, self.memory = (
-            device,
-            f"{address}/{device}",
-            _LANES,
-            memory,
-        )
+        self.device, self.name = device, f"{address}/{device}"
+        self.lanes, self.memory = _LANES, memory
         self._packed: tuple[object, Any] = (None, None)
         self._packing, self._is_abandoned = threading.Lock(), False
 
-    def open(self, launch: Launch, *, may_lower_precision: bool) -> Session:
-        return _RemoteSession(self, launch, may_lower_precision)
+    def open(self, launch: Launch, *, may_lower_precision: bool) -> Stint:
+        return _RemoteStint(self, launch, may_lower_precision)
 
     def call(self, function: Callable[[Any], Any], item: Any) -> Any:
         with self._packing:
@@ -136,7 +132,7 @@ def _fetch(future: Any, fetch: "Future[Parcel]") -> None:
         fetch.set_exception(DeviceError(f"Dask reports {error!r}."))
 
 
-class _RemoteSession(Session):
+class _RemoteStint(Stint):
     def __init__(self, worker: _RemoteWorker, launch: Launch, may_lower_precision: bool) -> None:
         self._worker, self._token, self._is_abandoned = worker, uuid.uuid4().hex, False
         packed = portable.pack_launch(launch)

@@ -10,7 +10,7 @@ from hetero.spreading.crews import Crew, Failures
 from hetero.spreading.job import Job
 from hetero.spreading.paces import Pace, Runner
 from hetero.spreading.progress import Progress
-from hetero.spreading.workers import Result, Session, Worker
+from hetero.spreading.workers import Result, Stint, Worker
 
 # The kernel's own, which any device would raise again.
 _KERNEL_ERRORS = (IndexError, AssertionError, OverflowError, CompileError)
@@ -27,7 +27,7 @@ class Scheduler:
         self._untaken, self._finished = job.launch.count, 0  # work-items, and tiles
         self._runners: list[Runner] = []
         self._threads: list[threading.Thread] = []
-        self._sessions: dict[Runner, Session] = {}
+        self._stints: dict[Runner, Stint] = {}
         self._opening: dict[Runner, threading.Lock] = {}
         self._failures = Failures()
         self._error: BaseException | None = None
@@ -92,13 +92,13 @@ class Scheduler:
         with self._changed:
             self._is_over = True
             self._changed.notify_all()
-        for session in list(self._sessions.values()):
-            session.abandon()
+        for stint in list(self._stints.values()):
+            stint.abandon()
         for thread in self._threads:
             if thread.ident:
                 thread.join()
-        for session in self._sessions.values():
-            session.close()
+        for stint in self._stints.values():
+            stint.close()
 
     # --- a lane's thread
 
@@ -107,7 +107,7 @@ class Scheduler:
             start, result = time.perf_counter(), None
             try:
                 task, before = self._job.task(number, runner.worker)
-                result = self._session(runner).run(task)
+                result = self._stint(runner).run(task)
                 self._job.commit(task, before, result)
             except BaseException as error:
                 self._fail(runner, number, error, is_fatal=result is not None)
@@ -115,14 +115,14 @@ class Scheduler:
             self._finish(runner, number, result, start)
             number = None
 
-    def _session(self, runner: Runner) -> Session:
+    def _stint(self, runner: Runner) -> Stint:
         with self._opening[runner]:
-            if runner not in self._sessions:
+            if runner not in self._stints:
                 is_alone = len(self._runners) == 1
-                self._sessions[runner] = runner.worker.open(
+                self._stints[runner] = runner.worker.open(
                     self._job.launch, may_lower_precision=is_alone
                 )
-            return self._sessions[runner]
+            return self._stints[runner]
 
     def _next(self, runner: Runner) -> int | None:
         with self._changed:

@@ -13,11 +13,11 @@ from hetero.runtime import registry
 from hetero.runtime.storage import HostArray
 from hetero.spreading import portable
 from hetero.spreading.local import LocalWorker
-from hetero.spreading.workers import Part, Result, Session
+from hetero.spreading.workers import Part, Result, Stint
 
-_MOST_SESSIONS = 16  # a client that dies never closes its own
+_MOST_STINTS = 16  # a client that dies never closes its own
 
-_sessions: dict[str, Session] = {}
+_stints: dict[str, Stint] = {}
 _opening = threading.Lock()
 
 
@@ -75,19 +75,19 @@ def run_tile(
         if part.piece.is_downloaded:  # Dask may run this task again, on the same inputs
             host = written[leaf] = host.copy() if leaf in hosts else host
         parts[leaf] = part._replace(piece=part.piece._replace(host=host), is_direct=True)
-    return written, _session(device, token, *opening).run(task._replace(parts=parts))
+    return written, _stint(device, token, *opening).run(task._replace(parts=parts))
 
 
-def _session(device: str, token: str, launch: bytes, may_lower_precision: bool) -> Session:
+def _stint(device: str, token: str, launch: bytes, may_lower_precision: bool) -> Stint:
     with _opening:
-        if token not in _sessions:
-            if len(_sessions) >= _MOST_SESSIONS:
-                del _sessions[next(iter(_sessions))]
-            _sessions[token] = LocalWorker(registry.device(device)).open(
+        if token not in _stints:
+            if len(_stints) >= _MOST_STINTS:
+                del _stints[next(iter(_stints))]
+            _stints[token] = LocalWorker(registry.device(device)).open(
                 portable.unpack_launch(launch), may_lower_precision=may_lower_precision
             )
-        return _sessions[token]
+        return _stints[token]
 
 
 async def close(token: str) -> None:
-    _sessions.pop(token, None)
+    _stints.pop(token, None)

@@ -35,7 +35,7 @@ class Result(NamedTuple):
     yields: tuple[Yield, ...] = ()
 
 
-class Session(ABC):
+class Stint(ABC):
     """A worker's state for one launch."""
 
     @abstractmethod
@@ -60,7 +60,7 @@ class Worker(ABC):
     shortest_tile = 4e-3  # seconds, beside which handing one out costs little
 
     @abstractmethod
-    def open(self, launch: Launch, *, may_lower_precision: bool) -> Session: ...
+    def open(self, launch: Launch, *, may_lower_precision: bool) -> Stint: ...
 
     @abstractmethod
     def call(self, function: Callable[[Any], Any], item: Any) -> Any:
