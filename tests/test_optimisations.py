@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import hetero as ht
+from tests import oracle
 
 
 def sparse(y, starts, columns, x, weights):
@@ -92,3 +93,60 @@ def test_erf_and_the_reciprocal_root(hetero_device, dtype):
         expected = [list(map(math.erf, x)), 1 / np.sqrt(x.astype(float))]
     np.testing.assert_allclose(out, expected, rtol=8 * np.finfo(dtype).eps)
     assert np.signbit(out[0, -3])
+
+
+def along_rows(totals, rows, ends, weights):
+    i = ht.global_id()
+    total = 0
+    for k in range(ends[i, 0], ends[i, 1]):
+        total = total * 3 % 1009 + rows[i, k] * weights[k]
+        rows[i, k] += total
+    for k in range(rows.shape[1]):
+        total = total * 5 % 1009 + rows[i, k]
+    for k in range(1, rows.shape[1]):
+        rows[i, k] += rows[i, k - 1]
+    for k in range(ends[i, 0], ends[i, 1]):
+        total = total * 7 % 1009 + weights[k]
+    totals[i] = total
+
+
+ALONG_ROWS = ht.kernel(along_rows)
+
+
+@pytest.mark.parametrize("columns", [slice(None), slice(23), slice(1, None)], ids=str)
+def test_rows_of_any_start_and_length_are_walked_in_order(hetero_device, columns):
+    random = np.random.default_rng(0)
+    ends = np.int32([(start, stop) for start in range(-2, 9) for stop in range(24)])
+    whole, weights = random.integers(0, 99, (len(ends), 24), np.int32), np.arange(24, dtype="i4")
+    rows, totals = ht.array(whole)[:, columns], ht.zeros(len(ends), int)
+    ALONG_ROWS[len(ends)](totals, rows, ends, weights)
+    expected = np.zeros(len(ends), int), whole[:, columns]
+    oracle.run(along_rows, (len(ends),), *expected, ends, weights)
+    assert [totals.numpy().tolist(), rows.numpy().tolist()] == [each.tolist() for each in expected]
+
+
+def test_a_gpu_loads_four_rounds_of_a_loop_at_once():
+    @ht.kernel
+    def spread_out(out, points):
+        i, total = ht.global_id(), 0.0
+        for j in range(len(points)):
+            total += points[j, 0] * points[j, 1] - points[j, 2] * i
+        out[i] = total
+
+    arrays = np.zeros(9, np.float32), np.zeros((300, 3), np.float32)
+    assert spread_out[9].source(*arrays, backend="opencl").count("*(global float4 *)") == 3
+
+
+def test_points_of_each_length(hetero_device):
+    @ht.kernel
+    def weigh(out, points):
+        i, total = ht.global_id(), 0
+        for j in range(len(points)):
+            total += (points[j, 0] + 2 * points[j, 1] + 3 * points[j, -1]) * (i + j)
+        out[i] = total
+
+    for length in (2, 3, 4):
+        points, out = np.arange(301 * length, dtype="i4").reshape(-1, length), np.zeros(20, int)
+        weigh[20](out, points)
+        sums = points[:, [0, 1, -1]] @ [1, 2, 3]
+        assert out.tolist() == [sums @ (i + np.arange(301)) for i in range(20)]

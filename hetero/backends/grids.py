@@ -8,11 +8,10 @@ from hetero.compiler.program import Program
 
 Triple = tuple[int, int, int]
 
-EVERY_WIDTH = tuple(2**power for power in range(11))
 _MOST_GROUPS = 65535  # on y and z
 _MOST_COLUMNS = 2**30
 _MOST_STRIDING_GROUPS = 2048
-_MOST_LONE_THREADS = 128
+_MOST_LONE_THREADS = 256
 _NARROWEST_GROUP = 32
 _DEEPEST_GROUP = 64
 _WIDEST_TILE = 128  # a group of several rows shares a stencil's loads
@@ -27,23 +26,22 @@ class Planner(NamedTuple):
     program: Program
     group_size: int  # where the kernel has no wish
     max_group_size: int
-    widths: tuple[int, ...] = EVERY_WIDTH  # what a group's sides may be
 
     def grid(self, workload: Workload) -> Grid:
+        if self.program.finds_range:
+            return Grid((self._lone_threads(workload), 1, 1), (1, 1, 1))
         grid = self._whole_grid(workload)
         if self.program.items_per_thread:
             return grid
         # Threads stride, so a few waves of groups do: each then has many updates to combine.
-        if self.program.threads:  # each runs a stretch, and rows should stay whole
-            z = min(grid.groups[2], _MOST_LONE_THREADS)
-            y = min(grid.groups[1], _MOST_LONE_THREADS // z)
-            return Grid((min(grid.groups[0], _MOST_LONE_THREADS // (y * z)), y, z), grid.group)
         most = _MOST_STRIDING_GROUPS
         x = min(grid.groups[0], most)
         y = min(grid.groups[1], most // x)
         return Grid((x, y, min(grid.groups[2], most // (x * y))), grid.group)
 
     def oversized_axis(self, workload: Workload) -> int | None:
+        if self.program.finds_range:
+            return None
         counts = self._counts(workload)
         _, rows, planes = self._whole_grid(workload).groups
         if not self.program.items_per_thread:  # threads stride, so only 32-bit offsets limit them
@@ -55,6 +53,10 @@ class Planner(NamedTuple):
         if rows > _MOST_GROUPS:
             return len(counts) - 2
         return counts.index(max(counts[:-2])) if planes > _MOST_GROUPS else None
+
+    def _lone_threads(self, workload: Workload) -> int:
+        shares = workload.shares(self.program.items_per_thread)
+        return max(1, min(shares, math.prod(self._counts(workload)), _MOST_LONE_THREADS))
 
     def _counts(self, workload: Workload) -> tuple[int, ...]:
         """On each axis, of what cannot be split: work-items, or groups that cooperate."""
@@ -83,7 +85,7 @@ class Planner(NamedTuple):
         return x, y, min(self.group_size // (x * y), _DEEPEST_GROUP)
 
     def _side(self, length: int, most: int) -> int:
-        return next((width for width in self.widths if length <= width <= most), most)
+        return min(1 << (length - 1).bit_length(), most)
 
 
 def _three_axes(shape: tuple[int, ...]) -> Triple:

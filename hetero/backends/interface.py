@@ -6,6 +6,7 @@ hardware.
 """
 
 import ctypes
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -42,10 +43,18 @@ class Memory(NamedTuple):
     owner: object = None  # is kept alive
 
 
+# In operations of one SIMD instruction each: a few microseconds, which repay one more thread.
+_SMALLEST_SHARE = 12_000
+
+
 class Workload(NamedTuple):
     extent: Shape
     operations: int  # of one work-item, roughly
     group: Shape | None
+
+    def shares(self, lanes: int) -> int:
+        """How many of a CPU's threads it would repay."""
+        return math.prod(self.extent) * self.operations // lanes // _SMALLEST_SHARE
 
 
 class Marker(ABC):

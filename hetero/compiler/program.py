@@ -9,14 +9,14 @@ from hetero.compiler.ir import nodes as ir
 class Target(NamedTuple):
     """What the passes need to know of a device."""
 
-    lanes: int = 0  # float32 values in a SIMD register, where threads run ranges; 0 on a grid
-    items_per_thread: int = 1  # on a grid, for kernels that memory holds back
+    lanes: int = 0  # float32 values in a SIMD register, where threads run ranges; else 0
+    finds_range: bool = False  # such a thread is one of a grid, and has only OpenCL's vectors
+    items_per_thread: int = 1  # without lanes, for kernels that memory holds back
     has_pointers: bool = False  # an array is passed by its address, not as a buffer and an offset
     warp: int = 0  # work-items that can read each other's registers
     adds_floats: bool = False  # atomically
     takes_ptx: bool = False  # inside OpenCL C, which has no atomic addition of floats
     has_reciprocal_root: bool = False
-    runs_groups_alone: bool = False  # on a grid: one thread should run a whole group
     tally_bytes: int = 16 * 2**10  # of local memory, for copies of arrays that atomics update
 
 
@@ -27,6 +27,7 @@ class Program(NamedTuple):
     inputs: tuple[ir.Input | ir.Buffer, ...]
     written: frozenset[ir.Buffer]
     runs_range: bool  # takes `begin` and `end` after its inputs
+    finds_range: bool  # works them out from its place on the grid's x axis
     threads: tuple[int, int, int] | None  # in a group of the grid, where the code relies on that
     precision: str
     conditions: list[Formula]  # none of them may be negative

@@ -19,19 +19,20 @@ from hetero.compiler.passes.addresses import Addresses, Arrangements
 from hetero.compiler.passes.contraction import Contraction
 from hetero.compiler.passes.groups import loop_over_group
 from hetero.compiler.passes.integers import Integers
-from hetero.compiler.passes.merging import Merging
+from hetero.compiler.passes.merging import merge
 from hetero.compiler.passes.quirks import Quirks
 from hetero.compiler.passes.roots import Roots
 from hetero.compiler.passes.selects import Selects
 from hetero.compiler.passes.simplify import simplify
 from hetero.compiler.passes.streaming import stream_results
 from hetero.compiler.passes.tallies import Sharing, combine_tallies, find_tallies
+from hetero.compiler.passes.widening import widen_and_merge
 from hetero.compiler.program import Target
 
 _TALLY_ELEMENTS_PER_ITEM = 16
-_LONG_CHAIN = (
-    3  # calls of exp and its kin: too long for a core to start the next work-items meanwhile
-)
+_WIDEST_OPENCL_VECTOR = 16
+# Calls of exp and its kin that are too long for a core to start the next work-items meanwhile.
+_LONG_CHAIN = 3
 
 
 class Scheduled(NamedTuple):
@@ -58,7 +59,12 @@ class Scheduler:
         if not self.target.lanes:
             return self._on_grid(sample)
         body, count, _ = self._groups_on_threads() if self.function.group else self._on_threads()
-        return Scheduled(self._with_tallies_of_thread(body), count)
+        body = self._with_tallies_of_thread(body)
+        if self.target.finds_range:
+            return Scheduled(
+                grid.range_on_grid(replace(self.function, body=body), count), count, (1, 1, 1)
+            )
+        return Scheduled(body, count)
 
     def _to_machine(self, ranges: Ranges, small: Sample | None = None) -> ir.Function:
         """Down to machine arithmetic and flat addresses."""
@@ -76,14 +82,12 @@ class Scheduler:
         verify(function)
         return function
 
-    def _merged(self, body: ir.Body) -> ir.Body:
-        return Merging(body, self.arrangements).run(body)
-
     def _lane_count(self, body: ir.Body) -> int:
         """Two registers' worth keep the units busier where each step waits for the last."""
         calls = sum(getattr(each, "operation", None) in LIBRARY for each in walk(body))
         is_chain = calls >= _LONG_CHAIN or contains(body, ir.For, ir.Loop)
-        return self.target.lanes * (2 if is_chain else 1)
+        count = self.target.lanes * (2 if is_chain else 1)
+        return min(count, _WIDEST_OPENCL_VECTOR) if self.target.finds_range else count
 
     def _on_threads(self) -> Scheduled:
         edge = self._to_machine(Ranges(self.function, self.assumptions))
@@ -92,7 +96,8 @@ class Scheduler:
         body = (self._to_machine(inside) if is_split else edge).body
         count, interior = self._lane_count(body), None
         if not edge.is_chunk and (vectorised := lanes.vectorise(body, edge.axes[-1].id, count)):
-            vectorised = stream_results(self._merged(vectorised), edge.axes, count)
+            if not self.target.finds_range:
+                vectorised = stream_results(merge(vectorised, self.arrangements), edge.axes, count)
             interior = threads.InteriorBody(vectorised, count, inside.firsts, inside.lasts)
         elif is_split:
             interior = threads.InteriorBody(body, 1, inside.firsts, inside.lasts)
@@ -118,17 +123,13 @@ class Scheduler:
         function = self._to_machine(
             Ranges(self.function, self.assumptions), sample if small else None
         )
-        function = replace(
-            function, body=Quirks(function.axes[-1]).run(self._merged(function.body))
-        )
+        body = widen_and_merge(function.body, self.arrangements)
+        function = replace(function, body=Quirks(function.axes[-1]).run(body))
         id_type = INT32 if small else INT64
         if function.group:
             return self._groups_on_grid(function, function.group, id_type)
         if find_tallies(function.body):
             return self._tallies_on_grid(function, id_type)
-        if self.target.runs_groups_alone and len(function.axes) > 1:
-            # Its own loop over a group is not vectorised past the guards of several axes.
-            return Scheduled(grid.stretch_over_grid(function, id_type), 0, (1, 1, 1))
         items = self.target.items_per_thread if grid.can_share_thread(function.body) else 1
         return Scheduled(grid.place_on_grid(function, id_type, items), items)
 
@@ -136,16 +137,11 @@ class Scheduler:
         self, function: ir.Function, group: tuple[int, ...], id_type: Type
     ) -> Scheduled:
         threads = (group[-1], math.prod(group[:-1]), 1)
-        if self.target.runs_groups_alone:
-            function, threads = replace(function, body=loop_over_group(function, 1)), (1, 1, 1)
         body = grid.place_groups_on_grid(function, id_type)
         # Its local memory is the user's to plan.
         return Scheduled(combine_tallies(body, Sharing(nbytes=0)), 1, threads)
 
     def _tallies_on_grid(self, function: ir.Function, id_type: Type) -> Scheduled:
-        if self.target.runs_groups_alone:
-            body = grid.stretch_over_grid(function, id_type)
-            return Scheduled(combine_tallies(body, Sharing(self.target.tally_bytes)), 0, (1, 1, 1))
         start, sharing = grid.share_in_group(self.target.tally_bytes)
         body = combine_tallies(grid.stride_over_grid(function, id_type), sharing)
         return Scheduled((*start, *body), 0)

@@ -27,6 +27,8 @@ from hetero.runtime.storage import (
 )
 
 _LONGEST_FIXED_STRIDE = 64  # elements
+_LONGEST_POINT = 4  # elements
+_FEWEST_POINTS = 256  # fewer would not repay compiling for each length of a point
 
 
 class Piece(NamedTuple):
@@ -64,7 +66,7 @@ class Layout:
         self.program = next(each for each in programs if hold(each.conditions, self.sizes))
 
     def _arrangement(self, leaf: int, compiler: Compiler) -> Arrangement:
-        """The unit stride is compiled in, and so are the short ones of vectors and of records."""
+        """The unit stride is compiled in, and the short ones of vectors, records and points."""
         array, piece = self.launch.arguments.arrays[leaf], self.pieces.get(leaf)
         strides, unit = (piece or array).strides, part_size(array.dtype)
         translation = self.launch.specialisation.translation
@@ -75,6 +77,8 @@ class Layout:
         for axis, length in enumerate(lengths):
             if isinstance(length, ir.Constant) or getattr(length, "key", "") in translation.fixed:
                 axes |= {axis - 1, axis}
+            if array.shape[axis] >= _FEWEST_POINTS and 0 < strides[axis] <= _LONGEST_POINT * unit:
+                axes.add(axis)
         known = [
             stride // unit if axis in axes and abs(stride) <= _LONGEST_FIXED_STRIDE * unit else None
             for axis, stride in enumerate(strides)

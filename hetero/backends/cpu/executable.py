@@ -17,8 +17,6 @@ from hetero.compiler.codegen.python import emit_python
 from hetero.compiler.program import Program, Target
 from hetero.language.errors import DeviceError
 
-# In operations of one SIMD instruction each: a few microseconds, which repay one more thread.
-_SMALLEST_SHARE = 12_000
 _GRAINS_IN_A_SHARE = 32
 
 _addresses: dict[str, int] = {}
@@ -103,17 +101,17 @@ class CpuExecutable(Executable):
 
     def _shares(self, workload: Workload) -> tuple[int, int, int]:
         """The length of the range, how much of it a thread takes at a time, and the threads."""
-        work = math.prod(workload.extent) * workload.operations // self._lanes
+        shares = workload.shares(self._lanes)
         if self._sides:  # its range counts groups
             groups = tuple(map(int.__floordiv__, workload.extent, self._sides))
             workload = workload._replace(extent=groups)
         count = math.prod(workload.extent)
-        members = min(self._threads, count, work // _SMALLEST_SHARE)
-        return count, self._grain(workload, members, work) if members > 1 else count, members
+        members = min(self._threads, count, shares)
+        return count, self._grain(workload, members, shares) if members > 1 else count, members
 
-    def _grain(self, workload: Workload, members: int, work: int) -> int:
+    def _grain(self, workload: Workload, members: int, shares: int) -> int:
         """Work-items to take at a time: whole rows or whole vectors, where there are enough."""
-        grains = members * min(_GRAINS_IN_A_SHARE, work // (members * _SMALLEST_SHARE))
+        grains = members * min(_GRAINS_IN_A_SHARE, shares // members)
         count = math.prod(workload.extent)
         grain = -(-count // grains)
         if grain >= workload.extent[-1]:

@@ -6,12 +6,16 @@ from hetero.compiler.program import Program, Target
 
 
 class OpenCLCompiler(Compiler):
-    def __init__(self, *, is_gpu: bool, is_cpu: bool = False, is_nvidia: bool = False) -> None:
-        # A driver for CPUs puts neighbouring work-items in SIMD lanes by itself. Its barriers are
-        # slow, though, and PoCL mistranslates those under conditions.
+    def __init__(self, *, is_gpu: bool, lanes: int = 0, is_nvidia: bool = False) -> None:
+        """With `lanes`, it is for a CPU, and gets the schedule of the CPU backend.
+
+        Such a driver would vectorise only straight code by itself. Its barriers are slow, too,
+        and PoCL mistranslates those under conditions.
+        """
         self.target = Target(
+            lanes=lanes,
+            finds_range=bool(lanes),
             items_per_thread=4 if is_gpu else 1,
-            runs_groups_alone=is_cpu,
             takes_ptx=is_nvidia,
             has_reciprocal_root=is_gpu,
         )

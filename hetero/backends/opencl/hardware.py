@@ -14,7 +14,8 @@ from hetero.backends.opencl.compiler import OpenCLCompiler
 from hetero.backends.opencl.guard import guard
 from hetero.backends.opencl.queue import OpenCLExecutable, OpenCLQueue
 from hetero.compiler.codegen.emitter import without_comments
-from hetero.compiler.codegen.opencl import emit_opencl, type_name
+from hetero.compiler.codegen.opencl import emit_opencl
+from hetero.compiler.codegen.opencl_numbers import type_name
 from hetero.compiler.ir.types import type_of
 from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
@@ -73,13 +74,17 @@ def _identity(device: cl.Device) -> str:
     return f"opencl {device.int_ptr}"
 
 
+def _lanes(device: cl.Device) -> int:
+    return max(device.native_vector_width_float, 4) if _identity(device) == "cpu" else 0
+
+
 class OpenCLDevice(Hardware):
     def __init__(self, device: cl.Device) -> None:
         self._device = device
         is_gpu = bool(device.type & cl.device_type.GPU) and not device.type & cl.device_type.CPU
         self.compiler = OpenCLCompiler(
             is_gpu=is_gpu,
-            is_cpu=_identity(device) == "cpu",
+            lanes=_lanes(device),
             is_nvidia=_identity(device).startswith("nvidia") and device.address_bits == 64,
         )
         self._allocating = threading.Lock()  # NVIDIA's driver crashes if two threads do it at once

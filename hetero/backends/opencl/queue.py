@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from hetero.backends.grids import EVERY_WIDTH, Planner
+from hetero.backends.grids import Planner
 from hetero.backends.interface import (
-    MOST_STACK_BYTES,
     Bytes,
     Copy,
     Executable,
@@ -38,7 +37,6 @@ from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 
 _GROUP_SIZE = 256
-_FEW_WIDTHS = (2, 16, 128)  # PoCL compiles a kernel anew for each shape of group
 
 
 class _Event(Marker):
@@ -158,8 +156,6 @@ def _largest_group(device: cl.Device, program: Program, kernel: cl.Kernel) -> in
     is_nvidia = "cl_nv_device_attribute_query" in device.extensions
     if program.threads == (1, 1, 1) or (program.threads and is_nvidia):
         return int(device.max_work_group_size)
-    if device.type & cl.device_type.CPU:  # a group's private arrays are all on one thread's stack
-        most = min(most, MOST_STACK_BYTES // max(program.private_bytes, 1))
     return most
 
 
@@ -186,8 +182,7 @@ class OpenCLExecutable(Executable):
             )
         self.max_group_size = _largest_group(device, program, kernel)
         most = min(_GROUP_SIZE, self.max_group_size, *device.max_work_item_sizes[:2])
-        widths = EVERY_WIDTH if device.type & cl.device_type.GPU else _FEW_WIDTHS
-        self._planner = Planner(program, most, self.max_group_size, widths)
+        self._planner = Planner(program, most, self.max_group_size)
 
     def oversized_axis(self, workload: Workload) -> int | None:
         return self._planner.oversized_axis(workload)

@@ -24,8 +24,8 @@ class Emitter(ABC):
     @abstractmethod
     def statement(self, statement: ir.Statement) -> None: ...
 
-    def line(self, text: str) -> None:
-        self.lines.append("    " * self._depth + text)
+    def line(self, *texts: str) -> None:
+        self.lines += ["    " * self._depth + text for text in texts]
 
     @contextmanager
     def indented(self) -> Iterator[None]:

@@ -1,38 +1,20 @@
-"""Prints a program as OpenCL C 1.2, clear of C's undefined behaviour."""
+"""Prints a program as OpenCL C 1.2."""
 
-import math
 from functools import cached_property
 from typing import NamedTuple
 
 from hetero.compiler.codegen.emitter import Emitter
+from hetero.compiler.codegen.opencl_lanes import Lanes
+from hetero.compiler.codegen.opencl_numbers import expression, literal, type_name
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.types import FLOAT32, FLOAT64, Type
-from hetero.compiler.ir.walk import operands, scratch_buffers, target, walk
+from hetero.compiler.ir.types import FLOAT64, Type
+from hetero.compiler.ir.walk import lanes_of, operands, scratch_buffers, target, walk
 from hetero.compiler.program import Program
 
-_INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
-
-# Anything else is a built-in function of the same name.
-_TEMPLATES = {
-    "copy": "{0}", "convert": "({type}){0}", "truncate": "({type}){0}",
-    "reinterpret": "as_{type}({0})",
-    "add": "{0} + {1}", "subtract": "{0} - {1}", "multiply": "{0} * {1}", "negative": "-{0}",
-    "divide": "{0} / {1}", "quotient": "{0} / {1}", "rest": "{0} % {1}",
-    "multiply_add": "{0} * {1} + {2}", "select": "{0} ? {1} : {2}",
-    "equal": "{0} == {1}", "not_equal": "{0} != {1}",
-    "less": "{0} < {1}", "less_equal": "{0} <= {1}",
-    "bitwise_and": "{0} & {1}", "bitwise_or": "{0} | {1}", "bitwise_xor": "{0} ^ {1}",
-    "invert": "~{0}", "left_shift": "{0} << {1}", "right_shift": "{0} >> {1}",
-    "minimum": "min({0}, {1})", "maximum": "max({0}, {1})",
-    "local_id": "(int)get_local_id({0})", "group_id": "(int)get_group_id({0})",
-    "group_size": "(int)get_local_size({0})", "group_count": "(int)get_num_groups({0})",
-}  # fmt: skip
-_MAY_OVERFLOW = ("add", "subtract", "multiply", "negative", "left_shift")
 _ATOMICS = {
     "add": "add", "minimum": "min", "maximum": "max", "exchange": "xchg",
     "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "compare_exchange": "cmpxchg",
 }  # fmt: skip
-_NATIVE = ("exp", "exp2", "log", "log2", "log10", "sin", "cos", "sqrt", "divide")
 
 _ADD_IN_PTX = """\
 float add_{space}({space} float *place, float value)
@@ -80,29 +62,6 @@ def emit_opencl(program: Program) -> OpenCLSource:
     return OpenCLSource("\n".join(emitter.lines) + "\n", emitter.entry, emitter.extensions)
 
 
-def type_name(type: Type) -> str:
-    if type.lanes > 1:
-        return f"{type_name(type.with_lanes(1))}{type.lanes}"
-    if type.is_integer:
-        return "u" * (type.kind == "u") + _INTEGER_NAMES[type.bits]
-    return {FLOAT32: "float", FLOAT64: "double"}.get(type, "bool")
-
-
-def literal(constant: ir.Constant) -> str:
-    value, type = constant.value, constant.type
-    if type.kind == "b":
-        return str(value).lower()
-    if type.is_float and not math.isfinite(value):
-        return f"(({type_name(type)}){repr(value).upper().replace('INF', 'INFINITY')})"
-    suffix = {"float": "f", "uint": "U", "long": "L", "ulong": "UL"}.get(type_name(type), "")
-    if type.is_integer and type.bits < 32:
-        return f"(({type_name(type)}){value})"
-    if type.kind == "i" and value == type.lowest:  # C reads it as minus a number that is too large
-        return f"({value + 1}{suffix} - 1)"
-    text = f"{value!r}{suffix}"
-    return f"({text})" if text.startswith("-") else text
-
-
 def _is_float_sum(atomic: ir.Atomic) -> bool:
     """One is left only for a device that takes PTX."""
     return atomic.values[0].type.is_float
@@ -117,6 +76,8 @@ class _OpenCL(Emitter):
         self.buffers = [each for each in program.inputs if isinstance(each, ir.Buffer)]
         self.numbers = [each for each in program.inputs if isinstance(each, ir.Input)]
         self.variables = list(dict.fromkeys(filter(None, map(target, self.statements))))
+        # Otherwise a vector is neighbouring elements that one work-item loads or stores at once.
+        self.lanes = Lanes(self._text, program.precision) if program.finds_range else None
 
     @cached_property
     def extensions(self) -> list[str]:
@@ -138,6 +99,8 @@ class _OpenCL(Emitter):
         atomics = (each for each in self.statements if isinstance(each, ir.Atomic))
         called |= {f"add_{each.buffer.space}" for each in atomics if _is_float_sum(each)}
         self.lines += [_FUNCTIONS[name] for name in sorted(called)]
+        if self.lanes:
+            self.line(*self.lanes.declarations(self.statements))
         self.line("typedef struct {")
         with self.indented():
             for each in self.numbers:
@@ -181,6 +144,10 @@ class _OpenCL(Emitter):
         match statement:
             case ir.Assign(result):
                 self.line(f"{self.names[result]} = {self._expression(statement)};")
+            case ir.Load() if self.lanes and lanes_of(statement) > 1:
+                self.line(*self.lanes.load(statement))
+            case ir.Store() if self.lanes and lanes_of(statement) > 1:
+                self.line(*self.lanes.store(statement))
             case ir.Load(buffer, (index,), result):
                 self.line(f"{self.names[result]} = {self._element(buffer, index, result.type)};")
             case ir.Store(buffer, (index,), value):
@@ -207,6 +174,13 @@ class _OpenCL(Emitter):
             case _:
                 self.line({ir.Break: "break;", ir.Return: "return;"}[type(statement)])
 
+    def _expression(self, statement: ir.Assign) -> str:
+        atoms = (statement.target, *statement.operands)
+        if self.lanes and any(each.type.lanes > 1 for each in atoms):
+            return self.lanes.expression(statement)
+        texts = list(map(self._text, statement.operands))
+        return expression(statement, texts, self.program.precision)
+
     def _element(self, buffer: ir.Buffer, index: ir.Atom, type: Type) -> str:
         element = f"{self.names[buffer]}[{self._text(index)}]"
         return element if type.lanes == 1 else f"*(global {type_name(type)} *)&{element}"
@@ -221,29 +195,5 @@ class _OpenCL(Emitter):
         pointer = f"(volatile {buffer.space} {type_name(type)} *){element}"
         return f"{function}({', '.join([pointer, *map(self._text, atomic.values)])});"
 
-    def _expression(self, statement: ir.Assign) -> str:
-        operation, type = statement.operation, statement.target.type
-        texts = list(map(self._text, statement.operands))
-        if operation == "vector":
-            return f"({type_name(type)})({', '.join(texts)})"
-        if operation == "part":
-            return f"{texts[0]}.s{texts[1].removesuffix('L')}"
-        if type.kind == "b" and operation == "invert":
-            return f"!{texts[0]}"
-        if self.program.precision == "fast" and type == FLOAT32 and operation in _NATIVE:
-            return f"native_{operation}({', '.join(texts)})"
-        if operation not in _TEMPLATES:
-            return f"{operation}({', '.join(texts)})"
-        if (
-            type.is_integer
-            and operation in _MAY_OVERFLOW
-            and (operation == "left_shift" or not statement.cannot_wrap)
-        ):
-            # Only unsigned arithmetic wraps in C, and narrow types are promoted to signed int.
-            unsigned = "ulong" if type.bits == 64 else "uint"
-            wrapping = _TEMPLATES[operation].format(*(f"({unsigned}){each}" for each in texts))
-            return f"({type_name(type)})({wrapping})"
-        return _TEMPLATES[operation].format(*texts, type=type_name(type))
-
-    def _text(self, atom: ir.Atom) -> str:
-        return literal(atom) if isinstance(atom, ir.Constant) else self.names[atom]
+    def _text(self, thing: ir.Atom | ir.Buffer) -> str:
+        return literal(thing) if isinstance(thing, ir.Constant) else self.names[thing]

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze
-from hetero.compiler.ir.types import INT32, UINT32, Type
+from hetero.compiler.ir.types import INT32, INT64, UINT32, Type
 from hetero.compiler.ir.walk import clone, scratch_buffers
 from hetero.compiler.passes.tallies import Sharing
 
@@ -52,22 +52,24 @@ def stride_over_grid(function: ir.Function, id_type: Type) -> ir.Body:
     return freeze(grid.draft)
 
 
-def stretch_over_grid(function: ir.Function, id_type: Type) -> ir.Body:
-    """Each group is one thread, and runs a stretch of neighbouring work-items."""
-    grid = _Grid(id_type)
-    with ExitStack() as loops:
-        for dimension, axes in reversed(_dimensions(function.axes)):
-            extent, count = grid.extent(axes), grid.hardware("group_count", dimension)
-            length = grid.emit(
-                "add", grid.emit("quotient", grid.emit("subtract", extent, 1), count), 1
-            )
-            start = grid.emit("multiply", grid.hardware("group_id", dimension), length)
-            stop = grid.emit("minimum", grid.emit("add", start, length), extent)
-            offset = ir.Variable("offset", INT32)
-            loops.enter_context(grid.inside(ir.For(offset, start, stop, 1, ())))
-            grid.bind_all(axes, offset)
-        grid.draft += function.body
-    return freeze(grid.draft)
+def range_on_grid(function: ir.Function, lanes: int) -> ir.Body:
+    """For the body of a CPU's thread: the groups on x, of one thread each, share the range."""
+    grid, unit = _Grid(INT64), 1 if function.group else lanes
+    count = grid.chain(
+        "multiply",
+        (
+            grid.groups_in(axis.extent, axis, INT64) if function.group else axis.extent
+            for axis in function.axes
+        ),
+    )
+    number, threads = (
+        grid.convert(grid.hardware(name, 0), INT64) for name in ("group_id", "group_count")
+    )
+    length = grid.emit("quotient", grid.emit("subtract", count, 1), threads)
+    length = grid.emit("bitwise_and", grid.emit("add", length, unit), -unit)
+    begin = grid.emit("minimum", grid.emit("multiply", number, length), count, hint="begin")
+    end = grid.emit("minimum", grid.emit("add", begin, length), count, hint="end")
+    return (*freeze(grid.draft), *clone(function.body, {ir.BEGIN: begin, ir.END: end}))
 
 
 def share_in_group(nbytes: int) -> tuple[ir.Body, Sharing]:
@@ -160,7 +162,6 @@ class _Grid(Builder):
         while len(offsets) < items:
             offsets.append(self.add_exactly(offsets[-1], self.hardware("group_size", 0)))
         if can_share_thread(body):
-            # The whole group decides alike, so that a driver for CPUs needs no masks here.
             width = self.emit("multiply", self.hardware("group_size", 0), items)
             end = self.emit("multiply", self.emit("add", self.hardware("group_id", 0), 1), width)
             with self.inside(ir.If(self.emit("less_equal", end, self.extent([axis])), ())):

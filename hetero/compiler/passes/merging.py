@@ -8,6 +8,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
@@ -18,10 +19,24 @@ from hetero.compiler.passes.addresses import WIDEST_VECTOR, Arrangements
 _WIDTHS = (4, 2)
 
 Terms = Counter[ir.Atom | None]  # a sum of multiples of atoms; the constant is under None
-Key = tuple[type, int, frozenset[object]]  # of accesses that differ only by a constant
 
 
-class Merging(Rewriter):
+class Key(NamedTuple):
+    """What accesses share whose addresses differ only by a constant."""
+
+    kind: type
+    step: int
+    terms: frozenset[object]
+
+
+Neighbourhoods = dict[Key, dict[int, ir.Access]]
+
+
+def merge(body: ir.Body, arrangements: Arrangements) -> ir.Body:
+    return _Merging(body, arrangements).run(body)
+
+
+class _Merging(Rewriter):
     def __init__(self, body: ir.Body, arrangements: Arrangements) -> None:
         super().__init__()
         self.arrangements = arrangements
@@ -60,7 +75,7 @@ class Merging(Rewriter):
 
     def _neighbourhoods(self, body: ir.Body) -> Iterator[dict[int, ir.Access]]:
         """Accesses a constant distance apart, by that distance, that can be moved together."""
-        open: dict[ir.Buffer, dict[Key, dict[int, ir.Access]]] = defaultdict(dict)
+        open: dict[ir.Buffer, Neighbourhoods] = defaultdict(dict)
         for statement in (*body, ir.Barrier()):
             if not isinstance(statement, ir.Assign | ir.Access):
                 yield from (each for buffer in open.values() for each in buffer.values())
@@ -68,18 +83,12 @@ class Merging(Rewriter):
             elif isinstance(statement, ir.Access):
                 terms, own = Counter(self._terms(statement.indices[0])), open[statement.buffer]
                 offset = terms.pop(None, 0)
-                key: Key = (type(statement), statement.step, frozenset(terms.items()))
-                # Only loads may pass each other whatever their addresses.
-                are_loads = all(kind[0] is ir.Load for kind in (key, *own))
-
-                if not are_loads and (own.keys() - {key} or offset in own.get(key, ())):
+                key = Key(type(statement), statement.step, frozenset(terms.items()))
+                if not _may_pass(statement, key, offset, own):
                     yield from own.values()
                     own.clear()
                 if _is_plain(statement):
                     own.setdefault(key, {}).setdefault(offset, statement)
-                elif not are_loads:
-                    yield from own.values()
-                    own.clear()
 
     def _groups(self, neighbours: dict[int, ir.Access]) -> Iterator[list[ir.Access]]:
         left = dict(neighbours)
@@ -135,6 +144,15 @@ class Merging(Rewriter):
             is_exact = all(each.type.is_integer for each in made.operands)
             return math.prod(self._multiple(each, strides) for each in made.operands * is_exact)
         return max(strides.get(atom, 1), 1) if isinstance(atom, ir.Input) else 1
+
+
+def _may_pass(access: ir.Access, key: Key, offset: int, earlier: Neighbourhoods) -> bool:
+    """Whether it may change places with those: merging moves loads up, and stores down."""
+    if all(each.kind is ir.Load for each in (key, *earlier)):
+        return True
+    stored = earlier.get(key._replace(kind=ir.Store), {})
+    are_in_step = all(each._replace(kind=key.kind) == key for each in earlier)
+    return _is_plain(access) and are_in_step and offset not in stored
 
 
 def _is_plain(access: ir.Access) -> bool:

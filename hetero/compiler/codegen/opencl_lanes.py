@@ -1,0 +1,144 @@
+"""OpenCL C for work-items in SIMD lanes, as vector types. A mask's lanes are 0 or -1."""
+
+from collections.abc import Callable, Iterable
+
+from hetero.compiler.codegen.opencl_numbers import applied, may_overflow, type_name
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.operations import COMPARISONS
+from hetero.compiler.ir.types import Type
+from hetero.compiler.ir.walk import lanes_of
+
+_ON_MASKS = {"minimum": "bitwise_and", "maximum": "bitwise_or"}
+
+# PoCL gets these wrong for a tiny angle, if another lane holds a huge one.
+_LANE_BY_LANE = ("sin", "cos", "tan")
+# A vector at any address. PoCL does `vload` and `vstore` in small pieces.
+_LOOSE = "typedef struct __attribute__((packed, may_alias)) {{ {0} lanes; }} loose_{0};"
+
+
+class Lanes:
+    def __init__(self, text: Callable[[ir.Atom | ir.Buffer], str], precision: str) -> None:
+        self.text, self.precision = text, precision
+
+    def declarations(self, statements: Iterable[ir.Statement]) -> list[str]:
+        accesses = (each for each in statements if isinstance(each, ir.Load | ir.Store))
+        names = {_accessed(each) for each in accesses if lanes_of(each) > 1}
+        return [_LOOSE.format(name) for name in sorted(names)]
+
+    def expression(self, statement: ir.Assign) -> str:
+        operation, type, atoms = statement.operation, statement.target.type, statement.operands
+        if operation == "any":  # PoCL's own `any` and `all` branch on each lane
+            return " | ".join(self._parts(atoms[0], atoms[0].type.lanes))
+        if operation == "first":
+            return self._first(*atoms)
+        if operation in _LANE_BY_LANE:
+            parts = self._parts(atoms[0], type.lanes)
+            return _literal(
+                type, [applied(operation, [each], type, self.precision) for each in parts]
+            )
+        texts = [self._vector(each, type.lanes) for each in atoms]
+        source = atoms[0].type.with_lanes(type.lanes)
+        if operation == "lane_numbers":
+            return f"{texts[0]} * {_literal(type, list(map(str, range(type.lanes))))}"
+        if operation in ("convert", "truncate"):
+            return _converted(texts[0], source, type)
+        if operation == "select":  # it wants a mask as wide as what it picks
+            texts[0] = _converted(texts[0], _as_wide(source), _as_wide(type))
+        elif source.kind == "b":
+            operation = _ON_MASKS.get(operation, operation)
+            texts = [f"-{each}" for each in texts] if operation in COMPARISONS else texts
+        if may_overflow(statement):
+            unsigned = type._replace(kind="u")
+            texts = [f"as_{type_name(unsigned)}({each})" for each in texts]
+            return f"as_{type_name(type)}({applied(operation, texts, unsigned, self.precision)})"
+        text = applied(operation, texts, type, self.precision)
+        return (
+            _converted(text, _as_wide(source), _as_wide(type)) if operation in COMPARISONS else text
+        )
+
+    def load(self, load: ir.Load) -> list[str]:
+        result, type = self.text(load.target), load.target.type
+        elements = self._elements(load)
+        if load.mask:
+            elements = [
+                f"{flag} ? {each} : 0"
+                for flag, each in zip(self._flags(load), elements, strict=True)
+            ]
+        whole = f"{result} = {self._whole(load)};"
+        return self._either(load, whole, [f"{result} = {_literal(type, elements)};"])
+
+    def store(self, store: ir.Store) -> list[str]:
+        pairs = zip(self._elements(store), self._parts(store.value, lanes_of(store)), strict=True)
+        lines = [f"{element} = {part};" for element, part in pairs]
+        if store.mask:
+            lines = [
+                f"if ({flag}) {each}" for flag, each in zip(self._flags(store), lines, strict=True)
+            ]
+        whole = f"{self._whole(store)} = {self.text(store.value)};"
+        return self._either(store, whole, lines)
+
+    def _either(self, access: ir.Access, whole: str, lane_by_lane: list[str]) -> list[str]:
+        if access.step != 1 or access.indices[0].type.lanes > 1:
+            return lane_by_lane
+        if not access.mask:
+            return [whole]
+        is_whole = " & ".join(self._flags(access))
+        return [
+            f"if ({is_whole}) {whole}",
+            "else {",
+            *(f"    {each}" for each in lane_by_lane),
+            "}",
+        ]
+
+    def _whole(self, access: ir.Access) -> str:
+        address = f"{self.text(access.buffer)} + {self.text(access.indices[0])}"
+        return f"(({access.buffer.space} loose_{_accessed(access)} *)({address}))->lanes"
+
+    def _elements(self, access: ir.Access) -> list[str]:
+        (index,), lanes = access.indices, lanes_of(access)
+        places = self._parts(index, lanes)
+        if index.type.lanes == 1:
+            places = [f"{each} + {lane * access.step}" for lane, each in enumerate(places)]
+        return [f"{self.text(access.buffer)}[{each}]" for each in places]
+
+    def _flags(self, access: ir.Access) -> list[str]:
+        assert access.mask
+        return self._parts(access.mask, lanes_of(access))
+
+    def _first(self, mask: ir.Atom, vector: ir.Atom) -> str:
+        lanes = vector.type.lanes
+        *pairs, (_, last) = zip(self._parts(mask, lanes), self._parts(vector, lanes), strict=True)
+        return "".join(f"{flag} ? {part} : " for flag, part in pairs) + last
+
+    def _parts(self, atom: ir.Atom, lanes: int) -> list[str]:
+        if atom.type.lanes == 1:
+            return [self.text(atom)] * lanes
+        return [f"{self.text(atom)}.s{lane:x}" for lane in range(lanes)]
+
+    def _vector(self, atom: ir.Atom, lanes: int) -> str:
+        if atom.type.lanes > 1:
+            return self.text(atom)
+        sign = "-" * (atom.type.kind == "b")
+        return f"({_literal(atom.type.with_lanes(lanes), [sign + self.text(atom)])})"
+
+
+def _accessed(access: ir.Access) -> str:
+    return type_name(access.buffer.type.with_lanes(lanes_of(access)))
+
+
+def _literal(type: Type, parts: list[str]) -> str:
+    return f"({type_name(type)})({', '.join(parts)})"
+
+
+def _as_wide(type: Type) -> Type:
+    """The signed integers of its width, which is what a comparison of it gives."""
+    return Type("i", 32 if type.kind == "b" else type.bits, type.lanes)
+
+
+def _converted(text: str, source: Type, type: Type) -> str:
+    if source == type:
+        return text
+    if type.kind == "b":
+        zero = _literal(source, ["0"])
+        return _converted(f"{text} != {zero}", _as_wide(source), _as_wide(type))
+    return f"convert_{type_name(type)}({'-' * (source.kind == 'b')}{text})"

@@ -1,0 +1,79 @@
+"""OpenCL C for types, constants and operations on single numbers, clear of undefined behaviour."""
+
+import math
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.types import FLOAT32, FLOAT64, Type
+
+_INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
+
+# Anything else is a built-in function of the same name.
+_TEMPLATES = {
+    "copy": "{0}", "convert": "({type}){0}", "truncate": "({type}){0}",
+    "reinterpret": "as_{type}({0})",
+    "add": "{0} + {1}", "subtract": "{0} - {1}", "multiply": "{0} * {1}", "negative": "-{0}",
+    "divide": "{0} / {1}", "quotient": "{0} / {1}", "rest": "{0} % {1}",
+    "multiply_add": "{0} * {1} + {2}", "select": "{0} ? {1} : {2}",
+    "equal": "{0} == {1}", "not_equal": "{0} != {1}",
+    "less": "{0} < {1}", "less_equal": "{0} <= {1}",
+    "bitwise_and": "{0} & {1}", "bitwise_or": "{0} | {1}", "bitwise_xor": "{0} ^ {1}",
+    "invert": "~{0}", "left_shift": "{0} << {1}", "right_shift": "{0} >> {1}",
+    "minimum": "min({0}, {1})", "maximum": "max({0}, {1})",
+    "local_id": "(int)get_local_id({0})", "group_id": "(int)get_group_id({0})",
+    "group_size": "(int)get_local_size({0})", "group_count": "(int)get_num_groups({0})",
+}  # fmt: skip
+_MAY_OVERFLOW = ("add", "subtract", "multiply", "negative", "left_shift")
+_NATIVE = ("exp", "exp2", "log", "log2", "log10", "sin", "cos", "sqrt", "divide")
+
+
+def type_name(type: Type) -> str:
+    if type.lanes > 1:  # there are no vectors of bool, so a mask is one of int
+        return f"{'int' if type.kind == 'b' else type_name(type.with_lanes(1))}{type.lanes}"
+    if type.is_integer:
+        return "u" * (type.kind == "u") + _INTEGER_NAMES[type.bits]
+    return {FLOAT32: "float", FLOAT64: "double"}.get(type, "bool")
+
+
+def literal(constant: ir.Constant) -> str:
+    value, type = constant.value, constant.type
+    if type.kind == "b":
+        return str(value).lower()
+    if type.is_float and not math.isfinite(value):
+        return f"(({type_name(type)}){repr(value).upper().replace('INF', 'INFINITY')})"
+    suffix = {"float": "f", "uint": "U", "long": "L", "ulong": "UL"}.get(type_name(type), "")
+    if type.is_integer and type.bits < 32:
+        return f"(({type_name(type)}){value})"
+    if type.kind == "i" and value == type.lowest:  # C reads it as minus a number that is too large
+        return f"({value + 1}{suffix} - 1)"
+    text = f"{value!r}{suffix}"
+    return f"({text})" if text.startswith("-") else text
+
+
+def expression(statement: ir.Assign, texts: list[str], precision: str) -> str:
+    """`texts` are its operands."""
+    operation, type = statement.operation, statement.target.type
+    if operation == "vector":
+        return f"({type_name(type)})({', '.join(texts)})"
+    if operation == "part":
+        return f"{texts[0]}.s{texts[1].removesuffix('L')}"
+    if type.kind == "b" and operation == "invert":
+        return f"!{texts[0]}"
+    if may_overflow(statement):
+        # Only unsigned arithmetic wraps in C, and narrow types are promoted to signed int.
+        unsigned = "ulong" if type.bits == 64 else "uint"
+        wrapping = applied(operation, [f"({unsigned}){each}" for each in texts], type, precision)
+        return f"({type_name(type)})({wrapping})"
+    return applied(operation, texts, type, precision)
+
+
+def applied(operation: str, texts: list[str], type: Type, precision: str) -> str:
+    if precision == "fast" and type.with_lanes(1) == FLOAT32 and operation in _NATIVE:
+        operation = f"native_{operation}"
+    if operation in _TEMPLATES:
+        return _TEMPLATES[operation].format(*texts, type=type_name(type))
+    return f"{operation}({', '.join(texts)})"
+
+
+def may_overflow(statement: ir.Assign) -> bool:
+    is_candidate = statement.target.type.is_integer and statement.operation in _MAY_OVERFLOW
+    return is_candidate and (statement.operation == "left_shift" or not statement.cannot_wrap)
