@@ -171,7 +171,8 @@ def collatz(out, first):
     out[i] = steps
 
 
-def adding_up(work: str, together, *apart) -> Row:
+def adding_up(work: str, together, *apart, copies: int = 1) -> Row:
+    """`together` holds that many `copies` of each of `apart`."""
     count = 2**23
     expected = np.zeros(count, np.int32)
     with ht.device("cpu"):
@@ -188,7 +189,8 @@ def adding_up(work: str, together, *apart) -> Row:
 
     turns = [list(map(seconds_on, (together, *apart))) for _ in range(4)][1:]
     both, *each = map(statistics.median, zip(*turns, strict=True))
-    return Row(work, both, "the sum of their rates", 1 / math.fsum(1 / one for one in each), 0.85)
+    ideal = 1 / math.fsum(copies / one for one in each)
+    return Row(work, both, "the sum of their rates", ideal, 0.85)
 
 
 def with_one_core_each() -> Iterator[Row]:
@@ -200,7 +202,7 @@ def with_one_core_each() -> Iterator[Row]:
         distributed.Client(n_workers=2, set_as_default=False, **options) as two,
         distributed.Client(n_workers=1, set_as_default=False, **options) as one,
     ):
-        yield adding_up("Collatz on two Dask workers", two, one, one)
+        yield adding_up("Collatz on two Dask workers", two, one, copies=2)
 
 
 def sharing() -> Iterator[str]:

@@ -11,7 +11,7 @@ from hetero.arrays.array import Array
 from hetero.arrays.creation import array
 from hetero.arrays.reductions import reduce
 from hetero.language.errors import DeviceError
-from hetero.language.groups import group_id, group_sum, local_id
+from hetero.language.groups import group_id, group_sum, local_id, private_array
 from hetero.language.ids import global_id
 from hetero.primitives.geometry import argument
 from hetero.primitives.reducing import group_for
@@ -27,6 +27,7 @@ from hetero.spreading.run import Spreader, checked_tile, spread
 __all__ = ["matvec"]
 
 _WARP = 32
+_ROWS_ON_CPU = 4  # a core fetches several runs of memory at once faster than one
 _LONGEST_STRETCH = 2**16  # columns in one partial sum
 _COLUMN_STRETCH = 256
 _ENOUGH_GROUPS = 1024
@@ -42,24 +43,37 @@ def _four(kind: Any, row: Any, vector: Any, k: int, step: int) -> Any:
     return first + (_term(kind, row, vector, k + 2 * step) + _term(kind, row, vector, k + 3 * step))
 
 
+def _some(kind: Any, row: Any, vector: Any, k: int, step: int, count: int) -> Any:
+    """Four terms, or eight."""
+    first = _four(kind, row, vector, k, step)
+    return first + _four(kind, row, vector, k + 4 * step, step) if count == 8 else first
+
+
 @cache
-def _along_rows(size: int) -> Kernel:
-    """A group sums a stretch of one row, with neighbours on neighbouring elements."""
+def _along_rows(size: int, rows: int) -> Kernel:
+    """A group sums a stretch of `rows` rows, with neighbours on neighbouring elements."""
+    terms = 8 if rows == 1 else 4
 
     @kernel(group=(1, size))
     def matvec(sums: Any, matrix: Any, vector: Any, stretch: int) -> None:
-        kind, local, row = sums.dtype.type, local_id(1), matrix[global_id(0), :]
-        start = group_id(1) * stretch
-        stop, total = min(start + stretch, len(row)), kind(0)
-        for end in range(start + 8 * size, stop + 1, 8 * size):
-            first = _four(kind, row, vector, end - 8 * size + local, size)
-            total = kind(total + (first + _four(kind, row, vector, end - 4 * size + local, size)))
-        for k in range(max(stop - (stop - start) % (8 * size), start), stop, size):
-            if k + local < stop:
-                total = kind(total + _term(kind, row, vector, k + local))
-        total = kind(group_sum(total))
-        if local == 0:
-            sums[group_id(1), global_id(0)] = total
+        kind, local, totals = sums.dtype.type, local_id(1), private_array(rows, sums.dtype)
+        top, (height, width), start = global_id(0) * rows, matrix.shape, group_id(1) * stretch
+        stop = min(start + stretch, width)
+        for number in range(rows):
+            totals[number] = 0
+        for end in range(start + terms * size, stop + 1, terms * size):
+            for number in range(rows):
+                row = matrix[min(top + number, height - 1), :]
+                totals[number] += _some(kind, row, vector, end - terms * size + local, size, terms)
+        for k in range(max(stop - (stop - start) % (terms * size), start), stop, size):
+            for number in range(rows):
+                if k + local < stop:
+                    row = matrix[min(top + number, height - 1), :]
+                    totals[number] += _term(kind, row, vector, k + local)
+        for number in range(rows):
+            total = kind(group_sum(totals[number]))
+            if local == 0 and top + number < height:
+                sums[group_id(1), top + number] = total
 
     return matvec
 
@@ -125,10 +139,15 @@ def _has_long_rows(matrix: AnyArray, group: int) -> bool:
     return matrix.shape[1] >= 2 * group and (along <= down or matrix.shape[0] < group)
 
 
+def _rows_at_once(height: int) -> int:
+    return _ROWS_ON_CPU if height >= _ROWS_ON_CPU**2 else 1
+
+
 def _on_device(out: Any, matrix: Region, vector: AnyArray, dtype: np.dtype[Any]) -> None:
     (height, width), device = matrix.shape, matrix.device
     group = min(group_for(device), max(_WARP, 1 << (width // 16).bit_length()))
-    group = device._hardware.compiler.target.lanes or group
+    lanes = device._hardware.compiler.target.lanes
+    group, rows = (lanes, _rows_at_once(height)) if lanes else (group, 1)
     has_groups = _has_long_rows(matrix, group)
     if has_groups:  # few rows are cut, so that all cores have work
         stretch = max(8 * group, min(width * height // _ENOUGH_GROUPS, _LONGEST_STRETCH))
@@ -141,9 +160,10 @@ def _on_device(out: Any, matrix: Region, vector: AnyArray, dtype: np.dtype[Any])
         sums = (
             out[np.newaxis] if is_direct else Array(Region.allocate(device, (count, height), dtype))
         )
-        launcher = (
-            _along_rows(group)[height, count * group] if has_groups else _across_rows[count, height]
-        )
+        if has_groups:
+            launcher = _along_rows(group, rows)[-(-height // rows), count * group]
+        else:
+            launcher = _across_rows[count, height]
         launcher(sums, argument(matrix), numbers, stretch)
         if not is_direct:
             out[...] = reduce(sums, np.add, axis=0)
@@ -168,8 +188,10 @@ def _streamed(
     count = -(-width // stretch)
     sums = np.zeros((count, height), dtype)
     if has_groups:
-        launcher = _along_rows(group)[height, count * group]
-        spreader.tile = tile and (tile[0], group)
+        is_free = not (spreader.memory or (tile and tile[0] % _ROWS_ON_CPU))
+        rows = _rows_at_once(height) if is_free else 1
+        launcher = _along_rows(group, rows)[-(-height // rows), count * group]
+        spreader.tile = tile and (tile[0] // rows, group)
     else:
         launcher, spreader.tile = _across_rows[count, height], tile and (1, tile[0])
     scope.enter_interceptor(spreader)

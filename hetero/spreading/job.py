@@ -30,6 +30,7 @@ _LANES_IF_PINNED = 3  # one for each phase; more would only contend for the GIL
 _MOST_TILES = 2**14
 _SMALL_TILE, _LARGE_TILE = 5 * 2**20, 72 * 2**20  # bytes: round numbers, with room for a halo
 _HALO = 1.1
+_PINNED_GROWTH = 4  # the link moves a large tile faster than Python prepares the next
 
 
 class Job:
@@ -147,11 +148,13 @@ class Job:
     def _choose(self, workers: Sequence[Worker], seconds: float) -> Tiling:
         is_alone = self._is_alone
         fewest = 2 if is_alone else _FEWEST_TILES * len(workers)
-        most = fewest if is_alone else _ENOUGH_TILES * len(workers)
+        enough = _ENOUGH_TILES // (2 if self._is_pinned else 1)
+        most = fewest if is_alone else enough * len(workers)
         shortest = seconds * len(workers) / max(each.shortest_tile for each in workers)
         count = max(fewest, min(shortest, most), shortest / _LONGEST_TILE)
         nbytes = self._cutter.need([self.launch.box]).least
         largest = min(max(_HALO * nbytes / _ENOUGH_TILES, _SMALL_TILE), _LARGE_TILE)
+        largest *= _PINNED_GROWTH if self._is_pinned else 1
         memories = [each.memory for each in workers if not each.works_in_place]
         return self._cutter.chosen(
             2 ** round(math.log2(min(count, _MOST_TILES))),  # so that a loop can reuse its buffers

@@ -1,5 +1,6 @@
 """The devices of a Dask cluster's workers. Each gets the same tasks as a local device."""
 
+import math
 import pickle
 import threading
 import time
@@ -20,6 +21,7 @@ from hetero.spreading.workers import Phase, Result, Stint, Task, Worker
 
 _PATIENCE = 30.0  # seconds, for a cluster that has no worker
 _GLANCE = 0.2
+_RECENT = 0.5
 _LARGEST_INLINE = 2**18  # bytes that go through the scheduler, inside the task
 _LANES = 3  # one on the way there, one at work, and one on the way back
 
@@ -30,10 +32,18 @@ class Cluster:
             raise ValueError("devices is an asynchronous Dask client. Pass an ordinary one.")
         self.client = client
         self._known: dict[str, list[Worker]] = {}
+        self._alive: Collection[str] = ()
+        self._asked = -math.inf
 
     def addresses(self) -> Collection[str]:
-        threads: dict[str, int] = self.client.nthreads()
-        return threads
+        self._asked = time.monotonic()
+        self._alive = set(self.client.nthreads())
+        return self._alive
+
+    def is_alive(self, address: str) -> bool:
+        """All the tiles in flight share one question to the scheduler."""
+        is_recent = time.monotonic() - self._asked < _RECENT
+        return (is_recent and address in self._alive) or address in self.addresses()
 
     def workers(self, but: Collection[str], *, wait: bool) -> list[Worker]:
         """Waits only if the workers that have been seen are gone, since a successor may come."""
@@ -115,7 +125,7 @@ class _RemoteWorker(Worker):
         ).start()
         try:
             while not wait([fetch], _GLANCE).done:
-                if is_abandoned() or self._address not in self._cluster.addresses():
+                if is_abandoned() or not self._cluster.is_alive(self._address):
                     future.cancel()
                     wait([fetch], _GLANCE)
                     raise DeviceError("the Dask worker is gone.")
