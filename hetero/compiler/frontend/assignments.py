@@ -2,7 +2,14 @@
 
 import ast
 
-from hetero.compiler.frontend import expressions, functions, joins, records, rows, vectors, views
+from hetero.compiler.frontend import (
+    expressions,
+    joins,
+    records,
+    rows,
+    vectors,
+    views,
+)
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.values import (
     Number,
@@ -82,13 +89,13 @@ def _with_keys(context: Context, owner: Value, keys: list[views.Subscript], valu
             items[place] = _with_keys(context, items[place], rest, item)
     else:
         numbers = Tuple(tuple(map(python_int, range(len(items)))))
-        index = functions.tuple_item(context, numbers, views.as_index(context, key))
+        index = views.tuple_item(context, numbers, views.as_index(context, key))
         for place, old in enumerate(items):
             is_chosen = context.emit("equal", views.as_index(context, index), place)
             pair = (old, _with_keys(context, old, rest, value))
             items[place] = joins.pick(context, pair, context.convert(is_chosen, INT64))
     if isinstance(owner, Vector) and isinstance(items[0], Number):
-        return rows.of_one_type(context, [views.as_number(context, each) for each in items])
+        return rows.of_one_type(context, views.as_numbers(context, items))
     return holding(owner, items)
 
 

@@ -4,8 +4,16 @@ from functools import partial
 
 from hetero.compiler.frontend import promotion, views
 from hetero.compiler.frontend.context import Context
-from hetero.compiler.frontend.functions import Handler
-from hetero.compiler.frontend.values import Number, Refusal, Source, Tuple, Value, View, describe
+from hetero.compiler.frontend.values import (
+    Handler,
+    Number,
+    Refusal,
+    Source,
+    Tuple,
+    Value,
+    View,
+    describe,
+)
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.signature import NumberType
 from hetero.language import atomics

@@ -12,6 +12,7 @@ import numpy as np
 from hetero.compiler.frontend import (
     arithmetic,
     atomics,
+    casts,
     functions,
     groups,
     joins,
@@ -21,10 +22,11 @@ from hetero.compiler.frontend import (
     vectors,
     views,
 )
+from hetero.compiler.frontend.casts import condition
 from hetero.compiler.frontend.context import Context
-from hetero.compiler.frontend.functions import condition
 from hetero.compiler.frontend.values import (
     NONE,
+    Handler,
     Method,
     Number,
     Record,
@@ -87,7 +89,7 @@ def binary(context: Context, operator: ast.operator, left: Value, right: Value) 
 
 def _operate(context: Context, name: str, *values: Value) -> Value:
     def on_numbers(*numbers: Value) -> Value:
-        return arithmetic.operate(context, name, *(as_number(context, each) for each in numbers))
+        return arithmetic.operate(context, name, *views.as_numbers(context, numbers))
 
     return vectors.elementwise(context, on_numbers, *values)
 
@@ -284,7 +286,7 @@ def _of_value(context: Context, owner: Value, keys: list[views.Subscript]) -> Va
 
 def _item(context: Context, owner: Tuple | Vector, key: views.Subscript) -> Value:
     if not isinstance(key, views.Slice):
-        return functions.tuple_item(context, owner, views.as_index(context, key))
+        return views.tuple_item(context, owner, views.as_index(context, key))
     items = owner.items[constant_slice(context, key)]
     if isinstance(owner, Vector) and not items:
         raise Refusal("this slice of a vector is empty.")
@@ -309,8 +311,7 @@ def _call(context: Context, node: ast.Call) -> Value:
     name = ast.unparse(node.func)
     if isinstance(callee, Method):
         values = (callee.owner, *unpacked(context, node.args))
-        handler: functions.Handler = callee.handler
-        return call(context, handler, name, values, keywords_of(context, node))
+        return call(context, callee.handler, name, values, keywords_of(context, node))
     function = callee.object if isinstance(callee, Static) else None
     handler = _handler(function, name)
     values, keywords = unpacked(context, node.args), keywords_of(context, node)
@@ -339,11 +340,11 @@ def call(
         raise
 
 
-def _handler(function: Any, name: str) -> functions.Handler:
+def _handler(function: Any, name: str) -> Handler:
     if function in _HANDLERS:
         return _HANDLERS[function]
     if isinstance(function, type) and issubclass(function, np.number | np.bool):
-        return partial(functions.cast_to, np.dtype(function))
+        return partial(casts.cast_to, np.dtype(function))
     if isinstance(function, FunctionType) and not str(function.__module__).startswith("numpy."):
         return lambda context, /, *values, **keywords: context.inline(function, *values, **keywords)
     if any(function is each for each in ITERATORS):

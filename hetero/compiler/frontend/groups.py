@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from hetero.compiler.frontend import promotion, records, rows, views
+from hetero.compiler.frontend.casts import named_dtype
 from hetero.compiler.frontend.context import Context
-from hetero.compiler.frontend.functions import Handler, named_dtype, tuple_item
 from hetero.compiler.frontend.values import (
     NONE,
+    Handler,
     MissingGroup,
     Number,
     Refusal,
@@ -60,7 +61,7 @@ def _per_axis(
     context.axes_asked.update(
         [int(index.value) % rank] if isinstance(index, ir.Constant) else range(rank)
     )
-    return tuple_item(context, Tuple(facts), index)
+    return views.tuple_item(context, Tuple(facts), index)
 
 
 def _of_group(name: str, context: Context, axis: Value = NONE) -> Value:

@@ -5,9 +5,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from hetero.compiler.frontend import arithmetic, expressions, functions, records, routines, views
+from hetero.compiler.frontend import (
+    arithmetic,
+    casts,
+    expressions,
+    records,
+    routines,
+    views,
+)
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.values import (
+    ZERO,
     Record,
     Refusal,
     Static,
@@ -20,8 +28,6 @@ from hetero.compiler.frontend.values import (
 )
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
-
-_ZERO = python_int(0)
 
 
 class Counting(NamedTuple):
@@ -48,7 +54,7 @@ def iterate(context: Context, node: ast.expr) -> Iteration:
         return Iteration(records.shape_of(value)[0], partial(records.row, context, value))
     if isinstance(value, Tuple | Vector):
         count = len(value.items)
-        return Iteration(integer(count), partial(functions.tuple_item, context, value), count)
+        return Iteration(integer(count), partial(views.tuple_item, context, value), count)
     if isinstance(value, View) and value.shape:
         return Iteration(value.shape[0], partial(_row, context, value))
     context.point_at(node)
@@ -64,7 +70,7 @@ def _range(context: Context, /, *nodes: ast.expr) -> Iteration:
     values = expressions.unpacked(context, nodes)
     if not 1 <= len(values) <= 3:
         raise Refusal("range() takes one to three integers.")
-    start, stop = (views.as_index(context, each) for each in (_ZERO, *values[:2])[-2:])
+    start, stop = (views.as_index(context, each) for each in (ZERO, *values[:2])[-2:])
     step = views.nonzero_step(context, values[2], "range") if len(values) == 3 else integer(1)
 
     def item(index: ir.Atom) -> Value:
@@ -75,7 +81,7 @@ def _range(context: Context, /, *nodes: ast.expr) -> Iteration:
     return Iteration(length, item, counting=counting)
 
 
-def _enumerate(context: Context, node: ast.expr, /, start: ast.expr | Value = _ZERO) -> Iteration:
+def _enumerate(context: Context, node: ast.expr, /, start: ast.expr | Value = ZERO) -> Iteration:
     inner = iterate(context, node)
     first = python_int(
         views.as_index(context, context.evaluate(start) if isinstance(start, ast.expr) else start)
@@ -89,14 +95,14 @@ def _enumerate(context: Context, node: ast.expr, /, start: ast.expr | Value = _Z
     return Iteration(inner.length, item, inner.unrolled)
 
 
-def _zip(context: Context, /, *nodes: ast.expr, strict: Value = _ZERO) -> Iteration:
+def _zip(context: Context, /, *nodes: ast.expr, strict: Value = ZERO) -> Iteration:
     inners = [iterate(context, node) for node in nodes]
     lengths = [each.length for each in inners] or [integer(0)]
     if context.signature.checked:
         failure = context.failure(ValueError, "zip() got lengths {value} and {limit}")
         for length in lengths[1:]:
             differs = context.emit("not_equal", lengths[0], length)
-            fails = context.emit("bitwise_and", functions.condition(context, strict), differs)
+            fails = context.emit("bitwise_and", casts.condition(context, strict), differs)
             context.fail_if(fails, failure, lengths[0], length)
     return Iteration(
         context.chain("minimum", lengths),

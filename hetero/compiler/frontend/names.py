@@ -9,6 +9,7 @@ import numpy as np
 
 from hetero.compiler.frontend import (
     captures,
+    casts,
     functions,
     joins,
     limits,
@@ -164,7 +165,7 @@ def _of_vector(context: Context, vector: Vector, name: str) -> Value | None:
 
 def _vector_method(context: Context, vector: Value, name: str) -> Value | None:
     if name in ("real", "imag"):
-        part = partial(functions.part_of, int(name == "imag"), context)
+        part = partial(casts.part_of, int(name == "imag"), context)
         return vectors.elementwise(context, part, vector)
     return Method(vector, vectors.METHODS[name]) if name in vectors.METHODS else None
 
@@ -185,7 +186,7 @@ def _of_record(context: Context, record: Record, name: str) -> Value:
 
 def _of_number(context: Context, number: Number, name: str) -> Value | None:
     if name in ("real", "imag"):
-        return functions.part_of(int(name == "imag"), context, number)
+        return casts.part_of(int(name == "imag"), context, number)
     if name in ("conjugate", "conj"):
         return Method(
             number, functions.HANDLERS[np.conjugate if number.type.kind == "c" else np.real]

@@ -3,7 +3,7 @@
 Only numbers reach the IR. Tuples, vectors, records, views and complex numbers are taken apart here.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,9 +45,9 @@ class Tuple(NamedTuple):
 
 
 class Vector(NamedTuple):
-    items: tuple[
-        Any, ...
-    ]  # numbers of one type; from a record's sub-array, also vectors or records
+    """Numbers of one type; from a record's sub-array, also vectors or records."""
+
+    items: tuple[Any, ...]
 
 
 class Record(NamedTuple):
@@ -87,7 +87,7 @@ class Static(NamedTuple):
 
 class Method(NamedTuple):
     owner: "Value"
-    handler: Any  # takes the owner first
+    handler: "Handler"  # takes the owner first
 
 
 class Conflict(NamedTuple):
@@ -97,6 +97,7 @@ class Conflict(NamedTuple):
 
 
 Value = Number | Tuple | Vector | Record | View | Static | Method | Conflict
+Handler = Callable[..., Value]  # translates a call: it takes the context, then the arguments
 NONE = Static(None)
 
 
@@ -110,6 +111,9 @@ def python_int(value: ir.Atom | int) -> Number:
 
 def python_int_type(highest: int) -> NumberType:
     return PYTHON_INT if highest < 2**63 else NumberType(np.dtype(np.uint64), weak=True)
+
+
+ZERO = python_int(0)
 
 
 def holding(form: Any, items: Iterable[Value]) -> Value:
@@ -141,3 +145,8 @@ def describe(value: Value) -> str:
         case Static():
             return f"a {type(value.object).__name__}"
     return "a method" if isinstance(value, Method) else "a value of no one type"
+
+
+def expect_count(count: int, name: str, values: tuple[Value, ...]) -> None:
+    if len(values) != count:
+        raise Refusal(f"{name} takes {count} argument{'s' * (count > 1)} here, not {len(values)}.")

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from hetero.compiler.frontend import arithmetic, functions, promotion, records, rows
+from hetero.compiler.frontend import arithmetic, casts, functions, promotion, records, rows
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.values import (
     NONE,
+    Handler,
     Number,
     Refusal,
     Tuple,
@@ -18,7 +19,7 @@ from hetero.compiler.frontend.values import (
     describe,
     is_none,
 )
-from hetero.compiler.frontend.views import as_number
+from hetero.compiler.frontend.views import as_number, as_numbers
 from hetero.compiler.signature import NumberType
 from hetero.language import vectors
 
@@ -72,7 +73,7 @@ def with_type_of(context: Context, old: Vector, new: Value) -> Vector:
 
 
 def _gathered(context: Context, values: Sequence[Value]) -> Vector:
-    return rows.of_one_type(context, [as_number(context, each) for each in values])
+    return rows.of_one_type(context, as_numbers(context, values))
 
 
 def _vector(context: Context, /, *elements: Value, dtype: Value = NONE) -> Value:
@@ -80,14 +81,14 @@ def _vector(context: Context, /, *elements: Value, dtype: Value = NONE) -> Value
         raise Refusal(f"ht.vector takes 2 to {rows.LONGEST_VECTOR} numbers, not {len(elements)}.")
     if is_none(dtype):
         return _gathered(context, elements)
-    type = functions.named_dtype(context, dtype)
+    type = casts.named_dtype(context, dtype)
     return Vector(
         tuple(promotion.cast(context, as_number(context, each), type) for each in elements)
     )
 
 
 def _astype(context: Context, a: Value, /, dtype: Value) -> Value:
-    type = functions.named_dtype(context, dtype)
+    type = casts.named_dtype(context, dtype)
     items = rows.as_vector(context, a).items
     return Vector(tuple(promotion.cast(context, each, type) for each in items))
 
@@ -131,7 +132,7 @@ def dot(context: Context, a: Value, b: Value, /) -> Value:
     return reduce(_operator(context, "add"), map(_operator(context, "multiply"), first, second))
 
 
-METHODS: dict[str, functions.Handler] = {
+METHODS: dict[str, Handler] = {
     "sum": _sum,
     "prod": _product,
     "min": partial(_folded, np.minimum),
@@ -142,7 +143,7 @@ METHODS: dict[str, functions.Handler] = {
     "astype": _astype,
     "copy": lambda context, a, /: records.copy(context, a),
 }
-HANDLERS: dict[object, functions.Handler] = {
+HANDLERS: dict[object, Handler] = {
     vectors.vector: _vector,
     np.matmul: dot,
     **{getattr(np, name): handler for name, handler in METHODS.items()},

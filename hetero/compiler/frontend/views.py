@@ -1,6 +1,6 @@
 """Indexing: views of arrays, and the loads and stores that go through them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
 from hetero.compiler.frontend import joins, promotion, routines
@@ -61,6 +61,10 @@ def as_number(context: Context, value: Value) -> Number:
     raise Refusal(f"a number is needed here, not {describe(value)}. {cure}")
 
 
+def as_numbers(context: Context, values: Iterable[Value]) -> list[Number]:
+    return [as_number(context, value) for value in values]
+
+
 def as_index(context: Context, value: Value) -> ir.Atom:
     """An int64. What is too large for one is out of range anyway, so it saturates."""
     number = as_number(context, value)
@@ -80,6 +84,16 @@ def checked_index(
     target = ir.Variable("index", INT64)
     context.add(ir.Index(target, index, length, failure if context.signature.checked else None))
     return target
+
+
+def tuple_item(context: Context, value: Tuple | Vector, index: ir.Atom) -> Value:
+    count = len(value.items)
+    if not count or (isinstance(index, ir.Constant) and not -count <= index.value < count):
+        raise Refusal(f"this index is out of range for {describe(value)}.")
+    if isinstance(index, ir.Constant):
+        return value.items[int(index.value)]
+    failure = context.failure(IndexError, "index {value} is out of bounds for a tuple of {limit}")
+    return joins.pick(context, value.items, checked_index(context, index, integer(count), failure))
 
 
 def subscript(context: Context, view: View, subscripts: Sequence[Subscript]) -> View:

@@ -1,0 +1,103 @@
+"""From one type of number to another: `int(x)`, `np.float32(x)`, `.real`, and truth."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hetero.compiler.frontend import promotion
+from hetero.compiler.frontend.context import Context
+from hetero.compiler.frontend.values import (
+    NONE,
+    ZERO,
+    Handler,
+    Number,
+    Refusal,
+    Static,
+    Tuple,
+    Value,
+    describe,
+    is_none,
+    python_int,
+)
+from hetero.compiler.frontend.views import as_number
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.operations import constant
+from hetero.compiler.ir.types import BOOL
+from hetero.compiler.signature import PYTHON_BOOL, PYTHON_INT, NumberType, is_supported
+
+
+def condition(context: Context, value: Value) -> ir.Atom:
+    """Python's truth of a value."""
+    if isinstance(value, Tuple):
+        return ir.Constant(bool(value.items), BOOL)
+    if isinstance(value, Static):
+        return ir.Constant(isinstance(value.object, np.dtype) or bool(value.object), BOOL)
+    return promotion.truth(context, as_number(context, value))
+
+
+def cast_to(dtype: np.dtype[Any], context: Context, value: Value = ZERO, /) -> Value:
+    if not is_supported(dtype):
+        raise Refusal(f"kernels have no {dtype}. Use an integer, float32, float64 or complex type.")
+    return promotion.cast(context, as_number(context, value), context.named_type(dtype, "a cast"))
+
+
+def named_dtype(context: Context, dtype: Value) -> NumberType:
+    thing = dtype.object if isinstance(dtype, Static) else None
+    try:
+        named = None if thing is None else np.dtype(thing)
+    except (TypeError, ValueError):
+        named = None
+    if named is None or not is_supported(named):
+        shown = describe(dtype) if named is None else named
+        raise Refusal(f"the dtype must be one like np.float32 or a.dtype, not {shown}.")
+    return context.named_type(named, "this")
+
+
+def part_of(index: int, context: Context, value: Value, /) -> Number:
+    """`.real` or `.imag`."""
+    number = as_number(context, value)
+    type = NumberType(number.type.part.dtype, number.type.weak)
+    if number.type.kind != "c" and index == 0:
+        return number
+    return promotion.typed(type, (*number.parts, constant(0, type.part))[index])
+
+
+def as_int(context: Context, value: Value = ZERO, /) -> Value:
+    number = as_number(context, value)
+    if isinstance(number.constant, int):
+        return python_int(int(number.constant))
+    return number if number.type.is_python_int else promotion.cast(context, number, PYTHON_INT)
+
+
+def _float(context: Context, value: Value = ZERO, /) -> Value:
+    if isinstance(value, Static) and isinstance(value.object, str):
+        try:
+            return promotion.number_from(context, float(value.object))
+        except ValueError:
+            raise Refusal(f"{value.object!r} is not a number.") from None
+    type = context.derived_type(np.dtype(float), weak=True)
+    return promotion.cast(context, as_number(context, value), type)
+
+
+def _bool(context: Context, value: Value = ZERO, /) -> Value:
+    return Number(PYTHON_BOOL, (condition(context, value),))
+
+
+def _complex(context: Context, real: Value = ZERO, imag: Value = NONE) -> Value:
+    type = context.derived_type(np.dtype(complex), weak=True)
+    if is_none(imag):
+        return promotion.cast(context, as_number(context, real), type)
+    return Number(
+        type, tuple(as_number(context, _float(context, each)).atom for each in (real, imag))
+    )
+
+
+HANDLERS: dict[Any, Handler] = {
+    int: as_int,
+    float: _float,
+    bool: _bool,
+    complex: _complex,
+    np.real: partial(part_of, 0),
+    np.imag: partial(part_of, 1),
+}
