@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from hetero.compiler.frontend import (
     arithmetic,
+    calls,
     casts,
-    expressions,
     records,
     routines,
+    unpacking,
     views,
 )
 from hetero.compiler.frontend.context import Context
@@ -47,8 +48,8 @@ def iterate(context: Context, node: ast.expr) -> Iteration:
     if isinstance(node, ast.Call) and isinstance(callee := context.evaluate(node.func), Static):
         for function, handler in _ITERATORS.items():
             if callee.object is function:
-                keywords = expressions.keywords_of(context, node)
-                return expressions.call(context, handler, function.__name__, node.args, keywords)
+                keywords = calls.keywords_of(context, node)
+                return calls.call(context, handler, function.__name__, node.args, keywords)
     value = context.evaluate(node)
     if isinstance(value, Record) and value.rank:
         return Iteration(records.shape_of(value)[0], partial(records.row, context, value))
@@ -67,7 +68,7 @@ def _row(context: Context, view: View, index: ir.Atom) -> Value:
 
 
 def _range(context: Context, /, *nodes: ast.expr) -> Iteration:
-    values = expressions.unpacked(context, nodes)
+    values = unpacking.unpacked(context, nodes)
     if not 1 <= len(values) <= 3:
         raise Refusal("range() takes one to three integers.")
     start, stop = (views.as_index(context, each) for each in (ZERO, *values[:2])[-2:])

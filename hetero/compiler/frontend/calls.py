@@ -1,0 +1,95 @@
+"""Calls: finds the handler of what is called, and gives it the arguments."""
+
+import ast
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import FunctionType
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hetero.compiler.frontend import (
+    atomics,
+    casts,
+    functions,
+    groups,
+    names,
+    vectors,
+)
+from hetero.compiler.frontend.context import Context
+from hetero.compiler.frontend.unpacking import unpacked
+from hetero.compiler.frontend.values import (
+    Handler,
+    Method,
+    Refusal,
+    Static,
+    Value,
+)
+
+Result = TypeVar("Result")
+
+_HANDLERS = functions.HANDLERS | groups.HANDLERS | atomics.HANDLERS | vectors.HANDLERS
+_ITERATORS = (range, enumerate, zip, reversed)
+_INSTEAD = {
+    **dict.fromkeys(("zeros", "empty", "ones", "full"), "Use ht.private_array(shape, dtype)."),
+    "array": "Use ht.vector(x, y, ...), or a tuple.",
+    "random": names.RANDOM_HINT,
+}
+
+
+def evaluate(context: Context, node: ast.Call) -> Value:
+    callee = context.evaluate(node.func)
+    name = ast.unparse(node.func)
+    if isinstance(callee, Method):
+        values = (callee.owner, *unpacked(context, node.args))
+        return call(context, callee.handler, name, values, keywords_of(context, node))
+    function = callee.object if isinstance(callee, Static) else None
+    handler = _handler(function, name)
+    values, keywords = unpacked(context, node.args), keywords_of(context, node)
+
+    def on(*given: Value) -> Value:
+        return call(context, handler, name, given, keywords)
+
+    is_elementwise = function is not np.matmul and vectors.works_on_vectors(function)
+    return vectors.elementwise(context, on, *values) if is_elementwise else on(*values)
+
+
+def keywords_of(context: Context, node: ast.Call) -> dict[str, Value]:
+    if any(each.arg is None for each in node.keywords):
+        raise Refusal("`**` is not supported in a call. Name each argument.")
+    return {str(each.arg): context.evaluate(each.value) for each in node.keywords}
+
+
+def call(
+    context: Context,
+    handler: Callable[..., Result],
+    name: str,
+    values: Sequence[Any],
+    keywords: dict[str, Value],
+) -> Result:
+    try:
+        return handler(context, *values, **keywords)
+    except TypeError:
+        try:  # Was it the call that did not fit? Asking first would slow every call down.
+            inspect.signature(handler).bind(context, *values, **keywords)
+        except TypeError as mismatch:
+            raise Refusal(f"{name}() in a kernel: {mismatch}.") from None
+        raise
+
+
+def _handler(function: Any, name: str) -> Handler:
+    if function in _HANDLERS:
+        return _HANDLERS[function]
+    if isinstance(function, type) and issubclass(function, np.number | np.bool):
+        return partial(casts.cast_to, np.dtype(function))
+    if isinstance(function, FunctionType) and not str(function.__module__).startswith("numpy."):
+        return lambda context, /, *values, **keywords: context.inline(function, *values, **keywords)
+    if any(function is each for each in _ITERATORS):
+        raise Refusal(f"{name}() can be used only at the head of a `for` loop.")
+    if cure := _INSTEAD.get(getattr(function, "__name__", "")):
+        raise Refusal(f"`{name}` cannot be called in a kernel. {cure}")
+    raise Refusal(
+        f"`{name}` cannot be called in a kernel. Kernels call plain Python functions, math, cmath "
+        "and NumPy's ufuncs on single numbers. Write a loop, or compute it before the launch."
+    )
