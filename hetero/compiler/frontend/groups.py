@@ -16,18 +16,17 @@ from hetero.compiler.frontend.values import (
     MissingGroup,
     Number,
     Refusal,
-    Source,
     Static,
     Tuple,
     Value,
     View,
     is_none,
     python_int,
+    whole_view,
 )
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import INT32, UINT8
-from hetero.compiler.signature import NumberType
 from hetero.language import groups, ids
 
 _LARGEST_ARRAY = 2**48  # elements; whether it fits is for the device to say
@@ -117,13 +116,12 @@ def _array(context: Context, space: str, shape: Value, dtype: Value) -> Value:
 def _numbers(
     context: Context, space: str, name: str, dtype: np.dtype[Any], shape: tuple[ir.Atom, ...]
 ) -> View:
-    element, rank = named_dtype(context, Static(dtype)), len(shape)
+    element = named_dtype(context, Static(dtype))
     lengths = tuple(int(each.value) for each in shape if isinstance(each, ir.Constant))
     type = UINT8 if element.kind == "b" else element.part
     buffer = ir.scratch(name, type, lengths + (2,) * (element.kind == "c"), space)
     context.scratch.append(buffer)
-    source = Source(buffer, tuple(range(rank)), (integer(0),) * rank, (integer(1),) * rank)
-    view = View(element.dtype, shape, (source,), integer(0))
+    view = whole_view(buffer, element.dtype, shape)
     # An optimiser may take a value that was never set for anything, and so drop a check of it.
     is_small = math.prod(lengths) <= _LARGEST_CLEARED_ARRAY
     if space == "private" and context.signature.checked and is_small:
@@ -146,9 +144,7 @@ def _together(context: Context, operation: str, atom: ir.Atom, is_scan: bool = F
 
 def _sum(name: str, context: Context, x: Value) -> Number:
     _cooperate(context, name)
-    number = views.as_number(context, x)
-    type = NumberType(np.zeros(0, number.type.dtype).sum().dtype)
-    parts = promotion.cast(context, number, type).parts
+    type, parts, _ = promotion.for_summing(context, views.as_number(context, x))
     return Number(type, tuple(_together(context, "add", each, "scan" in name) for each in parts))
 
 

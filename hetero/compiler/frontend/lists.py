@@ -15,12 +15,12 @@ from hetero.compiler.frontend.values import (
     Number,
     Record,
     Refusal,
-    Source,
     Static,
     Tuple,
     Value,
     Vector,
     View,
+    buffers_in,
     describe,
     python_int,
 )
@@ -40,7 +40,7 @@ class List:
 
     def __init__(self, context: Context, parts: tuple[Value, ...]) -> None:
         self.values, self.counts, *self.others = parts
-        self.buffers = {each.buffer for each in _sources(Tuple(parts))}
+        self.buffers = buffers_in(Tuple(parts))
         self.appended = context.variable("appended", integer(0))  # by this work-item, or chunk
         self.first: ir.Atom = integer(0)  # to fill: the chunk's slots
         self.room: ir.Atom = integer(0)
@@ -67,10 +67,8 @@ def append(context: Context, owner: Static, value: Value, /) -> Value:
 
 
 def _reserve(context: Context, found: List, value: Value, turn: ir.Atom) -> None:
-    slot, (counter,) = ir.Variable("slot", INT64), _sources(found.counts)
-    context.add(
-        ir.Atomic(counter.buffer, (integer(0),), "add", (integer(1),), slot, is_append=True)
-    )
+    slot, (counter,) = ir.Variable("slot", INT64), buffers_in(found.counts)
+    context.add(ir.Atomic(counter, (integer(0),), "add", (integer(1),), slot, is_append=True))
     values = found.values
     assert isinstance(values, View | Record)
     (capacity,) = records.shape_of(values) if isinstance(values, Record) else values.shape
@@ -119,12 +117,6 @@ def _is_effect(statement: ir.Statement) -> bool:
 
 def _without_effects(body: ir.Body) -> ir.Body:
     return tuple(with_bodies(each, _without_effects) for each in body if not _is_effect(each))
-
-
-def _sources(value: Value) -> list[Source]:
-    if isinstance(value, View):
-        return list(value.sources)
-    return [each for item in getattr(value, "items", ()) for each in _sources(item)]
 
 
 def _element(context: Context, array: Value, indices: list[ir.Atom]) -> Value:

@@ -7,7 +7,7 @@ from typing import Any
 from hetero.compiler.frontend import assignments, expressions, joins, statements
 from hetero.compiler.frontend.context import Context, Loop, Target, Variables
 from hetero.compiler.frontend.iteration import Counting, Iteration, iterate
-from hetero.compiler.frontend.values import Conflict, Number, Value, View, python_int
+from hetero.compiler.frontend.values import Conflict, Number, Value, buffers_in, python_int
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import BOOL, INT64, UINT64
@@ -59,7 +59,7 @@ class _Carried:
 
     def _widened(self, name: str, value: Value) -> Value:
         form = self.forms.get(name)
-        if _buffers(value) & {*self.context.scratch[self.older_arrays :]}:
+        if buffers_in(value) & {*self.context.scratch[self.older_arrays :]}:
             return Conflict("is an array that each round makes anew. Make it before the loop.")
         if form is None:
             return joins.unify(self.context, *[joins.or_unset(value)] * 2)
@@ -68,12 +68,6 @@ class _Carried:
         if self.tries == 1 and starts_as_int and isinstance(value, Number) and value.type == _HASH:
             return value
         return joins.unify(self.context, form, value)
-
-
-def _buffers(value: Value) -> set[ir.Buffer]:
-    if isinstance(value, View):
-        return {each.buffer for each in value.sources}
-    return set().union(*map(_buffers, getattr(value, "items", ())))
 
 
 def _outlines(forms: Variables) -> dict[str, object]:

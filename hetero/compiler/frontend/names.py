@@ -40,8 +40,8 @@ _FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type(np.clip), type)
 _STATIC = (*_FUNCTIONS, ModuleType, np.dtype, str, type(None), type(Ellipsis))
 _WITH_FIXED_ATTRIBUTES = (np.dtype, np.finfo, np.iinfo)
 # Nobody rebinds their members, so launches do not spend time on checking.
-RANDOM_HINT = "Use ht.random.uniform(seed, index) or ht.random.normal(seed, index)."
 _FIXED_MODULES = ("math", "cmath", "numpy", "hetero")
+RANDOM_HINT = "Use ht.random.uniform(seed, index) or ht.random.normal(seed, index)."
 
 
 class UnsetVariable(Refusal):

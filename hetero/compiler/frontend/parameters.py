@@ -4,7 +4,7 @@ from itertools import count
 
 from hetero.compiler.frontend import limits, lists, records
 from hetero.compiler.frontend.context import Context
-from hetero.compiler.frontend.values import Number, Source, Static, Tuple, Value, View
+from hetero.compiler.frontend.values import Number, Static, Tuple, Value, View, whole_view
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import INT64, UINT8
@@ -105,6 +105,4 @@ class Parameters:
             _lengths(name, "stride", type.ndim, leaf) + (integer(1),) * is_complex,
             blocks=type.blocks,
         )
-        starts, steps = (integer(0),) * type.ndim, (integer(1),) * type.ndim
-        source = Source(buffer, tuple(range(type.ndim)), starts, steps)
-        return View(type.dtype, shape, (source,), integer(0))
+        return whole_view(buffer, type.dtype, shape)

@@ -117,6 +117,11 @@ def as_operand(context: Context, number: Number, type: NumberType) -> Number:
     return cast(context, number, type)
 
 
+def for_summing(context: Context, number: Number) -> Number:
+    """As `np.sum` converts: bools and narrow integers get 64 bits."""
+    return cast(context, number, NumberType(np.zeros(0, number.type.dtype).sum().dtype))
+
+
 def truth(context: Context, number: Number) -> ir.Atom:
     if number.constant is not None:
         return ir.Constant(bool(number.constant), BOOL)

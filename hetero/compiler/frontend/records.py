@@ -1,6 +1,6 @@
 """Records. An array of them is a view for each field, whatever its layout in memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from hetero.compiler.frontend.values import (
     View,
     describe,
     holding,
+    views_in,
 )
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
@@ -39,7 +40,7 @@ def assembled(
 
 
 def shape_of(record: Record) -> tuple[ir.Atom, ...]:
-    return next(_views(record)).shape[: record.rank] if record.rank else ()
+    return next(views_in(record)).shape[: record.rank] if record.rank else ()
 
 
 def place_of(record: Record, key: object) -> int:
@@ -61,7 +62,7 @@ def read(context: Context, value: Value) -> Value:
 
 def subscript(context: Context, record: Record, subscripts: Sequence[views.Subscript]) -> Record:
     """One view carries all the fields through the indexing, so that each index is checked once."""
-    fields = list(_views(record))
+    fields = list(views_in(record))
     sources = tuple(source for each in fields for source in each.sources)
     carrier = fields[0]._replace(shape=shape_of(record), sources=sources)
     carrier = views.subscript(context, carrier, subscripts)
@@ -138,11 +139,3 @@ def row(context: Context, record: Record, index: ir.Atom) -> Record:
         if isinstance(each, Record | View)
     ]
     return record._replace(items=tuple(items), rank=record.rank - 1)
-
-
-def _views(record: Record) -> Iterator[View]:
-    for each in record.items:
-        if isinstance(each, Record):
-            yield from _views(each)
-        elif isinstance(each, View):
-            yield each

@@ -3,12 +3,13 @@
 Only numbers reach the IR. Tuples, vectors, records, views and complex numbers are taken apart here.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import integer
 from hetero.compiler.signature import PYTHON_INT, NumberType
 
 
@@ -116,10 +117,28 @@ def python_int_type(highest: int) -> NumberType:
 ZERO = python_int(0)
 
 
+def whole_view(buffer: ir.Buffer, dtype: np.dtype[Any], shape: tuple[ir.Atom, ...]) -> View:
+    rank = len(shape)
+    source = Source(buffer, tuple(range(rank)), (integer(0),) * rank, (integer(1),) * rank)
+    return View(dtype, shape, (source,), integer(0))
+
+
 def holding(form: Any, items: Iterable[Value]) -> Value:
     """A tuple, vector or record like `form`, of other items."""
     value: Value = form._replace(items=tuple(items))
     return value
+
+
+def views_in(value: Value) -> Iterator[View]:
+    """Through tuples, vectors and records."""
+    if isinstance(value, View):
+        yield value
+    for item in getattr(value, "items", ()):
+        yield from views_in(item)
+
+
+def buffers_in(value: Value) -> set[ir.Buffer]:
+    return {source.buffer for view in views_in(value) for source in view.sources}
 
 
 def is_none(value: Value) -> bool:

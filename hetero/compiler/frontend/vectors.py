@@ -20,7 +20,6 @@ from hetero.compiler.frontend.values import (
     is_none,
 )
 from hetero.compiler.frontend.views import as_number, as_numbers
-from hetero.compiler.signature import NumberType
 from hetero.language import vectors
 
 _PAIRWISE = 8  # NumPy sums this many at a time
@@ -101,8 +100,7 @@ def _widened(context: Context, a: Value) -> list[Number]:
     items = rows.as_vector(context, a).items
     if items[0].type.weak:
         return list(items)
-    type = NumberType(np.zeros(0, items[0].type.dtype).sum().dtype)
-    return [promotion.cast(context, each, type) for each in items]
+    return [promotion.for_summing(context, each) for each in items]
 
 
 def _sum(context: Context, a: Value, /) -> Value:
