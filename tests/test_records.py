@@ -185,6 +185,12 @@ def test_fields_that_a_view_hides_are_left_alone(hetero_device):
         some[0]["x"] = 2
 
 
+def test_a_store_to_a_record_from_a_loop_is_refused_and_not_lost(hetero_device):
+    for record in ht.zeros(2, [("x", "f4")]):
+        with pytest.raises(ValueError, match="read-only"):
+            record["x"] = 1
+
+
 @pytest.mark.parametrize("layout", ["host", "aosoa"])
 def test_records_interleave(hetero_device, layout):
     host = particles((3, 40))

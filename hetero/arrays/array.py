@@ -117,11 +117,7 @@ class Array(DeviceArgument):
         if isinstance(index, str):
             return Array(self._field(index))
         part, is_element = self._select(index)
-        if not is_element:
-            return Array(part)
-        element = copying.to_host(part)
-        element.flags.writeable = False  # a record is a copy here, so a store to it would be lost
-        return element[()]
+        return _read_only_copy(part)[()] if is_element else Array(part)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         place = self._field(index) if isinstance(index, str) else self._select(index)[0]
@@ -148,7 +144,9 @@ class Array(DeviceArgument):
 
     def __iter__(self) -> Iterator[Any]:
         rows = range(len(self))
-        return iter(self.numpy()) if self.ndim == 1 else map(self.__getitem__, rows)
+        return (
+            iter(_read_only_copy(self._region)) if self.ndim == 1 else map(self.__getitem__, rows)
+        )
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -243,6 +241,13 @@ class Array(DeviceArgument):
         except DeviceError:
             return "<unreadable>"
         return np.array2string(host, separator=", ")
+
+
+def _read_only_copy(region: Region) -> HostArray:
+    """Its records look like views, but a store to one would be lost."""
+    host = copying.to_host(region)
+    host.flags.writeable = False
+    return host
 
 
 def _basic_index(index: Any) -> Any:
