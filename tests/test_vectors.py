@@ -114,3 +114,21 @@ def test_a_slice_that_runs_off_the_end(hetero_device):
 def test_mistakes(line, message):
     with pytest.raises(ht.CompileError, match=message):
         kernel_of(line)[3](np.zeros((3, 4), int), np.zeros((3, 17)))
+
+
+def test_an_index_into_a_value_is_computed_once(hetero_device):
+    def turn(counter):
+        return ht.atomic_add(counter, 0, 1)
+
+    @ht.kernel
+    def update(out, cells, counter):
+        v, cell = ht.vector(0, 10, 20), cells[ht.global_id()].copy()
+        v[turn(counter)] += 1
+        cell.grid[turn(counter)][0] = 7
+        out[0], cells[0] = v, cell
+
+    out, counter = np.zeros((1, 3), np.int64), np.zeros(1, np.int64)
+    cells = np.zeros(1, [("grid", "i8", (3, 2))])
+    update[1](out, cells, counter)
+    assert out.tolist() == [[1, 10, 20]] and counter.tolist() == [2]
+    assert cells["grid"].tolist() == [[[0, 0], [7, 0], [0, 0]]]

@@ -1,6 +1,7 @@
 """Assignment: to variables, to elements, rows and records, and to parts of values."""
 
 import ast
+import copy
 
 from hetero.compiler.frontend import (
     expressions,
@@ -38,6 +39,7 @@ def bind(context: Context, target: ast.expr, value: Value) -> None:
         case ast.Name():
             context.frame.variables[target.id] = value
         case ast.Subscript() | ast.Attribute():
+            target = _with_indices_run(context, target)
             owner = context.evaluate(target.value)
             if is_value(owner):
                 pitfalls.warn_if_shared(context, target.value, owner)
@@ -53,6 +55,40 @@ def bind(context: Context, target: ast.expr, value: Value) -> None:
 
 def is_value(owner: Value | None) -> bool:
     return isinstance(owner, Vector) or (isinstance(owner, Record) and owner.is_copy)
+
+
+def root_name(target: ast.AST) -> str:
+    """The `a` of `a[i].x`, if that is a variable."""
+    while isinstance(target, Part):
+        target = target.value
+    return target.id if isinstance(target, ast.Name) else ""
+
+
+def _with_indices_run(context: Context, target: Part) -> Part:
+    """A part of a value is read and then replaced, but its indices may have effects."""
+    if not is_value(context.frame.variables.get(root_name(target))):
+        return target
+    target = copy.copy(target)
+    if isinstance(target.value, Part):
+        target.value = _with_indices_run(context, target.value)
+    if isinstance(target, ast.Subscript):
+        target.slice = _run(context, target.slice)
+    return target
+
+
+def _run(context: Context, index: ast.expr) -> ast.expr:
+    match index := copy.copy(index):
+        case ast.Tuple():
+            index.elts = [_run(context, each) for each in index.elts]
+        case ast.Starred():
+            index.value = _run(context, index.value)
+        case ast.Slice():
+            pass  # a value's slice has constant bounds
+        case _:
+            evaluated = ast.copy_location(expressions.Evaluated(), index)
+            evaluated.value = context.evaluate(index)
+            return evaluated
+    return index
 
 
 def _place(context: Context, owner: Value, target: Part) -> Value:
@@ -106,6 +142,7 @@ def augmented_assign(context: Context, node: ast.AugAssign) -> None:
     target, owner = node.target, None
     context.point_at(target)
     if isinstance(target, Part):
+        target = _with_indices_run(context, target)
         owner = context.evaluate(target.value)
     if isinstance(target, Part) and owner and not is_value(owner):
         place = _place(context, owner, target)

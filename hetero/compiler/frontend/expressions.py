@@ -51,6 +51,12 @@ _OTHER_OPERATORS: dict[type, str] = {
 }
 
 
+class Evaluated(ast.expr):
+    """Stands in the tree for an expression that has run already."""
+
+    value: Value
+
+
 def _ufunc_name(operator: ast.AST) -> str:
     if type(operator) not in _UFUNCS:
         raise Refusal(_OTHER_OPERATORS[type(operator)])
@@ -175,6 +181,7 @@ def _constant(context: Context, node: ast.Constant) -> Value:
 
 
 EXPRESSIONS: dict[type, Callable[[Context, Any], Value]] = {
+    Evaluated: lambda context, node: node.value,
     ast.Constant: _constant,
     ast.Name: lambda context, node: names.look_up(context, node.id),
     ast.Attribute: lambda context, node: names.attribute(

@@ -79,12 +79,9 @@ def _assigned_names(node: ast.For | ast.While, before: Variables) -> list[str]:
     roots = [*node.body, node.target] if isinstance(node, ast.For) else node.body
     names = []
     for target in (each for root in roots for each in ast.walk(root)):
-        owner = target
-        while isinstance(owner, ast.Subscript | ast.Attribute):
-            owner = owner.value
-        name = getattr(owner, "id", "")
+        name = assignments.root_name(target)
         is_stored = name and isinstance(getattr(target, "ctx", None), ast.Store)
-        if is_stored and (owner is target or assignments.is_value(before.get(name))):
+        if is_stored and (isinstance(target, ast.Name) or assignments.is_value(before.get(name))):
             names.append(name)
     return list(dict.fromkeys(names))
 
