@@ -7,6 +7,7 @@ from hetero.arrays.array import Array
 from hetero.layout import kernels, operands
 from hetero.layout.kernels import MOST_FIELDS
 from hetero.layout.operands import Operand, movable
+from hetero.rounding import divided_up, rounded_up
 from hetero.runtime import registry
 from hetero.runtime.launcher import Launcher
 from hetero.runtime.storage import Region, allocator
@@ -49,11 +50,11 @@ def interleave(
         return result
     columns = _columns(fields, None if count is None else operands.whole_number(count, "count"))
     width = _width(width, columns)
-    length, padded = len(columns[0]), -(-len(columns) // width) * width
+    length, padded = len(columns[0]), rounded_up(len(columns), width)
     shape: tuple[int, ...] = (length, padded)
     if block is not None:
         block = operands.whole_number(block, "block")
-        shape = (-(-length // block), padded, block)
+        shape = (divided_up(length, block), padded, block)
     result = operands.result_for(out, shape, columns)
     if result.dtype.names:
         for to, *numbers in zip(*map(operands.numbers_of, (result, *columns)), strict=True):
@@ -123,7 +124,7 @@ def deinterleave(
         for to, numbers in zip(*map(operands.numbers_of, (result, source)), strict=True):
             deinterleave(numbers, count=shape[0], length=shape[1], out=to)
     elif source.ndim == 3:
-        blocks = -(-shape[1] // max(source.shape[2], 1))
+        blocks = divided_up(shape[1], max(source.shape[2], 1))
         kernels.from_blocks[blocks, shape[0], source.shape[2]](movable(result), movable(source))
     else:
         _from_records(result, source[: shape[1], : shape[0]] if shape != held else source)

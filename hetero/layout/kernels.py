@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from hetero.compiler.passes.addresses import WIDEST_VECTOR
 from hetero.language.groups import barrier, group_id, local_array, local_id
 from hetero.language.ids import global_id
+from hetero.rounding import divided_up, power_of_two_within
 from hetero.runtime.devices import Device
 from hetero.runtime.kernel import Kernel, kernel
 from hetero.runtime.launcher import Launcher
@@ -33,13 +34,9 @@ class Tile(NamedTuple):
 
 
 def tile_for(width: int, itemsize: int, max_group_size: int) -> Tile:
-    length = _power_of_two(_TILE_BYTES // (width * max(itemsize, 4)))
+    length = power_of_two_within(_TILE_BYTES // (width * max(itemsize, 4)))
     length *= 1 + (length < _SHORTEST_TILE)
-    return Tile(width, length, min(_GROUP, length, _power_of_two(max_group_size)))
-
-
-def _power_of_two(most: int) -> int:
-    return 1 << (most.bit_length() - 1)
+    return Tile(width, length, min(_GROUP, length, power_of_two_within(max_group_size)))
 
 
 def _record(fields: Any, zeros: Any, i: int) -> Any:
@@ -124,8 +121,7 @@ def launcher_for(
     is_one_vector = to_records and width * itemsize <= WIDEST_VECTOR and width in (1, 2, 4)
     if device and device._facts.is_gpu and not is_one_vector:
         tile = tile_for(width, itemsize, device.max_group_size)
-        if (tiles := -(-count // tile.length)) >= _FEWEST_TILES:
-            return (tiles_to_records if to_records else tiles_from_records)(*tile)[
-                tiles * tile.size
-            ]
+        if (tiles := divided_up(count, tile.length)) >= _FEWEST_TILES:
+            by_tiles = tiles_to_records if to_records else tiles_from_records
+            return by_tiles(*tile)[tiles * tile.size]
     return (rows_to_records if to_records else rows_from_records)[count]

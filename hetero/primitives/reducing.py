@@ -11,6 +11,7 @@ from hetero.language.groups import barrier, group_id, local_array, local_id
 from hetero.language.ids import global_id
 from hetero.primitives.geometry import Axis, along, argument, axes_of, in_memory_order, merged, part
 from hetero.primitives.operators import Operator, combine
+from hetero.rounding import divided_up, power_of_two_within
 from hetero.runtime.arguments import AnyArray
 from hetero.runtime.devices import Device
 from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
@@ -87,7 +88,7 @@ def _fold_stretches(rank: int, size: int) -> Kernel:
 def group_for(device: Device) -> int:
     """A power of two."""
     if device._facts.is_gpu:
-        return min(_GPU_GROUP, 1 << (device.max_group_size.bit_length() - 1))
+        return min(_GPU_GROUP, power_of_two_within(device.max_group_size))
     return 2 * max(device._hardware.compiler.target.lanes, 8)
 
 
@@ -125,19 +126,19 @@ class Reduction:
         shape, length = [axis.length for axis in kept], last.length
         is_row = all(abs(last.strides[0]) <= abs(axis.strides[0]) for axis in kept)
         if is_row and self.operator.neutral is not None and length >= 2 * self.group:
-            while (count := -(-length // (stretch := self._stretch(x)))) > 1:
+            while (count := divided_up(length, stretch := self._stretch(x))) > 1:
                 x, length = self.stretches(self.allocate(*shape, count), x, stretch), count
             self.stretches(along(out, [*kept, one], 1), x, stretch)
             return
         x = along(x, [last, *kept])
-        while (length := -(-length // _RUN)) > 1:
+        while (length := divided_up(length, _RUN)) > 1:
             x = self.runs(self.allocate(length, *shape), x, _RUN)
         self.runs(along(out, [one, *kept], 1), x, _RUN)
 
     def _stretch(self, x: AnyArray) -> int:
         """Long, to leave little for the next launch, but short enough to keep a GPU busy."""
         tile = TREE * self.group
-        trees = -(-x.nbytes // (x.dtype.itemsize * tile * _ENOUGH_GROUPS))
+        trees = divided_up(x.nbytes, x.dtype.itemsize * tile * _ENOUGH_GROUPS)
         is_short = x.shape[-1] <= tile * _MOST_TREES // 4
         return tile * (_MOST_TREES if is_short else min(trees, _MOST_TREES))
 

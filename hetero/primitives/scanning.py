@@ -8,6 +8,7 @@ from hetero.language.ids import global_id
 from hetero.primitives.geometry import argument
 from hetero.primitives.operators import Operator, combine
 from hetero.primitives.reducing import TREE, Reduction, group_for
+from hetero.rounding import divided_up
 from hetero.runtime.arguments import AnyArray
 from hetero.runtime.devices import Device
 from hetero.runtime.kernel import Kernel, kernel
@@ -81,7 +82,7 @@ def scan(device: Device, operator: Operator, out: AnyArray, x: AnyArray) -> None
     group = min(group_for(device), _TILE_BYTES // TREE // operator.dtype.itemsize)
     has_tiles = device._facts.is_gpu and group >= TREE
     chunk = group * TREE if has_tiles else _RUN
-    reduction, count = Reduction(device, operator, group), -(-x.shape[0] // chunk)
+    reduction, count = Reduction(device, operator, group), divided_up(x.shape[0], chunk)
     carries = reduction.allocate(count)  # the first chunk reads one, but does not use it
     if count > 1:
         scan(device, operator, carries, _totals(reduction, x, chunk))
@@ -91,8 +92,9 @@ def scan(device: Device, operator: Operator, out: AnyArray, x: AnyArray) -> None
 
 def _totals(reduction: Reduction, x: AnyArray, chunk: int) -> AnyArray:
     if reduction.operator.neutral is not None:
-        return reduction.stretches(reduction.allocate(-(-x.shape[0] // chunk)), x, chunk)
+        return reduction.stretches(reduction.allocate(divided_up(x.shape[0], chunk)), x, chunk)
     while chunk > 1:
         run = min(chunk, _LONGEST_ORDERED_RUN)
-        x, chunk = reduction.runs(reduction.allocate(-(-x.shape[0] // run)), x, run), chunk // run
+        x = reduction.runs(reduction.allocate(divided_up(x.shape[0], run)), x, run)
+        chunk //= run
     return x

@@ -9,6 +9,7 @@ import numpy as np
 
 from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.signature import canonical, is_supported
+from hetero.rounding import rounded_up
 from hetero.runtime.packings import has_shared_bytes, host_fields, paths_of
 
 
@@ -58,7 +59,7 @@ def round_up(shape: Any, group: Any) -> Any:
         raise ValueError(
             f"group needs a side of at least 1 for each axis of {shape!r}, not {group!r}."
         )
-    rounded = tuple(-(-length // side) * side for length, side in zip(lengths, sides, strict=True))
+    rounded = tuple(map(rounded_up, lengths, sides))
     return rounded if isinstance(shape, tuple | list) else rounded[0]
 
 

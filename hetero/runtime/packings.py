@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetero.compiler.ir.nodes import Blocks
+from hetero.rounding import divided_up
 
 LAYOUTS = ("aos", "soa", "aosoa")
 RECORDS_IN_A_BLOCK = 32  # a warp, and at least a cache line of float32
@@ -62,11 +63,11 @@ def packing_of(dtype: np.dtype[Any], layout: str, count: int) -> Packing:
         return Packing(layout, count * stored.itemsize, _numpys_places(stored), stored is dtype)
     if layout == "soa":
         # An odd multiple, or the fields of 2**k records would all compete for the same cache sets.
-        length = (-(-count // _FIELD_ALIGNMENT) | 1) * _FIELD_ALIGNMENT
+        length = (divided_up(count, _FIELD_ALIGNMENT) | 1) * _FIELD_ALIGNMENT
         nbytes = length * sum(map(_nbytes, places))
         return Packing(layout, nbytes, tuple(_one_after_another(places, length)), False)
     stride = RECORDS_IN_A_BLOCK * sum(map(_nbytes, places))
-    nbytes = -(-count // RECORDS_IN_A_BLOCK) * stride
+    nbytes = divided_up(count, RECORDS_IN_A_BLOCK) * stride
     return Packing(layout, nbytes, tuple(_in_blocks(places, stride)), False)
 
 
