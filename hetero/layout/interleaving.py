@@ -9,6 +9,7 @@ from hetero.layout.kernels import MOST_FIELDS
 from hetero.layout.operands import Operand, movable
 from hetero.rounding import divided_up, rounded_up
 from hetero.runtime import registry
+from hetero.runtime.devices import Device
 from hetero.runtime.launcher import Launcher
 from hetero.runtime.storage import Region, allocator
 
@@ -60,26 +61,35 @@ def interleave(
         for to, *numbers in zip(*map(operands.numbers_of, (result, *columns)), strict=True):
             interleave(numbers, width=width, block=block, out=to)
         return result if out is None else out
-    if padded > MOST_FIELDS:  # one launch must not overwrite what the next reads
-        columns = [each.copy() if operands.overlap(each, result) else each for each in columns]
     device = operands.device_of([result, *columns])
-    for start in range(0, padded, MOST_FIELDS):
-        part = result[:, start : start + MOST_FIELDS] if padded > MOST_FIELDS else result
-        group = tuple(map(movable, columns[start : start + MOST_FIELDS]))
-        zeros = (0,) * (part.shape[1] - len(group))
-        if block is None:
-            launcher = kernels.launcher_for(
-                device, length, part.shape[1], part.dtype.itemsize, to_records=True
-            )
-        else:
-            launcher = kernels.to_blocks[shape[0], block]
-        launcher(movable(part), group, zeros)
-    if key and device and movable(part) is result:
+    launcher, zeros = _to_records(result, columns, device)
+    if key and device and padded <= MOST_FIELDS and movable(result) is result:
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
         forms = [field._region.form for field in fields]
         _plans[key] = _Plan(forms, allocator(device, shape, result.dtype), launcher, zeros)
     return result if out is None else out
+
+
+def _to_records(
+    out: Operand, columns: list[Operand], device: Device | None
+) -> tuple[Launcher, tuple[int, ...]]:
+    """Returns the last launch, and the zeros that it padded with."""
+    length, width = out.shape[:2]
+    if width > MOST_FIELDS:  # one launch must not overwrite what the next reads
+        columns = [each.copy() if operands.overlap(each, out) else each for each in columns]
+    for start in range(0, width, MOST_FIELDS):
+        part = out[:, start : start + MOST_FIELDS] if width > MOST_FIELDS else out
+        group = tuple(map(movable, columns[start : start + MOST_FIELDS]))
+        zeros = (0,) * (part.shape[1] - len(group))
+        if out.ndim == 3:
+            launcher = kernels.to_blocks[length, out.shape[2]]
+        else:
+            launcher = kernels.launcher_for(
+                device, length, part.shape[1], part.dtype.itemsize, to_records=True
+            )
+        launcher(movable(part), group, zeros)
+    return launcher, zeros
 
 
 def _key(fields: Any, width: object) -> tuple[object, ...] | None:
