@@ -205,11 +205,9 @@ class Launch:
         forms = {(each.dtype, each.shape, each.strides) for each in (source, target)}
         buffers = self.specialisation.translation.buffers
         is_same = not overlap.distance and len(forms) == 1
-        return (
-            []
-            if is_same and self.variant.accesses.may_share(buffers[read], buffers[written])
-            else [read]
-        )
+        if is_same and self.variant.accesses.may_share(buffers[read], buffers[written]):
+            return []
+        return [read]
 
 
 class _Place(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hetero.backends.interface import Shape
 from hetero.compiler.ir.nodes import Blocks
 from hetero.rounding import divided_up
 
@@ -16,7 +17,6 @@ RECORDS_IN_A_BLOCK = 32  # a warp, and at least a cache line of float32
 _FIELD_ALIGNMENT = 128  # elements
 
 Path = tuple[str, ...]
-Shape = tuple[int, ...]
 
 
 class Place(NamedTuple):

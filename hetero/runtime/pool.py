@@ -20,6 +20,7 @@ _MOST_IDLE_BLOCKS = 128
 _MOST_IDLE_BYTES = 2**26  # and on a GPU one large array more, whose temporaries then fit too
 
 Uses = Mapping[Any, Any]  # for each channel that has used a block, the epoch of its last use
+Block = tuple[Memory, Uses]
 _UNUSED: Uses = MappingProxyType({})
 
 
@@ -28,9 +29,7 @@ class Pool:
         self._device_name, self._hardware = device_name, hardware
         facts = hardware.facts
         self._most_idle_bytes = min(facts.memory // 8, _MOST_IDLE_BYTES + 2**30 * facts.is_gpu)
-        self._idle: dict[
-            int, deque[tuple[Memory, Uses]]
-        ] = {}  # by size, of which a doubling has 16
+        self._idle: dict[int, deque[Block]] = {}  # by size, of which a doubling has 16
         self._idle_bytes = self._idle_blocks = 0
 
     def take(self, nbytes: int, channel: object = None, is_exact: bool = False) -> Memory:
@@ -67,7 +66,7 @@ class Pool:
         if self._idle_bytes > self._most_idle_bytes or self._idle_blocks > _MOST_IDLE_BLOCKS:
             self._trim(self._most_idle_bytes, last=memory.nbytes)
 
-    def _keep(self, block: tuple[Memory, Uses], *, is_first: bool) -> None:
+    def _keep(self, block: Block, *, is_first: bool) -> None:
         size = block[0].nbytes
         blocks = self._idle.get(size)
         if blocks is None:
@@ -76,7 +75,7 @@ class Pool:
         self._idle_bytes += size
         self._idle_blocks += 1
 
-    def _pop(self, size: int) -> tuple[Memory, Uses] | None:
+    def _pop(self, size: int) -> Block | None:
         try:
             block = self._idle[size].pop()
         except (KeyError, IndexError):

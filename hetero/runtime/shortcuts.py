@@ -95,23 +95,26 @@ class _Writer:
     def require(self, *tests: str) -> None:
         self.lines.append(f"if not ({' and '.join(tests)}): return False")
 
+    def _require_type(self, name: str, value: object) -> None:
+        self.require(f"type({name}) is {self.known(type(value))}")
+
     def unpack(self, whole: str, values: Iterable[Any], types: tuple[ArgumentType, ...]) -> None:
         names = [f"argument_{next(self._variables)}" for _ in types]
         self.require(f"len({whole}) == {len(names)}")
         self.lines.append(f"[{', '.join(names)}] = {whole}")
         for name, value, kind in zip(names, values, types, strict=True):
             if isinstance(kind, TupleType):
-                self.require(f"type({name}) is {self.known(type(value))}")
+                self._require_type(name, value)
                 self.unpack(name, value, kind.items)
             elif isinstance(kind, ListType) and kind.parts:
-                self.require(f"type({name}) is {self.known(type(value))}")
+                self._require_type(name, value)
                 self.unpack(f"{name}.parts", value.parts, kind.parts.items)
             elif isinstance(kind, NumberType):
                 self._number(name, value, kind, next(self._leaves))
             elif isinstance(kind, RecordType):
                 self._records(name, value)
             elif isinstance(value, DeviceArgument):
-                self.require(f"type({name}) is {self.known(type(value))}")
+                self._require_type(name, value)
                 self._region(f"{name}._region", value._region, next(self._leaves))
             elif isinstance(kind, ArrayType):
                 self._host_array(name, value, next(self._leaves))
@@ -119,7 +122,7 @@ class _Writer:
                 self.require(f"{name} is {self.known(value)}")
 
     def _number(self, name: str, value: object, kind: NumberType, leaf: int) -> None:
-        self.require(f"type({name}) is {self.known(type(value))}")
+        self._require_type(name, value)
         key = input_key("scalar", leaf)
         self._varying[key] = key
         plain = f"int({name})" if kind.kind in "biu" and type(value) is not int else name
@@ -130,7 +133,7 @@ class _Writer:
             self.require(f"{INT64.lowest} <= {key} <= {INT64.highest}")
 
     def _records(self, name: str, value: Any) -> None:
-        self.require(f"type({name}) is {self.known(type(value))}")
+        self._require_type(name, value)
         whole = f"{name}._region" if isinstance(value, DeviceArgument) else name
         array = as_array(value, name)
         self.require(f"{whole}.dtype == {self.known(array.dtype)}")

@@ -132,12 +132,8 @@ class Definition:
         chunk: int = 1,
     ) -> None:
         self._appending = (appending, chunk)
-        self.function, self.group, self.precision, self.checked = (
-            function,
-            group,
-            precision,
-            checked,
-        )
+        self.function, self.group = function, group
+        self.precision, self.checked = precision, checked
         self.parameters = inspect.signature(function, follow_wrapped=False)
         self._defaults = (function.__defaults__, function.__kwdefaults__)
         self._made: dict[Signature, list[Specialisation]] = {}

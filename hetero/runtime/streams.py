@@ -73,15 +73,14 @@ class Stream:
     """
 
     __module__ = "hetero"
-    _channel: Channel | None = None
 
     def __init__(self, device: Device | str | None = None) -> None:
         self._device = registry.device_or_default(device)
-        self._channel = self._own = self._device._take_channel()
+        self._own = self._device._take_channel()
 
     def __del__(self) -> None:
-        if self._channel is not None:
-            self._device._spare_channels.append(self._channel)
+        if hasattr(self, "_own"):  # else __init__ has raised
+            self._device._spare_channels.append(self._own)
 
     @property
     def device(self) -> Device:
