@@ -1,10 +1,10 @@
 import gc
-import math
 
 import numpy as np
 import pytest
 
 import hetero as ht
+from benchmarks.small_kernels import grow, raise_to, shrink, unbend
 from tests.helpers import add, gather, python, script
 
 
@@ -196,30 +196,6 @@ def test_a_long_run_leaves_python_free_and_ctrl_c_stops_it(hetero_device, tmp_pa
     assert "interrupted 1" in output and "stopped by Ctrl-C" in output
 
 
-@ht.kernel(group=64)
-def first(c, a, b):
-    i = ht.global_id()
-    c[i] = math.pow(math.exp(b[i] * math.sin(a[i])), 1 / b[i])
-
-
-@ht.kernel(group=64)
-def second(c, b):
-    i = ht.global_id()
-    c[i] = math.pow(c[i], b[i])
-
-
-@ht.kernel(group=64)
-def third(c, b):
-    i = ht.global_id()
-    c[i] = math.log(c[i]) / b[i]
-
-
-@ht.kernel(group=64)
-def fourth(c):
-    i = ht.global_id()
-    c[i] = math.asin(c[i])
-
-
 def test_a_step_that_overflows_does_so_where_numpy_does(hetero_device):
     count = 10_000
     a, b = np.float32([10 * np.arange(1, count + 1) / count, np.arange(1, count + 1) / 50])
@@ -233,10 +209,10 @@ def test_a_step_that_overflows_does_so_where_numpy_does(hetero_device):
     a, b, c = ht.array(a), ht.array(b), ht.empty(count, np.float32)
     with ht.capture() as step:
         for _ in range(2):
-            first[count](c, a, b)
-            second[count](c, b)
-            third[count](c, b)
-            fourth[count](c)
+            grow[count](c, a, b)
+            raise_to[count](c, b)
+            shrink[count](c, b)
+            unbend[count](c)
     step.run(times=3)
     assert step.launches == 1 and np.isnan(expected[is_clear]).any()
     np.testing.assert_allclose(c.numpy()[is_clear], expected[is_clear], atol=1e-3)
