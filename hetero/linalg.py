@@ -15,6 +15,7 @@ from hetero.language.groups import group_id, group_sum, local_id, private_array
 from hetero.language.ids import global_id
 from hetero.primitives.geometry import argument
 from hetero.primitives.reducing import group_for
+from hetero.rounding import divided_up
 from hetero.runtime import registry
 from hetero.runtime.arguments import AnyArray
 from hetero.runtime.devices import scope
@@ -153,7 +154,7 @@ def _on_device(out: Any, matrix: Region, vector: AnyArray, dtype: np.dtype[Any])
         stretch = max(8 * group, min(width * height // _ENOUGH_GROUPS, _LONGEST_STRETCH))
     else:
         stretch = _COLUMN_STRETCH
-    count = -(-width // stretch)
+    count = divided_up(width, stretch)
     with device:
         numbers = argument(vector) if isinstance(vector, Region) else array(vector)
         is_direct = count == 1 and isinstance(out, Array)
@@ -161,7 +162,7 @@ def _on_device(out: Any, matrix: Region, vector: AnyArray, dtype: np.dtype[Any])
             out[np.newaxis] if is_direct else Array(Region.allocate(device, (count, height), dtype))
         )
         if has_groups:
-            launcher = _along_rows(group, rows)[-(-height // rows), count * group]
+            launcher = _along_rows(group, rows)[divided_up(height, rows), count * group]
         else:
             launcher = _across_rows[count, height]
         launcher(sums, argument(matrix), numbers, stretch)
@@ -185,12 +186,12 @@ def _streamed(
     if spreader.memory:  # a few tiles of a row and its part of the vector have to fit
         usual = min(usual, max(spreader.memory // (8 * dtype.itemsize), group))
     stretch = tile[1] if tile else usual
-    count = -(-width // stretch)
+    count = divided_up(width, stretch)
     sums = np.zeros((count, height), dtype)
     if has_groups:
         is_free = not (spreader.memory or (tile and tile[0] % _ROWS_ON_CPU))
         rows = _rows_at_once(height) if is_free else 1
-        launcher = _along_rows(group, rows)[-(-height // rows), count * group]
+        launcher = _along_rows(group, rows)[divided_up(height, rows), count * group]
         spreader.tile = tile and (tile[0] // rows, group)
     else:
         launcher, spreader.tile = _across_rows[count, height], tile and (1, tile[0])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import hetero as ht
-from hetero.runtime import launcher, rates, registry
+from hetero.runtime import dispatcher, rates, registry
 from tests.test_devices import weakened
 
 
@@ -20,13 +20,13 @@ class Bench:
     def __init__(self, monkeypatch, gpu):
         self.gpu, self.seconds, self.ran_on = gpu, {}, []
         self.kernel, self.a = ht.kernel(heavy), np.ones(1000, np.float32)
-        submit = launcher.submit
+        submit = dispatcher.submit
 
         def timed(launch, device):
             self.ran_on.append(device.name)
             return submit(launch, device)._replace(seconds=self.seconds[device.name], repeat=None)
 
-        monkeypatch.setattr(launcher, "submit", timed)
+        monkeypatch.setattr(dispatcher, "submit", timed)
         monkeypatch.setattr(rates, "measure", lambda device: None)
         monkeypatch.setattr(registry, "gpus", lambda: iter([self.gpu]))
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from hetero.backends.interface import Workload
 from hetero.compiler.program import Program
+from hetero.rounding import divided_up
 
 Triple = tuple[int, int, int]
 
@@ -46,7 +47,7 @@ class Planner(NamedTuple):
         _, rows, planes = self._whole_grid(workload).groups
         if not self.program.items_per_thread:  # threads stride, so only 32-bit offsets limit them
             rows, planes = (
-                -(-each * _MOST_GROUPS // _MOST_COLUMNS) for each in _three_axes(counts)[1:]
+                divided_up(each * _MOST_GROUPS, _MOST_COLUMNS) for each in _three_axes(counts)[1:]
             )
         if workload.extent[-1] > _MOST_COLUMNS:
             return len(counts) - 1
@@ -67,11 +68,11 @@ class Planner(NamedTuple):
         columns, rows, planes = _three_axes(self._counts(workload))
         if self.program.threads:
             return Grid((columns, rows, planes), self.program.threads)
-        threads = (-(-columns // max(self.program.items_per_thread, 1)), rows, planes)
+        threads = (divided_up(columns, max(self.program.items_per_thread, 1)), rows, planes)
         group = _three_axes(workload.group) if workload.group else None
         if not group or math.prod(group) > self.max_group_size or group[2] > _DEEPEST_GROUP:
             group = self._group(threads)  # no result depends on it
-        x, y, z = (-(-count // side) for count, side in zip(threads, group, strict=True))
+        x, y, z = (divided_up(count, side) for count, side in zip(threads, group, strict=True))
         return Grid((x, y, z), group)
 
     def _group(self, threads: Triple) -> Triple:

@@ -19,8 +19,6 @@ from hetero.language.errors import DeviceError
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]  # 1-D and contiguous
 Shape = tuple[int, ...]
 
-MOST_STACK_BYTES = 2**22  # for the arrays of a kernel on a CPU; threads commonly have twice that
-
 
 class Facts(NamedTuple):
     model: str

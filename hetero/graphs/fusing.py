@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hetero.backends.locks import compiling
 from hetero.compiler.analysis import ownership
+from hetero.compiler.analysis.accesses import as_index
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.fusion import Part, fuse
 from hetero.compiler.ir import nodes as ir
@@ -15,7 +16,8 @@ from hetero.compiler.ir.walk import operands, target, walk
 from hetero.primitives.geometry import part
 from hetero.runtime.arguments import Arguments
 from hetero.runtime.devices import Device
-from hetero.runtime.launch import Launch, may_overlap
+from hetero.runtime.launch import Launch
+from hetero.runtime.overlaps import may_overlap
 from hetero.runtime.specialisations import Specialisation
 from hetero.runtime.storage import Region
 
@@ -43,8 +45,8 @@ class _Use(NamedTuple):
 
     @property
     def window(self) -> Region:
-        slices = (slice(*ends) for ends in self.launch.window(self.leaf))
-        region: Region = part(self.launch.arguments.arrays[self.leaf], (*slices, ...))
+        array = self.launch.arguments.arrays[self.leaf]
+        region: Region = part(array, as_index(self.launch.window(self.leaf)))
         return region
 
     def __str__(self) -> str:

@@ -12,6 +12,7 @@ from hetero.compiler.ir.walk import walk
 from hetero.compiler.signature import COUNT, FILL
 from hetero.lists.reserving import allocate
 from hetero.primitives import copying
+from hetero.rounding import divided_up
 from hetero.runtime.arguments import map_leaves
 from hetero.runtime.devices import Device
 from hetero.runtime.kernel import Kernel
@@ -61,7 +62,7 @@ def run(launch: Launch, device: Device) -> list[Region]:
     """What each list gets. `device` is current."""
     chunk = _CHUNK_ON_GPU if device._facts.is_gpu else _CHUNK_ELSEWHERE
     *outer, length = launch.shape
-    shape, lists = (*outer, -(-length // chunk)), launch.arguments.lists
+    shape, lists = (*outer, divided_up(length, chunk)), launch.arguments.lists
     counts = [Array(Region.allocate(device, shape, np.dtype(np.int32))) for _ in lists]
 
     def launch_to(way: str, values: list[Region], ends: list[Array]) -> None:

@@ -4,6 +4,7 @@ import sys
 import time
 from typing import Any
 
+from hetero.compiler.analysis.accesses import as_index
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import walk
 from hetero.lists import counting, ordering, reserving
@@ -75,7 +76,7 @@ def _keep(launch: Launch) -> list[tuple[AnyArray, AnyArray]]:
         leaf for each in launch.overlaps if each.distance in each.touching for leaf in each[:2]
     }
     places = [
-        part(launch.arguments.arrays[leaf], (*(slice(*ends) for ends in launch.window(leaf)), ...))
+        part(launch.arguments.arrays[leaf], as_index(launch.window(leaf)))
         for leaf in specialisation.writes - launch.arguments.sink_leaves
         if may_differ or leaf in specialisation.reads | aliased
     ]

@@ -12,6 +12,7 @@ from hetero.language.atomics import atomic_max, atomic_or
 from hetero.language.ids import global_id
 from hetero.lists.reserving import Batch
 from hetero.primitives import copying
+from hetero.rounding import divided_up
 from hetero.runtime.arguments import AnyArray
 from hetero.runtime.kernel import kernel
 from hetero.runtime.storage import HostArray, Region
@@ -45,7 +46,7 @@ def sorted_on_host(values: Sequence[HostArray], items: Sequence[HostArray]) -> H
 def _sorted_on_device(*arrays: Array, count: int) -> Region:
     """With no comparisons: a bit for each work-item ranks those that have appended."""
     values, items, turns = arrays
-    total, words = len(values), -(-count // 32)
+    total, words = len(values), divided_up(count, 32)
     marks, counts = zeros(words, np.uint32), empty(words, np.int32)
     _mark[total](marks, items)
     _count_marks[words](counts, marks)

@@ -5,16 +5,18 @@ The CPU goes first, because it needs no start-up and no copies, unless the predi
 says that one launch repays a GPU. Otherwise a GPU is tried once a kernel has lost enough time.
 """
 
+import warnings
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hetero.compiler.analysis.accesses import volume
+from hetero.language.errors import DeviceError, KernelWarning
 from hetero.runtime import rates, registry
 from hetero.runtime.devices import Device
 from hetero.runtime.display import duration
 from hetero.runtime.launch import Launch
 from hetero.runtime.staging import Piece, bytes_moved, piece_of
-from hetero.runtime.submit import obstacle
+from hetero.runtime.submit import Outcome, obstacle, submit
 
 _UNKNOWN_STARTUP = 2.0  # seconds, for a GPU's driver and a first kernel's compiling
 _PREPARING = 2e-4  # seconds of Python that a launch with copies takes, besides what is measured
@@ -39,6 +41,31 @@ class Record:
     runs: int = 0
     lost_seconds: float = 0.0  # against a GPU
     is_chosen: bool = False  # for good
+
+
+def dispatch(launch: Launch) -> tuple[Choice, Outcome]:
+    """Chooses, runs, and learns from it."""
+    choice = choose(launch)
+    device = choice.device
+    # If the device has no float64, the kernel does no work in it, but may be passed some.
+    on_device = launch if device.supports_float64 else launch.without_float64()
+    try:
+        if device._facts.is_gpu:
+            _calibrate(device)
+        outcome = submit(on_device, device)
+    except (DeviceError, MemoryError) as error:
+        if not device._facts.is_gpu or on_device.has_written_to_host:
+            raise
+        name = launch.name
+        warnings.warn(
+            f"`{name}` stays on the CPU, because {device} failed: {error}",
+            KernelWarning,
+            stacklevel=5,
+        )
+        _pass_over(launch, device)
+        return dispatch(launch)
+    observe(launch, choice, outcome.seconds)
+    return choice, outcome
 
 
 def choose(launch: Launch, *, is_asked: bool = False) -> Choice:
@@ -112,7 +139,7 @@ def guess_on_cpu(launch: Launch) -> float:
     return max(_work(launch) / cpu.operations, sum(touched) / cpu.nbytes)
 
 
-def calibrate(gpu: Device) -> None:
+def _calibrate(gpu: Device) -> None:
     """Now that a GPU is in use, later choices can go by real rates, in other processes too."""
     rates.measure(registry.device("cpu"))
     rates.measure(gpu)
@@ -127,7 +154,7 @@ def observe(launch: Launch, choice: Choice, seconds: float) -> None:
         record.lost_seconds += max(seconds - choice.gpu_seconds, 0)
 
 
-def pass_over(launch: Launch, device: Device) -> None:
+def _pass_over(launch: Launch, device: Device) -> None:
     """The device could not run it after all."""
     launch.specialisation.records[device, _scale(launch)] = Record([float("inf")], _TRIALS)
 

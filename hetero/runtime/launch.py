@@ -16,10 +16,9 @@ from hetero.compiler.frontend.views import NUMBA_HINT
 from hetero.compiler.pipeline import Variant
 from hetero.compiler.signature import input_key
 from hetero.runtime.arguments import AnyArray, Arguments
+from hetero.runtime.overlaps import may_share, overlaps_itself, place_of
 from hetero.runtime.specialisations import Definition, Specialisation
-from hetero.runtime.storage import Region, address_of, byte_bounds, is_read_only, outline_of
-
-_MOST_OVERLAP_WORK: Any = 10_000
+from hetero.runtime.storage import is_read_only, outline_of
 
 
 class Box(NamedTuple):
@@ -167,14 +166,14 @@ class Launch:
                     f"`{self.arguments.names[leaf]}` is read-only, but "
                     f"`{self.name}` writes to it. Pass a writable copy."
                 )
-            if _overlaps_itself(array):
+            if overlaps_itself(array):
                 raise ValueError(
                     f"`{self.arguments.names[leaf]}` is written, but its elements overlap each "
                     "other, as a sliding window's do. Write to the array behind it."
                 )
 
     def _overlaps(self) -> Iterator[Overlap]:
-        places = {leaf: _place(self.arguments.arrays[leaf]) for leaf in self.specialisation.used}
+        places = {leaf: place_of(self.arguments.arrays[leaf]) for leaf in self.specialisation.used}
         owners = self.arguments.owners
         for (first, one), (second, other) in combinations(places.items(), 2):
             are_fields = owners.get(first, -1) == owners.get(second)  # which never share a byte
@@ -200,7 +199,7 @@ class Launch:
                     f"{names} share elements, and both are written. Pass separate arrays."
                 )
             return []
-        if not _may_share(source, target):
+        if not may_share(source, target):
             return []
         forms = {(each.dtype, each.shape, each.strides) for each in (source, target)}
         buffers = self.specialisation.translation.buffers
@@ -208,44 +207,6 @@ class Launch:
         if is_same and self.variant.accesses.may_share(buffers[read], buffers[written]):
             return []
         return [read]
-
-
-class _Place(NamedTuple):
-    space: object  # None for the host's
-    address: int
-    low: int
-    high: int
-
-
-def _place(array: AnyArray) -> _Place:
-    if not isinstance(array, Region):
-        return _Place(None, address_of(array), *byte_bounds(array))
-    is_host = array.device._hardware.compiler.shares_host_memory
-    space = (array.device, array.blocks) if array.blocks or not is_host else None
-    return _Place(space, array.address, *byte_bounds(array))
-
-
-def may_overlap(first: AnyArray, second: AnyArray) -> bool:
-    return _place(first).space == _place(second).space and _may_share(first, second)
-
-
-def _may_share(first: AnyArray, second: AnyArray) -> bool:
-    try:
-        return bool(np.shares_memory(outline_of(first), outline_of(second), _MOST_OVERLAP_WORK))
-    except np.exceptions.TooHardError:
-        return True
-
-
-def _overlaps_itself(array: AnyArray) -> bool:
-    """Other than along a broadcast axis."""
-    axes = [axis for axis, length in enumerate(array.shape) if length > 1 and array.strides[axis]]
-    reach = array.dtype.itemsize
-    for axis in sorted(axes, key=lambda axis: abs(array.strides[axis])):
-        if abs(array.strides[axis]) < reach:
-            turned = (np.moveaxis(outline_of(array), each, 0) for each in axes)
-            return any(np.shares_memory(each[:1], each[1:]) for each in turned)
-        reach += abs(array.strides[axis]) * (array.shape[axis] - 1)
-    return False
 
 
 def _by_axis(role: str, lengths: Shape) -> dict[str, int]:

@@ -1,12 +1,11 @@
 """`kernel[shape]`: what is called to launch, or asked what a launch would do."""
 
-import warnings
 from typing import Any
 
 from hetero.backends.interface import Compiler, Shape
 from hetero.backends.locks import compiling
 from hetero.compiler.program import Program
-from hetero.language.errors import CompileError, DeviceError, KernelWarning
+from hetero.language.errors import CompileError, DeviceError
 from hetero.runtime import dispatcher, registry
 from hetero.runtime.arguments import Arguments
 from hetero.runtime.devices import Device, scope
@@ -17,7 +16,7 @@ from hetero.runtime.shortcuts import Shortcut, make_shortcut
 from hetero.runtime.specialisations import Definition
 from hetero.runtime.staging import Layout
 from hetero.runtime.storage import Region
-from hetero.runtime.submit import Outcome, submit
+from hetero.runtime.submit import submit
 
 _MOST_SHORTCUTS = 8
 
@@ -108,7 +107,7 @@ class Launcher:
         if choice:
             outcome = submit(launch, choice.device)
         else:
-            choice, outcome = _dispatch(launch)
+            choice, outcome = dispatcher.dispatch(launch)
         if outcome.repeat and choice.is_settled and not self._is_new:
             shortcut = make_shortcut(launch, choice.device, outcome.repeat)
             self._shortcuts = (shortcut, *self._shortcuts[: _MOST_SHORTCUTS - 1])
@@ -143,27 +142,3 @@ def named_device(arguments: Arguments) -> Choice | None:
         return Choice(*holders.popitem())
     current = registry.current_device()
     return Choice(current, f"{registry.VARIABLE} names {current}") if current else None
-
-
-def _dispatch(launch: Launch) -> tuple[Choice, Outcome]:
-    choice = dispatcher.choose(launch)
-    device = choice.device
-    # If the device has no float64, the kernel does no work in it, but may be passed some.
-    on_device = launch if device.supports_float64 else launch.without_float64()
-    try:
-        if device._facts.is_gpu:
-            dispatcher.calibrate(device)
-        outcome = submit(on_device, device)
-    except (DeviceError, MemoryError) as error:
-        if not device._facts.is_gpu or on_device.has_written_to_host:
-            raise
-        name = launch.name
-        warnings.warn(
-            f"`{name}` stays on the CPU, because {device} failed: {error}",
-            KernelWarning,
-            stacklevel=5,
-        )
-        dispatcher.pass_over(launch, device)
-        return _dispatch(launch)
-    dispatcher.observe(launch, choice, outcome.seconds)
-    return choice, outcome

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetero.backends.interface import Bytes, Compiler, Shape
-from hetero.compiler.analysis.accesses import Window
+from hetero.compiler.analysis.accesses import Window, as_index
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.passes.addresses import WIDEST_VECTOR, Arrangement
 from hetero.compiler.pipeline import hold
@@ -52,7 +52,8 @@ class Layout:
         for leaf in launch.specialisation.used:
             array = launch.arguments.arrays[leaf]
             if not isinstance(array, Region) and (
-                leaf in launch.snapshots or not is_usable_in_place(array, compiler)
+                leaf in launch.snapshots
+                or not (compiler.shares_host_memory and is_usable_in_place(array))
             ):
                 self.pieces[leaf] = piece_of(launch, leaf)
             strides = self.pieces.get(leaf, array).strides
@@ -90,8 +91,9 @@ class Layout:
         return Arrangement(tuple(known), math.gcd(start, *others, WIDEST_VECTOR))
 
 
-def is_usable_in_place(array: HostArray, compiler: Compiler) -> bool:
-    return compiler.shares_host_memory and array.dtype.isnative and array.flags.aligned
+def is_usable_in_place(array: HostArray) -> bool:
+    """By a device that shares the host's memory."""
+    return array.dtype.isnative and array.flags.aligned
 
 
 def piece_of(launch: Launch, leaf: int) -> Piece:
@@ -103,12 +105,12 @@ def piece_of(launch: Launch, leaf: int) -> Piece:
 
 def piece_in(array: Any, touched: Window, is_uploaded: bool, is_written: bool) -> Piece:
     # Along a broadcast axis, one element stands for all.
-    window = [
+    window = tuple(
         (start, stop if stride else min(stop, start + 1))
         for (start, stop), stride in zip(touched, array.strides, strict=True)
-    ]
+    )
     order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-    host = array[(*(slice(*ends) for ends in window), ...)].transpose(order)
+    host = array[as_index(window)].transpose(order)
     dense = dict(zip(order, dense_strides(host.shape, array.itemsize), strict=True))
     strides = tuple(dense[axis] if array.strides[axis] else 0 for axis in range(array.ndim))
     offset = -sum(start * stride for (start, _), stride in zip(window, strides, strict=True))

@@ -14,8 +14,9 @@ from hetero.compiler.ir.types import type_of
 from hetero.compiler.passes.combining import identity
 from hetero.compiler.signature import canonical
 from hetero.runtime import display, pinning
-from hetero.runtime.launch import Box, Launch, may_overlap
-from hetero.runtime.staging import Piece, piece_in
+from hetero.runtime.launch import Box, Launch
+from hetero.runtime.overlaps import may_overlap
+from hetero.runtime.staging import Piece, is_usable_in_place, piece_in
 from hetero.runtime.storage import HostArray
 from hetero.spreading import maps, writes
 from hetero.spreading.footprints import Surveyor, meet
@@ -86,7 +87,7 @@ class Job:
         box, parts, before = self.tiling.box(number), {}, {}
         for leaf in self.launch.given_leaves:
             array, way = self._arrays[leaf], self._ways.get(leaf, writes.APART)
-            is_usable = worker.works_in_place and array.dtype.isnative and array.flags.aligned
+            is_usable = worker.works_in_place and is_usable_in_place(array)
             may_repeat = leaf in self._ways and self.launch.arguments.sinks  # if a list is short
             is_merged = way not in (writes.APART, writes.MINGLED) and not self._is_alone
             if is_usable and not is_merged and not may_repeat:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from hetero.backends.interface import Shape
+from hetero.rounding import divided_up, rounded_up
 from hetero.runtime.launch import Box, Launch
 from hetero.spreading.footprints import Surveyor, unit_of
 
@@ -18,7 +19,9 @@ class Tiling(NamedTuple):
 
     @property
     def counts(self) -> Shape:
-        return tuple(-(-length // side) for length, side in zip(self.shape, self.tile, strict=True))
+        return tuple(
+            divided_up(length, side) for length, side in zip(self.shape, self.tile, strict=True)
+        )
 
     @property
     def total(self) -> int:
@@ -88,7 +91,7 @@ class Cutter:
     def given(self, tile: Shape) -> Tiling:
         sides = zip(tile, self._unit, self._shape, strict=True)
         return Tiling(
-            self._shape, tuple(min(-(-side // unit) * unit, most) for side, unit, most in sides)
+            self._shape, tuple(min(rounded_up(side, unit), most) for side, unit, most in sides)
         )
 
     def chosen(self, count: int, largest: float, memory: float, lanes: int) -> Tiling:
@@ -96,8 +99,8 @@ class Cutter:
         tile = []
         for length, unit in zip(self._shape, self._unit, strict=True):  # whole rows copy fastest
             pieces = min(count, length // unit)
-            tile.append(-(-length // pieces))
-            count = -(-count // pieces)
+            tile.append(divided_up(length, pieces))
+            count = divided_up(count, pieces)
         tiling = self.given(tuple(tile))
         need = self.need(tiling.samples())
         while need.own > largest or need.shared + lanes * need.own > memory:
@@ -112,4 +115,6 @@ class Cutter:
     def _halves(self, tiling: Tiling) -> Iterator[Tiling]:
         for axis, (side, unit) in enumerate(zip(tiling.tile, self._unit, strict=True)):
             if side > unit:
-                yield self.given((*tiling.tile[:axis], -(-side // 2), *tiling.tile[axis + 1 :]))
+                yield self.given(
+                    (*tiling.tile[:axis], divided_up(side, 2), *tiling.tile[axis + 1 :])
+                )

@@ -7,7 +7,16 @@ from typing import Any
 from llvmlite import binding
 from llvmlite import ir as llvm
 from numba import types
-from numba.core import compiler, funcdesc, lowering, targetconfig, typed_passes
+from numba.core import (
+    bytecode,
+    compiler,
+    funcdesc,
+    interpreter,
+    lowering,
+    postproc,
+    targetconfig,
+    typed_passes,
+)
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
@@ -74,7 +83,7 @@ def _module(function: Any, parameters: list[Any], symbol: str, count: int, unpac
         context = _context()
         typing.refresh()
         context.refresh()
-        code = compiler.run_frontend(function)
+        code = _numba_ir(function)
         typed = typed_passes.type_inference_stage(typing, context, code, parameters, types.none)
         description = funcdesc.PythonFunctionDescriptor.from_specialized_function(
             code, typed.typemap, typed.return_type, typed.calltypes,
@@ -97,6 +106,14 @@ def _module(function: Any, parameters: list[Any], symbol: str, count: int, unpac
         builder.fence("seq_cst")  # stores that go past the cache are not ordered otherwise
         builder.ret_void()
     return lowered.module
+
+
+def _numba_ir(function: Any) -> Any:
+    """Without the analysis of live variables, which is unused here, and slow for many branches."""
+    identity = bytecode.FunctionIdentity.from_function(function)
+    code = interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity))
+    code.variable_lifetime, code.generator_info = postproc.VariableLifetime(code.blocks), None
+    return code
 
 
 def _optimised(module: Any, *, vectorise: bool) -> Any:

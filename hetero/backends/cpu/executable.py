@@ -8,7 +8,7 @@ from typing import Any
 from hetero.backends import cache as disk
 from hetero.backends.cores import usable_cores
 from hetero.backends.cpu.team import team_of
-from hetero.backends.interface import MOST_STACK_BYTES, Compiler, Executable, Workload
+from hetero.backends.interface import Compiler, Executable, Workload
 from hetero.backends.llvm import machine
 from hetero.backends.llvm.calls import Call, address_of
 from hetero.backends.packing import block_of
@@ -16,8 +16,10 @@ from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
 from hetero.compiler.program import Program, Target
 from hetero.language.errors import DeviceError
+from hetero.rounding import divided_up, rounded_up
 
 _GRAINS_IN_A_SHARE = 32
+_MOST_STACK_BYTES = 2**22  # for the arrays of a kernel; threads commonly have twice that
 
 _addresses: dict[str, int] = {}
 
@@ -59,10 +61,10 @@ class CpuExecutable(Executable):
     max_group_size = 1024
 
     def __init__(self, program: Program) -> None:
-        if (needed := program.local_bytes + program.private_bytes) > MOST_STACK_BYTES:
+        if (needed := program.local_bytes + program.private_bytes) > _MOST_STACK_BYTES:
             raise DeviceError(
                 f"`{program.function.name}` needs {needed} bytes for the arrays of the work-items "
-                f"that run together, and the CPU allows {MOST_STACK_BYTES}. Use smaller private "
+                f"that run together, and the CPU allows {_MOST_STACK_BYTES}. Use smaller private "
                 "arrays, or a smaller group."
             )
         self._sides = program.function.group
@@ -113,12 +115,12 @@ class CpuExecutable(Executable):
         """Work-items to take at a time: whole rows or whole vectors, where there are enough."""
         grains = members * min(_GRAINS_IN_A_SHARE, shares // members)
         count = math.prod(workload.extent)
-        grain = -(-count // grains)
+        grain = divided_up(count, grains)
         if grain >= workload.extent[-1]:
             unit = workload.extent[-1]
         else:
             unit = self._lanes if count >= 2 * self._lanes and not self._sides else 1
-        return -(-grain // unit) * unit
+        return rounded_up(grain, unit)
 
 
 def _as_arguments(*values: int) -> list[Any]:

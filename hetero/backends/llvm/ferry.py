@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from hetero.backends.interface import Bytes, Copy, Playback, Rows
 from hetero.backends.llvm.calls import Call, Script, address_of
+from hetero.rounding import rounded_up
 
 _ALIGNMENT = 64
 
@@ -42,7 +43,7 @@ def ferry(
             after.append(gather)
         else:
             before += [gather, as_call(Copy(memory, offset, buffer, used, rows.size))]
-        used += -(-rows.size // _ALIGNMENT) * _ALIGNMENT
+        used += rounded_up(rows.size, _ALIGNMENT)
     return Script([*before, drain, *after]).repeat(1, Playback())
 
 

@@ -140,6 +140,11 @@ def _box(access: Access, shape: tuple[int, ...], values: Mapping[str, Any]) -> W
     )
 
 
+def as_index(window: Window) -> tuple[Any, ...]:
+    """It gives a view, even of an array without axes."""
+    return (*(slice(*ends) for ends in window), ...)
+
+
 def volume(box: Window) -> int:
     return math.prod(max(stop - start, 0) for start, stop in box)
 

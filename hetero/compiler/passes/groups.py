@@ -15,6 +15,7 @@ from hetero.compiler.ir.types import BOOL, INT64, UINT8
 from hetero.compiler.ir.walk import bodies, clone, operands, target, walk, with_operands
 from hetero.compiler.passes.lanes import vectorise
 from hetero.compiler.passes.phases import is_phase, split_into_phases
+from hetero.rounding import power_of_two_within
 
 _LONGEST_RECIPE = 24
 _REPEATABLE = ("add", "subtract", "multiply", "negative", "convert")
@@ -89,7 +90,7 @@ class _Items(Rewriter):
     def __init__(self, axes: tuple[ir.Axis, ...], survivors: _Survivors, lanes: int) -> None:
         super().__init__()
         self.axes, self.survivors = axes, survivors
-        self.lanes = min(lanes, 1 << (axes[-1].side.bit_length() - 1))
+        self.lanes = min(lanes, power_of_two_within(axes[-1].side))
         self.place: ir.Atom = integer(0)
 
     def rewrite(self, statement: ir.Statement) -> None:
