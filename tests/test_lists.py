@@ -97,6 +97,29 @@ def test_a_filter_ordered_or_not_and_its_limit(hetero_device, count):
         keep[count + 1](loose, x, 0.5)
 
 
+def test_many_results_of_cheap_branches(hetero_device):
+    def pick(found, others, x, i):
+        value = x[i]
+        if value > 40:
+            found.append(value if value & 1 else -value)
+            if value > 80:
+                value += 1
+                found.append(value)
+        if value < 20:
+            others.append(x[i] + value)
+
+    @ht.kernel
+    def pick_all(found, others, x):
+        pick(found, others, x, ht.global_id())
+
+    x = np.random.default_rng(0).integers(0, 100, 70_001, np.int32)
+    lists, expected = (ht.List(np.int32), ht.List(np.int32)), ([], [])
+    pick_all[len(x)](*lists, ht.array(x))
+    for i in range(len(x)):
+        pick(*expected, x, i)
+    assert [each.numpy().tolist() for each in lists] == list(expected)
+
+
 def test_groups_append_in_the_order_of_their_work_items(hetero_device):
     @ht.kernel(group=(2, 8))
     def peaks(found, a):

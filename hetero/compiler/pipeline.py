@@ -22,6 +22,7 @@ from hetero.compiler.passes.blocks import Blocks
 from hetero.compiler.passes.checks import lower_checks
 from hetero.compiler.passes.collectives import Collectives
 from hetero.compiler.passes.exits import lower_exits
+from hetero.compiler.passes.filling import fill_without_branches
 from hetero.compiler.passes.leaving import leave_together
 from hetero.compiler.passes.reports import Reports
 from hetero.compiler.passes.selects import nest_early_exits
@@ -66,7 +67,7 @@ class Variant:
 
     def lower(self, target: Target, arrangements: Arrangements, sample: Sample) -> Program:
         """On a grid, it uses 32-bit arithmetic wherever that would do for the launch `sample`."""
-        function = replace(self.function, body=self.checked_body)
+        function = replace(self.function, body=fill_without_branches(self.checked_body))
         if function.group:
             body = Collectives(function.axes, target.warp).run(function.body)
             function = replace(function, body=simplify(body))

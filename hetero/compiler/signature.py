@@ -10,7 +10,8 @@ from hetero.compiler.ir.nodes import Blocks
 from hetero.compiler.ir.types import Type, type_of
 
 PRECISIONS = ("standard", "exact", "fast")
-RESERVE, COUNT, FILL = "reserve", "count", "fill"  # the ways to append to a list
+# The ways to append to a list.
+RESERVE, COUNT, FILL, FILL_DENSELY = "reserve", "count", "fill", "fill densely"
 
 
 class NumberType(NamedTuple):

@@ -9,7 +9,7 @@ from hetero.arrays.array import Array
 from hetero.arrays.reductions import scan
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import walk
-from hetero.compiler.signature import COUNT, FILL
+from hetero.compiler.signature import COUNT, FILL, FILL_DENSELY
 from hetero.lists.reserving import allocate
 from hetero.primitives import copying
 from hetero.rounding import divided_up
@@ -23,6 +23,7 @@ from hetero.runtime.storage import Region
 
 _FEWEST_ITEMS = 2**16  # for fewer, the launches cost more than a sort
 _MOST_OPERATIONS = 64  # of a work-item that may as well run twice
+_DENSE = 0.02  # of the work-items append: from there a CPU's mispredictions cost more than stores
 _CHUNK_ON_GPU, _CHUNK_ELSEWHERE = 8, 1024
 
 _passes: "weakref.WeakKeyDictionary[Definition, dict[object, Kernel]]" = weakref.WeakKeyDictionary()
@@ -83,7 +84,12 @@ def run(launch: Launch, device: Device) -> list[Region]:
         found._check_room(total, sink.name)
         values.append(allocate(device, total, sink.dtype, sink.name))
     strides = tuple(2 * each for each in counts[0]._region.strides)
-    launch_to(FILL, values, [Array(each.like(each.dtype, shape, strides)) for each in ends])
+    is_dense = not device._facts.is_gpu and sum(totals) > launch.count * _DENSE
+    launch_to(
+        FILL_DENSELY if is_dense else FILL,
+        values,
+        [Array(each.like(each.dtype, shape, strides)) for each in ends],
+    )
     device._channel.wait()
     return values
 

@@ -7,6 +7,7 @@ work-items that one thread takes in turn: first to COUNT, with no effects, and t
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from hetero.compiler.frontend import records, views
 from hetero.compiler.frontend.context import Context
@@ -28,7 +29,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze, integer
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.ir.walk import walk, with_bodies
-from hetero.compiler.signature import COUNT, RESERVE
+from hetero.compiler.signature import COUNT, FILL_DENSELY, RESERVE
 
 
 class List:
@@ -61,9 +62,19 @@ def append(context: Context, owner: Static, value: Value, /) -> Value:
     if context.signature.appending == RESERVE:
         _reserve(context, found, value, turn)
     elif context.signature.appending != COUNT:
-        with context.inside(ir.If(context.emit("less", turn, found.room), ())):
-            _store(context, found.values, [context.emit("add", found.first, turn)], value)
+        _fill(context, found, value, turn)
     return NONE
+
+
+def _fill(context: Context, found: List, value: Value, turn: ir.Atom) -> None:
+    with context.into() as draft:
+        _store(context, found.values, [context.emit("add", found.first, turn)], value)
+    is_dense = context.signature.appending == FILL_DENSELY
+    stores = (
+        replace(each, may_be_early=is_dense) if isinstance(each, ir.Store) else each
+        for each in freeze(draft)
+    )
+    context.add(ir.If(context.emit("less", turn, found.room), tuple(stores)))
 
 
 def _reserve(context: Context, found: List, value: Value, turn: ir.Atom) -> None:

@@ -151,6 +151,7 @@ class Load(Access):
 class Store(Access):
     value: Atom
     past_cache: Atom | None = field(default=None, kw_only=True)  # if true, need not stay in cache
+    may_be_early: bool = field(default=False, kw_only=True)  # a list's slot, sure to be filled
 
 
 @dataclass(frozen=True, slots=True, eq=False)
