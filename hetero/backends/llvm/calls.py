@@ -1,8 +1,8 @@
 """Repeats a list of calls of C functions in compiled code, which never takes the GIL."""
 
 import ctypes
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,6 +60,14 @@ class Script:
         counts = (self._count, len(self._table), self.rounds_between_drains, times)
         status: int = self._repeat(self._address, *counts, playback.address)
         return status
+
+
+def callable_of(call: Call) -> Callable[[], int]:
+    """It gives the status. Without argument types, ctypes has nothing to convert."""
+    arguments = map(ctypes.c_int64.from_param, (*call.arguments, *_ZEROS)[:_MOST_ARGUMENTS])
+    function = partial(ctypes.CFUNCTYPE(ctypes.c_int32)(call.function), *arguments)
+    vars(function)["owner"] = call.owner
+    return function
 
 
 def address_of(function: Any) -> int:

@@ -21,7 +21,7 @@ from hetero.backends.interface import (
     Run,
     Workload,
 )
-from hetero.backends.llvm.calls import Call
+from hetero.backends.llvm.calls import Call, callable_of
 from hetero.backends.llvm.ferry import ferry
 from hetero.backends.opencl.guard import guard, translated
 from hetero.backends.opencl.recording import (
@@ -191,7 +191,7 @@ class OpenCLExecutable(Executable):
         groups, group = self._planner.grid(workload)
         threads = tuple(map(int.__mul__, groups, group))
         kernel, lock = self._kernel, self._lock
-        enqueue, commands = cl.enqueue_nd_range_kernel, queue.queue
+        enqueue = callable_of(kernel_call(queue.queue, kernel, threads, group))
 
         def run(*values: Any) -> None:
             if guard.is_forked:
@@ -200,7 +200,8 @@ class OpenCLExecutable(Executable):
                 with lock:
                     if values != self._values:
                         self._set(values)
-                    enqueue(commands, kernel, threads, group)
+                    if enqueue():  # it failed, and pyopencl may free memory, or will say why
+                        cl.enqueue_nd_range_kernel(queue.queue, kernel, threads, group)
             except cl.Error as error:
                 raise translated(error) from None
 

@@ -45,7 +45,7 @@ def finish_call(queue: cl.CommandQueue) -> Call:
 def kernel_call(
     queue: cl.CommandQueue, kernel: cl.Kernel, threads: Sequence[int], group: Sequence[int]
 ) -> Call:
-    """The kernel holds its arguments, and is used for nothing else."""
+    """It runs with whatever arguments the kernel then holds."""
     sizes = _Sizes(*threads), _Sizes(*group)
     addresses = map(ctypes.addressof, sizes)
     return _call("clEnqueueNDRangeKernel", queue, kernel, 3, 0, *addresses, owner=(kernel, sizes))
