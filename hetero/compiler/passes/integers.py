@@ -29,6 +29,7 @@ class Integers(Rewriter):
         super().__init__()
         self.ranges, self.sample, self.lane = ranges, sample, lane
         self.narrowed: dict[ir.Atom, ir.Variable] = {}
+        self.small: set[ir.Atom] = set()  # read from those, where the ranges may not show it
         # A scalar that no index depends on may well be huge: a seed, say.
         symbols = [set(each.symbols()) for each in ranges.assumptions.conditions]
         self.sizing = set().union(
@@ -57,6 +58,8 @@ class Integers(Rewriter):
         (value,), result = copy.operands, self.narrowed.get(copy.target, copy.target)
         if value in self.narrowed:
             value = self.read(self.narrowed[value])
+            if not result.mutable:
+                self.small.add(result)
         self.assign(result, self.convert(value, result.type))
 
     def rewrite(self, statement: ir.Statement) -> None:
@@ -84,7 +87,7 @@ class Integers(Rewriter):
         return bool(self.sample) and self._are_small(loop, [loop.start, loop.stop], overshoot)
 
     def _are_small(self, place: ir.Statement, atoms: list[ir.Atom], spare: int = 0) -> bool:
-        margins = []
+        margins, atoms = [], [each for each in atoms if spare or each not in self.small]
         for value in map(self.ranges.formula, atoms):
             if not INT32.holds(value.limits[0] - spare, value.limits[1] + spare):
                 low, high = self.ranges.facts_at[place].interval(value)
