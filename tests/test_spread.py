@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import hetero as ht
 from hetero.backends.interface import Executable
 from hetero.runtime.devices import Device
+from hetero.spreading.paces import paces_of
 from tests.helpers import add, define, gather, python, script
 from tests.test_devices import weakened
 
@@ -283,6 +284,8 @@ UPDATE = kernel_of("out[i, j] += 1\nht.atomic_add(a, (0, j % 3), out[i, j])")
     [("allocate", 2), ("launch", 0), ("launch", 2), *(("copy", n) for n in (0, 1, 2, 3, 6))],
 )
 def test_a_failed_devices_tiles_are_done_again_and_count_once(other_device, name, n, monkeypatch):
+    # The faulty one gets every tile until it fails, even if it is a GPU that has been slow.
+    monkeypatch.setattr("hetero.spreading.run.helpful", paces_of)
     monkeypatch.setattr(
         "hetero.spreading.paces.Runner.should_take",
         lambda self, items, left, runners: "faulty" in self.worker.name or runners[0].failure,

@@ -1,6 +1,7 @@
 """OpenCL C for work-items in SIMD lanes, as vector types. A mask's lanes are 0 or -1."""
 
 from collections.abc import Callable, Iterable
+from itertools import product
 
 from hetero.compiler.codegen.opencl_numbers import applied, may_overflow, type_name
 from hetero.compiler.ir import nodes as ir
@@ -10,8 +11,9 @@ from hetero.compiler.ir.walk import lanes_of
 
 _ON_MASKS = {"minimum": "bitwise_and", "maximum": "bitwise_or"}
 
-# PoCL gets these wrong for a tiny angle, if another lane holds a huge one.
-_LANE_BY_LANE = ("sin", "cos", "tan")
+# PoCL's vector forms of these are wrong: the first three for a tiny angle beside a huge one, and
+# with AVX-512 the others for extreme values, on which `fmod` may never return.
+_LANE_BY_LANE = {*product(("sin", "cos", "tan", "fmod", "remainder"), (32, 64)), ("pow", 64)}
 # A vector at any address. PoCL does `vload` and `vstore` in small pieces.
 _LOOSE = "typedef struct __attribute__((packed, may_alias)) {{ {0} lanes; }} loose_{0};"
 
@@ -31,10 +33,10 @@ class Lanes:
             return " | ".join(self._parts(atoms[0], atoms[0].type.lanes))
         if operation == "first":
             return self._first(*atoms)
-        if operation in _LANE_BY_LANE:
-            parts = self._parts(atoms[0], type.lanes)
+        if (operation, type.bits) in _LANE_BY_LANE:
+            lanes = zip(*(self._parts(each, type.lanes) for each in atoms), strict=True)
             return _literal(
-                type, [applied(operation, [each], type, self.precision) for each in parts]
+                type, [applied(operation, [*each], type, self.precision) for each in lanes]
             )
         texts = [self._vector(each, type.lanes) for each in atoms]
         source = atoms[0].type.with_lanes(type.lanes)
