@@ -19,7 +19,6 @@ from hetero.compiler.passes.addresses import Addresses, Arrangements
 from hetero.compiler.passes.contraction import Contraction
 from hetero.compiler.passes.groups import loop_over_group
 from hetero.compiler.passes.integers import Integers
-from hetero.compiler.passes.merging import merge
 from hetero.compiler.passes.quirks import Quirks
 from hetero.compiler.passes.roots import Roots
 from hetero.compiler.passes.selects import Selects
@@ -95,13 +94,18 @@ class Scheduler:
         is_split = bool(inside.firsts or inside.lasts)
         body = (self._to_machine(inside) if is_split else edge).body
         count, interior = self._lane_count(body), None
-        if not edge.is_chunk and (vectorised := lanes.vectorise(body, edge.axes[-1].id, count)):
-            if not self.target.finds_range:
-                vectorised = stream_results(merge(vectorised, self.arrangements), edge.axes, count)
+        if not edge.is_chunk and (vectorised := self._in_lanes(body, count)):
             interior = threads.InteriorBody(vectorised, count, inside.firsts, inside.lasts)
         elif is_split:
             interior = threads.InteriorBody(body, 1, inside.firsts, inside.lasts)
         return Scheduled(threads.loop_over_range(edge, interior), interior.lanes if interior else 1)
+
+    def _in_lanes(self, body: ir.Body, count: int) -> ir.Body | None:
+        axes, merges = self.function.axes, not self.target.finds_range
+        vectorised = lanes.vectorise(body, axes[-1].id, count, merges_rows=merges)
+        if vectorised and merges:
+            return stream_results(widen_and_merge(vectorised, self.arrangements), axes, count)
+        return vectorised
 
     def _groups_on_threads(self) -> Scheduled:
         function = self._to_machine(Ranges(self.function, self.assumptions))

@@ -1,12 +1,14 @@
 """What the CPU adds to the shared lowering: SIMD lanes, and its math library."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from llvmlite import ir as llvm
 
-from hetero.backends.cpu import elementary
+from hetero.backends.cpu import elementary, rows
 from hetero.backends.cpu.numbers import library_call
+from hetero.backends.llvm import machine
 from hetero.backends.llvm.lowering import (
     BIT,
     WORD,
@@ -14,12 +16,13 @@ from hetero.backends.llvm.lowering import (
     Value,
     broadcast,
     call,
+    end_to_end,
     llvm_type,
     shuffle,
     suffix,
 )
-from hetero.compiler.ir.types import INT64, Type
-from hetero.compiler.passes.lanes import LONGEST_SHUFFLED_STEP
+from hetero.compiler.ir.types import INT32, INT64, Type
+from hetero.compiler.passes.lane_gain import LONGEST_SHUFFLED_STEP
 
 _IN_HARDWARE = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fma", "fmuladd")
 
@@ -49,6 +52,43 @@ class CpuLowering(Lowering):
         return pointer
 
     new_local = new_private  # one thread runs a whole group
+
+    def convert(self, value: Value) -> Value:
+        if not (self.result.is_float and self._is_slow_to_convert(self.first_type)):
+            return super().convert(value)
+        short = self.builder.trunc(value, llvm_type(INT32.with_lanes(self.result.lanes)))
+        return self._unless(
+            self.compare("!=", self.builder.sext(short, value.type), value),
+            lambda: self.builder.sitofp(short, llvm_type(self.result)),
+            partial(super().convert, value),
+        )
+
+    def truncate(self, value: Value) -> Value:
+        if not self._is_slow_to_convert(self.result):
+            return super().truncate(value)
+        builder, short = self.builder, llvm_type(INT32.with_lanes(self.result.lanes))
+        size = call(builder, f"llvm.fabs.{suffix(self.first_type)}", value.type, value)
+        return self._unless(
+            self.compare(">=", size, self.constant(2.0**31, self.first_type)),
+            lambda: builder.sext(builder.fptosi(value, short), llvm_type(self.result)),
+            partial(super().truncate, value),
+        )
+
+    def _is_slow_to_convert(self, type: Type) -> bool:
+        """Before AVX-512, only 32-bit lanes go to and from floats."""
+        return type.lanes > 1 and type.with_lanes(1) == INT64 and machine.lanes() < 16
+
+    def _unless(self, mask: Value, usual: Callable[[], Value], rare: Callable[[], Value]) -> Value:
+        """The value of `usual`, or that of `rare` if any lane is set."""
+        incoming = []
+        with self.builder.if_else(self.any(mask), likely=False) as arms:
+            for arm, make in zip(arms, (rare, usual), strict=True):
+                with arm:
+                    incoming.append((make(), self.builder.block))
+        result = self.builder.phi(llvm_type(self.result))
+        for pair in incoming:
+            result.add_incoming(*pair)
+        return result
 
     def lane_numbers(self, step: Value) -> Value:
         return self.builder.mul(step, step.type(list(range(self.result.lanes))))
@@ -130,6 +170,30 @@ class CpuLowering(Lowering):
                     WORD(type.bits // 8),
                     written,
                 )
+
+    def load_rows(self, pointer: Value, own: Value, shared: Value) -> Value:
+        return rows.load_columns(self.builder, *self._rows(pointer, own, shared, self.result))
+
+    def store_rows(self, pointer: Value, own: Value, shared: Value, value: Value) -> None:
+        type: Any = self.intrinsic.operands[-1]
+        rows.store_columns(self.builder, *self._rows(pointer, own, shared, type), value)
+
+    def columns(self, *values: Value) -> Value:
+        return end_to_end(self.builder, values)
+
+    def column(self, whole: Value) -> Value:
+        return rows.piece_of(self.builder, whole, int(self.intrinsic.detail), self.result.lanes)
+
+    def _rows(
+        self, pointer: Value, own: Value, shared: Value, type: Type
+    ) -> tuple[list[Value], int]:
+        """The address of each lane's row, and their width."""
+        builder, lanes, start = self.builder, own.type.count, self.advance(pointer, shared)
+        row = llvm_type(type.with_lanes(type.lanes // lanes))
+        offsets = (builder.extract_element(own, WORD(lane)) for lane in range(lanes))
+        return [
+            builder.bitcast(self.advance(start, each), row.as_pointer()) for each in offsets
+        ], row.count
 
     def stream(self, pointer: Value, index: Value, value: Value, past_cache: Value) -> None:
         """In pieces of 16 bytes, which is the alignment that NumPy's arrays have."""

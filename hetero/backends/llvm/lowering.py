@@ -40,7 +40,17 @@ _ATOMICS = {
 }
 _COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
 # These say for themselves what to do with scalar operands.
-_NOT_LANE_BY_LANE = ("load", "store", "any", "first", "vector", "part")
+_NOT_LANE_BY_LANE = (
+    "load",
+    "load_rows",
+    "store",
+    "any",
+    "first",
+    "vector",
+    "part",
+    "columns",
+    "column",
+)
 
 
 def llvm_type(type: Type | Pointer) -> Any:
@@ -69,6 +79,14 @@ def call(builder: Any, name: str, result: Any, *arguments: Value) -> Value:
 
 def shuffle(builder: Any, first: Value, second: Value, places: Sequence[int]) -> Value:
     return builder.shuffle_vector(first, second, llvm.VectorType(WORD, len(places))(list(places)))
+
+
+def end_to_end(builder: Any, vectors: Sequence[Value]) -> Value:
+    """With zeros after them, unless their number is a power of two."""
+    while len(vectors) > 1:
+        pairs = zip_longest(vectors[::2], vectors[1::2], fillvalue=vectors[0].type(None))
+        vectors = [shuffle(builder, *pair, range(2 * pair[0].type.count)) for pair in pairs]
+    return vectors[0]
 
 
 def broadcast(builder: Any, value: Value, lanes: int) -> Value:
@@ -180,12 +198,10 @@ class Lowering(ABC):
             for place, value in enumerate(values):
                 whole = self.builder.insert_element(whole, value, WORD(place))
             return whole
-        count, lanes, level = len(values), values[0].type.count, list(values)
-        while len(level) > 1:  # end to end first, which is the form that LLVM knows shuffles for
-            pairs = zip_longest(level[::2], level[1::2], fillvalue=level[0].type(None))
-            level = [shuffle(self.builder, *pair, range(2 * pair[0].type.count)) for pair in pairs]
+        count, lanes = len(values), values[0].type.count
+        whole = end_to_end(self.builder, values)  # the form that LLVM knows shuffles for
         places = [part * lanes + lane for lane in range(lanes) for part in range(count)]
-        return shuffle(self.builder, level[0], level[0], places)
+        return shuffle(self.builder, whole, whole, places)
 
     def part(self, whole: Value) -> Value:
         place, lanes = int(self.intrinsic.detail), self.result.lanes

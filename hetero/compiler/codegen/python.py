@@ -77,13 +77,17 @@ class _Python(Emitter):
         match statement:
             case ir.Assign(result, "copy", (ir.Variable() as value,)) if value.type == result.type:
                 self.line(f"{self.names[result]} = {self.names[value]}")
-            case ir.Assign(result, "part", (whole, ir.Constant(place))):
-                self._call(result, "part", whole, detail=str(place))
+            case ir.Assign(result, "part" | "column" as operation, (whole, ir.Constant(place))):
+                self._call(result, operation, whole, detail=str(place))
             case ir.Assign(result, operation, atoms, cannot_wrap):
                 matters = operation in ("add", "subtract", "multiply") and result.type.kind == "i"
                 self._call(result, operation, *atoms, cannot_wrap=cannot_wrap and matters)
             case ir.Load(buffer, (index,), result, step=step, mask=mask):
                 self._call(result, "load", buffer, index, *filter(None, [mask]), step=step)
+            case ir.Load(buffer, (own, shared), result):
+                self._call(result, "load_rows", buffer, own, shared)
+            case ir.Store(buffer, (own, shared), value):
+                self._call(None, "store_rows", buffer, own, shared, value)
             case ir.Store(buffer, (index,), value, past_cache=ir.Variable() as past_cache):
                 self._call(None, "stream", buffer, index, value, past_cache)
             case ir.Store(buffer, (index,), value, step=step, mask=mask):

@@ -134,6 +134,8 @@ class Access(Statement):
     """One index for each axis, or after the `addresses` pass a single flat one.
 
     An access with lanes and a scalar index touches `index + lane * step`, where `mask` is set.
+    Merging may leave a vector and a scalar index: each lane then has neighbouring elements, from
+    the sum of the two, and the value is their `columns`.
     """
 
     buffer: Buffer

@@ -14,6 +14,7 @@ multiply_add   a * b + c, fused or not; `fma` is always fused
 lane_numbers, any, first  0, 1, 2, ...; whether a lane is set; (mask, x) to x's first set lane
 local_id, group_id, group_size, group_count   the hardware's, on axis x, y or z (0, 1 or 2)
 vector, part   (a, b, ...) interleaved into one value; (v, k) to the k-th of what was interleaved
+columns, column   the same, but end to end
 shuffle        (lane, x) to the x of that lane of the warp, all of which must be running it
 """
 

@@ -4,11 +4,9 @@ What they share stays scalar, and an index that steps evenly stays scalar too, w
 access contiguous. Where their control flow parts, both ways run, under a mask of active lanes.
 """
 
-from collections import Counter
 from dataclasses import replace
 from typing import Any, cast
 
-from hetero.compiler.analysis.cost import weight
 from hetero.compiler.analysis.uniformity import Uniformity
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze, integer
@@ -16,27 +14,25 @@ from hetero.compiler.ir.operations import DIVISIONS
 from hetero.compiler.ir.types import BOOL, INT64
 from hetero.compiler.ir.walk import (
     AnyStatement,
-    bodies,
     escaping_labels,
     may_wait_for_others,
     with_bodies,
     with_operands,
 )
 from hetero.compiler.passes.exits import CountedLoops
-from hetero.compiler.passes.lane_memory import LaneMemory, is_combinable
+from hetero.compiler.passes.lane_gain import Gain, is_contiguous
+from hetero.compiler.passes.lane_memory import LaneMemory
 from hetero.compiler.passes.selects import is_cheap
 
-LONGEST_SHUFFLED_STEP = 4  # beyond, a lone wide access and a shuffle lose to a gather
-_LONGEST_STEP = 32  # of accesses that may yet be merged
-_ROUNDS_OF_A_LOOP = 16
 
-
-def vectorise(body: ir.Body, id: ir.Variable, lanes: int) -> ir.Body | None:
+def vectorise(
+    body: ir.Body, id: ir.Variable, lanes: int, *, merges_rows: bool = False
+) -> ir.Body | None:
     """`body` for the work-items `id` to `id + lanes - 1`, or None if that would not pay."""
     body = _DivergentLoops(Uniformity(body, {id: 1})).run(body)
     uniformity = Uniformity(body, {id: 1})
     # A work-item that spins on a lock would never let the lane that holds it go on.
-    if may_wait_for_others(body) or _gain(body, uniformity) <= 0:
+    if may_wait_for_others(body) or Gain(uniformity, merges_rows).of(body) <= 0:
         return None
     vectoriser = _Lanes(uniformity, lanes)
     vectoriser.write(body, resume=None)
@@ -50,45 +46,6 @@ class _DivergentLoops(CountedLoops):
 
     def applies(self, loop: ir.For) -> bool:
         return loop in self.uniformity.divergent
-
-
-def _is_contiguous(step: int | None) -> bool:
-    return step is not None and -1 <= step <= _LONGEST_STEP and step != 0
-
-
-def _gain(body: ir.Body, uniformity: Uniformity) -> float:
-    """Roughly the time that lanes save on each work-item."""
-    gain = 0.0
-    counts = Counter((type(each), each.buffer) for each in body if isinstance(each, ir.Access))
-    for statement in body:
-        if isinstance(statement, ir.Print):
-            return -float("inf")
-        if isinstance(statement, ir.Access):
-            step = uniformity.step(statement.indices[0])
-            if step and step > max(
-                LONGEST_SHUFFLED_STEP, counts[type(statement), statement.buffer]
-            ):
-                step = None  # too few to be merged
-            gain += _access_gain(statement, step)
-        elif isinstance(statement, ir.Assign) and statement.operation in DIVISIONS:
-            gain -= uniformity.step(statement.target) != 0  # no SIMD unit divides integers
-        elif isinstance(statement, ir.Assign) and not statement.cannot_wrap:
-            is_bookkeeping = statement.target.type in (BOOL, INT64)  # few fit in one register
-            gain += weight(statement) / (4 if is_bookkeeping else 1)
-        rounds = _ROUNDS_OF_A_LOOP if isinstance(statement, ir.For | ir.Loop) else 1
-        gain += rounds * sum(_gain(inner, uniformity) for inner in bodies(statement))
-    return gain
-
-
-def _access_gain(access: ir.Access, step: int | None) -> int:
-    if isinstance(access, ir.Atomic):
-        return 2 if step == 0 and is_combinable(access) else -4
-    if access.buffer.space == "private":
-        is_dense = step == 0
-    else:
-        is_scalar = step == 0 and (isinstance(access, ir.Load) or access.buffer.space == "local")
-        is_dense = is_scalar or _is_contiguous(step)
-    return 1 if is_dense else -3 - 3 * isinstance(access, ir.Store)
 
 
 class _Lanes(LaneMemory):
@@ -197,7 +154,7 @@ class _Lanes(LaneMemory):
             access = replace(access, value=self.in_every_lane(self._lanes_of(access.value)))
         if self._varies(index):
             step, mask = self.uniformity.step(index), self._mask(resume)
-            if step and _is_contiguous(step):
+            if step and is_contiguous(step):
                 access = replace(access, step=step, mask=mask)
             else:
                 access = replace(access, indices=(self._lanes_of(index),), mask=mask)

@@ -1,7 +1,8 @@
 """Merges the loads or stores of neighbouring elements, such as a row's, into vector accesses.
 
 On a GPU they must be aligned to the vector's size. In SIMD lanes they must together cover the
-lanes' whole stretch of memory, which shuffles then take apart.
+lanes' whole stretch of memory, or else each lane takes a short vector from its own address.
+Shuffles then take them apart.
 """
 
 import math
@@ -61,17 +62,30 @@ class _Merging(Rewriter):
             self._merged(statement, self.groups[statement])
 
     def _merged(self, leader: ir.Access, group: list[ir.Access]) -> None:
-        index = self.emit("subtract", leader.indices[0], group.index(leader), cannot_wrap=True)
+        *own, shared = self._apart(leader.indices[0])
+        indices = (*own, self.emit("subtract", shared, group.index(leader), cannot_wrap=not own))
         type = leader.buffer.type.with_lanes(len(group) * lanes_of(leader))
         if isinstance(leader, ir.Store):
             values = [each.value for each in group if isinstance(each, ir.Store)]
-            value = self.emit("vector", *values, type=type)
-            self.add(replace(leader, indices=(index,), value=value, step=1))
+            value = self.emit("columns" if own else "vector", *values, type=type)
+            self.add(replace(leader, indices=indices, value=value, step=1))
             return
-        whole = self.load(leader.buffer, index, type.lanes)
+        whole = ir.Variable(leader.buffer.name, type)
+        self.add(ir.Load(leader.buffer, indices, whole))
         for place, load in enumerate(group):
             assert isinstance(load, ir.Load)
-            self.add(ir.Assign(load.target, "part", (whole, integer(place))))
+            self.add(ir.Assign(load.target, "column" if own else "part", (whole, integer(place))))
+
+    def _apart(self, index: ir.Atom) -> list[ir.Atom]:
+        """What each lane has of its own, if anything, and then what they share."""
+        if index.type.lanes == 1:
+            return [index]
+        made = self.definitions.get(index) if isinstance(index, ir.Variable) else None
+        if made and made.operation == "add" and not any(map(_is_mutable, made.operands)):
+            shared, own = sorted(made.operands, key=lambda each: each.type.lanes)
+            if shared.type.lanes == 1:
+                return [own, shared]
+        return [index, integer(0)]
 
     def _neighbourhoods(self, body: ir.Body) -> Iterator[dict[int, ir.Access]]:
         """Accesses a constant distance apart, by that distance, that can be moved together."""
@@ -99,11 +113,15 @@ class _Merging(Rewriter):
                     break
 
     def _widths(self, first: ir.Access) -> list[int]:
+        size = first.buffer.type.bits // 8
+        if first.indices[0].type.lanes > 1:
+            is_flat = first.buffer.space == "global" and not first.buffer.blocks
+            return [width for width in _WIDTHS if is_flat and width * size <= WIDEST_VECTOR]
         if lanes_of(first) > 1:
             return [first.step] if first.step > 1 else []
         if first.buffer not in self.arrangements:
             return []
-        size, own = first.buffer.type.bits // 8, self.arrangements[first.buffer]
+        own = self.arrangements[first.buffer]
         strides = dict.fromkeys(first.buffer.strides, own.alignment // size)
         multiples = (
             weight * self._multiple(atom, strides)
@@ -118,7 +136,7 @@ class _Merging(Rewriter):
         if atom not in self.sums:
             self.sums[atom] = Counter({atom: 1})
             made = None if atom.mutable else self.definitions.get(atom)
-            if made and not any(getattr(each, "mutable", False) for each in made.operands):
+            if made and not any(map(_is_mutable, made.operands)):
                 self.sums[atom] = self._terms_of(made) or self.sums[atom]
         return self.sums[atom]
 
@@ -126,7 +144,7 @@ class _Merging(Rewriter):
         type, first = made.target.type, made.operands[0]
         if made.operation == "convert" and first.type.kind == "i" and first.type.bits < type.bits:
             return self._terms(first)
-        if not (made.cannot_wrap or type == INT64) or len(made.operands) != 2:
+        if not (made.cannot_wrap or type.with_lanes(1) == INT64) or len(made.operands) != 2:
             return None
         terms, other = (Counter(self._terms(each)) for each in made.operands)
         if made.operation in ("add", "subtract"):
@@ -156,5 +174,8 @@ def _may_pass(access: ir.Access, key: Key, offset: int, earlier: Neighbourhoods)
 
 
 def _is_plain(access: ir.Access) -> bool:
-    is_dense = access.mask is None and access.indices[0].type.lanes == 1
-    return is_dense and isinstance(access, ir.Load | ir.Store)
+    return access.mask is None and isinstance(access, ir.Load | ir.Store)
+
+
+def _is_mutable(atom: ir.Atom) -> bool:
+    return isinstance(atom, ir.Variable) and atom.mutable

@@ -1,7 +1,7 @@
-"""Runs four rounds of a GPU thread's inner loop at a time, so that their accesses can be merged.
+"""Runs four rounds of an inner loop at a time, so that their accesses can be merged.
 
-Where each work-item walks along a row of its own, a warp's load touches 32 cache lines whether it
-takes 4 bytes from each or 16. The order of the arithmetic stays as it was.
+Where each work-item walks along a row of its own, a warp or a SIMD register has to touch one cache
+line for each, whether it takes 4 bytes from it or 16. The order of the arithmetic stays as it was.
 """
 
 from collections import Counter
@@ -22,7 +22,7 @@ _HEAVIEST_BODY = 128
 
 def widen_and_merge(body: ir.Body, arrangements: Arrangements) -> ir.Body:
     """Whether it helps a loop shows only after merging, so it is tried on all of them first."""
-    loops = {each for each in walk(body) if isinstance(each, ir.For) and _is_candidate(each)}
+    loops = {each for each in walk(body) if isinstance(each, ir.For) and can_widen(each)}
     while loops:
         widening = _Widening(body, loops)
         merged = merge(simplify(widening.run(body)), arrangements)
@@ -32,7 +32,7 @@ def widen_and_merge(body: ir.Body, arrangements: Arrangements) -> ir.Body:
     return merge(body, arrangements)
 
 
-def _is_candidate(loop: ir.For) -> bool:
+def can_widen(loop: ir.For) -> bool:
     return (
         loop.step == 1
         and all(isinstance(each, ir.Assign | ir.Load | ir.Store) for each in loop.body)
