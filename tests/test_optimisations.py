@@ -150,3 +150,32 @@ def test_points_of_each_length(hetero_device):
         weigh[20](out, points)
         sums = points[:, [0, 1, -1]] @ [1, 2, 3]
         assert out.tolist() == [sums @ (i + np.arange(301)) for i in range(20)]
+
+
+@ht.kernel(precision="exact")
+def running_sums(out, rows):
+    i, total = ht.global_id(), out.dtype.type(0)
+    for k in range(rows.shape[1]):
+        total += rows[i, k] * out.dtype.type(0.1)
+        out[i, k] = total
+
+
+@pytest.mark.parametrize(("result", "dtype"), [("f4", "f4"), ("f8", "f8"), ("f4", "u1")])
+def test_lanes_that_each_walk_a_row(hetero_device, result, dtype):
+    random = np.random.default_rng(0)
+    rows = random.uniform(0, 200, (70, 23)).astype(dtype)
+    out = np.zeros(rows.shape, result)
+    running_sums[70](out, rows)
+    assert np.array_equal(out, np.cumsum(rows * out.dtype.type(0.1), axis=1))
+    assert "store_rows" in running_sums[70].source(out, rows, backend="cpu")
+
+
+def test_a_walk_down_columns(hetero_device):
+    @ht.kernel
+    def turn(out, a):
+        plane, i, j = ht.global_id()
+        out[plane, i, j] += a[plane, max(j - 1, 0), i] + j
+
+    a, out = np.arange(2 * 150 * 301).reshape(2, 150, 301), np.zeros((2, 301, 150), int)
+    turn[out.shape](out, a)
+    assert np.array_equal(out, a[:, [0, *range(149)]].transpose(0, 2, 1) + np.arange(150))

@@ -1,13 +1,17 @@
 """The work-item loops of a CPU thread, which runs the flat range from `begin` to `end` of a box."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from hetero.compiler.analysis.symbolic import Factor, Formula
+from hetero.compiler.analysis.uniformity import Uniformity
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze, integer
 from hetero.compiler.ir.types import INT64
-from hetero.compiler.ir.walk import clone
+from hetero.compiler.ir.walk import clone, walk
+
+_STRIP = 64  # work-items
 
 
 class InteriorBody(NamedTuple):
@@ -30,6 +34,16 @@ def loop_over_range(function: ir.Function, interior: InteriorBody | None) -> ir.
     loops = _Loops(function, interior)
     loops.write()
     return freeze(loops.draft)
+
+
+def _walks_columns(function: ir.Function) -> bool:
+    """Whether each work-item of a row takes a new cache line, which the next row needs again."""
+    down, along = (Uniformity(function.body, {axis.id: 1}) for axis in function.axes[-2:])
+    return not function.group and any(
+        down.step(each.indices[0]) in (1, -1) and along.step(each.indices[0]) is None
+        for each in walk(function.body)
+        if isinstance(each, ir.Access) and each.buffer.space == "global"
+    )
 
 
 class _Loops(Builder):
@@ -74,9 +88,20 @@ class _Loops(Builder):
         )
         stop = self.emit("minimum", self.emit("add", column, left), columns.extent)
         start = self.emit("add", rows.origin, row)
-        with self.inside(ir.For(rows.id, start, self.emit("add", start, count), 1, ())):
-            self._row(column, stop)
+        each_row = ir.For(rows.id, start, self.emit("add", start, count), 1, ())
+        with self._strips(column, stop) as ends, self.inside(each_row):
+            self._row(*ends)
         return self.emit("multiply", count, self.emit("subtract", stop, column))
+
+    @contextmanager
+    def _strips(self, start: ir.Atom, stop: ir.Atom) -> Iterator[tuple[ir.Atom, ir.Atom]]:
+        """Where rows of work-items walk down an array's columns, they go a strip at a time."""
+        if not _walks_columns(self.function):
+            yield start, stop
+            return
+        left = ir.Variable("strip", INT64)
+        with self.inside(ir.For(left, start, stop, _STRIP, ())):
+            yield left, self.emit("minimum", self.emit("add", left, _STRIP), stop)
 
     def _divided(self, value: ir.Atom, divisor: ir.Atom) -> tuple[ir.Atom, ir.Atom]:
         return self.emit("rest", value, divisor), self.emit("quotient", value, divisor)
