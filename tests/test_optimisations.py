@@ -1,6 +1,7 @@
 """Kernels that take the compiler's quicker ways, with the inputs that must make it turn back."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -179,3 +180,20 @@ def test_a_walk_down_columns(hetero_device):
     a, out = np.arange(2 * 150 * 301).reshape(2, 150, 301), np.zeros((2, 301, 150), int)
     turn[out.shape](out, a)
     assert np.array_equal(out, a[:, [0, *range(149)]].transpose(0, 2, 1) + np.arange(150))
+
+
+def test_only_what_is_never_written_is_loaded_once(hetero_device):
+    @ht.kernel
+    def twice(out, points, weights):
+        i = ht.global_id()
+        for k in range(3):
+            if weights[i] > 2:
+                points[i, k] += weights[i]
+            out[i, k] = points[i, k] + weights[i]
+
+    points, weights = np.arange(900).reshape(300, 3), np.arange(300) % 5
+    expected, out = points + (weights * (1 + (weights > 2)))[:, None], np.zeros_like(points)
+    twice[300](out, points, weights)
+    assert np.array_equal(out, expected)
+    source = twice[300].source(out, points, weights, backend="opencl")
+    assert len(re.findall(r"= weights_\d+\[", source)) == 1

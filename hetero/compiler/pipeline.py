@@ -26,7 +26,7 @@ from hetero.compiler.passes.filling import fill_without_branches
 from hetero.compiler.passes.leaving import leave_together
 from hetero.compiler.passes.reports import Reports
 from hetero.compiler.passes.selects import nest_early_exits
-from hetero.compiler.passes.simplify import simplify
+from hetero.compiler.passes.simplify import share_loads, simplify
 from hetero.compiler.passes.unrolling import unroll
 from hetero.compiler.program import Program, Target
 from hetero.compiler.schedules import Scheduler
@@ -63,7 +63,7 @@ class Variant:
 
     @cached_property
     def checked_body(self) -> ir.Body:
-        return simplify(nest_early_exits(lower_checks(self.function, self.ranges)))
+        return share_loads(nest_early_exits(lower_checks(self.function, self.ranges)))
 
     def lower(self, target: Target, arrangements: Arrangements, sample: Sample) -> Program:
         """On a grid, it uses 32-bit arithmetic wherever that would do for the launch `sample`."""

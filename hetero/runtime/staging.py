@@ -9,7 +9,7 @@ import numpy as np
 from hetero.backends.interface import Bytes, Compiler, Shape
 from hetero.compiler.analysis.accesses import Window, as_index
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.passes.addresses import WIDEST_VECTOR, Arrangement
+from hetero.compiler.passes.addresses import LONGEST_POINT, WIDEST_VECTOR, Arrangement
 from hetero.compiler.pipeline import hold
 from hetero.compiler.signature import canonical, input_key
 from hetero.runtime.arguments import AnyArray
@@ -27,7 +27,6 @@ from hetero.runtime.storage import (
 )
 
 _LONGEST_FIXED_STRIDE = 64  # elements
-_LONGEST_POINT = 4  # elements
 _FEWEST_POINTS = 256  # fewer would not repay compiling for each length of a point
 
 
@@ -78,7 +77,7 @@ class Layout:
         for axis, length in enumerate(lengths):
             if isinstance(length, ir.Constant) or getattr(length, "key", "") in translation.fixed:
                 axes |= {axis - 1, axis}
-            if array.shape[axis] >= _FEWEST_POINTS and 0 < strides[axis] <= _LONGEST_POINT * unit:
+            if array.shape[axis] >= _FEWEST_POINTS and 0 < strides[axis] <= LONGEST_POINT * unit:
                 axes.add(axis)
         known = [
             stride // unit if axis in axes and abs(stride) <= _LONGEST_FIXED_STRIDE * unit else None

@@ -11,6 +11,7 @@ from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.types import INT32, INT64
 
 WIDEST_VECTOR = 16  # bytes that a GPU loads at once
+LONGEST_POINT = 4  # elements in a row such as x, y and z
 
 
 class Arrangement(NamedTuple):

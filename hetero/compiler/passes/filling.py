@@ -9,16 +9,14 @@ from dataclasses import replace
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.walk import target, walk, with_bodies
-from hetero.compiler.passes.forwarding import forward_values
 from hetero.compiler.passes.selects import Selects, is_cheap
 from hetero.compiler.passes.simplify import simplify
 
 
 def fill_without_branches(body: ir.Body) -> ir.Body:
-    """Such a kernel reads nothing that it writes, so what its condition loaded can serve again."""
     if not any(map(_is_append, walk(body))):
         return body
-    return simplify(_Filling().run(simplify(Selects().run(simplify(forward_values(body))))))
+    return simplify(_Filling().run(simplify(Selects().run(body))))
 
 
 def _is_append(statement: ir.Statement) -> bool:

@@ -1,7 +1,7 @@
 """Folds constants, shares repeated operations, and drops what is never used or reached."""
 
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 
 from hetero.compiler.ir import nodes as ir
@@ -26,12 +26,23 @@ def simplify(body: ir.Body, replacements: Mapping[ir.Variable, ir.Atom] | None =
     return body
 
 
+def share_loads(body: ir.Body) -> ir.Body:
+    """As `simplify`, and an element of an array that the kernel only reads is loaded once."""
+    accesses = [each for each in walk(body) if isinstance(each, ir.Access)]
+    written = {each.buffer for each in accesses if not isinstance(each, ir.Load)}
+    constant = {each.buffer for each in accesses if each.buffer.space == "global"} - written
+    return simplify(_Simplifier({}, constant_buffers=constant).run(body))
+
+
 class _Simplifier:
     def __init__(
-        self, replacements: Mapping[ir.Variable, ir.Atom], settled: set[ir.Variable] | None = None
+        self,
+        replacements: Mapping[ir.Variable, ir.Atom],
+        settled: Collection[ir.Variable] = (),
+        constant_buffers: Collection[ir.Buffer] = (),
     ) -> None:
-        self.replacements = replacements
-        self.settled = settled or set()
+        self.replacements, self.settled = replacements, settled
+        self.constant_buffers = constant_buffers
         self.renamed: dict[ir.Atom, ir.Atom] = {}
         self.definitions: dict[ir.Atom, ir.Assign] = {}
         self.available: ChainMap[Hashable, ir.Variable] = ChainMap()
@@ -55,8 +66,12 @@ class _Simplifier:
         return self.renamed.get(atom, atom)
 
     def _statement(self, statement: ir.Statement) -> ir.Body:
-        if isinstance(statement, ir.Assign):
-            value = self._value(statement)
+        if isinstance(statement, ir.Assign | ir.Load):
+            value = (
+                self._loaded(statement)
+                if isinstance(statement, ir.Load)
+                else self._value(statement)
+            )
             if value is None:
                 return (statement,)
             self.renamed[statement.target] = value
@@ -69,6 +84,15 @@ class _Simplifier:
             return self._statements(_without_last_exit(statement.body, statement.label))
         return (with_bodies(statement, self.run),)
 
+    def _loaded(self, load: ir.Load) -> ir.Atom | None:
+        is_settled = not any(
+            getattr(each, "mutable", False) for each in (load.target, *load.indices)
+        )
+        if load.buffer not in self.constant_buffers or not is_settled:
+            return None
+        first = self.available.setdefault((load.buffer, load.indices), load.target)
+        return None if first is load.target else first
+
     def _value(self, statement: ir.Assign) -> ir.Atom | None:
         """An atom that can stand for the result everywhere."""
         result, operation, atoms = statement.target, statement.operation, statement.operands
@@ -77,10 +101,8 @@ class _Simplifier:
         if any(getattr(each, "mutable", False) for each in atoms):
             return None
         if operation == "copy":
-            is_alias = (not result.mutable or result in self.settled) and result.type == atoms[
-                0
-            ].type
-            return atoms[0] if is_alias else None
+            is_single = not result.mutable or result in self.settled
+            return atoms[0] if is_single and result.type == atoms[0].type else None
         if (folded := fold(operation, atoms, result.type)) is not None:
             return folded
         inner = self.definitions.get(atoms[0])

@@ -1,6 +1,7 @@
-"""Unrolls short loops that pick from a tuple or index a private array.
+"""Unrolls short loops that pick from a tuple, index a private array, or go over x, y and z.
 
-The pick then folds to a constant, which the analysis can use, and the array can live in registers.
+The pick then folds to a constant, which the analysis can use; the array can live in registers; and
+the accesses to a point can be merged.
 """
 
 from collections import Counter
@@ -8,6 +9,7 @@ from collections import Counter
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.walk import clone, contains, outer_variables, target, walk, with_bodies
+from hetero.compiler.passes.addresses import LONGEST_POINT
 from hetero.compiler.passes.simplify import simplify
 
 _MOST_ROUNDS = 32
@@ -63,9 +65,12 @@ def _rounds(loop: ir.For) -> range | None:
         for each in statements
         if isinstance(each, ir.Assign) and each.operation == "select" and each.operands[0] in tests
     ]
+    accesses = [each for each in statements if isinstance(each, ir.Access)]
     is_private = any(
-        isinstance(each, ir.Access) and each.buffer.space == "private" and places & {*each.indices}
-        for each in statements
+        each.buffer.space == "private" and places & {*each.indices} for each in accesses
+    )
+    is_point = len(rounds) <= LONGEST_POINT and any(
+        places & {*each.indices[1:][-1:]} for each in accesses
     )
     size = len(rounds) * (len(statements) - len(tests) - len(picks))
-    return rounds if (picks or is_private) and size <= _MOST_STATEMENTS else None
+    return rounds if (picks or is_private or is_point) and size <= _MOST_STATEMENTS else None
