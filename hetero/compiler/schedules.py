@@ -60,9 +60,8 @@ class Scheduler:
         body, count, _ = self._groups_on_threads() if self.function.group else self._on_threads()
         body = self._with_tallies_of_thread(body)
         if self.target.finds_range:
-            return Scheduled(
-                grid.range_on_grid(replace(self.function, body=body), count), count, (1, 1, 1)
-            )
+            body = grid.range_on_grid(replace(self.function, body=body), count)
+            return Scheduled(body, count, (1, 1, 1))
         return Scheduled(body, count)
 
     def _to_machine(self, ranges: Ranges, small: Sample | None = None) -> ir.Function:

@@ -191,9 +191,8 @@ class CpuLowering(Lowering):
         builder, lanes, start = self.builder, own.type.count, self.advance(pointer, shared)
         row = llvm_type(type.with_lanes(type.lanes // lanes))
         offsets = (builder.extract_element(own, WORD(lane)) for lane in range(lanes))
-        return [
-            builder.bitcast(self.advance(start, each), row.as_pointer()) for each in offsets
-        ], row.count
+        addresses = [self.advance(start, each) for each in offsets]
+        return [builder.bitcast(each, row.as_pointer()) for each in addresses], row.count
 
     def stream(self, pointer: Value, index: Value, value: Value, past_cache: Value) -> None:
         """In pieces of 16 bytes, which is the alignment that NumPy's arrays have."""

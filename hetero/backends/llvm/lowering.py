@@ -41,16 +41,8 @@ _ATOMICS = {
 _COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
 # These say for themselves what to do with scalar operands.
 _NOT_LANE_BY_LANE = (
-    "load",
-    "load_rows",
-    "store",
-    "any",
-    "first",
-    "vector",
-    "part",
-    "columns",
-    "column",
-)
+    "load", "load_rows", "store", "any", "first", "vector", "part", "columns", "column",
+)  # fmt: skip
 
 
 def llvm_type(type: Type | Pointer) -> Any:
