@@ -1,14 +1,14 @@
 """Write a kernel once, in plain Python, and run it on the CPU, on CUDA and on OpenCL."""
 
+from pkgutil import resolve_name as _resolve_name
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import hetero.arrays.saved as _saved  # noqa: F401  (makes arrays pickle)
-from hetero import layout, linalg, random
+from hetero import random
 from hetero.arrays.array import Array
 from hetero.arrays.creation import array, empty, full, pinned, zeros
 from hetero.arrays.reductions import reduce, scan
 from hetero.arrays.transfers import copy
-from hetero.graphs.graph import Graph, capture
 from hetero.language.atomics import (
     atomic_add,
     atomic_and,
@@ -42,8 +42,6 @@ from hetero.runtime.dtypes import round_up
 from hetero.runtime.kernel import kernel
 from hetero.runtime.registry import current_device, device, devices, synchronize
 from hetero.runtime.streams import Event, Stream
-from hetero.spreading.mapping import imap
-from hetero.spreading.run import spread
 
 __version__ = "0.1.0"
 
@@ -103,7 +101,27 @@ __all__ = [
 ]
 
 
-if not _TYPE_CHECKING:  # or a type checker would let any name pass
+# Imported at first use, which spares a short script a tenth of its time.
+_LATE = {
+    "Graph": "hetero.graphs.graph:Graph",
+    "capture": "hetero.graphs.graph:capture",
+    "imap": "hetero.spreading.mapping:imap",
+    "layout": "hetero.layout:",
+    "linalg": "hetero.linalg:",
+    "spread": "hetero.spreading.run:spread",
+}
 
-    def __getattr__(name: str) -> None:
-        raise _hints.missing("hetero", name, _hints.OF_PACKAGE)
+if _TYPE_CHECKING:  # which would let any name pass, if it saw `__getattr__`
+    from hetero import layout, linalg
+    from hetero.graphs.graph import Graph, capture
+    from hetero.spreading.mapping import imap
+    from hetero.spreading.run import spread
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LATE:
+            raise _hints.missing("hetero", name, _hints.OF_PACKAGE)
+        return globals().setdefault(name, _resolve_name(_LATE[name]))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LATE})

@@ -9,7 +9,7 @@ from hetero.runtime.explanation import Explanation
 from hetero.runtime.launcher import Launcher
 from hetero.spreading.report import Span
 from hetero.spreading.run import Run
-from tests.helpers import ROOT
+from tests.helpers import ROOT, python, script
 
 # What users get from a call, and never name.
 RESULTS = {
@@ -62,3 +62,16 @@ def test_the_reference_has_exactly_the_public_names_and_signatures():
 
 def test_every_public_name_has_a_docstring():
     assert [name for name, text in everything().items() if not text] == []
+
+
+def test_what_is_imported_late_is_listed_and_found(tmp_path):
+    path = script(
+        tmp_path,
+        """
+        import sys
+        print("hetero.spreading.run" in sys.modules, set(ht.__all__) <= set(dir(ht)))
+        from hetero import *
+        print(spread is ht.spread, linalg.matvec.__name__)
+        """,
+    )
+    assert python(path).stdout.split() == ["False", "True", "True", "matvec"]

@@ -16,6 +16,7 @@ from hetero.compiler.ir.verifier import verify
 from hetero.compiler.ir.walk import contains, walk
 from hetero.compiler.passes import grid, lanes, threads
 from hetero.compiler.passes.addresses import Addresses, Arrangements
+from hetero.compiler.passes.bounds import Bounds
 from hetero.compiler.passes.contraction import Contraction
 from hetero.compiler.passes.groups import loop_over_group
 from hetero.compiler.passes.integers import Integers
@@ -72,6 +73,8 @@ class Scheduler:
         body = Integers(ranges, small, lane).narrow(function.body)
         body = Addresses(self.arrangements, self.assumptions if small else None).run(body)
         body = simplify(Selects().run(simplify(body, ranges.replacements)))
+        if self.target.lanes:
+            body = simplify(Bounds().run(body))
         if self.precision != "exact" and not function.is_contracted:
             body = simplify(Contraction(body).run(body))
         if self.precision != "exact" and self.target.has_reciprocal_root:
@@ -82,10 +85,11 @@ class Scheduler:
 
     def _lane_count(self, body: ir.Body) -> int:
         """Two registers' worth keep the units busier where each step waits for the last."""
+        if self.target.finds_range:
+            return min(2 * self.target.lanes, _WIDEST_OPENCL_VECTOR)
         calls = sum(getattr(each, "operation", None) in LIBRARY for each in walk(body))
         is_chain = calls >= _LONG_CHAIN or contains(body, ir.For, ir.Loop)
-        count = self.target.lanes * (2 if is_chain else 1)
-        return min(count, _WIDEST_OPENCL_VECTOR) if self.target.finds_range else count
+        return self.target.lanes * (2 if is_chain else 1)
 
     def _on_threads(self) -> Scheduled:
         edge = self._to_machine(Ranges(self.function, self.assumptions))

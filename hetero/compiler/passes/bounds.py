@@ -1,0 +1,40 @@
+"""Tests both ends of an index with one unsigned comparison.
+
+LLVM cannot, since it does not know that a length is never negative.
+"""
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter
+from hetero.compiler.ir.types import INT32, UINT64
+
+
+class Bounds(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.made: dict[ir.Atom, ir.Assign] = {}
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if not isinstance(statement, ir.Assign):
+            super().rewrite(statement)
+        elif pair := self._index_and_length(statement):
+            unsigned = (self.convert(each, UINT64) for each in pair)
+            self.assign(statement.target, self.emit("less", *unsigned))
+        else:
+            self.made[statement.target] = statement
+            self.add(statement)
+
+    def _index_and_length(self, test: ir.Assign) -> tuple[ir.Atom, ir.Atom] | None:
+        """Of `0 <= index & index < length`."""
+        match test.operation, *map(self.made.get, test.operands):
+            case (
+                "bitwise_and",
+                ir.Assign(_, "less_equal", (ir.Constant(0), narrow)),
+                ir.Assign(_, "less", (ir.Variable(mutable=False) as index, ir.Input() as length)),
+            ) if length.rank and self._is_same(index, narrow):
+                return index, length
+        return None
+
+    def _is_same(self, index: ir.Atom, narrow: ir.Atom) -> bool:
+        made = self.made.get(index)
+        is_widened = made is not None and (made.operation, *made.operands) == ("convert", narrow)
+        return index is narrow or (is_widened and narrow.type == INT32)
