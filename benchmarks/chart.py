@@ -19,7 +19,7 @@ def main() -> None:
         speeds = np.array([float(re.search(r"[\d.]+", row[column])[0]) for row in rows])
         axes.barh(places + (column - 1) * height, speeds - 1, height, left=1, label=name.strip())
     axes.set_xscale("log")
-    axes.set_xticks(ticks := [0.25, 0.5, 1, 2, 4, 8], [f"{each}x" for each in ticks])
+    axes.set_xticks(ticks := [1, 2, 4, 8, 16], [f"{each}x" for each in ticks])
     axes.minorticks_off()
     axes.set_yticks(places + 0.3, [row[0].strip() for row in rows])
     axes.set(xlabel="hetero's speed over the peer's", ylim=(len(rows), -0.4))
