@@ -101,7 +101,7 @@ __all__ = [
 ]
 
 
-# Imported at first use, which spares a short script a tenth of its time.
+# Imported at first use, so that a script which needs none of them does not wait for them.
 _LATE = {
     "Graph": "hetero.graphs.graph:Graph",
     "capture": "hetero.graphs.graph:capture",
