@@ -62,6 +62,10 @@ class Variant:
         return cost.is_countable(self.function.body, self.ranges)
 
     @cached_property
+    def most_appends(self) -> float:
+        return cost.most_appends(self.function.body)
+
+    @cached_property
     def checked_body(self) -> ir.Body:
         return share_loads(nest_early_exits(lower_checks(self.function, self.ranges)))
 

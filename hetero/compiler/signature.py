@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,11 +88,13 @@ def is_supported(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biu" or dtype.char in "fdFD"
 
 
+@lru_cache(maxsize=64)
 def canonical(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """In native byte order, and one object for NumPy's twins such as `long` and `longlong`."""
     return np.dtype(f"{dtype.kind}{dtype.itemsize}")
 
 
+@lru_cache(maxsize=4096)
 def input_key(role: str, *numbers: int) -> str:
     """The name of one flattened argument: its role, then its leaf's number and an axis."""
     return "_".join((role, *map(str, numbers)))

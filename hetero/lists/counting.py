@@ -1,23 +1,26 @@
 """Fills the lists of a cheap kernel in two passes, which need no atomics and no sorting."""
 
+import math
 import weakref
 from typing import Any
 
 import numpy as np
 
 from hetero.arrays.array import Array
-from hetero.arrays.reductions import scan
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.types import INT32
 from hetero.compiler.ir.walk import walk
 from hetero.compiler.signature import COUNT, FILL, FILL_DENSELY
 from hetero.lists.reserving import allocate
-from hetero.primitives import copying
-from hetero.rounding import divided_up
+from hetero.primitives import copying, scanning
+from hetero.primitives.geometry import Axis, along, section
+from hetero.primitives.operators import Operator
+from hetero.rounding import divided_up, roughly
 from hetero.runtime.arguments import map_leaves
 from hetero.runtime.devices import Device
 from hetero.runtime.kernel import Kernel
 from hetero.runtime.launch import Launch
-from hetero.runtime.sinks import ListArgument, Sink
+from hetero.runtime.sinks import ListArgument, Sink, SinkLeaves
 from hetero.runtime.specialisations import Definition, Specialisation
 from hetero.runtime.storage import Region
 
@@ -25,6 +28,7 @@ _FEWEST_ITEMS = 2**16  # for fewer, the launches cost more than a sort
 _MOST_OPERATIONS = 64  # of a work-item that may as well run twice
 _DENSE = 0.02  # of the work-items append: from there a CPU's mispredictions cost more than stores
 _CHUNK_ON_GPU, _CHUNK_ELSEWHERE = 8, 1024
+_LEAST_ROOM, _MOST_ROUNDED = 128, 2**27  # elements
 
 _passes: "weakref.WeakKeyDictionary[Definition, dict[object, Kernel]]" = weakref.WeakKeyDictionary()
 _are_pure: "weakref.WeakKeyDictionary[Specialisation, bool]" = weakref.WeakKeyDictionary()
@@ -59,43 +63,64 @@ def _is_pure(specialisation: Specialisation) -> bool:
     )
 
 
-def run(launch: Launch, device: Device) -> list[Region]:
-    """What each list gets. `device` is current."""
-    chunk = _CHUNK_ON_GPU if device._facts.is_gpu else _CHUNK_ELSEWHERE
-    *outer, length = launch.shape
-    shape, lists = (*outer, divided_up(length, chunk)), launch.arguments.lists
-    counts = [Array(Region.allocate(device, shape, np.dtype(np.int32))) for _ in lists]
+class Plan:
+    """How to run a launch, and any other with arguments of the same form. It holds none."""
 
-    def launch_to(way: str, values: list[Region], ends: list[Array]) -> None:
+    def __init__(self, launch: Launch, device: Device) -> None:
+        self._definition, self._device, self._count = launch.definition, device, launch.count
+        self._chunk = _CHUNK_ON_GPU if device._facts.is_gpu else _CHUNK_ELSEWHERE
+        *outer, self._length = launch.shape
+        self._shape = (*outer, divided_up(self._length, self._chunk))
+        self._sinks = launch.arguments.sinks
+        self._nothing = [Region.allocate(device, (0,), each.dtype) for each in self._sinks]
+        kind = np.int32 if launch.most_appends <= INT32.highest else np.int64
+        self._sum = Operator(np.add, np.dtype(kind), kind(0))
+
+    def __call__(self, values: tuple[Any, ...], lists: list[Any]) -> None:
+        with self._device:
+            counts = [Region.allocate(self._device, self._shape, INT32.dtype) for _ in lists]
+            self._launch(COUNT, values, lists, self._nothing, counts, counts)
+            ends = list(map(self._running_sums, counts))
+            totals = list(map(_last, ends))
+            rooms = list(map(self._room, lists, self._sinks, totals))
+            is_dense = not self._device._facts.is_gpu and sum(totals) > self._count * _DENSE
+            self._launch(FILL_DENSELY if is_dense else FILL, values, lists, rooms, counts, ends)
+            self._device._channel.wait()
+            for found, room, total in zip(lists, rooms, totals, strict=True):
+                found._extend(section(room, 0, total), self._device)
+
+    def _launch(
+        self, way: str, values: tuple[Any, ...], lists: list[Any], *arrays: list[Region]
+    ) -> None:
         def sink_for(value: Any) -> Any:
             if not isinstance(value, ListArgument):
                 return value
             number = lists.index(value)
-            return Sink(number, (Array(values[number]), counts[number], ends[number], length))
+            return Sink(number, (*(Array(each[number]) for each in arrays), self._length))
 
-        kernel = _kernel(launch.definition, way, chunk)
-        kernel[shape]._with_values(map_leaves(sink_for, launch.arguments.given))
+        launcher = _kernel(self._definition, way, self._chunk)[self._shape]
+        launcher._with_values(map_leaves(sink_for, values))
 
-    launch_to(COUNT, [Region.allocate(device, (0,), each._dtype) for each in lists], counts)
-    ends = [scan(each)._region for each in counts]
-    totals = [int(copying.to_host(_last(each))[0]) for each in ends]
-    values = []
-    for found, sink, total in zip(lists, launch.arguments.sinks, totals, strict=True):
+    def _running_sums(self, counts: Region) -> Region:
+        ends = Region.allocate(self._device, counts.shape, self._sum.dtype)
+        scanning.scan(self._device, self._sum, _flat(ends), _flat(counts))
+        return ends
+
+    def _room(self, found: Any, sink: SinkLeaves, total: int) -> Region:
+        """Rounded up, so that a slightly different total does not leave the fast path."""
         found._check_room(total, sink.name)
-        values.append(allocate(device, total, sink.dtype, sink.name))
-    strides = tuple(2 * each for each in counts[0]._region.strides)
-    is_dense = not device._facts.is_gpu and sum(totals) > launch.count * _DENSE
-    launch_to(
-        FILL_DENSELY if is_dense else FILL,
-        values,
-        [Array(each.like(each.dtype, shape, strides)) for each in ends],
-    )
-    device._channel.wait()
-    return values
+        spare = roughly(total, _LEAST_ROOM) - total if total < _MOST_ROUNDED else 0
+        return allocate(self._device, total, sink.dtype, sink.name, spare)
 
 
-def _last(flat: Region) -> Region:
-    return Region(flat.storage, flat.dtype, (1,), flat.strides, flat.nbytes - flat.dtype.itemsize)
+def _flat(dense: Region) -> Region:
+    flat: Region = along(dense, [Axis(math.prod(dense.shape), (dense.dtype.itemsize,))])
+    return flat
+
+
+def _last(dense: Region) -> int:
+    flat = _flat(dense)
+    return int(copying.to_host(section(flat, flat.shape[0] - 1, 1))[0])
 
 
 def _kernel(definition: Definition, way: str, chunk: int) -> Kernel:

@@ -15,35 +15,38 @@ from hetero.runtime.arguments import AnyArray
 from hetero.runtime.devices import Device
 from hetero.runtime.dispatcher import Choice
 from hetero.runtime.launch import Launch
+from hetero.runtime.sinks import Rerun
 from hetero.runtime.storage import Region
 from hetero.runtime.submit import check_runnable
 
 
-def run(launch: Launch, named: Choice | None) -> None:
+def run(launch: Launch, named: Choice | None) -> Rerun | None:
     choice = named or dispatcher.choose(launch)
-    device = choice.device
+    device, lists = choice.device, launch.arguments.lists
     on_device = launch if named or device.supports_float64 else launch.without_float64()
     check_runnable(on_device, device)
     if not launch.count:
-        return
-    with device:
-        if counting.applies(on_device, device):
-            start = time.perf_counter()
-            segments: list[Any] = counting.run(on_device, device)
-            seconds = time.perf_counter() - start
-        else:
+        return None
+    plan = counting.Plan(on_device, device) if counting.applies(on_device, device) else None
+    if plan:
+        start = time.perf_counter()
+        plan(launch.arguments.given, lists)
+        seconds = time.perf_counter() - start
+    else:
+        with device:
             segments, seconds = _by_reserving(on_device, device)
-        for found, segment in zip(launch.arguments.lists, segments, strict=True):
-            found._extend(segment, device)
+            for found, segment in zip(lists, segments, strict=True):
+                found._extend(segment, device)
     if not named:
         dispatcher.observe(launch, choice, seconds)
+    return plan if choice.is_settled else None
 
 
 def _by_reserving(launch: Launch, device: Device) -> tuple[list[AnyArray], float]:
     """If a list turns out too short, the arrays are put back as they were, and it runs again."""
     lists, sinks = launch.arguments.lists, launch.arguments.sinks
     capacities = reserving.modest([each._guess(launch.count) for each in lists], launch, device)
-    kept = _keep(launch) if min(capacities) < _most_appends(launch) else []
+    kept = _keep(launch) if min(capacities) < launch.most_appends else []
     while not (attempt := reserving.attempt(launch, device, capacities)).is_whole:
         for place, before in kept:
             _assign(place, before)
@@ -56,15 +59,6 @@ def _by_reserving(launch: Launch, device: Device) -> tuple[list[AnyArray], float
         del attempt
     sys.stdout.writelines(attempt.printed)
     return [ordering.in_order(each, launch.count) for each in attempt.batches], attempt.seconds
-
-
-def _most_appends(launch: Launch) -> float:
-    def count(statements: Any) -> int:
-        return sum(isinstance(each, ir.Atomic) and each.is_append for each in walk(statements))
-
-    body = launch.variant.function.body
-    loops = [each for each in walk(body) if isinstance(each, ir.For | ir.Loop)]
-    return float("inf") if count(loops) else launch.count * count(body)
 
 
 def _keep(launch: Launch) -> list[tuple[AnyArray, AnyArray]]:

@@ -17,6 +17,7 @@ from hetero.runtime.dispatcher import Choice
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.interceptors import refuse_in_capture
 from hetero.runtime.launch import Launch
+from hetero.runtime.sinks import Rerun
 from hetero.runtime.storage import HostArray
 
 
@@ -105,8 +106,8 @@ class List(Contents):
     def __reduce__(self) -> str:
         raise TypeError("a ht.List cannot be copied or pickled. Use its .numpy() or .array().")
 
-    def _run(self, launch: Launch, named: Choice | None) -> None:
-        launching.run(launch, named)
+    def _run(self, launch: Launch, named: Choice | None) -> Rerun | None:
+        return launching.run(launch, named)
 
 
 def _count(value: SupportsIndex | None, name: str) -> int | None:

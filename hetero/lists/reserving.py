@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hetero.primitives import copying
-from hetero.primitives.geometry import part
+from hetero.primitives.geometry import section
 from hetero.runtime import reports
 from hetero.runtime.devices import Device
 from hetero.runtime.launch import Launch
@@ -29,7 +29,7 @@ class Batch(NamedTuple):
         return self.total <= self.values.shape[0]
 
     def filled(self) -> list[Region]:
-        return [part(each, slice(self.total)) for each in (self.values, *self.notes)]
+        return [section(each, 0, self.total) for each in (self.values, *self.notes)]
 
 
 class Attempt(NamedTuple):
@@ -66,7 +66,7 @@ def attempt(launch: Launch, device: Device, capacities: Sequence[int]) -> Attemp
     for number, (sink, capacity) in enumerate(zip(sinks, capacities, strict=True)):
         types = (sink.dtype, *NOTE_TYPES * sink.is_ordered)
         values, *notes = (allocate(device, capacity, each, sink.name) for each in types)
-        leaves = (*(values.fields or [values]), part(counters, slice(number, number + 1)), *notes)
+        leaves = (*(values.fields or [values]), section(counters, number, 1), *notes)
         arrays |= dict(zip(sink.leaves, leaves, strict=True))
         made.append((values, tuple(notes)))
     with reports.holding_prints() as printed:
@@ -76,9 +76,11 @@ def attempt(launch: Launch, device: Device, capacities: Sequence[int]) -> Attemp
     return Attempt(batches, outcome.seconds, printed)
 
 
-def allocate(device: Device, count: int, dtype: np.dtype[np.generic], name: str) -> Region:
+def allocate(
+    device: Device, count: int, dtype: np.dtype[np.generic], name: str, spare: int = 0
+) -> Region:
     try:
-        return Region.allocate(device, (count,), dtype)
+        return Region.allocate(device, (count + spare,), dtype)
     except MemoryError:
         raise MemoryError(
             f"`{name}` needs room for {count} elements, which {device} does not have. Launch on "

@@ -54,3 +54,9 @@ def along(array: AnyArray, axes: Sequence[Axis], which: int = 0) -> Any:
 def part(array: AnyArray, index: Any) -> Any:
     """`array[index]`, for an index that gives a view."""
     return array.view(lambda outline: outline[index]) if isinstance(array, Region) else array[index]
+
+
+def section(array: Region, start: int, count: int) -> Region:
+    """`array[start : start + count]` of a 1-D array, but quicker."""
+    offset = array.offset + start * array.strides[0]
+    return Region(array.storage, array.dtype, (count,), array.strides, offset, array.blocks)

@@ -119,6 +119,11 @@ class Launch:
         """Of one work-item."""
         return max(1, self.variant.operations.at(self.sizes))
 
+    @property
+    def most_appends(self) -> float:
+        """To all its lists together."""
+        return self.count * self.variant.most_appends
+
     def window(self, leaf: int) -> Window:
         """A box that holds all that the launch touches of an array."""
         rank = len(self.arguments.arrays[leaf].shape)

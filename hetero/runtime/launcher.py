@@ -12,7 +12,7 @@ from hetero.runtime.devices import Device, scope
 from hetero.runtime.dispatcher import Choice
 from hetero.runtime.explanation import Explanation, explain
 from hetero.runtime.launch import Launch
-from hetero.runtime.shortcuts import Shortcut, make_shortcut
+from hetero.runtime.shortcuts import Shortcut, make_list_shortcut, make_shortcut
 from hetero.runtime.specialisations import Definition
 from hetero.runtime.staging import Layout
 from hetero.runtime.storage import Region
@@ -102,16 +102,19 @@ class Launcher:
             return
         launch, choice = self._prepare(values)
         if launch.arguments.lists:
-            launch.arguments.lists[0]._run(launch, choice)
-            return
-        if choice:
-            outcome = submit(launch, choice.device)
+            rerun = launch.arguments.lists[0]._run(launch, choice)
+            if rerun and not self._is_new and not launch.arguments.has_foreign:
+                self._remember(make_list_shortcut(launch, rerun))
         else:
-            choice, outcome = dispatcher.dispatch(launch)
-        if outcome.repeat and choice.is_settled and not self._is_new:
-            shortcut = make_shortcut(launch, choice.device, outcome.repeat)
-            self._shortcuts = (shortcut, *self._shortcuts[: _MOST_SHORTCUTS - 1])
+            choice, outcome = (
+                (choice, submit(launch, choice.device)) if choice else dispatcher.dispatch(launch)
+            )
+            if outcome.repeat and choice.is_settled and not self._is_new:
+                self._remember(make_shortcut(launch, choice.device, outcome.repeat))
         self._is_new = False
+
+    def _remember(self, shortcut: Shortcut) -> None:
+        self._shortcuts = (shortcut, *self._shortcuts[: _MOST_SHORTCUTS - 1])
 
     def _program(self, values: tuple[Any, ...], backend: str | None) -> tuple[Compiler, Program]:
         if backend is None:

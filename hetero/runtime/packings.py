@@ -71,6 +71,7 @@ def packing_of(dtype: np.dtype[Any], layout: str, count: int) -> Packing:
     return Packing(layout, nbytes, tuple(_in_blocks(places, stride)), False)
 
 
+@lru_cache(maxsize=1024)
 def dense_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

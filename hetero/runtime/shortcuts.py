@@ -15,7 +15,7 @@ launch relied on has changed. Then only addresses and scalars are left to pass. 
 import ctypes
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from itertools import count
 from types import CodeType
@@ -39,6 +39,7 @@ from hetero.runtime import registry
 from hetero.runtime.arguments import as_array, fields_of
 from hetero.runtime.devices import Device, scope
 from hetero.runtime.launch import Launch
+from hetero.runtime.sinks import ListArgument, Rerun
 from hetero.runtime.storage import DeviceArgument, Region
 from hetero.runtime.submit import Repeat
 
@@ -58,16 +59,20 @@ _DRIFT = 4
 
 
 def make_shortcut(launch: Launch, device: Device, repeat: Repeat) -> Shortcut:
-    writer = _Writer(launch)
-    writer.unpack("arguments", launch.arguments.given, launch.arguments.types)
-    writer.check_surroundings()
+    writer = _Writer(launch, repeat.inputs)
     writer.check_overlaps()
     writer.check_conditions(repeat)
+    writer.check_work()
     writer.run(device, repeat)
-    text = "\n    ".join(["def shortcut(arguments):", *writer.lines])
-    exec(_compiled(text), writer.namespace)
-    shortcut: Shortcut = writer.namespace.pop("shortcut")
-    return shortcut
+    return writer.finish()
+
+
+def make_list_shortcut(launch: Launch, rerun: Rerun) -> Shortcut:
+    """`rerun` makes launches of its own, which check overlaps and conditions."""
+    writer = _Writer(launch, launch.sizes)
+    writer.check_work()
+    writer.run_with_lists(rerun)
+    return writer.finish()
 
 
 @lru_cache(maxsize=1024)
@@ -78,7 +83,7 @@ def _compiled(text: str) -> CodeType:
 class _Writer:
     """No text of the user's gets into the code: values go by name, through `known`."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, inputs: Mapping[str, Any]) -> None:
         self.launch = launch
         self.lines: list[str] = []
         self.namespace: dict[str, Any] = {"words": _WORDS, "scope": scope, "MISSING": MISSING}
@@ -86,6 +91,16 @@ class _Writer:
         self._varying: dict[str, str] = {}  # an expression for each input that may change
         self._addresses: dict[int, str] = {}
         self._regions: list[int] = []
+        self._lists: list[str] = []
+        self._unpack("arguments", launch.arguments.given, launch.arguments.types)
+        self._check_surroundings()
+        self.namespace |= {key: inputs[key] for key in inputs.keys() - self._varying.keys()}
+
+    def finish(self) -> Shortcut:
+        text = "\n    ".join(["def shortcut(arguments):", *self.lines, "return True"])
+        exec(_compiled(text), self.namespace)
+        shortcut: Shortcut = self.namespace.pop("shortcut")
+        return shortcut
 
     def known(self, value: object) -> str:
         name = f"known_{len(self.namespace)}"
@@ -98,17 +113,19 @@ class _Writer:
     def _require_type(self, name: str, value: object) -> None:
         self.require(f"type({name}) is {self.known(type(value))}")
 
-    def unpack(self, whole: str, values: Iterable[Any], types: tuple[ArgumentType, ...]) -> None:
+    def _unpack(self, whole: str, values: Iterable[Any], types: tuple[ArgumentType, ...]) -> None:
         names = [f"argument_{next(self._variables)}" for _ in types]
         self.require(f"len({whole}) == {len(names)}")
         self.lines.append(f"[{', '.join(names)}] = {whole}")
         for name, value, kind in zip(names, values, types, strict=True):
             if isinstance(kind, TupleType):
                 self._require_type(name, value)
-                self.unpack(name, value, kind.items)
+                self._unpack(name, value, kind.items)
+            elif isinstance(value, ListArgument):
+                self._list(name, value)
             elif isinstance(kind, ListType) and kind.parts:
                 self._require_type(name, value)
-                self.unpack(f"{name}.parts", value.parts, kind.parts.items)
+                self._unpack(f"{name}.parts", value.parts, kind.parts.items)
             elif isinstance(kind, NumberType):
                 self._number(name, value, kind, next(self._leaves))
             elif isinstance(kind, RecordType):
@@ -120,6 +137,15 @@ class _Writer:
                 self._host_array(name, value, next(self._leaves))
             else:
                 self.require(f"{name} is {self.known(value)}")
+
+    def _list(self, name: str, value: ListArgument) -> None:
+        self._require_type(name, value)
+        self.require(f"{name}._form == {self.known(value._form)}")
+        for other in self._lists:
+            self.require(f"{name} is not {other}")
+        for _ in self.launch.arguments.sinks[len(self._lists)].leaves:
+            next(self._leaves)
+        self._lists.append(name)
 
     def _number(self, name: str, value: object, kind: NumberType, leaf: int) -> None:
         self._require_type(name, value)
@@ -171,7 +197,7 @@ class _Writer:
         self._addresses[leaf] = self._varying[key] = key
         self.lines.append(f"{key} = {_ADDRESS.format(name)}")
 
-    def check_surroundings(self) -> None:
+    def _check_surroundings(self) -> None:
         arrays = self.launch.arguments.arrays.values()
         if not scope.device and all(isinstance(each, np.ndarray) for each in arrays):
             setting = self.known(_ENVIRONMENT.get(_VARIABLE))
@@ -201,15 +227,15 @@ class _Writer:
     def check_conditions(self, repeat: Repeat) -> None:
         """Those that only shapes and strides decide held before, and so still do."""
         launch, proved = self.launch, self.launch.specialisation.proved
-        self.namespace |= {
-            key: value for key, value in repeat.inputs.items() if key not in self._varying
-        }
         if launch.variant is proved:
             for condition in {*proved.conditions, *repeat.program.conditions}:
                 if self._varies(condition):
                     self.require(f"{condition} >= 0")
         elif any(map(self._varies, proved.conditions)):  # other scalars may allow the faster one
             self.require(f"({' or '.join(f'{each} < 0' for each in proved.conditions)})")
+
+    def check_work(self) -> None:
+        launch = self.launch
         if self._varies(launch.variant.operations):
             least, most = (
                 self.known(launch.operations // _DRIFT),
@@ -230,7 +256,10 @@ class _Writer:
         if repeat.suspect:
             self.lines.append(f"record.suspects.add({self.known(repeat.suspect)})")
             self.lines += ["record.raise_any()"] * repeat.waits
-        self.lines.append("return True")
+
+    def run_with_lists(self, rerun: Rerun) -> None:
+        self.require(f"scope.device is {self.known(scope.device)}", "not scope.interceptor")
+        self.lines.append(f"{self.known(rerun)}(arguments, [{', '.join(self._lists)}])")
 
     def _find_channel(self, device: Device, repeat: Repeat) -> None:
         channel, named = device._default_channel, self.known(scope.device)

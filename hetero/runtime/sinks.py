@@ -1,6 +1,7 @@
 """How a higher layer passes a list to a launch: as the arrays that the kernel appends to."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,9 @@ import numpy as np
 from hetero.runtime.devices import Device
 
 NOTE_TYPES = (np.dtype(np.int64), np.dtype(np.int64))  # of an entry's work-item, and of its turn
+
+# Does a launch again, given arguments of the same form, and the lists among them.
+Rerun = Callable[[tuple[Any, ...], list[Any]], None]
 
 
 class Sink(NamedTuple):
@@ -29,6 +33,11 @@ class ListArgument(ABC):
     _is_ordered: bool
     _device: Device | None
 
+    @property
+    def _form(self) -> tuple[object, ...]:
+        """All that decides how a launch with it runs."""
+        return self._dtype, self._is_ordered, self._device
+
     def _empty_sink(self, number: int) -> Sink:
         """It stands for the list until a launch makes room."""
         types = (self._dtype, np.dtype(np.int64), *NOTE_TYPES * self._is_ordered)
@@ -37,5 +46,5 @@ class ListArgument(ABC):
         )
 
     @abstractmethod
-    def _run(self, launch: Any, named: Any) -> None:
+    def _run(self, launch: Any, named: Any) -> Rerun | None:
         """Run a launch that has this list, and perhaps others, on the device named, if any."""

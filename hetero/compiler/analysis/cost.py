@@ -1,11 +1,14 @@
 """A rough count of what one work-item does, in simple operations."""
 
+import math
+from collections.abc import Iterable
+
 from hetero.compiler.analysis.assumptions import SMALL
 from hetero.compiler.analysis.ranges import Ranges
 from hetero.compiler.analysis.symbolic import Formula, floor_divided, formula, greatest
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import DIVISIONS, LIBRARY
-from hetero.compiler.ir.walk import bodies, contains, escaping_labels
+from hetero.compiler.ir.walk import bodies, contains, escaping_labels, walk
 
 _WEIGHTS = {
     **dict.fromkeys(LIBRARY, 20),
@@ -46,6 +49,14 @@ def is_countable(body: ir.Body, ranges: Ranges) -> bool:
         and is_countable(each.body, ranges)
         for each in loops
     )
+
+
+def most_appends(body: ir.Body) -> float:
+    def count(statements: Iterable[ir.Statement]) -> int:
+        return sum(isinstance(each, ir.Atomic) and each.is_append for each in walk(statements))
+
+    loops = [each for each in walk(body) if isinstance(each, ir.For | ir.Loop)]
+    return math.inf if count(loops) else count(body)
 
 
 def _length(loop: ir.For, ranges: Ranges) -> Formula:

@@ -29,7 +29,7 @@ class Trends:
             move, source = _move(waiting.pop())
             moves.add(move)
             # Any other mutable variable may have brought a value in from before the loop.
-            is_carried = getattr(source, "mutable", False) and not getattr(source, "is_join", False)
+            is_carried = source.mutable and not getattr(source, "is_join", False)
             if source not in seen:
                 if is_carried or not self._assignments[source]:
                     return ANY_WAY

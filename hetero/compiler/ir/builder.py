@@ -54,7 +54,7 @@ class Builder:
         atoms = _as_atoms(operands)
         type = type or result_type(operation, atoms)
         folded = fold(operation, atoms, type)
-        if folded is not None and not (isinstance(folded, ir.Variable) and folded.mutable):
+        if folded is not None and not folded.mutable:
             return folded
         target = ir.Variable(hint, type)
         self.draft.append(ir.Assign(target, operation, atoms, cannot_wrap, position=self.position))

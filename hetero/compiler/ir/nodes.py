@@ -6,7 +6,7 @@ once, unless it is `mutable`: those carry values out of branches and round loops
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from hetero.compiler.ir.types import INT32, INT64, Type
 
@@ -44,6 +44,7 @@ class Input(Variable):
 class Constant:
     value: bool | int | float
     type: Type
+    mutable: ClassVar = False
 
     # Compared by text, so that 0.0 and -0.0 differ and NaN equals itself.
     def __eq__(self, other: object) -> bool:

@@ -80,6 +80,12 @@ def target(statement: ir.Statement) -> ir.Variable | None:
     return getattr(statement, "target", None)
 
 
+def definitions(body: ir.Body) -> dict[ir.Atom, ir.Assign]:
+    """Of the variables that are assigned once."""
+    assignments = (each for each in walk(body) if isinstance(each, ir.Assign))
+    return {each.target: each for each in assignments if not each.target.mutable}
+
+
 def lanes_of(access: ir.Access) -> int:
     value = access.target if isinstance(access, ir.Load) else getattr(access, "value", None)
     return value.type.lanes if value else 1
@@ -122,6 +128,14 @@ def outer_variables(loop: ir.For, assignments: Counter[ir.Variable | None]) -> l
     """Those that it assigns, and other code too. `assignments` counts for the whole function."""
     own = Counter(map(target, walk(loop.body)))
     return [each for each, count in own.items() if each and assignments[each] > count]
+
+
+def rounds_of(
+    loop: ir.For, assignments: Counter[ir.Variable | None]
+) -> Callable[[ir.Body, ir.Atom], ir.Body]:
+    """A function that copies a body of the loop, for one value of its counter."""
+    kept = {each: each for each in outer_variables(loop, assignments)}
+    return lambda body, counter: clone(body, kept | {loop.target: counter})
 
 
 def escaping_labels(body: Iterable[ir.Statement]) -> set[ir.Label]:

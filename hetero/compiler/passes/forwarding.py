@@ -56,7 +56,7 @@ def _places(body: Iterable[ir.Statement], *kinds: type[ir.Access]) -> list[Place
 
 
 def _are_settled(*atoms: ir.Atom) -> bool:
-    return not any(getattr(each, "mutable", False) for each in atoms)
+    return not any(each.mutable for each in atoms)
 
 
 def _apart_from(values: dict[Place, ir.Atom], others: list[Place]) -> dict[Place, ir.Atom]:

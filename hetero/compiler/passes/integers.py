@@ -49,7 +49,7 @@ class Integers(Rewriter):
             variable: replace(variable, type=INT32)
             for variable, (first, *others) in copies.items()
             if isinstance(first.operands[0], ir.Constant)
-            and not any(getattr(each.operands[0], "mutable", False) for each in others)
+            and not any(each.operands[0].mutable for each in others)
             and all(self._are_small(each, [*each.operands]) for each in (first, *others))
         }
         return self.run(body)

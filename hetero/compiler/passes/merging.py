@@ -7,14 +7,14 @@ Shuffles then take them apart.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.types import INT64
-from hetero.compiler.ir.walk import lanes_of, walk
+from hetero.compiler.ir.walk import definitions, lanes_of
 from hetero.compiler.passes.addresses import WIDEST_VECTOR, Arrangements
 
 _WIDTHS = (4, 2)
@@ -41,7 +41,7 @@ class _Merging(Rewriter):
     def __init__(self, body: ir.Body, arrangements: Arrangements) -> None:
         super().__init__()
         self.arrangements = arrangements
-        self.definitions = {each.target: each for each in walk(body) if isinstance(each, ir.Assign)}
+        self.definitions = definitions(body)
         self.sums: dict[ir.Atom, Terms] = {}
         self.groups: dict[ir.Statement, list[ir.Access]] = {}  # in the order of their addresses
         self.leaders: set[ir.Statement] = set()  # the first of loads, and the last of stores
@@ -80,8 +80,8 @@ class _Merging(Rewriter):
         """What each lane has of its own, if anything, and then what they share."""
         if index.type.lanes == 1:
             return [index]
-        made = self.definitions.get(index) if isinstance(index, ir.Variable) else None
-        if made and made.operation == "add" and not any(map(_is_mutable, made.operands)):
+        made = self.definitions.get(index)
+        if made and made.operation == "add" and _is_settled(made):
             shared, own = sorted(made.operands, key=lambda each: each.type.lanes)
             if shared.type.lanes == 1:
                 return [own, shared]
@@ -122,9 +122,9 @@ class _Merging(Rewriter):
         if first.buffer not in self.arrangements:
             return []
         own = self.arrangements[first.buffer]
-        strides = dict.fromkeys(first.buffer.strides, own.alignment // size)
+        strides = dict.fromkeys(first.buffer.strides, max(own.alignment // size, 1))
         multiples = (
-            weight * self._multiple(atom, strides)
+            weight * (divisor(atom, self.definitions, strides) if atom else 1)
             for atom, weight in self._terms(first.indices[0]).items()
         )
         alignment = math.gcd(own.alignment, size * math.gcd(*multiples), WIDEST_VECTOR)
@@ -135,8 +135,8 @@ class _Merging(Rewriter):
             return Counter({None: int(atom.value)})
         if atom not in self.sums:
             self.sums[atom] = Counter({atom: 1})
-            made = None if atom.mutable else self.definitions.get(atom)
-            if made and not any(map(_is_mutable, made.operands)):
+            made = self.definitions.get(atom)
+            if made and _is_settled(made):
                 self.sums[atom] = self._terms_of(made) or self.sums[atom]
         return self.sums[atom]
 
@@ -155,13 +155,18 @@ class _Merging(Rewriter):
             return Counter({key: weight * other[None] for key, weight in terms.items()})
         return None
 
-    def _multiple(self, atom: ir.Atom | None, strides: dict[ir.Atom, int]) -> int:
-        """A number that divides it."""
-        made = self.definitions.get(atom) if isinstance(atom, ir.Variable) else None
-        if made and made.operation in ("convert", "multiply") and made.target.type.bits >= 32:
-            is_exact = all(each.type.is_integer for each in made.operands)
-            return math.prod(self._multiple(each, strides) for each in made.operands * is_exact)
-        return max(strides.get(atom, 1), 1) if isinstance(atom, ir.Input) else 1
+
+def divisor(
+    atom: ir.Atom, made_by: Mapping[ir.Atom, ir.Assign], known: Mapping[ir.Atom, int]
+) -> int:
+    """A number that divides it. Products may wrap, so only its small powers of two are certain."""
+    if isinstance(atom, ir.Constant):
+        return int(atom.value)
+    made = made_by.get(atom)
+    if made and made.operation in ("convert", "multiply") and made.target.type.bits >= 32:
+        is_exact = all(each.type.is_integer for each in made.operands)
+        return math.prod(divisor(each, made_by, known) for each in made.operands * is_exact)
+    return known.get(atom, 1)
 
 
 def _may_pass(access: ir.Access, key: Key, offset: int, earlier: Neighbourhoods) -> bool:
@@ -177,5 +182,5 @@ def _is_plain(access: ir.Access) -> bool:
     return access.mask is None and isinstance(access, ir.Load | ir.Store)
 
 
-def _is_mutable(atom: ir.Atom) -> bool:
-    return isinstance(atom, ir.Variable) and atom.mutable
+def _is_settled(made: ir.Assign) -> bool:
+    return not any(each.mutable for each in made.operands)

@@ -85,9 +85,7 @@ class _Simplifier:
         return (with_bodies(statement, self.run),)
 
     def _loaded(self, load: ir.Load) -> ir.Atom | None:
-        is_settled = not any(
-            getattr(each, "mutable", False) for each in (load.target, *load.indices)
-        )
+        is_settled = not any(each.mutable for each in (load.target, *load.indices))
         if load.buffer not in self.constant_buffers or not is_settled:
             return None
         first = self.available.setdefault((load.buffer, load.indices), load.target)
@@ -98,7 +96,7 @@ class _Simplifier:
         result, operation, atoms = statement.target, statement.operation, statement.operands
         if result in self.replacements:
             return self._rename(self.replacements[result])
-        if any(getattr(each, "mutable", False) for each in atoms):
+        if any(each.mutable for each in atoms):
             return None
         if operation == "copy":
             is_single = not result.mutable or result in self.settled
@@ -151,9 +149,7 @@ def _assigned_once(body: ir.Body) -> set[ir.Variable]:
             )
             if isinstance(statement, ir.Assign) and statement.target.mutable:
                 source = statement.operands[0]
-                is_plain = source.type == statement.target.type and not getattr(
-                    source, "mutable", False
-                )
+                is_plain = source.type == statement.target.type and not source.mutable
                 counts[statement.target] += 1 if is_plain else 2
                 homes[statement.target] = loops[-1]
             is_loop = isinstance(statement, ir.For | ir.Loop)

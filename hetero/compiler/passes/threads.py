@@ -39,7 +39,7 @@ def loop_over_range(function: ir.Function, interior: InteriorBody | None) -> ir.
 def _walks_columns(function: ir.Function) -> bool:
     """Whether each work-item of a row takes a new cache line, which the next row needs again."""
     down, along = (Uniformity(function.body, {axis.id: 1}) for axis in function.axes[-2:])
-    return not function.group and any(
+    return any(
         down.step(each.indices[0]) in (1, -1) and along.step(each.indices[0]) is None
         for each in walk(function.body)
         if isinstance(each, ir.Access) and each.buffer.space == "global"
@@ -96,7 +96,7 @@ class _Loops(Builder):
     @contextmanager
     def _strips(self, start: ir.Atom, stop: ir.Atom) -> Iterator[tuple[ir.Atom, ir.Atom]]:
         """Where rows of work-items walk down an array's columns, they go a strip at a time."""
-        if not _walks_columns(self.function):
+        if self.function.group or not _walks_columns(self.function):
             yield start, stop
             return
         left = ir.Variable("strip", INT64)

@@ -8,7 +8,7 @@ from collections import Counter
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
-from hetero.compiler.ir.walk import clone, contains, outer_variables, target, walk, with_bodies
+from hetero.compiler.ir.walk import contains, rounds_of, target, walk, with_bodies
 from hetero.compiler.passes.addresses import LONGEST_POINT
 from hetero.compiler.passes.simplify import simplify
 
@@ -31,14 +31,14 @@ class _Unroller(Rewriter):
         if not isinstance(statement, ir.For):
             super().rewrite(statement)
             return
-        kept = {each: each for each in outer_variables(statement, self.assignments)}
+        round_of = rounds_of(statement, self.assignments)
         loop = with_bodies(statement, self.run)
         if (rounds := _rounds(loop)) is None:
             self.draft.append(loop)
             return
         self.has_unrolled = True
         for number in rounds:
-            self.draft += clone(loop.body, kept | {loop.target: integer(number)})
+            self.draft += round_of(loop.body, integer(number))
 
 
 def _rounds(loop: ir.For) -> range | None:

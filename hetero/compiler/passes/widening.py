@@ -10,9 +10,9 @@ from dataclasses import replace
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
-from hetero.compiler.ir.walk import clone, outer_variables, target, walk
+from hetero.compiler.ir.walk import definitions, rounds_of, target, walk
 from hetero.compiler.passes.addresses import Arrangements
-from hetero.compiler.passes.merging import merge
+from hetero.compiler.passes.merging import divisor, merge
 from hetero.compiler.passes.simplify import simplify
 
 _SHIFT = 2
@@ -48,7 +48,8 @@ def _global_accesses(loop: ir.For) -> int:
 class _Widening(Rewriter):
     def __init__(self, body: ir.Body, loops: set[ir.For]) -> None:
         super().__init__()
-        self.loops, self.assignments = loops, Counter(map(target, walk(body)))
+        assignments, self.definitions = Counter(map(target, walk(body))), definitions(body)
+        self.loops = {loop: rounds_of(loop, assignments) for loop in loops}
         self.counters: dict[ir.For, tuple[ir.Variable, ir.Variable]] = {}  # wide, and of the rest
 
     def helped(self, merged: ir.Body) -> set[ir.For]:
@@ -70,12 +71,12 @@ class _Widening(Rewriter):
             super().rewrite(statement)
             return
         loop, start = statement, statement.start
-        is_ragged = self.emit("not_equal", self.emit("bitwise_and", start, _ROUNDS - 1), 0)
-        first = self.emit("add", self._fours(start), self.convert(is_ragged, start.type))
-        last = self._fours(loop.stop)
-        if is_ragged == ir.Constant(False, is_ragged.type):
+        first, last = self._fours(start), self._fours(loop.stop)
+        if divisor(start, self.definitions, {}) % _ROUNDS == 0:
             rest = self.emit("maximum", self._rounds(last), start)
         else:
+            is_ragged = self.emit("not_equal", self.emit("bitwise_and", start, _ROUNDS - 1), 0)
+            first = self.emit("add", first, self.convert(is_ragged, start.type))
             # A short loop is not cut in three, since a warp would wait for each part in turn.
             is_long = self.emit("less", self.emit("add", first, 1), last)
             self._narrow(loop, start, self.emit("select", is_long, self._rounds(first), loop.stop))
@@ -103,5 +104,4 @@ class _Widening(Rewriter):
         return counter
 
     def _round(self, loop: ir.For, counter: ir.Atom) -> ir.Body:
-        kept = {each: each for each in outer_variables(loop, self.assignments)}
-        return clone(loop.body, kept | {loop.target: counter})
+        return self.loops[loop](loop.body, counter)
