@@ -7,7 +7,6 @@ import hetero.arrays.saved as _saved  # noqa: F401  (makes arrays pickle)
 from hetero import random
 from hetero.arrays.array import Array
 from hetero.arrays.creation import array, empty, full, pinned, zeros
-from hetero.arrays.reductions import reduce, scan
 from hetero.arrays.transfers import copy
 from hetero.language.atomics import (
     atomic_add,
@@ -35,7 +34,6 @@ from hetero.language.groups import (
 )
 from hetero.language.ids import global_id, global_size
 from hetero.language.vectors import vector
-from hetero.lists.list import List
 from hetero.runtime import hints as _hints
 from hetero.runtime.devices import Device
 from hetero.runtime.dtypes import round_up
@@ -104,16 +102,21 @@ __all__ = [
 # Imported at first use, so that a script which needs none of them does not wait for them.
 _LATE = {
     "Graph": "hetero.graphs.graph:Graph",
+    "List": "hetero.lists.list:List",
     "capture": "hetero.graphs.graph:capture",
     "imap": "hetero.spreading.mapping:imap",
     "layout": "hetero.layout:",
     "linalg": "hetero.linalg:",
+    "reduce": "hetero.arrays.reductions:reduce",
+    "scan": "hetero.arrays.reductions:scan",
     "spread": "hetero.spreading.run:spread",
 }
 
 if _TYPE_CHECKING:  # which would let any name pass, if it saw `__getattr__`
     from hetero import layout, linalg
+    from hetero.arrays.reductions import reduce, scan
     from hetero.graphs.graph import Graph, capture
+    from hetero.lists.list import List
     from hetero.spreading.mapping import imap
     from hetero.spreading.run import spread
 else:

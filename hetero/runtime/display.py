@@ -1,6 +1,5 @@
 """Sizes, times and tables for people to read."""
 
-import html
 from collections.abc import Mapping
 
 
@@ -19,6 +18,8 @@ def duration(seconds: float) -> str:
 
 def table(title: str, rows: Mapping[str, object]) -> str:
     """HTML, in which all that is passed stays text."""
+    import html
+
     cell = '<{0} style="text-align: left; white-space: pre-wrap">{1}</{0}>'
     lines = [
         f"<tr>{cell.format('th', html.escape(name))}"

@@ -1,6 +1,5 @@
 """How fast a device is: measured once, and kept in the disk cache. Until then, round figures."""
 
-import json
 from types import FunctionType
 from typing import Any, NamedTuple, cast
 
@@ -36,19 +35,24 @@ def of(device: Device) -> Rates:
     """Measures nothing."""
     if device not in _known:
         content = disk.look_up(_key(device))
-        _known[device] = Rates(*json.loads(content)) if content else _guess(device)
+        _known[device] = _from_bytes(content) if content else _guess(device)
     return _known[device]
 
 
 def measure(device: Device) -> None:
     """Takes up to a second, the first time on a machine."""
     if not of(device).is_measured:
-        content = disk.cached(_key(device), lambda: json.dumps(_measured(device)).encode())
-        _known[device] = Rates(*json.loads(content))
+        content = disk.cached(_key(device), lambda: np.array(_measured(device)).tobytes())
+        _known[device] = _from_bytes(content)
+
+
+def _from_bytes(content: bytes) -> Rates:
+    operations, nbytes, latency, _ = np.frombuffer(content).tolist()
+    return Rates(operations, nbytes, latency, True)
 
 
 def _key(device: Device) -> str:
-    return disk.key("rates", device.backend, device.model, usable_cores())
+    return disk.key("rates as float64", device.backend, device.model, usable_cores())
 
 
 def _guess(device: Device) -> Rates:

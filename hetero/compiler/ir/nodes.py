@@ -6,12 +6,20 @@ once, unless it is `mutable`: those carry values out of branches and round loops
 
 import math
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar, cast, dataclass_transform
 
 from hetero.compiler.ir.types import INT32, INT64, Type
 
 # No axis of an array or a launch is longer, which lets the analysis rule out most overflow.
 LONGEST_AXIS = 2**48
+
+_Class = TypeVar("_Class", bound=type)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+def _node(kind: _Class) -> _Class:
+    """Only mypy guards against changes: frozen classes are slow to define and to instantiate."""
+    return cast(_Class, dataclass(slots=True, eq=False, repr=False)(kind))
 
 
 class Position(NamedTuple):
@@ -24,7 +32,7 @@ class Position(NamedTuple):
     stop: int
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Variable:
     hint: str  # emitters make a safe, unique name from it
     type: Type
@@ -32,7 +40,7 @@ class Variable:
     is_join: bool = False  # each path to where it is read assigns it once, and not in a loop
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Input(Variable):
     """A value that the launcher passes. `key` names it among the flattened arguments."""
 
@@ -40,7 +48,7 @@ class Input(Variable):
     rank: int = 0  # for a length or an origin: how many axes its array or launch has
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Constant:
     value: bool | int | float
     type: Type
@@ -72,7 +80,7 @@ class Blocks(NamedTuple):
     stride: int
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Buffer:
     """An array. Strides count elements of `type`; complex halves are a last axis."""
 
@@ -112,7 +120,7 @@ class Label:
     """Names the end of a `Block`."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Statement:
     position: Position | None = field(default=None, kw_only=True)
 
@@ -120,7 +128,7 @@ class Statement:
 Body = tuple[Statement, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Assign(Statement):
     """A pure operation. If the target has lanes, scalar operands go to every lane."""
 
@@ -130,7 +138,7 @@ class Assign(Statement):
     cannot_wrap: bool = False
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Access(Statement):
     """One index for each axis, or after the `addresses` pass a single flat one.
 
@@ -145,19 +153,19 @@ class Access(Statement):
     mask: Atom | None = field(default=None, kw_only=True)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Load(Access):
     target: Variable
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Store(Access):
     value: Atom
     past_cache: Atom | None = field(default=None, kw_only=True)  # if true, need not stay in cache
     may_be_early: bool = field(default=False, kw_only=True)  # a list's slot, sure to be filled
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Atomic(Access):
     """`operation` is one of `combining.COMBINATIONS`, "exchange" or "compare_exchange".
 
@@ -170,12 +178,12 @@ class Atomic(Access):
     is_append: bool = False  # it reserves a slot in a list, and nothing waits for its result
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Barrier(Statement):
     """Waits for the whole group, and orders its accesses."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Collective(Statement):
     """Combines a value over the whole group, or over the work-items up to and with this one."""
 
@@ -185,21 +193,21 @@ class Collective(Statement):
     is_scan: bool
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class If(Statement):
     condition: Atom
     body: Body
     otherwise: Body = ()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Loop(Statement):
     """Repeats until an `Exit` leaves it."""
 
     body: Body
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class For(Statement):
     """Counts like `range`. Whoever builds one makes sure that `target + step` cannot wrap."""
 
@@ -210,20 +218,20 @@ class For(Statement):
     body: Body
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Block(Statement):
     label: Label
     body: Body
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Exit(Statement):
     """Goes to the end of an enclosing `Block`: `break`, `continue` and `return` are all this."""
 
     label: Label
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Index(Statement):
     """Wraps a negative index, and fails (unless `failure` is None) if it is out of range."""
 
@@ -233,7 +241,7 @@ class Index(Statement):
     failure: Failure | None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Fits(Statement):
     """Fails unless an int64 is in the range of `type`."""
 
@@ -242,7 +250,7 @@ class Fits(Statement):
     failure: Failure
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Fail(Statement):
     """Reports a failure with two int64 values for its message, and ends the work-item."""
 
@@ -251,7 +259,7 @@ class Fail(Statement):
     limit: Atom
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Print(Statement):
     """Prints a line. Each piece is text, or the name of a type that takes its share of `values`."""
 
@@ -259,7 +267,7 @@ class Print(Statement):
     values: tuple[Atom, ...]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Call(Statement):
     """An atomic step of reporting that each dialect provides: `report` or `reserve`."""
 
@@ -269,12 +277,12 @@ class Call(Statement):
     target: Variable | None = None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Break(Statement):
     """Leaves the innermost loop. Only the `exits` pass makes these."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Return(Statement):
     """Leaves the generated function."""
 
@@ -291,7 +299,7 @@ class Axis(NamedTuple):
     local: Variable
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@_node
 class Function:
     """What one work-item does; after the work-item passes, what one thread does."""
 
