@@ -13,8 +13,3 @@ def rounded_up(total: int, unit: int) -> int:
 def power_of_two_within(most: int) -> int:
     """The largest that is at most `most`, which is positive."""
     return 1 << (most.bit_length() - 1)
-
-
-def roughly(total: int, least_unit: int) -> int:
-    """Rounded up by at most a sixteenth, or to `least_unit`, so that similar sizes become one."""
-    return rounded_up(total, max(least_unit, 1 << max(total.bit_length() - 5, 0)))

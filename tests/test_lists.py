@@ -220,3 +220,35 @@ def test_misuse():
         ht.List(int).append(1)
     with pytest.raises(ValueError, match="capacity"):
         ht.List(int, capacity=-1)
+
+
+def test_a_repeated_filter_notices_every_change(hetero_device):
+    least = 0.5
+
+    @ht.kernel
+    def part(high, low, x):
+        if x[ht.global_id()] > least:
+            high.append(x[ht.global_id()])
+        else:
+            low.append(-1)
+
+    def check(high, low):
+        before = len(high)
+        part[len(host)](high, low, x)
+        wanted = np.where(host > least, host, -1) if high is low else host[host > least]
+        assert np.array_equal(high.numpy()[before:], wanted) and len(high) > before
+
+    x = ht.array(host := np.random.default_rng(0).random(2**16, np.float32))
+    lists = ht.List("f4"), ht.List("f4")
+    for number in range(8):  # each with other totals
+        x[...] = host = host * np.float32(0.99)
+        check(*lists)
+        assert len(lists[0]) + len(lists[1]) == (number + 1) * len(host)
+    check(lists[0], lists[0])
+    with ht.spread([hetero_device]):
+        x = host
+        check(*lists)
+    least, x = 0.25, ht.array(host)
+    check(*lists)
+    with pytest.raises(ht.Error, match="captured"), ht.capture():
+        check(*lists)

@@ -15,7 +15,7 @@ from hetero.lists.reserving import allocate
 from hetero.primitives import copying, scanning
 from hetero.primitives.geometry import Axis, along, section
 from hetero.primitives.operators import Operator
-from hetero.rounding import divided_up, roughly
+from hetero.rounding import divided_up
 from hetero.runtime.arguments import map_leaves
 from hetero.runtime.devices import Device
 from hetero.runtime.kernel import Kernel
@@ -28,7 +28,6 @@ _FEWEST_ITEMS = 2**16  # for fewer, the launches cost more than a sort
 _MOST_OPERATIONS = 64  # of a work-item that may as well run twice
 _DENSE = 0.02  # of the work-items append: from there a CPU's mispredictions cost more than stores
 _CHUNK_ON_GPU, _CHUNK_ELSEWHERE = 8, 1024
-_LEAST_ROOM, _MOST_ROUNDED = 128, 2**27  # elements
 
 _passes: "weakref.WeakKeyDictionary[Definition, dict[object, Kernel]]" = weakref.WeakKeyDictionary()
 _are_pure: "weakref.WeakKeyDictionary[Specialisation, bool]" = weakref.WeakKeyDictionary()
@@ -86,8 +85,8 @@ class Plan:
             is_dense = not self._device._facts.is_gpu and sum(totals) > self._count * _DENSE
             self._launch(FILL_DENSELY if is_dense else FILL, values, lists, rooms, counts, ends)
             self._device._channel.wait()
-            for found, room, total in zip(lists, rooms, totals, strict=True):
-                found._extend(section(room, 0, total), self._device)
+            for found, room in zip(lists, rooms, strict=True):
+                found._extend(room, self._device)
 
     def _launch(
         self, way: str, values: tuple[Any, ...], lists: list[Any], *arrays: list[Region]
@@ -107,10 +106,8 @@ class Plan:
         return ends
 
     def _room(self, found: Any, sink: SinkLeaves, total: int) -> Region:
-        """Rounded up, so that a slightly different total does not leave the fast path."""
         found._check_room(total, sink.name)
-        spare = roughly(total, _LEAST_ROOM) - total if total < _MOST_ROUNDED else 0
-        return allocate(self._device, total, sink.dtype, sink.name, spare)
+        return allocate(self._device, total, sink.dtype, sink.name)
 
 
 def _flat(dense: Region) -> Region:

@@ -76,11 +76,9 @@ def attempt(launch: Launch, device: Device, capacities: Sequence[int]) -> Attemp
     return Attempt(batches, outcome.seconds, printed)
 
 
-def allocate(
-    device: Device, count: int, dtype: np.dtype[np.generic], name: str, spare: int = 0
-) -> Region:
+def allocate(device: Device, count: int, dtype: np.dtype[np.generic], name: str) -> Region:
     try:
-        return Region.allocate(device, (count + spare,), dtype)
+        return Region.allocate(device, (count,), dtype)
     except MemoryError:
         raise MemoryError(
             f"`{name}` needs room for {count} elements, which {device} does not have. Launch on "

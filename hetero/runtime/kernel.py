@@ -14,6 +14,7 @@ from hetero.compiler.signature import PRECISIONS
 from hetero.runtime import hints
 from hetero.runtime.dtypes import shape_of
 from hetero.runtime.launcher import Launcher
+from hetero.runtime.resizing import Resizings
 from hetero.runtime.specialisations import Definition
 
 MOST_AXES = 8
@@ -34,6 +35,7 @@ class Kernel:
         source.remember(definition.function)
         self._definition = definition
         self._launchers: dict[Any, Launcher] = {}
+        self._resizings = Resizings()
 
     def __getitem__(self, shape: Any) -> Launcher:
         try:
@@ -52,7 +54,7 @@ class Kernel:
         if len(self._launchers) >= _MOST_SHAPES:
             self._launchers = {}
         key = lengths if isinstance(shape, tuple | list) else lengths[0]
-        return self._launchers.setdefault(key, Launcher(self._definition, lengths))
+        return self._launchers.setdefault(key, Launcher(self._definition, lengths, self._resizings))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise TypeError(

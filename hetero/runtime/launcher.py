@@ -12,6 +12,7 @@ from hetero.runtime.devices import Device, scope
 from hetero.runtime.dispatcher import Choice
 from hetero.runtime.explanation import Explanation, explain
 from hetero.runtime.launch import Launch
+from hetero.runtime.resizing import Resizings
 from hetero.runtime.shortcuts import Shortcut, make_list_shortcut, make_shortcut
 from hetero.runtime.specialisations import Definition
 from hetero.runtime.staging import Layout
@@ -19,19 +20,19 @@ from hetero.runtime.storage import Region
 from hetero.runtime.submit import submit
 
 _MOST_SHORTCUTS = 8
+_DETOURS_FOR_A_SHORTCUT = 64  # through a resizing one, which is a few times slower
 
 
 class Launcher:
     """A kernel with the shape of its launch. Call it with the kernel's arguments."""
 
-    __slots__ = ("_definition", "_is_new", "_is_positional", "_shape", "_shortcuts")
+    __slots__ = ("_definition", "_detours", "_is_positional", "_resizings", "_shape", "_shortcuts")
 
-    def __init__(self, definition: Definition, shape: Shape) -> None:
-        self._definition, self._shape = definition, shape
+    def __init__(self, definition: Definition, shape: Shape, resizings: Resizings) -> None:
+        self._definition, self._shape, self._resizings = definition, shape, resizings
+        self._is_positional = definition.is_positional
         self._shortcuts: tuple[Shortcut, ...] = ()
-        self._is_new = True  # a shape that is used once does not repay a shortcut
-        parameters = definition.parameters.parameters.values()
-        self._is_positional = all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
+        self._detours = 0  # launches that none of those took
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
         """Run one work-item for each index of the shape."""
@@ -100,18 +101,26 @@ class Launcher:
         if scope.interceptor:
             scope.interceptor.launch(self._definition, self._shape, self._flatten(values))
             return
-        launch, choice = self._prepare(values)
-        if launch.arguments.lists:
-            rerun = launch.arguments.lists[0]._run(launch, choice)
-            if rerun and not self._is_new and not launch.arguments.has_foreign:
-                self._remember(make_list_shortcut(launch, rerun))
+        self._detours += 1
+        if self._detours % _DETOURS_FOR_A_SHORTCUT and self._resizings.run(self._shape, values):
+            return
+        launch, named = self._prepare(values)
+        (self._run_with_lists if launch.arguments.lists else self._run)(launch, named)
+
+    def _run(self, launch: Launch, choice: Choice | None) -> None:
+        if choice:
+            outcome = submit(launch, choice.device)
         else:
-            choice, outcome = (
-                (choice, submit(launch, choice.device)) if choice else dispatcher.dispatch(launch)
-            )
-            if outcome.repeat and choice.is_settled and not self._is_new:
+            choice, outcome = dispatcher.dispatch(launch)
+        if outcome.repeat and choice.is_settled:
+            self._resizings.learn(launch, choice.device, outcome.repeat)
+            if self._detours > 1:  # a shape that is used once does not repay a shortcut
                 self._remember(make_shortcut(launch, choice.device, outcome.repeat))
-        self._is_new = False
+
+    def _run_with_lists(self, launch: Launch, named: Choice | None) -> None:
+        rerun = launch.arguments.lists[0]._run(launch, named)
+        if rerun and self._detours > 1 and not launch.arguments.has_foreign:
+            self._remember(make_list_shortcut(launch, rerun))
 
     def _remember(self, shortcut: Shortcut) -> None:
         self._shortcuts = (shortcut, *self._shortcuts[: _MOST_SHORTCUTS - 1])

@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import Any
 
 from hetero.backends.interface import Hardware, Memory
-from hetero.rounding import roughly
+from hetero.rounding import rounded_up
 from hetero.runtime import display
 
 _SMALLEST_BLOCK = 512
@@ -104,4 +104,6 @@ class Pool:
 
 @lru_cache(maxsize=1024)
 def _rounded(nbytes: int, most: int) -> int:
-    return min(roughly(max(nbytes, 1), _SMALLEST_BLOCK), most)
+    """Up by at most a sixteenth, so that similar sizes can share blocks."""
+    unit = max(_SMALLEST_BLOCK, 1 << max(nbytes.bit_length() - 5, 0))
+    return min(rounded_up(max(nbytes, 1), unit), most)

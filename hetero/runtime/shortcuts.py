@@ -36,7 +36,7 @@ from hetero.compiler.signature import (
     input_key,
 )
 from hetero.runtime import registry
-from hetero.runtime.arguments import as_array, fields_of
+from hetero.runtime.arguments import AnyArray, as_array, fields_of
 from hetero.runtime.devices import Device, scope
 from hetero.runtime.launch import Launch
 from hetero.runtime.sinks import ListArgument, Rerun
@@ -55,24 +55,18 @@ _ENVIRONMENT = os.environ._data  # type: ignore[attr-defined]
 _VARIABLE = os.environ.encodekey(registry.VARIABLE)
 
 # How far the work may drift, through scalars, before threads and device are chosen anew.
-_DRIFT = 4
+DRIFT = 4
 
 
 def make_shortcut(launch: Launch, device: Device, repeat: Repeat) -> Shortcut:
-    writer = _Writer(launch, repeat.inputs)
-    writer.check_overlaps()
-    writer.check_conditions(repeat)
-    writer.check_work()
-    writer.run(device, repeat)
-    return writer.finish()
+    shortcut: Shortcut = Writer(launch, repeat.inputs).for_repeat(device, repeat)
+    return shortcut
 
 
 def make_list_shortcut(launch: Launch, rerun: Rerun) -> Shortcut:
     """`rerun` makes launches of its own, which check overlaps and conditions."""
-    writer = _Writer(launch, launch.sizes)
-    writer.check_work()
-    writer.run_with_lists(rerun)
-    return writer.finish()
+    shortcut: Shortcut = Writer(launch, launch.sizes).for_rerun(rerun)
+    return shortcut
 
 
 @lru_cache(maxsize=1024)
@@ -80,27 +74,44 @@ def _compiled(text: str) -> CodeType:
     return compile(text, "<hetero launch>", "exec")
 
 
-class _Writer:
+class Writer:
     """No text of the user's gets into the code: values go by name, through `known`."""
+
+    parameters = "arguments"
 
     def __init__(self, launch: Launch, inputs: Mapping[str, Any]) -> None:
         self.launch = launch
         self.lines: list[str] = []
         self.namespace: dict[str, Any] = {"words": _WORDS, "scope": scope, "MISSING": MISSING}
         self._leaves, self._variables = count(), count()
-        self._varying: dict[str, str] = {}  # an expression for each input that may change
-        self._addresses: dict[int, str] = {}
+        self.varying: dict[str, str] = {}  # an expression for each input that may change
+        self.addresses: dict[int, str] = {}
         self._regions: list[int] = []
         self._lists: list[str] = []
-        self._unpack("arguments", launch.arguments.given, launch.arguments.types)
-        self._check_surroundings()
-        self.namespace |= {key: inputs[key] for key in inputs.keys() - self._varying.keys()}
+        arrays = launch.arguments.arrays.values()
+        self.may_dispatch = not scope.device and all(
+            isinstance(each, np.ndarray) for each in arrays
+        )
+        self.check_arguments()
+        self.namespace |= {key: inputs[key] for key in inputs.keys() - self.varying.keys()}
 
-    def finish(self) -> Shortcut:
-        text = "\n    ".join(["def shortcut(arguments):", *self.lines, "return True"])
+    def for_repeat(self, device: Device, repeat: Repeat) -> Any:
+        self.check_overlaps()
+        self._check_conditions(repeat)
+        self.check_work()
+        self._run(device, repeat)
+        return self._finished()
+
+    def for_rerun(self, rerun: Rerun) -> Any:
+        self.check_work()
+        self.check_scope()
+        self.lines.append(f"{self.known(rerun)}(arguments, [{', '.join(self._lists)}])")
+        return self._finished()
+
+    def _finished(self) -> Any:
+        text = "\n    ".join([f"def shortcut({self.parameters}):", *self.lines, "return True"])
         exec(_compiled(text), self.namespace)
-        shortcut: Shortcut = self.namespace.pop("shortcut")
-        return shortcut
+        return self.namespace.pop("shortcut")
 
     def known(self, value: object) -> str:
         name = f"known_{len(self.namespace)}"
@@ -109,6 +120,10 @@ class _Writer:
 
     def require(self, *tests: str) -> None:
         self.lines.append(f"if not ({' and '.join(tests)}): return False")
+
+    def check_arguments(self) -> None:
+        self._unpack("arguments", self.launch.arguments.given, self.launch.arguments.types)
+        self._check_surroundings()
 
     def _require_type(self, name: str, value: object) -> None:
         self.require(f"type({name}) is {self.known(type(value))}")
@@ -150,11 +165,11 @@ class _Writer:
     def _number(self, name: str, value: object, kind: NumberType, leaf: int) -> None:
         self._require_type(name, value)
         key = input_key("scalar", leaf)
-        self._varying[key] = key
+        self.varying[key] = key
         plain = f"int({name})" if kind.kind in "biu" and type(value) is not int else name
         self.lines.append(f"{key} = {name}.real" if kind.kind == "c" else f"{key} = {plain}")
         if kind.kind == "c":
-            self._varying[input_key("imaginary", leaf)] = f"{name}.imag"
+            self.varying[input_key("imaginary", leaf)] = f"{name}.imag"
         elif kind.is_python_int:
             self.require(f"{INT64.lowest} <= {key} <= {INT64.highest}")
 
@@ -178,31 +193,38 @@ class _Writer:
         region = f"region_{leaf}"
         self.lines.append(f"{region} = {source}")
         self._regions.append(leaf)
-        form = self.known(value.form)
-        self.require(f"({region}.form is {form} or {region}.form == {form})")
-        self._addresses[leaf] = f"{region}.address"
-        self._varying[input_key("data", leaf)] = f"{region}.handle"
-        self._varying[input_key("offset", leaf)] = f"{region}.first"
+        self.check_form(region, value, leaf)
+        self.addresses[leaf] = f"{region}.address"
+        self.varying[input_key("data", leaf)] = f"{region}.handle"
+        self.varying[input_key("offset", leaf)] = f"{region}.first"
 
     def _host_array(self, name: str, value: np.ndarray[Any, Any], leaf: int) -> None:
-        self.require(
-            f"type({name}) is {self.known(type(value))}",
-            *(
-                f"{name}.{part} == {self.known(getattr(value, part))}"
-                for part in ("dtype", "shape", "strides")
-            ),
-            f"{name}.flags.{'behaved' if leaf in self.launch.specialisation.writes else 'aligned'}",
-        )
+        self._require_type(name, value)
+        self.check_form(name, value, leaf)
+        flag = "behaved" if leaf in self.launch.specialisation.writes else "aligned"
+        self.require(f"{name}.flags.{flag}")
         key = input_key("data", leaf)
-        self._addresses[leaf] = self._varying[key] = key
+        self.addresses[leaf] = self.varying[key] = key
         self.lines.append(f"{key} = {_ADDRESS.format(name)}")
 
+    def check_form(self, name: str, array: AnyArray, leaf: int) -> None:
+        if isinstance(array, Region):
+            form = self.known(array.form)
+            self.require(f"({name}.form is {form} or {name}.form == {form})")
+        else:
+            self.require_same(name, array, "dtype", "shape", "strides")
+
+    def require_same(self, name: str, value: object, *parts: str) -> None:
+        self.require(*(f"{name}.{part} == {self.known(getattr(value, part))}" for part in parts))
+
     def _check_surroundings(self) -> None:
-        arrays = self.launch.arguments.arrays.values()
-        if not scope.device and all(isinstance(each, np.ndarray) for each in arrays):
+        if self.may_dispatch:
             setting = self.known(_ENVIRONMENT.get(_VARIABLE))
             self.require(f"{self.known(_ENVIRONMENT)}.get({self.known(_VARIABLE)}) == {setting}")
         self.require(*map(self._still_holds, self.launch.specialisation.translation.captures))
+
+    def check_scope(self) -> None:
+        self.require(f"scope.device is {self.known(scope.device)}", "not scope.interceptor")
 
     def _still_holds(self, capture: Capture) -> str:
         owner, name = self.known(capture.owner), self.known(capture.name)
@@ -216,7 +238,7 @@ class _Writer:
 
     def check_overlaps(self) -> None:
         for first, second, distance, touching in self.launch.overlaps:
-            now = f"{self._addresses[second]} - {self._addresses[first]}"
+            now = f"{self.addresses[second]} - {self.addresses[first]}"
             if distance in touching:
                 self.require(f"{now} == {self.known(distance)}")
             else:
@@ -224,7 +246,7 @@ class _Writer:
                     f"not {self.known(touching.start)} <= {now} < {self.known(touching.stop)}"
                 )
 
-    def check_conditions(self, repeat: Repeat) -> None:
+    def _check_conditions(self, repeat: Repeat) -> None:
         """Those that only shapes and strides decide held before, and so still do."""
         launch, proved = self.launch, self.launch.specialisation.proved
         if launch.variant is proved:
@@ -238,30 +260,31 @@ class _Writer:
         launch = self.launch
         if self._varies(launch.variant.operations):
             least, most = (
-                self.known(launch.operations // _DRIFT),
-                self.known(launch.operations * _DRIFT),
+                self.known(launch.operations // DRIFT),
+                self.known(launch.operations * DRIFT),
             )
             self.require(f"{least} <= {launch.variant.operations} <= {most}")
 
     def _varies(self, formula: Formula) -> bool:
-        return any(symbol in self._varying for symbol in formula.symbols())
+        return any(symbol in self.varying for symbol in formula.symbols())
 
-    def run(self, device: Device, repeat: Repeat) -> None:
-        self._find_channel(device, repeat)
+    def _run(self, device: Device, repeat: Repeat) -> None:
+        self.find_channel(device, repeat)
         if repeat.suspect:
             self.lines.append(f"record = channel.{'own_errors()' if repeat.waits else 'errors'}")
-            self._varying["errors"] = "record.memory.handle"
-        values = [self._varying.get(each.key, each.key) for each in repeat.program.inputs]
+            self.varying["errors"] = "record.memory.handle"
+            suspect = self.suspect(repeat)
+        values = [self.varying.get(each.key, each.key) for each in repeat.program.inputs]
         self._in_order(f"run({', '.join(values)})", repeat)
         if repeat.suspect:
-            self.lines.append(f"record.suspects.add({self.known(repeat.suspect)})")
+            self.lines.append(f"record.suspects.add({suspect})")
             self.lines += ["record.raise_any()"] * repeat.waits
 
-    def run_with_lists(self, rerun: Rerun) -> None:
-        self.require(f"scope.device is {self.known(scope.device)}", "not scope.interceptor")
-        self.lines.append(f"{self.known(rerun)}(arguments, [{', '.join(self._lists)}])")
+    def suspect(self, repeat: Repeat) -> str:
+        return self.known(repeat.suspect)
 
-    def _find_channel(self, device: Device, repeat: Repeat) -> None:
+    def find_channel(self, device: Device, repeat: Repeat) -> None:
+        """The code gets `channel`, and `run`, which queues the launch there."""
         channel, named = device._default_channel, self.known(scope.device)
         run = self.known(repeat.executable.bind(channel.queue, repeat.workload))
         work = self.known((repeat.executable, repeat.workload))

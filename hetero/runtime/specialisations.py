@@ -135,6 +135,8 @@ class Definition:
         self.function, self.group = function, group
         self.precision, self.checked = precision, checked
         self.parameters = inspect.signature(function, follow_wrapped=False)
+        parameters = self.parameters.parameters.values()
+        self.is_positional = all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
         self._defaults = (function.__defaults__, function.__kwdefaults__)
         self._made: dict[Signature, list[Specialisation]] = {}
 

@@ -89,11 +89,11 @@ class Region:
         self.storage, self.dtype, self.shape = storage, dtype, shape
         self.strides, self.offset, self.blocks = strides, offset, blocks
         self._fields: tuple[Region, ...] = ()
-        # What a repeated launch needs, ready to hand.
+        # What a repeated launch needs, ready to hand. The form's last item is the shape.
         device, memory = storage.device, storage.memory
         self.address = address = memory.address + offset
         self.form = form or _shared(
-            (device, dtype, shape, strides, blocks, address % WIDEST_VECTOR)
+            (device, dtype, strides, blocks, address % WIDEST_VECTOR, shape)
         )
         self.handle = address if offset and device._has_pointers and not blocks else memory.handle
         self.first = offset and offset // part_size(dtype)
@@ -175,7 +175,7 @@ def allocator(
     count, strides = math.prod(shape), dense_strides(shape, dtype.itemsize)
     packing = packing_of(dtype, layout or "aos", count) if dtype.names else None
     nbytes = packing.nbytes if packing else count * dtype.itemsize
-    form = _shared((device, dtype, shape, strides, None, 0))
+    form = _shared((device, dtype, strides, None, 0, shape))
 
     def allocate() -> Region:
         return Region(Storage(device, nbytes, packing), dtype, shape, strides, 0, None, form)

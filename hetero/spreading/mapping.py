@@ -87,7 +87,7 @@ class _Pipeline:
         self._changed = threading.Condition()
         self._waiting: deque[tuple[int, Any]] = deque()
         self._outcomes: dict[int, _Outcome] = {}
-        self._pulled = self._taken = 0
+        self._pulled = self._asked = self._taken = 0
         self._ending: _Outcome | None = None  # of `inputs`
         self._workers: list[Worker] = []
         self._running: Counter[Worker] = Counter()
@@ -119,6 +119,9 @@ class _Pipeline:
 
     def take(self, progress: Progress) -> _Outcome | None:
         """None at the end."""
+        with self._changed:
+            self._asked += 1
+            self._changed.notify_all()
         while True:
             progress.show(self._taken)
             with self._changed:
@@ -127,7 +130,6 @@ class _Pipeline:
                 )
                 if (number := self._ready()) is not None:
                     self._taken += 1
-                    self._changed.notify_all()
                     return self._outcomes.pop(number)
                 if self._ending and self._taken == self._pulled:
                     return self._ending if self._ending.error else None
@@ -162,7 +164,8 @@ class _Pipeline:
 
     def _feed(self) -> None:
         def has_room() -> bool:
-            return self._pulled - self._taken < self._prefetch * len(self._healthy)
+            """An item that the consumer is waiting for is no longer ahead of it."""
+            return self._pulled - self._asked < self._prefetch * len(self._healthy)
 
         while not self._ending:
             with self._changed:
