@@ -24,12 +24,13 @@ from hetero.compiler.passes.collectives import Collectives
 from hetero.compiler.passes.exits import lower_exits
 from hetero.compiler.passes.filling import fill_without_branches
 from hetero.compiler.passes.leaving import leave_together
+from hetero.compiler.passes.lengths import Lengths, Shortness
 from hetero.compiler.passes.reports import Reports
 from hetero.compiler.passes.selects import nest_early_exits
 from hetero.compiler.passes.simplify import share_loads, simplify
 from hetero.compiler.passes.unrolling import unroll
 from hetero.compiler.program import Program, Target
-from hetero.compiler.schedules import Scheduler
+from hetero.compiler.schedules import Scheduler, lane_count
 
 
 class Variant:
@@ -48,6 +49,7 @@ class Variant:
         verify(self.function)
         self.ranges = Ranges(self.function, Assumptions(allowed=proved))
         self.conditions = self.ranges.assumptions.conditions
+        self._shortness: dict[Target, Shortness] = {}
 
     @cached_property
     def accesses(self) -> Accesses:
@@ -69,7 +71,16 @@ class Variant:
     def checked_body(self) -> ir.Body:
         return share_loads(nest_early_exits(lower_checks(self.function, self.ranges)))
 
-    def lower(self, target: Target, arrangements: Arrangements, sample: Sample) -> Program:
+    def lengths_for(self, target: Target, sizes: Mapping[str, Any]) -> Lengths:
+        if target not in self._shortness:
+            self._shortness[target] = Shortness(
+                self.function, lane_count(target, self.function.body)
+            )
+        return self._shortness[target].lengths(sizes)
+
+    def lower(
+        self, target: Target, arrangements: Arrangements, sample: Sample, lengths: Lengths
+    ) -> Program:
         """On a grid, it uses 32-bit arithmetic wherever that would do for the launch `sample`."""
         function = replace(self.function, body=fill_without_branches(self.checked_body))
         if function.group:
@@ -77,7 +88,7 @@ class Variant:
             function = replace(function, body=simplify(body))
         assumptions = self.ranges.assumptions.copy()
         scheduler = Scheduler(function, target, arrangements, assumptions, self.precision)
-        body, items, threads = scheduler.schedule(sample)
+        body, items, threads = scheduler.schedule(sample, lengths)
         is_alone = bool(target.lanes) or threads == (1, 1, 1)
         # A GPU's own addition flushes subnormals.
         native = target if self.precision != "exact" else Target()

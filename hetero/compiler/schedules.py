@@ -20,6 +20,7 @@ from hetero.compiler.passes.bounds import Bounds
 from hetero.compiler.passes.contraction import Contraction
 from hetero.compiler.passes.groups import loop_over_group
 from hetero.compiler.passes.integers import Integers
+from hetero.compiler.passes.lengths import Lengths, with_folded_range, with_lengths
 from hetero.compiler.passes.quirks import Quirks
 from hetero.compiler.passes.roots import Roots
 from hetero.compiler.passes.selects import Selects
@@ -41,6 +42,15 @@ class Scheduled(NamedTuple):
     threads: tuple[int, int, int] | None = None
 
 
+def lane_count(target: Target, body: ir.Body) -> int:
+    """Two registers' worth keep the units busier where each step waits for the last."""
+    if target.finds_range:
+        return min(2 * target.lanes, _WIDEST_OPENCL_VECTOR)
+    calls = sum(getattr(each, "operation", None) in LIBRARY for each in walk(body))
+    is_chain = calls >= _LONG_CHAIN or contains(body, ir.For, ir.Loop)
+    return target.lanes * (2 if is_chain else 1)
+
+
 class Scheduler:
     """It adds to `assumptions` whatever else the result relies on."""
 
@@ -55,15 +65,33 @@ class Scheduler:
         self.function, self.target, self.arrangements = function, target, arrangements
         self.assumptions, self.precision = assumptions, precision
 
-    def schedule(self, sample: Sample) -> Scheduled:
+    def schedule(self, sample: Sample, lengths: Lengths) -> Scheduled:
+        launched = self.function
+        if lengths.values:
+            self._compile_in(lengths)
         if not self.target.lanes:
             return self._on_grid(sample)
         body, count, _ = self._groups_on_threads() if self.function.group else self._on_threads()
+        if lengths.folded:
+            body = with_folded_range(body, math.prod(lengths.folded))
         body = self._with_tallies_of_thread(body)
         if self.target.finds_range:
-            body = grid.range_on_grid(replace(self.function, body=body), count)
+            body = grid.range_on_grid(replace(launched, body=body), count)
             return Scheduled(body, count, (1, 1, 1))
         return Scheduled(body, count)
+
+    def _compile_in(self, lengths: Lengths) -> None:
+        for length, value in lengths.values:
+            is_granted = self.assumptions.grant(symbol(length) - value, -symbol(length) + value)
+            assert is_granted
+        # Contracted first, so that its results do not depend on whether it is unrolled.
+        self.function = with_lengths(self._contracted(self.function), lengths)
+
+    def _contracted(self, function: ir.Function) -> ir.Function:
+        if self.precision == "exact" or function.is_contracted:
+            return function
+        body = simplify(Contraction(function.body).run(function.body))
+        return replace(function, body=body, is_contracted=True)
 
     def _to_machine(self, ranges: Ranges, small: Sample | None = None) -> ir.Function:
         """Down to machine arithmetic and flat addresses."""
@@ -75,28 +103,19 @@ class Scheduler:
         body = simplify(Selects().run(simplify(body, ranges.replacements)))
         if self.target.lanes:
             body = simplify(Bounds().run(body))
-        if self.precision != "exact" and not function.is_contracted:
-            body = simplify(Contraction(body).run(body))
+        body = self._contracted(replace(function, body=body)).body
         if self.precision != "exact" and self.target.has_reciprocal_root:
             body = simplify(Roots().run(body))
         function = replace(function, body=body)
         verify(function)
         return function
 
-    def _lane_count(self, body: ir.Body) -> int:
-        """Two registers' worth keep the units busier where each step waits for the last."""
-        if self.target.finds_range:
-            return min(2 * self.target.lanes, _WIDEST_OPENCL_VECTOR)
-        calls = sum(getattr(each, "operation", None) in LIBRARY for each in walk(body))
-        is_chain = calls >= _LONG_CHAIN or contains(body, ir.For, ir.Loop)
-        return self.target.lanes * (2 if is_chain else 1)
-
     def _on_threads(self) -> Scheduled:
         edge = self._to_machine(Ranges(self.function, self.assumptions))
         inside = Interior(self.function, self.assumptions)
         is_split = bool(inside.firsts or inside.lasts)
         body = (self._to_machine(inside) if is_split else edge).body
-        count, interior = self._lane_count(body), None
+        count, interior = lane_count(self.target, body), None
         if not edge.is_chunk and (vectorised := self._in_lanes(body, count)):
             interior = threads.InteriorBody(vectorised, count, inside.firsts, inside.lasts)
         elif is_split:
@@ -112,7 +131,7 @@ class Scheduler:
 
     def _groups_on_threads(self) -> Scheduled:
         function = self._to_machine(Ranges(self.function, self.assumptions))
-        count = self._lane_count(function.body)
+        count = lane_count(self.target, function.body)
         function = replace(function, body=loop_over_group(function, count))
         return Scheduled(threads.loop_over_range(function, None), count)
 

@@ -61,7 +61,7 @@ class Layout:
             for axis, stride in enumerate(strides):
                 self.sizes[input_key("stride", leaf, axis)] = stride // unit
         programs = launch.specialisation.programs(
-            launch.variant, compiler.target, tuple(arrangements)
+            launch.variant, compiler.target, tuple(arrangements), self.sizes
         )
         self.program = next(each for each in programs if hold(each.conditions, self.sizes))
 

@@ -13,7 +13,7 @@ from hetero.compiler.passes.addresses import LONGEST_POINT
 from hetero.compiler.passes.simplify import simplify
 
 _MOST_ROUNDS = 32
-_MOST_STATEMENTS = 400  # of an unrolled loop, leaving aside the picks
+MOST_STATEMENTS = 400  # of an unrolled loop, leaving aside the picks
 
 
 def unroll(body: ir.Body) -> ir.Body:
@@ -73,4 +73,4 @@ def _rounds(loop: ir.For) -> range | None:
         places & {*each.indices[1:][-1:]} for each in accesses
     )
     size = len(rounds) * (len(statements) - len(tests) - len(picks))
-    return rounds if (picks or is_private or is_point) and size <= _MOST_STATEMENTS else None
+    return rounds if (picks or is_private or is_point) and size <= MOST_STATEMENTS else None
