@@ -24,13 +24,13 @@ from hetero.compiler.passes.collectives import Collectives
 from hetero.compiler.passes.exits import lower_exits
 from hetero.compiler.passes.filling import fill_without_branches
 from hetero.compiler.passes.leaving import leave_together
-from hetero.compiler.passes.lengths import Lengths, Shortness
 from hetero.compiler.passes.reports import Reports
 from hetero.compiler.passes.selects import nest_early_exits
 from hetero.compiler.passes.simplify import share_loads, simplify
 from hetero.compiler.passes.unrolling import unroll
 from hetero.compiler.program import Program, Target
-from hetero.compiler.schedules import Scheduler, lane_count
+from hetero.compiler.schedules import Scheduler
+from hetero.compiler.tailoring import Fit, Tailor
 
 
 class Variant:
@@ -49,7 +49,7 @@ class Variant:
         verify(self.function)
         self.ranges = Ranges(self.function, Assumptions(allowed=proved))
         self.conditions = self.ranges.assumptions.conditions
-        self._shortness: dict[Target, Shortness] = {}
+        self._tailors: dict[Target, Tailor] = {}
 
     @cached_property
     def accesses(self) -> Accesses:
@@ -71,15 +71,13 @@ class Variant:
     def checked_body(self) -> ir.Body:
         return share_loads(nest_early_exits(lower_checks(self.function, self.ranges)))
 
-    def lengths_for(self, target: Target, sizes: Mapping[str, Any]) -> Lengths:
-        if target not in self._shortness:
-            self._shortness[target] = Shortness(
-                self.function, lane_count(target, self.function.body)
-            )
-        return self._shortness[target].lengths(sizes)
+    def fit(self, target: Target, sizes: Mapping[str, Any]) -> Fit:
+        if target not in self._tailors:
+            self._tailors[target] = Tailor(replace(self.function, body=self.checked_body), target)
+        return self._tailors[target].fit(sizes)
 
     def lower(
-        self, target: Target, arrangements: Arrangements, sample: Sample, lengths: Lengths
+        self, target: Target, arrangements: Arrangements, sample: Sample, fit: Fit
     ) -> Program:
         """On a grid, it uses 32-bit arithmetic wherever that would do for the launch `sample`."""
         function = replace(self.function, body=fill_without_branches(self.checked_body))
@@ -88,7 +86,7 @@ class Variant:
             function = replace(function, body=simplify(body))
         assumptions = self.ranges.assumptions.copy()
         scheduler = Scheduler(function, target, arrangements, assumptions, self.precision)
-        body, items, threads = scheduler.schedule(sample, lengths)
+        body, items, threads = scheduler.schedule(sample, fit)
         is_alone = bool(target.lanes) or threads == (1, 1, 1)
         # A GPU's own addition flushes subnormals.
         native = target if self.precision != "exact" else Target()
@@ -111,6 +109,7 @@ class Variant:
             reports.prints,
             scratch_bytes(body, "local"),
             scratch_bytes(body, "private"),
+            fit.order or tuple(range(len(function.axes))),
         )
 
 

@@ -36,3 +36,8 @@ class Program(NamedTuple):
     prints: list[ir.Print]
     local_bytes: int
     private_bytes: int
+    order: tuple[int, ...]  # in which its threads go through the launch's axes
+
+    def in_order(self, sides: tuple[int, ...]) -> tuple[int, ...]:
+        """A launch's shape, or its group's, as the device is to see it."""
+        return tuple(map(sides.__getitem__, self.order))

@@ -10,17 +10,15 @@ from hetero.compiler.analysis.ranges import Ranges
 from hetero.compiler.analysis.symbolic import symbol
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze
-from hetero.compiler.ir.operations import LIBRARY
 from hetero.compiler.ir.types import INT32, INT64, Type
 from hetero.compiler.ir.verifier import verify
-from hetero.compiler.ir.walk import contains, walk
 from hetero.compiler.passes import grid, lanes, threads
 from hetero.compiler.passes.addresses import Addresses, Arrangements
 from hetero.compiler.passes.bounds import Bounds
 from hetero.compiler.passes.contraction import Contraction
 from hetero.compiler.passes.groups import loop_over_group
 from hetero.compiler.passes.integers import Integers
-from hetero.compiler.passes.lengths import Lengths, with_folded_range, with_lengths
+from hetero.compiler.passes.lengths import with_folded_axes, with_folded_range, with_lengths
 from hetero.compiler.passes.quirks import Quirks
 from hetero.compiler.passes.roots import Roots
 from hetero.compiler.passes.selects import Selects
@@ -29,26 +27,15 @@ from hetero.compiler.passes.streaming import stream_results
 from hetero.compiler.passes.tallies import Sharing, combine_tallies, find_tallies
 from hetero.compiler.passes.widening import widen_and_merge
 from hetero.compiler.program import Target
+from hetero.compiler.tailoring import Fit, lane_count
 
 _TALLY_ELEMENTS_PER_ITEM = 16
-_WIDEST_OPENCL_VECTOR = 16
-# Calls of exp and its kin that are too long for a core to start the next work-items meanwhile.
-_LONG_CHAIN = 3
 
 
 class Scheduled(NamedTuple):
     body: ir.Body  # of one thread
     items_per_thread: int
     threads: tuple[int, int, int] | None = None
-
-
-def lane_count(target: Target, body: ir.Body) -> int:
-    """Two registers' worth keep the units busier where each step waits for the last."""
-    if target.finds_range:
-        return min(2 * target.lanes, _WIDEST_OPENCL_VECTOR)
-    calls = sum(getattr(each, "operation", None) in LIBRARY for each in walk(body))
-    is_chain = calls >= _LONG_CHAIN or contains(body, ir.For, ir.Loop)
-    return target.lanes * (2 if is_chain else 1)
 
 
 class Scheduler:
@@ -65,27 +52,32 @@ class Scheduler:
         self.function, self.target, self.arrangements = function, target, arrangements
         self.assumptions, self.precision = assumptions, precision
 
-    def schedule(self, sample: Sample, lengths: Lengths) -> Scheduled:
+    def schedule(self, sample: Sample, fit: Fit) -> Scheduled:
         launched = self.function
-        if lengths.values:
-            self._compile_in(lengths)
+        self._adopt(fit)
         if not self.target.lanes:
             return self._on_grid(sample)
-        body, count, _ = self._groups_on_threads() if self.function.group else self._on_threads()
-        if lengths.folded:
-            body = with_folded_range(body, math.prod(lengths.folded))
+        body, count, _ = (
+            self._groups_on_threads() if launched.group else self._on_threads(fit.lanes)
+        )
+        if fit.folded:
+            body = with_folded_range(body, math.prod(fit.folded))
         body = self._with_tallies_of_thread(body)
         if self.target.finds_range:
             body = grid.range_on_grid(replace(launched, body=body), count)
             return Scheduled(body, count, (1, 1, 1))
         return Scheduled(body, count)
 
-    def _compile_in(self, lengths: Lengths) -> None:
-        for length, value in lengths.values:
+    def _adopt(self, fit: Fit) -> None:
+        function = self.function
+        if fit.order:
+            function = replace(function, axes=tuple(function.axes[each] for each in fit.order))
+        for length, value in fit.lengths:
             is_granted = self.assumptions.grant(symbol(length) - value, -symbol(length) + value)
             assert is_granted
-        # Contracted first, so that its results do not depend on whether it is unrolled.
-        self.function = with_lengths(self._contracted(self.function), lengths)
+        if fit.lengths:  # contracted first, so that unrolling does not change its results
+            function = with_lengths(self._contracted(function), dict(fit.lengths))
+        self.function = with_folded_axes(function, fit.folded) if fit.folded else function
 
     def _contracted(self, function: ir.Function) -> ir.Function:
         if self.precision == "exact" or function.is_contracted:
@@ -110,12 +102,12 @@ class Scheduler:
         verify(function)
         return function
 
-    def _on_threads(self) -> Scheduled:
+    def _on_threads(self, fewer_lanes: int) -> Scheduled:
         edge = self._to_machine(Ranges(self.function, self.assumptions))
         inside = Interior(self.function, self.assumptions)
         is_split = bool(inside.firsts or inside.lasts)
         body = (self._to_machine(inside) if is_split else edge).body
-        count, interior = lane_count(self.target, body), None
+        count, interior = fewer_lanes or lane_count(self.target, body), None
         if not edge.is_chunk and (vectorised := self._in_lanes(body, count)):
             interior = threads.InteriorBody(vectorised, count, inside.firsts, inside.lasts)
         elif is_split:

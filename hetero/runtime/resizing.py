@@ -118,7 +118,8 @@ class _Writer(Writer):
     def find_channel(self, device: Device, repeat: Repeat) -> None:
         self.check_scope()
         executable, group = self.known(repeat.executable), self.known(repeat.workload.group)
-        self.lines.append(f"workload = {self.known(Workload)}(shape or (1,), operations, {group})")
+        extent = "".join(f"{input_key('extent', axis)}, " for axis in repeat.program.order)
+        self.lines.append(f"workload = {self.known(Workload)}(({extent}), operations, {group})")
         self.require(f"{executable}.oversized_axis(workload) is None")
         self.lines.append(f"channel = {self.known(device)}._channel")
         self.lines.append(f"run = {executable}.bind(channel.queue, workload)")

@@ -18,10 +18,10 @@ from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import FLOAT64
 from hetero.compiler.ir.walk import operands, scratch_bytes, target, walk
 from hetero.compiler.passes.addresses import Arrangement
-from hetero.compiler.passes.lengths import Lengths
 from hetero.compiler.pipeline import Variant, hold
 from hetero.compiler.program import Program, Target
 from hetero.compiler.signature import RESERVE, Signature
+from hetero.compiler.tailoring import Fit
 from hetero.language.errors import KernelWarning
 from hetero.runtime.arguments import Arguments
 from hetero.runtime.devices import Device
@@ -51,7 +51,7 @@ class Specialisation:
         self.local_bytes = scratch_bytes(self.proved.function.body, "local")
         self.private_bytes = scratch_bytes(self.proved.function.body, "private")
         self.records: dict[tuple[Device, int], Any] = {}  # the dispatcher's
-        self._programs: dict[tuple[Variant, Target, Arranged, Sample, Lengths], Program] = {}
+        self._programs: dict[tuple[Variant, Target, Arranged, Sample, Fit], Program] = {}
         self.loaded: dict[tuple[Device, ir.Function], Executable] = {}
         for position, text in self.translation.warnings.items():
             assert position is not None
@@ -84,24 +84,19 @@ class Specialisation:
     ) -> Iterator[Program]:
         """The fastest first. The last has no conditions."""
         for sample in (MODEST, LARGE) if variant is self.proved else ():
-            lengths = variant.lengths_for(target, sizes)
-            yield self._program(variant, target, arrangements, sample, lengths)
-        yield self._program(self.general, target, arrangements, LARGE, Lengths())
+            fit = variant.fit(target, sizes)
+            yield self._program(variant, target, arrangements, sample, fit)
+        yield self._program(self.general, target, arrangements, LARGE, Fit())
 
     def _program(
-        self,
-        variant: Variant,
-        target: Target,
-        arrangements: Arranged,
-        sample: Sample,
-        lengths: Lengths,
+        self, variant: Variant, target: Target, arrangements: Arranged, sample: Sample, fit: Fit
     ) -> Program:
-        key = (variant, target, arrangements, sample, lengths)
+        key = (variant, target, arrangements, sample, fit)
         if key not in self._programs:
             buffers = [self.translation.buffers[leaf] for leaf in self.used]
             with compiling:
                 self._programs[key] = self._programs.get(key) or variant.lower(
-                    target, dict(zip(buffers, arrangements, strict=True)), sample, lengths
+                    target, dict(zip(buffers, arrangements, strict=True)), sample, fit
                 )
         return self._programs[key]
 

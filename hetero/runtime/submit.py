@@ -71,7 +71,7 @@ def load(layout: Layout, device: Device) -> Executable:
 def runs_of(layout: Layout, executable: Executable, inputs: dict[str, Any]) -> list[Run]:
     """One, unless the launch is too large for the device's grid."""
     runs = []
-    for box, workload in _boxes(layout.launch, layout.launch.box, executable):
+    for box, workload in _boxes(layout, layout.launch.box, executable):
         values = inputs | box.inputs()
         keys = (each.key for each in layout.program.inputs)
         runs.append(Run(executable, workload, tuple(map(values.__getitem__, keys))))
@@ -132,15 +132,15 @@ def _run(layout: Layout, device: Device, executable: Executable) -> Repeat | Non
     return None
 
 
-def _boxes(launch: Launch, box: Box, executable: Executable) -> Iterator[tuple[Box, Workload]]:
-    workload = Workload(box.extent, launch.operations, launch.definition.group)
-    if (axis := executable.oversized_axis(workload)) is None:
+def _boxes(layout: Layout, box: Box, executable: Executable) -> Iterator[tuple[Box, Workload]]:
+    program, group = layout.program, layout.launch.definition.group
+    extent, sides = program.in_order(box.extent), group and program.in_order(group)
+    workload = Workload(extent, layout.launch.operations, sides)
+    if (place := executable.oversized_axis(workload)) is None:
         yield box, workload
-    else:
-        for half in box.halves(
-            axis, launch.definition.group[axis] if launch.definition.group else 1
-        ):
-            yield from _boxes(launch, half, executable)
+        return
+    for half in box.halves(program.order[place], sides[place] if sides else 1):
+        yield from _boxes(layout, half, executable)
 
 
 def _group_too_large(group: tuple[int, ...], most: int) -> str:

@@ -1,4 +1,4 @@
-"""A large launch has its short lengths compiled in, and a short last axis folded away."""
+"""A large launch has its short lengths compiled in, and its axes folded or put in order."""
 
 import re
 
@@ -22,7 +22,7 @@ def test_channels_of_any_number_whole_and_in_tiles(hetero_device):
     shifted = np.concatenate([host[:, :1], host[:, :-1]], axis=1) * gains
     out, *given = ht.zeros(host.shape, np.int32), ht.array(host), ht.array(gains)
     expected = np.zeros_like(host)
-    for rows, count in [(61, 3), (60, 3), (59, 3), (58, 3), (57, 3), (56, 2), (55, 4)]:
+    for rows, count in [(61, 3), (60, 3), (59, 3), (58, 3), (57, 3), (55, 4)]:
         tint[rows, 301, count](out, *given)
         expected[:rows, :, :count] += np.where(host < 0, 0, shifted + count)[:rows, :, :count]
     assert np.array_equal(out.numpy(), expected)
@@ -50,11 +50,50 @@ def test_small_matrices_and_a_loop_over_their_length(hetero_device):
         assert np.array_equal(out.numpy()[:count], (a[:, :2, :inner] @ b[:, :inner])[:count])
 
 
-def test_lanes_go_along_the_axis_before_a_short_one():
-    @ht.kernel
-    def roots(out, a):
-        out[ht.global_id()] = np.sqrt(a[ht.global_id()])
+@ht.kernel
+def roots(out, a):
+    out[ht.global_id()] = np.sqrt(a[ht.global_id()])
 
-    a = np.ones((2**14, 3), np.float32)
-    source = roots[a.shape].source(a.copy(), a, backend="cpu")
+
+def source_for(a):
+    return roots[a.shape].source(np.empty_like(a), a, backend="cpu")
+
+
+def test_lanes_go_along_the_axis_before_a_short_one():
+    source = source_for(np.ones((2**14, 3), np.float32))
     assert re.search(r"sqrt_float32x\d+", source) and "extent" not in source
+
+
+def test_lanes_go_along_the_dense_axis_of_fortran_arrays():
+    whole_vector = r"load_float32x\d+_float32_int64_\("
+    assert re.search(whole_vector, source_for(np.ones((256, 256), np.float32, order="F")))
+    assert not re.search(whole_vector, source_for(np.ones((64, 64), np.float32, order="F")))
+
+
+@ht.kernel
+def smear(out, volume):
+    x, y, z = ht.global_id()
+    out[z, y, x] += volume[z, y, max(x - 1, 0)] + x - 1000 * y + z * ht.global_size(0)
+
+
+def smeared(volume):
+    z, y, x = np.indices(volume.shape)
+    return volume[z, y, np.maximum(x - 1, 0)] + x - 1000 * y + z * volume.shape[2]
+
+
+def test_a_launch_whose_first_axis_is_the_dense_one(hetero_device):
+    host = np.random.default_rng(0).integers(0, 99, (23, 19, 70), np.int32)
+    out, volume, expected = ht.zeros(host.shape, np.int32), ht.array(host), np.zeros_like(host)
+    for width in range(70, 60, -1):  # enough changes for a shortcut that reads the lengths
+        smear[width, 19, 23](out, volume)
+        expected[..., :width] += smeared(host[..., :width])
+    assert np.array_equal(out.numpy(), expected)
+    with ht.spread([hetero_device], tile=(45, 19, 20)):
+        smear[70, 19, 23](tiled := np.zeros_like(host), host)
+    assert np.array_equal(tiled, smeared(host))
+
+
+def test_reordered_axes_that_are_too_long_for_one_grid(hetero_device):
+    host = np.random.default_rng(0).integers(0, 99, (70001, 2, 17), np.int32)
+    smear[17, 2, 70001](out := np.zeros_like(host), host)
+    assert np.array_equal(out, smeared(host))

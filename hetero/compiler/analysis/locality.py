@@ -1,0 +1,60 @@
+"""Guesses how far apart in memory the neighbours along each axis of a launch work."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.walk import bodies, operands, target
+
+_LINE = 64  # bytes, and so also a step that is certain to leave a cache line
+_ROUNDS_OF_A_LOOP = 8
+
+
+class Locality:
+    """For one axis. It only guides choices that change no result, so it need not be right."""
+
+    def __init__(self, body: ir.Body, id: ir.Variable) -> None:
+        self._steps: Counter[ir.Atom] = Counter({id: 1})  # in size, from neighbour to neighbour
+        self._accesses: Counter[tuple[ir.Buffer, tuple[int, ...]]] = Counter()
+        self._survey(body, 1)
+
+    def traffic(self, sizes: Mapping[str, Any]) -> int:
+        """The new bytes that one more work-item brings into the cache, weighted by their use."""
+        return sum(weight * min(span, _LINE) for span, weight in self._spans(sizes))
+
+    def reach(self, sizes: Mapping[str, Any]) -> int:
+        return sum(weight * span for span, weight in self._spans(sizes))
+
+    def _spans(self, sizes: Mapping[str, Any]) -> list[tuple[int, int]]:
+        def span(buffer: ir.Buffer, steps: tuple[int, ...]) -> int:
+            strides = (
+                sizes[each.key] if isinstance(each, ir.Input) else 1 for each in buffer.strides
+            )
+            elements = sum(step * abs(each) for step, each in zip(steps, strides, strict=True))
+            return int(elements * buffer.type.bits // 8)
+
+        return [(span(*access), weight) for access, weight in self._accesses.items()]
+
+    def _survey(self, body: ir.Body, weight: int) -> None:
+        for statement in body:
+            if isinstance(statement, ir.Access) and statement.buffer.space == "global":
+                steps = tuple(self._steps[each] for each in statement.indices)
+                uses = 1 if isinstance(statement, ir.Load) else 2  # its line is written back too
+                self._accesses[statement.buffer, steps] += weight * uses
+            if result := target(statement):
+                self._steps[result] = max(self._steps[result], self._step(statement))
+            is_loop = isinstance(statement, ir.For | ir.Loop)
+            for inner in bodies(statement):
+                self._survey(inner, weight * _ROUNDS_OF_A_LOOP if is_loop else weight)
+
+    def _step(self, statement: ir.Statement) -> int:
+        atoms = [statement.start] if isinstance(statement, ir.For) else operands(statement)
+        step = max((self._steps[each] for each in atoms), default=0)
+        if isinstance(statement, ir.Access):
+            return _LINE if step else 0
+        if isinstance(statement, ir.Assign) and statement.operation == "multiply":
+            factor = next((each.value for each in atoms if isinstance(each, ir.Constant)), _LINE)
+            return min(step * (math.ceil(abs(factor)) if abs(factor) < _LINE else _LINE), _LINE)
+        return step
