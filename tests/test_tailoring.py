@@ -97,3 +97,14 @@ def test_reordered_axes_that_are_too_long_for_one_grid(hetero_device):
     host = np.random.default_rng(0).integers(0, 99, (70001, 2, 17), np.int32)
     smear[17, 2, 70001](out := np.zeros_like(host), host)
     assert np.array_equal(out, smeared(host))
+
+
+def test_pairs_in_a_launch_large_enough_to_fold_on_a_gpu(hetero_device):
+    @ht.kernel
+    def swap(out, points):
+        coordinate, i = ht.global_id()
+        out[i, coordinate] += points[i, 1 - coordinate] + coordinate
+
+    points = np.random.default_rng(0).integers(0, 99, (2**18 + 3, 2), np.int32)
+    swap[2, len(points)](out := np.ones_like(points), points)
+    assert np.array_equal(out, points[:, ::-1] + [1, 2])

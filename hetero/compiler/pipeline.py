@@ -95,6 +95,9 @@ class Variant:
         reports = Reports(body)
         body = lower_exits(simplify(leave_together(reports.run(body))))
         stores = [each for each in walk(body) if isinstance(each, ir.Store | ir.Atomic | ir.Call)]
+        order = fit.order or tuple(range(len(function.axes)))
+        if not target.lanes:  # a thread's range counts folded work-items too, but a grid does not
+            order = order[: len(order) - len(fit.folded)]
         return Program(
             replace(function, body=body),
             _inputs(body, target),
@@ -109,7 +112,7 @@ class Variant:
             reports.prints,
             scratch_bytes(body, "local"),
             scratch_bytes(body, "private"),
-            fit.order or tuple(range(len(function.axes))),
+            order,
         )
 
 

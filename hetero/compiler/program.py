@@ -36,7 +36,7 @@ class Program(NamedTuple):
     prints: list[ir.Print]
     local_bytes: int
     private_bytes: int
-    order: tuple[int, ...]  # in which its threads go through the launch's axes
+    order: tuple[int, ...]  # the launch's axes that its threads go through, the slowest first
 
     def in_order(self, sides: tuple[int, ...]) -> tuple[int, ...]:
         """A launch's shape, or its group's, as the device is to see it."""

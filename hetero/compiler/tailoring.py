@@ -15,6 +15,8 @@ _FEWEST_ITEMS = 2**14  # fewer would not repay compiling again
 _MOST_FITS = 8  # if the launches keep changing, compiling stops
 _LONGEST_LOOP = 8
 _MOST_FOLDED = 16  # work-items that become one
+_MOST_FOLDED_ON_GRID = 2  # with more, a warp's accesses are spread too thinly
+_THREADS_TO_FILL_GRID = 2**18
 _FEWEST_LANES = 4
 _SHORT = 16  # an axis under this length cannot fill a warp, or a cache line
 _LEAST_GAIN = 1.5  # in traffic, for which axes change places
@@ -70,7 +72,7 @@ class Tailor:
         order = self._order(sizes)
         axes = [function.axes[number] for number in order] or list(function.axes)
         folded: list[int] = []
-        while len(axes) > 1 and self._can_fold(axes[-1], math.prod(folded), sizes):
+        while len(axes) > 1 and self._can_fold(axes, math.prod(folded), sizes):
             axis = axes.pop()
             folded.insert(0, sizes[axis.extent.key])
             lengths |= {axis.origin: 0, axis.extent: folded[0]}
@@ -88,8 +90,7 @@ class Tailor:
         while count > 1 and math.prod(extents[count - 1 :]) < _SHORT:  # these stay last
             count -= 1
         traffic = [each.traffic(sizes) for each in self._localities[:count]]
-        shortest = 2 if self._target.lanes else _SHORT  # a CPU can fold it
-        numbers = [number for number in range(count) if extents[number] >= shortest]
+        numbers = [number for number in range(count) if extents[number] > 1]
         best = min(numbers, key=traffic.__getitem__, default=-1)
         if traffic[best] * _LEAST_GAIN >= traffic[-1]:
             return ()
@@ -97,10 +98,14 @@ class Tailor:
         others.sort(key=lambda number: -self._localities[number].reach(sizes))
         return (*others, best, *range(count, len(extents)))
 
-    def _can_fold(self, axis: ir.Axis, folded: int, sizes: Sizes) -> bool:
-        extent = sizes[axis.extent.key]
-        is_short: bool = extent < self._lanes and extent * folded <= _MOST_FOLDED
-        return is_short and not sizes[axis.origin.key]
+    def _can_fold(self, axes: list[ir.Axis], folded: int, sizes: Sizes) -> bool:
+        *others, extent = (int(sizes[axis.extent.key]) for axis in axes)
+        if sizes[axes[-1].origin.key]:
+            return False
+        if self._lanes:
+            return extent < self._lanes and extent * folded <= _MOST_FOLDED
+        fills_grid = math.prod(others) >= _THREADS_TO_FILL_GRID
+        return fills_grid and extent * folded <= _MOST_FOLDED_ON_GRID
 
     def _fewer_lanes(self, row: int) -> int:
         def rounds(lanes: int) -> float:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -30,6 +31,7 @@ class Context:
         # This way keeps the GIL, which takes far longer to get back from other threads.
         self._get_current = ctypes.PYFUNCTYPE(ctypes.c_int)(("cuCtxGetCurrent", library))
         self.is_forked = False
+        self._is_exiting = sys.is_finalizing  # kept here, since by then modules may be emptied
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
 
@@ -60,7 +62,8 @@ class Context:
     def release(self, function: Callable[..., Any], handle: Any) -> None:
         """For finalisers, which must not raise. After a fork the handle is the parent's."""
         try:
-            self.call(function, handle)
+            if not self._is_exiting():
+                self.call(function, handle)
         except DeviceError:
             return
 

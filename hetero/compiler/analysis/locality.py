@@ -33,7 +33,8 @@ class Locality:
                 sizes[each.key] if isinstance(each, ir.Input) else 1 for each in buffer.strides
             )
             elements = sum(step * abs(each) for step, each in zip(steps, strides, strict=True))
-            return int(elements * buffer.type.bits // 8)
+            # Loading one element for all costs about as much as loading neighbours.
+            return int(max(elements, 1) * buffer.type.bits // 8)
 
         return [(span(*access), weight) for access, weight in self._accesses.items()]
 
