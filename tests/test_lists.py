@@ -120,6 +120,26 @@ def test_many_results_of_cheap_branches(hetero_device):
     assert [each.numpy().tolist() for each in lists] == list(expected)
 
 
+def test_few_results_of_cheap_branches(hetero_device):
+    @ht.kernel
+    def rises(places, sizes, x):
+        row, i = ht.global_id()
+        if i == 0 or x[row, i] <= x[row, i - 1]:
+            return
+        places.append(row * ht.global_size(1) + i)
+        for _ in range(3 if x[row, i] > 1 else 0):
+            sizes.append(x[row, i])
+
+    for shape in (31, 2113), (2**11, 33):
+        x = np.random.default_rng(0).choice(3, shape, p=[0.98, 0.01, 0.01])
+        x[::7, 31:33], x[1, -1], x[2] = (1, 2), 9, 0  # at the ends of a word, and of a row
+        places, sizes = ht.List(int), ht.List(int)
+        rises[shape](places, sizes, ht.array(x))
+        is_rise = np.diff(x, prepend=9) > 0
+        assert np.array_equal(places.numpy(), np.flatnonzero(is_rise))
+        assert np.array_equal(sizes.numpy(), x[is_rise & (x > 1)].repeat(3))
+
+
 def test_groups_append_in_the_order_of_their_work_items(hetero_device):
     @ht.kernel(group=(2, 8))
     def peaks(found, a):

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetero.compiler.ir.nodes import Blocks
-from hetero.compiler.ir.types import Type, type_of
+from hetero.compiler.ir.types import UINT32, Type, type_of
 
 PRECISIONS = ("standard", "exact", "fast")
 # The ways to append to a list.
 RESERVE, COUNT, FILL, FILL_DENSELY = "reserve", "count", "fill", "fill densely"
+MARKS = UINT32  # a word with a bit for each work-item, which says whether it appends
+MARKED_CHUNK = MARKS.bits**2  # so that one more word can mark its words
 
 
 class NumberType(NamedTuple):

@@ -10,7 +10,7 @@ from hetero.arrays.array import Array
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import INT32
 from hetero.compiler.ir.walk import walk
-from hetero.compiler.signature import COUNT, FILL, FILL_DENSELY
+from hetero.compiler.signature import COUNT, FILL, FILL_DENSELY, MARKED_CHUNK, MARKS
 from hetero.lists.reserving import allocate
 from hetero.primitives import copying, scanning
 from hetero.primitives.geometry import Axis, along, section
@@ -26,8 +26,10 @@ from hetero.runtime.storage import Region
 
 _FEWEST_ITEMS = 2**16  # for fewer, the launches cost more than a sort
 _MOST_OPERATIONS = 64  # of a work-item that may as well run twice
-_DENSE = 0.02  # of the work-items append: from there a CPU's mispredictions cost more than stores
-_CHUNK_ON_GPU, _CHUNK_ELSEWHERE = 8, 1024
+_CHUNK_ON_GPU = 8
+# From this share of work-items that append, a CPU fills without branches: it beats following the
+# marks, or, where other effects make every work-item run, guessing.
+_DENSE, _DENSE_WITH_EFFECTS = 0.3, 0.02
 
 _passes: "weakref.WeakKeyDictionary[Definition, dict[object, Kernel]]" = weakref.WeakKeyDictionary()
 _are_pure: "weakref.WeakKeyDictionary[Specialisation, bool]" = weakref.WeakKeyDictionary()
@@ -66,10 +68,15 @@ class Plan:
     """How to run a launch, and any other with arguments of the same form. It holds none."""
 
     def __init__(self, launch: Launch, device: Device) -> None:
-        self._definition, self._device, self._count = launch.definition, device, launch.count
-        self._chunk = _CHUNK_ON_GPU if device._facts.is_gpu else _CHUNK_ELSEWHERE
+        self._definition, self._device, is_gpu = launch.definition, device, device._facts.is_gpu
+        self._chunk = _CHUNK_ON_GPU if is_gpu else MARKED_CHUNK
+        has_effects = {*launch.specialisation.writes} - launch.arguments.sink_leaves
+        dense = _DENSE_WITH_EFFECTS if has_effects else _DENSE
+        self._most_sparse = math.inf if is_gpu else launch.count * dense
         *outer, self._length = launch.shape
         self._shape = (*outer, divided_up(self._length, self._chunk))
+        words = 0 if is_gpu else divided_up(self._length, MARKS.bits)
+        self._marks_shape = (*outer, words)
         self._sinks = launch.arguments.sinks
         self._nothing = [Region.allocate(device, (0,), each.dtype) for each in self._sinks]
         kind = np.int32 if launch.most_appends <= INT32.highest else np.int64
@@ -78,12 +85,13 @@ class Plan:
     def __call__(self, values: tuple[Any, ...], lists: list[Any]) -> None:
         with self._device:
             counts = [Region.allocate(self._device, self._shape, INT32.dtype) for _ in lists]
-            self._launch(COUNT, values, lists, self._nothing, counts, counts)
+            marks = [Region.allocate(self._device, self._marks_shape, MARKS.dtype)] * len(lists)
+            self._launch(COUNT, values, lists, self._nothing, counts, counts, marks)
             ends = list(map(self._running_sums, counts))
             totals = list(map(_last, ends))
             rooms = list(map(self._room, lists, self._sinks, totals))
-            is_dense = not self._device._facts.is_gpu and sum(totals) > self._count * _DENSE
-            self._launch(FILL_DENSELY if is_dense else FILL, values, lists, rooms, counts, ends)
+            way = FILL_DENSELY if sum(totals) > self._most_sparse else FILL
+            self._launch(way, values, lists, rooms, counts, ends, marks)
             self._device._channel.wait()
             for found, room in zip(lists, rooms, strict=True):
                 found._extend(room, self._device)

@@ -7,7 +7,15 @@ from contextlib import nullcontext
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
-from hetero.compiler.frontend import complex_routines, joins, limits, lists, names, routines, source
+from hetero.compiler.frontend import (
+    chunks,
+    complex_routines,
+    joins,
+    limits,
+    names,
+    routines,
+    source,
+)
 from hetero.compiler.frontend.captures import Capture
 from hetero.compiler.frontend.context import Context, Frame, Variables
 from hetero.compiler.frontend.expressions import EXPRESSIONS
@@ -64,7 +72,7 @@ def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, An
     try:
         pairs = zip(parameter_names(kernel), signature.arguments, strict=True)
         variables = {name: parameters.value(name, type) for name, type in pairs}
-        with lists.in_chunks(translator, signature.chunk) if is_twofold else nullcontext():
+        with chunks.in_chunks(translator, signature.chunk) if is_twofold else nullcontext():
             translator.run(kernel, variables)
         with translator.into(start):
             translator.divide_ids()
