@@ -50,6 +50,22 @@ def test_a_sparse_sum_that_fails(hetero_device, starts, columns, length, words):
         SPARSE[1](np.zeros(1, int), np.int32(starts), np.int32(columns), x, np.ones(9, int))
 
 
+@pytest.mark.parametrize("count", [3, 21], ids=["unrolled", "a loop"])
+def test_a_miss_that_all_lanes_share(hetero_device, count):
+    @ht.kernel
+    def sum_rows(out, choices, table):
+        row, column = ht.global_id()
+        total = 0
+        for k in range(choices.shape[1]):
+            total += table[choices[row, k], column]
+        out[row, column] = total
+
+    random = np.random.default_rng(0)
+    choices, table = random.integers(-1, 30, (256, count)), random.integers(0, 99, (30, 70))
+    sum_rows[256, 70](out := np.zeros((256, 70), int), choices, table)
+    assert np.array_equal(out, table[choices].sum(axis=1))
+
+
 def test_an_unrolled_loop_keeps_its_exits_and_its_variables(hetero_device):
     steps = (3, -1, 4, 1, -5)
 

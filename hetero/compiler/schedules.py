@@ -19,6 +19,7 @@ from hetero.compiler.passes.contraction import Contraction
 from hetero.compiler.passes.groups import loop_over_group
 from hetero.compiler.passes.integers import Integers
 from hetero.compiler.passes.lengths import with_folded_axes, with_folded_range, with_lengths
+from hetero.compiler.passes.optimism import EarlyMisses
 from hetero.compiler.passes.quirks import Quirks
 from hetero.compiler.passes.roots import Roots
 from hetero.compiler.passes.selects import Selects
@@ -62,7 +63,7 @@ class Scheduler:
         )
         if fit.folded:
             body = with_folded_range(body, math.prod(fit.folded))
-        body = self._with_tallies_of_thread(body)
+        body = self._with_tallies_of_thread(EarlyMisses().run(body))
         if self.target.finds_range:
             body = grid.range_on_grid(replace(launched, body=body), count)
             return Scheduled(body, count, (1, 1, 1))

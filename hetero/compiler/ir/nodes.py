@@ -38,6 +38,7 @@ class Variable:
     type: Type
     mutable: bool = False
     is_join: bool = False  # each path to where it is read assigns it once, and not in a loop
+    is_trial: bool = False  # once it is false, the rest of its loop's work will be thrown away
 
 
 @_node

@@ -11,10 +11,18 @@ from hetero.compiler.analysis.ranges import Ranges
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.types import BOOL
-from hetero.compiler.ir.walk import clone, escaping_labels, outer_variables, target, walk
+from hetero.compiler.ir.walk import (
+    clone,
+    escaping_labels,
+    outer_variables,
+    target,
+    walk,
+    with_bodies,
+)
 
 _HARMLESS = (ir.Assign, ir.Load, ir.Index, ir.If, ir.Block, ir.Exit)
 _LONGEST_BODY = 100
+_TRUE = ir.Constant(True, BOOL)
 
 
 def has_quick_version(loop: ir.For, ranges: Ranges) -> bool:
@@ -62,7 +70,8 @@ class Optimism(Rewriter):
             ]
         with self.inside(ir.If(self.chain("bitwise_and", tests), ())):
             before = list(map(self.read, carried))
-            self.is_right = self.variable("is_right", ir.Constant(True, BOOL))
+            self.is_right = ir.Variable("is_right", BOOL, mutable=True, is_trial=True)
+            self.assign(self.is_right, _TRUE)
             self.draft.append(replace(quick, body=self.run(quick.body)))
             self.exit_if(self.read(self.is_right), finished)
             for variable, value in zip(carried, before, strict=True):
@@ -83,3 +92,49 @@ class Optimism(Rewriter):
                 self.is_right, self.emit("bitwise_and", self.read(self.is_right), is_inside)
             )
             self.assign(statement.target, self.emit("select", is_inside, statement.index, 0))
+
+
+class EarlyMisses(Rewriter):
+    """Leaves a quick loop at its first miss, unless each SIMD lane has an index of its own.
+
+    A CPU guesses that branch right, and LLVM then drops the selects, which cost it more.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.begun = frozenset[ir.Variable]()
+
+    def run(self, body: ir.Body) -> ir.Body:
+        outer, body = self.begun, super().run(body)
+        self.begun = outer
+        return body
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if flag := _begins_trial(statement):
+            self.begun |= {flag}
+        inner = list(walk(statement.body)) if isinstance(statement, ir.For) else []
+        flags = self.begun.intersection(map(target, inner))
+        if not flags or any(map(_begins_trial, inner)):  # that is a loop round a whole trial
+            super().rewrite(statement)
+            return
+        missed = ir.Label()
+        loop = with_bodies(statement, _Exits(flags, missed).run)
+        self.draft.append(ir.Block(missed, (loop,), position=statement.position))
+
+
+def _begins_trial(statement: ir.Statement) -> ir.Variable | None:
+    if isinstance(statement, ir.Assign) and statement.operands == (_TRUE,):
+        flag = statement.target
+        return flag if flag.is_trial and flag.type == BOOL else None
+    return None
+
+
+class _Exits(Rewriter):
+    def __init__(self, flags: frozenset[ir.Variable], missed: ir.Label) -> None:
+        super().__init__()
+        self.flags, self.missed = flags, missed
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        super().rewrite(statement)
+        if (flag := target(statement)) and flag in self.flags:
+            self.exit_if(self.emit("invert", self.read(flag)), self.missed)
