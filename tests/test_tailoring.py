@@ -22,7 +22,7 @@ def test_channels_of_any_number_whole_and_in_tiles(hetero_device):
     shifted = np.concatenate([host[:, :1], host[:, :-1]], axis=1) * gains
     out, *given = ht.zeros(host.shape, np.int32), ht.array(host), ht.array(gains)
     expected = np.zeros_like(host)
-    for rows, count in [(61, 3), (60, 3), (59, 3), (58, 3), (57, 3), (55, 4)]:
+    for rows, count in [(61, 3), (60, 3), (59, 3), (58, 3), (57, 3), (56, 2), (55, 4)]:
         tint[rows, 301, count](out, *given)
         expected[:rows, :, :count] += np.where(host < 0, 0, shifted + count)[:rows, :, :count]
     assert np.array_equal(out.numpy(), expected)
