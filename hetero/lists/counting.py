@@ -9,7 +9,7 @@ import numpy as np
 from hetero.arrays.array import Array
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import INT32
-from hetero.compiler.ir.walk import walk
+from hetero.compiler.ir.walk import is_global_write, walk
 from hetero.compiler.signature import COUNT, FILL, FILL_DENSELY, MARKED_CHUNK, MARKS
 from hetero.lists.reserving import allocate
 from hetero.primitives import copying, scanning
@@ -55,11 +55,7 @@ def _is_pure(specialisation: Specialisation) -> bool:
     return not any(
         isinstance(each, ir.Print)
         or (isinstance(each, ir.Atomic) and each.target and not each.is_append)
-        or (
-            isinstance(each, ir.Store | ir.Atomic)
-            and each.buffer.space == "global"
-            and each.buffer in loaded
-        )
+        or (is_global_write(each) and each.buffer in loaded)
         for each in statements
     )
 

@@ -83,9 +83,10 @@ class Specialisation:
         self, variant: Variant, target: Target, arrangements: Arranged, sizes: Mapping[str, Any]
     ) -> Iterator[Program]:
         """The fastest first. The last has no conditions."""
-        for sample in (MODEST, LARGE) if variant is self.proved else ():
+        if variant is self.proved:
             fit = variant.fit(target, sizes)
-            yield self._program(variant, target, arrangements, sample, fit)
+            for sample in MODEST, LARGE:
+                yield self._program(variant, target, arrangements, sample, fit)
         yield self._program(self.general, target, arrangements, LARGE, Fit())
 
     def _program(

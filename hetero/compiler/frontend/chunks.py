@@ -16,7 +16,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze, integer
 from hetero.compiler.ir.operations import constant
 from hetero.compiler.ir.types import FLOAT32, INT32, INT64
-from hetero.compiler.ir.walk import walk, with_bodies
+from hetero.compiler.ir.walk import is_global_write, walk, with_bodies
 from hetero.compiler.signature import COUNT, FILL_DENSELY, MARKED_CHUNK, MARKS
 
 
@@ -80,8 +80,7 @@ class _Chunk:
 
     def _has_other_effects(self, loop: ir.For) -> bool:
         own = set().union(*(found.buffers for found in self.lists))
-        effects = filter(_is_effect, walk(loop.body))
-        return any(getattr(each, "buffer", None) not in own for each in effects)
+        return any(is_global_write(each) and each.buffer not in own for each in walk(loop.body))
 
     def _words(self) -> ir.Atom:
         """Of marks, along the last axis."""
@@ -147,9 +146,5 @@ def _each_set_bit(
         yield emit("minimum", emit("add", start, emit("bitwise_and", place, MARKS.bits - 1)), last)
 
 
-def _is_effect(statement: ir.Statement) -> bool:
-    return isinstance(statement, ir.Store | ir.Atomic) and statement.buffer.space == "global"
-
-
 def _without_effects(body: ir.Body) -> ir.Body:
-    return tuple(with_bodies(each, _without_effects) for each in body if not _is_effect(each))
+    return tuple(with_bodies(each, _without_effects) for each in body if not is_global_write(each))

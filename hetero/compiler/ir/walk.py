@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 from hetero.compiler.ir import nodes as ir
 
@@ -45,6 +45,10 @@ def walk(body: Iterable[ir.Statement]) -> Iterator[ir.Statement]:
 
 def contains(body: Iterable[ir.Statement], *kinds: type) -> bool:
     return any(isinstance(each, kinds) for each in walk(body))
+
+
+def is_global_write(statement: ir.Statement) -> TypeGuard[ir.Store | ir.Atomic]:
+    return isinstance(statement, ir.Store | ir.Atomic) and statement.buffer.space == "global"
 
 
 def may_wait_for_others(body: ir.Body) -> bool:

@@ -112,7 +112,7 @@ class EarlyMisses(Rewriter):
     def rewrite(self, statement: ir.Statement) -> None:
         if flag := _begins_trial(statement):
             self.begun |= {flag}
-        inner = list(walk(statement.body)) if isinstance(statement, ir.For) else []
+        inner = list(walk(statement.body)) if self.begun and isinstance(statement, ir.For) else []
         flags = self.begun.intersection(map(target, inner))
         if not flags or any(map(_begins_trial, inner)):  # that is a loop round a whole trial
             super().rewrite(statement)
