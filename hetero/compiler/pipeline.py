@@ -16,7 +16,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.verifier import verify
 from hetero.compiler.ir.walk import operands, scratch_bytes, walk
-from hetero.compiler.passes.addresses import Arrangements
+from hetero.compiler.passes.addresses import WIDEST_VECTOR, Arrangements
 from hetero.compiler.passes.atomics import Atomics
 from hetero.compiler.passes.blocks import Blocks
 from hetero.compiler.passes.checks import lower_checks
@@ -110,7 +110,7 @@ class Variant:
             items,
             reports.failures,
             reports.prints,
-            scratch_bytes(body, "local"),
+            scratch_bytes(body, "local", WIDEST_VECTOR),  # each starts where a vector may
             scratch_bytes(body, "private"),
             order,
         )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeGuard, TypeVar
 
 from hetero.compiler.ir import nodes as ir
+from hetero.rounding import rounded_up
 
 AnyStatement = TypeVar("AnyStatement", bound=ir.Statement)
 
@@ -65,8 +66,9 @@ def scratch_buffers(body: Iterable[ir.Statement]) -> list[ir.Buffer]:
     return [each for each in buffers if each.space != "global"]
 
 
-def scratch_bytes(body: ir.Body, space: str) -> int:
-    return sum(each.nbytes for each in scratch_buffers(body) if each.space == space)
+def scratch_bytes(body: ir.Body, space: str, alignment: int = 1) -> int:
+    arrays = (each for each in scratch_buffers(body) if each.space == space)
+    return sum(rounded_up(each.nbytes, alignment) for each in arrays)
 
 
 def operands(statement: ir.Statement) -> list[ir.Atom]:
