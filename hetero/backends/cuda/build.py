@@ -19,7 +19,7 @@ from hetero.language.errors import DeviceError
 # numba-cuda 0.30 looks for `row_stack`, which NumPy 2.5 has dropped, while it loads its tables.
 with mock.patch.object(np, "row_stack", vars(np).get("row_stack", np.vstack), create=True):
     from numba import cuda
-    from numba.cuda.cudadrv.error import NvvmSupportError
+    from numba.cuda.cudadrv.error import CCSupportError, NvvmSupportError
     from numba.cuda.descriptor import cuda_target
     from numba.cuda.extending import intrinsic
 
@@ -27,6 +27,10 @@ with mock.patch.object(np, "row_stack", vars(np).get("row_stack", np.vstack), cr
 
 
 _GROUP_THAT_ALWAYS_FITS = 256
+# For later GPUs NVVM takes another dialect of LLVM, in which CUDA 12 rejects our code. The linker
+# makes their machine code from this PTX.
+_NEWEST_PTX = (9, 0)
+_LINKER_IS_OLDER = "Unsupported .version"  # in its log
 
 
 def ptx(program: Program, capability: tuple[int, int]) -> str:
@@ -35,8 +39,8 @@ def ptx(program: Program, capability: tuple[int, int]) -> str:
     parameters = tuple(map(numba_type, source.parameters))
     try:
         with warnings.catch_warnings(action="ignore"):  # about code that the user never wrote
-            text, _ = cuda.compile_ptx(function, parameters, cc=capability)
-    except NvvmSupportError as error:
+            text, _ = cuda.compile_ptx(function, parameters, cc=min(capability, _NEWEST_PTX))
+    except (CCSupportError, NvvmSupportError) as error:
         raise DeviceError(
             f"NVIDIA's compiler cannot be used ({error}). To mend it, {INSTALL}"
         ) from None
@@ -51,14 +55,30 @@ def ptx(program: Program, capability: tuple[int, int]) -> str:
 def cubin(text: str, capability: tuple[int, int]) -> bytes:
     """The driver could do this itself, but only for PTX that is no newer than it is."""
     code = text.encode()
-    linker: Any = nvjitlink.create(1, ["-arch=sm_{}{}".format(*capability)])
+    try:
+        linker = nvjitlink.create(1, ["-arch=sm_{}{}".format(*capability)])
+    except (nvjitlink.nvJitLinkError, RuntimeError) as error:  # the latter if it is missing
+        raise DeviceError(
+            "NVIDIA's linker cannot make code for compute capability {}.{} ".format(*capability)
+            + f"({error}). To get one that can, {INSTALL}"
+        ) from None
     try:
         nvjitlink.add_data(linker, nvjitlink.InputType.PTX, code, len(code), "kernel")
         nvjitlink.complete(linker)
         result = bytearray(nvjitlink.get_linked_cubin_size(linker))
         nvjitlink.get_linked_cubin(linker, result)
     except nvjitlink.nvJitLinkError as error:
-        raise DeviceError(f"NVIDIA's linker failed ({error}). To mend it, {INSTALL}") from None
+        log = _error_log(linker) or str(error)
+        cure = f"\nIt is older than NVIDIA's compiler. To mend that, {INSTALL}"
+        raise DeviceError(
+            f"NVIDIA's linker refused the kernel: {log}{cure if _LINKER_IS_OLDER in log else ''}"
+        ) from None
     finally:
         nvjitlink.destroy(linker)
     return bytes(result)
+
+
+def _error_log(linker: Any) -> str:
+    log = bytearray(nvjitlink.get_error_log_size(linker) + 1)
+    nvjitlink.get_error_log(linker, log)
+    return log.decode(errors="replace").strip("\0\n ")

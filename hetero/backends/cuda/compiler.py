@@ -14,15 +14,21 @@ INSTALL = (
     'run `pip install ".[cuda]"` in hetero\'s folder (".[cuda12]" for a driver older than 580, '
     "or a GPU below compute capability 7.5)."
 )
+_FIRST_TO_ADD_FLOAT64 = (6, 0)  # atomically
 
 
 class CudaCompiler(Compiler):
-    target = Target(
-        items_per_thread=4, has_pointers=True, warp=32, adds_floats=True, has_reciprocal_root=True
-    )
-
     def __init__(self, capability: tuple[int, int]) -> None:
         self.capability = capability
+        is_old = capability < _FIRST_TO_ADD_FLOAT64
+        self.target = Target(
+            items_per_thread=4,
+            has_pointers=True,
+            warp=32,
+            adds_floats=not is_old,
+            takes_ptx=is_old,  # which leaves it the atomic sum of float32
+            has_reciprocal_root=True,
+        )
 
     def source(self, program: Program) -> str:
         return emit_python(program).text

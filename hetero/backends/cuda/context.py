@@ -22,14 +22,21 @@ def checked(outcome: tuple[Any, ...]) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+def check(status: int) -> None:
+    """For the status of a call through ctypes."""
+    checked((driver.CUresult(status),))
+
+
 class Context:
     """A device's primary context, which other libraries share."""
 
     def __init__(self, device: Any, library: ctypes.CDLL) -> None:
         self.device, self.library = device, library
         self.spare_events: tuple[list[Any], list[Any]] = ([], [])  # untimed, and timed
-        # This way keeps the GIL, which takes far longer to get back from other threads.
-        self._get_current = ctypes.PYFUNCTYPE(ctypes.c_int)(("cuCtxGetCurrent", library))
+        # These keep the GIL, which takes far longer to get back from other threads.
+        self._push = ctypes.PYFUNCTYPE(ctypes.c_int)(("cuCtxPushCurrent_v2", library))
+        self._pop = ctypes.PYFUNCTYPE(ctypes.c_int)(("cuCtxPopCurrent_v2", library))
+        self._popped = ctypes.byref(ctypes.c_void_p())  # is never read
         self.is_forked = False
         self._is_exiting = sys.is_finalizing  # kept here, since by then modules may be emptied
         if hasattr(os, "register_at_fork"):
@@ -39,25 +46,33 @@ class Context:
     def handle(self) -> Any:
         return checked(driver.cuDevicePrimaryCtxRetain(self.device))
 
+    @cached_property
+    def _pointer(self) -> Any:
+        return ctypes.c_void_p.from_param(int(self.handle))
+
     @property
     def is_started(self) -> bool:
         return "handle" in vars(self)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """For a function of cuda.bindings, which returns a status and then its results."""
+        return checked(self.within(function, *arguments))
+
+    def within(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call any function with this context current, and then put back the thread's own.
+
+        PyTorch and CuPy take the current context for their current device, and none for device 0.
+        """
         if self.is_forked:
             raise forked_error("CUDA")
-        self._get_current(ctypes.byref(found := ctypes.c_void_p()))
-        current = found.value or 0
-        if not current:
-            checked(driver.cuCtxSetCurrent(self.handle))
-        if current in (0, int(self.handle)):
-            return checked(function(*arguments))
-        # The current context is another library's choice of device, so it is put back.
-        checked(driver.cuCtxPushCurrent(self.handle))
-        try:
-            return checked(function(*arguments))
+        ours, refusal = self._pointer, 0
+        try:  # the push is inside, since Ctrl-C may strike as soon as it returns
+            if refusal := self._push(ours):
+                check(refusal)
+            return function(*arguments)
         finally:
-            driver.cuCtxPopCurrent()
+            if not refusal:
+                self._pop(self._popped)
 
     def release(self, function: Callable[..., Any], handle: Any) -> None:
         """For finalisers, which must not raise. After a fork the handle is the parent's."""

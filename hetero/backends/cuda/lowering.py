@@ -3,6 +3,7 @@
 from llvmlite import ir as llvm
 
 from hetero.backends.llvm.lowering import BIT, WORD, Lowering, Value, call, llvm_type, suffix
+from hetero.compiler.passes.addresses import WIDEST_VECTOR
 
 _APPROXIMATED = ("exp", "log", "log2", "log10", "sin", "cos", "tan")
 _SHARED = 3  # the address space of local memory
@@ -46,7 +47,8 @@ class CudaLowering(Lowering):
         array = llvm.ArrayType(llvm_type(self.result.element), int(self.intrinsic.detail))
         module = self.builder.module
         shared = llvm.GlobalVariable(module, array, module.get_unique_name("local_array"), _SHARED)
-        shared.linkage, shared.initializer, shared.align = "internal", array(llvm.Undefined), 16
+        shared.linkage, shared.initializer = "internal", array(llvm.Undefined)
+        shared.align = WIDEST_VECTOR
         generic = self.builder.addrspacecast(shared, array.as_pointer())
         return self.builder.bitcast(generic, llvm_type(self.result))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from hetero.backends.cuda.context import Context
+from hetero.backends.cuda.context import Context, check
 from hetero.backends.cuda.graphs import AddNode, CudaRecording, copy_node
 from hetero.backends.cuda.staging import SMALLEST_STAGED_COPY, Staging
 from hetero.backends.grids import Planner
@@ -125,9 +125,7 @@ class CudaQueue(Queue):
         def as_call(copy: Copy) -> Call:
             return Call(address_of(library.cuMemcpyAsync), (*copy.addresses(), copy.nbytes, stream))
 
-        self._context.call(
-            lambda: (driver.CUresult(ferry(moves, pinned, to_host, as_call, drain)),)
-        )
+        check(self._context.within(ferry, moves, pinned, to_host, as_call, drain))
 
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
         return CudaRecording(self._context, self.stream, list(map(self._node, commands)), seconds)
@@ -152,9 +150,7 @@ class CudaQueue(Queue):
             return False
         kind = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
         # The driver knows pinned memory, and answers with an error for any other.
-        return bool(
-            self._context.call(lambda: (0, driver.cuPointerGetAttribute(kind, host.ctypes.data)[0]))
-        )
+        return bool(self._context.within(driver.cuPointerGetAttribute, kind, host.ctypes.data)[0])
 
 
 class CudaExecutable(Executable):
@@ -181,6 +177,7 @@ class CudaExecutable(Executable):
         )
         function = ctypes.c_void_p.from_param(int(self._function))
         launch, pack, size = self._launch, self._block.pack, ctypes.addressof(self._size)
+        within = self._context.within
 
         extras: dict[bytes, Any] = {b"": None}
 
@@ -192,10 +189,11 @@ class CudaExecutable(Executable):
                 if len(extras) > _MOST_EXTRAS:
                     extras.clear()
                 extra = extras[block] = _Extra(_BLOCK_TAG, block, _SIZE_TAG, size)
-            if launch(configuration, function, None, extra):  # perhaps this thread has no context
-                self._context.call(
-                    lambda: (driver.CUresult(launch(configuration, function, None, extra)),)
-                )
+            # The stream names the context. Only a driver that wants it current too costs a switch.
+            if launch(configuration, function, None, extra) and (
+                status := within(launch, configuration, function, None, extra)
+            ):
+                check(status)
 
         return run
 

@@ -7,14 +7,15 @@ import ctypes
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cached_property
+from concurrent.futures import wait
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from cuda.bindings import driver
 
 from hetero.backends.cores import usable_cores
 from hetero.backends.cuda.context import Context
+from hetero.backends.cuda.threads import CopyThreads
 
 SMALLEST_STAGED_COPY = 8 * 2**20
 _PIECE = 4 * 2**20
@@ -36,8 +37,11 @@ class Staging:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._threads = min(_MOST_THREADS, usable_cores())
-        self._workers = ThreadPoolExecutor(self._threads, thread_name_prefix="hetero-copy")
         self._in_use = threading.Lock()
+
+    @cached_property
+    def _workers(self) -> CopyThreads:
+        return CopyThreads(self._threads)
 
     @cached_property
     def _pairs(self) -> list[list[_Buffer]]:
@@ -65,8 +69,10 @@ class Staging:
                 )
 
         with self._in_use:
-            jobs = [self._workers.submit(job, stream, pair, pieces()) for pair in self._pairs]
+            jobs = []
             try:
+                for pair in self._pairs:
+                    jobs.append(self._workers.submit(partial(job, stream, pair, pieces())))
                 wait(jobs)
             finally:  # after Ctrl-C too, no thread may go on using the caller's memory
                 deque(starts, maxlen=0)
