@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import pickle
 import pkgutil
 from collections.abc import Callable, Sequence
@@ -18,6 +19,7 @@ from hetero.runtime.resizing import Resizings
 from hetero.runtime.specialisations import Definition
 
 MOST_AXES = 8
+_MOST_WORK_ITEMS = 2**62  # threads count them in int64, and count a little past the end
 _MOST_SHAPES = 256
 
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
@@ -50,6 +52,11 @@ class Kernel:
         if len(lengths) > MOST_AXES:
             raise ValueError(
                 f"a launch has at most {MOST_AXES} axes, not {len(lengths)}. Merge some."
+            )
+        if math.prod(lengths) > _MOST_WORK_ITEMS:
+            raise ValueError(
+                f"a launch has at most 2**62 work-items, and shape {lengths} has "
+                f"{math.prod(lengths):.3g}. Check the shape, or launch it in parts."
             )
         if len(self._launchers) >= _MOST_SHAPES:
             self._launchers = {}

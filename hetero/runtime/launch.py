@@ -11,7 +11,6 @@ import numpy as np
 
 from hetero.backends.interface import Shape
 from hetero.compiler.analysis.accesses import Window
-from hetero.compiler.analysis.races import check_races
 from hetero.compiler.frontend.views import NUMBA_HINT
 from hetero.compiler.pipeline import Variant
 from hetero.compiler.signature import input_key
@@ -154,8 +153,8 @@ class Launch:
                 f"multiple of group={group}. Launch with ht.round_up(shape, group), and put an "
                 "`if` round the accesses that would be out of range."
             )
-        if self.count and (stores := self.specialisation.shared_updates):
-            check_races(self.specialisation.proved.function, stores, self.sizes)
+        if self.count and (race_check := self.specialisation.race_check):
+            race_check.check(self.sizes)
         for axis, length in enumerate(self.shape):
             if length > 1 and axis not in self.specialisation.translation.axes_asked:
                 raise ValueError(

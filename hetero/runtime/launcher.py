@@ -67,9 +67,10 @@ class Launcher:
     def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         """One value for each parameter."""
         parameters = self._definition.parameters
+        if self._is_positional != self._definition.is_positional:  # the function was reloaded
+            self._shortcuts, self._is_positional = (), self._definition.is_positional
         if self._is_positional and not keywords and len(arguments) == len(parameters.parameters):
             return arguments
-        parameters = self._definition.current_parameters()
         try:
             bound = parameters.bind(*arguments, **keywords)
         except TypeError as mismatch:

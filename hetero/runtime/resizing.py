@@ -69,8 +69,7 @@ class _Writer(Writer):
         for number, (size, length) in enumerate(zip(sizes, launch.shape, strict=True)):
             side = function.axes[number].side
             self.require(f"{size} > 0", *[f"{size} % {side} == 0"] * bool(function.group))
-            might_race = specialisation.shared_updates and length <= side  # too few to show it
-            if might_race or number not in specialisation.translation.axes_asked:
+            if number not in specialisation.translation.axes_asked:
                 self.require(f"{size} <= {length}")
 
     def _read(self, shape: str, keys: list[str]) -> None:

@@ -97,12 +97,14 @@ class Writer:
 
     def for_repeat(self, device: Device, repeat: Repeat) -> Any:
         self.check_overlaps()
+        self._check_races()
         self._check_conditions(repeat)
         self.check_work()
         self._run(device, repeat)
         return self._finished()
 
     def for_rerun(self, rerun: Rerun) -> Any:
+        self._check_races()
         self.check_work()
         self.check_scope()
         self.lines.append(f"{self.known(rerun)}(arguments, [{', '.join(self._lists)}])")
@@ -221,7 +223,12 @@ class Writer:
         if self.may_dispatch:
             setting = self.known(_ENVIRONMENT.get(_VARIABLE))
             self.require(f"{self.known(_ENVIRONMENT)}.get({self.known(_VARIABLE)}) == {setting}")
-        self.require(*map(self._still_holds, self.launch.specialisation.translation.captures))
+        captures = self.launch.specialisation.translation.captures
+        self.lines += [
+            "try:",
+            f"    if not ({' and '.join(map(self._still_holds, captures))}): return False",
+            "except ValueError: return False",  # a variable of a closure has been deleted
+        ]
 
     def check_scope(self) -> None:
         self.require(f"scope.device is {self.known(scope.device)}", "not scope.interceptor")
@@ -245,6 +252,15 @@ class Writer:
                 self.require(
                     f"not {self.known(touching.start)} <= {now} < {self.known(touching.stop)}"
                 )
+
+    def _check_races(self) -> None:
+        """`a[i * step] += 1` is a race if `step` is 0, and so is `a[0] += 1` if the shape grows."""
+        if check := self.launch.specialisation.race_check:
+            axes = self.launch.specialisation.proved.function.axes
+            keys = [*check.inputs, *(axis.size.key for axis in axes)]
+            if any(key in self.varying for key in keys):
+                sizes = ", ".join(f"{key!r}: {self.varying.get(key, key)}" for key in keys)
+                self.require(f"not {self.known(check.race)}({{{sizes}}})")
 
     def _check_conditions(self, repeat: Repeat) -> None:
         """Those that only shapes and strides decide held before, and so still do."""

@@ -10,8 +10,8 @@ from typing import Any
 
 from hetero.backends.interface import Executable, Shape
 from hetero.backends.locks import compiling
-from hetero.compiler.analysis import races
 from hetero.compiler.analysis.assumptions import LARGE, MODEST, Sample
+from hetero.compiler.analysis.races import race_check
 from hetero.compiler.frontend.translate import Translation, translate
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
@@ -44,10 +44,7 @@ class Specialisation:
             {each.buffer for each in accesses if not isinstance(each, ir.Load)}
         )
         self.used = sorted(self.reads | self.writes)
-        stores = races.updates(self.proved.function)
-        self.shared_updates = (
-            races.shared_updates(stores, self.proved.accesses) if stores else set()
-        )
+        self.race_check = race_check(self.proved.function, lambda: self.proved.accesses)
         self.local_bytes = scratch_bytes(self.proved.function.body, "local")
         self.private_bytes = scratch_bytes(self.proved.function.body, "private")
         self.records: dict[tuple[Device, int], Any] = {}  # the dispatcher's
@@ -137,19 +134,30 @@ class Definition:
         self._appending = (appending, chunk)
         self.function, self.group = function, group
         self.precision, self.checked = precision, checked
-        self.parameters = inspect.signature(function, follow_wrapped=False)
-        parameters = self.parameters.parameters.values()
-        self.is_positional = all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
-        self._defaults = (function.__defaults__, function.__kwdefaults__)
+        self._parameters, self._read_from = self._signature(), self._declaration()
         self._made: dict[Signature, list[Specialisation]] = {}
 
-    def current_parameters(self) -> inspect.Signature:
-        """A notebook that reloads a module gives its functions new defaults."""
-        defaults = (self.function.__defaults__, self.function.__kwdefaults__)
-        if any(map(operator.is_not, defaults, self._defaults)):
-            self.parameters = inspect.signature(self.function, follow_wrapped=False)
-            self._defaults = defaults
-        return self.parameters
+    @property
+    def parameters(self) -> inspect.Signature:
+        """As they are now. A notebook that reloads a module changes its functions in place."""
+        old, new = self._read_from, self._declaration()
+        if len(old) != len(new) or any(map(operator.is_not, old, new)):
+            self._parameters, self._read_from = self._signature(), new
+        return self._parameters
+
+    @property
+    def is_positional(self) -> bool:
+        """Whether a call by position alone gives exactly one value for each parameter."""
+        code = self.function.__code__
+        return not (code.co_kwonlyargcount or code.co_flags & inspect.CO_VARARGS)
+
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.function, follow_wrapped=False)
+
+    def _declaration(self) -> tuple[object, ...]:
+        """All the objects that the parameters are read from."""
+        function, keywords = self.function, self.function.__kwdefaults__ or {}
+        return function.__code__, function.__defaults__, *keywords, *keywords.values()
 
     def specialise(
         self, arguments: Arguments, rank: int, *, float64: bool = True

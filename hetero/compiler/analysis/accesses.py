@@ -1,7 +1,7 @@
 """Which elements of each array a launch touches."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import combinations, count
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ class Access(NamedTuple):
     intervals: tuple[Interval, ...]
     fills: bool  # always runs, and reaches every element of its intervals
     is_own: bool  # no other work-item gets to the same element
+    separates_neighbours: bool  # a step along one axis of the launch always changes the element
     span: range  # when it may run: its place in program order, or that of its outermost loop
 
 
@@ -123,6 +124,7 @@ class Accesses:
             tuple(map(self._ranges.facts_at[statement].interval, indices)),
             fills=always and is_dense,
             is_own={*ids} <= {*walkers},
+            separates_neighbours={*ids} <= {id for each in indices for id in _steps(each, ids)},
             span=range(time, time + 1),
         )
 
@@ -131,6 +133,13 @@ def _walker(index: Formula) -> Factor | None:
     """The factor f, if the index is a fixed number plus or minus f."""
     (monomial, weight), *others = index.parts[0].terms.items()
     return monomial[0] if not others and len(monomial) == 1 and abs(weight) == 1 else None
+
+
+def _steps(index: Formula, ids: Iterable[Factor]) -> list[Factor]:
+    """The ids in an index such as `2 * i + j + n`, where each has a constant weight."""
+    monomials = index.parts[0].terms
+    is_linear = monomials.keys() <= {(id,) for id in ids}
+    return [monomial[0] for monomial in monomials] if is_linear else []
 
 
 def _box(access: Access, shape: tuple[int, ...], values: Mapping[str, Any]) -> Window:

@@ -3,7 +3,8 @@
 A few work-items are followed through the kernel, as far as the ids and sizes decide their way.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from hetero.compiler.analysis.accesses import Accesses
@@ -11,13 +12,91 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import fold
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import INT64
-from hetero.compiler.ir.walk import escaping_labels, may_wait_for_others, target, walk
+from hetero.compiler.ir.walk import escaping_labels, may_wait_for_others, operands, target, walk
 from hetero.language.errors import CompileError
 
 Element = tuple[ir.Buffer, tuple[ir.Atom, ...]]
 
+_MOST_CLEARED = 1024
 
-def updates(function: ir.Function) -> list[ir.Store]:
+
+class RaceCheck:
+    """The check of one kernel. Its verdict depends on the launch's shape, and on `inputs` alone."""
+
+    def __init__(self, function: ir.Function, stores: set[ir.Store]) -> None:
+        self._function, self._stores = function, stores
+        self.inputs = sorted(_deciding_inputs(function.body, stores))
+        self._cleared: set[tuple[Any, ...]] = set()
+
+    def race(self, sizes: Mapping[str, Any]) -> ir.Store | None:
+        """A store by which two work-items certainly update one element, if there is one."""
+        ids = tuple(
+            (axis, id)
+            for axis in self._function.axes
+            for id in sorted({1, axis.side})
+            if id < sizes[axis.size.key]
+        )
+        question = (ids, *map(sizes.__getitem__, self.inputs))
+        if question in self._cleared:
+            return None
+        if store := next(self._races(ids, sizes), None):
+            return store
+        if len(self._cleared) >= _MOST_CLEARED:
+            self._cleared.clear()
+        self._cleared.add(question)
+        return None
+
+    def check(self, sizes: Mapping[str, Any]) -> None:
+        if store := self.race(sizes):
+            name = store.buffer.name
+            raise CompileError(
+                f"in kernel `{self._function.name}`: several work-items update the same element "
+                f"of `{name}` at once, so updates would be lost. Use ht.atomic_add({name}, "
+                f"index, value), or another atomic.\n{excerpt(store.position)}"
+            )
+
+    def _races(
+        self, ids: tuple[tuple[ir.Axis, int], ...], sizes: Mapping[str, Any]
+    ) -> Iterator[ir.Store]:
+        """Compares the first work-item with each of `ids`."""
+        rehearse = partial(_Rehearsal, self._function, self._stores, sizes)
+        first = rehearse({}).updated
+        for axis, id in ids if first else ():
+            for store, index in rehearse({axis: id}).updated.items():
+                if first.get(store) == index and (store.buffer.space == "global" or id < axis.side):
+                    yield store
+
+
+def race_check(function: ir.Function, accesses: Callable[[], Accesses]) -> RaceCheck | None:
+    """None if no launch of the kernel can have a certain race."""
+    if not (stores := set(_updates(function))):
+        return None
+    stores -= {each.statement for each in accesses().all if each.separates_neighbours}
+    return RaceCheck(function, stores) if stores else None
+
+
+def _deciding_inputs(body: ir.Body, stores: set[ir.Store]) -> set[str]:
+    """The keys of the inputs that may decide where `stores` go, or whether they run."""
+    # Only what a rehearsal can know has an entry, so nothing that was loaded from an array.
+    sources: dict[ir.Atom, set[str]] = {}
+    assigned = set(map(target, walk(body)))
+    deciding: set[str] = set()
+    for statement in walk(body):
+        atoms = statement.indices if isinstance(statement, ir.Store) else operands(statement)
+        if isinstance(statement, ir.Index):
+            atoms = [statement.index]
+        if any(each in assigned and each not in sources for each in atoms):
+            continue
+        keys = {each.key for each in atoms if isinstance(each, ir.Input)}
+        keys.update(*(sources.get(each, ()) for each in atoms))
+        if isinstance(statement, ir.Assign | ir.Index | ir.For):
+            sources.setdefault(statement.target, set()).update(keys)
+        if isinstance(statement, ir.If | ir.For) or statement in stores:
+            deciding |= keys
+    return deciding
+
+
+def _updates(function: ir.Function) -> list[ir.Store]:
     """Stores of a value that was computed from the same element."""
     if may_wait_for_others(function.body):
         return []  # that may be a lock
@@ -39,26 +118,6 @@ def updates(function: ir.Function) -> list[ir.Store]:
             elif isinstance(statement, ir.Store) and element in sources.get(statement.value, ()):
                 found.append(statement)
     return found
-
-
-def shared_updates(stores: list[ir.Store], accesses: Accesses) -> set[ir.Store]:
-    """Those that are not plainly of the work-item's own element."""
-    own = {each.statement for each in accesses.all if each.is_own}
-    return {each for each in stores if each not in own}
-
-
-def check_races(function: ir.Function, stores: set[ir.Store], sizes: Mapping[str, Any]) -> None:
-    first = _Rehearsal(function, stores, sizes, {}).updated
-    for axis in function.axes if first else ():
-        for id in sorted(each for each in {1, axis.side} if each < sizes[axis.size.key]):
-            for store, index in _Rehearsal(function, stores, sizes, {axis: id}).updated.items():
-                if first.get(store) == index and (store.buffer.space == "global" or id < axis.side):
-                    name = store.buffer.name
-                    raise CompileError(
-                        f"in kernel `{function.name}`: several work-items update the same element "
-                        f"of `{name}` at once, so updates would be lost. Use ht.atomic_add({name}, "
-                        f"index, value), or another atomic.\n{excerpt(store.position)}"
-                    )
 
 
 def _sets_flag(statement: ir.Assign) -> bool:

@@ -171,6 +171,8 @@ class _Translator(Context):
             elif parameter.name in given:
                 variables[parameter.name] = given[parameter.name]
             else:
+                if parameter.kind is parameter.KEYWORD_ONLY:  # their dict can change in place
+                    self.capture(function.__kwdefaults__, parameter.name)
                 variables[parameter.name] = names.from_python(
                     self, parameter.default, parameter.name
                 )
