@@ -1,6 +1,14 @@
 import pytest
 
-from tests.conformance import arithmetic, control, functions, groups, indexing, vectors  # noqa: F401
+from tests.conformance import (  # noqa: F401
+    arithmetic,
+    control,
+    functions,
+    groups,
+    indexing,
+    unsigned,
+    vectors,
+)
 from tests.conformance.harness import CASES
 from tests.helpers import needs_cuda_compiler
 

@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hetero.compiler.frontend import promotion
+from hetero.compiler.frontend import joins, promotion, wholes
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.ufuncs import RECIPES, compute
 from hetero.compiler.frontend.values import Number, Refusal, Value, describe, python_int
@@ -36,11 +37,30 @@ def operate(context: Context, name: str, *numbers: Number) -> Value:
     """Apply the operator that NumPy's ufunc `name` stands for."""
     if name in COMPARISONS:
         return compare(context, name, *numbers)
-    if all(number.type.weak for number in numbers):
-        if (folded := _fold_exactly(context, name, numbers)) is not None:
-            return folded
-        return apply(context, name, _python_type(context, name, numbers), numbers)
-    return apply(context, name, promotion.loop_type(context, getattr(np, name), numbers), numbers)
+    if not all(number.type.weak for number in numbers):
+        type = promotion.loop_type(context, getattr(np, name), numbers)
+        return apply(context, name, type, numbers)
+    if any(each.is_unsigned for each in numbers) and all(
+        each.type.kind in "biu" for each in numbers
+    ):
+        return _operate_by_signedness(context, name, numbers)
+    type = _python_type(context, name, numbers)
+    result = _fold_exactly(context, name, numbers) or apply(context, name, type, numbers)
+    if isinstance(result, Number) and result.type == PYTHON_INT:
+        return result._replace(estimate=wholes.after(context, name, numbers))
+    return result
+
+
+def _operate_by_signedness(context: Context, name: str, numbers: Sequence[Number]) -> Value:
+    """On Python ints that may be uint64s. A constant that fits only one of the two decides."""
+    ends = [end for each in numbers for end in each.literals or ()]
+    if name == "divide":
+        return apply(context, name, promotion.inexact(context, numbers), numbers)
+    if any(end > INT64.highest for end in ends):
+        return apply(context, name, promotion.NUMPY_UINT64, numbers)
+    if any(end < 0 for end in ends):
+        return operate(context, name, *(promotion.signed(context, each) for each in numbers))
+    return joins.by_signedness(context, partial(operate, context, name), *numbers)
 
 
 def apply(context: Context, name: str, type: NumberType | None, numbers: Sequence[Number]) -> Value:
@@ -54,7 +74,9 @@ def compare(context: Context, name: str, first: Number, second: Number) -> Numbe
         name, first, second = _MIRRORED[name], second, first
     result = NumberType(np.dtype(bool), weak=first.type.weak and second.type.weak)
     if first.type.kind in "biu" and second.type.kind in "biu":
-        return Number(result, (_compare_integers(context, name, first, second),))
+        truth = joins.by_signedness(context, partial(_integer_truth, context, name), first, second)
+        assert isinstance(truth, Number)
+        return Number(result, truth.parts)
     type = promotion.promoted(context, (first, second))
     if type.weak and type.kind == "c" and name.startswith("less"):
         raise Refusal("Python's complex numbers have no order. Compare abs(z) or z.real.")
@@ -65,13 +87,21 @@ def compare(context: Context, name: str, first: Number, second: Number) -> Numbe
 
 def extreme(context: Context, name: str, first: Number, second: Number) -> Number:
     """Python's `min` or `max`: the first, unless the second beats it. That settles NaN."""
+    result = joins.by_signedness(context, partial(_extreme, context, name), first, second)
+    assert isinstance(result, Number)
+    if result.type == PYTHON_INT and not result.is_unsigned:
+        return result._replace(estimate=wholes.after_extreme(context, name, first, second))
+    return result
+
+
+def _extreme(context: Context, name: str, first: Number, second: Number) -> Number:
     if all(each.type.is_python_int and each.constant is not None for each in (first, second)):
         return python_int((min if name == "minimum" else max)(first.constant, second.constant))
     join = promotion.joined(context, first, second)
     type = join.type
     has_uint64 = UINT64 in (first.type.part, second.type.part)
     if type == PYTHON_INT and has_uint64 and name == "maximum":
-        type = NumberType(np.dtype(np.uint64))  # the answer is never negative, but may be huge
+        type = promotion.NUMPY_UINT64  # the answer is never negative, but may be huge
     old, new = (promotion.cast(context, each, type) for each in (first, second))
     if type.kind in "iu" and all(_converts_exactly(each, type) for each in (first, second)):
         return Number(type, (context.emit(name, old.atom, new.atom),), join.literals)
@@ -83,6 +113,11 @@ def extreme(context: Context, name: str, first: Number, second: Number) -> Numbe
 def _converts_exactly(number: Number, type: NumberType) -> bool:
     part = number.type.part
     return type.part.holds(*(number.literals or (part.lowest, part.highest)))
+
+
+def _integer_truth(context: Context, name: str, first: Number, second: Number) -> Number:
+    usual = _compare_integers(context, name, first, second)
+    return Number(promotion.NUMPY_BOOL, (wholes.compare(context, name, first, second, usual),))
 
 
 def _compare_integers(context: Context, name: str, first: Number, second: Number) -> ir.Atom:
@@ -113,6 +148,8 @@ def _is_out_of_reach(known: Number, other: Number) -> bool:
 def _fold_exactly(context: Context, name: str, numbers: Sequence[Number]) -> Number | None:
     values = [number.constant for number in numbers]
     if name not in _EXACT or not all(isinstance(value, int) for value in values):
+        return None
+    if any(number.estimate for number in numbers):
         return None
     if name in ("power", "left_shift") and values[1] > _LONGEST_EXACT_POWER:
         return None

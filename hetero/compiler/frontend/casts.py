@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero.compiler.frontend import promotion
+from hetero.compiler.frontend import promotion, wholes
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.values import (
     NONE,
@@ -23,7 +23,7 @@ from hetero.compiler.frontend.values import (
 from hetero.compiler.frontend.views import as_number
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import constant
-from hetero.compiler.ir.types import BOOL
+from hetero.compiler.ir.types import BOOL, INT64
 from hetero.compiler.signature import PYTHON_BOOL, PYTHON_INT, NumberType, is_supported
 
 
@@ -65,9 +65,22 @@ def part_of(index: int, context: Context, value: Value, /) -> Number:
 
 def as_int(context: Context, value: Value = ZERO, /) -> Value:
     number = as_number(context, value)
+    if number.type.kind == "f":
+        return rounded(context, "trunc", number)
+    if number.is_unsigned:  # a small uint64 becomes a plain int
+        return number._replace(is_unsigned=promotion.is_past_int64(context, number))
+    if number.type.is_python_int:
+        return number
     if isinstance(number.constant, int):
         return python_int(int(number.constant))
-    return number if number.type.is_python_int else promotion.cast(context, number, PYTHON_INT)
+    return promotion.cast(context, number, PYTHON_INT)
+
+
+def rounded(context: Context, operation: str, number: Number) -> Number:
+    """A float as a Python int, by "floor", "ceil", "trunc" or "rint"."""
+    whole = context.emit(operation, number.atom)
+    result = python_int(context.convert(number.atom if operation == "trunc" else whole, INT64))
+    return result._replace(estimate=wholes.of_float(context, whole))
 
 
 def _float(context: Context, value: Value = ZERO, /) -> Value:

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 Real = Any
 Pair = tuple[Real, Real]
 
@@ -88,11 +90,42 @@ def not_equal(a: Real, b: Real, c: Real, d: Real) -> Real:
 
 def less(a: Real, b: Real, c: Real, d: Real) -> Real:
     """NumPy orders complex numbers by the real part, then the imaginary one."""
-    return a < c or (a == c and b < d)
+    return (a < c and b == b and d == d) or (a == c and b < d)
 
 
 def less_equal(a: Real, b: Real, c: Real, d: Real) -> Real:
-    return a < c or (a == c and b <= d)
+    return (a < c and b == b and d == d) or (a == c and b <= d)
+
+
+def minimum(a: Real, b: Real, c: Real, d: Real) -> Pair:
+    return (a, b) if isnan(a, b) or less_equal(a, b, c, d) else (c, d)
+
+
+def maximum(a: Real, b: Real, c: Real, d: Real) -> Pair:
+    return (a, b) if isnan(a, b) or less_equal(c, d, a, b) else (c, d)
+
+
+def fmin(a: Real, b: Real, c: Real, d: Real) -> Pair:
+    return (a, b) if isnan(c, d) or less_equal(a, b, c, d) else (c, d)
+
+
+def fmax(a: Real, b: Real, c: Real, d: Real) -> Pair:
+    return (a, b) if isnan(c, d) or less_equal(c, d, a, b) else (c, d)
+
+
+def rint(x: Real, y: Real) -> Pair:
+    return np.rint(x), np.rint(y)
+
+
+def sign(x: Real, y: Real) -> Pair:
+    """The number of size 1 in the same direction."""
+    zero = x.dtype.type(0)
+    if math.isinf(x) != math.isinf(y):
+        return (math.copysign(1, x), zero) if math.isinf(x) else (zero, math.copysign(1, y))
+    if abs(x) + abs(y) == math.inf:  # the size may overflow
+        x, y = x / 2, y / 2
+    size = math.hypot(x, y)
+    return (x / size, y / size) if size != 0 else (zero, zero)
 
 
 def isnan(x: Real, y: Real) -> Real:
@@ -120,9 +153,27 @@ def sqrt(x: Real, y: Real) -> Pair:
     return (large, math.copysign(small, y)) if x >= 0 else (small, math.copysign(large, y))
 
 
+def polar(size: Real, angle: Real) -> Pair:
+    if size == 0 and not math.isfinite(angle):
+        return size, size
+    return size * math.cos(angle), size * math.sin(angle) if angle != 0 else angle
+
+
 def exp(x: Real, y: Real) -> Pair:
-    size = math.exp(x)
-    return size * math.cos(y), size * math.sin(y) if y != 0 else y
+    return polar(math.exp(x), y)
+
+
+def exp2(x: Real, y: Real) -> Pair:
+    return polar(math.exp2(x), y * math.log(2))
+
+
+def expm1(x: Real, y: Real) -> Pair:
+    half = math.sin(y / 2)
+    return math.expm1(x) * math.cos(y) - 2 * half * half, math.exp(x) * math.sin(y)
+
+
+def log1p(x: Real, y: Real) -> Pair:
+    return math.log(math.hypot(x + 1, y)), math.atan2(y, x + 1)
 
 
 def log(x: Real, y: Real) -> Pair:
@@ -130,6 +181,8 @@ def log(x: Real, y: Real) -> Pair:
     large, small = max(abs(x), abs(y)), min(abs(x), abs(y))
     if 0.7 < size < 1.4:  # where the logarithm of a rounded size would lose its digits
         return math.log1p((large - 1) * (large + 1) + small * small) / 2, phase(x, y)
+    if size == math.inf:  # it may only have overflowed
+        return math.log(math.hypot(x / 2, y / 2)) + math.log(2), phase(x, y)
     return math.log(size), phase(x, y)
 
 
@@ -154,6 +207,8 @@ def cosh(x: Real, y: Real) -> Pair:
 def tanh(x: Real, y: Real) -> Pair:
     """Kahan's form."""
     if abs(x) > 20:
+        if math.isinf(x) and not math.isfinite(y):
+            y = x.dtype.type(0)
         return math.copysign(1, x), 4 * math.sin(y) * math.cos(y) * math.exp(-2 * abs(x))
     slope, rise = math.tan(y), math.sinh(x)
     stretch = 1 + slope * slope
@@ -175,12 +230,25 @@ def tan(x: Real, y: Real) -> Pair:
     return y, -x
 
 
+def is_far(x: Real, y: Real) -> Real:
+    """Whether 1 is as nothing beside it. The usual formulas would overflow out there."""
+    return abs(x) + abs(y) > 2.0**40
+
+
+def log_of_twice(x: Real, y: Real) -> Real:
+    return math.log(math.hypot(x / 2, y / 2)) + math.log(4)
+
+
 def arcsin(x: Real, y: Real) -> Pair:
+    if is_far(x, y):
+        return math.atan2(x, abs(y)), math.copysign(log_of_twice(x, y), y)
     (a, b), (c, d) = sqrt(1 - x, -y), sqrt(1 + x, y)
     return math.atan2(x, a * c - b * d), math.asinh(a * d - b * c)
 
 
 def arccos(x: Real, y: Real) -> Pair:
+    if is_far(x, y):
+        return math.atan2(abs(y), x), -math.copysign(log_of_twice(x, y), y)
     (a, b), (c, d) = sqrt(1 - x, -y), sqrt(1 + x, y)
     return 2 * math.atan2(a, c), math.asinh(c * b - d * a)
 
@@ -196,11 +264,17 @@ def arcsinh(x: Real, y: Real) -> Pair:
 
 
 def arccosh(x: Real, y: Real) -> Pair:
+    if is_far(x, y):
+        return log_of_twice(x, y), phase(x, y)
     (a, b), (c, d) = sqrt(x - 1, y), sqrt(x + 1, y)
     return math.asinh(a * c + b * d), 2 * math.atan2(b, c)
 
 
 def arctanh(x: Real, y: Real) -> Pair:
+    if is_far(x, y):
+        half = math.hypot(x / 2, y / 2)
+        real = x / half / half / 4 if math.isfinite(half) else math.copysign(0, x)
+        return real, math.copysign(math.pi / 2, y)
     size = abs(x)
     real = math.log1p(4 * size / ((1 - size) * (1 - size) + y * y)) / 4
     return math.copysign(real, x), math.atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2

@@ -71,6 +71,7 @@ class Context(Builder, ABC):
         self.axes_asked: set[int] = set()
         self.frames: list[Frame] = []
         self.loop_depth = 0
+        self.unsigned_operands = 0  # how often a Python int variable has had to become a uint64
         self.lists: list[Any] = []  # by number
         self.scratch: list[ir.Buffer] = []  # the local and private arrays so far
         self.cooperates = False  # whether a group has to run together

@@ -11,20 +11,19 @@ import numpy as np
 from hetero.compiler.frontend import (
     arithmetic,
     casts,
-    joins,
     maths,
     printing,
     promotion,
     records,
+    rounding,
     routines,
     views,
 )
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.promotion import NUMPY_BOOL
-from hetero.compiler.frontend.ufuncs import RECIPES, with_weakness
+from hetero.compiler.frontend.ufuncs import RECIPES
 from hetero.compiler.frontend.values import (
     NONE,
-    ZERO,
     Handler,
     Number,
     Record,
@@ -43,7 +42,7 @@ from hetero.compiler.frontend.views import as_number, as_numbers
 from hetero.compiler.ir.types import INT32
 from hetero.compiler.signature import NumberType
 
-_UFUNC_ALIASES = {"deg2rad": "radians", "rad2deg": "degrees", "float_power": "power"}
+_UFUNC_ALIASES = {"deg2rad": "radians", "rad2deg": "degrees"}
 _LOGICAL = {"logical_and": "bitwise_and", "logical_or": "bitwise_or", "logical_xor": "bitwise_xor"}
 
 
@@ -60,8 +59,10 @@ def _ufunc(ufunc: np.ufunc, context: Context, /, *values: Value) -> Value:
         truths = [promotion.truth(context, number) for number in numbers]
         return Number(NUMPY_BOOL, (context.emit(_LOGICAL.get(name, "invert"), *truths),))
     type = promotion.promoted(context, numbers)
-    is_inexact = type.kind in "fc" or name not in RECIPES["i"] or ufunc is np.float_power
-    if is_inexact:
+    if name == "float_power":  # always in double precision
+        wide = context.derived_type(np.result_type(type.dtype, float), type.weak)
+        result = arithmetic.apply(context, "power", wide, numbers)
+    elif type.kind in "fc" or name not in RECIPES["i"]:
         result = arithmetic.apply(context, name, promotion.inexact(context, numbers), numbers)
     else:
         loop = promotion.loop_type(context, ufunc, numbers)
@@ -88,10 +89,6 @@ def _clip(context: Context, a: Value, a_min: Value, a_max: Value) -> Value:
     return number
 
 
-def _numpy_round(context: Context, a: Value, decimals: Value = ZERO) -> Value:
-    return _round_to(context, as_number(context, a), decimals, routines.float_round)
-
-
 def _type_facts(function: Any, context: Context, dtype: Value, /) -> Value:
     subject = dtype.type.dtype if isinstance(dtype, Number) else getattr(dtype, "object", "?")
     try:
@@ -113,7 +110,7 @@ def _operator(name: str, count: int, context: Context, /, *values: Value) -> Val
 def _pow(context: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
     if is_none(mod):
         return _operator("power", 2, context, base, exp)
-    atoms = [views.as_index(context, value) for value in (base, exp, mod)]
+    atoms = [views.as_int64(context, value) for value in (base, exp, mod)]
     return python_int(views.integer_routine(context, routines.modular_power, *atoms))
 
 
@@ -125,34 +122,6 @@ def _extreme(name: str, context: Context, /, *values: Value) -> Value:
     if not values:
         raise Refusal(f"{name[:3]}() needs two numbers or more, a tuple, or a 1-D array.")
     return reduce(partial(arithmetic.extreme, context, name), as_numbers(context, values))
-
-
-def _round(context: Context, number: Value, ndigits: Value = NONE) -> Value:
-    if is_none(ndigits):
-        return maths.whole("rint", context, number)
-    number = as_number(context, number)
-    routine = routines.python_round if number.type.weak else routines.float_round
-    return _round_to(context, number, ndigits, routine)
-
-
-def _round_to(context: Context, number: Number, digits: Value, routine: Any) -> Value:
-    count = python_int(views.as_index(context, digits))
-    size = as_number(context, arithmetic.operate(context, "absolute", count))
-    shrink = arithmetic.compare(context, "less", count, ZERO)
-    if number.type.kind == "c":
-        raise Refusal("a complex number cannot be rounded. Round .real and .imag.")
-    if number.type.kind == "f":
-        scale = arithmetic.operate(context, "power", promotion.number_from(context, 10.0), size)
-        scale = promotion.strong(promotion.cast(context, as_number(context, scale), number.type))
-        result = context.inline(routine, promotion.strong(number), scale, shrink)
-        return with_weakness(result, number.type.weak)
-
-    def to_tens() -> Value:
-        unit = arithmetic.operate(context, "power", python_int(10), size)
-        result = context.inline(routines.integer_round, casts.as_int(context, number), unit)
-        return promotion.cast(context, as_number(context, result), number.type)
-
-    return joins.choose(context, shrink.atom, to_tens, lambda: number)
 
 
 def _len(context: Context, value: Value, /) -> Value:
@@ -167,7 +136,7 @@ def _len(context: Context, value: Value, /) -> Value:
 
 def _ufunc_handlers() -> dict[Any, Handler]:
     names = {*RECIPES["i"], *RECIPES["f"], *arithmetic.COMPARISONS, *_UFUNC_ALIASES, *_LOGICAL}
-    found = [vars(np).get(name) for name in (*names, "logical_not")]
+    found = [vars(np).get(name) for name in (*names, "logical_not", "float_power")]
     return {each: partial(_ufunc, each) for each in found if isinstance(each, np.ufunc)}
 
 
@@ -175,10 +144,9 @@ HANDLERS: dict[Any, Handler] = {
     **casts.HANDLERS,
     **maths.HANDLERS,
     **printing.HANDLERS,
+    **rounding.HANDLERS,
     **_ufunc_handlers(),
     np.clip: _clip,
-    np.round: _numpy_round,
-    np.around: _numpy_round,
     np.dtype: partial(_type_facts, np.dtype),
     np.finfo: partial(_type_facts, np.finfo),
     np.iinfo: partial(_type_facts, np.iinfo),
@@ -187,6 +155,5 @@ HANDLERS: dict[Any, Handler] = {
     min: partial(_extreme, "minimum"),
     max: partial(_extreme, "maximum"),
     pow: _pow,
-    round: _round,
     len: _len,
 }

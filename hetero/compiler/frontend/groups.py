@@ -142,15 +142,19 @@ def _together(context: Context, operation: str, atom: ir.Atom, is_scan: bool = F
     return context.convert(result, atom.type)
 
 
+def _contribution(context: Context, x: Value) -> Number:
+    return promotion.signed(context, views.as_number(context, x))
+
+
 def _sum(name: str, context: Context, x: Value) -> Number:
     _cooperate(context, name)
-    type, parts, _ = promotion.for_summing(context, views.as_number(context, x))
+    type, parts, *_ = promotion.for_summing(context, _contribution(context, x))
     return Number(type, tuple(_together(context, "add", each, "scan" in name) for each in parts))
 
 
 def _extreme(name: str, operation: str, context: Context, x: Value) -> Number:
     _cooperate(context, name)
-    number = views.as_number(context, x)
+    number = _contribution(context, x)
     if number.type.kind == "c":
         raise Refusal("complex numbers have no order. Compare abs(z) or z.real.")
     return promotion.typed(number.type, _together(context, operation, number.atom))

@@ -5,12 +5,13 @@ A *form* is a value whose atoms do not matter. `unify` finds the form that two v
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 
-from hetero.compiler.frontend import promotion
+from hetero.compiler.frontend import promotion, wholes
 from hetero.compiler.frontend.context import Context, Edge, Variables
 from hetero.compiler.frontend.values import (
     Conflict,
+    Estimate,
     Number,
     Record,
     Refusal,
@@ -22,10 +23,12 @@ from hetero.compiler.frontend.values import (
     View,
     describe,
     holding,
+    python_int,
 )
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Draft, integer, unfinished
 from hetero.compiler.ir.operations import constant
+from hetero.compiler.ir.types import BOOL
 
 RESULT = "result "  # not an identifier, so no variable can have this name
 _UNSET = Conflict("may be unset here. Assign it on every path.")
@@ -95,7 +98,8 @@ def outline(form: Value) -> Hashable:
     """Equal for equal forms."""
     match form:
         case Number():
-            return form.type, form.literals
+            estimate = form.estimate and (form.estimate.value.type, *form.estimate[2:])
+            return form.type, form.literals, estimate, bool(form.is_unsigned)
         case Tuple():
             return tuple(map(outline, form.items)), form.fields
         case Vector() | Record():
@@ -109,8 +113,9 @@ def leaves(context: Context, value: Value | None, form: Value) -> list[ir.Atom]:
     """None stands for an unset variable, and gives zeros."""
     if isinstance(form, Number):
         if isinstance(value, Number):
-            return list(promotion.as_operand(context, value, form.type).parts)
-        return [constant(0, form.type.part)] * (2 if form.type.kind == "c" else 1)
+            return _number_leaves(context, value, form)
+        zeros = (constant(0, form.type.part),) * (2 if form.type.kind == "c" else 1)
+        return _number_leaves(context, Number(form.type, zeros), form)
     if isinstance(form, Compound):
         items = value.items if isinstance(value, Compound) else [None] * len(form.items)
         pairs = zip(items, form.items, strict=True)
@@ -118,6 +123,16 @@ def leaves(context: Context, value: Value | None, form: Value) -> list[ir.Atom]:
     if isinstance(form, View):
         return _view_leaves(context, value if isinstance(value, View) else None, form)
     return []
+
+
+def _number_leaves(context: Context, number: Number, form: Number) -> list[ir.Atom]:
+    if form.is_unsigned:
+        is_unsigned = number.is_unsigned or ir.Constant(number.type == promotion.NUMPY_UINT64, BOOL)
+        return [promotion.cast(context, number, form.type).atom, is_unsigned]
+    atoms = list(promotion.as_operand(context, number, form.type).parts)
+    if form.estimate:
+        atoms += wholes.in_type(context, number, form.estimate.value.type)[:2]
+    return atoms
 
 
 def _view_leaves(context: Context, view: View | None, form: View) -> list[ir.Atom]:
@@ -141,6 +156,13 @@ def rebuild(form: Value, atoms: Iterator[ir.Atom]) -> Value:
         return tuple(next(atoms) for _ in range(count))
 
     match form:
+        case Number() if form.is_unsigned:
+            return form._replace(parts=take(1), is_unsigned=next(atoms))
+        case Number(estimate=Estimate() as estimate):
+            parts, (value, is_huge) = take(1), take(2)
+            return form._replace(
+                parts=parts, estimate=estimate._replace(value=value, is_huge=is_huge)
+            )
         case Number():
             return form._replace(parts=take(2 if form.type.kind == "c" else 1))
         case Tuple() | Vector() | Record():
@@ -213,6 +235,24 @@ def choose(
             edges.append(context.edge({RESULT: side()}))
     context.add(ir.If(condition, *map(unfinished, drafts)))
     return usable(merge(context, edges, {})[RESULT], "this")
+
+
+def by_signedness(context: Context, compute: Callable[..., Value], *numbers: Number) -> Value:
+    """`compute(*numbers)`, with each that is either a uint64 or a Python int as what it is."""
+    for place, number in enumerate(numbers):
+        if number.is_unsigned:
+            readings = (
+                promotion.cast(context, number, promotion.NUMPY_UINT64),
+                python_int(number.atom),
+            )
+            sides = [
+                partial(
+                    by_signedness, context, compute, *numbers[:place], each, *numbers[place + 1 :]
+                )
+                for each in readings
+            ]
+            return choose(context, number.is_unsigned, *sides)
+    return compute(*numbers)
 
 
 def pick(context: Context, items: Sequence[Value], index: ir.Atom) -> Value:

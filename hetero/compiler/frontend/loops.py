@@ -7,13 +7,12 @@ from typing import Any
 from hetero.compiler.frontend import assignments, expressions, joins, statements
 from hetero.compiler.frontend.context import Context, Loop, Target, Variables
 from hetero.compiler.frontend.iteration import Counting, Iteration, iterate
+from hetero.compiler.frontend.promotion import NUMPY_UINT64
 from hetero.compiler.frontend.values import Conflict, Number, Value, buffers_in, python_int
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
-from hetero.compiler.ir.types import BOOL, INT64, UINT64
-from hetero.compiler.signature import PYTHON_INT, NumberType
-
-_HASH = NumberType(UINT64.dtype)
+from hetero.compiler.ir.types import BOOL, INT64
+from hetero.compiler.signature import PYTHON_INT
 
 
 class _Carried:
@@ -27,6 +26,7 @@ class _Carried:
         self.forms = {name: joins.unify(context, *[self.before[name]] * 2) for name in known}
         self.slots: dict[str, list[ir.Variable]] = {}
         self.tries, self.older_arrays = 0, len(context.scratch)
+        self.unsigned_operands = context.unsigned_operands
         self.settled = False
 
     def start(self) -> None:
@@ -63,11 +63,16 @@ class _Carried:
             return Conflict("is an array that each round makes anew. Make it before the loop.")
         if form is None:
             return joins.unify(self.context, *[joins.or_unset(value)] * 2)
-        # A hash that starts from a Python int stays a uint64: an int64 could not hold it.
-        starts_as_int = isinstance(form, Number) and form.type == PYTHON_INT and not form.literals
-        if self.tries == 1 and starts_as_int and isinstance(value, Number) and value.type == _HASH:
-            return value
-        return joins.unify(self.context, form, value)
+        return value if self._is_hash(form, value) else joins.unify(self.context, form, value)
+
+    def _is_hash(self, start: Value, value: Value) -> bool:
+        """A hash starts from a Python int, which its first round makes a uint64 in any case."""
+        if self.tries > 1 or self.context.unsigned_operands == self.unsigned_operands:
+            return False
+        if not isinstance(start, Number) or not isinstance(value, Number):
+            return False
+        is_plain = start.type == PYTHON_INT and not start.literals and not start.is_unsigned
+        return is_plain and value.type == NUMPY_UINT64
 
 
 def _outlines(forms: Variables) -> dict[str, object]:

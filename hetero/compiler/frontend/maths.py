@@ -69,12 +69,14 @@ def _logarithm(natural: Handler, context: Context, value: Value, base: Value = N
 
 def whole(name: str, context: Context, value: Value, /) -> Value:
     """`math.floor` and its kin give Python ints."""
-    is_float = as_number(context, value).type.kind in "fc"
-    return casts.as_int(context, _math(name, 1, context, value) if is_float else value)
+    number = as_number(context, value)
+    if number.type.kind == "f":
+        return casts.rounded(context, name, number)
+    return casts.as_int(context, number)
 
 
 def _integer_function(function: Any, routine: Any, context: Context, /, *values: Value) -> Value:
-    atoms = [views.as_index(context, value) for value in values]
+    atoms = [views.as_int64(context, value) for value in values]
     known = [atom.value for atom in atoms if isinstance(atom, ir.Constant)]
     if len(known) == len(atoms) and all(0 <= value < 1000 for value in known):
         return python_int(function(*known))
@@ -97,6 +99,8 @@ def _hypot(context: Context, /, *values: Value) -> Value:
 
 def _ldexp(context: Context, value: Value, exponent: Value, /) -> Value:
     number = as_number(context, _math("positive", 1, context, value))
+    if as_number(context, exponent).type.kind == "b":
+        exponent = casts.as_int(context, exponent)
     count = context.emit("maximum", views.as_index(context, exponent), -4096)
     count = context.convert(context.emit("minimum", count, 4096), INT32)
     return Number(number.type, (context.emit("ldexp", number.atom, count, type=number.type.part),))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hetero.compiler.frontend import rows
+from hetero.compiler.frontend import promotion, rows
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.values import (
     NONE,
@@ -35,6 +35,8 @@ def _print(
             write(Static("]"))
         elif (number := as_number(context, value)).type.is_python_int and number.constant:
             write(Static(str(number.constant)))
+        elif number.is_unsigned:
+            write(promotion.signed(context, number))
         else:
             pieces.append(("number", number.type.dtype.name))
             atoms.extend(number.parts)

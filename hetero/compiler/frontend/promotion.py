@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hetero.compiler.frontend import wholes
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.values import Number, Refusal, python_int, python_int_type
 from hetero.compiler.ir import nodes as ir
@@ -13,6 +14,7 @@ from hetero.compiler.ir.types import BOOL, INT64, UINT64
 from hetero.compiler.signature import PYTHON_BOOL, PYTHON_INT, NumberType, is_supported
 
 NUMPY_BOOL = NumberType(np.dtype(bool))
+NUMPY_UINT64 = NumberType(UINT64.dtype)
 
 _PYTHON_TYPES: dict[str, Any] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 
@@ -73,6 +75,15 @@ def loop_type(context: Context, ufunc: np.ufunc, numbers: Sequence[Number]) -> N
 
 def joined(context: Context, first: Number, second: Number) -> Number:
     """The type where two values meet, as a number without parts."""
+    form, pair = _joined_type(context, first, second), (first, second)
+    if form.type != PYTHON_INT:
+        return form
+    if any(each.is_unsigned or each.type == NUMPY_UINT64 for each in pair):
+        return form._replace(is_unsigned=ir.Constant(False, BOOL))
+    return form._replace(estimate=wholes.shared_form(pair))
+
+
+def _joined_type(context: Context, first: Number, second: Number) -> Number:
     type = promoted(context, (first, second))
     ranges = [(0, 1) if each.type == PYTHON_BOOL else each.literals for each in (first, second)]
     if type == PYTHON_INT:
@@ -93,7 +104,13 @@ def cast(context: Context, number: Number, type: NumberType) -> Number:
     if number.type.kind == "c" and type.kind != "c":
         raise Refusal(f"a complex number cannot become {type}. Take its .real, or abs() of it.")
     parts: list[ir.Atom]
-    if number.type.is_python_int and number.constant is not None:
+    if number.estimate and type.kind in "fc":
+        parts = [wholes.as_float(context, number, type.part)]
+    elif number.is_unsigned and type.kind in "fc":
+        readings = (context.convert(number.atom, each) for each in (UINT64, INT64))
+        floats = [context.convert(each, type.part) for each in readings]
+        parts = [context.emit("select", number.is_unsigned, *floats)]
+    elif number.type.is_python_int and number.constant is not None:
         if type.kind in "fc" and number.constant.bit_length() > 1023:
             raise Refusal("this constant is too large for a float.")
         parts = [constant(number.constant, type.part)]
@@ -106,15 +123,42 @@ def cast(context: Context, number: Number, type: NumberType) -> Number:
 
 def as_operand(context: Context, number: Number, type: NumberType) -> Number:
     """As an operator converts: a Python int has to fit an integer type."""
+    if number.is_unsigned and type.part == UINT64:  # only the Python int has to fit
+        as_operand(
+            context, python_int(context.emit("select", number.is_unsigned, 0, number.atom)), type
+        )
+        return cast(context, number, type)
+    if type.kind in "iu":
+        number = signed(context, number)
     literals = number.literals
     fits = literals and type.kind in "iu" and type.part.holds(*literals)
     if number.type.is_python_int and type.kind in "iu" and not fits:
         if literals and (number.constant is not None or number.type.part == UINT64):
             raise Refusal(_too_wide(max(literals, key=abs), type))
+        context.unsigned_operands += type.part == UINT64
         if type.part != INT64 and context.signature.checked:
             message = f"Python integer {{value}} is out of bounds for {type}. {_widen(type)}"
             context.add(ir.Fits(number.atom, type.part, context.failure(OverflowError, message)))
     return cast(context, number, type)
+
+
+def signed(context: Context, number: Number) -> Number:
+    """A Python int that may be a uint64 as a plain one, which it has to fit."""
+    if not number.is_unsigned:
+        return number
+    if context.signature.checked:
+        message = (
+            "a uint64 of 2**63 or more is used here as a Python int, which has to fit int64. "
+            "Make it smaller with `%` first, or compute with np.uint64(...) and operators."
+        )
+        failure = context.failure(OverflowError, message)
+        context.fail_if(is_past_int64(context, number), failure, number.atom, number.atom)
+    return python_int(number.atom)
+
+
+def is_past_int64(context: Context, number: Number) -> ir.Atom:
+    assert number.is_unsigned
+    return context.emit("bitwise_and", number.is_unsigned, context.emit("less", number.atom, 0))
 
 
 def for_summing(context: Context, number: Number) -> Number:

@@ -89,9 +89,25 @@ def modular_power(base: Real, exponent: Real, modulus: Real) -> Real:
     return int(result) % modulus
 
 
-def integer_round(x: Real, unit: Real) -> Real:
-    units, rest = divmod(x, unit)
-    return (units + int(2 * rest > unit or (2 * rest == unit and units & 1 == 1))) * unit
+def integer_round(x: Real, places: Real) -> Real:
+    """To a multiple of `10 ** places`. Unsigned, so that the size of any integer fits."""
+    size = -np.uint64(x) if x < 0 else np.uint64(x)
+    unit = np.uint64(10) ** np.uint64(places)
+    units, rest = divmod(size, unit)
+    if rest > unit - rest or (rest == unit - rest and units & 1 == 1):
+        units += 1
+    if places > 19:
+        return x.dtype.type(0)
+    return x.dtype.type(-(units * unit) if x < 0 else units * unit)
+
+
+def bitwise_count(x: Real) -> Real:
+    """Adds up the bits of the size in pairs, then in fours, then in bytes."""
+    bits = -np.uint64(x) if x < 0 else np.uint64(x)
+    bits -= (bits >> 1) & 0x5555555555555555
+    bits = (bits & 0x3333333333333333) + ((bits >> 2) & 0x3333333333333333)
+    bits = (bits + (bits >> 4)) & 0x0F0F0F0F0F0F0F0F
+    return np.uint8(bits * 0x0101010101010101 >> 56)
 
 
 def gcd(a: Real, b: Real) -> Real:
@@ -158,21 +174,77 @@ def half_power(x: Real) -> Real:
     return math.inf if x == -math.inf else abs(math.sqrt(x))
 
 
+def numpy_scale(places: Real) -> Real:
+    """`10.0 ** places` as NumPy's `round` makes it, with a rounding error from each step."""
+    scale = 1.0
+    for _ in range(min(places, 309)):
+        scale *= 10
+    return scale
+
+
 def float_round(x: Real, scale: Real, shrink: Real) -> Real:
     """NumPy's way, which rounds the scaled value."""
     return np.rint(x / scale) * scale if shrink else np.rint(x * scale) / scale
 
 
 def python_round(x: Real, scale: Real, shrink: Real) -> Real:
-    """Python's way, in which the exact value decides what looks like a tie once scaled."""
+    """Python's way, for a `scale` that is a power of ten exactly."""
     scaled = x / scale if shrink else x * scale
-    error = fused(-scaled, scale, x) if shrink else fused(x, scale, -scaled)
-    whole = np.rint(scaled)
-    if abs(scaled - np.trunc(scaled)) == 0.5 and error != 0:
-        whole = np.ceil(scaled) if error > 0 else np.floor(scaled)
-    if not abs(scaled) < 2.0**53:
+    whole = nearest(scaled, fused(-scaled, scale, x) if shrink else fused(x, scale, -scaled))
+    if not abs(scaled) < 2 / np.finfo(x.dtype).eps:
         return x
-    return whole * scale if shrink and whole != 0 else whole / scale
+    return whole * scale if shrink else whole / scale
+
+
+def nearest(x: Real, error: Real) -> Real:
+    """The whole number nearest `x + error`, where the error only decides what looks like a tie."""
+    if abs(x - np.trunc(x)) == 0.5 and error != 0:
+        return np.ceil(x) if error > 0 else np.floor(x)
+    return np.rint(x)
+
+
+def python_round_far(x: Real, digits: Real) -> Real:
+    """Python's way, for any digits: 10 ** n is 2 ** n, and 5 ** n as a pair of floats."""
+    zero = x.dtype.type(0)
+    five = pair_power(x.dtype.type(5), abs(digits))
+    shifted = math.ldexp(x, digits), zero
+    scaled, error = pair_quotient(shifted, five) if digits < 0 else pair_product(shifted, five)
+    if not abs(scaled) < 2 / np.finfo(x.dtype).eps:
+        return x * 0 if digits < 0 and isfinite(x) and not isfinite(five[0]) else x
+    whole = nearest(scaled, error), zero
+    high, low = pair_product(whole, five) if digits < 0 else pair_quotient(whole, five)
+    result = math.ldexp(high, -digits)
+    lost = high - math.ldexp(result, digits)
+    if lost != 0 and isfinite(result):  # a subnormal, which has been rounded twice
+        result += math.ldexp(lost + low, -digits)
+    return math.copysign(result, x)
+
+
+def pair_sum(large: Real, small: Real) -> tuple[Real, Real]:
+    """A *pair* is a float and its rounding error, which together have twice the digits."""
+    total = large + small
+    return total, (large - total) + small
+
+
+def pair_product(a: Real, b: Real) -> tuple[Real, Real]:
+    high = a[0] * b[0]
+    return pair_sum(high, fused(a[1], b[0], fused(a[0], b[1], fused(a[0], b[0], -high))))
+
+
+def pair_quotient(a: Real, b: Real) -> tuple[Real, Real]:
+    high = a[0] / b[0]
+    return pair_sum(high, fused(-high, b[1], fused(-high, b[0], a[0]) + a[1]) / b[0])
+
+
+def pair_power(base: Real, exponent: Real) -> tuple[Real, Real]:
+    zero = base.dtype.type(0)
+    result, factor = (zero + 1, zero), (base, zero)
+    while exponent > 0:
+        if exponent & 1:
+            result = pair_product(result, factor)
+        factor = pair_product(factor, factor)
+        exponent >>= 1
+    return result
 
 
 def minimum(a: Real, b: Real) -> Real:
@@ -241,6 +313,16 @@ def heaviside(x: Real, at_zero: Real) -> Real:
 
 def logaddexp(a: Real, b: Real) -> Real:
     return a + math.log(2) if a == b else maximum(a, b) + math.log1p(math.exp(-abs(a - b)))
+
+
+def logaddexp2(a: Real, b: Real) -> Real:
+    return a + 1 if a == b else maximum(a, b) + math.log1p(math.exp2(-abs(a - b))) / math.log(2)
+
+
+def spacing(x: Real) -> Real:
+    return (
+        x - x if isinf(x) else math.nextafter(x, x.dtype.type(-math.inf if x < 0 else math.inf)) - x
+    )
 
 
 def modf(x: Real) -> tuple[Real, Real]:

@@ -7,8 +7,11 @@ any text is trusted only if it compiles to the function's own bytecode.
 import ast
 import dis
 import linecache
+import operator
 import warnings
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
@@ -18,8 +21,9 @@ from hetero.compiler.frontend.values import Refusal
 # Every version seen of each file, oldest first.
 _texts: dict[str, list[str]] = {}
 
-_WITH_MEANINGFUL_ARGUMENT = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree}
-_OPERATORS = ("BINARY_", "COMPARE_", "UNARY_")
+# Whether Python uses these depends on what else it compiles along with a function.
+_PADDING = ("NOP", "EXTENDED_ARG", "PUSH_NULL", "PRECALL")
+_SYNONYMS = {"LOAD_METHOD": "LOAD_ATTR"}
 
 
 class Definition(NamedTuple):
@@ -27,17 +31,25 @@ class Definition(NamedTuple):
     lines: list[str]
 
 
+class _Index(NamedTuple):
+    """The functions in one text."""
+
+    nodes: dict[tuple[str, int], list[ast.FunctionDef | ast.Lambda]]  # by name and first line
+    codes: dict[str, list[CodeType]]  # by name
+    lines: list[str]
+
+
 def remember(function: FunctionType) -> dict[str, list[str]]:
     """Keep the text of the files of `function` and its helpers, and return it."""
-    functions = {each.__code__.co_filename: each for each in _with_helpers(function, set())}
+    functions = {each.__code__.co_filename: each for each in _with_helpers(function)}
     return {filename: _read(each) for filename, each in functions.items()}
 
 
 def adopt(function: FunctionType, texts: dict[str, list[str]]) -> None:
     """Give an unpickled function what `remember` returned for it in another process."""
-    for each in _with_helpers(function, set()):
+    for each in _with_helpers(function):
         for filename, text in ((name, text) for name in texts for text in texts[name]):
-            if not _read(each) and _find(text, each.__code__):
+            if not _read(each) and _find(text, each.__code__, _same_in_place):
                 _keep(filename, text)
                 each.__code__ = each.__code__.replace(co_filename=filename)  # pickling drops it
             elif filename == each.__code__.co_filename:
@@ -52,9 +64,10 @@ def _keep(filename: str, text: str) -> None:
 def definition(function: FunctionType) -> Definition:
     code = function.__code__
     versions = _read(function)
-    for text in versions:
-        if found := _find(text, code):
-            return found
+    for is_match in (operator.eq, _same_in_place, _same_anywhere):
+        for text in versions:
+            if found := _find(text, code, is_match):
+                return found
     if versions:
         raise Refusal(
             f"the source of `{code.co_name}` in {code.co_filename} has changed since Python "
@@ -74,15 +87,19 @@ def _read(function: FunctionType) -> list[str]:
     return _texts.get(filename, [])
 
 
-def _with_helpers(value: object, seen: set[int]) -> Iterator[FunctionType]:
-    if isinstance(value, tuple):
-        for item in value:
-            yield from _with_helpers(item, seen)
-    elif isinstance(value, FunctionType) and id(value) not in seen:
+def _with_helpers(function: FunctionType) -> Iterator[FunctionType]:
+    waiting: list[object] = [function]
+    seen: set[int] = set()
+    while waiting:
+        value = waiting.pop()
+        if not isinstance(value, tuple | FunctionType) or id(value) in seen:
+            continue
         seen.add(id(value))
-        if str(value.__module__).partition(".")[0] != "numpy":
+        if isinstance(value, tuple):
+            waiting += value
+        elif str(value.__module__).partition(".")[0] != "numpy":
             yield value
-            yield from _with_helpers(tuple(_mentioned(value)), seen)
+            waiting += _mentioned(value)
 
 
 def _mentioned(function: FunctionType) -> list[object]:
@@ -97,33 +114,37 @@ def _mentioned(function: FunctionType) -> list[object]:
         if isinstance(value, ModuleType) and value.__name__ not in ("hetero", "numpy"):
             members = [vars(value).get(name) for name in names]
             found += [each for each in members if not any(each is old for old in found)]
-    return [*found, *(function.__defaults__ or ())]
+    return [*found, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
 
 
 @lru_cache(maxsize=32)
-def _index(text: str) -> tuple[list[ast.FunctionDef | ast.Lambda], list[CodeType], list[str]]:
+def _index(text: str) -> _Index:
+    index = _Index(defaultdict(list), defaultdict(list), text.split("\n"))
     try:
         with warnings.catch_warnings(action="ignore"):  # Python gave them at import
             tree = ast.parse(text)
-            module = compile(tree, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            codes = [compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)]
     except (SyntaxError, ValueError):
-        return [], [], []
-    codes = [module]
+        return index
     for code in codes:
         codes += [each for each in code.co_consts if isinstance(each, CodeType)]
-    nodes = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)]
-    return nodes, codes, text.split("\n")
+        index.codes[code.co_name].append(code)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            index.nodes[_place(node)].append(node)
+    return index
 
 
-def _find(text: str, code: CodeType) -> Definition | None:
-    nodes, codes, lines = _index(text)
-    place = (code.co_name, code.co_firstlineno)
-    for twin in codes:
-        if (twin.co_name, twin.co_firstlineno) == place and _same_code(twin, code):
+def _find(
+    text: str, code: CodeType, is_match: Callable[[CodeType, CodeType], bool]
+) -> Definition | None:
+    index = _index(text)
+    for twin in index.codes[code.co_name]:
+        if is_match(twin, code):
             # The walk meets outer lambdas first, and the innermost that fits is the one.
-            for node in reversed(nodes):
-                if _place(node) == place and _contains(node, twin):
-                    return Definition(node, lines)
+            for node in reversed(index.nodes[twin.co_name, twin.co_firstlineno]):
+                if _contains(node, twin):
+                    return Definition(node, index.lines)
     return None
 
 
@@ -143,20 +164,30 @@ def _contains(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
     return all(first <= (line or 0, start or 0) < last for line, _, start, stop in spans if stop)
 
 
-def _same_code(twin: CodeType, code: CodeType) -> bool:
-    if twin == code:
-        return True
+def _same_in_place(twin: CodeType, code: CodeType) -> bool:
+    if twin.co_firstlineno != code.co_firstlineno:
+        return False
     if "@pytest_ar" in code.co_names:  # pytest has rewritten its asserts beyond comparing
         return twin.co_argcount == code.co_argcount
-    return _fingerprint(twin) == _fingerprint(code)
+    return _same_anywhere(twin, code)
 
 
-def _fingerprint(code: CodeType) -> list[object]:
-    """What the code computes, less details that depend on how much was compiled along with it."""
-    marks: list[object] = [code.co_varnames]
-    for step in dis.get_instructions(code):
-        if step.opcode in _WITH_MEANINGFUL_ARGUMENT or step.opname.startswith(_OPERATORS):
-            marks.append(repr(step.argval) if not isinstance(step.argval, CodeType) else "code")
-        if step.opname.startswith(("UNARY_", "POP_JUMP", "JUMP", "RETURN")):
-            marks.append(step.opname)
-    return marks
+def _same_anywhere(twin: CodeType, code: CodeType) -> bool:
+    """An edit elsewhere in the file only moves a function."""
+    return twin.co_varnames == code.co_varnames and _fingerprint(twin) == _fingerprint(code)
+
+
+def _fingerprint(code: CodeType) -> list[tuple[str, object]]:
+    """Every instruction with its argument. A jump's is the number of the one that it leads to."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
+    offsets = [step.offset for step in steps]
+
+    def argument(step: dis.Instruction) -> object:
+        if step.opcode in dis.hasjrel:
+            return bisect_left(offsets, step.argval)
+        if step.opcode in dis.hasconst:
+            value = code.co_consts[step.arg or 0]
+            return "code" if isinstance(value, CodeType) else repr(value)
+        return step.argval
+
+    return [(_SYNONYMS.get(step.opname, step.opname), argument(step)) for step in steps]

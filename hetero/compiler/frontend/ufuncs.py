@@ -45,7 +45,7 @@ _INTEGER: dict[str, Recipe] = {
     **_EVERY_WHOLE,
     **_operations("add subtract multiply negative floor_divide minimum maximum"),
     **_operations("left_shift right_shift"),
-    **_routines(routines, "square sign gcd lcm"),
+    **_routines(routines, "square sign gcd lcm bitwise_count"),
     "remainder": "mod",
     "fmin": "minimum",
     "fmax": "maximum",
@@ -63,6 +63,7 @@ _FLOAT: dict[str, Recipe] = {
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
     **_routines(routines, "square reciprocal sign minimum maximum fmin fmax modf frexp ulp"),
     **_routines(routines, "isnan isinf isfinite signbit degrees radians heaviside logaddexp"),
+    **_routines(routines, "logaddexp2 spacing"),
     "absolute": "fabs",
     "power": "pow",
     "gamma": "tgamma",
@@ -75,6 +76,7 @@ _COMPLEX: dict[str, Recipe] = _routines(
     complex_routines,
     "add subtract multiply divide power square reciprocal positive negative conjugate absolute "
     "phase equal not_equal less less_equal isnan isinf isfinite sqrt exp log log2 log10 "
+    "sign rint exp2 expm1 log1p minimum maximum fmin fmax "
     "sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh",
 )
 RECIPES = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT, "c": _COMPLEX}

@@ -21,10 +21,21 @@ class MissingGroup(Refusal):
     """Becomes a `ValueError`, since it is the kernel's options that are wrong."""
 
 
+class Estimate(NamedTuple):
+    """A Python int as a float, which stands in for it where int64 is too narrow."""
+
+    value: ir.Atom
+    is_huge: ir.Atom  # whether the int64 has saturated or wrapped
+    is_exact: bool = False  # whether `value` is right for small ints too
+    signs: frozenset[int] = frozenset((-1, 1))  # those that a huge value may have
+
+
 class Number(NamedTuple):
     type: NumberType
     parts: tuple[ir.Atom, ...]  # two for a complex number
     literals: tuple[int, int] | None = None  # a Python int that comes from constants: its range
+    estimate: Estimate | None = None  # a Python int that comes from a float
+    is_unsigned: ir.Atom | None = None  # a Python int joined with a uint64: whether it is that
 
     @property
     def atom(self) -> ir.Atom:
@@ -34,7 +45,7 @@ class Number(NamedTuple):
     def constant(self) -> Any:
         """The value, if it is known while compiling; else None."""
         values = [part.value for part in self.parts if isinstance(part, ir.Constant)]
-        if len(values) < len(self.parts):
+        if len(values) < len(self.parts) or self.is_unsigned:
             return None
         return complex(*values) if self.type.kind == "c" else values[0]
 

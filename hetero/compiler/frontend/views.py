@@ -22,7 +22,7 @@ from hetero.compiler.frontend.values import (
 )
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
-from hetero.compiler.ir.types import INT64, UINT64
+from hetero.compiler.ir.types import BOOL, INT64, UINT64
 from hetero.compiler.signature import PYTHON_INT, NumberType
 
 NUMBA_HINT = (
@@ -73,9 +73,23 @@ def as_index(context: Context, value: Value) -> ir.Atom:
         raise Refusal(f"an integer is needed here, not {describe(number)}. {cure}")
     if number.constant is not None:
         return integer(max(INT64.lowest, min(int(number.constant), INT64.highest)))
+    if number.is_unsigned:
+        is_past = promotion.is_past_int64(context, number)
+        return context.emit("select", is_past, INT64.highest, number.atom)
     if number.type.part == UINT64:
         return context.convert(context.emit("minimum", number.atom, INT64.highest), INT64)
     return context.convert(number.atom, INT64)
+
+
+def as_int64(context: Context, value: Value) -> ir.Atom:
+    """An operand of a function on whole numbers, such as `math.gcd`. It has to fit."""
+    number = as_number(context, value)
+    if number.type.is_python_int and number.constant is not None:
+        number = promotion.as_operand(context, number, PYTHON_INT)
+    elif number.type.part == UINT64:
+        bits = promotion.cast(context, number, PYTHON_INT).atom
+        number = Number(PYTHON_INT, (bits,), is_unsigned=ir.Constant(True, BOOL))
+    return as_index(context, promotion.signed(context, number))
 
 
 def checked_index(
