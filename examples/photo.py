@@ -1,21 +1,33 @@
-"""Blur and tone-map a photograph on every device, with kernels that are written once."""
+"""Blur and tone-map a photograph on every device, with kernels that are written once.
+
+It also reads what microscopes save, as TIFF or PNG: integers of up to 64 bits, floats, and stacks.
+"""
 
 import argparse
+import logging
 import sys
 import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+import tifffile
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 from scipy import ndimage
 from skimage import data
+from tifffile import PHOTOMETRIC
 
 import hetero as ht
 
 SIGMA, RADIUS = 2.0, 6
 GAMMA = 2.2
 EXPOSURE = 2.5
+
+MOST_PIXELS = 2 * Image.MAX_IMAGE_PIXELS  # in a plane; Pillow refuses more too
+LEAST_OPAQUE = 0.1  # of the pixels, for a separate plane to count as alpha
+NEARLY_BLACK = 32  # of 255
+OUTLIERS = 0.1  # percent of the values at each end, such as a sensor's hot pixels
 
 
 @ht.kernel
@@ -99,19 +111,139 @@ def develop_with_scipy(pixels: np.ndarray) -> np.ndarray:
     return result
 
 
+class NoPictureError(ValueError):
+    """The file can be decoded, but what it holds cannot be shown."""
+
+
 def load(path: Path) -> np.ndarray:
-    """`(height, width, channels)` of 8 or 16 bits: grey or RGB, perhaps with alpha."""
-    with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
-        image = ImageOps.exif_transpose(file)
-    if image.mode == "F":
-        pixels = np.nan_to_num(np.asarray(image)).clip(0)
-        pixels = (pixels / max(pixels.max(), 1) * 65535).astype(np.uint16)
-    elif image.mode.startswith("I"):
-        pixels = np.asarray(image).clip(0, 65535).astype(np.uint16)
-    else:
-        colours = "L" if image.mode in ("1", "L", "LA") else "RGB"
-        pixels = np.asarray(image.convert(colours + "A" * image.has_transparency_data))
-    return np.atleast_3d(pixels)
+    """`(height, width, channels)` of 8 or 16 bits: grey or RGB, perhaps with alpha.
+
+    Prints what it has done to make a picture of the file.
+    """
+    with path.open("rb") as file:
+        read = read_tiff if file.read(2) in (b"II", b"MM") else read_with_pillow
+    count, brightest = 0, None
+    with warnings.catch_warnings(action="ignore"):
+        for plane in read(path):
+            count, brightest = count + 1, np.fmax(plane, brightest) if count else plane
+        pixels = to_levels(np.atleast_3d(brightest))
+    if count > 1:
+        print(f"The file is a stack of {count} planes. Each pixel shows the brightest of them.")
+    return pixels
+
+
+def read_tiff(path: Path) -> Iterator[np.ndarray]:
+    """The planes of the largest size, so no thumbnail."""
+    with tifffile.TiffFile(path) as file:
+        if not file.series:
+            raise NoPictureError("it holds no picture, or is cut short")
+        largest = max(file.series, key=lambda each: each.keyframe.size).keyframe
+        if needs_conversion(largest):
+            yield from read_with_pillow(path)
+            return
+        if (area := largest.imagelength * largest.imagewidth) > MOST_PIXELS:
+            raise NoPictureError(f"a plane has {area} pixels, and the most is {MOST_PIXELS}")
+        for series in file.series:
+            if series.keyframe.shape == largest.shape:
+                for page in series.asarray(out="memmap").reshape(-1, *largest.shaped):
+                    yield from planes_of(page, series.keyframe)
+
+
+def needs_conversion(tags: tifffile.TiffPage) -> bool:
+    """Such as CMYK. A palette of more than 8 bits only tints a microscope's grey."""
+    if tags.photometric in (PHOTOMETRIC.PALETTE, PHOTOMETRIC.MINISWHITE):
+        return tags.bitspersample <= 8
+    return tags.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.CFA)
+
+
+def planes_of(page: np.ndarray, tags: tifffile.TiffPage) -> Iterator[np.ndarray]:
+    """`page` has the axes `(separate samples, depth, height, width, interleaved samples)`."""
+    if page.dtype.kind == "c":
+        raise NoPictureError("its pixels are complex numbers. Save their magnitude")
+    if tags.photometric == PHOTOMETRIC.MINISWHITE:
+        page = -page if page.dtype.kind == "f" else ~page
+    colours = 3 if tags.photometric == PHOTOMETRIC.RGB else 1
+    has_alpha = len(tags.extrasamples) == 1 and tags.extrasamples[0]
+    # Unless it is told otherwise, tifffile labels a stack of four planes as RGB and alpha.
+    if has_alpha and len(page) == 4 and np.mean(page[3] == opaque(page.dtype)) < LEAST_OPAQUE:
+        colours, has_alpha = 1, False
+    for samples in np.concatenate(page, axis=-1) if len(page) > 1 else page[0]:
+        samples = upright(samples, tags.tags.valueof("Orientation"))
+        if colours == 1 and not has_alpha:
+            yield from np.moveaxis(samples, -1, 0)
+        else:
+            yield samples[..., : colours + bool(has_alpha)]
+
+
+def read_with_pillow(path: Path) -> Iterator[np.ndarray]:
+    """The frames of a PNG or a TIFF are a stack. Of any others, only the first counts."""
+    # Given a path, Pillow maps the file, and then garbles a TIFF that is stored on its side.
+    with path.open("rb") as stream, Image.open(stream) as file:
+        if file.format == "PNG" and file.tile[0][3] in ("LA;16B", "RGB;16B", "RGBA;16B"):
+            from imagecodecs import apng_decode  # Pillow would keep only 8 of the 16 bits
+
+            orientation = file.getexif().get(ExifTags.Base.Orientation)
+            for pixels in np.array(apng_decode(path.read_bytes()), ndmin=4):
+                yield upright(pixels, orientation)
+            return
+        size, has_alpha = file.size, file.has_transparency_data
+        for frame in ImageSequence.Iterator(file) if file.format in ("PNG", "TIFF") else [file]:
+            if frame.size == size:
+                yield pixels_of(ImageOps.exif_transpose(frame), has_alpha)
+
+
+def pixels_of(image: Image.Image, has_alpha: bool) -> np.ndarray:
+    if image.mode.startswith(("F", "I")):  # grey of more than 8 bits
+        return np.asarray(image)
+    colours = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    return np.asarray(image.convert(colours + "A" * has_alpha))
+
+
+def upright(pixels: np.ndarray, orientation: int | None) -> np.ndarray:
+    """`orientation` is the tag of TIFF and Exif, from 1 to 8."""
+    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
+    pixels = pixels[::-1] if orientation in (3, 4, 7, 8) else pixels
+    return pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
+
+
+def opaque(dtype: np.dtype) -> int:
+    return int(np.iinfo(dtype).max) if dtype.kind in "iu" else 1
+
+
+def to_levels(pixels: np.ndarray) -> np.ndarray:
+    """Bytes stay as they are, unless all are nearly black. NaN becomes black."""
+    colours, alpha = np.split(pixels, [colour_count(pixels)], axis=2)
+    if pixels.dtype == np.uint8 and not colours.min() < colours.max() < NEARLY_BLACK:
+        return np.array(pixels)
+    black, white = display_range(colours)
+    print(f"The file holds {pixels.dtype.name}. Black is {black:g}, and white is {white:g}.")
+    # Two floats may be too far apart to subtract, but never their halves.
+    colours = (colours.astype(float) / 2 - black / 2) / (white / 2 - black / 2)
+    levels = np.dstack([colours, alpha.astype(float) / opaque(pixels.dtype)])
+    return (np.nan_to_num(levels).clip(0, 1) * 65535 + 0.5).astype(np.uint16)
+
+
+def display_range(colours: np.ndarray) -> tuple[float, float]:
+    """All of a usual range, such as 12 bits, if the values fill most of it. Else their own."""
+    values = colours[np.isfinite(colours)].astype(float)
+    if not values.size:
+        raise NoPictureError("every pixel is NaN or infinite")
+    black, white = np.percentile(values, [OUTLIERS, 100 - OUTLIERS], method="nearest")
+    if black == white:
+        black, white = values.min(), values.max()
+    full = 2 ** int(max(white, 1)).bit_length() - 1
+    is_usual = black == white or (black >= 0 and white - black > full / 2)
+    return (0, float(full)) if is_usual else (black, white)
+
+
+def cause_of(error: Exception) -> str:
+    if isinstance(error, NoPictureError | Image.DecompressionBombError | ImportError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "it does not fit in memory"
+    if isinstance(error, Image.UnidentifiedImageError):
+        return "it is not in a known format, such as TIFF, PNG or JPEG"
+    return getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
 
 
 def timed(function, pixels: np.ndarray) -> tuple[np.ndarray, str]:
@@ -160,10 +292,11 @@ def main() -> int | str:
     parser.add_argument("image", nargs="?", type=Path, help="by default, scikit-image's astronaut")
     parser.add_argument("--output", type=Path, default=Path("demo-output/photo.png"))
     options = parser.parse_args()
+    logging.getLogger("tifffile").disabled = True  # it logs what it then raises
     try:
         pixels = load(options.image.expanduser()) if options.image else data.astronaut()
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        return f"cannot read {options.image} as an image: {getattr(error, 'strerror', 0) or error}"
+    except Exception as error:  # each decoder has errors of its own
+        return f"cannot read {options.image} as an image: {cause_of(error)}"
     height, width, count = pixels.shape
     name = options.image or "NASA's portrait of the astronaut Eileen Collins"
     print(f"{name}: {width} x {height} pixels, {count} x {pixels.itemsize * 8} bits each")
