@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import hetero as ht
-from tests.helpers import add, gather
+from tests.helpers import add, gather, python, script
 
 
 def test_tasks_run_side_by_side_each_on_a_device_and_stream():
@@ -106,3 +106,51 @@ def test_wrong_arguments_are_refused_at_once():
         ht.imap(abs, 3)
     with pytest.raises(ValueError, match="prefetch"):
         ht.imap(abs, [], prefetch=0)
+
+
+def test_a_forked_child_is_refused_the_parents_loop_and_runs_its_own(tmp_path):
+    path = script(
+        tmp_path,
+        """
+        import itertools, os, threading
+        from tests.helpers import add
+
+        def doubled(number):
+            a = np.full(1000, number)
+            with ht.spread("cpu", tile=100):
+                add[a.shape](a, a, a)
+            return a.sum() // 1000
+
+        results, unused = (ht.imap(doubled, itertools.count(), devices="cpu") for _ in "ab")
+        for number in range(8):
+            assert next(results) == 2 * number  # so tasks are under way at the fork
+            if not os.fork():
+                try:
+                    next(results)
+                except ht.Error as error:
+                    print("forked" in str(error), *itertools.islice(unused, 3))
+                raise SystemExit
+            os.wait()
+        """,
+    )
+    assert python(path).stdout.splitlines() == ["True 0 2 4"] * 8
+
+
+def test_tasks_and_tiles_run_after_the_main_thread_has_ended(tmp_path):
+    path = script(
+        tmp_path,
+        """
+        import atexit, threading
+        from tests.helpers import add
+
+        def work():
+            a = np.ones(1000)
+            with ht.spread(ht.devices(), tile=100):
+                add[a.shape](a, a, a)
+            print(a.sum(), sum(ht.imap(abs, [-1, -2], devices=ht.devices())))
+
+        threading.Thread(target=lambda: (threading.main_thread().join(), work())).start()
+        atexit.register(work)
+        """,
+    )
+    assert python(path).stdout.splitlines() == ["2000.0 3"] * 2

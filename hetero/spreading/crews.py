@@ -1,9 +1,10 @@
 """The workers behind a `devices` argument, and the record of those that fail."""
 
+import inspect
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from hetero.language.errors import DeviceError, KernelWarning
@@ -11,7 +12,7 @@ from hetero.runtime import registry
 from hetero.runtime.devices import Device
 from hetero.spreading import remote
 from hetero.spreading.local import LocalWorker
-from hetero.spreading.workers import Worker
+from hetero.spreading.workers import AbsenceError, Worker
 
 _MOST_TRIES = 3
 
@@ -26,16 +27,11 @@ class Crew:
             self._workers = list(map(LocalWorker, _listed(devices)))
 
     def workers(self) -> list[Worker]:
-        if not self._cluster:
-            return self._workers
-        if not (workers := self.newcomers([], wait=True)):
-            raise DeviceError("the Dask cluster has no worker. Start some, or scale it up.")
-        return workers
+        return self._cluster.workers() if self._cluster else self._workers
 
-    def newcomers(self, known: Sequence[Worker], *, wait: bool) -> list[Worker]:
-        """Dask starts a new worker in the place of one that died."""
-        names = {each.name for each in known}
-        return self._cluster.workers(names, wait=wait) if self._cluster else []
+    def newcomers(self, known: Collection[Worker], *, wait: bool) -> list[Worker]:
+        """The workers of a Dask cluster that have been added, have restarted, or have resumed."""
+        return self._cluster.newcomers(known, wait=wait) if self._cluster else []
 
 
 def _listed(devices: Any) -> list[Device]:
@@ -55,39 +51,50 @@ def _listed(devices: Any) -> list[Device]:
 
 
 class Failures:
+    """Workers are known here by name, and tiles and items by number."""
+
     def __init__(self) -> None:
-        self.causes: dict[str, Exception] = {}
+        self._causes: dict[str, Exception] = {}
+        self._absences: dict[str, Exception] = {}  # these are no failures, so nobody is warned
         self._told: set[str] = set()
         self._tries: Counter[int] = Counter()
 
     def add(self, name: str, cause: Exception, number: int | None = None) -> None:
-        """`number` is that of the tile or the item that it was working on."""
-        self.causes.setdefault(name, cause)
-        self._tries.update([] if number is None else [number])
+        """`number` is that of the tile or the item that the worker had."""
+        if isinstance(cause, AbsenceError):
+            record = self._causes if cause.is_failure else self._absences
+            record.setdefault(name, DeviceError(*cause.args))  # a traceback would keep its data
+        else:
+            self._causes.setdefault(name, cause)
+            self._tries.update([] if number is None else [number])
+
+    def clear(self, number: int) -> None:
+        """The tile or the item is done, so it was not what its workers failed of."""
+        self._tries.pop(number, None)
 
     @property
     def allow_newcomers(self) -> bool:
         """Not for work that kills each worker that takes it."""
-        return max(self._tries.values(), default=0) < _MOST_TRIES
+        return max(list(self._tries.values()), default=0) < _MOST_TRIES
 
     def warn(self, what: str) -> None:
-        for name, cause in list(self.causes.items()):
+        for name, cause in list(self._causes.items()):
             if name not in self._told:
                 self._told.add(name)
                 message = f"{name} failed, and the other devices took over {what}. {_worded(cause)}"
                 warnings.warn(message, KernelWarning, stacklevel=_depth_of_user())
 
     def error(self, subject: str) -> Exception:
-        causes = list(self.causes.items())
+        causes = list((self._absences | self._causes).items())
         lines = [f"  {name}: {_worded(cause)}" for name, cause in causes]
         is_memory = all(isinstance(cause, MemoryError) for _, cause in causes)
-        kind = _NoRoomError if is_memory else DeviceError
+        kind = OutOfMemoryError if is_memory else DeviceError
         error = kind("\n".join([f"{subject} failed on every device.", *lines]))
         error.__cause__ = causes[-1][1]
         return error
 
 
-class _NoRoomError(DeviceError, MemoryError):
+class OutOfMemoryError(DeviceError, MemoryError):
     """Every device has run out of memory."""
 
 
@@ -96,7 +103,7 @@ def _worded(cause: Exception) -> str:
 
 
 def _depth_of_user() -> int:
-    frame, depth = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("hetero."):
+    frame, depth = inspect.currentframe(), 0
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("hetero."):
         frame, depth = frame.f_back, depth + 1
     return depth

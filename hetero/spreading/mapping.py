@@ -1,12 +1,16 @@
 """`ht.imap`."""
 
+import bisect
 import operator
+import os
+import sys
 import threading
+import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from hetero.language.errors import DeviceError
+from hetero.language.errors import DeviceError, Error
 from hetero.runtime.interceptors import refuse_in_capture
 from hetero.spreading.crews import Crew, Failures
 from hetero.spreading.progress import Progress, check_progress
@@ -62,8 +66,9 @@ def _results(pipeline: "_Pipeline", progress: Progress) -> Iterator[Any]:
             yield outcome.value
             del outcome  # it may be large, and the next one is long in coming
     finally:
-        pipeline.stop()
-        progress.close()
+        if pipeline.has_threads:
+            pipeline.stop()
+            progress.close()
 
 
 class _Outcome(NamedTuple):
@@ -89,7 +94,9 @@ class _Pipeline:
         self._outcomes: dict[int, _Outcome] = {}
         self._pulled = self._asked = self._taken = 0
         self._ending: _Outcome | None = None  # of `inputs`
-        self._workers: list[Worker] = []
+        self._hired: set[Worker] = set()
+        self._healthy: list[Worker] = []
+        self._next_hiring, self._process = 0.0, os.getpid()
         self._running: Counter[Worker] = Counter()
         self._lanes: list[threading.Thread] = []
         self._feeder = threading.Thread(target=self._feed, name="hetero-inputs", daemon=True)
@@ -97,19 +104,23 @@ class _Pipeline:
         self.failures = Failures()
 
     @property
-    def _healthy(self) -> list[Worker]:
-        return [each for each in self._workers if each.name not in self.failures.causes]
+    def has_threads(self) -> bool:
+        """They are gone after a fork and at Python's very end, and may have left the lock held."""
+        return self._process == os.getpid() and not sys.is_finalizing()
 
     # --- the consumer's thread
 
     def start(self) -> None:
+        self._process = os.getpid()
         self._hire(self._crew.workers())
         self._feeder.start()
 
     def _hire(self, workers: list[Worker]) -> None:
         with self._changed:
-            self._workers += workers
+            self._hired.update(workers)
+            self._healthy += workers
             self._changed.notify_all()
+        self._lanes = [each for each in self._lanes if each.is_alive()]
         for worker in workers * min(self._prefetch, _MOST_LANES):
             lane = threading.Thread(
                 target=self._serve, args=(worker,), name=f"hetero-{worker.name}", daemon=True
@@ -119,11 +130,18 @@ class _Pipeline:
 
     def take(self, progress: Progress) -> _Outcome | None:
         """None at the end."""
+        if self._process != os.getpid():
+            raise Error(
+                "this ht.imap was started before the process was forked, and its threads did not "
+                "survive the fork. Call ht.imap again in this process."
+            )
         with self._changed:
             self._asked += 1
             self._changed.notify_all()
         while True:
             progress.show(self._taken)
+            if time.monotonic() >= self._next_hiring:
+                self._hire_newcomers(wait=False)
             with self._changed:
                 self._changed.wait_for(
                     lambda: self._ready() is not None or self._is_stuck(), _GLANCE
@@ -134,12 +152,16 @@ class _Pipeline:
                 if self._ending and self._taken == self._pulled:
                     return self._ending if self._ending.error else None
                 is_deserted = self._is_stuck()
-            if self.failures.causes:
-                newcomers = []
-                if self.failures.allow_newcomers:
-                    self._hire(newcomers := self._crew.newcomers(self._workers, wait=is_deserted))
-                if is_deserted and not newcomers:
-                    return _Outcome(error=self.failures.error("the task"))
+            if is_deserted and not self._hire_newcomers(wait=True):
+                return _Outcome(error=self.failures.error("the task"))
+
+    def _hire_newcomers(self, *, wait: bool) -> bool:
+        """Return whether there were any."""
+        self._next_hiring = time.monotonic() + _GLANCE
+        may_hire = self.failures.allow_newcomers
+        if newcomers := may_hire and self._crew.newcomers(self._hired, wait=wait):
+            self._hire(newcomers)
+        return bool(newcomers)
 
     def _ready(self) -> int | None:
         if self._is_ordered:
@@ -154,7 +176,7 @@ class _Pipeline:
         with self._changed:
             self._is_stopped = True
             self._changed.notify_all()
-        for worker in self._workers:
+        for worker in self._hired:
             worker.abandon()
         for thread in (*self._lanes, self._feeder):
             if thread.is_alive() and thread is not threading.current_thread():
@@ -189,8 +211,10 @@ class _Pipeline:
                 self._running[worker] -= 1
                 if isinstance(outcome.error, DeviceError):
                     self.failures.add(worker.name, outcome.error, entry[0])
-                    self._waiting.appendleft(entry)
+                    self._healthy = [each for each in self._healthy if each is not worker]
+                    bisect.insort(self._waiting, entry, key=operator.itemgetter(0))
                 else:
+                    self.failures.clear(entry[0])
                     self._outcomes[entry[0]] = outcome
                 self._changed.notify_all()
             del entry, outcome

@@ -16,6 +16,7 @@ from hetero.runtime.foreign import is_foreign
 from hetero.runtime.launch import Launch
 from hetero.runtime.sinks import ListArgument
 from hetero.runtime.specialisations import Definition
+from hetero.runtime.storage import HostArray
 
 
 @dataclass
@@ -44,6 +45,17 @@ def unpack_function(packed: bytes) -> Any:
     if isinstance(function, FunctionType):
         source.adopt(function, texts)
     return function
+
+
+def pack_item(item: Any) -> tuple[bytes, list[HostArray]]:
+    """Its arrays stay outside the pickle, so they are not copied."""
+    buffers: list[pickle.PickleBuffer] = []
+    pickled = cloudpickle.dumps(item, protocol=5, buffer_callback=buffers.append)
+    return pickled, [np.frombuffer(each.raw(), np.uint8) for each in buffers]
+
+
+def unpack_item(packed: tuple[bytes, list[HostArray]]) -> Any:
+    return pickle.loads(packed[0], buffers=packed[1])
 
 
 def pack_launch(launch: Launch) -> bytes:

@@ -1,5 +1,6 @@
 """Hands a job's tiles to whichever worker is free, and has those of a failed one done again."""
 
+import heapq
 import math
 import threading
 import time
@@ -10,7 +11,7 @@ from hetero.spreading.crews import Crew, Failures
 from hetero.spreading.job import Job
 from hetero.spreading.paces import Pace, Runner
 from hetero.spreading.progress import Progress
-from hetero.spreading.workers import Result, Stint, Worker
+from hetero.spreading.workers import AbsenceError, Result, Stint, Worker
 
 # The kernel's own, which any device would raise again.
 _KERNEL_ERRORS = (IndexError, AssertionError, OverflowError, CompileError)
@@ -45,12 +46,11 @@ class Scheduler:
 
     def _start(self, workers: dict[Worker, Pace]) -> None:
         with self._changed:
-            for worker in workers:
-                if not self._job.lanes_of(worker):
-                    self._failures.add(worker.name, self._job.no_room(worker.memory))
             runners = [Runner(*each) for each in workers.items()]
             for runner in runners:
-                runner.failure = self._failures.causes.get(runner.worker.name)
+                if not self._job.lanes_of(runner.worker):
+                    runner.failure = self._job.no_room(runner.worker.memory)
+                    self._failures.add(runner.worker.name, runner.failure)
             self._runners += runners
             # A first tile for each, or the quickest to start might take them all.
             firsts = [self._take(each) for each in runners]
@@ -75,15 +75,19 @@ class Scheduler:
                 if self._is_over:
                     progress.show(self._finished)
                     return
-                is_deserted = all(each.failure and not each.in_flight for each in self._runners)
+                gone = [each for each in self._runners if each.failure and not each.in_flight]
             progress.show(self._finished)
-            if self._failures.causes:
-                known = [each.worker for each in self._runners]
-                may_hire = self._failures.allow_newcomers
-                if newcomers := may_hire and self._crew.newcomers(known, wait=is_deserted):
-                    self._start({each: Pace() for each in newcomers})
-                elif is_deserted:
-                    raise self._failures.error(f"`{self._job.launch.name}`")
+            for runner in gone:
+                if stint := self._stints.pop(runner, None):
+                    stint.close()  # a paused worker needs the memory back
+            self._hire(is_deserted=len(gone) == len(self._runners))
+
+    def _hire(self, *, is_deserted: bool) -> None:
+        known, may_hire = {each.worker for each in self._runners}, self._failures.allow_newcomers
+        if newcomers := may_hire and self._crew.newcomers(known, wait=is_deserted):
+            self._start({each: Pace() for each in newcomers})
+        elif is_deserted:
+            raise self._failures.error(f"`{self._job.launch.name}`")
 
     def _needs_attention(self) -> bool:
         return self._is_over or all(each.failure and not each.in_flight for each in self._runners)
@@ -103,6 +107,14 @@ class Scheduler:
     # --- a lane's thread
 
     def _serve(self, runner: Runner, number: int | None) -> None:
+        try:
+            self._run_tiles(runner, number)
+        except BaseException as error:  # such as a thread that cannot start; its tile would be lost
+            with self._changed:
+                self._error, self._is_over = self._error or error, True
+                self._announce()
+
+    def _run_tiles(self, runner: Runner, number: int | None) -> None:
         while (number := self._next(runner) if number is None else number) is not None:
             start, result = time.perf_counter(), None
             try:
@@ -118,10 +130,13 @@ class Scheduler:
     def _stint(self, runner: Runner) -> Stint:
         with self._opening[runner]:
             if runner not in self._stints:
-                is_alone = len(self._runners) == 1
+                others = (each for each in self._runners if each is not runner)
+                is_alone = all(isinstance(each.failure, AbsenceError) for each in others)
                 self._stints[runner] = runner.worker.open(
                     self._job.launch, may_lower_precision=is_alone
                 )
+            if self._is_over:  # `_stop` may have come too early to see it
+                self._stints[runner].abandon()
             return self._stints[runner]
 
     def _next(self, runner: Runner) -> int | None:
@@ -152,7 +167,7 @@ class Scheduler:
             or not runner.should_take(items, self._untaken, self._runners)
         ):
             return None
-        number = self._returned.pop() if self._returned else next(self._fresh)
+        number = heapq.heappop(self._returned) if self._returned else next(self._fresh)
         runner.in_flight += self._items(number)
         self._untaken -= self._items(number)
         return number
@@ -168,6 +183,7 @@ class Scheduler:
             runner.pace.add(items, busy if runner.last_end else min(busy, working))
             runner.in_flight, runner.last_end = runner.in_flight - items, now
             self._report(runner.worker, number, result)
+            self._failures.clear(number)
             self._finished += 1
             self._is_over |= self._finished == self._job.tiling.total
             self._announce()
@@ -178,9 +194,11 @@ class Scheduler:
             if is_fatal or isinstance(error, _KERNEL_ERRORS) or not isinstance(error, Exception):
                 self._error, self._is_over = self._error or error, True
             else:
+                if isinstance(error, AbsenceError):
+                    error.__traceback__ = None  # it would keep the tile's data
                 runner.failure = error
                 self._failures.add(runner.worker.name, error, number)
-                self._returned.append(number)
+                heapq.heappush(self._returned, number)
                 self._untaken += self._items(number)
             self._announce()
 

@@ -1,8 +1,11 @@
 """What a Dask worker does for `remote.py`."""
 
+import pickle
+import sys
 import threading
 import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -16,9 +19,16 @@ from hetero.spreading.local import LocalWorker
 from hetero.spreading.workers import Part, Result, Stint
 
 _MOST_STINTS = 16  # a client that dies never closes its own
+_MOST_FATES = 2**12
+_PACKAGE = Path(__file__).parents[1]
 
 _stints: dict[str, Stint] = {}
 _opening = threading.Lock()
+
+# By their keys, the tasks that are running, and whether each recent one was allowed to start.
+_running: set[str] = set()
+_fates: dict[str, bool] = {}
+_deciding = threading.Lock()
 
 
 class Parcel:
@@ -27,25 +37,81 @@ class Parcel:
     def __init__(self, contents: Any, *, is_error: bool = False) -> None:
         self._contents, self._is_error = contents, is_error
 
+    @property
+    def nbytes(self) -> int:
+        from dask.sizeof import sizeof  # Dask is optional
+
+        return int(sizeof(self._contents))
+
+    def __sizeof__(self) -> int:
+        """Dask spills data to disk by this measure."""
+        return self.nbytes
+
     def opened(self) -> Any:
         if self._is_error:
             raise self._contents
         return self._contents
 
 
-def guarded(function: Callable[..., Any], *arguments: Any) -> Parcel:
+def guarded(label: Parcel, function: Callable[..., Any], *arguments: Any) -> Parcel | None:
+    """Return None for a task that must not run.
+
+    Either it was withdrawn, or it was meant for an earlier worker at this address.
+    """
+    from distributed import get_worker
+
+    key, directory = label.opened()
+    if directory != get_worker().local_directory or not _decide(key, may_start=True):
+        return None
     try:
         return Parcel(
             function(*(each.opened() if isinstance(each, Parcel) else each for each in arguments))
         )
-    except Exception as error:
-        error.add_note(
-            f"On a Dask worker:\n{''.join(traceback.format_tb(error.__traceback__)[-1:])}"
-        )
-        return Parcel(error, is_error=True)
+    except BaseException as error:  # a `SystemExit` would close the worker
+        return Parcel(_for_client(error), is_error=True)
+    finally:
+        _running.discard(key)
 
 
-def describe() -> list[tuple[str, int]]:
+def withdraw(key: str) -> bool:
+    """Keep a task from starting, and return whether that was in time."""
+    return not _decide(key, may_start=False)
+
+
+def _decide(key: str, *, may_start: bool) -> bool:
+    """The first decision about a task stands, and is returned."""
+    with _deciding:
+        starts = _fates.setdefault(key, may_start or key in _running)
+        if starts and may_start:
+            _running.add(key)
+        if len(_fates) > _MOST_FATES:
+            del _fates[next(iter(_fates))]
+    return starts
+
+
+def _for_client(error: BaseException) -> BaseException:
+    """The error in a form that can be pickled, with the user's line that raised it."""
+    frames = [
+        each
+        for each in traceback.extract_tb(error.__traceback__)
+        if not Path(each.filename).is_relative_to(_PACKAGE)
+    ]
+    try:
+        pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}, which cannot be pickled: {error}")
+    if frames:
+        error.add_note(f"On a Dask worker:\n{''.join(traceback.format_list(frames[:1]))}")
+    return error
+
+
+def release() -> str:
+    return str(sys.modules["hetero"].__version__)
+
+
+def describe(clients_release: str) -> list[tuple[str, int]]:
+    if clients_release != release():
+        raise ImportError(f"it has hetero {release()}, and the client has {clients_release}")
     named = registry.current_device()
     workers = map(LocalWorker, [named] if named else registry.physical_devices())
     return [(each.name, each.memory) for each in workers]
@@ -53,7 +119,8 @@ def describe() -> list[tuple[str, int]]:
 
 def call(device: str, function: bytes, item: Any) -> bytes:
     """A result that cannot be pickled is the task's failure, not the worker's."""
-    result = LocalWorker(registry.device(device)).call(portable.unpack_function(function), item)
+    worker = LocalWorker(registry.device(device))
+    result = worker.call(portable.unpack_function(function), portable.unpack_item(item))
     return bytes(cloudpickle.dumps(result))
 
 
@@ -89,5 +156,5 @@ def _stint(device: str, token: str, launch: bytes, may_lower_precision: bool) ->
         return _stints[token]
 
 
-async def close(token: str) -> None:
+def close(token: str) -> None:
     _stints.pop(token, None)

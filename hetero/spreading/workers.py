@@ -4,9 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from hetero.language.errors import DeviceError
 from hetero.runtime.launch import Box, Launch
 from hetero.runtime.staging import Piece
 from hetero.spreading.harvest import Request, Yield
+
+
+class AbsenceError(DeviceError):
+    """A worker has left, or takes no work for now, and the work at hand is not to blame.
+
+    It gets no more work. If it comes back, it does so as another `Worker`.
+    """
+
+    def __init__(self, message: str, *, is_failure: bool = False) -> None:
+        super().__init__(message)
+        self.is_failure = is_failure  # it has died, which the user should be told
 
 
 class Part(NamedTuple):
@@ -67,4 +79,8 @@ class Worker(ABC):
         """With its device current, and a stream of its own, which is waited for."""
 
     def abandon(self) -> None:  # noqa: B027
-        """Nobody needs the calls in flight any more."""
+        """Nobody needs the calls in flight any more, so those that have not started never do."""
+
+    def successor(self) -> "Worker":
+        """Itself, or after an `AbsenceError` a new worker for the same device."""
+        return self
