@@ -8,6 +8,7 @@ from hetero import random
 from hetero.arrays.array import Array
 from hetero.arrays.creation import array, empty, full, pinned, zeros
 from hetero.arrays.transfers import copy
+from hetero.backends.locks import compiling as _compiling
 from hetero.language.atomics import (
     atomic_add,
     atomic_and,
@@ -124,7 +125,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _LATE:
             raise _hints.missing("hetero", name, _hints.OF_PACKAGE)
-        return globals().setdefault(name, _resolve_name(_LATE[name]))
+        with _compiling:  # a fork waits for it, and so finds no module half imported
+            return globals().setdefault(name, _resolve_name(_LATE[name]))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_LATE})

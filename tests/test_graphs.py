@@ -86,6 +86,52 @@ def test_a_graph_can_be_captured_in_another(hetero_device):
     assert outer.launches == 1 and (a.numpy() == 18).all()
 
 
+@pytest.mark.parametrize("times", [0, 1, 63, 64, 65, 5003])
+def test_a_graph_repeated_in_another_runs_that_often(hetero_device, times):
+    a, b, seen = ht.zeros(8, np.int64), ht.zeros(8, np.int64), ht.pinned(8, np.int64)
+    with ht.capture() as inner:
+        increment[8](a)
+    with ht.capture() as middle:
+        inner.run(times=times)
+        ht.copy(b, a)
+    with ht.capture() as outer:
+        increment[8](a)
+        middle.run(times=3)
+        scale[8](b, 2)
+        ht.copy(seen, b)
+    outer.run(times=2).wait()
+    assert (a.numpy() == 2 + 6 * times).all() and (seen == 4 + 12 * times).all()
+
+
+def test_a_repeated_graph_is_recorded_as_a_loop(hetero_device):
+    a = ht.zeros(8, np.int64)
+    with ht.capture() as inner:
+        increment[8](a)
+    with ht.capture(fuse=False) as outer:
+        inner.run(times=2**40)
+    assert outer.launches == 2**40
+    assert f"1. {2**35} times:\n     1. increment" in outer.explain()
+
+
+def test_a_failure_in_a_repeated_graph_is_raised(hetero_device):
+    out, table, places = ht.zeros(4), ht.zeros(500), ht.zeros(4, np.int64)
+    with ht.capture() as inner:
+        increment[4](places)
+        gather[4](out, table, places)
+    with ht.capture() as outer:
+        inner.run(times=400)
+    outer.run().wait()
+    with pytest.raises(IndexError, match="table"):
+        outer.run().wait()
+
+
+def test_a_copy_between_devices_cannot_be_captured(other_device):
+    here, there = ht.zeros(4, np.float32, "cpu"), ht.zeros(4, np.float32, other_device)
+    for attempt in (lambda: ht.copy(here, there), lambda: here.to(other_device)):
+        with pytest.raises(ht.Error, match=r"a copy from .* before or after"), ht.capture():
+            attempt()
+
+
 def test_a_failure_names_the_users_line_and_is_raised_by_wait(hetero_device):
     out, table, places = ht.zeros(4), ht.zeros(6), ht.array(np.array([0, 1, 8, 2]))
     with ht.capture() as step:

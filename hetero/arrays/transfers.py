@@ -119,5 +119,9 @@ def _send(to: Region, source: AnyArray) -> object:
         if source.device is to.device:
             copying.copy(to, source)
             return None
+        refuse_in_capture(
+            f"a copy from {source.device} to {to.device}",
+            "A graph has one device, so make that copy before or after its run().",
+        )
         source = copying.to_host(source)
     return copying.upload(to, source.astype(to.dtype, copy=False))

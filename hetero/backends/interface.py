@@ -119,6 +119,7 @@ class Playback:
         self.begin = begin  # is called just before compiled code takes over
         self.is_stopped = ctypes.c_int64()  # set it, and no more steps start
         self.address = ctypes.addressof(self.is_stopped)
+        self.abort: Callable[[], None] | None = None  # ends the running step, where a device can
 
 
 class Recording(ABC):
@@ -158,6 +159,10 @@ class Queue(ABC):
     @abstractmethod
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
         """Host memory in them is pinned. `seconds` is a guess at the time that they take."""
+
+    @abstractmethod
+    def chain(self, parts: Sequence[tuple[Any, int]], seconds: float) -> Recording:
+        """One step of it plays some of this queue's recordings in turn, each that many times."""
 
     @abstractmethod
     def mark(self, *, timed: bool = False) -> Marker: ...
@@ -226,6 +231,9 @@ class Hardware(ABC):
     def owns(self, address: int) -> bool:
         """Whether another library's pointer is to this device's memory."""
         return False
+
+    def stop_launch(self, thread: int) -> None:  # noqa: B027
+        """End the launch that another thread is running, if the device can. It then raises."""
 
     def wait_for_other_libraries(self) -> None:  # noqa: B027
         """Only a device whose memory they can see has anything to wait for."""

@@ -1,14 +1,5 @@
-"""The one lock for compiling and for starting drivers."""
+"""The one lock for compiling, for starting drivers, and for imports that are made at first use."""
 
-import os
 import threading
 
 compiling = threading.RLock()
-
-# A fork in the middle of a compile would leave the child with locks that nobody releases.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=compiling.acquire,
-        after_in_parent=compiling.release,
-        after_in_child=compiling.release,
-    )

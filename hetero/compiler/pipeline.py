@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
+from hetero.caching import cached_property
 from hetero.compiler.analysis import cost
 from hetero.compiler.analysis.accesses import Accesses
 from hetero.compiler.analysis.assumptions import Assumptions, Sample
@@ -15,7 +16,7 @@ from hetero.compiler.frontend.translate import Translation
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.verifier import verify
-from hetero.compiler.ir.walk import operands, scratch_bytes, walk
+from hetero.compiler.ir.walk import operands, scratch_buffers, scratch_bytes, walk
 from hetero.compiler.passes.addresses import WIDEST_VECTOR, Arrangements
 from hetero.compiler.passes.atomics import Atomics
 from hetero.compiler.passes.blocks import Blocks
@@ -25,12 +26,15 @@ from hetero.compiler.passes.exits import lower_exits
 from hetero.compiler.passes.filling import fill_without_branches
 from hetero.compiler.passes.leaving import leave_together
 from hetero.compiler.passes.reports import Reports
+from hetero.compiler.passes.safepoints import add_safepoints
 from hetero.compiler.passes.selects import nest_early_exits
 from hetero.compiler.passes.simplify import share_loads, simplify
 from hetero.compiler.passes.unrolling import unroll
 from hetero.compiler.program import Program, Target
 from hetero.compiler.schedules import Scheduler
 from hetero.compiler.tailoring import Fit, Tailor
+
+_STACK_BYTES = 2**16  # any thread may launch, and some have small stacks
 
 
 class Variant:
@@ -93,7 +97,9 @@ class Variant:
         body = Atomics(native.adds_floats, native.takes_ptx, runs_groups_alone=is_alone).run(body)
         body = Blocks().run(body)
         reports = Reports(body)
-        body = lower_exits(simplify(leave_together(reports.run(body))))
+        body = simplify(leave_together(reports.run(body)))
+        runs_range = bool(target.lanes) and not target.finds_range
+        body = lower_exits(add_safepoints(body) if runs_range else body)
         stores = [each for each in walk(body) if isinstance(each, ir.Store | ir.Atomic | ir.Call)]
         order = fit.order or tuple(range(len(function.axes)))
         if not target.lanes:  # a thread's range counts folded work-items too, but a grid does not
@@ -102,7 +108,7 @@ class Variant:
             replace(function, body=body),
             _inputs(body, target),
             frozenset(each.buffer for each in stores),
-            bool(target.lanes) and not target.finds_range,
+            runs_range,
             target.finds_range,
             threads,
             self.precision,
@@ -113,6 +119,7 @@ class Variant:
             scratch_bytes(body, "local", WIDEST_VECTOR),  # each starts where a vector may
             scratch_bytes(body, "private"),
             order,
+            _too_large_for_stack(body) if runs_range else (),
         )
 
 
@@ -135,11 +142,19 @@ def _divided_ids(function: ir.Function) -> dict[ir.Variable, ir.Atom]:
     }
 
 
+def _too_large_for_stack(body: ir.Body) -> tuple[ir.Buffer, ...]:
+    """The smallest local and private arrays stay on the stack, as many as fit."""
+    buffers = sorted(scratch_buffers(body), key=lambda each: each.nbytes)
+    totals = accumulate(each.nbytes for each in buffers)
+    return tuple(each for each, total in zip(buffers, totals, strict=True) if total > _STACK_BYTES)
+
+
 def _inputs(body: ir.Body, target: Target) -> tuple[ir.Input | ir.Buffer, ...]:
-    """Buffers first, then numbers, each in the order of first use. A thread's range is apart."""
+    """Buffers first, then numbers, each in the order of first use. A thread's own are apart."""
     statements = list(walk(body))
     used = [each.buffer for each in statements if isinstance(each, ir.Access | ir.Call)]
     buffers = dict.fromkeys(each for each in used if each.space == "global")
+    buffers.pop(ir.WATCH, None)
     atoms = [
         *(buffer.offset for buffer in buffers if not (target.has_pointers or buffer.blocks)),
         *(atom for each in statements for atom in operands(each)),

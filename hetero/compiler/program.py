@@ -26,7 +26,7 @@ class Program(NamedTuple):
     function: ir.Function
     inputs: tuple[ir.Input | ir.Buffer, ...]
     written: frozenset[ir.Buffer]
-    runs_range: bool  # takes `begin` and `end` after its inputs
+    runs_range: bool  # takes a watch before its inputs, and `begin` and `end` after them
     finds_range: bool  # works them out from its place on the grid's x axis
     threads: tuple[int, int, int] | None  # in a group of the grid, where the code relies on that
     precision: str
@@ -37,6 +37,7 @@ class Program(NamedTuple):
     local_bytes: int
     private_bytes: int
     order: tuple[int, ...]  # the launch's axes that its threads go through, the slowest first
+    on_heap: tuple[ir.Buffer, ...]  # local and private arrays that a CPU thread is given
 
     def in_order(self, sides: tuple[int, ...]) -> tuple[int, ...]:
         """A launch's shape, or its group's, as the device is to see it."""

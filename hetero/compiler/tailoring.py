@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from hetero.caching import cached_property
 from hetero.compiler.analysis.locality import Locality
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import LIBRARY

@@ -2,12 +2,13 @@
 
 import html
 import operator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import SupportsIndex
 
 from hetero.graphs.fusing import Group
-from hetero.graphs.plan import Plan, Stage, stages_of
-from hetero.graphs.recorder import Recorder
+from hetero.graphs.plan import Plan, Repetition, Stage, stages_of
+from hetero.graphs.recorder import Recorder, repeated
 from hetero.language.errors import Error
 from hetero.runtime import display, registry
 from hetero.runtime.devices import Device, scope
@@ -15,7 +16,6 @@ from hetero.runtime.storage import Storage
 from hetero.runtime.streams import Event, event_after_work
 
 _MOST_TIMES = 2**62
-_MOST_NESTED_STEPS = 10_000
 
 
 class Graph:
@@ -68,14 +68,14 @@ class Graph:
     def launches(self) -> int:
         """How many kernels one run launches, after fusion."""
         self._check_ready()
-        return sum(isinstance(each.work, Group) for each in self._stages)
+        return _total(self._stages, lambda _: 1)
 
     def run(self, times: SupportsIndex = 1) -> Event:
         """Queue `times` runs on the current stream, and return the `Event` of their end at once."""
         self._check_ready()
         count, device = _count(times), self._device
-        if scope.is_capturing:
-            self._run_in_capture(count)
+        if scope.is_capturing and self._stages:
+            scope.interceptor.add(repeated(self._recorder.steps, count), device)
         if scope.is_capturing or not (count and self._stages):
             return event_after_work(device)
         device._hardware.check_usable()
@@ -90,15 +90,9 @@ class Graph:
     def explain(self) -> str:
         """What one run does, and what stopped each fusion."""
         self._check_ready()
-        recorded = sum(
-            len(each.work.launches) for each in self._stages if isinstance(each.work, Group)
-        )
-        lines = [f"Graph on {self._device}: {recorded} recorded, {self.launches} left to launch"]
-        for number, stage in enumerate(self._stages, 1):
-            lines.append(f"  {number}. {_described(stage)}")
-            if stage.obstacle:
-                lines.append(f"     not fused with {number - 1}: {stage.obstacle}")
-        return _Text("\n".join(lines))
+        recorded = _total(self._stages, lambda group: len(group.launches))
+        title = f"Graph on {self._device}: {recorded} recorded, {self.launches} left to launch"
+        return _Text("\n".join([title, *_listed(self._stages, "  ")]))
 
     def __repr__(self) -> str:
         if self._problem:
@@ -111,16 +105,6 @@ class Graph:
     def _check_ready(self) -> None:
         if self._problem:
             raise Error(f"this graph cannot be used, because {self._problem}")
-
-    def _run_in_capture(self, count: int) -> None:
-        steps = self._recorder.steps
-        if count * len(steps) > _MOST_NESTED_STEPS:
-            raise Error(
-                f"{count} runs of this graph are too many to capture in another. Call its run() "
-                "outside the capture."
-            )
-        if steps:
-            scope.interceptor.add(steps * count, self._device)
 
 
 _UNUSED = "nothing was captured. Write `with ht.capture() as graph:`."
@@ -154,8 +138,29 @@ def _count(times: SupportsIndex) -> int:
     return count
 
 
+def _total(stages: list[Stage], count: Callable[[Group], int]) -> int:
+    total = 0
+    for work, _ in stages:
+        if isinstance(work, Repetition):
+            total += work.times * _total(work.stages, count)
+        elif isinstance(work, Group):
+            total += count(work)
+    return total
+
+
+def _listed(stages: list[Stage], indent: str) -> Iterator[str]:
+    for number, stage in enumerate(stages, 1):
+        yield f"{indent}{number}. {_described(stage)}"
+        if stage.obstacle:
+            yield f"{indent}   not fused with {number - 1}: {stage.obstacle}"
+        if isinstance(stage.work, Repetition):
+            yield from _listed(stage.work.stages, f"{indent}   ")
+
+
 def _described(stage: Stage) -> str:
     work = stage.work
+    if isinstance(work, Repetition):
+        return f"{work.times} times:"
     if not isinstance(work, Group):
         places = (
             "the device" if isinstance(each, Storage) else "the host"

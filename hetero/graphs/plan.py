@@ -1,16 +1,17 @@
 """From recorded steps to the commands that a backend replays."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
-from hetero.backends.interface import Copy, Executable, Run
+from hetero.backends.interface import Copy, Executable, Recording, Run
 from hetero.graphs.fusing import Group
-from hetero.graphs.recorder import Recorder, Step
+from hetero.graphs.recorder import Loop, Recorder, Step
 from hetero.runtime.channels import Channel, Replay
 from hetero.runtime.devices import Device, scope
 from hetero.runtime.interceptors import Transfer
 from hetero.runtime.launch import Launch
-from hetero.runtime.reports import Suspect
+from hetero.runtime.reports import ErrorRecord, Suspect
 from hetero.runtime.staging import Layout, Staged
 from hetero.runtime.storage import Storage
 from hetero.runtime.submit import load, runs_of
@@ -21,10 +22,15 @@ _GPU_OPERATIONS, _OTHER_OPERATIONS = 1e12, 1e10  # a second
 _COPIED_BYTES = 1e10
 
 
+class Repetition(NamedTuple):
+    stages: "list[Stage]"
+    times: int
+
+
 class Stage(NamedTuple):
     """One command's worth of steps, and why it did not join the one before."""
 
-    work: Group | Transfer
+    work: Group | Transfer | Repetition
     obstacle: str | None
 
 
@@ -41,16 +47,27 @@ def stages_of(steps: Sequence[Step], device: Device, *, fuse: bool) -> list[Stag
         if isinstance(step, Transfer):
             stages.append(Stage(step, None))
             continue
+        if isinstance(step, Loop):
+            inner = stages_of(step.steps, device, fuse=fuse)
+            stages.append(Stage(Repetition(inner, step.times), None))
+            continue
         before = stages[-1].work if stages else None
         if isinstance(before, Group):
             obstacle = before.obstacle(step) if fuse else "fuse=False"
             if obstacle is None:
                 before.add(step)
                 continue
+        elif isinstance(before, Repetition):
+            obstacle = "it follows a repeated graph"
         else:
             obstacle = before and "a copy comes between"
         stages.append(Stage(Group(step, device), obstacle))
     return stages
+
+
+class _Inner(NamedTuple):
+    plan: "Plan"
+    times: int
 
 
 class Plan:
@@ -60,13 +77,17 @@ class Plan:
         self._device, self._seconds = device, 0.0
         self._reads: set[Storage] = set()
         self._writes: set[Storage] = set()
-        self._commands: list[_Kernel | Transfer] = []
+        self._hosts: list[object] = []
+        self._suspects: list[Suspect] = []
+        self._commands: list[_Kernel | Transfer | _Inner] = []
         for work, _ in stages:
             if isinstance(work, Transfer):
                 self._add_copy(work)
+            elif isinstance(work, Repetition):
+                self._add_inner(Plan(work.stages, device), work.times)
             else:
                 self._add_kernel(work)
-        self._replays: dict[Channel, Replay] = {}
+        self._replays: dict[object, Replay] = {}
 
     @property
     def is_shared(self) -> bool:
@@ -74,44 +95,45 @@ class Plan:
         return any(each.is_shared for group in (self._reads, self._writes) for each in group)
 
     def replay_for(self, channel: Channel) -> Replay:
-        if channel not in self._replays:
-            commands = list(self._commands_for(channel))
-            sides = (
-                side
-                for each in self._commands
-                if isinstance(each, Transfer)
-                for side in (each.to, each.source)
+        """Kernels that may fail are recorded for each thread, since each has its own errors."""
+        errors = channel.own.ledger.queued
+        if (key := errors if self._suspects else channel) not in self._replays:
+            kept: list[object] = []
+            recording = self._record(channel, errors, kept)
+            reads = self._reads - self._writes
+            self._replays[key] = Replay(
+                recording, reads, self._writes, self._hosts, self._suspects, kept
             )
-            self._replays[channel] = Replay(
-                channel.queue.record(commands, self._seconds),
-                self._reads - self._writes,
-                self._writes,
-                [each for each in sides if not isinstance(each, Storage)],
-                [
-                    each.suspect
-                    for each in self._commands
-                    if isinstance(each, _Kernel) and each.suspect
-                ],
-                commands,
-            )
-        return self._replays[channel]
+        return self._replays[key]
 
-    def _commands_for(self, channel: Channel) -> Iterator[Run | Copy]:
-        for command in self._commands:
-            if isinstance(command, Transfer):
-                yield command.as_copy()
-                continue
-            layout, executable, inputs, suspect = command
-            reporting = {
-                "errors": channel.errors.memory.handle,
-                "ticket": suspect and suspect.ticket,
-            }
-            yield from runs_of(layout, executable, inputs | reporting)
+    def _record(self, channel: Channel, errors: ErrorRecord, kept: list[object]) -> Recording:
+        """`kept` gets what has to live as long as the recording."""
+        parts: list[tuple[Recording, int]] = []
+        for is_inner, some in groupby(self._commands, lambda each: isinstance(each, _Inner)):
+            commands: list[Any] = list(some)
+            if is_inner:
+                parts += [(plan._record(channel, errors, kept), times) for plan, times in commands]
+            else:
+                kept.append(commands := list(_with_errors(commands, errors)))
+                parts.append((channel.queue.record(commands, self._seconds), 1))
+        kept.append(parts)
+        is_flat = len(parts) == 1 and parts[0][1] == 1
+        return parts[0][0] if is_flat else channel.queue.chain(parts, self._seconds)
+
+    def _add_inner(self, plan: "Plan", times: int) -> None:
+        self._commands.append(_Inner(plan, times))
+        self._reads |= plan._reads
+        self._writes |= plan._writes
+        self._hosts += plan._hosts
+        self._suspects += plan._suspects
+        self._seconds += plan._seconds * times
 
     def _add_copy(self, transfer: Transfer) -> None:
         self._commands.append(transfer)
         self._reads.update(transfer.reads)
         self._writes.update(transfer.writes)
+        sides = (transfer.to, transfer.source)
+        self._hosts += [each for each in sides if not isinstance(each, Storage)]
         self._seconds += _COMMAND_SECONDS + transfer.nbytes / _COPIED_BYTES
 
     def _add_kernel(self, group: Group) -> None:
@@ -121,6 +143,7 @@ class Plan:
         staged = self._staged(layout)
         suspect = Suspect(layout.program, launch.sizes) if layout.program.failures else None
         self._commands.append(_Kernel(layout, executable, layout.sizes | staged.inputs, suspect))
+        self._suspects += [suspect] if suspect else []
         self._reads.update(staged.reads)
         self._writes.update(staged.writes)
         for each in group.launches:  # equal views of another library's memory have own storages
@@ -144,3 +167,13 @@ class Plan:
             assert isinstance(transfer, Transfer)
             self._add_copy(transfer)
         return staged
+
+
+def _with_errors(commands: list[_Kernel | Transfer], errors: ErrorRecord) -> Iterator[Run | Copy]:
+    for command in commands:
+        if isinstance(command, Transfer):
+            yield command.as_copy()
+            continue
+        layout, executable, inputs, suspect = command
+        reporting = {"errors": errors.memory.handle, "ticket": suspect and suspect.ticket}
+        yield from runs_of(layout, executable, inputs | reporting)

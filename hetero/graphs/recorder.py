@@ -1,5 +1,7 @@
 """Takes the launches and copies inside `ht.capture`, and refuses what a graph cannot repeat."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from hetero.backends.interface import Shape
@@ -15,7 +17,23 @@ from hetero.runtime.launcher import named_device
 from hetero.runtime.specialisations import Definition
 from hetero.runtime.submit import check_runnable
 
-Step = Launch | Transfer
+_MOST_UNROLLED_STEPS = 32
+
+
+class Loop(NamedTuple):
+    steps: "list[Step]"
+    times: int
+
+
+Step = Launch | Transfer | Loop
+
+
+def repeated(steps: list[Step], times: int) -> list[Step]:
+    """A few rounds are written out, so that they can fuse, and a loop repeats those."""
+    has_loop = any(isinstance(each, Loop) for each in steps)
+    unrolled = 1 if has_loop else max(1, _MOST_UNROLLED_STEPS // len(steps))
+    rounds, rest = divmod(times, unrolled)
+    return [Loop(steps * unrolled, rounds), *steps * rest] if rounds > 1 else steps * times
 
 
 class Recorder(Interceptor):

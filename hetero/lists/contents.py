@@ -1,6 +1,7 @@
 """What a list holds: a segment for each launch, left where that launch made it."""
 
 import math
+import os
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +34,11 @@ class Contents(ListArgument):
         self._segments: list[AnyArray] = []
         self._length = self._needed = 0
         self._last_device: Device | None = None
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}  # by process: a fork may leave one taken
+
+    @property
+    def _lock(self) -> "threading.Lock":
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     @property
     def _room(self) -> float:
@@ -56,12 +61,11 @@ class Contents(ListArgument):
     def _extend(self, segment: AnyArray, device: Device | None) -> None:
         with self._lock:
             count = segment.shape[0]
-            self._needed, self._length = max(count, self._needed // 2), self._length + count
-            self._last_device = device
+            self._needed, self._last_device = max(count, self._needed // 2), device
             segments = [*self._segments, segment] if count else self._segments
             while len(segments) > 1 and _should_merge(*segments[-2:]):
                 segments = [*segments[:-2], self._joined(segments[-2:], _device_of(segments[-1]))]
-            self._segments = segments
+            self._segments, self._length = segments, self._length + count
 
     def _on_host(self) -> HostArray:
         joined: HostArray = self._joined(self._segments, None)

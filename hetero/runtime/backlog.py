@@ -2,19 +2,23 @@
 
 import _thread
 import atexit
-import os
 import queue
 import threading
+import time
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
 
+from hetero.backends import forks
 from hetero.backends.interface import Marker, Playback
-from hetero.runtime.waiting import PASSED, Latch
+from hetero.backends.waiting import PASSED, Latch
+from hetero.runtime.ledgers import Ledger
 
 _IDLE_SECONDS = 0.5  # after which the thread ends
+_GRACE_SECONDS = 0.25  # for a step of a stopped run to end by itself, and so leave whole results
+_EXIT_SECONDS = 1.0  # for a device that cannot end a running kernel
 
 Work = Callable[[Playback], Marker]
 
@@ -24,15 +28,17 @@ _backlogs: "weakref.WeakSet[Backlog]" = weakref.WeakSet()
 class Promise(Marker):
     """The end of work that may not be queued yet."""
 
-    def __init__(self, backlog: "Backlog", work: Work) -> None:
-        self._backlog = backlog
+    def __init__(
+        self, backlog: "Backlog", work: Work, ledger: Ledger, writes: Collection[Any]
+    ) -> None:
+        self._backlog, self.ledger, self.writes = backlog, ledger, writes
         self.work: Work | None = work
         self.begun, self.kept = Latch(), Latch()
         self.playback = Playback(self.begun.open)
         self._marker: Marker = PASSED
 
     def keep(self, marker: Marker) -> None:
-        self._marker, self.work = marker, None
+        self._marker, self.work, self.writes = marker, None, ()
         self.kept.open()
         self.begun.open()
 
@@ -43,7 +49,7 @@ class Promise(Marker):
                 self._backlog.wake()  # in case that was interrupted
                 self.kept.wait()
             except KeyboardInterrupt:
-                stop_all()
+                _end_all()
                 raise
         return self._marker
 
@@ -69,7 +75,6 @@ def is_queued(marker: Marker) -> bool:
 class Backlog:
     def __init__(self) -> None:
         self.promises: deque[Promise] = deque()  # each stays until it is kept
-        self.failures: list[Exception] = []
         self._latest: Marker = PASSED
         self._without_thread()
         _backlogs.add(self)
@@ -78,9 +83,9 @@ class Backlog:
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._has_thread, self._deciding, self._serving = False, threading.Lock(), threading.Lock()
 
-    def add(self, work: Work) -> Promise:
+    def add(self, work: Work, ledger: Ledger, writes: Collection[Any] = ()) -> Promise:
         """Call `wake` next."""
-        self._latest = promise = Promise(self, work)
+        self._latest = promise = Promise(self, work, ledger, writes)
         self.promises.append(promise)
         return promise
 
@@ -95,10 +100,18 @@ class Backlog:
     def is_busy(self) -> bool:
         return bool(self.promises) and not is_queued(self._latest)
 
+    @property
+    def writes(self) -> list[Any]:
+        """The storages that its work has yet to write."""
+        return [storage for promise in list(self.promises) for storage in promise.writes]
+
     def wait(self) -> None:
         """Until all is queued."""
         for promise in list(self.promises):
             promise.queued()
+
+    def wait_at_most(self, seconds: float) -> None:
+        _wait_at_most(list(self.promises), seconds)
 
     def _serve(self) -> None:
         with self._serving:  # an interrupt in `wake` may have left two threads
@@ -108,7 +121,7 @@ class Backlog:
                     assert promise.work
                     promise.keep(promise.work(promise.playback))
                 except Exception as error:
-                    self.failures.append(error)
+                    promise.ledger.exceptions.append(error)
                     promise.keep(PASSED)
                 self.promises.popleft()
 
@@ -121,28 +134,45 @@ class Backlog:
             return self._has_thread
 
 
-def stop_all() -> None:
-    for backlog in list(_backlogs):
-        for promise in list(backlog.promises):
-            promise.playback.is_stopped.value = not promise.kept.is_open
+def _wait_at_most(promises: list[Promise], seconds: float) -> None:
+    end = time.monotonic() + seconds
+    for promise in promises:
+        promise.kept.wait(max(end - time.monotonic(), 0))
+
+
+def _stop_all() -> list[Promise]:
+    """No more steps start. Returns the work that this concerns."""
+    every = (promise for backlog in list(_backlogs) for promise in list(backlog.promises))
+    promises = [each for each in every if not each.kept.is_open]
+    for promise in promises:
+        promise.playback.is_stopped.value = True
+    return promises
+
+
+def _end_all() -> list[Promise]:
+    promises = _stop_all()
+    try:
+        _wait_at_most(promises, _GRACE_SECONDS)
+    finally:
+        for promise in promises:
+            if abort := promise.playback.abort:
+                abort()
+    return promises
 
 
 @atexit.register
-def _end_all() -> None:
+def _end_at_exit() -> None:
     """Compiled code must not go on in memory that the interpreter frees."""
-    stop_all()
-    for backlog in list(_backlogs):
-        backlog.wait()
+    _wait_at_most(_end_all(), _EXIT_SECONDS)
 
 
 def _forget_threads() -> None:
     """They do not survive a fork."""
-    stop_all()
+    _stop_all()
     for backlog in list(_backlogs):
         backlog._without_thread()
         while backlog.promises:
             backlog.promises.popleft().keep(PASSED)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_threads)
+forks.in_child(_forget_threads)

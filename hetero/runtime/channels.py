@@ -10,8 +10,9 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from hetero.backends import forks, waiting
 from hetero.backends.interface import (
     Executable,
     Hardware,
@@ -21,14 +22,16 @@ from hetero.backends.interface import (
     Recording,
     Workload,
 )
-from hetero.runtime import waiting
+from hetero.backends.waiting import PASSED
+from hetero.language.errors import Error
 from hetero.runtime.backlog import Backlog, Promise, is_queued, queued
+from hetero.runtime.ledgers import Doubt, Ledger, Ledgers
 from hetero.runtime.pool import Pool
 from hetero.runtime.reports import ErrorRecord, Suspect
-from hetero.runtime.waiting import PASSED
 
 _MOST_BOUND = 1024
 _UNWATCHED = Playback()
+_LONGEST_WAIT_FOR_GRAPHS = 0.25  # seconds, before a fork
 
 
 class Epoch:
@@ -44,17 +47,23 @@ class Epoch:
         return self.marker is PASSED
 
 
+_NOWHERE: Any = None
+_LOST = Epoch(_NOWHERE)  # in a forked child, of the work that the parent's threads had in hand
+_LOST.marker = PASSED
+
+
 class Used(Protocol):
     uses: "dict[Channel, Epoch]"  # since its last write, and with it
     writer: Epoch
     is_shared: bool
+    doubt: Doubt | None  # of the last launch that wrote it, and that may fail
 
 
 Storages = Collection[Used]
 
 
 class Replay(NamedTuple):
-    """A recording for one channel, with all that has to stay alive for it."""
+    """A recording for one ledger's channel, with all that has to stay alive for it."""
 
     recording: Recording
     reads: Storages
@@ -66,24 +75,20 @@ class Replay(NamedTuple):
 
 class Channel:
     def __init__(self, hardware: Hardware, pool: Pool) -> None:
-        self.queue, self._hardware, self._pool = hardware.new_queue(), hardware, pool
+        self.queue, self._hardware = hardware.new_queue(), hardware
         self.epoch = Epoch(self)
-        self.errors = ErrorRecord(self.queue, pool, hardware)  # of launches that do not wait
+        self._ledgers = Ledgers(partial(ErrorRecord, self.queue, pool, hardware))
+        self.own = self._ledgers.own  # `own.ledger` is that of the calling thread
+        # The CPU's queue does its work on the calling thread, so threads have to take turns.
+        self.turn = threading.RLock()
+        self.writing: Storages = ()  # by the thread whose turn it is
         self.bound: dict[object, Callable[..., None]] = {}  # launches that repeat on this queue
         self._backlog = Backlog()
-        self._by_thread = threading.local()
         self._last: Marker = PASSED
-        self._upstream: dict[Channel, Marker] = {}  # work whose failure would spoil this one's
         self._borrowed: deque[tuple[Marker, object]] = deque()
         self._returning = threading.Lock()
-
-    def own_errors(self) -> ErrorRecord:
-        """For a launch that waits: its failure must reach its own thread, and no other."""
-        try:
-            record: ErrorRecord = self._by_thread.record
-        except AttributeError:
-            record = self._by_thread.record = ErrorRecord(self.queue, self._pool, self._hardware)
-        return record
+        if hardware.compiler.shares_host_memory:  # no other device survives a fork
+            _on_host.append(self)
 
     def bind(self, work: tuple[Executable, Workload]) -> Callable[..., None]:
         if len(self.bound) > _MOST_BOUND:
@@ -95,11 +100,14 @@ class Channel:
 
     @contextmanager
     def using(self, reads: Storages, writes: Storages) -> Iterator[Queue]:
-        self.order(reads, writes)
-        try:
-            yield self.queue
-        finally:
-            self.note(reads, writes)
+        with self.turn:
+            self.order(reads, writes)
+            try:
+                self.writing = writes
+                yield self.queue
+            finally:
+                self.writing = ()
+                self.note(reads, writes)
 
     def order(self, reads: Storages, writes: Storages) -> None:
         """What is queued next starts after all earlier work on these."""
@@ -129,19 +137,26 @@ class Channel:
 
     def replay(self, replay: Replay, times: int) -> Marker:
         """Returns at once, however long the work takes to queue."""
+        with self.turn:
+            return self._replay(replay, times, self.own.ledger)
+
+    def _replay(self, replay: Replay, times: int, ledger: Ledger) -> Marker:
         after = self._obstacles(replay.reads, replay.writes)
 
         def work(playback: Playback) -> Marker:
             self._queue_waits(after)
             replay.recording.play(times, playback)
-            self.errors.suspects.update(replay.suspects)
+            ledger.queued.suspects.update(replay.suspects)
             return self._mark(timed=True, borrowed=replay.hosts or None)
 
+        if replay.suspects:
+            for storage in replay.writes:
+                storage.doubt = ledger.doubt
         if self.epoch.has_work:  # whoever needs that work need not wait for this
             self._end_of(self.epoch)
         epoch, is_free = Epoch(self), not self._backlog.is_busy and all(map(is_queued, after))
         is_brief = is_free and replay.recording.is_brief(times)
-        marker = work(_UNWATCHED) if is_brief else self._backlog.add(work)
+        marker = work(_UNWATCHED) if is_brief else self._backlog.add(work, ledger, replay.writes)
         self.epoch, epoch.marker, self._last = Epoch(self), marker, marker
         self.note(replay.reads, replay.writes, epoch)
         if isinstance(marker, Promise):
@@ -155,7 +170,7 @@ class Channel:
         self.epoch, before = Epoch(self), self.epoch
         mark = partial(self._mark, timed=timed, borrowed=borrowed)
         if self._backlog.is_busy:
-            marker: Marker = self._backlog.add(lambda _: mark())
+            marker: Marker = self._backlog.add(lambda _: mark(), self.own.ledger)
             self._backlog.wake()
         else:
             marker = mark()
@@ -166,6 +181,11 @@ class Channel:
         epochs = {each.writer for each in reads if self not in each.uses}
         for storage in writes:
             epochs.update(storage.uses.copy().values())
+        if _LOST in epochs:
+            raise Error(
+                "this array was still being written when the process was forked, so the child has "
+                "only a part of the result. Call ht.synchronize() before the fork."
+            )
         ends = [
             (each.channel, each.channel._end_of(each))
             for each in epochs
@@ -189,7 +209,7 @@ class Channel:
         return epoch.marker
 
     def _mark(self, *, timed: bool = False, borrowed: object = None) -> Marker:
-        self.errors.publish()
+        self._ledgers.publish()
         marker = self.queue.mark(timed=timed)
         if borrowed is not None:
             self._return_borrowed()
@@ -197,8 +217,9 @@ class Channel:
         return marker
 
     def _depend_on(self, other: "Channel", marker: Marker) -> None:
-        self._upstream |= other._upstream | {other: marker}
-        self._upstream.pop(self, None)
+        upstream = self.own.ledger.upstream
+        upstream |= other.own.ledger.upstream | {other: marker}
+        upstream.pop(self, None)
 
     # --- waiting
 
@@ -215,13 +236,29 @@ class Channel:
             self._return_borrowed()
 
     def wait(self) -> None:
-        """Wait for all work, and raise any failure of it, or of the work that it followed."""
+        """Wait for all work, and raise this thread's failure in it, or in work that it followed."""
+        ended, ledger = len(self._ledgers.of_ended_threads), self.own.ledger
         self.drain()
-        if self._upstream:
-            self._raise_upstream()
-        if self._backlog.failures:
-            raise self._backlog.failures.pop(0)
-        self.errors.raise_any()
+        if ended:
+            self._ledgers.settle(ended)
+        if ledger.upstream:
+            _raise_upstream(ledger)
+        ledger.raise_any()
+
+    def synchronize(self) -> None:
+        """As `wait`, and it also raises a failure that an ended thread has left behind."""
+        self.wait()
+        self._ledgers.raise_unheard()
+
+    def wait_to_read(self, storage: Used) -> None:
+        """Until its values are there. If a launch failed to write them, this raises that."""
+        self.order([storage], ())
+        doubt = storage.doubt
+        if doubt and doubt.ledger and doubt.ledger is not self.own.ledger:
+            self._ledgers.publish()
+        self.wait()
+        if doubt:
+            doubt.raise_any()
 
     def forget_failures(self) -> None:
         """For work whose caller is raising another error."""
@@ -231,28 +268,13 @@ class Channel:
     def wait_until(self, marker: Marker) -> None:
         self._await(marker)
         self._return_borrowed()
-        self._raise_upstream()
-        self._raise_published()
+        _raise_upstream(self.own.ledger)
+        self.own.ledger.raise_published()
 
     @property
     def is_at_rest(self) -> bool:
         """Whether what was recorded has ended well."""
-        return self._last.done() and not self._has_failed
-
-    @property
-    def _has_failed(self) -> bool:
-        return self.errors.has_published_failure or bool(self._backlog.failures)
-
-    def _raise_published(self) -> None:
-        if self._backlog.failures:
-            raise self._backlog.failures.pop(0)
-        self.errors.raise_published()
-
-    def _raise_upstream(self) -> None:
-        for other, marker in list(self._upstream.items()):
-            if marker.done():
-                self._upstream.pop(other, None)
-                other._raise_published()
+        return self._last.done() and not self._ledgers.has_failed
 
     def _await(self, marker: Marker) -> None:
         waiting.wait_for(queued(marker), is_gpu=self._hardware.facts.is_gpu)
@@ -261,3 +283,46 @@ class Channel:
         with self._returning:
             while self._borrowed and self._borrowed[0][0].done():
                 self._borrowed.popleft()
+
+    # --- forks
+
+    def pause(self) -> bool:
+        """Let running work end, if it does so soon. Returns whether this thread got the turn."""
+        has_turn = self.turn.acquire(timeout=forks.seconds_left())
+        self._backlog.wait_at_most(_LONGEST_WAIT_FOR_GRAPHS)
+        return has_turn
+
+    def lose_work(self) -> None:
+        """In the child, which has none of the threads that were doing it."""
+        for storage in (*self.writing, *self._backlog.writes):
+            storage.uses, storage.writer = {_NOWHERE: _LOST}, _LOST
+        self.turn, self.writing, self._returning = threading.RLock(), (), threading.Lock()
+
+
+def _raise_upstream(ledger: Ledger) -> None:
+    for other, marker in list(ledger.upstream.items()):
+        if marker.done():
+            del ledger.upstream[other]
+            other.own.ledger.raise_published()
+
+
+_on_host: list[Channel] = []
+_paused: list[Channel] = []
+
+
+def _pause_all() -> None:
+    _paused.extend(filter(Channel.pause, _on_host))
+
+
+def _resume_all() -> None:
+    while _paused:
+        _paused.pop().turn.release()
+
+
+def _lose_all_work() -> None:
+    _paused.clear()
+    for channel in _on_host:
+        channel.lose_work()
+
+
+forks.around(_pause_all, _resume_all, _lose_all_work)

@@ -4,7 +4,6 @@ import threading
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -12,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from hetero.backends.interface import Executable, Hardware
 from hetero.backends.locks import compiling
+from hetero.caching import cached_property
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.program import Program
 from hetero.runtime import display
@@ -115,7 +115,7 @@ class Device:
         for channel in self._channels[1:]:  # a failure is raised only when all has ended
             channel.drain()
         for channel in self._channels:
-            channel.wait()
+            channel.synchronize()
 
     def __enter__(self) -> "Device":
         scope.enter(self)

@@ -3,13 +3,13 @@
 import copy
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hetero.backends.interface import Shape
+from hetero.caching import cached_property
 from hetero.compiler.analysis.accesses import Window
 from hetero.compiler.frontend.views import NUMBA_HINT
 from hetero.compiler.pipeline import Variant

@@ -46,15 +46,14 @@ class Suspect:
 
 
 class ErrorRecord:
-    """Device memory that the first failing work-item claims."""
+    """Device memory that the first failing work-item claims. It lasts as long as its queue."""
 
     def __init__(self, queue: Queue, pool: Pool, hardware: Hardware) -> None:
         self._queue, self._hardware = queue, hardware
         self._published: Bytes | None = None
         self._stale: list[Bytes] = []
         self.memory = pool.take(_NO_ERROR.nbytes)
-        weakref.finalize(self, pool.give_back, self.memory).atexit = False
-        self._clear()
+        self.forget()
         self.suspects: set[Suspect] = set()  # each is added once its launch is queued
 
     @property
@@ -64,14 +63,21 @@ class ErrorRecord:
     def publish(self) -> None:
         """Queue a copy for the host, so that a wait for one event need not wait for later work."""
         if self.suspects:
-            if self._published is None:
-                self._published = self._hardware.allocate_pinned(_NO_ERROR.nbytes)
-                self._published[:] = 0
-            self._queue.download(self._published, self.memory, 0)
+            if (published := self._published) is None:
+                published = self._hardware.allocate_pinned(_NO_ERROR.nbytes)
+                published[:] = 0
+                self._published = published
+            self._queue.download(published, self.memory, 0)
 
     @property
     def has_published_failure(self) -> bool:
-        return self._published is not None and self._published.tobytes() != _NO_ERROR.tobytes()
+        published = self._published
+        return published is not None and published.tobytes() != _NO_ERROR.tobytes()
+
+    def published_failure(self) -> Exception | None:
+        """It stays to be raised."""
+        published = self._published
+        return None if published is None else _failure(*published.view(np.int64).tolist())
 
     def raise_published(self) -> None:
         """Copies that are queued already would show it again, so they get to keep their array."""
@@ -79,32 +85,37 @@ class ErrorRecord:
         if published is not None and self.has_published_failure:
             self._published, words = None, published.view(np.int64).tolist()
             self._stale.append(published)
-            self._queue.upload(self.memory, 0, _NO_ERROR)
+            self.forget()
             _raise(*words)
 
-    def _clear(self) -> None:
+    def forget(self) -> None:
+        """Any failure of the launches that are queued so far."""
         self._queue.upload(self.memory, 0, _NO_ERROR)
-        self._queue.synchronize()  # the pool may give this memory to another queue
-        if self._published is not None:
-            self._published[:] = 0
 
     def raise_any(self) -> None:
         if not self.suspects:
             return
         judged = self.suspects.copy()
-        self.suspects.difference_update(judged)
         words = np.empty(ERROR_WORDS, np.int64)
         self._queue.download(words.view(np.uint8), self.memory, 0)
         self._queue.synchronize()
+        self.suspects.difference_update(judged)
         self._stale = []
         if words[0]:
-            self._clear()
+            self.forget()
+            if self._published is not None:
+                self._stale, self._published = [self._published], None
             _raise(*words.tolist())
 
 
-def _raise(ticket: int, *details: int) -> None:
-    if suspect := _suspects.get(ticket):  # else another thread has raised it
-        raise suspect.exception(*details)
+def _failure(ticket: int, *details: int) -> Exception | None:
+    suspect = _suspects.get(ticket)
+    return suspect.exception(*details) if suspect else None
+
+
+def _raise(*words: int) -> None:
+    if failure := _failure(*words):
+        raise failure
 
 
 @contextmanager

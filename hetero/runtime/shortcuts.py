@@ -287,14 +287,20 @@ class Writer:
     def _run(self, device: Device, repeat: Repeat) -> None:
         self.find_channel(device, repeat)
         if repeat.suspect:
-            self.lines.append(f"record = channel.{'own_errors()' if repeat.waits else 'errors'}")
+            self.lines.append("ledger = channel.own.ledger")
+            self.lines.append(f"record = ledger.{'waited' if repeat.waits else 'queued'}")
             self.varying["errors"] = "record.memory.handle"
             suspect = self.suspect(repeat)
         values = [self.varying.get(each.key, each.key) for each in repeat.program.inputs]
-        self._in_order(f"run({', '.join(values)})", repeat)
+        lines = self._in_order(f"run({', '.join(values)})", repeat)
         if repeat.suspect:
-            self.lines.append(f"record.suspects.add({suspect})")
-            self.lines += ["record.raise_any()"] * repeat.waits
+            lines.append(f"record.suspects.add({suspect})")
+            if repeat.waits:
+                lines = ["try:", *_indented([*lines, "record.raise_any()"])]
+                lines += ["except BaseException:", "    record.forget()", "    raise"]
+            else:
+                lines += [f"{each}.doubt = ledger.doubt" for each in self._storages(written=True)]
+        self.lines += lines
 
     def suspect(self, repeat: Repeat) -> str:
         return self.known(repeat.suspect)
@@ -312,28 +318,34 @@ class Writer:
             f"    run = channel.bound.get({work}) or channel.bind({work})",
         ]
 
-    def _in_order(self, call: str, repeat: Repeat) -> None:
-        """Where this epoch has used the arrays in the same way, there is nothing to wait for."""
-        specialisation, tests = self.launch.specialisation, []
-        reads, writes = "(", "("
-        for leaf in self._regions:
-            storage = f"region_{leaf}.storage"
-            if leaf in specialisation.writes:
-                tests.append(f"{storage}.writer is epoch")
-                writes += f"{storage}, "
-            elif leaf in specialisation.reads:
-                tests.append(f"{storage}.uses.get(channel) is epoch")
-                reads += f"{storage}, "
+    def _storages(self, *, written: bool) -> list[str]:
+        reads, writes = self.launch.specialisation.reads, self.launch.specialisation.writes
+        leaves = set(writes) if written else set(reads) - set(writes)
+        return [f"region_{leaf}.storage" for leaf in self._regions if leaf in leaves]
+
+    def _in_order(self, call: str, repeat: Repeat) -> list[str]:
+        """`Channel.using`, but where this epoch has used the arrays alike, nothing is awaited."""
+        read, written = self._storages(written=False), self._storages(written=True)
+        tests = [f"{each}.writer is epoch" for each in written]
+        tests += [f"{each}.uses.get(channel) is epoch" for each in read]
         if not tests:
-            self.lines.append(call)
-            return
+            return [call]
+        reads, writes = (f"({''.join(f'{each}, ' for each in some)})" for some in (read, written))
         is_shared = " or ".join(f"region_{leaf}.storage.is_shared" for leaf in self._regions)
-        self.lines += [
+        before = [
             "epoch = channel.epoch",
             f"if not ({' and '.join(tests)}):",
             *[f"    if {is_shared}: return False"] * (not repeat.waits),
-            f"    channel.order({reads}), {writes}))",
+            f"    channel.order({reads}, {writes})",
             "    epoch = None",
-            call,
-            f"if epoch is not channel.epoch: channel.note({reads}), {writes}))",
         ]
+        after = f"if epoch is not channel.epoch: channel.note({reads}, {writes})"
+        if not repeat.waits:
+            return [*before, call, after]
+        running = ["try:", f"    channel.writing = {writes}", f"    {call}"]
+        running += ["finally: channel.writing = ()"]
+        return ["with channel.turn:", *_indented([*before, *running, after])]
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines]

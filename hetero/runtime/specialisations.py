@@ -4,12 +4,12 @@ import inspect
 import operator
 import warnings
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from types import FunctionType
 from typing import Any
 
 from hetero.backends.interface import Executable, Shape
 from hetero.backends.locks import compiling
+from hetero.caching import cached_property
 from hetero.compiler.analysis.assumptions import LARGE, MODEST, Sample
 from hetero.compiler.analysis.races import race_check
 from hetero.compiler.frontend.translate import Translation, translate

@@ -13,6 +13,7 @@ from hetero.compiler.ir.nodes import Blocks
 from hetero.compiler.passes.addresses import WIDEST_VECTOR
 from hetero.runtime.channels import Epoch
 from hetero.runtime.devices import Device, scope
+from hetero.runtime.ledgers import Doubt
 from hetero.runtime.packings import Packing, Place, dense_strides, packing_of
 
 HostArray = np.ndarray[Any, Any]
@@ -23,6 +24,7 @@ class Storage:
 
     __slots__ = (
         "device",
+        "doubt",
         "is_borrowed",
         "is_read_only",
         "is_shared",
@@ -49,6 +51,7 @@ class Storage:
         self.is_borrowed = borrowed is not None  # it is another library's
         self.is_shared = self.is_borrowed  # another library may be using it, outside our queues
         self.is_read_only = False
+        self.doubt: Doubt | None = None
         self.packing = packing  # if it holds records
 
     def __del__(self) -> None:

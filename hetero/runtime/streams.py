@@ -16,15 +16,17 @@ class Event:
     """The end of some queued work, from `ht.copy`, `stream.record()` or `graph.run()`."""
 
     __module__ = "hetero"
-    __slots__ = ("__weakref__", "_channel", "_device", "_marker")
+    __slots__ = ("__weakref__", "_channel", "_device", "_doubt", "_marker")
 
     def __init__(self, device: Device, channel: Channel, marker: Marker | None) -> None:
         self._device, self._channel, self._marker = device, channel, marker
+        self._doubt = channel.own.ledger.doubt
 
     def wait(self) -> None:
         """Return when the work has ended. Raises the failure of any launch before it."""
         marker = self._place()
         self._channel.wait_until(marker)
+        self._doubt.raise_any()
         if isinstance(marker, Promise) and marker.playback.is_stopped:
             raise Error(
                 "this work was stopped by Ctrl-C or a fork, so some steps may not have run."
@@ -100,8 +102,7 @@ class Stream:
 
     def synchronize(self) -> None:
         """Wait for all work queued here, and raise any failure of that work."""
-        self._own.record(timed=False)  # a wait for a marker can be interrupted
-        self._own.wait()
+        self._own.synchronize()
 
     def __enter__(self) -> "Stream":
         scope.enter(self._device, self._own)

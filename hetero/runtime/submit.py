@@ -3,12 +3,13 @@
 import math
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 from hetero.backends.interface import Executable, Run, Workload
 from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
+from hetero.runtime.channels import Channel
 from hetero.runtime.devices import Device
 from hetero.runtime.launch import Box, Launch
 from hetero.runtime.reports import Printout, Suspect
@@ -100,27 +101,31 @@ def _run(layout: Layout, device: Device, executable: Executable) -> Repeat | Non
         device._hardware.wait_for_other_libraries()
     if regions or not is_immediate:  # NumPy arrays on the CPU need not wait for a graph
         channel.order((), ())
-    errors = channel.own_errors() if waits else channel.errors
+    ledger = channel.own.ledger
+    errors = ledger.waited if waits else ledger.queued
     suspect = Suspect(program, launch.sizes) if program.failures else None
     printout = Printout(channel.queue, device._pool, program) if program.prints else None
-    try:
-        staged = Staged(layout, device)
-        inputs = layout.sizes | staged.inputs
-        inputs |= {"errors": errors.memory.handle, "ticket": suspect and suspect.ticket}
-        inputs["printed"] = printout and printout.memory.handle
-        runs = runs_of(layout, executable, inputs)
-        with channel.using(staged.reads, staged.writes) if regions else nullcontext():
-            for _, workload, values in runs:
-                executable.bind(channel.queue, workload)(*values)
-    finally:
-        if waits:  # host memory is in use until then, even after an error
-            channel.queue.synchronize()
+    staged = Staged(layout, device)
+    inputs = layout.sizes | staged.inputs
+    inputs |= {"errors": errors.memory.handle, "ticket": suspect and suspect.ticket}
+    inputs["printed"] = printout and printout.memory.handle
+    runs = runs_of(layout, executable, inputs)
+    with (
+        _awaited(channel, (staged, printout)) if waits else nullcontext(),
+        channel.using(staged.reads, staged.writes) if regions else nullcontext(),
+    ):
+        for _, workload, values in runs:
+            executable.bind(channel.queue, workload)(*values)
     if suspect:
         errors.suspects.add(suspect)
+        for storage in () if waits else staged.writes:
+            storage.doubt = ledger.doubt
     if printout:
         printout.show()
-    if waits or errors.is_crowded:
+    if waits:
         errors.raise_any()
+    elif errors.is_crowded:
+        channel.wait()
     if layout.pieces:
         launch.has_written_to_host = True
         staged.bring_back()
@@ -130,6 +135,19 @@ def _run(layout: Layout, device: Device, executable: Executable) -> Repeat | Non
     if is_plain and waits == is_immediate and not launch.arguments.has_foreign:
         return Repeat(program, executable, runs[0].workload, inputs, suspect, waits)
     return None
+
+
+@contextmanager
+def _awaited(channel: Channel, in_use: object) -> Iterator[None]:
+    """After Ctrl-C a device may go on with the launch, whose outcome then concerns nobody."""
+    try:
+        yield
+        channel.queue.synchronize()
+    except BaseException:
+        with suppress(DeviceError):
+            channel.own.ledger.waited.forget()
+            channel.record(in_use, timed=False)
+        raise
 
 
 def _boxes(layout: Layout, box: Box, executable: Executable) -> Iterator[tuple[Box, Workload]]:

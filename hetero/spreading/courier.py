@@ -1,11 +1,11 @@
 """Carries the parts of host arrays, whatever their strides, to and from dense device memory."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
 from hetero.backends.interface import Bytes, Memory, Rows
+from hetero.caching import cached_property
 from hetero.compiler.signature import canonical
 from hetero.primitives.geometry import along, axes_of, merged
 from hetero.runtime import pinning

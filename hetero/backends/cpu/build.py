@@ -1,7 +1,8 @@
 """Python to object code, through numba and LLVM. Only a miss in the cache imports this."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 from llvmlite import binding
@@ -22,15 +23,20 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from hetero.backends.cpu.lowering import CpuLowering
+from hetero.backends.cpu.words import OUT_OF_MEMORY, STOPPED
 from hetero.backends.llvm import machine
 from hetero.backends.llvm.intrinsics import numba_type, python_function
-from hetero.backends.llvm.lowering import WORD, Value, llvm_type
+from hetero.backends.llvm.lowering import BIT, WORD, Value, call, llvm_type
 from hetero.compiler.codegen.python import emit_python
+from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program
 
 LONG = llvm.IntType(64)
 
-Unpack = Callable[[Any, Sequence[Value]], Sequence[Value]]
+Invoke = Callable[[Sequence[Value]], Value]  # calls the function that numba has compiled
+Entry = Callable[[Any, Sequence[Value], Invoke], Value]  # writes the C function round that call
+
+_ALIGNMENT = 64
 
 target_machine = cache(machine.new_target_machine)
 
@@ -39,22 +45,49 @@ def kernel_module(program: Program, symbol: str) -> Any:
     """`symbol(block, begin, end)` runs a range of work-items on the inputs packed in `block`."""
     source = emit_python(program)
     function = python_function(source, program.precision, CpuLowering, intrinsic)
-    *packed, _, _ = source.parameters
+    packed = source.parameters[: 1 + len(program.inputs)]
 
-    def unpack(builder: Any, arguments: Sequence[Value]) -> list[Value]:
+    def entry(builder: Any, arguments: Sequence[Value], invoke: Invoke) -> Value:
         layout = llvm.LiteralStructType([llvm_type(each) for each in packed])
         block = builder.inttoptr(arguments[0], layout.as_pointer())
         fields = [builder.gep(block, [WORD(0), WORD(place)]) for place in range(len(packed))]
-        return [*map(builder.load, fields), *arguments[1:]]
+        watch, *inputs = map(builder.load, fields)
+        with _allocated(builder, program.on_heap, watch) as arrays:
+            invoke([watch, *inputs, *arguments[1:], *arrays])
+        builder.fence("seq_cst")  # stores that go past the cache are not ordered otherwise
+        return LONG(0)
 
-    module = _module(function, list(map(numba_type, source.parameters)), symbol, 3, unpack)
+    signature = types.none(*map(numba_type, source.parameters))
+    module = _module(function, signature, symbol, 3, entry)
     return _optimised(module, vectorise=program.items_per_thread == 1)
 
 
+@contextmanager
+def _allocated(builder: Any, buffers: Sequence[ir.Buffer], watch: Value) -> Iterator[list[Value]]:
+    """Cleared arrays on the heap. Without the memory, the code inside is skipped."""
+    pointer, is_missing = llvm.IntType(8).as_pointer(), BIT(0)
+    sizes = (LONG(each.nbytes + _ALIGNMENT) for each in buffers)
+    blocks = [call(builder, "calloc", pointer, LONG(1), size) for size in sizes]
+    arrays = []
+    for block, buffer in zip(blocks, buffers, strict=True):
+        address = builder.ptrtoint(block, LONG)
+        is_missing = builder.or_(is_missing, builder.icmp_unsigned("==", address, LONG(0)))
+        start = builder.gep(block, [builder.and_(builder.neg(address), LONG(_ALIGNMENT - 1))])
+        arrays.append(builder.bitcast(start, llvm_type(buffer.type).as_pointer()))
+    with builder.if_else(is_missing) as (missing, found):
+        with missing:
+            builder.store(LONG(OUT_OF_MEMORY), builder.gep(watch, [WORD(STOPPED // 8)]))
+        with found:
+            yield arrays
+    for block in blocks:
+        call(builder, "free", llvm.VoidType(), block)
+
+
 def plain_module(function: Any, symbol: str) -> Any:
-    """For a function of int64 values."""
+    """For a function that takes int64 values, and returns one."""
     count = function.__code__.co_argcount
-    module = _module(function, [types.int64] * count, symbol, count, lambda _, values: values)
+    signature = types.int64(*[types.int64] * count)
+    module = _module(function, signature, symbol, count, lambda _, values, invoke: invoke(values))
     return _optimised(module, vectorise=False)
 
 
@@ -76,15 +109,16 @@ def _context() -> Any:
     return cpu_target.target_context.subtarget(enable_nrt=False)
 
 
-def _module(function: Any, parameters: list[Any], symbol: str, count: int, unpack: Unpack) -> Any:
+def _module(function: Any, signature: Any, symbol: str, count: int, entry: Entry) -> Any:
     """Only numba's type inference and lowering: its other passes have nothing to do here."""
     typing, library = cpu_target.typing_context, _Library()
+    parameters, result = list(signature.args), signature.return_type
     with global_compiler_lock, targetconfig.ConfigStack().enter(compiler.Flags()):
         context = _context()
         typing.refresh()
         context.refresh()
         code = _numba_ir(function)
-        typed = typed_passes.type_inference_stage(typing, context, code, parameters, types.none)
+        typed = typed_passes.type_inference_stage(typing, context, code, parameters, result)
         description = funcdesc.PythonFunctionDescriptor.from_specialized_function(
             code, typed.typemap, typed.return_type, typed.calltypes,
             mangler=context.mangler, inline=False, noalias=False, abi_tags=(),
@@ -94,17 +128,11 @@ def _module(function: Any, parameters: list[Any], symbol: str, count: int, unpac
             lowered.lower()
         lowered.function.linkage = "internal"
         lowered.function.attributes.add("alwaysinline")
-        entry = llvm.Function(
-            lowered.module, llvm.FunctionType(llvm.VoidType(), [LONG] * count), symbol
-        )
-        entry.attributes.add("nounwind")
-        builder = llvm.IRBuilder(entry.append_basic_block())
-        arguments = unpack(builder, entry.args)
-        context.call_conv.call_function(
-            builder, lowered.function, types.none, parameters, arguments
-        )
-        builder.fence("seq_cst")  # stores that go past the cache are not ordered otherwise
-        builder.ret_void()
+        outer = llvm.Function(lowered.module, llvm.FunctionType(LONG, [LONG] * count), symbol)
+        outer.attributes.add("nounwind")
+        builder = llvm.IRBuilder(outer.append_basic_block())
+        invoke = partial(context.call_conv.call_function, builder, lowered.function, result)
+        builder.ret(entry(builder, outer.args, lambda values: invoke(parameters, values)[1]))
     return lowered.module
 
 

@@ -2,24 +2,30 @@
 
 import ctypes
 import math
+import struct
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from hetero.backends import cache as disk
 from hetero.backends.cores import usable_cores
+from hetero.backends.cpu.native import routine
 from hetero.backends.cpu.team import team_of
+from hetero.backends.cpu.watches import Watch, of_thread
 from hetero.backends.interface import Compiler, Executable, Workload
 from hetero.backends.llvm import machine
 from hetero.backends.llvm.calls import Call, address_of
 from hetero.backends.packing import block_of
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
+from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program, Target
 from hetero.language.errors import DeviceError
 from hetero.rounding import divided_up, rounded_up
 
 _GRAINS_IN_A_SHARE = 32
-_MOST_STACK_BYTES = 2**22  # for the arrays of a kernel; threads commonly have twice that
+_MOST_SCRATCH_BYTES = 2**22  # for the local and private arrays of one thread
+_JOB = struct.Struct("5q")
 
 _addresses: dict[str, int] = {}
 
@@ -57,49 +63,52 @@ def _address_of(program: Program) -> int:
     return _addresses[key]
 
 
+@cache
+def _launcher() -> Callable[[bytes, bytes], int]:
+    """Without argument types, ctypes converts nothing: that halves the time of a call."""
+    return ctypes.CFUNCTYPE(ctypes.c_int)(routine("launch"))
+
+
 class CpuExecutable(Executable):
     max_group_size = 1024
 
     def __init__(self, program: Program) -> None:
-        if (needed := program.local_bytes + program.private_bytes) > _MOST_STACK_BYTES:
+        if (needed := program.local_bytes + program.private_bytes) > _MOST_SCRATCH_BYTES:
             raise DeviceError(
                 f"`{program.function.name}` needs {needed} bytes for the arrays of the work-items "
-                f"that run together, and the CPU allows {_MOST_STACK_BYTES}. Use smaller private "
-                "arrays, or a smaller group."
+                f"that run together, and the CPU allows {_MOST_SCRATCH_BYTES}. Use smaller "
+                "private arrays, or a smaller group."
             )
         self._sides = program.function.group
+        self._launch = _launcher()
         self._address = _address_of(program)
-        # Without argument types, ctypes converts nothing: that halves the time of a call.
-        self._alone: Callable[..., None] = ctypes.CFUNCTYPE(None)(self._address)
-        self._pack = block_of(program.inputs).pack
+        self._pack = block_of((ir.WATCH, *program.inputs)).pack
         self._lanes = program.items_per_thread
         self._threads = usable_cores()
-        if self._threads > 1:  # now, so that a later launch of more items need not compile
-            self._team = team_of(self._threads)
+        self._team = team_of(self._threads)
 
     def bind(self, queue: Any, workload: Workload) -> Callable[..., None]:
-        (count, grain, members), pack = self._shares(workload), self._pack
-        if members <= 1:
-            alone, begin, end = self._alone, *_as_arguments(0, count)
-            return lambda *values: alone(pack(*values), begin, end)
-        team, lead = self._team, self._team.lead
-        shared, function, *sizes = _as_arguments(team.address, self._address, count, grain, members)
+        launch, pack, team = self._launch, self._pack, self._team
+        job, is_shared = self._job(workload)
 
-        def together(*values: Any) -> None:
-            if not team.is_started:
+        def run(*values: Any) -> None:
+            if is_shared and not team.is_started:
                 team.start()
-            lead(shared, function, pack(*values), *sizes)
+            if launch(job, pack(of_thread.address, *values)):
+                of_thread.watch.raise_cause()
 
-        return together
+        return run
 
-    def as_call(self, workload: Workload, values: tuple[Any, ...]) -> Call:
+    def as_call(self, watch: Watch, workload: Workload, values: tuple[Any, ...]) -> Call:
         """Teams have to be started before it is made."""
+        parts = (self._job(workload)[0], self._pack(watch.address, *values))
+        blocks = list(map(ctypes.create_string_buffer, parts))
+        return Call(address_of(self._launch), tuple(map(ctypes.addressof, blocks)), blocks)
+
+    def _job(self, workload: Workload) -> tuple[bytes, bool]:
+        """What `workers.launch` takes, and whether that needs the team."""
         count, grain, members = self._shares(workload)
-        block = ctypes.create_string_buffer(self._pack(*values))
-        if members <= 1:
-            return Call(self._address, (ctypes.addressof(block), 0, count), block, False)
-        start = (self._team.address, self._address, ctypes.addressof(block))
-        return Call(address_of(self._team.lead), (*start, count, grain, members), block, False)
+        return _JOB.pack(self._team.address, self._address, count, grain, members), members > 1
 
     def _shares(self, workload: Workload) -> tuple[int, int, int]:
         """The length of the range, how much of it a thread takes at a time, and the threads."""
@@ -121,7 +130,3 @@ class CpuExecutable(Executable):
         else:
             unit = self._lanes if count >= 2 * self._lanes and not self._sides else 1
         return rounded_up(grain, unit)
-
-
-def _as_arguments(*values: int) -> list[Any]:
-    return [ctypes.c_int64.from_param(value) for value in values]

@@ -14,6 +14,7 @@ import numpy as np
 
 from hetero.backends.cpu.executable import CpuCompiler, CpuExecutable
 from hetero.backends.cpu.team import start_teams
+from hetero.backends.cpu.watches import Watch, stop_thread
 from hetero.backends.interface import (
     Bytes,
     Copy,
@@ -50,27 +51,27 @@ class _Passed(Marker):
 
 
 class _CpuRecording(Recording):
-    def __init__(self, commands: Sequence[Run | Copy]) -> None:
-        self._script = Script(list(map(_as_call, commands)))
+    def __init__(self, calls: Sequence[Call], watch: Watch) -> None:
+        self.script, self._watch = Script(calls), watch
 
     def is_brief(self, times: int) -> bool:
         return False
 
     def play(self, times: int, playback: Playback) -> None:
         start_teams()
+        self._watch.reset()
+        playback.abort = self._watch.stop
         playback.begin()
-        self._script.repeat(times, playback)
-
-
-def _as_call(command: Run | Copy) -> Call:
-    if isinstance(command, Copy):
-        arguments = (*command.addresses(), command.nbytes)
-        return Call(address_of(ctypes.memmove), arguments, has_status=False)
-    assert isinstance(command.executable, CpuExecutable)
-    return command.executable.as_call(command.workload, command.values)
+        status = self.script.repeat(times, playback)
+        playback.abort = None
+        if status and not playback.is_stopped:
+            self._watch.raise_cause()
 
 
 class _CpuQueue(Queue):
+    def __init__(self) -> None:
+        self._watch = Watch()  # its recordings are played one at a time
+
     def copy(self, copy: Copy) -> None:
         ctypes.memmove(*copy.addresses(), copy.nbytes)
 
@@ -80,7 +81,17 @@ class _CpuQueue(Queue):
         np.copyto(*((rows.host, dense) if to_host else (dense, rows.host)))
 
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
-        return _CpuRecording(commands)
+        return _CpuRecording(list(map(self._as_call, commands)), self._watch)
+
+    def chain(self, parts: Sequence[tuple[_CpuRecording, int]], seconds: float) -> Recording:
+        return _CpuRecording([each.script.as_call(times) for each, times in parts], self._watch)
+
+    def _as_call(self, command: Run | Copy) -> Call:
+        if isinstance(command, Copy):
+            arguments = (*command.addresses(), command.nbytes)
+            return Call(address_of(ctypes.memmove), arguments, has_status=False)
+        assert isinstance(command.executable, CpuExecutable)
+        return command.executable.as_call(self._watch, command.workload, command.values)
 
     def mark(self, *, timed: bool = False) -> Marker:
         return _Passed()
@@ -128,6 +139,9 @@ class Cpu(Hardware):
 
     def load(self, program: Program) -> Executable:
         return CpuExecutable(program)
+
+    def stop_launch(self, thread: int) -> None:
+        stop_thread(thread)
 
 
 def _model() -> str:

@@ -8,6 +8,7 @@ from llvmlite import ir as llvm
 
 from hetero.backends.cpu import elementary, rows
 from hetero.backends.cpu.numbers import library_call
+from hetero.backends.cpu.words import IS_DUE
 from hetero.backends.llvm import machine
 from hetero.backends.llvm.lowering import (
     BIT,
@@ -52,6 +53,21 @@ class CpuLowering(Lowering):
         return pointer
 
     new_local = new_private  # one thread runs a whole group
+
+    def safepoint(self, watch: Value) -> Value:
+        """Whether to return. The load is atomic, or LLVM would move it out of the loop."""
+        builder, address = self.builder, self.builder.ptrtoint(watch, llvm_type(INT64))
+        is_due = builder.load_atomic(self.advance(watch, WORD(IS_DUE // 8)), "monotonic", 8)
+
+        def attend() -> Value:
+            cause = call(builder, "hetero_attend", address.type, address)
+            for attribute in ("cold", "nounwind", "inaccessiblememonly"):
+                cause.callee.attributes.add(attribute)
+            return builder.icmp_unsigned("!=", cause, cause.type(0))
+
+        return self._unless(
+            builder.icmp_unsigned("!=", is_due, is_due.type(0)), lambda: BIT(0), attend
+        )
 
     def convert(self, value: Value) -> Value:
         if not (self.result.is_float and self._is_slow_to_convert(self.first_type)):

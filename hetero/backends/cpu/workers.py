@@ -1,7 +1,8 @@
-"""What the threads of a team do. Numba compiles it; every value is an int64.
+"""The compiled code round a kernel: it starts a launch, shares it out, and attends to its watch.
 
-Each member has a share of the work-items, so that repeated launches find their data in the same
-core's cache. It takes them a grain at a time, and then helps with the others' shares.
+Numba compiles it, and every value is an int64. Each member of a team has a share of the work-items,
+so that repeated launches find their data in the same core's cache. It takes them a grain at a time,
+and then helps with the others' shares.
 """
 
 import platform
@@ -13,23 +14,77 @@ from numba import types
 from numba.extending import intrinsic
 
 from hetero.backends.cpu import build
-from hetero.backends.cpu import seats as at
+from hetero.backends.cpu import words as at
 from hetero.backends.cpu.build import LONG
-from hetero.backends.cpu.seats import ASLEEP, IDLE, INVITED, WORKING
+from hetero.backends.cpu.words import ASLEEP, IDLE, INVITED, WORKING
 from hetero.backends.llvm.intrinsics import typed_intrinsic
-from hetero.backends.llvm.lowering import Value, call
+from hetero.backends.llvm.lowering import WORD, Value, call
 
 _SPINS_BEFORE_SLEEP = 2**14  # about half a millisecond
 _SPINS_BEFORE_YIELD = 2**9
+_TICK_MICROSECONDS = 100_000  # how often the main thread runs signal handlers inside a launch
+_GATE_MICROSECONDS = 100
 
 
-def lead(team: int, function: int, block: int, count: int, grain: int, members: int) -> None:
+def launch(job: int, block: int) -> int:
+    """Returns why the launch was stopped, or 0."""
+    watch = read(block)
+    gate = read(watch + at.GATE)
+    add(watch + at.RUNNING, 1)
+    while read(gate) != 0 and read(gate) != read(watch + at.THREAD):  # another thread is forking
+        add(watch + at.RUNNING, -1)
+        call_sleep(_GATE_MICROSECONDS)
+        add(watch + at.RUNNING, 1)
+    if read(job + at.JOB_MEMBERS) > 1:
+        call_lead(job, block)
+    else:
+        invoke(read(job + at.JOB_FUNCTION), block, 0, read(job + at.JOB_COUNT))
+    add(watch + at.RUNNING, -1)
+    return read(watch + at.STOPPED)
+
+
+def attend(watch: int) -> int:
+    """What a safepoint calls when it is due. Returns why the launch must end, or 0."""
+    is_main = read(watch + at.HANDLES_SIGNALS) != 0 and read(watch + at.THREAD) == thread_ident()
+    if is_main and read(watch + at.STOPPED) == 0:
+        write(watch + at.IS_DUE, 0)
+        if start_thread(address_of_tick(), watch) == -1:
+            write(watch + at.IS_DUE, 1)
+        gil = take_gil()
+        if run_signal_handlers() != 0:
+            take_exception(
+                watch + at.EXCEPTION, watch + at.EXCEPTION + 8, watch + at.EXCEPTION + 16
+            )
+            write(watch + at.STOPPED, at.BY_HANDLER)
+            write(watch + at.IS_DUE, 1)
+        release_gil(gil)
+    return read(watch + at.STOPPED)
+
+
+def tick(watch: int) -> int:
+    """A thread that ends after one tick, so that an idle process has no timer."""
+    call_sleep(_TICK_MICROSECONDS)
+    return write(watch + at.IS_DUE, 1)
+
+
+def sleep(microseconds: int) -> int:
+    lock = new_lock()
+    acquire(lock, -1, 0)
+    acquire(lock, microseconds, 0)
+    release(lock)
+    return free_lock(lock)
+
+
+def lead(job: int, block: int) -> int:
+    team, function, watch = read(job + at.JOB_TEAM), read(job + at.JOB_FUNCTION), read(block)
+    count, grain = read(job + at.JOB_COUNT), read(job + at.JOB_GRAIN)
+    members = read(job + at.JOB_MEMBERS)
     begin = 0
     while swap_if(team + at.IS_BUSY, 0, 1) != 0:  # another thread has the team: go on alone
         invoke(function, block, begin, begin + grain if begin + grain < count else count)
         begin += grain
         if begin >= count:
-            return
+            return 0
     write(team + at.FUNCTION, function)
     write(team + at.BLOCK, block)
     write(team + at.GRAIN, grain)
@@ -44,7 +99,7 @@ def lead(team: int, function: int, block: int, count: int, grain: int, members: 
     seat, end = first + at.SEAT, first + members * at.SEAT
     while seat < end:
         if swap(seat + at.STATE, INVITED) == ASLEEP:
-            invoke(read(team + at.RELEASE), read(seat + at.LOCK), 0, 0)
+            release(read(seat + at.LOCK))
         seat += at.SEAT
     call_work(team, first)
     seat, spins = first + at.SEAT, 0
@@ -55,11 +110,13 @@ def lead(team: int, function: int, block: int, count: int, grain: int, members: 
         elif spins < _SPINS_BEFORE_YIELD:
             spins += relax()
         else:
-            invoke(read(team + at.YIELD), 0, 0, 0)
-    write(team + at.IS_BUSY, 0)
+            if read(watch + at.IS_DUE) != 0:  # a worker may be in an endless work-item
+                call_attend(watch)
+            yield_core()
+    return write(team + at.IS_BUSY, 0)
 
 
-def serve(seat: int) -> None:
+def serve(seat: int) -> int:
     team, spins = read(seat + at.TEAM), 0
     while team != 0:
         if (
@@ -72,11 +129,12 @@ def serve(seat: int) -> None:
         elif spins < _SPINS_BEFORE_SLEEP:
             spins += relax()
         elif swap_if(seat + at.STATE, IDLE, ASLEEP) == IDLE:
-            invoke(read(team + at.ACQUIRE), read(seat + at.LOCK), 1, 0)
+            acquire(read(seat + at.LOCK), -1, 0)
             spins = 0
+    return 0
 
 
-def work(team: int, seat: int) -> None:
+def work(team: int, seat: int) -> int:
     function, block = read(team + at.FUNCTION), read(team + at.BLOCK)
     grain, left = read(team + at.GRAIN), read(team + at.MEMBERS)
     end = team + at.SEATS + left * at.SEAT
@@ -88,21 +146,48 @@ def work(team: int, seat: int) -> None:
         else:
             seat = seat + at.SEAT if seat + at.SEAT < end else team + at.SEATS
             left -= 1
+    return 0
 
 
-def object_code(name: str) -> bytes:
-    module = build.plain_module({"lead": lead, "serve": serve}[name], f"hetero_{name}")
-    module.link_in(build.plain_module(work, "hetero_work"))
-    module.get_function("hetero_work").linkage = "internal"
+def object_code() -> bytes:
+    functions = (launch, attend, tick, sleep, lead, serve, work)
+    module, *others = (build.plain_module(each, f"hetero_{each.__name__}") for each in functions)
+    for other in others:
+        module.link_in(other)
     return bytes(build.target_machine().emit_object(module))
 
 
-def _primitive(generate: Callable[..., Value]) -> Callable[..., int]:
-    signature = types.int64(*[types.int64] * (generate.__code__.co_argcount - 1))
+def _primitive(generate: Callable[..., Value], count: int | None = None) -> Callable[..., int]:
+    count = generate.__code__.co_argcount - 1 if count is None else count
     primitive: Callable[..., int] = typed_intrinsic(
-        intrinsic, signature, lambda builder, operands: generate(builder, *operands)
+        intrinsic,
+        types.int64(*[types.int64] * count),
+        lambda builder, operands: generate(builder, *operands),
     )
     return primitive
+
+
+def _c_function(name: str, count: int, result: Any = LONG) -> Callable[..., int]:
+    """It takes `count` integers or pointers."""
+    return _primitive(
+        lambda builder, *values: builder.sext(call(builder, name, result, *values), LONG), count
+    )
+
+
+call_lead, call_work = _c_function("hetero_lead", 2), _c_function("hetero_work", 2)
+call_attend, call_sleep = _c_function("hetero_attend", 1), _c_function("hetero_sleep", 1)
+yield_core = _c_function("hetero_yield", 0)
+
+# Python's C API, which has threads and locks on every system.
+thread_ident = _c_function("PyThread_get_thread_ident", 0)
+start_thread = _c_function("PyThread_start_new_thread", 2)
+new_lock, free_lock = _c_function("PyThread_allocate_lock", 0), _c_function("PyThread_free_lock", 1)
+acquire = _c_function("PyThread_acquire_lock_timed", 3)
+release = _c_function("PyThread_release_lock", 1)
+take_gil = _c_function("PyGILState_Ensure", 0, WORD)
+release_gil = _c_function("PyGILState_Release", 1)
+run_signal_handlers = _c_function("PyErr_CheckSignals", 0, WORD)
+take_exception = _c_function("PyErr_Fetch", 3)
 
 
 def _word(builder: Any, address: Value) -> Value:
@@ -122,7 +207,7 @@ def write(builder: Any, address: Value, value: Value) -> Value:
 
 @_primitive
 def add(builder: Any, address: Value, value: Value) -> Value:
-    return builder.atomic_rmw("add", _word(builder, address), value, "monotonic")
+    return builder.atomic_rmw("add", _word(builder, address), value, "seq_cst")
 
 
 @_primitive
@@ -150,9 +235,9 @@ def invoke(builder: Any, address: Value, first: Value, second: Value, third: Val
 
 
 @_primitive
-def call_work(builder: Any, team: Value, seat: Value) -> Value:
-    call(builder, "hetero_work", llvm.VoidType(), team, seat)
-    return team
+def address_of_tick(builder: Any) -> Value:
+    function = llvm.Function(builder.module, llvm.FunctionType(LONG, [LONG]), "hetero_tick")
+    return builder.ptrtoint(function, LONG)
 
 
 @_primitive

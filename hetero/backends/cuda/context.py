@@ -1,15 +1,15 @@
 """Calls into the driver: each in its device's context, and with its result checked."""
 
 import ctypes
-import os
 import sys
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from cuda.bindings import driver
 
+from hetero.backends import forks
 from hetero.backends.interface import forked_error
+from hetero.caching import cached_property
 from hetero.language.errors import DeviceError
 
 
@@ -39,8 +39,7 @@ class Context:
         self._popped = ctypes.byref(ctypes.c_void_p())  # is never read
         self.is_forked = False
         self._is_exiting = sys.is_finalizing  # kept here, since by then modules may be emptied
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
+        forks.in_child(lambda: setattr(self, "is_forked", True))
 
     @cached_property
     def handle(self) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from hetero.backends.cuda.context import Context
+from hetero.backends.cuda.context import Context, check
 from hetero.backends.interface import Copy, Playback, Recording
 from hetero.backends.llvm.calls import Call, Script, address_of
 
@@ -40,14 +40,20 @@ class CudaRecording(Recording):
         return times // self._batch <= self._brief_batches
 
     def play(self, times: int, playback: Playback) -> None:
-        def both() -> tuple[Any]:
-            batches, rest = divmod(times, self._batch)
-            status = rest and self._script(rest).repeat(1, playback)
-            playback.begin()
-            status = status or (batches and self._scripts[self._batch].repeat(batches, playback))
-            return (status and driver.CUresult(status),)
+        *first, (last, rounds) = self._rounds(times)
+        for script, count in first:
+            check(self._context.within(script.repeat, count, playback))
+        playback.begin()
+        check(self._context.within(last.repeat, rounds, playback))
 
-        self._context.call(both)
+    def as_calls(self, times: int) -> list[Call]:
+        return [script.as_call(count) for script, count in self._rounds(times)]
+
+    def _rounds(self, times: int) -> list[tuple[Script, int]]:
+        """The scripts that together make that many steps, and how often each runs."""
+        batches, rest = divmod(times, self._batch)
+        sizes = ((rest, 1), (self._batch, batches))
+        return [(self._script(steps), count) for steps, count in sizes if steps and count]
 
     def _script(self, steps: int) -> Script:
         if steps not in self._scripts:
@@ -63,10 +69,33 @@ class CudaRecording(Recording):
             ready = context.call(driver.cuGraphInstantiate, graph, 0)
         finally:
             context.call(driver.cuGraphDestroy, graph)
-        weakref.finalize(self, context.release, driver.cuGraphExecDestroy, ready).atexit = False
         launch = Call(address_of(context.library.cuGraphLaunch), (int(ready), self._stream))
-        drain = Call(address_of(context.library.cuStreamSynchronize), (self._stream,))
-        return Script([launch], drain, seconds)
+        script = Script([launch], _drain(context, self._stream), seconds)
+        weakref.finalize(script, context.release, driver.cuGraphExecDestroy, ready).atexit = False
+        return script
+
+
+class CudaChain(Recording):
+    """Several graphs, of which some repeat."""
+
+    def __init__(
+        self, context: Context, stream: int, calls: Sequence[Call], seconds: float
+    ) -> None:
+        self._context, self._script = context, Script(calls, _drain(context, stream), seconds)
+
+    def is_brief(self, times: int) -> bool:
+        return False
+
+    def play(self, times: int, playback: Playback) -> None:
+        playback.begin()
+        check(self._context.within(self._script.repeat, times, playback))
+
+    def as_calls(self, times: int) -> list[Call]:
+        return [self._script.as_call(times)]
+
+
+def _drain(context: Context, stream: int) -> Call:
+    return Call(address_of(context.library.cuStreamSynchronize), (stream,))
 
 
 def copy_node(context: Context, copy: Copy) -> AddNode:

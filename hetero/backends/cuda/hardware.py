@@ -3,7 +3,6 @@
 import ctypes
 import sys
 import weakref
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from hetero.backends.interface import (
     Queue,
     forked_error,
 )
+from hetero.caching import cached_property
 from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 

@@ -1,14 +1,16 @@
 """A CUDA stream, and the launch of a kernel on it."""
 
 import ctypes
+import math
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver
 
+from hetero.backends import waiting
 from hetero.backends.cuda.context import Context, check
-from hetero.backends.cuda.graphs import AddNode, CudaRecording, copy_node
+from hetero.backends.cuda.graphs import AddNode, CudaChain, CudaRecording, copy_node
 from hetero.backends.cuda.staging import SMALLEST_STAGED_COPY, Staging
 from hetero.backends.grids import Planner
 from hetero.backends.interface import (
@@ -30,6 +32,8 @@ from hetero.compiler.codegen.python import emit_python
 from hetero.compiler.program import Program
 
 _GROUP_SIZE = 256
+_NOT_READY = int(driver.CUresult.CUDA_ERROR_NOT_READY)
+_LARGEST_INLINE_UPLOAD = 2**16  # bytes; the driver puts them in the stream without waiting
 
 # The `extra` argument of a launch: a tag and the packed inputs, a tag and their size, and an end.
 _Extra: Any = ctypes.c_char_p * 5
@@ -77,12 +81,32 @@ class _Event(Marker):
         return (0, False) if code == driver.CUresult.CUDA_ERROR_NOT_READY else (code, True)
 
 
+class _End(Marker):
+    """Of all that is on a stream. Asking the stream itself costs less than an event."""
+
+    def __init__(self, context: Context, stream: Any) -> None:
+        self._context, self._stream = context, ctypes.c_void_p(int(stream))
+
+    def wait(self) -> None:
+        check(self._context.within(self._context.library.cuStreamSynchronize, self._stream))
+
+    def done(self) -> bool:
+        status = self._context.within(self._context.library.cuStreamQuery, self._stream)
+        if status and status != _NOT_READY:
+            check(status)
+        return not status
+
+    def seconds_since(self, earlier: object) -> float:
+        return math.nan
+
+
 class CudaQueue(Queue):
     def __init__(self, context: Context, staging: Staging) -> None:
         self._context, self._staging = context, staging
         flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
         self.stream = context.call(driver.cuStreamCreate, flags)
         weakref.finalize(self, context.release, driver.cuStreamDestroy, self.stream).atexit = False
+        self._end = _End(context, self.stream)
 
     def copy(self, copy: Copy) -> None:
         places = (*copy.addresses(), copy.nbytes)
@@ -94,7 +118,10 @@ class CudaQueue(Queue):
         else:
             self._context.call(driver.cuMemcpyDtoDAsync, *places, self.stream)
             return
-        if self._needs_staging(host):
+        is_inline = host is copy.source and copy.nbytes <= _LARGEST_INLINE_UPLOAD
+        if not is_inline and not self._end.done() and self._is_pageable(host):
+            self.synchronize()  # as the copy itself would, but Ctrl-C can interrupt this
+        if host.nbytes >= SMALLEST_STAGED_COPY and self._is_pageable(host):
             staged(self.stream, *places)
         else:
             self._context.call(direct, *places, self.stream)
@@ -130,6 +157,12 @@ class CudaQueue(Queue):
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
         return CudaRecording(self._context, self.stream, list(map(self._node, commands)), seconds)
 
+    def chain(
+        self, parts: Sequence[tuple[CudaRecording | CudaChain, int]], seconds: float
+    ) -> Recording:
+        calls = [call for each, times in parts for call in each.as_calls(times)]
+        return CudaChain(self._context, int(self.stream), calls, seconds)
+
     def _node(self, command: Run | Copy) -> AddNode:
         if isinstance(command, Copy):
             return copy_node(self._context, command)
@@ -143,11 +176,9 @@ class CudaQueue(Queue):
         self._context.call(driver.cuStreamWaitEvent, self.stream, marker._event, 0)
 
     def synchronize(self) -> None:
-        self._context.call(driver.cuStreamSynchronize, self.stream)
+        waiting.wait_for(self._end, is_gpu=True)
 
-    def _needs_staging(self, host: Bytes) -> bool:
-        if host.nbytes < SMALLEST_STAGED_COPY:
-            return False
+    def _is_pageable(self, host: Bytes) -> bool:
         kind = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
         # The driver knows pinned memory, and answers with an error for any other.
         return bool(self._context.within(driver.cuPointerGetAttribute, kind, host.ctypes.data)[0])

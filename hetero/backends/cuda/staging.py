@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import wait
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from cuda.bindings import driver
@@ -16,6 +16,7 @@ from cuda.bindings import driver
 from hetero.backends.cores import usable_cores
 from hetero.backends.cuda.context import Context
 from hetero.backends.cuda.threads import CopyThreads
+from hetero.caching import cached_property
 
 SMALLEST_STAGED_COPY = 8 * 2**20
 _PIECE = 4 * 2**20

@@ -14,16 +14,16 @@ from queue import SimpleQueue
 
 class CopyThreads:
     def __init__(self, count: int) -> None:
-        self._jobs: SimpleQueue[tuple[Future[None], Callable[[], None]]] = SimpleQueue()
+        self._jobs: SimpleQueue[tuple[Future[object], Callable[[], object]]] = SimpleQueue()
         self._has_threads = False
         with suppress(RuntimeError):  # some Pythons start no thread in an `atexit` handler
             for _ in range(0 if sys.is_finalizing() else count):
                 threading.Thread(target=self._serve, name="hetero-copy", daemon=True).start()
                 self._has_threads = True
 
-    def submit(self, job: Callable[[], None]) -> Future[None]:
+    def submit(self, job: Callable[[], object]) -> Future[object]:
         """Where no thread can run any more, the caller does the job itself."""
-        future: Future[None] = Future()
+        future: Future[object] = Future()
         if self._has_threads and not sys.is_finalizing():
             self._jobs.put((future, job))
         else:
@@ -35,7 +35,7 @@ class CopyThreads:
             _run(*self._jobs.get())
 
 
-def _run(future: Future[None], job: Callable[[], None]) -> None:
+def _run(future: Future[object], job: Callable[[], object]) -> None:
     try:
         future.set_result(job())
     except Exception as error:

@@ -18,6 +18,7 @@ _MOST_ARGUMENTS = 9  # every call passes this many; C functions ignore those tha
 _ROW = 2 + _MOST_ARGUMENTS  # words: the function, a mask for its status, and the arguments
 _ZEROS = (0,) * _MOST_ARGUMENTS
 _WORD = llvm.IntType(64)
+_STOPPED = 2**31 - 1  # the status of a script whose playback was stopped; no driver uses it
 
 _MOST_QUEUED_SECONDS = 0.05  # by estimate; what is queued cannot be stopped
 _MOST_QUEUED_CALLS = 512
@@ -30,6 +31,7 @@ class Call(NamedTuple):
     has_status: bool = True  # an int32, which is 0 for success
     repeats: int = 1  # times in a row, with the first arguments moved on by `steps` each time
     steps: tuple[int, ...] = ()
+    commands: int = 1  # how many it queues
 
 
 class Script:
@@ -52,14 +54,23 @@ class Script:
             start += call.repeats
         self._address, self._count = self._table.ctypes.data, sum(counts[: len(calls)])
         fitting = int(_MOST_QUEUED_SECONDS / max(seconds, 1e-9))
-        self.rounds_between_drains = max(1, min(fitting, _MOST_QUEUED_CALLS // len(calls)))
+        self.commands = sum(each.commands for each in calls)  # in one round
+        self.rounds_between_drains = max(1, min(fitting, _MOST_QUEUED_CALLS // self.commands))
         self._repeat = _repeater()
 
     def repeat(self, times: int, playback: Playback) -> int:
         """Returns the first status that is not 0, if any."""
+        status: int = self._repeat(*self._arguments(times), playback.address)
+        return 0 if status == _STOPPED else status
+
+    def as_call(self, times: int) -> Call:
+        """For another script, which then has a loop in it."""
+        arguments, commands = self._arguments(times), self.commands * times
+        return Call(address_of(self._repeat), arguments, self, commands=commands)
+
+    def _arguments(self, times: int) -> tuple[int, ...]:
         counts = (self._count, len(self._table), self.rounds_between_drains, times)
-        status: int = self._repeat(self._address, *counts, playback.address)
-        return status
+        return (self._address, *counts, *_ZEROS)[:_MOST_ARGUMENTS]
 
 
 def callable_of(call: Call) -> Callable[[], int]:
@@ -89,23 +100,26 @@ def _compiled() -> Any:
 
     code = disk.cached(disk.key("repeat", machine.identity()), build)
     address = machine.load(code, "hetero_repeat")
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * 6)(address)
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * (_MOST_ARGUMENTS + 1))(address)
 
 
 def _module() -> Any:
     """Written without numba, which a process with all its kernels cached never imports.
 
     for round in range(times):
-        if is_stopped: break
+        if flag.is_stopped: return STOPPED
         is_due = (round + 1) % period == 0 and round + 1 < times
         for row in table[: with_drain if is_due else count]:
-            if status := row.function(*row.arguments) & row.mask: return status
+            if status := row.function(*row.arguments, flag) & row.mask: return status
     return 0
+
+    Each call gets the flag as a spare last argument, so a row can call this same function.
     """
     module = llvm.Module()
     module.triple = binding.get_process_triple()
-    function = llvm.Function(module, llvm.FunctionType(_WORD, [_WORD] * 6), "hetero_repeat")
-    table, count, with_drain, period, times, flag = function.args
+    parameters = [_WORD] * (_MOST_ARGUMENTS + 1)
+    function = llvm.Function(module, llvm.FunctionType(_WORD, parameters), "hetero_repeat")
+    table, count, with_drain, period, times, *_, flag = function.args
     entry, top, start, row, advance, failed, finished = (
         function.append_basic_block() for _ in range(7)
     )
@@ -119,7 +133,9 @@ def _module() -> Any:
     builder.position_at_end(top)
     done = builder.phi(_WORD)
     is_wanted = builder.icmp_signed("==", word(flag), _WORD(0))
-    builder.cbranch(builder.and_(is_wanted, builder.icmp_signed("<", done, times)), start, finished)
+    is_unfinished = builder.icmp_signed("<", done, times)
+    outcome = builder.select(is_unfinished, _WORD(_STOPPED), _WORD(0))
+    builder.cbranch(builder.and_(is_wanted, is_unfinished), start, finished)
 
     builder.position_at_end(start)
     begun = builder.add(done, _WORD(1))
@@ -133,8 +149,8 @@ def _module() -> Any:
     builder.position_at_end(row)
     place = builder.phi(_WORD)
     address, mask, *arguments = (word(place, each) for each in range(_ROW))
-    signature = llvm.FunctionType(llvm.IntType(32), [_WORD] * _MOST_ARGUMENTS)
-    returned = builder.call(builder.inttoptr(address, signature.as_pointer()), arguments)
+    signature = llvm.FunctionType(llvm.IntType(32), parameters)
+    returned = builder.call(builder.inttoptr(address, signature.as_pointer()), [*arguments, flag])
     status = builder.and_(builder.sext(returned, _WORD), mask)
     builder.cbranch(builder.icmp_signed("==", status, _WORD(0)), advance, failed)
 
@@ -148,5 +164,5 @@ def _module() -> Any:
         for value, block in incoming:
             phi.add_incoming(value, block)
     llvm.IRBuilder(failed).ret(status)
-    llvm.IRBuilder(finished).ret(_WORD(0))
+    llvm.IRBuilder(finished).ret(outcome)
     return module

@@ -51,4 +51,14 @@ def load(object_code: bytes, symbol: str) -> int:
     engine = _engine()
     engine.add_object_file(binding.ObjectFileRef.from_data(object_code))
     engine.finalize_object()
-    return int(engine.get_function_address(symbol))
+    return address(symbol)
+
+
+def address(symbol: str) -> int:
+    """Of a function that is loaded already."""
+    return int(_engine().get_function_address(symbol))
+
+
+def define(symbol: str, function: int) -> None:
+    """Let code that is loaded later call a function by that name."""
+    binding.add_symbol(symbol, function)

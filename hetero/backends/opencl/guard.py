@@ -1,10 +1,10 @@
 """Keeps a forked child out of the driver, and words pyopencl's errors."""
 
-import os
 from types import TracebackType
 
 import pyopencl as cl
 
+from hetero.backends import forks
 from hetero.backends.interface import forked_error
 from hetero.language.errors import DeviceError
 
@@ -14,8 +14,7 @@ class _Guard:
 
     def __init__(self) -> None:
         self.is_forked = False
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
+        forks.in_child(lambda: setattr(self, "is_forked", True))
 
     def __enter__(self) -> None:
         if self.is_forked:

@@ -3,7 +3,7 @@
 import itertools
 import threading
 import warnings
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from hetero.backends.interface import Bytes, Executable, Facts, Hardware, Memory
 from hetero.backends.opencl.compiler import OpenCLCompiler
 from hetero.backends.opencl.guard import guard
 from hetero.backends.opencl.queue import OpenCLExecutable, OpenCLQueue
+from hetero.caching import cached_property
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.opencl import emit_opencl
 from hetero.compiler.codegen.opencl_numbers import type_name

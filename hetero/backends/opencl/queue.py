@@ -1,13 +1,18 @@
 """An OpenCL command queue, and the launch of a kernel on it."""
 
+import atexit
+import ctypes
 import threading
+import time
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 
+from hetero.backends import waiting
 from hetero.backends.grids import Planner
 from hetero.backends.interface import (
     Bytes,
@@ -32,11 +37,13 @@ from hetero.backends.opencl.recording import (
     kernel_call,
 )
 from hetero.backends.packing import block_of
+from hetero.caching import cached_property
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 
 _GROUP_SIZE = 256
+_EXIT_SECONDS = 2.0  # for the work of a queue to end; a kernel may be endless
 
 
 class _Event(Marker):
@@ -59,9 +66,10 @@ class _Event(Marker):
 
 class OpenCLQueue(Queue):
     def __init__(self, queue: cl.CommandQueue) -> None:
-        self.queue = queue
+        self.queue, self._is_gpu = queue, bool(queue.device.type & cl.device_type.GPU)
         # pyopencl waits for a copy when its event is dropped.
         self._copies: list[cl.Event] = []
+        atexit.register(self._leave)
 
     def copy(self, copy: Copy) -> None:
         to, to_offset, source, offset, nbytes = copy
@@ -108,6 +116,10 @@ class OpenCLQueue(Queue):
         with guard:
             return OpenCLRecording(self.queue, list(map(self._as_call, commands)), seconds)
 
+    def chain(self, parts: Sequence[tuple[OpenCLRecording, int]], seconds: float) -> Recording:
+        calls = [each.script.as_call(times) for each, times in parts]
+        return OpenCLRecording(self.queue, calls, seconds)
+
     def mark(self, *, timed: bool = False) -> Marker:
         with guard:
             event = cl.enqueue_marker(self.queue)
@@ -125,9 +137,18 @@ class OpenCLQueue(Queue):
             cl.enqueue_barrier(self.queue, [marker.event])
 
     def synchronize(self) -> None:
+        """By a marker, since Ctrl-C cannot interrupt clFinish."""
+        waiting.wait_for(self.mark(), is_gpu=self._is_gpu)
         with guard:
-            self.queue.finish()
             self._forget_finished_copies()
+
+    def _leave(self) -> None:
+        """At exit. Python must not free the events of unfinished copies, or it would wait."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        with suppress(DeviceError, MemoryError):
+            marker, end = self.mark(), time.monotonic() + _EXIT_SECONDS
+            while not marker.done() and time.monotonic() < end:
+                time.sleep(1e-4)
 
     @cached_property
     def _stopwatch(self) -> tuple[cl.CommandQueue, cl.Buffer]:

@@ -20,17 +20,16 @@ _Sizes: Any = ctypes.c_size_t * 3
 
 class OpenCLRecording(Recording):
     def __init__(self, queue: cl.CommandQueue, calls: Sequence[Call], seconds: float) -> None:
-        self._count = len(calls)
-        self._script = Script(calls, finish_call(queue), seconds)
+        self.script = Script(calls, finish_call(queue), seconds)
 
     def is_brief(self, times: int) -> bool:
-        is_drained = times > self._script.rounds_between_drains
-        return times * self._count <= _MOST_BRIEF_CALLS and not is_drained
+        is_drained = times > self.script.rounds_between_drains
+        return times * self.script.commands <= _MOST_BRIEF_CALLS and not is_drained
 
     def play(self, times: int, playback: Playback) -> None:
         with guard:
             playback.begin()
-            check_status(self._script.repeat(times, playback))
+            check_status(self.script.repeat(times, playback))
 
 
 def check_status(status: int) -> None:

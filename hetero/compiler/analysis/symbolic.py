@@ -6,10 +6,10 @@ They are mathematical integers, which never wrap. `str()` of one is a Python exp
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
 from types import CodeType
 from typing import Any
 
+from hetero.caching import cached_property
 from hetero.compiler.ir import nodes as ir
 
 

@@ -1,8 +1,8 @@
 """Prints a program as OpenCL C 1.2."""
 
-from functools import cached_property
 from typing import NamedTuple
 
+from hetero.caching import cached_property
 from hetero.compiler.codegen.emitter import Emitter
 from hetero.compiler.codegen.opencl_lanes import Lanes
 from hetero.compiler.codegen.opencl_numbers import expression, literal, type_name

@@ -46,12 +46,21 @@ def _type(thing: ir.Atom | ir.Buffer) -> Type | Pointer:
     return Pointer(thing.type) if isinstance(thing, ir.Buffer) else thing.type
 
 
+def _described(parameter: ir.Input | ir.Buffer) -> str:
+    if isinstance(parameter, ir.Input):
+        return str(parameter.type)
+    length = f"{parameter.length} " if parameter.length else ""
+    return f"array of {length}{parameter.type}"
+
+
 class _Python(Emitter):
     comment = "#"
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self.parameters = (*program.inputs, *(ir.BEGIN, ir.END) * program.runs_range)
+        self.parameters = program.inputs
+        if program.runs_range:
+            self.parameters = (ir.WATCH, *program.inputs, ir.BEGIN, ir.END, *program.on_heap)
         self.intrinsics: dict[str, Intrinsic] = {}
         self._intrinsic_names: dict[Intrinsic, str] = {}
 
@@ -59,13 +68,12 @@ class _Python(Emitter):
         self.line(f"def {self.entry}(")
         with self.indented():
             for each in self.parameters:
-                self.line(
-                    f"{self.names[each]},  # {'array of ' * isinstance(each, ir.Buffer)}{each.type}"
-                )
+                self.line(f"{self.names[each]},  # {_described(each)}")
         self.line("):")
         with self.indented():
             for each in scratch_buffers(self.program.function.body):
-                self._call(each, f"new_{each.space}", detail=str(each.length))
+                if each not in self.program.on_heap:
+                    self._call(each, f"new_{each.space}", detail=str(each.length))
         self.body(self.program.function.body)
 
     def body(self, statements: ir.Body) -> None:

@@ -119,6 +119,11 @@ class Builder:
     @contextmanager
     def striding(self, start: ir.Atom, stop: ir.Atom, step: ir.Atom) -> Iterator[ir.Atom]:
         """A loop whose step is positive, but need not be constant."""
+        if isinstance(step, ir.Constant):
+            counter = ir.Variable("counter", start.type)
+            with self.inside(ir.For(counter, start, stop, int(step.value), ())):
+                yield counter
+            return
         counter, finished = self.variable("counter", start), ir.Label()
         with self.inside(ir.Block(finished, ())), self.inside(ir.Loop(())):
             index = self.read(counter)

@@ -270,7 +270,7 @@ class Print(Statement):
 
 @_node
 class Call(Statement):
-    """An atomic step of reporting that each dialect provides: `report` or `reserve`."""
+    """A step that the backend provides: `report`, `reserve` or, on the CPU, `safepoint`."""
 
     function: str
     buffer: Buffer
@@ -315,6 +315,7 @@ class Function:
 # Inputs that belong to the runtime, not to any parameter.
 ERRORS = Buffer("errors", "errors", INT64)
 PRINTED = Buffer("printed", "printed", INT64)
+WATCH = Buffer("watch", "watch", INT64)  # tells a CPU thread's safepoints when to stop
 TICKET = Input("ticket", INT32, key="ticket")
 BEGIN = Input("begin", INT64, key="begin")
 END = Input("end", INT64, key="end")

@@ -5,6 +5,7 @@ They use plain locks only: an interrupt can leave those inside a `threading.Even
 
 import _thread
 import ctypes
+import math
 import os
 import threading
 import time
@@ -14,6 +15,7 @@ from typing import Any
 from hetero.backends.interface import Marker
 
 _SPIN_ON_GPU, _SPIN = 0.02, 2e-4  # seconds; waking from a lock can take as long as short work
+_LONGEST_SLEEP = 0.1  # a signal that another thread receives wakes nobody
 
 # A call through ctypes gives up the GIL, and sleep(0) would also wait for a timer.
 _let_others_run: Any = (
@@ -47,21 +49,24 @@ class Latch:
             self.is_open = True
             self._lock.release()
 
-    def wait(self) -> None:
-        end = time.perf_counter() + _SPIN
-        while not self.is_open and time.perf_counter() < end:
+    def wait(self, seconds: float = math.inf) -> None:
+        start = time.perf_counter()
+        while not self.is_open and time.perf_counter() < start + _SPIN:
             _let_others_run()
-        if not self.is_open:
-            with self._lock:
-                return
+        # An interrupt may leave the lock taken, so nobody relies on it alone.
+        while not self.is_open and (left := start + seconds - time.perf_counter()) > 0:
+            if self._lock.acquire(timeout=min(left, _LONGEST_SLEEP)):
+                self._lock.release()
 
 
 def wait_for(marker: Marker, *, is_gpu: bool) -> None:
-    if threading.current_thread() is not threading.main_thread():  # which alone gets signals
+    if threading.get_ident() != threading.main_thread().ident:  # which alone handles signals
         marker.wait()
         return
-    end = time.perf_counter() + _SPIN_ON_GPU * is_gpu  # elsewhere the work needs this core
+    end = time.perf_counter() + (_SPIN_ON_GPU if is_gpu else _SPIN)
     while not marker.done():
+        if not is_gpu:  # the work needs this core
+            _let_others_run()
         if time.perf_counter() > end:
             _wait_in_another_thread(marker)
             return
