@@ -80,7 +80,7 @@ def _along_rows(size: int, rows: int) -> Kernel:
 
 
 @kernel
-def _across_rows(sums: Any, matrix: Any, vector: Any, stretch: int) -> None:
+def matvec_across_rows(sums: Any, matrix: Any, vector: Any, stretch: int) -> None:
     """A work-item sums a stretch of one row: for short rows, or where columns are dense."""
     number, i = global_id()
     kind, row = sums.dtype.type, matrix[i, :]
@@ -164,10 +164,10 @@ def _on_device(out: Any, matrix: Region, vector: AnyArray, dtype: np.dtype[Any])
         if has_groups:
             launcher = _along_rows(group, rows)[divided_up(height, rows), count * group]
         else:
-            launcher = _across_rows[count, height]
+            launcher = matvec_across_rows[count, height]
         launcher(sums, argument(matrix), numbers, stretch)
         if not is_direct:
-            out[...] = reduce(sums, np.add, axis=0)
+            reduce(sums, np.add, axis=0, out=out)
 
 
 def _streamed(
@@ -194,7 +194,7 @@ def _streamed(
         launcher = _along_rows(group, rows)[divided_up(height, rows), count * group]
         spreader.tile = tile and (tile[0] // rows, group)
     else:
-        launcher, spreader.tile = _across_rows[count, height], tile and (1, tile[0])
+        launcher, spreader.tile = matvec_across_rows[count, height], tile and (1, tile[0])
     scope.enter_interceptor(spreader)
     try:
         launcher(sums, matrix, vector, stretch)

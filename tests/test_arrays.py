@@ -1,4 +1,6 @@
 import copy
+import math
+import operator
 import pickle
 
 import numpy as np
@@ -203,3 +205,44 @@ def test_text_and_html(hetero_device):
 
     html = marked[1].explain(array, ht.array([1]))._repr_html_()
     assert "&lt;script&gt;" in html and "<script>" not in html
+
+
+def test_a_0d_array_works_as_a_number(hetero_device):
+    x, count = ht.array(np.float32(2.75)), ht.array(2**62 + 1)
+    assert (f"{x:.1f} {x}", f"{count:x}") == ("2.8 2.75", "4000000000000001")
+    assert (round(x), round(x, 1), complex(x), math.ceil(x), math.trunc(x)) == (3, 2.8, 2.75, 3, 2)
+    assert operator.index(count) == math.floor(count) == 2**62 + 1
+    for misuse in (lambda: range(x), lambda: f"{ht.array([1, 2]):.1f}"):
+        with pytest.raises(TypeError, match="shape"):
+            misuse()
+
+
+@pytest.mark.parametrize("make", [ht.empty, ht.zeros, ht.pinned])
+def test_sizes_past_the_limits(hetero_device, make):
+    for shape in (2**45, (2**48, 2**48), (2**48,) * 30):
+        with pytest.raises(MemoryError, match=r"does not fit|too large"):
+            make(shape)
+    for shape in ((2**48, 2**48, 0), (1,) * 65):
+        with pytest.raises(ValueError, match=r"too large|at most 64 axes"):
+            make(shape)
+
+
+@pytest.mark.parametrize("data", [None, {1, 2}, "text", [2**70]])
+def test_data_that_is_not_numbers(data):
+    with pytest.raises(TypeError, match="holds no numbers"):
+        ht.array(data)
+
+
+def test_an_axis_past_the_limit_is_refused_after_repeated_launches():
+    out, ones = np.zeros(1), np.ones(1)
+    for length in [*range(2, 80), 2**48]:
+        add[1](out, np.broadcast_to(ones, length), ones)
+    with pytest.raises(ValueError, match=r"`a` has shape .* over 2\*\*48"):
+        add[1](out, np.broadcast_to(ones, 2**48 + 1), ones)
+
+
+def test_large_records():
+    assert not ht.zeros(1, [("a", "u1", 2**24)]).numpy()["a"].any()
+    assert len(ht.empty(1, [(f"f{number}", "u1") for number in range(10_000)]).dtype) == 10_000
+    signs = np.array(([0.0, -0.0],), [("a", "f4", 2)])
+    assert ht.full(2, signs).numpy().tobytes() == signs.tobytes() * 2

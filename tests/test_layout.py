@@ -110,3 +110,14 @@ def test_data_on_a_device_stays_there(other_device, monkeypatch):
         patch.setattr(other_device._channel.queue, "copy", None)
         back = deinterleave(interleave(fields, block=2), length=3)
     assert np.array_equal(back.numpy(), fields.numpy())
+
+
+def test_too_many_fields_are_refused_at_once():
+    nothing = np.zeros(0)
+    for call in (
+        lambda: ht.layout.interleave([nothing], width=2**40),
+        lambda: ht.layout.interleave(nothing, count=2**40),
+        lambda: ht.layout.deinterleave(nothing, count=2**40),
+    ):
+        with pytest.raises(ValueError, match="a record may have"):
+            call()

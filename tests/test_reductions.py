@@ -173,6 +173,9 @@ def test_a_scan_of_more_elements_than_an_int32_counts(hetero_device):
         (lambda x: ht.reduce(x, "mean"), ValueError, "op must be"),
         (lambda x: ht.reduce(x, 3), TypeError, "op must be"),
         (lambda x: ht.reduce(x, axis=2), ValueError, "axis 2 is out of bounds"),
+        (lambda x: ht.reduce(x, axis=(0, -2)), ValueError, "repeated axis"),
+        (lambda x: ht.reduce(x, axis=2**70), ValueError, "out of bounds"),
+        (lambda x: ht.reduce(x, np.sqrt), TypeError, "two values into one"),
         (lambda x: ht.reduce([1, 2]), TypeError, "x is a list"),
         (lambda x: ht.reduce(x, out=np.zeros(2)), ValueError, r"out has shape \(2,\)"),
         (lambda x: ht.scan(x, out=np.zeros(6)), TypeError, "out is float64, .* is int64"),
@@ -187,3 +190,72 @@ def test_a_scan_of_more_elements_than_an_int32_counts(hetero_device):
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call(np.ones((2, 3), np.int32))
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "name"),
+    [
+        (np.add, np.uint8, "sum"),
+        (operator.add, np.int32, "sum"),
+        (np.add, bool, "sum"),
+        (operator.mul, np.int8, "prod"),
+    ],
+)
+def test_a_sum_that_stays_narrow_warns_at_the_users_line(op, dtype, name):
+    x = np.full(300, 3, dtype)
+    expected = UFUNCS[name].accumulate(x, dtype=dtype)
+    for function, result in ((ht.reduce, expected[-1]), (ht.scan, expected)):
+        with pytest.warns(ht.KernelWarning, match=f'op="{name}"') as caught:
+            assert_like(function(x, op), result)
+        assert [each.filename for each in caught] == [__file__]
+
+
+@pytest.mark.filterwarnings("error")
+def test_what_cannot_wrap_or_was_asked_for_does_not_warn():
+    x = np.ones(300, np.uint8)
+    assert [ht.reduce(x, op) for op in (np.maximum, operator.or_, "sum")] == [1, 1, 300]
+    assert ht.reduce(x.astype(np.int64), np.add) == ht.reduce(x.astype("f4"), np.add) == 300
+    assert ht.reduce(x > 0, np.multiply)
+    assert ht.reduce(x, np.add, out=np.zeros((), np.uint8)) == 44
+    assert ht.reduce(x, np.add, out=np.zeros((), np.int64)) == 300
+    matrix = ht.array(np.ones((2, 600), np.int32).T.copy()).T
+    assert ht.linalg.matvec(matrix, np.ones(600, np.int32)).numpy().tolist() == [600, 600]
+
+
+@pytest.mark.parametrize(
+    ("op", "given", "wanted"),
+    [("sum", "i4", "i4"), ("sum", "i8", "u1"), ("max", "i8", "i2"), ("sum", "f4", "f8")],
+)
+def test_an_out_of_another_width_is_filled_as_by_numpy(hetero_device, op, given, wanted):
+    x = values(given, 4200, 0, 2**30)
+    expected = UFUNCS[op].accumulate(x, out=np.empty(x.shape, wanted))
+    for a, make in ((x, np.zeros), (x, ht.zeros), (ht.array(x), np.zeros)):
+        assert_like(ht.scan(a, op, out=make(x.shape, wanted)), expected)
+        assert_like(ht.reduce(a, op, out=make((), wanted)), expected[-1])
+
+
+def test_an_identity_has_the_type_of_out(hetero_device):
+    x, out = ht.array([3, 1, 2]), ht.empty(3, np.int8)
+    assert ht.scan(x, "min", exclusive=True, out=out).numpy().tolist() == [127, 3, 1]
+    assert ht.scan(x, "max", exclusive=True, out=out).numpy().tolist() == [-128, 3, 3]
+    assert ht.reduce(x[:0], "max", identity=-5, out=out[0, ...]).item() == -5
+    with pytest.raises(ValueError, match="int8 cannot hold"):
+        ht.scan(x, "min", exclusive=True, identity=1000, out=out)
+
+
+def listed(a, b):
+    return {a: b}
+
+
+def calls_listed(a, b):
+    return listed(a, b)
+
+
+@pytest.mark.parametrize("function", [ht.reduce, ht.scan])
+def test_an_operator_that_does_not_compile_shows_only_the_users_lines(function):
+    for op, lines in ((calls_listed, 2), (lambda a: a, 1), (np.bitwise_or, 0)):
+        with pytest.raises(ht.CompileError, match=f"op of ht.{function.__name__}") as caught:
+            function(np.ones(5000), op)
+        message = str(caught.value)
+        assert message.count("File") == message.count(__file__) == lines
+        assert "`_" not in message and "combine" not in message

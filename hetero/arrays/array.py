@@ -2,25 +2,25 @@
 
 import math
 import operator
+import sys
 from collections.abc import Iterator
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hetero.arrays import transfers
+from hetero.arrays import exports, transfers
 from hetero.language.errors import DeviceError
 from hetero.primitives import copying
-from hetero.runtime import display, foreign, hints, registry
+from hetero.runtime import display, hints, registry
 from hetero.runtime.devices import Device, scope
-from hetero.runtime.interceptors import refuse_in_capture
+from hetero.runtime.dtypes import check_size
 from hetero.runtime.packings import paths_of
 from hetero.runtime.storage import DeviceArgument, HostArray, Region
 
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
 _OTHER_OPERATORS = "eq ne lt le gt ge neg pos abs invert"
 _LARGEST_SHOWN = 1000
-_CUDA = 2  # in DLPack
 
 
 class Array(DeviceArgument):
@@ -99,7 +99,8 @@ class Array(DeviceArgument):
     def reshape(self, *shape: Any) -> "Array":
         """A view with another shape. Raises `ValueError` where only a copy could have it."""
         wanted = shape[0] if len(shape) == 1 else shape
-        np.broadcast_to(False, self.shape).reshape(wanted)  # for NumPy's words on a wrong size
+        lengths = np.broadcast_to(False, self.shape).reshape(wanted).shape  # checks the size
+        check_size(lengths, self.dtype.itemsize)
         try:
             return Array(self._region.view(lambda outline: outline.reshape(wanted, copy=False)))
         except ValueError:
@@ -160,6 +161,39 @@ class Array(DeviceArgument):
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError(
+                f"only a 0-d array of integers can stand for an int, not one of shape {self.shape} "
+                f"and type {self.dtype}."
+            )
+        return int(self)
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self.item(), ndigits)
+
+    # Without these, `math` would go through a float, which cannot hold every int64.
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __floor__(self) -> int:
+        number: float = self.item()
+        return math.floor(number)
+
+    def __ceil__(self) -> int:
+        number: float = self.item()
+        return math.ceil(number)
+
+    def __format__(self, spec: str) -> str:
+        if not spec and (self.shape or scope.is_capturing):
+            return str(self)
+        if self.size != 1:
+            raise TypeError(
+                f"the format {spec!r} is for one number, not an array of shape {self.shape}. "
+                "Format the elements of its .numpy()."
+            )
+        return format(self.item(), spec)
+
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
         if copy is False:
             raise ValueError("a ht.Array always has to be copied to become a NumPy array.")
@@ -172,12 +206,7 @@ class Array(DeviceArgument):
         return self.copy()
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        place = self.device._facts.dlpack_device
-        if place is None:
-            raise BufferError(f"other libraries cannot see memory on {self.device}. Use .numpy().")
-        if self.layout or self._region.blocks:
-            raise BufferError("other libraries cannot see records. Give them a field's .copy().")
-        return place
+        return exports.dlpack_device(self._region)
 
     def __dlpack__(
         self,
@@ -187,37 +216,11 @@ class Array(DeviceArgument):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        place = self.__dlpack_device__()
-        if dl_device is not None and tuple(dl_device) != place:
-            if copy is False:
-                raise BufferError(
-                    f"the array is on {self.device}, and only a copy can be elsewhere."
-                )
-            return self.numpy().__dlpack__(max_version=max_version, dl_device=dl_device)
-        return foreign.export((self.copy() if copy else self)._shared(), place, max_version)
+        return exports.capsule(self._region, stream, max_version, dl_device, copy)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if (self.device._facts.dlpack_device or (0,))[0] != _CUDA:
-            raise AttributeError(f"an array on {self.device} has no __cuda_array_interface__.")
-        if self.layout or self._region.blocks:
-            raise AttributeError("records have no __cuda_array_interface__. Use a field's .copy().")
-        region = self._shared()
-        return {
-            "version": 3,
-            "data": (region.address if self.size else 0, False),
-            "shape": region.shape,
-            "strides": None if region.is_dense else region.strides,
-            "typestr": region.dtype.str,
-            "stream": None,
-        }
-
-    def _shared(self) -> Region:
-        refuse_in_capture("handing an array to another library", "Do that outside the capture.")
-        self._region.storage.is_shared = True
-        self.device._channel.order((), [self._region.storage])
-        self.device._channel.wait()
-        return self._region
+        return exports.cuda_array_interface(self._region)
 
     def __repr__(self) -> str:
         values = self._values().replace("\n", "\n" + " " * len("hetero.Array("))
@@ -255,7 +258,9 @@ def _basic_index(index: Any) -> Any:
         return index
     is_integer = isinstance(index, SupportsIndex) and not isinstance(index, bool | np.bool)
     if is_integer and not np.ndim(index):
-        return operator.index(index)
+        if abs(number := operator.index(index)) > sys.maxsize:  # NumPy would call it no integer
+            raise IndexError(f"index {number} is out of bounds for any array.")
+        return number
     raise TypeError(
         f"a ht.Array takes integers, slices, None and ... as indices, not {type(index).__name__}. "
         "Gather in a kernel, or index its .numpy()."

@@ -9,7 +9,7 @@ from hetero.arrays import transfers
 from hetero.arrays.array import Array
 from hetero.runtime import pinning, registry
 from hetero.runtime.devices import Device
-from hetero.runtime.dtypes import element_type, shape_of
+from hetero.runtime.dtypes import check_size, element_type, shape_of
 from hetero.runtime.kernel import ShapeLike
 from hetero.runtime.storage import HostArray
 
@@ -58,6 +58,7 @@ def pinned(
 ) -> HostArray:
     """A NumPy array in page-locked memory, which `device` copies fastest. It starts unset."""
     lengths, wanted = shape_of(shape, "shape"), element_type(dtype, "dtype")
+    check_size(lengths, wanted.itemsize)
     nbytes = math.prod(lengths) * wanted.itemsize
     block = pinning.allocate(registry.device_or_default(device), nbytes)
     return block.view(wanted).reshape(lengths)

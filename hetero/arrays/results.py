@@ -1,6 +1,7 @@
 """Checks what library functions are given, and makes room for their results."""
 
 from collections.abc import Sequence
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -8,19 +9,20 @@ import numpy as np
 from hetero.arrays import transfers
 from hetero.arrays.array import Array
 from hetero.language.errors import DeviceError
+from hetero.runtime import display
 from hetero.runtime.arguments import AnyArray, as_array
-from hetero.runtime.devices import scope
-from hetero.runtime.dtypes import element_type
-from hetero.runtime.foreign import is_foreign
+from hetero.runtime.devices import Device, scope
+from hetero.runtime.dtypes import check_size, element_type
 from hetero.runtime.interceptors import refuse_in_capture
-from hetero.runtime.storage import Region, is_read_only, new_host_array
+from hetero.runtime.overlaps import check_writable
+from hetero.runtime.storage import Region, new_host_array
 
 
 def operand(value: object, subject: str, *, takes_records: bool = False) -> AnyArray:
-    if not isinstance(value, np.ndarray | Array) and not is_foreign(value):
-        raise TypeError(
-            f"{subject} is a {type(value).__name__}. Pass np.array(...) of it, or a device array."
-        )
+    if not transfers.is_array(value):
+        converts = isinstance(value, list | tuple | range | Number) or hasattr(value, "__array__")
+        host = "np.array(...) of it" if converts else "a NumPy array"
+        raise TypeError(f"{subject} is {display.kind_of(value)}. Pass {host}, or a device array.")
     array = as_array(value, subject)
     if isinstance(array, np.ndarray):
         refuse_in_capture(f"{subject}, a NumPy array,", "Make a ht.array of it before the capture.")
@@ -29,12 +31,38 @@ def operand(value: object, subject: str, *, takes_records: bool = False) -> AnyA
     return array
 
 
+def output(out: object, shape: tuple[int, ...], inputs: Sequence[AnyArray]) -> AnyArray:
+    """`out`, once all but its type is checked."""
+    if not transfers.is_array(out):
+        raise TypeError(
+            f"out is {display.kind_of(out)}, which cannot be written in place. Pass an array, such "
+            "as one from np.empty or ht.empty, or pass no out and use what is returned."
+        )
+    result = operand(out, "out", takes_records=True)
+    _device_of([*inputs, result])
+    if result.shape != shape:
+        raise ValueError(f"out has shape {result.shape}, but the result has shape {shape}.")
+    check_writable(result, "out", "this call")
+    return result
+
+
 def room_for(
     out: object, shape: tuple[int, ...], dtype: np.dtype[Any], inputs: Sequence[AnyArray]
 ) -> AnyArray:
     """`out` once it is checked, or else a new array where the inputs are."""
-    result = None if out is None else operand(out, "out", takes_records=True)
-    devices = [*{each.device: 0 for each in (*inputs, result) if isinstance(each, Region)}]
+    if out is not None:
+        result = output(out, shape, inputs)
+        if element_type(result.dtype, "out") != dtype:
+            raise TypeError(f"out is {result.dtype}, but the result is {dtype}.")
+        return result
+    if device := _device_of(inputs):
+        return transfers.allocate(device, shape, dtype)
+    check_size(shape, dtype.itemsize)
+    return new_host_array(shape, dtype)
+
+
+def _device_of(arrays: Sequence[AnyArray]) -> Device | None:
+    devices = [*{each.device: 0 for each in arrays if isinstance(each, Region)}]
     if len(devices) > 1:
         raise DeviceError(
             f"the arrays are on {devices[0]} and on {devices[1]}. Move them with .to(device)."
@@ -44,17 +72,7 @@ def room_for(
             f"the arrays are on {devices[0]}, but the enclosing `with` names {scope.device}. "
             "Move them with .to(device)."
         )
-    if result is None:
-        if devices:
-            return transfers.allocate(devices[0], shape, dtype)
-        return new_host_array(shape, dtype)
-    if result.shape != shape:
-        raise ValueError(f"out has shape {result.shape}, but the result has shape {shape}.")
-    if element_type(result.dtype, "out") != dtype:
-        raise TypeError(f"out is {result.dtype}, but the result is {dtype}.")
-    if is_read_only(result):
-        raise ValueError("out is read-only.")
-    return result
+    return devices[0] if devices else None
 
 
 def given_back(result: AnyArray, out: object) -> Any:

@@ -6,12 +6,14 @@ import numpy as np
 
 from hetero.language.errors import DeviceError
 from hetero.primitives import copying
-from hetero.runtime import foreign, pinning, registry
-from hetero.runtime.arguments import AnyArray, as_array
+from hetero.runtime import display, foreign, pinning, registry
+from hetero.runtime.arguments import AnyArray, as_array, is_masked
 from hetero.runtime.devices import Device, scope
+from hetero.runtime.dtypes import check_size
 from hetero.runtime.interceptors import refuse_in_capture
+from hetero.runtime.overlaps import check_writable
 from hetero.runtime.packings import LAYOUTS, host_fields
-from hetero.runtime.storage import DeviceArgument, HostArray, Region, is_read_only
+from hetero.runtime.storage import DeviceArgument, HostArray, Region
 from hetero.runtime.streams import Event, event_after_work
 
 
@@ -20,6 +22,15 @@ def copy(dst: Any, src: Any) -> Event:
 
     Either may be on the host or on a device. Leave a host array alone until the event's `wait()`.
     """
+    if not is_array(dst):
+        raise TypeError(
+            f"dst is {display.kind_of(dst)}, which cannot be written in place. Pass an array, such "
+            "as one from np.empty or ht.empty."
+        )
+    if not is_array(src):
+        raise TypeError(
+            f"src is {display.kind_of(src)}, but ht.copy takes arrays. Assign it: dst[...] = src."
+        )
     to, source = as_array(dst, "dst"), as_array(src, "src")
     if to.shape != source.shape:
         raise ValueError(f"dst has shape {to.shape}, but src has shape {source.shape}.")
@@ -27,8 +38,7 @@ def copy(dst: Any, src: Any) -> Event:
         raise TypeError(
             f"dst is {to.dtype}, but src is {source.dtype}. To convert, assign: dst[...] = src."
         )
-    if is_read_only(to):
-        raise ValueError("dst is read-only.")
+    check_writable(to, "dst", "ht.copy")
     if isinstance(to, Region):
         return event_after_work(to.device, (_send(to, source), source))
     if isinstance(source, Region):
@@ -51,6 +61,7 @@ def allocate(
         raise DeviceError(
             f"{device} has no float64, so it cannot hold {dtype}. Pass a dtype of single precision."
         )
+    check_size(shape, dtype.itemsize)
     return Region.allocate(device, shape, dtype, layout)
 
 
@@ -69,11 +80,23 @@ def copied(
     return result
 
 
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray | DeviceArgument) or foreign.is_foreign(value)
+
+
 def as_source(value: Any, dtype: np.dtype[Any] | None, subject: str) -> AnyArray:
     """An array as it is; anything else through NumPy, which knows what fits `dtype`."""
-    if isinstance(value, np.ndarray | DeviceArgument) or foreign.is_foreign(value):
+    if is_array(value):
         return as_array(value, subject)
-    return np.asarray(value, dtype)
+    if isinstance(value, list | tuple) and any(map(is_masked, set(map(type, value)))):
+        raise TypeError(f"{subject} holds masked arrays. Pass the .filled(...) of each.")
+    array = np.asarray(value, dtype)
+    if array.dtype.kind in "OSU":
+        raise TypeError(
+            f"{subject} is of type {array.dtype} when NumPy reads it, and so holds no numbers that "
+            "kernels have. Pass an array, a number of up to 64 bits, or a list of those."
+        )
+    return array
 
 
 def assign(to: Region, value: Any) -> None:

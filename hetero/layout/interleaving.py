@@ -1,6 +1,6 @@
 """`interleave` and `deinterleave`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, ValuesView
 from typing import Any, NamedTuple
 
 from hetero.arrays.array import Array
@@ -8,12 +8,13 @@ from hetero.layout import kernels, operands
 from hetero.layout.kernels import MOST_FIELDS
 from hetero.layout.operands import Operand, movable
 from hetero.rounding import divided_up, rounded_up
-from hetero.runtime import registry
+from hetero.runtime import display, registry
 from hetero.runtime.devices import Device
 from hetero.runtime.launcher import Launcher
 from hetero.runtime.storage import Region, allocator
 
 _MOST_PLANS = 256
+_MOST_IN_A_RECORD = 2**22  # fields; each takes Python's time and memory, even an empty one
 
 
 class _Plan(NamedTuple):
@@ -57,6 +58,7 @@ def interleave(
         block = operands.whole_number(block, "block")
         shape = (divided_up(length, block), padded, block)
     result = operands.result_for(out, shape, columns)
+    _check_count(padded)
     if result.dtype.names:
         for to, *numbers in zip(*map(operands.numbers_of, (result, *columns)), strict=True):
             interleave(numbers, width=width, block=block, out=to)
@@ -130,6 +132,7 @@ def deinterleave(
                 f"{name} is {wanted}, but records of shape {source.shape} has only {there}."
             )
     result = operands.result_for(out, shape, [source])
+    _check_count(shape[0])
     if result.dtype.names:
         for to, numbers in zip(*map(operands.numbers_of, (result, source)), strict=True):
             deinterleave(numbers, count=shape[0], length=shape[1], out=to)
@@ -160,12 +163,15 @@ def _columns(fields: Any, count: int | None) -> list[Operand]:
         columns = [
             operands.operand(field, f"field {number}") for number, field in enumerate(fields)
         ]
+    elif isinstance(fields, Iterator | Mapping | ValuesView):
+        raise TypeError(f"fields is {display.kind_of(fields)}. Pass a list of its arrays.")
     else:
         whole = operands.operand(fields, "fields")
         if whole.ndim == 1:
             whole = whole.reshape(count or 0, operands.split_evenly(whole, "fields", count))
         if whole.ndim != 2:
             raise ValueError(f"fields has shape {whole.shape}, not (k, n) or a flat one.")
+        _check_count(len(whole))
         columns = list(whole)
     if not columns:
         raise ValueError("fields is empty: there is nothing to interleave.")
@@ -173,6 +179,14 @@ def _columns(fields: Any, count: int | None) -> list[Operand]:
         raise ValueError(f"count is {count}, but there are {len(columns)} fields.")
     operands.check_alike(columns)
     return columns
+
+
+def _check_count(fields: int) -> None:
+    if fields > _MOST_IN_A_RECORD:
+        raise ValueError(
+            f"a record may have {_MOST_IN_A_RECORD:,} fields with its padding, not {fields:,}. "
+            "If the two axes are the wrong way round, pass the array's .T."
+        )
 
 
 def _width(width: int | str, columns: list[Operand]) -> int:

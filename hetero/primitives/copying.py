@@ -14,13 +14,14 @@ from hetero.runtime.staging import as_bytes, is_plain, snapshot
 from hetero.runtime.storage import HostArray, Region, new_host_array, part_size
 
 
+# A graph's explanation shows the names of these two.
 @kernel
-def _fill(to: Any, value: Any) -> None:
+def fill_elements(to: Any, value: Any) -> None:
     to[global_id()] = value
 
 
 @kernel
-def _copy(to: Any, source: Any) -> None:
+def copy_elements(to: Any, source: Any) -> None:
     place = global_id()
     to[place] = source[place]
 
@@ -29,7 +30,7 @@ def fill(to: Region, value: np.generic) -> None:
     """`value` has the region's type."""
     if to.dtype.names:
         for field, numbers in zip(to.fields, host_fields(np.array(value)), strict=True):
-            if len({each.tobytes() for each in numbers.flat}) == 1:
+            if _is_uniform(numbers):
                 fill(field, numbers.flat[0])
                 continue
             for index, number in np.ndenumerate(numbers):
@@ -38,10 +39,16 @@ def fill(to: Region, value: np.generic) -> None:
     bits = np.array([value]).view(_bits_type(to.dtype))
     whole = _as_bits(to)
     if len(set(bits)) == 1:
-        _launch(_fill, [whole], bits[0])
+        _launch(fill_elements, [whole], bits[0])
         return
     for place, half in enumerate(bits):
-        _launch(_fill, [part(whole, (..., place))], half)
+        _launch(fill_elements, [part(whole, (..., place))], half)
+
+
+def _is_uniform(numbers: HostArray) -> bool:
+    """Bit for bit, since 0.0 equals -0.0."""
+    bits = numbers.ravel().view(_bits_type(numbers.dtype)).reshape(numbers.size, -1)
+    return bool((bits.min(axis=0) == bits.max(axis=0)).all())
 
 
 def copy(to: Region, source: Region) -> None:
@@ -52,14 +59,14 @@ def copy(to: Region, source: Region) -> None:
     if source.dtype.kind == "c" and to.dtype.kind not in "cb":
         raise TypeError(f"{source.dtype} cannot become {to.dtype}. Take .real of it in a kernel.")
     if to.dtype != source.dtype:
-        _launch(_copy, [to, source])
+        _launch(copy_elements, [to, source])
     elif _is_one_piece(to, source):
         if to.nbytes:
             settle(to, source)
             Transfer(to.storage, to.offset, source.storage, source.offset, to.nbytes).queue()
             settle(to, source)
     else:
-        _launch(_copy, [_as_bits(to), _as_bits(source)])
+        _launch(copy_elements, [_as_bits(to), _as_bits(source)])
 
 
 def _is_one_piece(to: Region, source: Region) -> bool:

@@ -19,6 +19,8 @@ class Operator(NamedTuple):
 def operator_for(op: Any, dtype: np.dtype[Any]) -> Operator:
     if any(op is each for each in (np.sum, np.prod, np.min, np.max, sum)):
         raise TypeError(f'op combines two values, so write op="{op.__name__}" for this one.')
+    if isinstance(op, np.ufunc) and (op.nin, op.nout) != (2, 1):
+        raise TypeError(f"op must combine two values into one, and np.{op.__name__} does not.")
     if callable(op):
         return Operator(_for_kernels(op), dtype, None)
     if not isinstance(op, str) or op not in _FUNCTIONS:
@@ -30,6 +32,36 @@ def operator_for(op: Any, dtype: np.dtype[Any]) -> Operator:
         return Operator(_FUNCTIONS[op], dtype, dtype.type(op == "prod"))
     functions = _COMPLEX_FUNCTIONS if dtype.kind == "c" else _FUNCTIONS
     return Operator(functions[op], dtype, dtype.type(_limits(dtype)[op == "min"]))
+
+
+def operator_into(op: Any, dtype: np.dtype[Any], out: np.dtype[Any]) -> Operator:
+    """For results that go to an array of type `out`. As in NumPy, it works in the wider type."""
+    usual = operator_for(op, dtype)
+    if out.kind not in _KINDS_OF_OUT[usual.dtype.kind]:
+        raise TypeError(
+            f"out is {out}, but the result is {usual.dtype}. Only its width may differ: convert "
+            "x, or pass another out."
+        )
+    if out.kind in "iu" and usual.function in _WIDENING_NAMES:  # these wrap alike in any width
+        return Operator(usual.function, out, None if callable(op) else out.type(op == "prod"))
+    wider = np.promote_types(dtype, out)
+    return operator_for(op, wider) if wider.kind in _KINDS_OF_OUT[dtype.kind] else usual
+
+
+def wrapping_warning(operator: Operator) -> str | None:
+    """If it adds or multiplies in a narrower type than NumPy's own reduction would."""
+    dtype, function = operator.dtype, operator.function
+    if dtype.kind not in "biu" or dtype.itemsize == 8 or function not in _WIDENING_NAMES:
+        return None
+    name, is_bool = _WIDENING_NAMES[function], dtype.kind == "b"
+    if is_bool and name == "prod":
+        return None
+    return (
+        f"a function as op keeps the type of x, so this {name} of {dtype} "
+        f"{'is True or False, and no count' if is_bool else 'wraps round when it overflows'}. "
+        f'Write op="{name}" for a 64-bit result like that of np.{name}, or pass an out of the type '
+        "that you want."
+    )
 
 
 def _for_kernels(function: Any) -> Any:
@@ -76,6 +108,8 @@ _OPERATORS: dict[Any, np.ufunc] = {
     operator.or_: np.bitwise_or,
     operator.xor: np.bitwise_xor,
 }
+_WIDENING_NAMES: dict[Any, str] = {np.add: "sum", np.multiply: "prod"}
+_KINDS_OF_OUT = {"b": "biu", "i": "iu", "u": "iu", "f": "f", "c": "c"}  # by that of the result
 _COMPLEX_FUNCTIONS = {"min": _complex_minimum, "max": _complex_maximum}
 
 

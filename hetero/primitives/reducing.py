@@ -40,8 +40,9 @@ def _ids(out: Any) -> Any:
     return (global_id(),) if out.ndim == 1 else global_id()
 
 
+# Messages show the name of a kernel, so these have that of the function that the user called.
 @kernel
-def _fold_runs(out: Any, x: Any, op: Any, run: int) -> None:
+def reduce(out: Any, x: Any, op: Any, run: int) -> None:
     """A work-item combines a run of the first axis, in order."""
     number, *others = _ids(out)
     column, kind = x[:, *others], out.dtype.type
@@ -60,7 +61,7 @@ def _fold_stretches(rank: int, size: int) -> Kernel:
     tile, halvings = TREE * size, size.bit_length() - 1
 
     @kernel(group=(1,) * (rank - 1) + (size,))
-    def _fold_stretches(out: Any, x: Any, op: Any, neutral: Any, stretch: int) -> None:
+    def reduce(out: Any, x: Any, op: Any, neutral: Any, stretch: int) -> None:
         *others, _ = _ids(out)
         row, kind, local = x[*others, :], out.dtype.type, local_id(-1)
         start = group_id(-1) * stretch
@@ -82,7 +83,7 @@ def _fold_stretches(rank: int, size: int) -> Kernel:
         if local == 0:
             out[*others, group_id(-1)] = totals[0]
 
-    return _fold_stretches
+    return reduce
 
 
 def group_for(device: Device) -> int:
@@ -150,5 +151,5 @@ class Reduction:
         return out
 
     def runs(self, out: AnyArray, x: AnyArray, run: int) -> AnyArray:
-        _fold_runs[out.shape](argument(out), argument(x), self.operator.function, run)
+        reduce[out.shape](argument(out), argument(x), self.operator.function, run)
         return out

@@ -19,8 +19,9 @@ _LONGEST_ORDERED_RUN = 64
 _TILE_BYTES = 2**14
 
 
+# Messages show the name of a kernel, so these have that of the function that the user called.
 @kernel
-def _scan_runs(out: Any, x: Any, op: Any, carries: Any) -> None:
+def scan(out: Any, x: Any, op: Any, carries: Any) -> None:
     """A work-item scans a run. Its blocks start afresh, to keep a float sum accurate."""
     number, kind = global_id(), out.dtype.type
     start, stop = number * _RUN, min(number * _RUN + _RUN, len(x))
@@ -40,7 +41,7 @@ def _scan_tiles(size: int) -> Kernel:
     doublings = size.bit_length() - 1
 
     @kernel(group=size)
-    def _scan_tiles(out: Any, x: Any, op: Any, carries: Any) -> None:
+    def scan(out: Any, x: Any, op: Any, carries: Any) -> None:
         local, number, kind = local_id(), group_id(), out.dtype.type
         tile = local_array((size, TREE + 1), out.dtype)  # padded, against bank conflicts
         totals = local_array((2, size), out.dtype)
@@ -74,10 +75,10 @@ def _scan_tiles(size: int) -> Kernel:
             if k < len(x):
                 out[k] = combine(op, kind, carry, total) if number else total
 
-    return _scan_tiles
+    return scan
 
 
-def scan(device: Device, operator: Operator, out: AnyArray, x: AnyArray) -> None:
+def scan_into(device: Device, operator: Operator, out: AnyArray, x: AnyArray) -> None:
     """Both are 1-D, and not empty."""
     group = min(group_for(device), _TILE_BYTES // TREE // operator.dtype.itemsize)
     has_tiles = device._facts.is_gpu and group >= TREE
@@ -85,8 +86,8 @@ def scan(device: Device, operator: Operator, out: AnyArray, x: AnyArray) -> None
     reduction, count = Reduction(device, operator, group), divided_up(x.shape[0], chunk)
     carries = reduction.allocate(count)  # the first chunk reads one, but does not use it
     if count > 1:
-        scan(device, operator, carries, _totals(reduction, x, chunk))
-    launcher = _scan_tiles(group)[count * group] if has_tiles else _scan_runs[count]
+        scan_into(device, operator, carries, _totals(reduction, x, chunk))
+    launcher = _scan_tiles(group)[count * group] if has_tiles else scan[count]
     launcher(argument(out), argument(x), operator.function, argument(carries))
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from hetero.compiler import signature as types
 from hetero.compiler.frontend.names import is_function_or_type
+from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.signature import ArgumentType, input_key
-from hetero.runtime import foreign
+from hetero.runtime import display, foreign
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.packings import host_fields, paths_of
 from hetero.runtime.sinks import ListArgument, Sink, SinkLeaves
@@ -83,6 +84,10 @@ class Arguments:
         self.names.append(name)
         self.arrays[leaf] = array
         for axis, length in enumerate(array.shape):
+            if length > LONGEST_AXIS:  # the compiler's proofs rely on it
+                raise ValueError(
+                    f"`{name}` has shape {array.shape}, but no length may be over 2**48."
+                )
             self.sizes[input_key("shape", leaf, axis)] = length
         blocks = array.blocks if isinstance(array, Region) else None
         return types.ArrayType(types.canonical(array.dtype), len(array.shape), blocks)
@@ -116,22 +121,30 @@ def fields_of(records: AnyArray) -> tuple[AnyArray, ...]:
     return records.fields if isinstance(records, Region) else host_fields(np.asarray(records))
 
 
+def is_masked(kind: type) -> bool:
+    # Asking NumPy for `ma` would import it, and whoever has a masked array has done so.
+    return "numpy.ma" in sys.modules and issubclass(kind, np.ma.MaskedArray)
+
+
 def as_array(value: object, subject: str) -> AnyArray:
     if isinstance(value, DeviceArgument):
         return value._region
     if isinstance(value, np.ndarray):
-        # Asking NumPy for `ma` would import it, and whoever has a masked array has done so.
-        if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
+        if type(value) is not np.ndarray and is_masked(type(value)):
             raise TypeError(
                 f"{subject} is a masked array. Pass its .filled(...), or its .data and .mask."
             )
         return np.asarray(value)
     if foreign.is_foreign(value):
         return foreign.borrow(value, subject)
-    if isinstance(value, list | range):
-        cure = "Pass np.array(...) of it, a tuple for a few numbers, or a ht.List to append to."
+    if isinstance(value, list | range) or hasattr(value, "__array__"):
+        cure = (
+            "Keep the values in an array, as after `values = np.array(values)`, so that you also "
+            "see what a kernel writes. A few numbers can go in a tuple, and a ht.List can be "
+            "appended to."
+        )
     elif callable(value):
         cure = "Pass a plain Python function, with no decorator."
     else:
         cure = "Pass an array, a number, a tuple of those, or a plain function."
-    raise TypeError(f"{subject} is a {type(value).__name__}, which a kernel cannot take. {cure}")
+    raise TypeError(f"{subject} is {display.kind_of(value)}, which a kernel cannot take. {cure}")

@@ -16,6 +16,12 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.0f} us"
 
 
+def kind_of(value: object) -> str:
+    """Such as "a list" or "an int"."""
+    name = type(value).__name__
+    return "None" if value is None else f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"
+
+
 def table(title: str, rows: Mapping[str, object]) -> str:
     """HTML, in which all that is passed stays text."""
     import html

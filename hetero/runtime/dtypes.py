@@ -1,5 +1,6 @@
 """Checks the element types and shapes that users pass."""
 
+import math
 import operator
 from collections.abc import Sequence
 from functools import lru_cache
@@ -12,11 +13,14 @@ from hetero.compiler.signature import canonical, is_supported
 from hetero.rounding import rounded_up
 from hetero.runtime.packings import has_shared_bytes, host_fields, paths_of
 
+_MOST_ARRAY_AXES = 64  # as in NumPy
+_ADDRESSES = 2**63
+
 
 def element_type(dtype: Any, subject: str) -> np.dtype[Any]:
     try:
         given = np.dtype(dtype)
-    except TypeError:
+    except (TypeError, SyntaxError):
         raise TypeError(
             f"{subject} must be a type such as np.float32, not {dtype!r}. A shape goes in one "
             "tuple, and a device by name: device=..."
@@ -24,9 +28,11 @@ def element_type(dtype: Any, subject: str) -> np.dtype[Any]:
     if given.names is not None:
         return _record_type(given, subject)
     if not is_supported(given):
+        cure = " Convert it with .astype(...), or a tensor's .to(...), and keep the new array."
         raise TypeError(
             f"{subject} is of type {given}, which kernels do not have. Use bool, an integer type, "
-            "float32, float64, complex64, complex128, or records of them. Use .astype(...)."
+            "float32, float64, complex64, complex128, or records of them."
+            + ("" if subject.endswith("dtype") else cure)
         )
     return canonical(given)
 
@@ -61,6 +67,19 @@ def round_up(shape: Any, group: Any) -> Any:
         )
     rounded = tuple(map(rounded_up, lengths, sides))
     return rounded if isinstance(shape, tuple | list) else rounded[0]
+
+
+@lru_cache(maxsize=1024)
+def check_size(shape: tuple[int, ...], itemsize: int) -> None:
+    """Refuse an array that no device could hold, however much memory it had."""
+    if len(shape) > _MOST_ARRAY_AXES:
+        raise ValueError(f"an array has at most {_MOST_ARRAY_AXES} axes, not {len(shape)}.")
+    if max(shape, default=0) > LONGEST_AXIS:
+        raise ValueError(f"an array of shape {shape} is too large: no length may be over 2**48.")
+    if math.prod(filter(None, shape)) * itemsize >= _ADDRESSES:
+        raise (ValueError if 0 in shape else MemoryError)(
+            f"an array of shape {shape} is too large: its lengths span 2**63 bytes or more."
+        )
 
 
 def shape_of(shape: Any, subject: str) -> tuple[int, ...]:

@@ -15,9 +15,9 @@ from hetero.compiler.frontend.views import NUMBA_HINT
 from hetero.compiler.pipeline import Variant
 from hetero.compiler.signature import input_key
 from hetero.runtime.arguments import AnyArray, Arguments
-from hetero.runtime.overlaps import may_share, overlaps_itself, place_of
+from hetero.runtime.overlaps import check_writable, may_share, place_of
 from hetero.runtime.specialisations import Definition, Specialisation
-from hetero.runtime.storage import is_read_only, outline_of
+from hetero.runtime.storage import outline_of
 
 
 class Box(NamedTuple):
@@ -164,17 +164,8 @@ class Launch:
 
     def _check_writable(self) -> None:
         for leaf in self.specialisation.writes:
-            array = self.arguments.arrays[leaf]
-            if is_read_only(array):
-                raise ValueError(
-                    f"`{self.arguments.names[leaf]}` is read-only, but "
-                    f"`{self.name}` writes to it. Pass a writable copy."
-                )
-            if overlaps_itself(array):
-                raise ValueError(
-                    f"`{self.arguments.names[leaf]}` is written, but its elements overlap each "
-                    "other, as a sliding window's do. Write to the array behind it."
-                )
+            name = self.arguments.names[leaf]
+            check_writable(self.arguments.arrays[leaf], f"`{name}`", f"`{self.name}`")
 
     def _overlaps(self) -> Iterator[Overlap]:
         places = {leaf: place_of(self.arguments.arrays[leaf]) for leaf in self.specialisation.used}

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 from functools import lru_cache, reduce
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from hetero.backends.interface import Shape
 from hetero.compiler.ir.nodes import Blocks
@@ -52,7 +52,13 @@ def host_fields(array: np.ndarray[Any, Any]) -> tuple[np.ndarray[Any, Any], ...]
 
 
 def has_shared_bytes(dtype: np.dtype[Any]) -> bool:
-    return any(np.shares_memory(*pair) for pair in combinations(host_fields(np.empty(1, dtype)), 2))
+    reaching: list[np.ndarray[Any, Any]] = []  # earlier fields that end after this one starts
+    for field in sorted(host_fields(np.empty(1, dtype)), key=byte_bounds):
+        reaching = [each for each in reaching if byte_bounds(each)[1] > byte_bounds(field)[0]]
+        if any(np.shares_memory(field, each) for each in reaching):
+            return True
+        reaching.append(field)
+    return False
 
 
 def packing_of(dtype: np.dtype[Any], layout: str, count: int) -> Packing:

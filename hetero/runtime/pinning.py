@@ -5,6 +5,8 @@ import weakref
 import numpy as np
 
 from hetero.backends.interface import Bytes
+from hetero.language.errors import DeviceError
+from hetero.runtime import display, registry
 from hetero.runtime.devices import Device
 from hetero.runtime.storage import HostArray, address_of, byte_bounds
 
@@ -12,12 +14,24 @@ _blocks: dict[object, tuple[range, str]] = {}  # the addresses, and the backend 
 
 
 def allocate(device: Device, nbytes: int) -> Bytes:
+    if nbytes > (memory := registry.device("cpu").memory):
+        raise _too_large(nbytes, f"the host has only {display.size(memory)}")
+    try:
+        locked = device._hardware.allocate_pinned(max(nbytes, 1))
+    except DeviceError:
+        if nbytes <= (most := device._facts.largest_allocation):
+            raise
+        raise _too_large(nbytes, f"{device} locks at most {display.size(most)} at once") from None
     # NumPy makes each view's base the array whose own base is no array, so that one lives longest.
-    block = np.frombuffer(device._hardware.allocate_pinned(max(nbytes, 1)).data, np.uint8)
+    block = np.frombuffer(locked.data, np.uint8)
     key, start = object(), address_of(block)
     _blocks[key] = range(start, start + block.nbytes + 1), device.backend
     weakref.finalize(block, _blocks.pop, key).atexit = False
     return block[:nbytes]
+
+
+def _too_large(nbytes: int, why: str) -> MemoryError:
+    return MemoryError(f"a pinned array of {display.size(nbytes)} does not fit: {why}.")
 
 
 def backend_of(array: HostArray) -> str | None:

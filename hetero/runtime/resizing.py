@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hetero.backends.interface import Shape, Workload
+from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.signature import input_key
 from hetero.runtime.arguments import AnyArray
 from hetero.runtime.devices import Device
@@ -83,6 +84,9 @@ class _Writer(Writer):
             self.require_same(name, array, "dtype", "strides")
         self._arrays[leaf] = name
         self._read(f"{name}.shape", _lengths(leaf, array))
+        for length, stride in zip(_lengths(leaf, array), array.strides, strict=True):
+            if not stride:  # memory bounds any other length
+                self.require(f"{length} <= {LONGEST_AXIS}")
         is_plain = array.strides == (array.dtype.itemsize,)
         if leaf in self.launch.specialisation.writes and not is_plain:
             self.require(f"not {self.known(overlaps_itself)}({name})")
