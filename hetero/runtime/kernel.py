@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any, NoReturn, SupportsIndex, overload
 
 from hetero.compiler.frontend import source
+from hetero.compiler.frontend.values import Refusal
 from hetero.compiler.frontend.views import NUMBA_HINT
 from hetero.compiler.signature import PRECISIONS
 from hetero.runtime import hints
@@ -109,7 +110,16 @@ def _find(name: str) -> object:
 def _restore(function: bytes, texts: dict[str, list[str]], options: dict[str, Any]) -> Kernel:
     """Pickles name this function."""
     unpickled = pickle.loads(function)
-    source.adopt(unpickled, texts)
+    try:
+        source.adopt(unpickled, texts)
+        if any(texts.values()):
+            source.definition(unpickled)
+    except (Refusal, LookupError, ValueError):  # `dis` stumbles over another Python's bytecode
+        raise pickle.UnpicklingError(
+            f"kernel `{unpickled.__name__}` does not match the source that was saved with it, as "
+            "happens when another version of Python saved it. Load it with that version, or "
+            "define it in a module that can be imported."
+        ) from None
     return kernel(**options)(unpickled)
 
 
