@@ -1,5 +1,6 @@
 """The order of the passes: from a translated kernel to a program for one kind of device."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
@@ -8,7 +9,7 @@ from typing import Any
 from hetero.caching import cached_property
 from hetero.compiler.analysis import cost
 from hetero.compiler.analysis.accesses import Accesses
-from hetero.compiler.analysis.assumptions import Assumptions, Sample
+from hetero.compiler.analysis.assumptions import MODEST, Assumptions, Sample
 from hetero.compiler.analysis.barriers import check_barriers
 from hetero.compiler.analysis.ranges import Ranges
 from hetero.compiler.analysis.symbolic import Formula
@@ -26,7 +27,7 @@ from hetero.compiler.passes.exits import lower_exits
 from hetero.compiler.passes.filling import fill_without_branches
 from hetero.compiler.passes.leaving import leave_together
 from hetero.compiler.passes.reports import Reports
-from hetero.compiler.passes.safepoints import add_safepoints
+from hetero.compiler.passes.safepoints import BRIEF_OPERATIONS, add_safepoints
 from hetero.compiler.passes.selects import nest_early_exits
 from hetero.compiler.passes.simplify import share_loads, simplify
 from hetero.compiler.passes.unrolling import unroll
@@ -99,7 +100,10 @@ class Variant:
         reports = Reports(body)
         body = simplify(leave_together(reports.run(body)))
         runs_range = bool(target.lanes) and not target.finds_range
-        body = lower_exits(add_safepoints(body) if runs_range else body)
+        if runs_range:
+            is_brief = sample is MODEST and self._assume_brief(assumptions)
+            body = add_safepoints(body, are_items_brief=is_brief)
+        body = lower_exits(body)
         stores = [each for each in walk(body) if isinstance(each, ir.Store | ir.Atomic | ir.Call)]
         order = fit.order or tuple(range(len(function.axes)))
         if not target.lanes:  # a thread's range counts folded work-items too, but a grid does not
@@ -121,6 +125,11 @@ class Variant:
             order,
             _too_large_for_stack(body) if runs_range else (),
         )
+
+    def _assume_brief(self, assumptions: Assumptions) -> bool:
+        most = self.operations * math.prod(self.function.group or ())
+        is_bounded = cost.is_bounded(self.function.body, self.ranges)
+        return is_bounded and assumptions.grant(-most + BRIEF_OPERATIONS)
 
 
 def hold(conditions: list[Formula], values: Mapping[str, Any]) -> bool:

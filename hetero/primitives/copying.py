@@ -131,10 +131,8 @@ def to_host(source: Region) -> HostArray:
         "Read it after the graph has run, or record a ht.copy into a contiguous ht.pinned array.",
     )
     host = new_host_array(source.shape, source.dtype)
-    channel = source.device._channel
-    channel.wait_to_read(source.storage)  # first, since Ctrl-C cannot interrupt a driver's copy
     download(host, source, is_new=True)
-    channel.wait()
+    source.device._channel.wait_to_read(source.storage)
     return host
 
 

@@ -251,8 +251,7 @@ class Channel:
         self._ledgers.raise_unheard()
 
     def wait_to_read(self, storage: Used) -> None:
-        """Until its values are there. If a launch failed to write them, this raises that."""
-        self.order([storage], ())
+        """After a copy of it is queued. If a launch failed to write it, this raises that."""
         doubt = storage.doubt
         if doubt and doubt.ledger and doubt.ledger is not self.own.ledger:
             self._ledgers.publish()

@@ -42,7 +42,10 @@ target_machine = cache(machine.new_target_machine)
 
 
 def kernel_module(program: Program, symbol: str) -> Any:
-    """`symbol(block, begin, end)` runs a range of work-items on the inputs packed in `block`."""
+    """`symbol(block, begin, end)` runs a range of work-items on the inputs packed in `block`.
+
+    It returns why the launch was stopped, or 0.
+    """
     source = emit_python(program)
     function = python_function(source, program.precision, CpuLowering, intrinsic)
     packed = source.parameters[: 1 + len(program.inputs)]
@@ -55,7 +58,7 @@ def kernel_module(program: Program, symbol: str) -> Any:
         with _allocated(builder, program.on_heap, watch) as arrays:
             invoke([watch, *inputs, *arguments[1:], *arrays])
         builder.fence("seq_cst")  # stores that go past the cache are not ordered otherwise
-        return LONG(0)
+        return builder.load_atomic(builder.gep(watch, [WORD(STOPPED // 8)]), "monotonic", 8)
 
     signature = types.none(*map(numba_type, source.parameters))
     module = _module(function, signature, symbol, 3, entry)

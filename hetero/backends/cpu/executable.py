@@ -9,7 +9,7 @@ from typing import Any
 
 from hetero.backends import cache as disk
 from hetero.backends.cores import usable_cores
-from hetero.backends.cpu.native import routine
+from hetero.backends.cpu.native import routine, word
 from hetero.backends.cpu.team import team_of
 from hetero.backends.cpu.watches import Watch, of_thread
 from hetero.backends.interface import Compiler, Executable, Workload
@@ -18,7 +18,6 @@ from hetero.backends.llvm.calls import Call, address_of
 from hetero.backends.packing import block_of
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
-from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program, Target
 from hetero.language.errors import DeviceError
 from hetero.rounding import divided_up, rounded_up
@@ -64,7 +63,7 @@ def _address_of(program: Program) -> int:
 
 
 @cache
-def _launcher() -> Callable[[bytes, bytes], int]:
+def _launcher() -> Callable[[bytes, bytes, Any], int]:
     """Without argument types, ctypes converts nothing: that halves the time of a call."""
     return ctypes.CFUNCTYPE(ctypes.c_int)(routine("launch"))
 
@@ -82,7 +81,7 @@ class CpuExecutable(Executable):
         self._sides = program.function.group
         self._launch = _launcher()
         self._address = _address_of(program)
-        self._pack = block_of((ir.WATCH, *program.inputs)).pack
+        self._pack = struct.Struct(f"8x{block_of(program.inputs).format}").pack  # after the watch
         self._lanes = program.items_per_thread
         self._threads = usable_cores()
         self._team = team_of(self._threads)
@@ -94,16 +93,20 @@ class CpuExecutable(Executable):
         def run(*values: Any) -> None:
             if is_shared and not team.is_started:
                 team.start()
-            if launch(job, pack(of_thread.address, *values)):
+            if launch(job, pack(*values), of_thread.argument):
                 of_thread.watch.raise_cause()
 
         return run
 
     def as_call(self, watch: Watch, workload: Workload, values: tuple[Any, ...]) -> Call:
         """Teams have to be started before it is made."""
-        parts = (self._job(workload)[0], self._pack(watch.address, *values))
-        blocks = list(map(ctypes.create_string_buffer, parts))
-        return Call(address_of(self._launch), tuple(map(ctypes.addressof, blocks)), blocks)
+        job, block = map(ctypes.create_string_buffer, (self._job(workload)[0], self._pack(*values)))
+        word(start := ctypes.addressof(block)).value = watch.address
+        count, _, members = self._shares(workload)
+        if members <= 1:
+            return Call(self._address, (start, 0, count), block)
+        arguments = (ctypes.addressof(job), start, watch.address)
+        return Call(address_of(self._launch), arguments, (job, block))
 
     def _job(self, workload: Workload) -> tuple[bytes, bool]:
         """What `workers.launch` takes, and whether that needs the team."""

@@ -26,9 +26,9 @@ _TICK_MICROSECONDS = 100_000  # how often the main thread runs signal handlers i
 _GATE_MICROSECONDS = 100
 
 
-def launch(job: int, block: int) -> int:
+def launch(job: int, block: int, watch: int) -> int:
     """Returns why the launch was stopped, or 0."""
-    watch = read(block)
+    write(block, watch)
     gate = read(watch + at.GATE)
     add(watch + at.RUNNING, 1)
     while read(gate) != 0 and read(gate) != read(watch + at.THREAD):  # another thread is forking

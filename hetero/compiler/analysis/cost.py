@@ -51,6 +51,12 @@ def is_countable(body: ir.Body, ranges: Ranges) -> bool:
     )
 
 
+def is_bounded(body: ir.Body, ranges: Ranges) -> bool:
+    """Whether `operations` is an upper bound: it guesses the length of no loop."""
+    reached = (each for each in walk(body) if each in ranges.facts_at)
+    return all(_most_rounds(each, ranges) is not None for each in reached)
+
+
 def most_appends(body: ir.Body) -> float:
     def count(statements: Iterable[ir.Statement]) -> int:
         return sum(isinstance(each, ir.Atomic) and each.is_append for each in walk(statements))
@@ -64,14 +70,19 @@ def _length(loop: ir.For, ranges: Ranges) -> Formula:
 
 
 def _rounds(statement: ir.Statement, ranges: Ranges) -> Formula:
+    most = _most_rounds(statement, ranges)
+    return formula(_GUESSED_ROUNDS) if most is None else most
+
+
+def _most_rounds(statement: ir.Statement, ranges: Ranges) -> Formula | None:
     if not isinstance(statement, ir.For):
-        return formula(_GUESSED_ROUNDS if isinstance(statement, ir.Loop) else 1)
+        return None if isinstance(statement, ir.Loop) else formula(1)
     distance = _length(statement, ranges)
     longest = (
         ranges.facts_at[statement].interval(distance if statement.step > 0 else -distance).high
     )
     if longest.evaluate(SMALL) >= _MOST_LIKELY_ROUNDS:
-        return formula(_GUESSED_ROUNDS)
+        return None
     if abs(statement.step) > 1:
         longest = floor_divided(longest, formula(abs(statement.step))) + 1
     return greatest(longest, formula(0))

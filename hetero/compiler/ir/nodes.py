@@ -217,6 +217,7 @@ class For(Statement):
     stop: Atom
     step: int
     body: Body
+    is_parallel: bool = field(default=False, kw_only=True)  # each round is other work-items
 
 
 @_node

@@ -3,6 +3,9 @@
 A safepoint reads one word of the launch's `WATCH`, and only if that is set does it ask whether to
 return. A counted loop with a bounded body has none inside, since that would keep LLVM from
 vectorising it. It runs in strips, with a safepoint between one strip and the next.
+
+Strips can cost a short inner loop half its speed. So where the launch's sizes show that a whole
+work-item is brief, only the loops over work-items get safepoints.
 """
 
 import math
@@ -12,23 +15,25 @@ from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.types import BOOL
-from hetero.compiler.ir.walk import bodies
+from hetero.compiler.ir.walk import bodies, target, walk
 
 # Operations between two safepoints: some 50 µs, or some 10 ms if every access misses the cache.
 _STRIP_OPERATIONS = 2**18
+BRIEF_OPERATIONS = 2**24  # of a work-item or a group: some 10 ms, and under a second at worst
 
 
-def add_safepoints(body: ir.Body) -> ir.Body:
-    return _Safepoints().run(body)
+def add_safepoints(body: ir.Body, *, are_items_brief: bool) -> ir.Body:
+    return _Safepoints(are_items_brief).run(body)
 
 
 class _Safepoints(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, are_items_brief: bool) -> None:
         super().__init__()
+        self._are_items_brief = are_items_brief
         self._costs: dict[ir.Statement, float] = {}
 
     def rewrite(self, statement: ir.Statement) -> None:
-        if self._cost(statement) <= _STRIP_OPERATIONS:
+        if self._cost(statement) <= _STRIP_OPERATIONS or self._is_known_to_be_brief(statement):
             self.draft.append(statement)
         elif not isinstance(statement, ir.For | ir.Loop):
             super().rewrite(statement)
@@ -38,6 +43,11 @@ class _Safepoints(Rewriter):
             with self.inside(statement):
                 self._safepoint()
                 self.draft += self.run(statement.body)
+
+    def _is_known_to_be_brief(self, statement: ir.Statement) -> bool:
+        if not (self._are_items_brief and isinstance(statement, ir.For)):
+            return False
+        return not any(isinstance(each, ir.For) and each.is_parallel for each in walk([statement]))
 
     def _cost(self, statement: ir.Statement) -> float:
         """The most operations that it can take."""
@@ -51,6 +61,9 @@ class _Safepoints(Rewriter):
 
     def _strip_span(self, loop: ir.For) -> int:
         """How far the counter moves in one strip, or 0 if strips do not suit the loop."""
+        results = filter(None, map(target, loop.body))
+        if not loop.is_parallel and any(each.type.lanes > 1 for each in results):
+            return 0  # it is vectorised already, and a safepoint in each round costs it less
         span = int(_STRIP_OPERATIONS / self._round_cost(loop.body)) * loop.step
         return span if abs(span) <= loop.target.type.highest else 0
 

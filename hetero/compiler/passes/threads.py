@@ -129,7 +129,7 @@ class _Loops(Builder):
 
     def _each(self, start: ir.Atom, stop: ir.Atom, step: int, body: ir.Body) -> None:
         id = ir.Variable("id", INT64)
-        self.add(ir.For(id, start, stop, step, clone(body, {self.last.id: id})))
+        self.add(ir.For(id, start, stop, step, clone(body, {self.last.id: id}), is_parallel=True))
 
     def _extreme(self, operation: str, start: ir.Atom, others: Iterable[Formula]) -> ir.Atom:
         return self.chain(operation, [start, *map(self._compute, sorted(others, key=str))])
