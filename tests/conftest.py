@@ -34,9 +34,9 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True, scope="session")
 def exact_simulator():
-    """Oclgrind computes with the host's floats, which are exact, but does not say so."""
+    """Oclgrind and llvmpipe compute with the host's floats, which are exact, but do not say so."""
     for device in ht.devices("opencl"):
-        if device.model == "Oclgrind Simulator":
+        if device.model == "Oclgrind Simulator" or "llvmpipe" in device.model:
             device._facts = device._facts._replace(supports_exact=True)
 
 

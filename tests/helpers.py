@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import hetero as ht
+from hetero.runtime.devices import Device
 
 ROOT = Path(__file__).parent.parent
 
@@ -51,6 +52,24 @@ def script(folder, text, name="script.py"):
     path = folder / name
     path.write_text("import numpy as np\nimport hetero as ht\n" + textwrap.dedent(text))
     return path
+
+
+def weakened(device, **facts):
+    """The same real device, claiming less."""
+    twin = Device(device.name, device._hardware)
+    twin._facts = device._facts._replace(**facts)
+    return twin
+
+
+def has_subnormals(device):
+    """Of float32. Its facts do not tell, since the tests overrule them on simulated GPUs."""
+    return device.backend != "opencl" or bool(device._hardware._device.single_fp_config & 1)
+
+
+def need_float64(dtype=float):
+    """Skip the test if `dtype` is of double precision, and the current device has none."""
+    if np.dtype(dtype).char in "dD" and not ht.current_device().supports_float64:
+        pytest.skip("the device has no float64")
 
 
 @ht.kernel

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import hetero as ht
-from hetero.runtime.devices import Device
-from tests.helpers import add, python, script
+from tests.helpers import add, python, script, weakened
 
 DOUBLE = """
     import sys
@@ -70,13 +69,6 @@ def test_a_repeated_launch_notices_a_new_setting(monkeypatch):
     monkeypatch.setenv("HETERO_DEVICE", "cuda:99")
     with pytest.raises(ht.DeviceError, match="HETERO_DEVICE"):
         add[3](a, a, a)
-
-
-def weakened(device, **facts):
-    """The same real device, claiming less."""
-    twin = Device(device.name, device._hardware)
-    twin._facts = device._facts._replace(**facts)
-    return twin
 
 
 def test_a_device_without_float64(hetero_device):

@@ -62,16 +62,16 @@ def test_a_pinned_scalar_is_read_by_each_run(hetero_device):
 
 
 def test_a_graph_keeps_its_arrays(hetero_device):
-    out = ht.zeros(1000)
-    ones = ht.full(1000, 1.0)
+    out = ht.zeros(1000, "f4")
+    ones = ht.full(1000, 1.0, "f4")
     with ht.capture() as step:
         add[1000](out, out, ones)
     del ones
-    others = [ht.full(1000, 9.0) for _ in range(4)]
+    others = [ht.full(1000, 9.0, "f4") for _ in range(4)]
     step.run(times=3000)
     del step
     gc.collect()
-    others += [ht.full(1000, 9.0) for _ in range(4)]
+    others += [ht.full(1000, 9.0, "f4") for _ in range(4)]
     assert (out.numpy() == 3000).all()
 
 
@@ -114,7 +114,7 @@ def test_a_repeated_graph_is_recorded_as_a_loop(hetero_device):
 
 
 def test_a_failure_in_a_repeated_graph_is_raised(hetero_device):
-    out, table, places = ht.zeros(4), ht.zeros(500), ht.zeros(4, np.int64)
+    out, table, places = ht.zeros(4, "f4"), ht.zeros(500, "f4"), ht.zeros(4, np.int64)
     with ht.capture() as inner:
         increment[4](places)
         gather[4](out, table, places)
@@ -133,7 +133,7 @@ def test_a_copy_between_devices_cannot_be_captured(other_device):
 
 
 def test_a_failure_names_the_users_line_and_is_raised_by_wait(hetero_device):
-    out, table, places = ht.zeros(4), ht.zeros(6), ht.array(np.array([0, 1, 8, 2]))
+    out, table, places = ht.zeros(4, "f4"), ht.zeros(6, "f4"), ht.array(np.array([0, 1, 8, 2]))
     with ht.capture() as step:
         increment[4](places)
         gather[4](out, table, places)
@@ -155,10 +155,10 @@ def chatter(a):
 
 
 REFUSED = {
-    "NumPy array": lambda a: increment[4](np.zeros(4)),
-    "unpinned": lambda a: ht.copy(a, np.zeros(4)),
-    "unpinned host": lambda a: ht.copy(np.zeros(4), a),
-    "unpinned host memory": lambda a: ht.array(np.zeros(4)),
+    "NumPy array": lambda a: increment[4](np.zeros(4, "f4")),
+    "unpinned": lambda a: ht.copy(a, np.zeros(4, "f4")),
+    "unpinned host": lambda a: ht.copy(np.zeros(4, "f4"), a),
+    "unpinned host memory": lambda a: ht.array(np.zeros(4, "f4")),
     "read of an array": lambda a: a.numpy(),
     "a read": lambda a: float(ht.reduce(a)),
     "only recorded": lambda a: ht.copy(a, a.copy()).wait(),
@@ -171,7 +171,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("words", REFUSED)
 def test_what_cannot_be_replayed_is_refused_and_the_device_stays_usable(hetero_device, words):
-    a = ht.zeros(4)
+    a = ht.zeros(4, "f4")
     with pytest.raises(ht.Error, match=words), ht.capture() as step:
         increment[4](a)
         REFUSED[words](a)
@@ -182,7 +182,7 @@ def test_what_cannot_be_replayed_is_refused_and_the_device_stays_usable(hetero_d
 
 
 def test_a_graph_is_for_one_device(other_device):
-    here, there = ht.zeros(4, device="cpu"), ht.zeros(4, device=other_device)
+    here, there = ht.zeros(4, "f4", "cpu"), ht.zeros(4, "f4", other_device)
     with pytest.raises(ht.DeviceError, match="one graph for each"), ht.capture():
         increment[4](here)
         increment[4](there)
@@ -265,7 +265,7 @@ def test_a_step_that_overflows_does_so_where_numpy_does(hetero_device):
 
 
 def test_a_failure_is_raised_once_without_waiting_for_later_work(hetero_device):
-    out, places, count = ht.zeros(4), ht.full(4, 9), ht.zeros(4)
+    out, places, count = ht.zeros(4, "f4"), ht.full(4, 9), ht.zeros(4, "f4")
     with ht.capture() as bad:
         gather[4](out, count, places)
     with ht.capture() as good:

@@ -29,6 +29,8 @@ def test_nothing_is_dropped_whatever_the_capacity(hetero_device, total, is_sprea
 
 
 def test_one_work_item_yields_a_million(hetero_device):
+    if hetero_device._hardware.compiler.target.cuts_loops:
+        pytest.skip("the driver allows no loop that long")
     counts, found = np.zeros(1000, int), ht.List(np.int64, device=hetero_device)
     counts[777] = 10**6
     repeat[1000](found, counts)
@@ -165,7 +167,7 @@ def test_other_effects_happen_once(hetero_device, is_spread, capsys):
         if i == 3:
             print("three")
 
-    found, a, total = ht.List(int, capacity=1), np.arange(500), np.zeros(1, int)
+    found, a, total = ht.List(int, capacity=1), np.arange(500), np.zeros(1, np.int32)
     with ht.spread([hetero_device], tile=200) if is_spread else hetero_device:
         busy[500](found, a, total)
     assert found.numpy().tolist() == a.tolist() == [*range(1, 501)] and total == 500

@@ -312,7 +312,7 @@ def test_a_kernels_own_failure_is_raised(hetero_device):
         pytest.raises(IndexError, match=r"(?s)`table`.*\(900,\)"),
         ht.spread([hetero_device], tile=100),
     ):
-        gather[1000](np.zeros(1000), np.zeros(900), places)
+        gather[1000](np.zeros(1000, "f4"), np.zeros(900, "f4"), places)
     assert threading.active_count() <= before
 
 

@@ -21,7 +21,7 @@ def array(
     *,
     layout: str | None = None,
 ) -> Array:
-    """A copy of `data` on `device`: by default the current one, else the best GPU, else the CPU.
+    """A copy of `data` on `device`: the current one, else the best GPU with float64, else the CPU.
 
     `layout` says how the device stores records: "aos", "soa" or "aosoa".
     """

@@ -32,6 +32,12 @@ class Facts(NamedTuple):
     supports_exact: bool = True  # correctly rounded division and roots, and subnormals
     dlpack_device: tuple[int, int] | None = None  # None: other libraries cannot see its memory
     argument_bytes: int = 4096  # the most that one kernel takes
+    supports_64_bit_atomics: bool = True
+
+
+def pci_identity(domain: int, bus: int, slot: int, function: int = 0) -> str:
+    """The identity of a GPU, as lspci writes it. Several GPUs may share a bus."""
+    return f"pci {domain:04x}:{bus:02x}:{slot:02x}.{function}"
 
 
 class Memory(NamedTuple):

@@ -19,10 +19,11 @@ from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.verifier import verify
 from hetero.compiler.ir.walk import operands, scratch_buffers, scratch_bytes, walk
 from hetero.compiler.passes.addresses import WIDEST_VECTOR, Arrangements
-from hetero.compiler.passes.atomics import Atomics
+from hetero.compiler.passes.atomics import Atomics, NarrowAppends
 from hetero.compiler.passes.blocks import Blocks
 from hetero.compiler.passes.checks import lower_checks
 from hetero.compiler.passes.collectives import Collectives
+from hetero.compiler.passes.cutoffs import detect_cutoffs
 from hetero.compiler.passes.exits import lower_exits
 from hetero.compiler.passes.filling import fill_without_branches
 from hetero.compiler.passes.leaving import leave_together
@@ -96,7 +97,9 @@ class Variant:
         # A GPU's own addition flushes subnormals.
         native = target if self.precision != "exact" else Target()
         body = Atomics(native.adds_floats, native.takes_ptx, runs_groups_alone=is_alone).run(body)
-        body = Blocks().run(body)
+        if not target.has_64_bit_atomics:
+            body = NarrowAppends().run(body)
+        body = Blocks().run(detect_cutoffs(body) if target.cuts_loops else body)
         reports = Reports(body)
         body = simplify(leave_together(reports.run(body)))
         runs_range = bool(target.lanes) and not target.finds_range

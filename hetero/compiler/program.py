@@ -17,6 +17,9 @@ class Target(NamedTuple):
     adds_floats: bool = False  # atomically
     takes_ptx: bool = False  # inside OpenCL C, which has no atomic addition of floats
     has_reciprocal_root: bool = False
+    has_64_bit_atomics: bool = True
+    divides_in_float64: bool = False  # for exact quotients and square roots of float32
+    cuts_loops: bool = False  # after so many rounds, and in silence
     tally_bytes: int = 16 * 2**10  # of local memory, for copies of arrays that atomics update
 
 

@@ -22,6 +22,7 @@ from hetero.compiler.passes.lengths import with_folded_axes, with_folded_range, 
 from hetero.compiler.passes.optimism import EarlyMisses
 from hetero.compiler.passes.quirks import Quirks
 from hetero.compiler.passes.roots import Roots
+from hetero.compiler.passes.rounding import RoundedInFloat64
 from hetero.compiler.passes.selects import Selects
 from hetero.compiler.passes.simplify import simplify
 from hetero.compiler.passes.streaming import stream_results
@@ -99,6 +100,8 @@ class Scheduler:
         body = self._contracted(replace(function, body=body)).body
         if self.precision != "exact" and self.target.has_reciprocal_root:
             body = simplify(Roots().run(body))
+        if self.precision == "exact" and self.target.divides_in_float64:
+            body = simplify(RoundedInFloat64().run(body))
         function = replace(function, body=body)
         verify(function)
         return function

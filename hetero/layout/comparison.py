@@ -73,7 +73,7 @@ def compare(launcher: Launcher, /, *arguments: Any, **keywords: Any) -> Comparis
     """Time `launcher(*arguments)`, where `launcher` is `kernel[shape]`, on each layout of records.
 
     It runs on copies, so the arguments stay as they are. The device is that of the arrays, or the
-    current one, or else the best GPU or the CPU.
+    current one, or else the best GPU with float64, or the CPU.
     """
     if not isinstance(launcher, Launcher):
         raise TypeError(f"compare takes a kernel with its shape, kernel[shape], not {launcher!r}.")

@@ -8,6 +8,7 @@ import numpy as np
 from hetero.arrays.array import Array
 from hetero.arrays.creation import empty, zeros
 from hetero.arrays.reductions import scan
+from hetero.compiler.ir.types import INT32
 from hetero.language.atomics import atomic_max, atomic_or
 from hetero.language.ids import global_id
 from hetero.lists.reserving import Batch
@@ -50,7 +51,9 @@ def _sorted_on_device(*arrays: Array, count: int) -> Region:
     marks, counts = zeros(words, np.uint32), empty(words, np.int32)
     _mark[total](marks, items)
     _count_marks[words](counts, marks)
-    lengths, result = zeros(total, np.int64), empty(total, values.dtype)
+    # Some devices have no 64-bit atomics. They never hold more entries than int32 counts.
+    lengths = zeros(total, np.int32 if total <= INT32.highest else np.int64)
+    result = empty(total, values.dtype)
     _rank[total](items, lengths, turns, marks, scan(counts))
     _place[total](result, values, items, turns, lengths, scan(lengths))
     return result._region

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hetero.compiler.ir.types import INT32
 from hetero.primitives import copying
 from hetero.primitives.geometry import section
 from hetero.runtime import reports
@@ -64,6 +65,7 @@ def attempt(launch: Launch, device: Device, capacities: Sequence[int]) -> Attemp
     device._channel.drain()
     made = []
     for number, (sink, capacity) in enumerate(zip(sinks, capacities, strict=True)):
+        _check_countable(device, capacity, sink.name)
         types = (sink.dtype, *NOTE_TYPES * sink.is_ordered)
         values, *notes = (allocate(device, capacity, each, sink.name) for each in types)
         leaves = (*(values.fields or [values]), section(counters, number, 1), *notes)
@@ -74,6 +76,14 @@ def attempt(launch: Launch, device: Device, capacities: Sequence[int]) -> Attemp
     totals = copying.to_host(counters).tolist()
     batches = [Batch(total, *each) for total, each in zip(totals, made, strict=True)]
     return Attempt(batches, outcome.seconds, printed)
+
+
+def _check_countable(device: Device, count: int, name: str) -> None:
+    if count > INT32.highest and not device._facts.supports_64_bit_atomics:
+        raise MemoryError(
+            f"`{name}` needs room for {count} elements. {device} has no 64-bit atomics, so one "
+            f"launch can append at most {INT32.highest}. Launch on less at a time."
+        )
 
 
 def allocate(device: Device, count: int, dtype: np.dtype[np.generic], name: str) -> Region:

@@ -91,10 +91,15 @@ def physical_devices() -> list[Device]:
 
 
 def device_or_default(name: str | Device | None) -> Device:
-    """Where a new array goes."""
+    """Where a new array goes.
+
+    The choice ignores the array's dtype, so that arrays which are used together land together.
+    It therefore passes over a GPU without float64, which is the default dtype.
+    """
     if name is not None:
         return device(name)
-    return current_device() or next(gpus(), None) or device("cpu")
+    able = (each for each in gpus() if each.supports_float64)
+    return current_device() or next(able, None) or device("cpu")
 
 
 def has_looked_for_gpus() -> bool:

@@ -69,6 +69,13 @@ class Specialisation:
         buffers = self.translation.buffers.values()
         return bool(self.float64_statements) or any(each.type == FLOAT64 for each in buffers)
 
+    @cached_property
+    def wide_atomic(self) -> str | None:
+        """The name of an array of 64-bit numbers that it updates atomically, if there is one."""
+        atomics = (each for each in walk(self.proved.function.body) if isinstance(each, ir.Atomic))
+        wide = (each for each in atomics if each.buffer.type.bits == 64 and not each.is_append)
+        return next((each.buffer.name for each in wide), None)
+
     def suits(self, sizes: Mapping[str, Any]) -> bool:
         has_lengths = self.translation.fixed.items() <= sizes.items()
         return has_lengths and all(capture.holds() for capture in self.translation.captures)

@@ -40,6 +40,11 @@ def obstacle(launch: Launch, device: Device) -> str | None:
     definition = launch.definition
     if definition.precision == "exact" and not device._facts.supports_exact:
         return 'it cannot round as precision="exact" needs. Use "standard", or another device'
+    if not device._facts.supports_64_bit_atomics and (name := launch.specialisation.wide_atomic):
+        return (
+            f"the device has no 64-bit atomics, which `{name}` needs. Make that an array of int32, "
+            "uint32 or float32, or use another device"
+        )
     if definition.group and math.prod(definition.group) > device.max_group_size:
         return _group_too_large(definition.group, device.max_group_size)
     if (needed := launch.specialisation.local_bytes) > device.local_memory:
@@ -62,7 +67,10 @@ def load(layout: Layout, device: Device) -> Executable:
     launch = layout.launch
     needed = layout.program.local_bytes  # with what the compiler has added
     if needed > device.local_memory and not layout.program.runs_range:
-        raise _refusal(launch, device, _too_much_local_memory(needed, device))
+        problem = _too_much_local_memory(needed, device)
+        if launch.specialisation.private_bytes and layout.program.finds_range:
+            problem += " or private ones, which a CPU's driver keeps there across a barrier"
+        raise _refusal(launch, device, problem)
     executable = launch.specialisation.executable(device, layout.program)
     if (group := layout.program.function.group) and math.prod(group) > executable.max_group_size:
         raise _refusal(launch, device, _group_too_large(group, executable.max_group_size))

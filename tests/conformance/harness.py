@@ -2,16 +2,18 @@
 
 import copy
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pytest
 
 import hetero as ht
 from hetero.runtime.arguments import Arguments
 from hetero.runtime.launch import Box, Launch
 from hetero.runtime.submit import submit
 from tests import group_oracle, oracle
+from tests.helpers import has_subnormals, weakened
 
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
 FLOATS = [np.float32, np.float64]
@@ -45,6 +47,36 @@ class Case:
             oracle.run(self.function, self.shape, *arguments)
         return arguments
 
+    def on(self, device):
+        """The case as far as the device can run it, or None once it has rightly been refused."""
+        if not self.ulps and not device._facts.supports_exact:
+            pytest.skip("the device cannot round exactly")
+        case = self if device.supports_float64 else self._in_single_precision()
+        if case and not device._facts.supports_64_bit_atomics and case._translated().wide_atomic:
+            with pytest.raises(ht.DeviceError, match="no 64-bit atomics"):
+                case.check()
+            return None
+        return case
+
+    def _in_single_precision(self):
+        """The oracle computes Python's floats in float64, so the CPU stands in for it there."""
+        case = replace(self, arguments=single(self.arguments))
+        if case._translated().uses_float64:
+            case.expected = copy.deepcopy(case.arguments)
+            try:
+                with weakened(ht.device("cpu"), supports_float64=False):
+                    case.kernel[case.shape](*case.expected)
+            except ht.DeviceError:  # the kernel names float64
+                with pytest.raises(ht.DeviceError, match="no float64"):
+                    case.check()
+                return None
+        return case
+
+    def _translated(self):
+        definition = self.kernel._definition
+        flat = Arguments(list(definition.parameters.parameters), self.arguments)
+        return Launch(definition, self.shape, flat).specialisation
+
     def check(self):
         arguments = copy.deepcopy(self.arguments)
         self.kernel[self.shape](*arguments)
@@ -55,7 +87,8 @@ class Case:
         definition = self.kernel._definition
         flat = Arguments(list(definition.parameters.parameters), arguments)
         for box in uneven_boxes(self.shape, self.group):
-            submit(Launch(definition, self.shape, flat, box), device)
+            launch = Launch(definition, self.shape, flat, box, float64=device.supports_float64)
+            submit(launch, device)
         self._compare(arguments, self.expected)
 
     def _compare(self, actual, expected):
@@ -63,7 +96,25 @@ class Case:
             if isinstance(wanted, tuple):
                 self._compare(got, wanted)
             elif isinstance(wanted, np.ndarray):
+                if wanted.dtype.char == "f" and not has_subnormals(ht.current_device()):
+                    got, wanted = flushed(got), flushed(wanted)
                 assert_same(got, wanted, self.ulps, self.floor)
+
+
+def flushed(array):
+    """With 0 in the place of subnormals, and of -0, which Mesa takes for the sum of -0 and 0."""
+    return np.where(abs(array) < np.finfo(array.dtype).tiny, 0, array)
+
+
+def single(value):
+    """Arguments with float32 in the place of float64."""
+    if isinstance(value, tuple):
+        items = list(map(single, value))
+        return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.char in "dD":
+        with np.errstate(all="ignore"):
+            return value.astype({"d": "f", "D": "F"}[value.dtype.char])
+    return value
 
 
 def case(shape, *arguments, ulps=0, floor=0, group=None, variant=None):

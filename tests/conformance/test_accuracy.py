@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import hetero as ht
-from tests.conformance.harness import FLOATS, assert_same
+from tests.conformance.harness import FLOATS, assert_same, flushed
+from tests.helpers import has_subnormals, need_float64
 
 COUNT = 60_000
 
@@ -41,14 +42,16 @@ def samples(dtype, reach, seed):
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("function", [*OF_ONE, *OF_TWO], ids=lambda function: function.__name__)
 def test_error_is_within_bounds(hetero_device, function, dtype):
+    need_float64(dtype)
     ulps, reach = (OF_ONE | OF_TWO)[function]
     inputs = tuple(samples(dtype, reach, seed) for seed in range(function.nin))
     out = np.empty_like(inputs[0])
     apply[out.shape](out, function, inputs)
     with np.errstate(all="ignore"):
-        assert_same(
-            out, function(*(each.astype(np.longdouble) for each in inputs)).astype(dtype), ulps
-        )
+        expected = function(*(each.astype(np.longdouble) for each in inputs)).astype(dtype)
+    if not has_subnormals(hetero_device):
+        out, expected = flushed(out), flushed(expected)
+    assert_same(out, expected, ulps)
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -70,6 +73,7 @@ def test_the_cpu_is_exact_where_people_count_on_it(dtype):
 
 
 def test_a_huge_power_of_a_number_near_one(hetero_device):
+    need_float64()
     generator = np.random.default_rng(0)
     x = generator.uniform(0.5, 2, COUNT)
     y = generator.uniform(-700, 700, COUNT) / np.log(x)

@@ -23,9 +23,10 @@ COMPARISONS = ["<", "<=", "==", "!=", ">", ">="]
 class Writer:
     """Draws a kernel. Each variable is cast to one type, so no join changes any."""
 
-    def __init__(self, random):
+    def __init__(self, random, has_float64=True):
         self.random = random
-        self.types = {name: random.choice(TYPES) for name in "xyz"}
+        self.dtypes = [each for each in TYPES if has_float64 or each != np.float64]
+        self.types = {name: random.choice(self.dtypes) for name in "xyz"}
         self.samples = {name: dtype.type(1) for name, dtype in self.types.items()} | {
             "i": 1,
             "s": 1.5,
@@ -50,7 +51,7 @@ class Writer:
         if depth == 0 or self.random.random() < 0.15:
             return choice([*"xyzxyz", "s", "np.int64(i)", "0", "1", "3", "7", "0.5", "2.0"])
         a, b = self.expression(depth - 1), self.expression(depth - 1)
-        cast, name = f"np.{choice(TYPES).name}", choice("xyz")
+        cast, name = f"np.{choice(self.dtypes).name}", choice("xyz")
         return choice(
             [
                 *[f"({a} {choice(ARITHMETIC)} {name})", f"({name} {choice(ARITHMETIC)} {b})"] * 2,
@@ -61,7 +62,7 @@ class Writer:
                 f"{choice(['min', 'max'])}({cast}({a}), {name})",
                 f"({cast}({a}) if {self.condition(depth - 1)} else {cast}({b}))",
                 f"({cast}({a}) {choice(['and', 'or'])} {cast}({b}))",
-                f"{cast}(int({name}) {choice(['+', '*', '//', '%'])} (i + 2))",
+                f"{cast}(np.int64(int({name}) {choice(['+', '*', '//', '%'])} (i + 2)))",
             ]
         )
 
@@ -120,7 +121,7 @@ class Writer:
 
 @given(seed=st.integers(0, 2**32))
 def test_generated_kernels(hetero_device, seed):
-    writer = Writer(random.Random(seed))
+    writer = Writer(random.Random(seed), hetero_device.supports_float64)
     text = writer.kernel()
     note(text)
     generator = np.random.default_rng(seed)
@@ -135,6 +136,7 @@ def test_generated_kernels(hetero_device, seed):
     except (OverflowError, TypeError):  # Python's own `min` is refused nothing, so these are rare
         reject()
     try:
+        case = case.on(hetero_device)
         case.check()
     except ht.CompileError as error:  # `max` of a uint64 and a signed integer is a float64 here
         if not re.search("(shift|bitwise_\\w+|invert) is not defined for .*float64", str(error)):

@@ -63,7 +63,10 @@ def indented(lines):
 @settings(max_examples=settings().max_examples // 2)
 @given(block(3, True, ["return"]), block(1, False, ["return"]), st.sampled_from([5, 18, 32]))
 def test_generated_kernels_with_barriers(hetero_device, middle, end, size):
+    if "llvmpipe" in hetero_device.model:  # its spare SIMD lanes may run loops of their own
+        size += -size % 8
     lines = [*middle, *end, "out[0, i], out[1, i] = x + own[0] + own[1], y + u"]
     function = define(HEAD + "\n".join(indented(lines)) + "\n", SIZE=size)
-    arguments = (blank(np.int64, 3, 3 * size), blank(np.int64, 4), values(np.int64, 3 * size))
-    Case("generated", function, (3 * size,), arguments, group=(size,)).check()
+    count = blank(np.int64 if hetero_device._facts.supports_64_bit_atomics else np.int32, 4)
+    arguments = (blank(np.int64, 3, 3 * size), count, values(np.int64, 3 * size))
+    Case("generated", function, (3 * size,), arguments, group=(size,)).on(hetero_device).check()

@@ -20,6 +20,7 @@ from hetero.backends.interface import (
     Memory,
     Queue,
     forked_error,
+    pci_identity,
 )
 from hetero.caching import cached_property
 from hetero.compiler.program import Program
@@ -63,9 +64,10 @@ class Gpu(Hardware):
             (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR"))
         )
         memory = checked(driver.cuDeviceTotalMem(device))
+        address = map(attribute, ("PCI_DOMAIN_ID", "PCI_BUS_ID", "PCI_DEVICE_ID"))
         self.facts = Facts(
             checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
-            identity=f"nvidia {attribute('PCI_DOMAIN_ID')}:{attribute('PCI_BUS_ID')}",
+            identity=pci_identity(*address),
             memory=memory,
             largest_allocation=memory,
             local_memory=attribute("MAX_SHARED_MEMORY_PER_BLOCK"),

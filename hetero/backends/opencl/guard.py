@@ -8,6 +8,8 @@ from hetero.backends import forks
 from hetero.backends.interface import forked_error
 from hetero.language.errors import DeviceError
 
+_NO_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_OF_HOST_MEMORY)
+
 
 class _Guard:
     """A context for every call of the driver."""
@@ -28,8 +30,12 @@ class _Guard:
 
 
 def translated(error: cl.Error) -> Exception:
-    exception = MemoryError if isinstance(error, cl.MemoryError) else DeviceError
-    return exception(f"the OpenCL driver reports: {error}")
+    return error_for(error.code, str(error))
+
+
+def error_for(status: int, text: str) -> Exception:
+    exception = MemoryError if status in _NO_MEMORY else DeviceError
+    return exception(f"the OpenCL driver reports: {text}")
 
 
 guard = _Guard()

@@ -3,6 +3,8 @@
 import itertools
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -10,12 +12,14 @@ import numpy as np
 import pyopencl as cl
 
 from hetero.backends.interface import Bytes, Executable, Facts, Hardware, Memory, Queue
+from hetero.backends.opencl import caches
 from hetero.backends.opencl.compiler import OpenCLCompiler
+from hetero.backends.opencl.faults import faults_of
 from hetero.backends.opencl.guard import guard
+from hetero.backends.opencl.identity import CPU, NVIDIA, identities
 from hetero.backends.opencl.queue import OpenCLExecutable, OpenCLQueue
 from hetero.caching import cached_property
 from hetero.compiler.codegen.emitter import without_comments
-from hetero.compiler.codegen.opencl import emit_opencl
 from hetero.compiler.codegen.opencl_numbers import type_name
 from hetero.compiler.ir.types import type_of
 from hetero.compiler.program import Program
@@ -25,9 +29,13 @@ _CURE = (
     "Install your GPU's OpenCL driver, or PoCL for the CPU (`apt install pocl-opencl-icd` on "
     "Debian and Ubuntu)."
 )
-_PROBE = "kernel void probe(global float *x) { x[get_global_id(0)] *= 2; }"
+_RUSTICL_CURE = (
+    "Mesa's rusticl lists only the devices that RUSTICL_ENABLE names: set that to radeonsi for "
+    "an AMD GPU, iris for an Intel GPU, or llvmpipe for the CPU."
+)
+# Every kernel has 64-bit integers, which embedded devices may lack.
+_PROBE = "kernel void probe(global long *x) { x[get_global_id(0)] *= 2; }"
 _ROUNDS_DIVISION = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-_EXACT = _ROUNDS_DIVISION | cl.device_fp_config.DENORM
 
 # Buffers have no addresses, so each is given its own stretch of made-up ones.
 _STRETCH = 2**42
@@ -41,25 +49,35 @@ class _Buffer(cl.Buffer):
 
 
 def discover() -> list[Hardware]:
-    try:
-        platforms = dict.fromkeys(cl.get_platforms())  # a driver may be registered twice
-    except cl.Error as error:
-        raise DeviceError(f"no OpenCL driver was found ({error}). {_CURE}") from None
-    found: list[Hardware] = [
-        OpenCLDevice(each) for platform in platforms for each in _devices(platform)
-    ]
+    with caches.writable_caches():
+        try:
+            platforms = dict.fromkeys(cl.get_platforms())  # a driver may be registered twice
+        except cl.Error as error:
+            raise DeviceError(f"no OpenCL driver was found ({error}). {_CURE}") from None
+        found = [each for platform in platforms for each in _hardware(platform)]
     if not found:
-        raise DeviceError(f"the OpenCL drivers list no device. {_CURE}")
+        names = [platform.name for platform in platforms]
+        cure = " ".join(filter(None, map(_cure_for_no_device, names))) or _CURE
+        raise DeviceError(f"the OpenCL drivers ({', '.join(names)}) list no device. {cure}")
     return found
 
 
-def _devices(platform: cl.Platform) -> list[cl.Device]:
+def _cure_for_no_device(platform: str) -> str | None:
+    if platform == "Portable Computing Language":
+        return caches.obstacle()
+    return _RUSTICL_CURE if platform == "rusticl" else None
+
+
+def _hardware(platform: cl.Platform) -> list[Hardware]:
     try:
-        return [
-            each for each in platform.get_devices() if each.available and each.compiler_available
-        ]
+        devices = _devices(platform)
+        return list(map(OpenCLDevice, devices, identities(devices)))
     except cl.Error:  # one broken driver must not hide the others
         return []
+
+
+def _devices(platform: cl.Platform) -> list[cl.Device]:
+    return [each for each in platform.get_devices() if each.available and each.compiler_available]
 
 
 @cache
@@ -67,38 +85,49 @@ def _context(platform: cl.Platform) -> cl.Context:
     return cl.Context(_devices(platform))
 
 
-def _identity(device: cl.Device) -> str:
-    if not device.type & cl.device_type.GPU and device.type & cl.device_type.CPU:
-        return "cpu"
-    if "cl_nv_device_attribute_query" in device.extensions:
-        return f"nvidia {device.pci_domain_id_nv}:{device.pci_bus_id_nv}"
-    return f"opencl {device.int_ptr}"
-
-
-def _lanes(device: cl.Device) -> int:
-    return max(device.native_vector_width_float, 4) if _identity(device) == "cpu" else 0
+@contextmanager
+def _as_memory_error() -> Iterator[None]:
+    """Elsewhere, OUT_OF_RESOURCES may also stand for a kernel's fault."""
+    try:
+        yield
+    except cl.Error as error:
+        if error.code == cl.status_code.OUT_OF_RESOURCES:
+            raise MemoryError(f"the OpenCL driver reports: {error}") from None
+        raise
 
 
 class OpenCLDevice(Hardware):
-    def __init__(self, device: cl.Device) -> None:
-        self._device = device
+    compiler: OpenCLCompiler
+
+    def __init__(self, device: cl.Device, identity: str) -> None:
+        self._device, self._is_cpu = device, identity == CPU
         is_gpu = bool(device.type & cl.device_type.GPU) and not device.type & cl.device_type.CPU
+        has_float64 = "cl_khr_fp64" in device.extensions
+        has_64_bit_atomics = "cl_khr_int64_base_atomics" in device.extensions
+        has_subnormals = bool(device.single_fp_config & cl.device_fp_config.DENORM)
+        rounds_division = bool(device.single_fp_config & _ROUNDS_DIVISION)
+        faults = faults_of(device)
         self.compiler = OpenCLCompiler(
             is_gpu=is_gpu,
-            lanes=_lanes(device),
-            is_nvidia=_identity(device).startswith("nvidia") and device.address_bits == 64,
+            lanes=max(device.native_vector_width_float, 4) if self._is_cpu else 0,
+            is_nvidia=NVIDIA in device.extensions and device.address_bits == 64,
+            has_64_bit_atomics=has_64_bit_atomics,
+            divides_in_float64=has_float64 and not rounds_division,
+            reorders_sums=faults.reorders_sums,
+            cuts_loops=faults.cuts_loops,
         )
         self._allocating = threading.Lock()  # NVIDIA's driver crashes if two threads do it at once
         self.facts = Facts(
             device.name.strip(),
-            _identity(device),
+            identity,
             memory=device.global_mem_size,
             largest_allocation=device.max_mem_alloc_size,
             local_memory=device.local_mem_size,
             max_group_size=device.max_work_group_size,
             is_gpu=is_gpu,
-            supports_float64="cl_khr_fp64" in device.extensions,
-            supports_exact=device.single_fp_config & _EXACT == _EXACT,
+            supports_float64=has_float64,
+            supports_exact=has_subnormals and (rounds_division or has_float64),
+            supports_64_bit_atomics=has_64_bit_atomics,
             argument_bytes=device.max_parameter_size,
         )
 
@@ -128,9 +157,12 @@ class OpenCLDevice(Hardware):
         return max(1, min(16, width // (2 if dtype.kind == "c" else 1)))
 
     def allocate(self, nbytes: int) -> Memory:
-        with guard, self._allocating:
-            buffer = _Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
-            if self.facts.is_gpu:  # or a lack of room would only show when it is first used
+        """Drivers put off allocating until the first use, when PoCL aborts if there is no room."""
+        with guard, self._allocating, _as_memory_error():
+            if self._is_cpu:
+                buffer = _Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+            else:
+                buffer = _Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
                 flags = cl.mem_migration_flags.CONTENT_UNDEFINED
                 cl.enqueue_migrate_mem_objects(self._housekeeping, [buffer], flags=flags).wait()
         return Memory(buffer, (next(_stretches) % 2**20 + 1) * _STRETCH, nbytes)
@@ -140,7 +172,7 @@ class OpenCLDevice(Hardware):
             memory.handle.release()
 
     def allocate_pinned(self, nbytes: int) -> Bytes:
-        with guard, self._allocating:
+        with guard, self._allocating, _as_memory_error():
             buffer = cl.Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
             flags: Any = cl.map_flags.READ | cl.map_flags.WRITE
             mapped: Bytes = cl.enqueue_map_buffer(
@@ -153,7 +185,7 @@ class OpenCLDevice(Hardware):
             return OpenCLQueue(cl.CommandQueue(self._context, self._device))
 
     def load(self, program: Program) -> Executable:
-        text, entry, extensions = emit_opencl(program)
+        text, entry, extensions = self.compiler.emit(program)
         with guard:
             if missing := [each for each in extensions if each not in self._device.extensions]:
                 raise DeviceError(
@@ -163,8 +195,8 @@ class OpenCLDevice(Hardware):
             options = []
             if program.precision != "fast" and self._device.single_fp_config & _ROUNDS_DIVISION:
                 options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-            kernel = cl.Kernel(self._build(without_comments(text), options), entry)
-            return OpenCLExecutable(self._device, program, kernel)
+            built = self._build(without_comments(text), options)
+            return OpenCLExecutable(self._device, program, built, entry)
 
     def startup_seconds(self) -> float:
         return 0.3 + 0.5 * ("_context" not in vars(self))
@@ -177,5 +209,5 @@ class OpenCLDevice(Hardware):
     def _build(self, text: str, options: list[str]) -> cl.Program:
         with warnings.catch_warnings(action="ignore"):  # about code that the user never wrote
             program = cl.Program(self._context, text)
-            program.build(["-cl-std=CL1.2", "-w", *options], [self._device])
+            program.build(["-cl-std=CL1.2", "-w", *options], [self._device], caches.stand_in())
         return program

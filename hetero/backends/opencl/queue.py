@@ -28,12 +28,14 @@ from hetero.backends.interface import (
 )
 from hetero.backends.llvm.calls import Call, callable_of
 from hetero.backends.llvm.ferry import ferry
+from hetero.backends.opencl.faults import faults_of
 from hetero.backends.opencl.guard import guard, translated
 from hetero.backends.opencl.recording import (
     OpenCLRecording,
     check_status,
     copy_call,
     finish_call,
+    flush_call,
     kernel_call,
 )
 from hetero.backends.packing import block_of
@@ -56,7 +58,9 @@ class _Event(Marker):
 
     def done(self) -> bool:
         with guard:
-            return bool(self.event.command_execution_status <= cl.command_execution_status.COMPLETE)
+            status = self.event.command_execution_status
+        check_status(min(status, 0))  # a negative one is the error that ended the command
+        return bool(status == cl.command_execution_status.COMPLETE)
 
     def seconds_since(self, earlier: "_Event") -> float:
         with guard:
@@ -65,10 +69,13 @@ class _Event(Marker):
 
 
 class OpenCLQueue(Queue):
+    """Each command is flushed, or a driver could hold it back until the host next waits."""
+
     def __init__(self, queue: cl.CommandQueue) -> None:
         self.queue, self._is_gpu = queue, bool(queue.device.type & cl.device_type.GPU)
         # pyopencl waits for a copy when its event is dropped.
         self._copies: list[cl.Event] = []
+        self._trusts_finish = not faults_of(queue.device).finishes_early
         atexit.register(self._leave)
 
     def copy(self, copy: Copy) -> None:
@@ -88,6 +95,7 @@ class OpenCLQueue(Queue):
                     dst_offset=to_offset,
                     src_offset=offset,
                 )
+                self.queue.flush()
 
     def copy_rows(self, rows: Rows, *, to_host: bool) -> None:
         memory, offset, lines = rows
@@ -107,6 +115,9 @@ class OpenCLQueue(Queue):
             )
 
     def ferry(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
+        if not self._trusts_finish:
+            super().ferry(moves, pinned, to_host=to_host)
+            return
         with guard:
             as_call = partial(copy_call, self.queue)
             check_status(ferry(moves, pinned, to_host, as_call, finish_call(self.queue)))
@@ -166,23 +177,28 @@ class OpenCLQueue(Queue):
     def _transfer(self, to: Any, source: Any, **offset: Any) -> None:
         self._forget_finished_copies()
         self._copies.append(cl.enqueue_copy(self.queue, to, source, is_blocking=False, **offset))
+        self.queue.flush()
 
     def _forget_finished_copies(self) -> None:
-        self._copies = [event for event in self._copies if not _Event(event).done()]
+        """One that has failed is raised, once."""
+        statuses = [(event, event.command_execution_status) for event in self._copies]
+        self._copies = [event for event, status in statuses if status > 0]
+        for _, status in statuses:
+            check_status(min(status, 0))
 
 
 def _largest_group(device: cl.Device, program: Program, kernel: cl.Kernel) -> int:
     most: int = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-    # NVIDIA says 256 even where it has built for more.
-    is_nvidia = "cl_nv_device_attribute_query" in device.extensions
-    if program.threads == (1, 1, 1) or (program.threads and is_nvidia):
+    if program.threads == (1, 1, 1) or (program.threads and faults_of(device).understates_groups):
         return int(device.max_work_group_size)
     return most
 
 
 class OpenCLExecutable(Executable):
-    def __init__(self, device: cl.Device, program: Program, kernel: cl.Kernel) -> None:
-        self._kernel = kernel
+    def __init__(self, device: cl.Device, program: Program, built: cl.Program, entry: str) -> None:
+        # A kernel should keep its program alive, but in Intel's driver for CPUs it does not.
+        self._built, self._entry = built, entry
+        self._kernel = kernel = cl.Kernel(built, entry)
         self._lock = threading.Lock()  # a kernel holds its arguments until it is queued
         self._values: tuple[Any, ...] | None = None  # those that the kernel holds
         self._floats = [
@@ -213,6 +229,7 @@ class OpenCLExecutable(Executable):
         threads = tuple(map(int.__mul__, groups, group))
         kernel, lock = self._kernel, self._lock
         enqueue = callable_of(kernel_call(queue.queue, kernel, threads, group))
+        flush = callable_of(flush_call(queue.queue))
 
         def run(*values: Any) -> None:
             if guard.is_forked:
@@ -225,14 +242,13 @@ class OpenCLExecutable(Executable):
                         cl.enqueue_nd_range_kernel(queue.queue, kernel, threads, group)
             except cl.Error as error:
                 raise translated(error) from None
+            if status := flush():
+                check_status(status)
 
         return run
 
     def as_call(self, queue: OpenCLQueue, workload: Workload, values: tuple[Any, ...]) -> Call:
-        kernel, count = (
-            cl.Kernel(self._kernel.program, self._kernel.function_name),
-            self._buffer_count,
-        )
+        kernel, count = cl.Kernel(self._built, self._entry), self._buffer_count
         for place, value in enumerate((*values[:count], self._numbers.pack(*values[count:]))):
             kernel.set_arg(place, value)
         groups, group = self._planner.grid(workload)

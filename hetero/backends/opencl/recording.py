@@ -11,10 +11,10 @@ import pyopencl as cl
 
 from hetero.backends.interface import Copy, Memory, Playback, Recording
 from hetero.backends.llvm.calls import Call, Script, address_of
-from hetero.backends.opencl.guard import guard
-from hetero.language.errors import DeviceError
+from hetero.backends.opencl.guard import error_for, guard
 
 _MOST_BRIEF_CALLS = 8  # about as long as waking another thread takes
+_STATUSES: Any = cl.status_code
 _Sizes: Any = ctypes.c_size_t * 3
 
 
@@ -34,11 +34,15 @@ class OpenCLRecording(Recording):
 
 def check_status(status: int) -> None:
     if status:
-        raise DeviceError(f"the OpenCL driver reports error {status}.")
+        raise error_for(status, _STATUSES.to_string(status, "error %d"))
 
 
 def finish_call(queue: cl.CommandQueue) -> Call:
     return _call("clFinish", queue, owner=queue)
+
+
+def flush_call(queue: cl.CommandQueue) -> Call:
+    return _call("clFlush", queue, owner=queue)
 
 
 def kernel_call(
@@ -65,11 +69,11 @@ def copy_call(queue: cl.CommandQueue, copy: Copy) -> Call:
 def _call(name: str, *arguments: Any, owner: object = None) -> Call:
     """The arguments that are left out, which are about events, are 0."""
     numbers = tuple(int(getattr(each, "int_ptr", each)) for each in arguments)
-    return Call(address_of(getattr(_loader(), name)), numbers, owner)
+    return Call(address_of(getattr(loader(), name)), numbers, owner)
 
 
 @cache
-def _loader() -> ctypes.CDLL:
+def loader() -> ctypes.CDLL:
     """The one that pyopencl is linked with, which may be its own copy."""
     extension = importlib.import_module("pyopencl._cl").__file__
     return ctypes.CDLL(extension if os.name == "posix" else "OpenCL.dll")

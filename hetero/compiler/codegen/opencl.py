@@ -1,5 +1,6 @@
 """Prints a program as OpenCL C 1.2."""
 
+import struct
 from typing import NamedTuple
 
 from hetero.caching import cached_property
@@ -44,6 +45,18 @@ int reserve(global long *printed)
     return atomic_inc((volatile global int *)printed);
 }
 """,
+    # The count stays exact. Slots repeat after 2**32, but such a list has overflowed by then.
+    "next_slot": """\
+long next_slot(global long *count)
+{
+    volatile global uint *halves = (volatile global uint *)count;
+    uint slot = atomic_inc(halves);
+    if (slot == UINT_MAX) {
+        atomic_inc(halves + 1);
+    }
+    return slot;
+}
+""",
 }
 
 
@@ -55,8 +68,9 @@ class OpenCLSource(NamedTuple):
     extensions: list[str]  # that the device must have
 
 
-def emit_opencl(program: Program) -> OpenCLSource:
-    emitter = _OpenCL(program)
+def emit_opencl(program: Program, *, reorders_sums: bool = False) -> OpenCLSource:
+    """`reorders_sums` is for a driver that vectorises a loop of floats unless it is told not to."""
+    emitter = _OpenCL(program, guards_loops=reorders_sums and program.precision != "fast")
     emitter.prelude()
     emitter.function()
     return OpenCLSource("\n".join(emitter.lines) + "\n", emitter.entry, emitter.extensions)
@@ -67,11 +81,25 @@ def _is_float_sum(atomic: ir.Atomic) -> bool:
     return atomic.values[0].type.is_float
 
 
+def _padding(numbers: list[ir.Input]) -> int:
+    """The bytes after the last member of a struct. rusticl leaves out any that are not declared."""
+    if not numbers:
+        return 1  # a struct may not be empty
+    dtypes = [each.type.dtype for each in numbers]
+    used = struct.calcsize("".join(each.char for each in dtypes))
+    return -used % max(each.itemsize for each in dtypes)
+
+
+def _computes_floats(body: ir.Body) -> bool:
+    return any(isinstance(each, ir.Assign) and each.target.type.is_float for each in walk(body))
+
+
 class _OpenCL(Emitter):
     comment = "//"
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, *, guards_loops: bool) -> None:
         super().__init__(program)
+        self.guards_loops = guards_loops
         self.statements = list(walk(program.function.body))
         self.buffers = [each for each in program.inputs if isinstance(each, ir.Buffer)]
         self.numbers = [each for each in program.inputs if isinstance(each, ir.Input)]
@@ -105,8 +133,8 @@ class _OpenCL(Emitter):
         with self.indented():
             for each in self.numbers:
                 self.line(f"{type_name(each.type)} {self.names[each]};")
-            if not self.numbers:
-                self.line("char unused;")  # a struct may not be empty
+            if padding := _padding(self.numbers):
+                self.line(f"char padding[{padding}];")
         self.line("} Numbers;\n")
 
     def function(self) -> None:
@@ -168,6 +196,8 @@ class _OpenCL(Emitter):
                     self.body(otherwise)
                 self.line("}")
             case ir.Loop(body):
+                if self.guards_loops and _computes_floats(body):
+                    self.line("#pragma clang loop vectorize(disable)")
                 self.line("for (;;) {")
                 self.body(body)
                 self.line("}")

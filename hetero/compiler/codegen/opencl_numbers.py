@@ -58,6 +58,8 @@ def expression(statement: ir.Assign, texts: list[str], precision: str) -> str:
         return f"{texts[0]}.s{texts[1].removesuffix('L')}"
     if type.kind == "b" and operation == "invert":
         return f"!{texts[0]}"
+    if operation == "select" and type.is_integer and type.bits < 32:  # `?:` crashes llvmpipe
+        return f"select({texts[2]}, {texts[1]}, ({type_name(type)}){texts[0]})"
     if may_overflow(statement):
         # Only unsigned arithmetic wraps in C, and narrow types are promoted to signed int.
         unsigned = "ulong" if type.bits == 64 else "uint"

@@ -271,7 +271,7 @@ class Print(Statement):
 
 @_node
 class Call(Statement):
-    """A step that the backend provides: `report`, `reserve` or, on the CPU, `safepoint`."""
+    """A step that a backend provides: `report`, `reserve`, `safepoint` or `next_slot`."""
 
     function: str
     buffer: Buffer

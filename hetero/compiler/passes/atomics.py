@@ -8,6 +8,16 @@ from hetero.compiler.ir.types import Type
 from hetero.compiler.passes.combining import as_bits, combine
 
 
+class NarrowAppends(Rewriter):
+    """For a device without 64-bit atomics: a list's counter is raised a half at a time."""
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if isinstance(statement, ir.Atomic) and statement.is_append:
+            self.add(ir.Call("next_slot", statement.buffer, (), statement.target))
+        else:
+            super().rewrite(statement)
+
+
 class Atomics(Rewriter):
     """`runs_groups_alone`: one thread runs a whole group, so local memory needs no atomics."""
 

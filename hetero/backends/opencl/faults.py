@@ -1,0 +1,25 @@
+"""Where drivers depart from the specification, and the code that drives them has to know."""
+
+from typing import NamedTuple
+
+import pyopencl as cl
+
+from hetero.backends.opencl.identity import NVIDIA
+
+
+class Faults(NamedTuple):
+    understates_groups: bool  # a kernel claims less than the group that it was built for
+    finishes_early: bool  # clFinish does not wait for commands that were flushed before it
+    reorders_sums: bool  # it vectorises a loop that adds up floats
+    cuts_loops: bool  # a thread gets 65,535 rounds in all
+
+
+def faults_of(device: cl.Device) -> Faults:
+    is_rusticl = device.platform.name == "rusticl"
+    is_cpu = bool(device.type & cl.device_type.CPU)
+    return Faults(
+        understates_groups=is_rusticl or NVIDIA in device.extensions,
+        finishes_early=is_rusticl,
+        reorders_sums=is_cpu and "Intel" in device.platform.vendor,
+        cuts_loops="llvmpipe" in device.name,
+    )

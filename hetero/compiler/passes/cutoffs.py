@@ -1,0 +1,31 @@
+"""Reports it when a driver has cut a thread's loops short.
+
+llvmpipe gives a thread 65,535 rounds for all its loops together, and from then on leaves each
+loop after one round, in silence. A last loop of two rounds finds out whether that has happened.
+"""
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Builder, freeze
+from hetero.compiler.ir.types import INT32
+from hetero.compiler.ir.walk import contains
+from hetero.language.errors import DeviceError
+
+_FAILURE = ir.Failure(
+    DeviceError,
+    "the driver cut its loops short, since it allows a work-item some 65,000 rounds in all. "
+    "Share the work among more work-items, or use another device.",
+    None,
+)
+
+
+def detect_cutoffs(body: ir.Body) -> ir.Body:
+    if not contains(body, ir.For, ir.Loop):
+        return body
+    builder, zero = Builder(), ir.Constant(0, INT32)
+    # A ticket is positive, which the driver cannot know, so it cannot unroll the loop.
+    two = builder.emit("add", builder.emit("right_shift", ir.TICKET, 31), 2)
+    rounds = builder.variable("rounds", zero)
+    with builder.inside(ir.For(ir.Variable("round", INT32), zero, two, 1, ())):
+        builder.assign(rounds, builder.emit("add", builder.read(rounds), 1))
+    builder.fail_if(builder.emit("less", builder.read(rounds), 2), _FAILURE, zero, zero)
+    return (*body, *freeze(builder.draft))

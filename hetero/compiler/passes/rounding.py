@@ -1,0 +1,19 @@
+"""Gives correctly rounded float32 division and square roots to a device that lacks them.
+
+OpenCL always rounds them correctly in float64. That has more than twice the digits, so rounding
+its result a second time gives the same float32 as rounding once.
+"""
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter
+from hetero.compiler.ir.types import FLOAT32, FLOAT64
+
+
+class RoundedInFloat64(Rewriter):
+    def rewrite(self, statement: ir.Statement) -> None:
+        match statement:
+            case ir.Assign(result, "divide" | "sqrt" as operation, atoms) if result.type == FLOAT32:
+                wide = self.emit(operation, *(self.convert(each, FLOAT64) for each in atoms))
+                self.assign(result, self.convert(wide, FLOAT32))
+            case _:
+                super().rewrite(statement)
