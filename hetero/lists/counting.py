@@ -106,7 +106,7 @@ class Plan:
 
     def _running_sums(self, counts: Region) -> Region:
         ends = Region.allocate(self._device, counts.shape, self._sum.dtype)
-        scanning.scan(self._device, self._sum, _flat(ends), _flat(counts))
+        scanning.scan_into(self._device, self._sum, _flat(ends), _flat(counts))
         return ends
 
     def _room(self, found: Any, sink: SinkLeaves, total: int) -> Region:
