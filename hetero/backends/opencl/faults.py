@@ -10,6 +10,7 @@ from hetero.backends.opencl.identity import NVIDIA
 class Faults(NamedTuple):
     understates_groups: bool  # a kernel claims less than the group that it was built for
     finishes_early: bool  # clFinish does not wait for commands that were flushed before it
+    blocks_on_copies: bool  # a copy of pageable memory first waits for the queue
     reorders_sums: bool  # it vectorises a loop that adds up floats
     cuts_loops: bool  # a thread gets 65,535 rounds in all
 
@@ -20,6 +21,7 @@ def faults_of(device: cl.Device) -> Faults:
     return Faults(
         understates_groups=is_rusticl or NVIDIA in device.extensions,
         finishes_early=is_rusticl,
+        blocks_on_copies=NVIDIA in device.extensions,
         reorders_sums=is_cpu and "Intel" in device.platform.vendor,
         cuts_loops="llvmpipe" in device.name,
     )

@@ -45,6 +45,7 @@ from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 
 _GROUP_SIZE = 256
+_LARGEST_INLINE_UPLOAD = 2**14  # bytes, which a driver puts in the queue without waiting
 _EXIT_SECONDS = 2.0  # for the work of a queue to end; a kernel may be endless
 
 
@@ -75,11 +76,13 @@ class OpenCLQueue(Queue):
         self.queue, self._is_gpu = queue, bool(queue.device.type & cl.device_type.GPU)
         # pyopencl waits for a copy when its event is dropped.
         self._copies: list[cl.Event] = []
-        self._trusts_finish = not faults_of(queue.device).finishes_early
+        self._faults = faults_of(queue.device)
         atexit.register(self._leave)
 
     def copy(self, copy: Copy) -> None:
         to, to_offset, source, offset, nbytes = copy
+        if self._faults.blocks_on_copies and _may_block(copy):
+            self.synchronize()  # as the driver would, but Ctrl-C can interrupt this
         with guard:
             if not isinstance(source, Memory):
                 assert isinstance(to, Memory)
@@ -115,7 +118,7 @@ class OpenCLQueue(Queue):
             )
 
     def ferry(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
-        if not self._trusts_finish:
+        if self._faults.finishes_early:
             super().ferry(moves, pinned, to_host=to_host)
             return
         with guard:
@@ -185,6 +188,18 @@ class OpenCLQueue(Queue):
         self._copies = [event for event, status in statuses if status > 0]
         for _, status in statuses:
             check_status(min(status, 0))
+
+
+def _may_block(copy: Copy) -> bool:
+    is_inline = isinstance(copy.to, Memory) and copy.nbytes <= _LARGEST_INLINE_UPLOAD
+    hosts = (each for each in (copy.to, copy.source) if not isinstance(each, Memory))
+    return not is_inline and not all(map(_is_pinned, hosts))
+
+
+def _is_pinned(view: object) -> bool:
+    while isinstance(view, np.ndarray | memoryview):
+        view = view.base if isinstance(view, np.ndarray) else view.obj
+    return isinstance(view, cl.MemoryMap)
 
 
 def _largest_group(device: cl.Device, program: Program, kernel: cl.Kernel) -> int:
