@@ -1,11 +1,13 @@
 """The math functions over their whole range, against long double."""
 
+import platform
+
 import numpy as np
 import pytest
 
 import hetero as ht
 from tests.conformance.harness import FLOATS, assert_same, flushed
-from tests.helpers import has_subnormals, need_float64
+from tests.helpers import has_subnormals, need_float64, python, script
 
 COUNT = 60_000
 
@@ -80,3 +82,27 @@ def test_a_huge_power_of_a_number_near_one(hetero_device):
     out = np.empty_like(x)
     apply[out.shape](out, np.power, (x, y))
     assert_same(out, x**y, 16)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 processors may lack FMA")
+def test_a_processor_without_fma_is_as_accurate_and_calls_no_library_for_it(tmp_path):
+    text = """
+        from llvmlite import binding
+
+        binding.get_host_cpu_name = lambda: "nehalem"
+        binding.get_host_cpu_features = binding.FeatureMap
+
+        from tests.conformance import test_accuracy as tests
+
+        cpu = ht.device("cpu")
+
+        for dtype in tests.FLOATS:
+            for function in (np.exp, np.sin, np.log, np.power, np.fmod):
+                tests.test_error_is_within_bounds(cpu, function, dtype)
+            tests.test_the_cpu_is_exact_where_people_count_on_it(dtype)
+            x = np.ones(99, dtype)
+            code = tests.apply[99].assembly(x.copy(), np.exp, (x,), backend="cpu")
+            assert "mulp" in code and "fma" not in code
+        tests.test_a_huge_power_of_a_number_near_one(cpu)
+    """
+    python(script(tmp_path, text), HETERO_DEVICE="cpu")

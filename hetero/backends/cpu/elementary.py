@@ -6,6 +6,7 @@ A `Pair` is a sum of two floats, which has twice the digits of one.
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
@@ -32,12 +33,17 @@ from hetero.compiler.ir.types import Type
 
 Pair = tuple[Number, Number]
 
+_MOST_INLINED = 48  # in one body; then they are called, as LLVM's time grows faster than the code
+
 
 def inline(builder: Any, name: str, type: Type, operands: Sequence[Value]) -> Value:
     def define(inside: Any, *parameters: Value) -> Value:
         return FUNCTIONS[name](*(Number(inside, type, each) for each in parameters)).value
 
-    return call_defined(builder, f"{name}_{type}", "alwaysinline", operands, define)
+    uses = vars(builder.module).setdefault("uses_of_math", Counter())
+    uses[type.lanes] += 1
+    attribute = "alwaysinline" if uses[type.lanes] <= _MOST_INLINED else "noinline"
+    return call_defined(builder, f"{name}_{type}_{attribute}", attribute, operands, define)
 
 
 def _format(x: Number) -> "np.finfo[Any]":
@@ -47,7 +53,7 @@ def _format(x: Number) -> "np.finfo[Any]":
 def _nearest(x: Number, factor: float) -> Pair:
     """The whole number nearest `x * factor`, as a float and as an integer."""
     shifter = x.like(1.5 * 2.0 ** _format(x).nmant)  # a float whose last digit is the units
-    shifted = x.fused(factor, shifter)
+    shifted = x.times_plus(factor, shifter)
     return shifted - shifter, shifted.recast() - shifter.recast()
 
 
@@ -62,8 +68,8 @@ def _sum(large: Number, small: Number) -> Pair:
 
 def _product(first: Pair, second: Sequence[Operand]) -> Pair:
     high = first[0] * second[0]
-    return high, first[1].fused(
-        second[0], first[0].fused(second[1], first[0].fused(second[0], -high))
+    return high, first[1].times_plus(
+        second[0], first[0].times_plus(second[1], first[0].fused(second[0], -high))
     )
 
 
@@ -96,11 +102,11 @@ def _exponential(x: Number, unit: float, reduced: Callable[[Number, Number], Num
 
 def _less_ln2s(x: Number, count: Number) -> Number:
     high, low = parts(LN2, x)
-    return count.fused(-low, count.fused(-high, x))
+    return count.times_plus(-low, count.fused(-high, x))
 
 
 def _small_expm1(r: Number) -> Number:
-    return (r * r).fused(EXP(r), r)
+    return (r * r).times_plus(EXP(r), r)
 
 
 def exp(x: Number) -> Number:
@@ -187,12 +193,13 @@ def _small_log(mantissa: Number) -> Number:
     f = mantissa - 1
     s = f / (mantissa + 1)
     z = s * s
-    return s.fused(z.fused(z.fused(ATANH(z), 2 / 3), -f), f)  # since 2 * s is f - s * f
+    rest = z.times_plus(z.times_plus(ATANH(z), 2 / 3), -f)  # since 2 * s is f - s * f
+    return s.times_plus(rest, f)
 
 
 def log(x: Number) -> Number:
     high, low = parts(LN2, x)
-    return _logarithm(x, lambda m, e: e.fused(high, e.fused(low, _small_log(m))))
+    return _logarithm(x, lambda m, e: e.fused(high, e.times_plus(low, _small_log(m))))
 
 
 def log2(x: Number) -> Number:
@@ -256,7 +263,7 @@ def _quarter_turns(x: Number) -> tuple[Number, Number, Number]:
     for part in parts(PI / 2, x, 3):
         rest = whole.fused(-part, rest)
     z = rest * rest
-    return turns, (rest * z).fused(SIN(z), rest), z.fused(COS(z), 1)
+    return turns, (rest * z).times_plus(SIN(z), rest), z.times_plus(COS(z), 1)
 
 
 def _is_far(x: Number) -> Number:
@@ -356,7 +363,8 @@ def fmod(x: Number, y: Number) -> Number:
     times = (abs(x) / abs(y)).apply("trunc")
     rest = times.fused(-abs(y), abs(x))
     rest = _with_sign_of(rest.unless(rest < 0, rest + abs(y)), x)  # the quotient had rounded up
-    is_exact = (times < 2.0 ** _format(x).nmant) & (abs(y) < math.inf)
+    form = _format(x)
+    is_exact = (times < 2.0**form.nmant) & (abs(y) < float(form.max * form.eps) / 4)
     return rest.unless_hard(~is_exact, "fmod", x, y)
 
 

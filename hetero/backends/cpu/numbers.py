@@ -1,10 +1,12 @@
 """Numbers whose operators write LLVM instructions, for math that is inlined in SIMD lanes."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Union
 
 from llvmlite import ir as llvm
 
+from hetero.backends.llvm import machine
 from hetero.backends.llvm.lowering import WORD, Value, call, llvm_type, suffix
 from hetero.compiler.ir.types import BOOL, Type
 
@@ -77,7 +79,21 @@ class Number:
 
     def fused(self, factor: Operand, addend: Operand) -> "Number":
         """`self * factor + addend`, rounded once."""
-        return self.apply("fma", factor, addend)
+        if machine.has_fma():
+            return self.apply("fma", factor, addend)
+        # LLVM would call the C library for each lane, which takes some fifty times as long.
+        emulate = _fused_in_float64 if self.type.bits == 32 else _fused_from_halves
+        return emulate(self, self.like(factor), self.like(addend))
+
+    def times_plus(self, factor: Operand, addend: Operand) -> "Number":
+        """`self * factor + addend`, where a second rounding does no harm."""
+        return self.apply("fmuladd", factor, addend)
+
+    def resized(self, instruction: str, bits: int) -> "Number":
+        type = self.type._replace(bits=bits)
+        return Number(
+            self.builder, type, getattr(self.builder, instruction)(self.value, llvm_type(type))
+        )
 
     def unless(self, condition: "Number", other: Operand) -> "Number":
         chosen = self.builder.select(condition.value, self.like(other).value, self.value)
@@ -98,6 +114,29 @@ class Number:
             return self.unless(is_hard, Number(self.builder, self.type, slow))
 
         return by_case(is_hard, lambda: self, mended)
+
+
+def _fused_in_float64(*operands: Number) -> Number:
+    """The product of two float32 is exact in float64."""
+    a, b, c = (each.resized("fpext", 64) for each in operands)
+    return (a * b + c).resized("fptrunc", 32)
+
+
+def _fused_from_halves(a: Number, b: Number, c: Number) -> Number:
+    """Adds back what the product lost, by Dekker's method, and what the sum lost, by Knuth's."""
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    product = a * b
+    lost = (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low
+    total = product + c
+    share = total - product
+    lost = ((product - (total - share)) + (c - share)) + lost
+    return total.unless((abs(lost) > 0) & (abs(lost) < math.inf), total + lost)
+
+
+def _halves(x: Number) -> tuple[Number, Number]:
+    """Two float64 of 26 digits each, so that their products are exact."""
+    high = ((x.recast() + 2**26) & -(2**27)).recast()
+    return high, x - high
 
 
 def by_case(is_hard: Number, easy: Callable[[], Number], hard: Callable[[], Number]) -> Number:

@@ -52,7 +52,7 @@ class Fit(NamedTuple):
 def _polynomial(x: Number, highest: float, *others: float) -> Number:
     total = x.like(highest)
     for coefficient in others:
-        total = total.apply("fmuladd", x, coefficient)
+        total = total.times_plus(x, coefficient)
     return total
 
 

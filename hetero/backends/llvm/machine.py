@@ -20,6 +20,12 @@ def lanes() -> int:
     return 4 << sum(feature in _features().split(",") for feature in _WIDER_REGISTERS)
 
 
+def has_fma() -> bool:
+    """Whether it has a fused multiply-add, which only some x86 processors lack."""
+    is_x86 = binding.get_process_triple().startswith("x86")
+    return not is_x86 or not {"+fma", "+fma4"}.isdisjoint(_features().split(","))
+
+
 @cache
 def identity() -> tuple[object, ...]:
     """All that object code depends on, besides its source."""
