@@ -1,5 +1,6 @@
 """What users are told when something is wrong."""
 
+import statistics
 import traceback
 
 import numpy as np
@@ -40,15 +41,26 @@ TABLE = np.arange(3)
         ("import os", "outside the kernel"),
         ("for k in range(0, 9, 0): pass", "must not be zero"),
         ("add(out, a, a)", "plain Python functions"),
+        ("out[i] = (np.sin, np.cos)[i](1)", "Call each function in its own branch"),
+        ("out[i] = (abs if i else float)(1)", "Call each function in its own branch"),
+        ("out[i] = BY_NUMBER[i](1)", "Call each function in its own branch"),
+        ("out[i] = (a.dtype, np.dtype(int))[i].itemsize", "in its own branch of an `if`"),
+        ("out[i] = a(i)", "To index, write [...]"),
+        ("out[i] = np.where(i, 1, 2)", "x if condition else y"),
+        ("out[i] = np.finfo(a.dtype).size", "this finfo has no attribute"),
+        ("out[i] = ht.reduce(a)", "before or after the launch"),
+        ("row = ht.zeros(3)", "ht.private_array"),
+        ("out[i] = mean((i, 2))", "`mean` of statistics cannot be called"),
     ],
 )
 def test_a_compile_error_shows_the_line_and_the_cure(line, advice):
+    names = {"TABLE": TABLE, "add": add, "BY_NUMBER": {0: abs}, "mean": statistics.mean}
     kernel = ht.kernel(
-        define(f"def faulty(out, a):\n    i = ht.global_id()\n    {line}\n", TABLE=TABLE, add=add)
+        define(f"def faulty(out, a):\n    i = ht.global_id()\n    {line}\n", **names)
     )
     with pytest.raises(ht.CompileError) as caught:
         kernel[3](np.zeros(3), np.zeros(3))
-    *_, place, shown, carets = str(caught.value).splitlines()
+    _, place, shown, carets = str(caught.value).splitlines()
     assert advice in str(caught.value)
     assert (place.endswith("line 3"), shown.strip(), set(carets.strip())) == (True, line, {"^"})
     assert len(traceback.extract_tb(caught.value.__traceback__)) == 2
@@ -67,6 +79,46 @@ def test_an_error_in_a_helper_shows_the_call():
         ht.CompileError, match=r"(?s)no recursion.*called from.*out\[0\] = countdown"
     ):
         caller[1](np.zeros(1))
+
+
+def test_a_kernel_that_was_made_a_method():
+    class Model:
+        @ht.kernel
+        def bound(self, out):
+            out[ht.global_id()] = self.value
+
+        @staticmethod
+        @ht.kernel
+        def mended(out, value):
+            out[ht.global_id()] = value
+
+        def plain(self, out):
+            out[0] = 1
+
+    model, out = Model(), np.zeros(2)
+    for mistake in (
+        lambda: model.bound[2](out),
+        lambda: model.bound[2](model, out),
+        lambda: model.bound(out),
+        lambda: ht.kernel(model.plain),
+    ):
+        with pytest.raises(TypeError, match=r"Leave out `self`, make it a @staticmethod"):
+            mistake()
+    model.mended[2](out, 3)
+    assert out.tolist() == [3, 3]
+
+
+def test_explain_gives_the_file_of_a_helper():
+    pick = define("def pick(a, i):\n    return a[int(a[i])]")
+
+    @ht.kernel
+    def picks(out, a):
+        out[int(a[0])] = pick(a, ht.global_id())
+
+    notes = picks[3].explain(*np.zeros((2, 3), np.float32)).notes
+    helper, own = (each for each in notes if "check" in each)
+    assert f"line 2 of {pick.__code__.co_filename}: return a[" in helper
+    assert f"line {picks.__wrapped__.__code__.co_firstlineno + 2}: out[" in own
 
 
 def test_a_function_without_source():

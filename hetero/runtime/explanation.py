@@ -64,13 +64,19 @@ def _notes(layout: Layout) -> list[str]:
     for leaf in sorted(launch.snapshots):
         name = launch.arguments.names[leaf]
         notes.append(f"`{name}` overlaps an array that is written, so it is copied first")
-    checks = _lines(failure.position for failure in layout.program.failures)
+    checks = _lines(launch, (failure.position for failure in layout.program.failures))
     notes += [f"a check is left in at {line}" for line in checks] or ["no checks are left in"]
-    doubles = _lines(each.position for each in launch.specialisation.float64_statements)
+    doubles = _lines(launch, (each.position for each in launch.specialisation.float64_statements))
     return notes + [f"float64 is used at {line}" for line in doubles]
 
 
-def _lines(positions: Iterable[ir.Position | None]) -> list[str]:
-    return list(
-        dict.fromkeys(f"line {each.line}: {each.text.strip()}" for each in positions if each)
-    )
+def _lines(launch: Launch, positions: Iterable[ir.Position | None]) -> list[str]:
+    """Those of helpers come with their file."""
+    code = launch.definition.function.__code__
+    own = {(code.co_filename, line) for _, _, line in code.co_lines()}
+
+    def described(position: ir.Position) -> str:
+        file = "" if position[:2] in own else f" of {position.filename}"
+        return f"line {position.line}{file}: {position.text.strip()}"
+
+    return list(dict.fromkeys(described(each) for each in positions if each))

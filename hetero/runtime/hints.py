@@ -26,6 +26,10 @@ OF_KERNEL = {
     **{name: f"Write kernel[shape].{name}(...)." for name in ("explain", "source", "assembly")},
     **dict.fromkeys(("launch", "run", "forall"), "Write kernel[shape](...)."),
 }
+METHOD = (
+    "A kernel is never bound to an object. Leave out `self`, make it a @staticmethod or a function "
+    "of the module, and pass it what it needs, as in kernel[shape](self.values, self.scale)."
+)
 
 
 def missing(owner: str, name: str, hints: Mapping[str, str]) -> AttributeError:

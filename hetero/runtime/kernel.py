@@ -6,7 +6,7 @@ import math
 import pickle
 import pkgutil
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, NoReturn, SupportsIndex, overload
 
 from hetero.compiler.frontend import source
@@ -65,9 +65,8 @@ class Kernel:
         return self._launchers.setdefault(key, Launcher(self._definition, lengths, self._resizings))
 
     def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
-        raise TypeError(
-            f"a kernel is launched with a shape: {self.__name__}[shape](...). {NUMBA_HINT}"
-        )
+        hint = hints.METHOD if "self" in self._definition.parameters.parameters else NUMBA_HINT
+        raise TypeError(f"a kernel is launched with a shape: {self.__name__}[shape](...). {hint}")
 
     # Or Python would iterate through `__getitem__`, for ever.
     __iter__ = None
@@ -154,6 +153,10 @@ def kernel(
         raise ValueError(f"group needs 1 to {MOST_AXES} sides of at least 1, not {group!r}.")
 
     def decorate(function: Any) -> Kernel:
+        if isinstance(function, MethodType | classmethod):
+            raise TypeError(f"`{function.__name__}` is a method. {hints.METHOD}")
+        if isinstance(function, staticmethod):
+            raise TypeError("write @staticmethod above @ht.kernel, not below it.")
         if not isinstance(function, FunctionType):
             raise TypeError(
                 f"@ht.kernel goes directly on a plain Python function, not on {function!r}. "

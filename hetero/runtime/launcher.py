@@ -6,7 +6,7 @@ from hetero.backends.interface import Compiler, Shape
 from hetero.backends.locks import compiling
 from hetero.compiler.program import Program
 from hetero.language.errors import CompileError, DeviceError
-from hetero.runtime import dispatcher, registry
+from hetero.runtime import dispatcher, hints, registry
 from hetero.runtime.arguments import Arguments
 from hetero.runtime.devices import Device, scope
 from hetero.runtime.dispatcher import Choice
@@ -74,9 +74,9 @@ class Launcher:
         try:
             bound = parameters.bind(*arguments, **keywords)
         except TypeError as mismatch:
-            raise TypeError(
-                f"{self._definition.function.__name__}{parameters}: {mismatch}"
-            ) from None
+            problem = f"{self._definition.function.__name__}{parameters}: {mismatch}"
+            is_method = "self" in parameters.parameters
+            raise TypeError(f"{problem}. {hints.METHOD}" if is_method else problem) from None
         bound.apply_defaults()
         return tuple(bound.arguments.values())
 

@@ -25,15 +25,18 @@ from hetero.compiler.frontend.values import (
     Refusal,
     Static,
     Value,
+    describe,
 )
 
 Result = TypeVar("Result")
 
 _HANDLERS = functions.HANDLERS | groups.HANDLERS | atomics.HANDLERS | vectors.HANDLERS
 _ITERATORS = (range, enumerate, zip, reversed)
-_INSTEAD = {
+INSTEAD = {
     **dict.fromkeys(("zeros", "empty", "ones", "full"), "Use ht.private_array(shape, dtype)."),
     "array": "Use ht.vector(x, y, ...), or a tuple.",
+    "where": "Write `x if condition else y`.",
+    "isclose": "Use math.isclose.",
     "random": names.RANDOM_HINT,
 }
 
@@ -44,7 +47,9 @@ def evaluate(context: Context, node: ast.Call) -> Value:
     if isinstance(callee, Method):
         values = (callee.owner, *unpacked(context, node.args))
         return call(context, callee.handler, name, values, keywords_of(context, node))
-    function = callee.object if isinstance(callee, Static) else None
+    if not isinstance(callee, Static):
+        raise Refusal(f"`{name}` is {describe(callee)}, not a function. To index, write [...].")
+    function = callee.object
     handler = _handler(function, name)
     values, keywords = unpacked(context, node.args), keywords_of(context, node)
 
@@ -87,7 +92,7 @@ def _handler(function: Any, name: str) -> Handler:
         return lambda context, /, *values, **keywords: context.inline(function, *values, **keywords)
     if any(function is each for each in _ITERATORS):
         raise Refusal(f"{name}() can be used only at the head of a `for` loop.")
-    if cure := _INSTEAD.get(getattr(function, "__name__", "")):
+    if cure := INSTEAD.get(getattr(function, "__name__", "")):
         raise Refusal(f"`{name}` cannot be called in a kernel. {cure}")
     raise Refusal(
         f"`{name}` cannot be called in a kernel. Kernels call plain Python functions, math, cmath "

@@ -23,6 +23,7 @@ from hetero.compiler.frontend.values import (
     View,
     describe,
     holding,
+    is_none,
     python_int,
 )
 from hetero.compiler.ir import nodes as ir
@@ -31,6 +32,12 @@ from hetero.compiler.ir.operations import constant
 from hetero.compiler.ir.types import BOOL
 
 RESULT = "result "  # not an identifier, so no variable can have this name
+# Longer chains of `elif`, `and` and the like are laid out flat, as code cannot nest without limit.
+LONGEST_NESTED_CHAIN = 8
+BRANCH_HINT = (
+    "Call each function in its own branch, as in `f(x) if k == 0 else g(x)` or with `if` and "
+    "`elif`. If one function serves the whole launch, pass it as an argument."
+)
 _UNSET = Conflict("may be unset here. Assign it on every path.")
 
 Compound = Tuple | Vector | Record
@@ -61,9 +68,20 @@ def unify(context: Context, first: Value, second: Value) -> Value:
             return first._replace(sources=tuple(sources.values()))
         case Static(), Static() if first.object is second.object:
             return first
+        case Static(), Static() if not is_none(first) and not is_none(second):
+            return _chosen_by_data(first.object)
     return Conflict(
         f"is {describe(first)} on one path and {describe(second)} on another. "
-        "Make it the same kind of thing on both; a function, dtype or list has to be the very same."
+        "Make it the same kind of thing on both."
+    )
+
+
+def _chosen_by_data(thing: object) -> Conflict:
+    if callable(thing):
+        return Conflict(f"is a function that is chosen while the kernel runs. {BRANCH_HINT}")
+    return Conflict(
+        "is a dtype, string, module or list that is chosen while the kernel runs, but it has to be "
+        "known while compiling. Use each one in its own branch of an `if`."
     )
 
 

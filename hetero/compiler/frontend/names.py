@@ -2,7 +2,7 @@
 
 import builtins
 from functools import partial
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -87,15 +87,26 @@ def from_python(context: Context, value: Any, name: str) -> Value:
         return Static(value)
     if hasattr(value, "shape") or hasattr(value, "__dlpack__"):
         raise Refusal(f"`{name}` is an array from outside the kernel. Pass it as an argument.")
-    if isinstance(value, list):
-        cure = "Make it a tuple, or pass it as an array argument."
-    elif "random" in type(getattr(value, "__self__", value)).__module__:
-        cure = RANDOM_HINT
-    elif callable(value):
-        cure = "Kernels call plain Python functions: leave out the decorator, @ht.kernel too."
-    else:
-        cure = "Put the numbers you need in plain variables first, or pass them as arguments."
-    raise Refusal(f"`{name}` is a {type(value).__name__}, which a kernel cannot use. {cure}")
+    kind = type(value).__name__.lstrip("_")
+    raise Refusal(f"`{name}` is a {kind}, which a kernel cannot use. {_instead_of(value)}")
+
+
+def _instead_of(value: Any) -> str:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    if items and all(map(callable, items)):
+        return joins.BRANCH_HINT
+    if isinstance(value, list | range):
+        return "Make it a tuple, or pass it as an array argument."
+    if "random" in type(getattr(value, "__self__", value)).__module__:
+        return RANDOM_HINT
+    if isinstance(value, MethodType | partial):
+        return "Write a plain function that takes the numbers it needs as arguments."
+    if hasattr(value, "__wrapped__") or (callable(value) and hasattr(value, "__name__")):
+        return "Kernels call plain Python functions: leave out the decorator, @ht.kernel too."
+    return (
+        "Put the numbers you need in plain variables first, or pass them as arguments. "
+        "What a kernel calls has to be a plain function."
+    )
 
 
 def attribute(context: Context, owner: Value, name: str) -> Value:
@@ -134,7 +145,8 @@ def _of_static(context: Context, thing: Any, name: str) -> Value:
     may_change = isinstance(thing, ModuleType) and thing.__name__ not in _FIXED_MODULES
     value = (context.capture if may_change else captures.read)(thing, name)
     if value is captures.MISSING:
-        raise Refusal(f"{getattr(thing, '__name__', thing)} has no attribute `{name}`.")
+        owner = getattr(thing, "__name__", f"this {type(thing).__name__}")
+        raise Refusal(f"{owner} has no attribute `{name}`.")
     return from_python(context, value, name)
 
 

@@ -2,12 +2,15 @@
 
 import ast
 import inspect
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import cache, cached_property
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
 from hetero.compiler.frontend import (
+    calls,
     chunks,
     complex_routines,
     joins,
@@ -31,6 +34,7 @@ from hetero.language.errors import CompileError, DeviceError
 
 _STATEMENTS = STATEMENTS | LOOPS
 _OWN_MODULES = (routines.__name__, complex_routines.__name__, "hetero.random")
+_LIBRARIES = {"hetero", "numpy", "scipy", *sys.stdlib_module_names}
 
 _OUTSIDE_THE_SUBSET: list[tuple[tuple[type, ...], str, str]] = [
     (
@@ -115,6 +119,11 @@ def parameter_names(function: FunctionType) -> list[str]:
 class _Translator(Context):
     _steps = 0
 
+    @cached_property
+    def _definition(self) -> Callable[[FunctionType], source.Definition]:
+        """Looks for each function's source once, however often it is inlined."""
+        return cache(source.definition)
+
     def emit(self, operation: str, *operands: Operand, **options: Any) -> ir.Atom:
         self._step()
         return super().emit(operation, *operands, **options)
@@ -181,7 +190,7 @@ class _Translator(Context):
     def run(self, function: FunctionType, variables: Variables) -> Value:
         if inspect.iscoroutinefunction(function):
             raise Refusal(f"`{function.__name__}` is async. Define it with a plain `def`.")
-        node, lines = source.definition(function)
+        node, lines = self._definition(function)
         is_own = function.__module__ in _OWN_MODULES
         frame = Frame(function, None if is_own else lines, self.position, variables)
         self.frames.append(frame)
@@ -208,15 +217,37 @@ class _Translator(Context):
             self.assign(axis.local, self.emit("mod", axis.id, axis.side))
 
     def explain(self, kernel: FunctionType, problem: str) -> str:
+        frames, position = list(self.frames), self.position
+        # The inside of a library is nothing that the user can mend, so the call is to blame.
+        while len(frames) > 1 and _is_library(frames[-1]) and not all(map(_is_library, frames)):
+            if (frame := frames.pop()).lines:
+                problem, position = _cannot_call(frame.function), frame.caller
         lines = [f"in kernel `{kernel.__name__}`: {problem}"]
-        if self.position:
-            lines.append(excerpt(self.position))
-        for frame in reversed(self.frames):
+        if position:
+            lines.append(excerpt(position))
+        for frame in reversed(frames):
             if frame.caller and frame.lines:
                 lines.append(
                     f"`{frame.function.__name__}` was called from\n{excerpt(frame.caller)}"
                 )
         return "\n".join(lines)
+
+
+def _package(function: FunctionType) -> str:
+    return str(function.__globals__.get("__name__")).partition(".")[0]
+
+
+def _is_library(frame: Frame) -> bool:
+    return _package(frame.function) in _LIBRARIES
+
+
+def _cannot_call(function: FunctionType) -> str:
+    name = function.__name__
+    if _package(function) != "hetero":
+        cure = "Write it as arithmetic and loops, or compute it before the launch."
+    else:
+        cure = calls.INSTEAD.get(name, "Call it before or after the launch.")
+    return f"`{name}` of {_package(function)} cannot be called like this in a kernel. {cure}"
 
 
 def _refuse(context: Context, node: Any) -> NoReturn:
