@@ -1,5 +1,6 @@
 """Turns generated Python into a function that numba, or numba.cuda, can compile."""
 
+import ast
 import math
 from collections.abc import Callable
 from functools import cache
@@ -8,10 +9,14 @@ from typing import Any
 from numba import types
 from numba.extending import models, register_model
 
+from hetero.backends.llvm.direct import DirectLowering
 from hetero.backends.llvm.lowering import Lowering, llvm_type
+from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import Intrinsic, Pointer, PythonSource
 from hetero.compiler.ir.types import Type
 from hetero.language.errors import CompileError
+
+_MOST_LINES_FOR_NUMBA = 1000
 
 
 class _Vector(types.Type):  # type: ignore[misc]
@@ -40,16 +45,33 @@ def python_function(
 ) -> Any:
     """`decorator` is the target's own `intrinsic`."""
     namespace: dict[str, Any] = {"__name__": "hetero_generated", "inf": math.inf, "nan": math.nan}
-    for name, intrinsic in source.intrinsics.items():
-        namespace[name] = _intrinsic(intrinsic, precision, lowering, decorator)
     try:
-        exec(compile(source.text, "<hetero>", "exec"), namespace)
+        if without_comments(source.text).count("\n") > _MOST_LINES_FOR_NUMBA:
+            text, namespace["body"] = _as_one_call(source, precision, lowering, decorator)
+        else:
+            text = source.text
+            for name, intrinsic in source.intrinsics.items():
+                namespace[name] = _intrinsic(intrinsic, precision, lowering, decorator)
+        exec(compile(text, "<hetero>", "exec"), namespace)
     except SyntaxError:  # Python allows 20 loops and 100 levels, and some are the compiler's own
         raise CompileError(
             f"in kernel `{source.entry.removesuffix('_kernel')}`: with its helpers, it nests loops "
             "or branches too deeply. Keep to 12 loops, or split it into several kernels."
         ) from None
     return namespace[source.entry]
+
+
+def _as_one_call(
+    source: PythonSource, precision: str, lowering: type[Lowering], decorator: Any
+) -> tuple[str, Any]:
+    """The text of a function that only calls `body`, and that intrinsic."""
+    definition: Any = ast.parse(source.text).body[0]
+
+    def generate(builder: Any, _: Any) -> None:
+        DirectLowering(builder, source, precision, lowering).function(definition)
+
+    text = f"def {source.entry}({ast.unparse(definition.args)}): body()"
+    return text, typed_intrinsic(decorator, types.none(), generate)
 
 
 def typed_intrinsic(decorator: Any, signature: Any, generate: Callable[..., Any]) -> Any:

@@ -8,6 +8,7 @@ from hetero.compiler.codegen.emitter import Emitter
 from hetero.compiler.codegen.opencl_lanes import Lanes
 from hetero.compiler.codegen.opencl_numbers import expression, literal, type_name
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.operations import LIBRARY
 from hetero.compiler.ir.types import FLOAT64, Type
 from hetero.compiler.ir.walk import lanes_of, operands, scratch_buffers, target, walk
 from hetero.compiler.program import Program
@@ -138,6 +139,7 @@ class _OpenCL(Emitter):
         self.line("} Numbers;\n")
 
     def function(self) -> None:
+        start = len(self.lines)
         if self.program.threads:
             self.line(f"__attribute__((reqd_work_group_size{self.program.threads}))")
         self.line(f"kernel void {self.entry}(")
@@ -151,6 +153,8 @@ class _OpenCL(Emitter):
             self._declarations()
         self.body(self.program.function.body)
         self.line("}")
+        if self.lanes:
+            self.lines[start:start] = self.lanes.outliner.definitions
 
     def _declarations(self) -> None:
         for number in self.numbers:
@@ -170,8 +174,10 @@ class _OpenCL(Emitter):
 
     def statement(self, statement: ir.Statement) -> None:
         match statement:
-            case ir.Assign(result):
-                self.line(f"{self.names[result]} = {self._expression(statement)};")
+            case ir.Assign() if self.lanes and statement.operation in LIBRARY:
+                self.line(*self.lanes.outliner.lines(statement, self._assignment))
+            case ir.Assign():
+                self.line(*self._assignment(statement))
             case ir.Load() if self.lanes and lanes_of(statement) > 1:
                 self.line(*self.lanes.load(statement))
             case ir.Store() if self.lanes and lanes_of(statement) > 1:
@@ -203,6 +209,9 @@ class _OpenCL(Emitter):
                 self.line("}")
             case _:
                 self.line({ir.Break: "break;", ir.Return: "return;"}[type(statement)])
+
+    def _assignment(self, statement: ir.Assign) -> list[str]:
+        return [f"{self.names[statement.target]} = {self._expression(statement)};"]
 
     def _expression(self, statement: ir.Assign) -> str:
         atoms = (statement.target, *statement.operands)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from itertools import product
 
 from hetero.compiler.codegen.opencl_numbers import applied, may_overflow, type_name
+from hetero.compiler.codegen.opencl_outlining import Outliner, Spell
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import COMPARISONS
 from hetero.compiler.ir.types import Type
@@ -21,6 +22,7 @@ _LOOSE = "typedef struct __attribute__((packed, may_alias)) {{ {0} lanes; }} loo
 class Lanes:
     def __init__(self, text: Callable[[ir.Atom | ir.Buffer], str], precision: str) -> None:
         self.text, self.precision = text, precision
+        self.outliner = Outliner(text)
 
     def declarations(self, statements: Iterable[ir.Statement]) -> list[str]:
         accesses = (each for each in statements if isinstance(each, ir.Load | ir.Store))
@@ -29,8 +31,8 @@ class Lanes:
 
     def expression(self, statement: ir.Assign) -> str:
         operation, type, atoms = statement.operation, statement.target.type, statement.operands
-        if operation == "any":  # PoCL's own `any` and `all` branch on each lane
-            return " | ".join(self._parts(atoms[0], atoms[0].type.lanes))
+        if operation == "any":
+            return f"({self._folded(atoms[0], '|')}) != 0"
         if operation == "first":
             return self._first(*atoms)
         if (operation, type.bits) in _LANE_BY_LANE:
@@ -59,32 +61,38 @@ class Lanes:
         )
 
     def load(self, load: ir.Load) -> list[str]:
-        result, type = self.text(load.target), load.target.type
+        whole = f"{self.text(load.target)} = {self._whole(load)};"
+        return self._either(load, whole, self._load_each)
+
+    def store(self, store: ir.Store) -> list[str]:
+        whole = f"{self._whole(store)} = {self.text(store.value)};"
+        return self._either(store, whole, self._store_each)
+
+    def _load_each(self, load: ir.Load) -> list[str]:
         elements = self._elements(load)
         if load.mask:
             elements = [
                 f"{flag} ? {each} : 0"
                 for flag, each in zip(self._flags(load), elements, strict=True)
             ]
-        whole = f"{result} = {self._whole(load)};"
-        return self._either(load, whole, [f"{result} = {_literal(type, elements)};"])
+        return [f"{self.text(load.target)} = {_literal(load.target.type, elements)};"]
 
-    def store(self, store: ir.Store) -> list[str]:
+    def _store_each(self, store: ir.Store) -> list[str]:
         pairs = zip(self._elements(store), self._parts(store.value, lanes_of(store)), strict=True)
         lines = [f"{element} = {part};" for element, part in pairs]
         if store.mask:
             lines = [
                 f"if ({flag}) {each}" for flag, each in zip(self._flags(store), lines, strict=True)
             ]
-        whole = f"{self._whole(store)} = {self.text(store.value)};"
-        return self._either(store, whole, lines)
+        return lines
 
-    def _either(self, access: ir.Access, whole: str, lane_by_lane: list[str]) -> list[str]:
+    def _either(self, access: ir.Access, whole: str, each_lane: Spell) -> list[str]:
+        lane_by_lane = self.outliner.lines(access, each_lane) if access.mask else each_lane(access)
         if access.step != 1 or access.indices[0].type.lanes > 1:
             return lane_by_lane
         if not access.mask:
             return [whole]
-        is_whole = " & ".join(self._flags(access))
+        is_whole = f"({self._folded(access.mask, '&')}) == -1"
         return [
             f"if ({is_whole}) {whole}",
             "else {",
@@ -106,6 +114,15 @@ class Lanes:
     def _flags(self, access: ir.Access) -> list[str]:
         assert access.mask
         return self._parts(access.mask, lanes_of(access))
+
+    def _folded(self, mask: ir.Atom, operator: str) -> str:
+        """Its lanes as the bytes of one integer. PoCL's own `any` and `all` branch on each lane."""
+        lanes = mask.type.lanes
+        if lanes == 1:
+            return f"-{self.text(mask)}"
+        words = type_name(Type("i", 8 * min(lanes, 8), max(lanes // 8, 1)))
+        packed = f"as_{words}(convert_char{lanes}({self.text(mask)}))"
+        return packed if lanes <= 8 else f"{packed}.x {operator} {packed}.y"
 
     def _first(self, mask: ir.Atom, vector: ir.Atom) -> str:
         lanes = vector.type.lanes

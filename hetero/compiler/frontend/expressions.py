@@ -16,7 +16,7 @@ from hetero.compiler.frontend import (
     views,
 )
 from hetero.compiler.frontend.casts import condition
-from hetero.compiler.frontend.context import Context
+from hetero.compiler.frontend.context import Context, Target
 from hetero.compiler.frontend.unpacking import unpacked
 from hetero.compiler.frontend.values import (
     Number,
@@ -96,6 +96,9 @@ def _as_python_bool(context: Context, node: ast.expr) -> Value:
 def _short_circuit(
     context: Context, is_and: bool, operands: Sequence[Callable[[], Value]]
 ) -> Value:
+    if len(operands) > joins.LONGEST_NESTED_CHAIN:  # in halves, so that it nests less
+        halves = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+        operands = [partial(_short_circuit, context, is_and, half) for half in halves]
     first = operands[0]()
     if len(operands) == 1:
         return first
@@ -166,10 +169,32 @@ def _bin_op(context: Context, node: ast.BinOp) -> Value:
 
 
 def _if_exp(context: Context, node: ast.IfExp) -> Value:
+    chain = [node]
+    while isinstance(chain[-1].orelse, ast.IfExp):
+        chain.append(chain[-1].orelse)
+    if len(chain) > joins.LONGEST_NESTED_CHAIN:
+        return _flat_if_exp(context, chain)
     truth = test(context, node.test)
     context.point_at(node)
     sides = [partial(_side, context, side) for side in (node.body, node.orelse)]
     return joins.choose(context, truth, *sides)
+
+
+def _flat_if_exp(context: Context, chain: list[ast.IfExp]) -> Value:
+    end, last = Target(), chain[-1].orelse
+    with context.inside(ir.Block(end.label, ())):
+        for link in chain:
+            truth = test(context, link.test)
+            if truth == ir.Constant(True, BOOL):
+                last = link.body
+                break
+            if isinstance(truth, ir.Variable):
+                with context.inside(ir.If(truth, ())):
+                    end.edges.append(context.edge({joins.RESULT: _side(context, link.body)}))
+                    context.add(ir.Exit(end.label))
+        end.edges.append(context.edge({joins.RESULT: _side(context, last)}))
+    context.point_at(chain[0])
+    return joins.usable(joins.merge(context, end.edges, {})[joins.RESULT], "this")
 
 
 def _side(context: Context, node: ast.expr) -> Value:

@@ -10,9 +10,6 @@ from hetero.compiler.frontend.values import NONE, Refusal
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Draft, integer, unfinished
 
-# Longer chains of `elif` are laid out flat, since generated code cannot nest without limit.
-_LONGEST_NESTED_CHAIN = 8
-
 
 def resume(context: Context, edges: Sequence[Edge], before: Variables) -> None:
     """Carry on where `edges` meet."""
@@ -29,7 +26,7 @@ def _if(context: Context, node: ast.If) -> None:
     chain = [node]
     while len(chain[-1].orelse) == 1 and isinstance(chain[-1].orelse[0], ast.If):
         chain.append(chain[-1].orelse[0])
-    if len(chain) > _LONGEST_NESTED_CHAIN:
+    if len(chain) > joins.LONGEST_NESTED_CHAIN:
         _flat_chain(context, chain)
         return
     truth = expressions.test(context, node.test)

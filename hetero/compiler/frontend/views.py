@@ -258,17 +258,20 @@ def _part_indices(element: View, source: Source) -> list[tuple[ir.Atom, ...]]:
     return [source.starts]
 
 
-def for_chosen_source(
-    context: Context, view: View, action: Callable[[Source], Value], first: int = 0
-) -> Value:
-    if first == len(view.sources) - 1:
-        return action(view.sources[first])
-    return joins.choose(
-        context,
-        context.emit("equal", view.selector, first),
-        lambda: action(view.sources[first]),
-        lambda: for_chosen_source(context, view, action, first + 1),
-    )
+def for_chosen_source(context: Context, view: View, action: Callable[[Source], Value]) -> Value:
+    def among(numbers: range) -> Value:
+        if len(numbers) == 1:
+            return action(view.sources[numbers[0]])
+        if len(numbers) > joins.LONGEST_NESTED_CHAIN:
+            cut = len(numbers) // 2
+            is_before = context.emit("less", view.selector, numbers[cut])
+        else:
+            cut, is_before = 1, context.emit("equal", view.selector, numbers[0])
+        return joins.choose(
+            context, is_before, lambda: among(numbers[:cut]), lambda: among(numbers[cut:])
+        )
+
+    return among(range(len(view.sources)))
 
 
 def _with(atoms: tuple[ir.Atom, ...], place: int, atom: ir.Atom) -> tuple[ir.Atom, ...]:

@@ -3,11 +3,17 @@
 An exit that is none of these sets a flag, which skips what follows and ends loops.
 """
 
+from collections import Counter
+from dataclasses import replace
 from typing import NamedTuple
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, Rewriter, freeze
 from hetero.compiler.ir.types import BOOL
+from hetero.compiler.ir.walk import walk
+
+# Optimisers take a time that grows with the square of the tests of one flag.
+_MOST_EXITS_BY_FLAG = 24
 
 
 class CountedLoops(Rewriter):
@@ -44,14 +50,15 @@ class _Place(NamedTuple):
 
 
 def lower_exits(body: ir.Body) -> ir.Body:
-    exits = _Exits()
+    exits = _Exits(Counter(each.label for each in walk(body) if isinstance(each, ir.Exit)))
     exits.write(CountedLoops().run(body), _Place())
     return freeze(exits.draft)
 
 
 class _Exits(Builder):
-    def __init__(self) -> None:
+    def __init__(self, counts: Counter[ir.Label]) -> None:
         super().__init__()
+        self.counts = counts  # of the exits to each label
         self.flags: dict[ir.Label, ir.Variable] = {}
 
     def write(self, body: ir.Body, place: _Place) -> set[ir.Label]:
@@ -108,6 +115,9 @@ class _Exits(Builder):
         return {label}
 
     def _block(self, block: ir.Block, place: _Place) -> set[ir.Label]:
+        if self.counts[block.label] > _MOST_EXITS_BY_FLAG and not place.is_last:
+            # In a loop that runs once, each of its exits is a `Break`.
+            block = replace(block, body=(ir.Loop((*block.body, ir.Exit(block.label))),))
         own, start = {block.label}, self.placeholder()
         inner = place._replace(
             by_ending=place.by_ending | own,
