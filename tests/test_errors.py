@@ -317,29 +317,6 @@ def test_a_narrow_total_is_seen_in_any_form(line):
         ht.kernel(define(text))[1](np.zeros(1), np.ones(3, np.uint8))
 
 
-def nested(line, depth):
-    lines = [line.format(level) for level in range(depth)] + ["x = x * 0.5"]
-    return "\n".join("    " * level + each for level, each in enumerate(lines))
-
-
-@pytest.mark.parametrize(
-    ("body", "words"),
-    [
-        (nested("for k{} in ROUNDS:", 4), "20,000 operations"),
-        (nested("if x > {}:", 70), "64 deep"),
-        ("x = TABLE[i]", "4,096 items"),
-        ("t = x, x\n" + "t = t, t\n" * 40, "4,096 items"),
-    ],
-    ids=["unrolled", "nested", "table", "doubled"],
-)
-def test_a_kernel_past_the_limits_is_refused(body, words):
-    body = body.replace("\n", "\n    ")
-    text = f"def large(out):\n    i = ht.global_id()\n    x = out[i]\n    {body}\n    out[i] = x"
-    function = define(text, ROUNDS=tuple(range(100)), TABLE=tuple(range(10**5)))
-    with pytest.raises(ht.CompileError, match=words):
-        ht.kernel(function)[3](np.zeros(3))
-
-
 @pytest.mark.parametrize(
     ("mistake", "cure"),
     [

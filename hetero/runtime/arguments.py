@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from hetero.compiler import signature as types
+from hetero.compiler.frontend import limits
 from hetero.compiler.frontend.names import is_function_or_type
+from hetero.compiler.frontend.promotion import shortened
 from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.signature import ArgumentType, input_key
-from hetero.runtime import display, foreign
+from hetero.language.errors import CompileError
+from hetero.runtime import display, foreign, hints
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.packings import host_fields, paths_of
 from hetero.runtime.sinks import ListArgument, Sink, SinkLeaves
@@ -40,7 +43,17 @@ class Arguments:
         self.lists: list[Any] = []  # each a `ListArgument`
         self.sinks: list[SinkLeaves] = []
         self.sink_leaves: set[int] = set()
-        self.types = tuple(map(self._add, names, values))
+        self.types = tuple(map(self._add_parameter, names, values))
+
+    def _add_parameter(self, name: str, value: object) -> ArgumentType:
+        if isinstance(value, tuple) and _is_too_long(value):
+            raise CompileError(f"`{name}` is too long: {limits.TOO_MANY_ITEMS}")
+        try:
+            return self._add(name, value)
+        except TypeError as error:
+            if name != "self":
+                raise
+            raise TypeError(f"{error} {hints.METHOD}") from None
 
     def _add(self, name: str, value: object) -> ArgumentType:
         if isinstance(value, ListArgument):
@@ -100,7 +113,8 @@ class Arguments:
             type, value = _PYTHON_NUMBERS[python], python(value)
         if type == types.PYTHON_INT and not INT64.holds(value, value):
             raise ValueError(
-                f"`{name}` is {value}, which does not fit int64. Pass a np.uint64 or a float."
+                f"`{name}` is {shortened(value)}, which does not fit int64. "
+                "Pass a np.uint64 or a float."
             )
         leaf = len(self.names)
         self.names.append(name)
@@ -108,6 +122,14 @@ class Arguments:
         if type.kind == "c":
             self.sizes[input_key("imaginary", leaf)] = value.imag
         return type
+
+
+def _is_too_long(items: tuple[Any, ...]) -> bool:
+    """Asked before it is taken apart, which could take for ever."""
+    waiting, count = [items], 0
+    while waiting and (count := count + len(waiting[-1])) <= limits.MOST_ITEMS:
+        waiting += [each for each in waiting.pop() if isinstance(each, tuple)]
+    return count > limits.MOST_ITEMS
 
 
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:

@@ -43,7 +43,7 @@ class Kernel:
     def __getitem__(self, shape: Any) -> Launcher:
         try:
             # 3.0 would find the launcher of 3.
-            if type(shape) is int or type(sum(shape)) is int:
+            if type(shape) is int or (isinstance(shape, tuple) and type(sum(shape)) is int):
                 return self._launchers[shape]
         except (KeyError, TypeError):
             pass

@@ -15,7 +15,7 @@ from hetero.backends.interface import Bytes, Hardware, Queue
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import type_of
-from hetero.compiler.passes.reports import ERROR_WORDS, PRINTED_WORDS, line_words
+from hetero.compiler.passes.reports import ERROR_WORDS, PRINTED_WORDS, line_words, most_lines
 from hetero.compiler.program import Program
 from hetero.language.errors import KernelWarning
 from hetero.runtime.pool import Pool
@@ -142,7 +142,7 @@ class Printout:
         write = getattr(_holder, "write", None) or sys.stdout.write
         width = line_words(self._program.prints)
         total = int(self._words(0, 1)[0])
-        kept = min(total, (PRINTED_WORDS - 1) // width)
+        kept = min(total, most_lines(self._program.prints))
         for number, *words in self._words(1, kept * width).reshape(kept, width).tolist():
             write("".join(_texts(self._program.prints[number], iter(words))))
         if kept < total:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero.compiler.frontend import joins, promotion, wholes
+from hetero.compiler.frontend import joins, limits, promotion, wholes
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.ufuncs import RECIPES, compute
 from hetero.compiler.frontend.values import Number, Refusal, Value, describe, python_int
@@ -153,6 +153,9 @@ def _fold_exactly(context: Context, name: str, numbers: Sequence[Number]) -> Num
         return None
     if name in ("power", "left_shift") and values[1] > _LONGEST_EXACT_POWER:
         return None
+    if name in ("power", "multiply"):  # the only ones that grow fast
+        first, second = (each.bit_length() for each in values)
+        limits.check_constant((first - 1) * values[1] if name == "power" else first + second - 1)
     try:
         return promotion.number_from(context, _EXACT[name](*values))
     except (ArithmeticError, ValueError):  # kernels have an answer where Python raises

@@ -9,6 +9,7 @@ from hetero.compiler.frontend import (
     arithmetic,
     calls,
     joins,
+    limits,
     names,
     records,
     subscripts,
@@ -68,7 +69,13 @@ def binary(context: Context, operator: ast.operator, left: Value, right: Value) 
         return vectors.dot(context, left, right)
     name = _ufunc_name(operator)
     if name == "add" and isinstance(left, Tuple) and isinstance(right, Tuple):
+        limits.check_tuple(left.items + right.items)
         return Tuple(left.items + right.items)
+    if name == "multiply" and {type(left), type(right)} == {Tuple, Number}:
+        raise Refusal(
+            "`*` does not work on a tuple in a kernel. Write out its items, or use "
+            "ht.vector(...) to scale them."
+        )
     return _operate(context, name, left, right)
 
 

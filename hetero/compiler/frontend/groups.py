@@ -96,8 +96,10 @@ def _lengths(context: Context, shape: Value) -> tuple[int, ...]:
             "this array's shape must be constant. Make it of literals, ht.group_size() and numbers "
             "from outside the kernel; arguments and their shapes are known only at the launch."
         )
-    if min(lengths, default=1) < 1 or math.prod(lengths) > _LARGEST_ARRAY:
+    if min(lengths, default=1) < 1:
         raise Refusal(f"an array cannot have the shape {lengths} here. Use lengths from 1 up.")
+    if math.prod(lengths) > _LARGEST_ARRAY:
+        raise Refusal(f"no device has room for the shape {lengths}. Make the array smaller.")
     return lengths
 
 

@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from hetero.compiler.frontend import limits, lists, records
+from hetero.compiler.frontend import lists, records
 from hetero.compiler.frontend.context import Context
 from hetero.compiler.frontend.values import Number, Static, Tuple, Value, View, whole_view
 from hetero.compiler.ir import nodes as ir
@@ -54,7 +54,6 @@ class Parameters:
 
     def value(self, name: str, type: ArgumentType) -> Value:
         if isinstance(type, TupleType):
-            limits.check_tuple(type.items)
             items = [self.value(f"{name}[{place}]", item) for place, item in enumerate(type.items)]
             return Tuple(tuple(items), type.fields)
         if isinstance(type, ListType):

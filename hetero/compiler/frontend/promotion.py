@@ -1,6 +1,7 @@
 """Which type an operation has, and how numbers get there. NumPy itself decides where it can."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -176,10 +177,18 @@ def truth(context: Context, number: Number) -> ir.Atom:
 
 
 def _too_wide(value: int, type: NumberType) -> str:
-    if type.part.bits == 64 and value > 0:
+    if not INT64.lowest <= value <= UINT64.highest:
+        cure = "No integer type holds it: write it as a float."
+    elif type.part.bits == 64 and value > 0:
         cure = "Up to 2**64 - 1 it may meet a uint64: write np.uint64(...) round the other operand."
-        return f"the constant {value} does not fit {type.dtype}. {cure}"
-    return f"the constant {value} does not fit {type.dtype}. {_widen(type)}"
+    else:
+        cure = _widen(type)
+    return f"the constant {shortened(value)} does not fit {type.dtype}. {cure}"
+
+
+def shortened(value: int) -> str:
+    """For a message. Python refuses to write out a very long int."""
+    return str(value) if value.bit_length() <= 128 else f"{Decimal(value):.3e}"
 
 
 def _widen(type: NumberType) -> str:

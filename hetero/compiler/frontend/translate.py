@@ -5,10 +5,11 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cache, cached_property
+from functools import cache
 from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
+from hetero.caching import cached_property
 from hetero.compiler.frontend import (
     calls,
     chunks,
@@ -81,7 +82,7 @@ def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, An
         with translator.into(start):
             translator.divide_ids()
         body = freeze(translator.draft)
-        limits.check_body(body)
+        limits.check_body(translator, body)
     except Refusal as refusal:
         exception = ValueError if isinstance(refusal, MissingGroup) else CompileError
         problem: Exception = exception(translator.explain(kernel, str(refusal)))
@@ -130,14 +131,14 @@ class _Translator(Context):
 
     def _step(self) -> None:
         self._steps += 1
-        limits.check_steps(self._steps)
+        limits.check_steps(self, self._steps)
 
     def evaluate(self, node: ast.expr) -> Value:
         outer = self.position
         self.point_at(node)
         self._step()
         value = EXPRESSIONS.get(type(node), _refuse)(self, node)
-        if isinstance(value, Tuple) and isinstance(node, ast.Tuple | ast.BinOp):
+        if isinstance(value, Tuple) and isinstance(node, ast.Tuple):
             limits.check_tuple(value.items)
         self.position = outer
         return value
@@ -176,6 +177,7 @@ class _Translator(Context):
             if parameter.kind is parameter.VAR_KEYWORD:
                 raise Refusal(f"`{name}` takes **{parameter.name}. Name each parameter instead.")
             if parameter.kind is parameter.VAR_POSITIONAL:
+                limits.check_tuple(given.get(parameter.name, ()))
                 variables[parameter.name] = Tuple(given.get(parameter.name, ()))
             elif parameter.name in given:
                 variables[parameter.name] = given[parameter.name]

@@ -11,11 +11,16 @@ from hetero.compiler.ir.types import INT32, INT64, UINT32, Type
 from hetero.compiler.ir.walk import walk
 
 ERROR_WORDS = 4
-PRINTED_WORDS = 2**19
+_MOST_PRINTED_VALUES = 2**19
+PRINTED_WORDS = 1 + 2 * _MOST_PRINTED_VALUES  # enough even if each is on a line of its own
 
 
 def line_words(prints: list[ir.Print]) -> int:
     return 1 + max((len(each.values) for each in prints), default=0)
+
+
+def most_lines(prints: list[ir.Print]) -> int:
+    return _MOST_PRINTED_VALUES // max(line_words(prints) - 1, 1)
 
 
 class Reports(Rewriter):
@@ -42,7 +47,7 @@ class Reports(Rewriter):
         ticket, width = ir.Variable("line", INT32), line_words(self.prints)
         self.add(ir.Call("reserve", ir.PRINTED, (), ticket))
         line = self.convert(self.convert(ticket, UINT32), INT64)
-        with self.inside(ir.If(self.emit("less", line, (PRINTED_WORDS - 1) // width), ())):
+        with self.inside(ir.If(self.emit("less", line, most_lines(self.prints)), ())):
             start = self.emit("multiply", line, width)
             for place, atom in enumerate(
                 (integer(self.prints.index(statement)), *statement.values)
