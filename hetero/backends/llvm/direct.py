@@ -15,6 +15,8 @@ from hetero.backends.llvm.lowering import Lowering, Value, llvm_type
 from hetero.compiler.codegen.python import PythonSource
 from hetero.compiler.ir.types import BOOL
 
+_MOST_UNROLLED_LOOPS = 100  # after unrolling one, LLVM goes over the whole function again
+
 
 class DirectLowering:
     """A variable that changes, or outlives its branch, gets a slot on the stack."""
@@ -27,6 +29,7 @@ class DirectLowering:
         self._slots: dict[str, Value] = {}
         self._values: dict[str, Value] = {}
         self._in_slots: set[str] = set()
+        self._loop_count = 0
         self._entry = llvm.IRBuilder(builder.function.entry_basic_block)
         self._entry.position_at_start(builder.function.entry_basic_block)
         self._end = builder.append_basic_block()
@@ -70,6 +73,9 @@ class DirectLowering:
                 builder.branch(head)
                 builder.position_at_end(head)
                 self._body(body, after, head)
+                self._loop_count += 1
+                if self._loop_count > _MOST_UNROLLED_LOOPS:
+                    _keep_rolled(builder.module, builder.block.terminator)
                 builder.position_at_end(after)
             case ast.Break():
                 builder.branch(after_loop)
@@ -104,6 +110,14 @@ class DirectLowering:
         slot = self._slots[name] = self._entry.alloca(type)
         self._entry.store(type(None), slot)
         return slot
+
+
+def _keep_rolled(module: Any, back_edge: Any) -> None:
+    """LLVM wants a node for each loop that starts with a reference to itself."""
+    option = module.add_metadata(["llvm.loop.unroll.disable"])
+    node = llvm.MDValue(module, [], name=str(len(module.metadata)))
+    node.operands = (node, option)
+    back_edge.set_metadata("llvm.loop", node)
 
 
 def _needing_slots(definition: ast.FunctionDef) -> set[str]:

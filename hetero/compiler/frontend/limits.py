@@ -64,6 +64,8 @@ def check_constant(bits: int) -> None:
 
 def _with_depths(body: ir.Body, depth: int) -> Iterator[tuple[ir.Statement, int]]:
     for statement in body:
-        yield statement, depth
+        is_label = isinstance(statement, ir.Block)  # neither an operation nor a level
+        if not is_label:
+            yield statement, depth
         for inner in bodies(statement):
-            yield from _with_depths(inner, depth + (not isinstance(statement, ir.Block)))
+            yield from _with_depths(inner, depth + (not is_label))
