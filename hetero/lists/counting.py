@@ -80,8 +80,8 @@ class Plan:
 
     def __call__(self, values: tuple[Any, ...], lists: list[Any]) -> None:
         with self._device:
-            counts = [Region.allocate(self._device, self._shape, INT32.dtype) for _ in lists]
-            marks = [Region.allocate(self._device, self._marks_shape, MARKS.dtype)] * len(lists)
+            counts = [self._scratch(self._shape, INT32.dtype) for _ in lists]
+            marks = [self._scratch(self._marks_shape, MARKS.dtype)] * len(lists)
             self._launch(COUNT, values, lists, self._nothing, counts, counts, marks)
             ends = list(map(self._running_sums, counts))
             totals = list(map(_last, ends))
@@ -104,8 +104,17 @@ class Plan:
         launcher = _kernel(self._definition, way, self._chunk)[self._shape]
         launcher._with_values(map_leaves(sink_for, values))
 
+    def _scratch(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Region:
+        try:
+            return Region.allocate(self._device, shape, dtype)
+        except MemoryError:
+            raise MemoryError(
+                f"{self._device} has no room to count what the work-items of so large a launch "
+                f"append to `{self._sinks[0].name}`. Launch on less at a time, or inside ht.spread."
+            ) from None
+
     def _running_sums(self, counts: Region) -> Region:
-        ends = Region.allocate(self._device, counts.shape, self._sum.dtype)
+        ends = self._scratch(counts.shape, self._sum.dtype)
         scanning.scan_into(self._device, self._sum, _flat(ends), _flat(counts))
         return ends
 

@@ -37,6 +37,12 @@ class Crew:
 def _listed(devices: Any) -> list[Device]:
     if devices is None:
         return registry.physical_devices()
+    address = getattr(devices, "scheduler_address", devices)
+    if isinstance(address, str) and "://" in address:
+        raise DeviceError(
+            f"devices is {devices!r}, but a Dask cluster is reached through a client. Pass "
+            f"dask.distributed.Client({address!r})."
+        )
     if isinstance(devices, str | Device):
         devices = [devices]
     if isinstance(devices, tuple) and all(isinstance(each, int) for each in devices or [""]):

@@ -6,8 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hetero.lists import ordering
+from hetero.runtime import registry
 from hetero.runtime.launch import Launch
 from hetero.runtime.storage import HostArray
+
+_COPIES = 2  # of the entries, while they are joined
 
 
 class Request(NamedTuple):
@@ -28,6 +31,7 @@ class Harvest:
         self._guesses = [each._guess(tile_items) for each in self._lists]
         self._totals = [0] * len(self._lists)
         self._yields: list[list[list[HostArray]]] = [[] for _ in self._lists]
+        self._nbytes, self._memory = 0, registry.device("cpu").memory
         self._lock = threading.Lock()
 
     def requests(self) -> tuple[Request, ...]:
@@ -44,6 +48,13 @@ class Harvest:
                     self._guesses[number], int(min(total + total // 4, self._lists[number]._room))
                 )
                 self._yields[number] += [arrays] * bool(arrays)
+                self._nbytes += sum(each.nbytes for each in arrays)
+                if _COPIES * self._nbytes > self._memory:
+                    raise MemoryError(
+                        f"`{self._sinks[number].name}` needs room for {self._totals[number]} "
+                        "elements or more, which the host does not have. Launch on less at a "
+                        "time, and take the results in between."
+                    )
 
     def deliver(self) -> None:
         """To all the lists, or to none."""

@@ -24,12 +24,13 @@ from hetero.spreading.harvest import Harvest
 from hetero.spreading.tiles import Cutter, Tiling
 from hetero.spreading.workers import Part, Result, Task, Worker
 
-_LONGEST_TILE = 25  # times the shortest; Ctrl-C waits for one
+_LONGEST_TILE = 25  # times the shortest; a GPU cannot be stopped within one
 _FEWEST_TILES, _ENOUGH_TILES = 4, 32  # for each worker
 _ENOUGH_LANES = 6  # more are not worth smaller tiles
 _LANES_IF_PINNED = 3  # one for each phase; more would only contend for the GIL
 _MOST_TILES = 2**14
 _SMALL_TILE, _LARGE_TILE = 5 * 2**20, 72 * 2**20  # bytes: round numbers, with room for a halo
+_TINY_MEMORY, _MOST_TINY_TILES = 2**16, 2**20
 _HALO = 1.1
 _PINNED_GROWTH = 4  # the link moves a large tile faster than Python prepares the next
 
@@ -46,7 +47,7 @@ class Job:
         seconds: float,
     ) -> None:
         """`seconds` is a guess at how long it will take."""
-        self.launch, self._memory = launch, memory
+        self.launch, self._memory, self._has_given_tile = launch, memory, bool(tile)
         self._is_alone = len(workers) == 1 and workers[0].works_in_place
         self._surveyor = Surveyor(launch)
         self._cutter = Cutter(launch, self._surveyor)
@@ -57,9 +58,11 @@ class Job:
         self.tiling = self._cutter.given(tile) if tile else self._choose(workers, seconds)
         self._need = self._cutter.need(self.tiling.samples())
         if memory and self._need.least <= memory:  # a cap has to hold for every tile
+            if not tile:
+                self._refuse_crumbs(memory)
             self._need = self._cutter.need(map(self.tiling.box, range(self.tiling.total)))
         if not any(map(self.lanes_of, workers)):
-            raise self.no_room(memory or max(each.memory for each in workers))
+            raise self.no_room(max(each.memory for each in workers))
         self._ways = {
             leaf: writes.way_of(launch, leaf, self.tiling, self._surveyor)
             for leaf in sorted(launch.specialisation.writes - launch.arguments.sink_leaves)
@@ -164,8 +167,16 @@ class Job:
             min(_ENOUGH_LANES, max(each.lanes for each in workers)),
         )
 
-    def no_room(self, memory: int) -> MemoryError:
-        need = self._need
+    def _refuse_crumbs(self, memory: int) -> None:
+        """Such a cap was meant in another unit, and the job would take hours."""
+        if memory < _TINY_MEMORY and self.tiling.total > _MOST_TINY_TILES:
+            raise MemoryError(
+                f"memory={memory} would cut `{self.launch.name}` into {self.tiling.total} tiles. "
+                "It counts bytes, so allow more: a gigabyte is 10**9."
+            )
+
+    def no_room(self, of_device: int) -> MemoryError:
+        need, memory = self._need, min(of_device, self._memory or of_device)
         wholes = self._surveyor.of(self.launch.box)
         names = [
             f"`{self.launch.arguments.names[leaf]}`"
@@ -173,10 +184,15 @@ class Job:
             if volume(window) * self._arrays[leaf].itemsize > memory
             and any(self._surveyor.of(box)[leaf].window == window for box in self.tiling.samples())
         ]
-        cure = "Allow more memory, or use a smaller tile."
+        cure = "Allow more memory" if memory == self._memory else "Use a device with more memory"
         if names and self.tiling.total > 1:
-            cure = f"A tile may touch all of {' and '.join(names)}, so allow more memory."
+            cure = f"A tile may touch all of {' and '.join(names)}. {cure}"
+        elif self._has_given_tile and self.tiling != self._cutter.given(
+            (1,) * len(self.tiling.tile)
+        ):
+            cure = f"{cure}, or use a smaller tile"
+        size = f" ({display.size(need.least)})" * (need.least >= 2**10)
         return MemoryError(
             f"one tile of `{self.launch.name}`, of shape {self.tiling.tile}, needs {need.least} "
-            f"bytes ({display.size(need.least)}) on a device, and only {memory} may be used. {cure}"
+            f"bytes{size} on a device, and only {memory} may be used. {cure}."
         )

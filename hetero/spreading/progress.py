@@ -1,7 +1,9 @@
 """A progress bar that appears only where somebody is watching a long run."""
 
+import reprlib
 import sys
 import time
+from collections.abc import Hashable
 from typing import Any
 
 _LONG_RUN = 2.0  # seconds
@@ -27,8 +29,8 @@ class Progress:
 
 
 def check_progress(progress: object) -> None:
-    if progress not in (None, True, False):
-        raise TypeError(f"progress must be True, False or None, not {progress!r}.")
+    if not isinstance(progress, Hashable) or progress not in (None, True, False):
+        raise TypeError(f"progress must be True, False or None, not {reprlib.repr(progress)}.")
 
 
 def _bar_type() -> Any:
