@@ -82,3 +82,11 @@ def add(out, a, b):
 def gather(out, table, places):
     i = ht.global_id()
     out[i] = table[places[i]]
+
+
+@ht.kernel
+def spin(state):
+    """Each work-item counts in the second column for as long as the first is not 0."""
+    i = ht.global_id()
+    while state[i, 0]:
+        ht.atomic_add(state, (i, 1), 1)

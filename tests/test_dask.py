@@ -372,6 +372,20 @@ def test_a_worker_that_is_added_joins_in(team, work, monkeypatch):
     thread.join()
 
 
+@both_ways
+def test_tasks_that_the_scheduler_drops_in_silence_run_again(team, work, monkeypatch):
+    monkeypatch.setattr("hetero.spreading.errands._INQUIRY", 0.2)
+    name = team.client.id
+
+    def drop_all(dask_scheduler):
+        dask_scheduler.client_releases_keys(list(dask_scheduler.tasks), name)
+
+    gate = Gate(team.add(), monkeypatch)
+    thread = gate.once_reached(lambda: team.client.run_on_scheduler(drop_all))
+    assert work(team.client, {}, monkeypatch)
+    thread.join()
+
+
 def test_a_call_that_has_started_on_a_worker_that_pauses_is_not_repeated(
     team, tmp_path, monkeypatch
 ):
@@ -477,6 +491,50 @@ def test_a_process_stands_still_for_a_while(client, work, monkeypatch):
 def test_the_whole_cluster_restarts(client, work, monkeypatch):
     before = statuses(client).keys()
     assert work(client, {4: lambda: client.restart(timeout=120)}, monkeypatch) - before
+
+
+def test_ctrl_c_ends_an_endless_kernel_on_a_worker(client, tmp_path):
+    path = script(
+        tmp_path,
+        """
+        import os, signal, sys, threading, time
+        import distributed
+        from tests.helpers import spin
+
+        client = distributed.Client(sys.argv[1])
+
+        def in_tiles(state):
+            with ht.spread(client, tile=2):
+                spin[2](state)
+
+        def in_tasks(state):
+            list(ht.imap(spin_whole, [state], devices=client))
+
+        def spin_whole(state):
+            spin[2](state)
+
+        def wait_until(*, is_busy):
+            ask = lambda dask_worker: bool(dask_worker.active_threads)
+            while any(client.run(ask).values()) != is_busy:
+                time.sleep(0.05)
+
+        def press_when_under_way():
+            wait_until(is_busy=True)
+            time.sleep(0.5)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for work in (in_tiles, in_tasks):
+            threading.Thread(target=press_when_under_way).start()
+            try:
+                work(np.ones((2, 2), int))
+            except KeyboardInterrupt:
+                wait_until(is_busy=False)
+                work(np.zeros((2, 2), int))
+                print("usable")
+        """,
+    )
+    assert python(path, client.scheduler.address).stdout.split() == ["usable"] * 2
 
 
 def test_ctrl_c_a_fork_and_the_end_of_the_main_thread(client, tmp_path):

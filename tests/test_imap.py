@@ -1,4 +1,5 @@
 import itertools
+import signal
 import threading
 import time
 import tracemalloc
@@ -106,6 +107,23 @@ def test_wrong_arguments_are_refused_at_once():
         ht.imap(abs, 3)
     with pytest.raises(ValueError, match="prefetch"):
         ht.imap(abs, [], prefetch=0)
+    with pytest.raises(TypeError, match="Call it"):
+        ht.imap(abs, failing_inputs)
+
+
+def test_settings_of_any_size_and_integer_type():
+    assert next(ht.imap(abs, range(1, 2**70), devices="cpu", prefetch=np.int8(100))) == 1
+    assert list(ht.imap(abs, [-1], devices="cpu", prefetch=2**70)) == [1]
+
+
+def test_a_programs_own_handler_of_ctrl_c_stays():
+    before = signal.signal(signal.SIGINT, own := lambda *_: None)
+    try:
+        for _ in ht.imap(abs, [1], devices="cpu"):
+            assert signal.getsignal(signal.SIGINT) is own
+        assert signal.getsignal(signal.SIGINT) is own
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_a_forked_child_is_refused_the_parents_loop_and_runs_its_own(tmp_path):

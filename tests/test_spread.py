@@ -340,6 +340,130 @@ def test_ctrl_c_stops_promptly_and_leaves_no_thread(tmp_path):
     assert python(path).stdout.split() == ["1", "True"]
 
 
+def test_ctrl_c_ends_an_endless_kernel_and_the_cpu_stays_usable(tmp_path):
+    path = script(
+        tmp_path,
+        """
+        import os, signal, threading, time
+        from tests.helpers import add, spin
+
+        def in_tiles(state):
+            with ht.spread("cpu", tile=1):
+                spin[2](state)
+
+        def whole(state):
+            spin[2](state)
+
+        def in_tasks(task):
+            return lambda state: list(ht.imap(task, [state] * 4, devices="cpu"))
+
+        def as_a_graph(state):
+            there = ht.array(state)
+            with ht.capture() as graph:
+                spin[2](there)
+            graph.run(times=10**6)
+            state[0, 1] = 1
+
+        def in_a_graph(state):
+            list(ht.imap(as_a_graph, [state], devices="cpu"))
+
+        def in_inputs(state):
+            list(ht.imap(abs, (whole(state) or 0 for _ in "a"), devices="cpu"))
+
+        def in_the_loops_body(state):
+            for _ in ht.imap(whole, [state * 0, state], devices="cpu"):
+                while state[0, 0]:
+                    time.sleep(0.01)
+
+        def while_leaving_the_loop(state):
+            for _ in (results := ht.imap(whole, [state * 0, state], devices="cpu")):
+                while not state[0, 1]:
+                    time.sleep(0.001)
+                results.close()
+
+        def press_when_under_way(state):
+            while not state[:, 1].any():
+                time.sleep(0.01)
+            time.sleep(0.1)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        for work in (
+            in_tiles, in_tasks(whole), in_tasks(in_tiles), in_tasks(in_tasks(whole)), in_inputs,
+            in_the_loops_body, while_leaving_the_loop, in_a_graph,
+        ):
+            state = np.array([[1, 0], [1, 0]])
+            threading.Thread(target=press_when_under_way, args=(state,)).start()
+            try:
+                work(state)
+            except KeyboardInterrupt:
+                while threading.active_count() > 1:  # for ever, if a kernel still runs
+                    time.sleep(0.01)
+                with ht.spread("cpu"):
+                    add[9](a := np.ones(9), a, a)
+                print(a.sum(), signal.getsignal(signal.SIGINT) is signal.default_int_handler)
+        """,
+    )
+    assert python(path).stdout.splitlines() == ["18.0 True"] * 8
+
+
+def test_ctrl_c_leaves_a_device_that_cannot_stop_and_takes_no_more_from_it(other_device, tmp_path):
+    path = script(
+        tmp_path,
+        """
+        import os, signal, sys, threading
+        from hetero.spreading import local
+        from tests.helpers import add
+
+        is_free, submit = threading.Event(), local.submit
+
+        def held_up(*arguments):
+            os.kill(os.getpid(), signal.SIGINT)
+            is_free.wait()
+            return submit(*arguments)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        local.submit, a = held_up, np.ones(9)
+        try:
+            with ht.spread(sys.argv[1], tile=9):
+                add[9](a, a, a)
+        except KeyboardInterrupt:
+            is_free.set()
+            for thread in {*threading.enumerate()} - {threading.main_thread()}:
+                thread.join()
+            print(a.sum())
+
+        is_free.clear()
+        try:
+            list(ht.imap(held_up, [0], devices=sys.argv[1]))
+        except KeyboardInterrupt:
+            print("and Python exits")
+        """,
+    )
+    assert python(path, other_device).stdout.splitlines() == ["9.0", "and Python exits"]
+
+
+def test_a_cap_in_the_wrong_unit_is_refused_at_once():
+    a = np.zeros(10**8, np.uint8)
+    with pytest.raises(MemoryError, match="It counts bytes"), ht.spread("cpu", memory=16):
+        add[a.shape](a, a, a)
+
+
+@ht.kernel
+def append_all(found):
+    found.append(ht.global_id())
+
+
+def test_a_list_beyond_all_memory_is_refused_early(monkeypatch):
+    found = ht.List(np.int64, device="cpu")
+    with pytest.raises(MemoryError, match="so large a launch append to `found`"):
+        append_all[2**48](found)
+    monkeypatch.setattr("hetero.spreading.harvest._COPIES", ht.device("cpu").memory // 10**5)
+    with pytest.raises(MemoryError, match="`found` needs room"), ht.spread("cpu", tile=1000):
+        append_all[2**40](found := ht.List(np.int64))
+    assert len(found) == 0
+
+
 def test_wrong_settings():
     a = np.ones(4)
     for options, error, words in [
@@ -348,6 +472,10 @@ def test_wrong_settings():
         ({"memory": "1 GiB"}, TypeError, "bytes"),
         ({"devices": []}, ValueError, "empty"),
         ({"devices": 3}, TypeError, "list of devices"),
+        ({"devices": "tcp://127.0.0.1:1"}, ht.DeviceError, r"Client\('tcp://127.0.0.1:1'\)"),
+        ({"memory": 23}, MemoryError, "24 bytes on a device.*Allow more memory.$"),
+        ({"memory": 47, "tile": 2}, MemoryError, "or use a smaller tile"),
+        ({"progress": a}, TypeError, "progress must be"),
         ({"devices": ["gpu"]}, ht.DeviceError, "no device"),
     ]:
         with pytest.raises(error, match=words), ht.spread(**options):

@@ -49,7 +49,7 @@ class Promise(Marker):
                 self._backlog.wake()  # in case that was interrupted
                 self.kept.wait()
             except KeyboardInterrupt:
-                _end_all()
+                end_all()
                 raise
         return self._marker
 
@@ -149,7 +149,7 @@ def _stop_all() -> list[Promise]:
     return promises
 
 
-def _end_all() -> list[Promise]:
+def end_all() -> list[Promise]:
     promises = _stop_all()
     try:
         _wait_at_most(promises, _GRACE_SECONDS)
@@ -163,7 +163,7 @@ def _end_all() -> list[Promise]:
 @atexit.register
 def _end_at_exit() -> None:
     """Compiled code must not go on in memory that the interpreter frees."""
-    _wait_at_most(_end_all(), _EXIT_SECONDS)
+    _wait_at_most(end_all(), _EXIT_SECONDS)
 
 
 def _forget_threads() -> None:

@@ -3,7 +3,7 @@
 import time
 import uuid
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
@@ -16,6 +16,9 @@ from hetero.spreading.workers import AbsenceError
 
 _LARGEST_INLINE = 2**18  # bytes that go through the scheduler, inside the task
 _LONGEST_SCATTER = 30.0  # seconds for which the scheduler holds data for a paused worker
+_LAST_WORD = 0.3  # seconds for an interrupt to reach the worker, since Python may exit next
+_INQUIRY = 3.0  # seconds between questions to the scheduler about a task that takes long
+_MOST_DENIALS = 2  # at the first, the task may still be on its way there
 _NOTICE = 2.0  # seconds by which Dask's error may come before a worker is seen to leave
 
 # What Dask raises when a connection breaks, a worker is unknown, or a restart cancels all tasks.
@@ -30,7 +33,7 @@ class Destination(Protocol):
     is_abandoned: bool
 
     def has_come(self, answer: "Future[Any]") -> bool:
-        """Wait a moment for it."""
+        """Wait a moment for it. Raises `KeyboardInterrupt` if this lane is interrupted."""
 
     def mishap(self, error: BaseException) -> DeviceError:
         """What to raise for an error of Dask's after which the worker is still there."""
@@ -42,11 +45,11 @@ class Errand:
     Dask itself would wait for ever for a worker that has gone, so every wait watches the roster.
     """
 
-    def __init__(self, to: Destination, is_dropped: Callable[[], bool] = lambda: False) -> None:
-        """Once `is_dropped()`, the errand ends at once, even if its task goes on running."""
-        self._to, self._is_dropped = to, is_dropped
+    def __init__(self, to: Destination) -> None:
+        self._to = to
         self._roster, self._member, self._client = to.roster, to.member, to.roster.client
         self._key = f"hetero-{uuid.uuid4().hex}"
+        self._denials, self._next_inquiry = 0, time.monotonic() + _INQUIRY
 
     def send(self, contents: Any, *, is_reused: bool = False) -> Any:
         """Return what stands for the contents among the arguments of `run`.
@@ -83,9 +86,15 @@ class Errand:
             raise self._explained(error) from None
         try:
             fetch = in_background(future.result)  # after a timeout, Dask would fetch it anew
-            if not self._wait(fetch, self._is_recalled) and self._withdraw():
+            has_come = self._wait(fetch, lambda: self._is_recalled() or self._is_forgotten())
+            if not has_come and self._withdraw():
                 raise AbsenceError("the Dask worker takes no work for now.")
+            if not self._wait(fetch, self._is_forgotten):
+                raise self._explained(CancelledError("the scheduler has forgotten the task"))
             parcel = self._result(fetch)
+        except KeyboardInterrupt:
+            wait([self._ask(service.interrupt)], _LAST_WORD)
+            raise
         finally:
             future.release()
         if parcel is None:
@@ -99,25 +108,31 @@ class Errand:
         is_held_up = "running" in statuses.values() if status == "paused" else status != "running"
         return is_held_up or self._to.is_abandoned
 
+    def _is_forgotten(self) -> bool:
+        """The scheduler can drop a task without a word, as when a restart fails halfway."""
+        if self._denials < _MOST_DENIALS and time.monotonic() >= self._next_inquiry:
+            state = self._result(in_background(self._roster.state_of, self._key))
+            self._denials = 0 if state else self._denials + 1
+            self._next_inquiry = time.monotonic() + _INQUIRY
+        return self._denials >= _MOST_DENIALS
+
     def _withdraw(self) -> bool:
         """Keep the task from starting, if it has not. Cancelling would not say which it is."""
-        address = self._member.address
-        ask = partial(self._client.run, service.withdraw, self._key, workers=[address])
-        return bool(self._result(in_background(ask))[address])
+        return bool(self._result(self._ask(service.withdraw))[self._member.address])
+
+    def _ask(self, function: Callable[[str], Any]) -> "Future[Any]":
+        """Call it with the task's key on the worker, ahead of all tasks."""
+        workers = [self._member.address]
+        return in_background(partial(self._client.run, function, self._key, workers=workers))
 
     def _wait(self, answer: "Future[Any]", until: Callable[[], bool] = lambda: False) -> bool:
         """Return whether the answer has come."""
-        while not self._has_come(answer):
+        while not self._to.has_come(answer):
             if self._member not in self._roster.statuses:
                 raise self._departure()
             if until():
                 return False
         return True
-
-    def _has_come(self, answer: "Future[Any]") -> bool:
-        if self._is_dropped():
-            raise AbsenceError("the work was abandoned.")
-        return self._to.has_come(answer)
 
     def _result(self, answer: "Future[Any]") -> Any:
         self._wait(answer)
@@ -138,7 +153,7 @@ class Errand:
 
     def _departure(self) -> DeviceError:
         asking = in_background(self._roster.departure, self._member)
-        while not self._has_come(asking):
+        while not self._to.has_come(asking):
             pass
         if error := asking.exception():
             return DeviceError(f"the Dask worker is gone, and Dask reports {error!r}.")

@@ -23,6 +23,7 @@ from hetero.runtime.storage import Region, Storage
 from hetero.runtime.submit import check_runnable, load, submit
 from hetero.spreading.courier import Courier, Load
 from hetero.spreading.harvest import Yield
+from hetero.spreading.lanes import check_interrupt
 from hetero.spreading.workers import Part, Phase, Result, Stint, Task, Worker
 
 _MOST_LANES = 8  # each feeds a GPU from pageable memory at one core's speed
@@ -179,6 +180,7 @@ class _Trip:
     @contextmanager
     def _phase(self, name: str, loads: Sequence[Load] = ()) -> Iterator[None]:
         """A tile has at most one of each, so a later one of a name extends the earlier."""
+        check_interrupt()  # the caller may have its arrays back
         start, nbytes = time.perf_counter(), sum(host.nbytes for _, host in loads)
         yield
         if self.phases and self.phases[-1].name == name:

@@ -3,16 +3,20 @@
 import bisect
 import operator
 import os
+import reprlib
 import sys
 import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from numbers import Integral
 from typing import Any, NamedTuple, TypeVar
 
 from hetero.language.errors import DeviceError, Error
+from hetero.runtime import backlog
 from hetero.runtime.interceptors import refuse_in_capture
 from hetero.spreading.crews import Crew, Failures
+from hetero.spreading.lanes import Lanes, check_interrupt, ctrl_c, cut_short
 from hetero.spreading.progress import Progress, check_progress
 from hetero.spreading.workers import Worker
 
@@ -43,31 +47,48 @@ def imap(
     refuse_in_capture("ht.imap", "Capture inside the task.")
     check_progress(progress)
     if not callable(task):
-        raise TypeError(f"task must be a function of one item, not {task!r}.")
-    if not isinstance(prefetch, int) or prefetch < 1:
-        raise (ValueError if isinstance(prefetch, int) else TypeError)(
+        raise TypeError(f"task must be a function of one item, not {reprlib.repr(task)}.")
+    if not isinstance(prefetch, Integral) or prefetch < 1:
+        raise (ValueError if isinstance(prefetch, Integral) else TypeError)(
             f"prefetch must be an int from 1 up, not {prefetch!r}."
         )
+    if not (isinstance(inputs, Iterable) or hasattr(inputs, "__getitem__")):
+        advice = " Call it, and pass what it returns." * callable(inputs)
+        raise TypeError(f"inputs must be iterable, and {inputs!r} is not.{advice}")
+    bar = Progress(progress, getattr(task, "__name__", "tasks"), _length(inputs), "task")
+    return _results(_Pipeline(task, iter(inputs), Crew(devices), int(prefetch), bool(ordered)), bar)
+
+
+def _length(inputs: Iterable[Any]) -> int | None:
     try:
-        total, items = operator.length_hint(inputs) or None, iter(inputs)
-    except TypeError:
-        raise TypeError(f"inputs must be iterable, and {inputs!r} is not.") from None
-    bar = Progress(progress, getattr(task, "__name__", "tasks"), total, "task")
-    return _results(_Pipeline(task, items, Crew(devices), prefetch, bool(ordered)), bar)
+        return operator.length_hint(inputs) or None
+    except OverflowError:  # a range that stands for an endless one
+        return None
 
 
 def _results(pipeline: "_Pipeline", progress: Progress) -> Iterator[Any]:
+    interruption: type[BaseException] | None = None
+    failure = None
     try:
         pipeline.start()
         while outcome := pipeline.take(progress):
-            if outcome.error:
-                raise outcome.error
+            if failure := outcome.error:
+                raise failure
             pipeline.failures.warn("its tasks")
+            ctrl_c.install()  # each time, since Jupyter resets the handler for each cell
+            presses = ctrl_c.count
             yield outcome.value
             del outcome  # it may be large, and the next one is long in coming
+    except GeneratorExit:
+        interruption = KeyboardInterrupt if ctrl_c.count > presses else None
+        raise
+    except BaseException as error:  # any signal's handler may raise, not only that of Ctrl-C
+        interruption = None if error is failure or isinstance(error, Warning) else type(error)
+        raise
     finally:
         if pipeline.has_threads:
-            pipeline.stop()
+            ctrl_c.remove()
+            pipeline.stop(interruption)
             progress.close()
 
 
@@ -98,8 +119,7 @@ class _Pipeline:
         self._healthy: list[Worker] = []
         self._next_hiring, self._process = 0.0, os.getpid()
         self._running: Counter[Worker] = Counter()
-        self._lanes: list[threading.Thread] = []
-        self._feeder = threading.Thread(target=self._feed, name="hetero-inputs", daemon=True)
+        self._lanes, self._feeder = Lanes(), Lanes()
         self._is_stopped = False
         self.failures = Failures()
 
@@ -113,20 +133,15 @@ class _Pipeline:
     def start(self) -> None:
         self._process = os.getpid()
         self._hire(self._crew.workers())
-        self._feeder.start()
+        self._feeder.start("inputs", self._feed)
 
     def _hire(self, workers: list[Worker]) -> None:
         with self._changed:
             self._hired.update(workers)
             self._healthy += workers
             self._changed.notify_all()
-        self._lanes = [each for each in self._lanes if each.is_alive()]
         for worker in workers * min(self._prefetch, _MOST_LANES):
-            lane = threading.Thread(
-                target=self._serve, args=(worker,), name=f"hetero-{worker.name}", daemon=True
-            )
-            lane.start()
-            self._lanes.append(lane)
+            self._lanes.start(worker.name, self._serve, worker)
 
     def take(self, progress: Progress) -> _Outcome | None:
         """None at the end."""
@@ -139,6 +154,7 @@ class _Pipeline:
             self._asked += 1
             self._changed.notify_all()
         while True:
+            check_interrupt()
             progress.show(self._taken)
             if time.monotonic() >= self._next_hiring:
                 self._hire_newcomers(wait=False)
@@ -172,15 +188,27 @@ class _Pipeline:
         has_ended = bool(self._ending) and self._taken == self._pulled
         return has_ended or not (self._healthy or self._running.total())
 
-    def stop(self) -> None:
+    def stop(self, interruption: type[BaseException] | None) -> None:
+        """Wait for the calls under way, unless there is an interruption, or one comes."""
         with self._changed:
             self._is_stopped = True
             self._changed.notify_all()
         for worker in self._hired:
             worker.abandon()
-        for thread in (*self._lanes, self._feeder):
-            if thread.is_alive() and thread is not threading.current_thread():
-                thread.join(_PATIENCE if thread is self._feeder else None)
+        if interruption:
+            self._cut_short(interruption)
+            return
+        try:
+            self._lanes.join()
+            self._feeder.join_within(_PATIENCE)
+        except BaseException as error:
+            self._cut_short(type(error))
+            raise
+
+    def _cut_short(self, interruption: type[BaseException]) -> None:
+        if interruption is KeyboardInterrupt:
+            backlog.end_all()  # a task may be waiting for a graph
+        cut_short(self._lanes, self._feeder)
 
     # --- the other threads
 

@@ -18,12 +18,14 @@ from hetero.runtime.launch import Launch
 from hetero.runtime.staging import plain
 from hetero.spreading import portable, service
 from hetero.spreading.errands import Errand
+from hetero.spreading.lanes import check_interrupt
 from hetero.spreading.roster import Member, Roster, in_background
 from hetero.spreading.workers import AbsenceError, Phase, Result, Stint, Task, Worker
 
 _PATIENCE = 30.0  # seconds, for a cluster that has no worker
 _HEAD_START = 5.0  # seconds for which a job waits for a slow worker, once another has answered
-_GLANCE = 0.2
+_GLANCE = 0.1
+_NOD = 0.02  # seconds for which a worker is given to confirm what needs no answer
 _MOST_MISHAPS = 3  # in a row, after which a worker counts as failed
 _LANES = 3  # one on the way there, one at work, and one on the way back
 
@@ -61,6 +63,7 @@ class Cluster:
             found = [each for each in self._available() if each not in known]
             if found or not wait:
                 return found
+            check_interrupt()
             self.roster.check_client()
             statuses = self.roster.statuses
             if "paused" in statuses.values() or self._questions:
@@ -168,7 +171,7 @@ class _RemoteWorker(Worker):
         return _RemoteStint(self, launch, may_lower_precision)
 
     def call(self, function: Callable[[Any], Any], item: Any) -> Any:
-        with self.errand(lambda: False) as errand:  # a call that has started is waited for
+        with self.errand() as errand:
             with self._packing:
                 sent_function, packed = self._packed
                 if sent_function is not function:
@@ -181,8 +184,8 @@ class _RemoteWorker(Worker):
         self.is_abandoned = True
 
     @contextmanager
-    def errand(self, is_dropped: Callable[[], bool]) -> Iterator[Errand]:
-        self._errands.add(errand := Errand(self, is_dropped))
+    def errand(self) -> Iterator[Errand]:
+        self._errands.add(errand := Errand(self))
         try:
             yield errand
         except AbsenceError:
@@ -194,6 +197,7 @@ class _RemoteWorker(Worker):
             self._errands.remove(errand)
 
     def has_come(self, answer: "Future[Any]") -> bool:
+        check_interrupt()
         self.roster.check_client()
         self.roster.refresh()
         return _glance([answer])
@@ -209,7 +213,7 @@ class _RemoteWorker(Worker):
 
 class _RemoteStint(Stint):
     def __init__(self, worker: _RemoteWorker, launch: Launch, may_lower_precision: bool) -> None:
-        self._worker, self._token, self._is_abandoned = worker, uuid.uuid4().hex, False
+        self._worker, self._token = worker, uuid.uuid4().hex
         self._opening = (portable.pack_launch(launch), may_lower_precision)
         self._sent_opening: Any = None
         self._shared: dict[int, Any] = {}
@@ -217,7 +221,7 @@ class _RemoteStint(Stint):
 
     def run(self, task: Task) -> Result:
         start = time.perf_counter()
-        with self._worker.errand(lambda: self._is_abandoned) as errand:
+        with self._worker.errand() as errand:
             shared, shared_bytes = self._send_shared(task, errand)
             pieces = {leaf: part.piece for leaf, part in task.parts.items()}
             hosts = {
@@ -232,6 +236,7 @@ class _RemoteStint(Stint):
                 service.run_tile, self._worker.device, self._token, self._sent_opening, sent,
                 *shared.values(),
             )  # fmt: skip
+        check_interrupt()  # the caller may have its arrays back
         for leaf, values in written.items():
             pieces[leaf].host[...] = values
         up, down = (sum(each.nbytes for each in arrays.values()) for arrays in (hosts, written))
@@ -249,15 +254,12 @@ class _RemoteStint(Stint):
                 nbytes += host.nbytes
         return {leaf: self._shared[leaf] for leaf in leaves}, nbytes
 
-    def abandon(self) -> None:
-        self._is_abandoned = True
-
     def close(self) -> None:
         self._shared, self._sent_opening = {}, None
         roster, member = self._worker.roster, self._worker.member
         if member in roster.statuses:  # if it is gone, so is what it held
             close = partial(roster.client.run, service.close, self._token, workers=[member.address])
-            _glance([in_background(close)])
+            wait([in_background(close)], _NOD)
 
 
 def _as_seen_here(

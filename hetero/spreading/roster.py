@@ -85,6 +85,13 @@ class Roster:
             self._due = time.monotonic() + _RECENT
             in_background(self.update)
 
+    def state_of(self, key: str) -> str | None:
+        """None if the scheduler does not know the task."""
+        states: dict[str, str | None] = self.client.sync(
+            self.client.scheduler.get_task_status, keys=[key]
+        )
+        return states[key]
+
     def departure(self, member: Member) -> Departure:
         return _last_departure(event for _, event in self.client.get_events(member.address))
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from hetero.language.errors import CompileError
 from hetero.spreading.crews import Crew, Failures
 from hetero.spreading.job import Job
+from hetero.spreading.lanes import Lanes, check_interrupt, cut_short
 from hetero.spreading.paces import Pace, Runner
 from hetero.spreading.progress import Progress
 from hetero.spreading.workers import AbsenceError, Result, Stint, Worker
@@ -27,7 +28,7 @@ class Scheduler:
         self._fresh, self._returned = iter(range(job.tiling.total)), list[int]()
         self._untaken, self._finished = job.launch.count, 0  # work-items, and tiles
         self._runners: list[Runner] = []
-        self._threads: list[threading.Thread] = []
+        self._lanes = Lanes()
         self._stints: dict[Runner, Stint] = {}
         self._opening: dict[Runner, threading.Lock] = {}
         self._failures = Failures()
@@ -38,8 +39,15 @@ class Scheduler:
         try:
             self._start(workers)
             self._watch(progress)
+            if self._error:
+                self._lanes.interrupt()
+            self._lanes.join()
+        except BaseException:
+            self._abandon()
+            raise
         finally:
-            self._stop()
+            for stint in list(self._stints.values()):
+                stint.close()
         if self._error:
             raise self._error
         self._failures.warn("its tiles")
@@ -61,15 +69,12 @@ class Scheduler:
                     self._widen(runner)
 
     def _add_lane(self, runner: Runner, number: int | None) -> None:
-        thread = threading.Thread(
-            target=self._serve, args=(runner, number), name=f"hetero-{runner.worker.name}"
-        )
         runner.lanes += 1
-        self._threads.append(thread)
-        thread.start()
+        self._lanes.start(runner.worker.name, self._serve, runner, number)
 
     def _watch(self, progress: Progress) -> None:
         while True:
+            check_interrupt()
             with self._changed:
                 self._attention.wait_for(self._needs_attention, _GLANCE)
                 if self._is_over:
@@ -92,17 +97,11 @@ class Scheduler:
     def _needs_attention(self) -> bool:
         return self._is_over or all(each.failure and not each.in_flight for each in self._runners)
 
-    def _stop(self) -> None:
+    def _abandon(self) -> None:
         with self._changed:
             self._is_over = True
             self._changed.notify_all()
-        for stint in list(self._stints.values()):
-            stint.abandon()
-        for thread in self._threads:
-            if thread.ident:
-                thread.join()
-        for stint in self._stints.values():
-            stint.close()
+        cut_short(self._lanes)
 
     # --- a lane's thread
 
@@ -120,6 +119,7 @@ class Scheduler:
             try:
                 task, before = self._job.task(number, runner.worker)
                 result = self._stint(runner).run(task)
+                check_interrupt()
                 self._job.commit(task, before, result)
             except BaseException as error:
                 self._fail(runner, number, error, is_fatal=result is not None)
@@ -135,8 +135,6 @@ class Scheduler:
                 self._stints[runner] = runner.worker.open(
                     self._job.launch, may_lower_precision=is_alone
                 )
-            if self._is_over:  # `_stop` may have come too early to see it
-                self._stints[runner].abandon()
             return self._stints[runner]
 
     def _next(self, runner: Runner) -> int | None:

@@ -15,6 +15,7 @@ from hetero.compiler.signature import canonical
 from hetero.runtime import registry
 from hetero.runtime.storage import HostArray
 from hetero.spreading import portable
+from hetero.spreading.lanes import Lanes
 from hetero.spreading.local import LocalWorker
 from hetero.spreading.workers import Part, Result, Stint
 
@@ -26,7 +27,7 @@ _stints: dict[str, Stint] = {}
 _opening = threading.Lock()
 
 # By their keys, the tasks that are running, and whether each recent one was allowed to start.
-_running: set[str] = set()
+_running: dict[str, Lanes] = {}
 _fates: dict[str, bool] = {}
 _deciding = threading.Lock()
 
@@ -64,13 +65,12 @@ def guarded(label: Parcel, function: Callable[..., Any], *arguments: Any) -> Par
     if directory != get_worker().local_directory or not _decide(key, may_start=True):
         return None
     try:
-        return Parcel(
-            function(*(each.opened() if isinstance(each, Parcel) else each for each in arguments))
-        )
+        opened = (each.opened() if isinstance(each, Parcel) else each for each in arguments)
+        return Parcel(_running[key].run(function, *opened))
     except BaseException as error:  # a `SystemExit` would close the worker
         return Parcel(_for_client(error), is_error=True)
     finally:
-        _running.discard(key)
+        _running.pop(key, None)
 
 
 def withdraw(key: str) -> bool:
@@ -78,12 +78,18 @@ def withdraw(key: str) -> bool:
     return not _decide(key, may_start=False)
 
 
+def interrupt(key: str) -> None:
+    """Keep a task from starting, or else stop its launches on the CPU."""
+    if not withdraw(key) and (lanes := _running.get(key)):
+        lanes.interrupt()
+
+
 def _decide(key: str, *, may_start: bool) -> bool:
     """The first decision about a task stands, and is returned."""
     with _deciding:
         starts = _fates.setdefault(key, may_start or key in _running)
         if starts and may_start:
-            _running.add(key)
+            _running[key] = Lanes()
         if len(_fates) > _MOST_FATES:
             del _fates[next(iter(_fates))]
     return starts

@@ -57,9 +57,6 @@ class Stint(ABC):
         Several threads call this at once.
         """
 
-    def abandon(self) -> None:  # noqa: B027
-        """Nobody needs the tiles in flight any more."""
-
     @abstractmethod
     def close(self) -> None: ...
 
