@@ -14,6 +14,7 @@ import numpy as np
 import hetero as ht
 from benchmarks.timing import AbsentError, Contender, Row, keeping, peer_module, race
 from hetero.linalg import matvec
+from hetero.runtime.device.devices import state_of
 
 _BLOCK = 1024
 
@@ -194,7 +195,9 @@ def adding_up(work: str, together, *apart, copies: int = 1) -> Row:
 
 
 def with_one_core_each() -> Iterator[Row]:
-    if pocl := [each for each in ht.devices("opencl") if each._facts.identity == "cpu"]:
+    if pocl := [
+        each for each in ht.devices("opencl") if state_of(each).properties.identity == "cpu"
+    ]:
         yield adding_up("Collatz on the CPU and PoCL", ["cpu", pocl[0]], "cpu", pocl[0])
     distributed = peer_module("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}

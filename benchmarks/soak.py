@@ -12,6 +12,7 @@ import numpy as np
 
 import hetero as ht
 from benchmarks.timing import AbsentError
+from hetero.runtime.device.devices import state_of
 
 _THREADS, _ROUNDS, _ALLOCATIONS, _LAUNCHES = 8, 5, 250, 100  # the last two multiply
 _STATUS = Path("/proc/self/status")
@@ -42,11 +43,11 @@ def host_megabytes() -> float:
 
 def device_megabytes(device: ht.Device) -> float | None:
     """Only CUDA's driver tells. The memory of a CPU device is the host's."""
-    if not (device._facts.is_gpu and ht.devices("cuda")):
+    if not (state_of(device).properties.is_gpu and ht.devices("cuda")):
         return None
     from cuda.bindings import driver
 
-    free, total = ht.device("cuda")._hardware._context.call(driver.cuMemGetInfo)
+    free, total = state_of(ht.device("cuda")).hardware._context.call(driver.cuMemGetInfo)
     return (total - free) / 2**20
 
 

@@ -35,12 +35,12 @@ from hetero.language.groups import (
 )
 from hetero.language.ids import global_id, global_size
 from hetero.language.vectors import vector
-from hetero.runtime import hints as _hints
-from hetero.runtime.devices import Device
+from hetero.runtime.device.devices import Device
 from hetero.runtime.dtypes import round_up
 from hetero.runtime.kernel import kernel
 from hetero.runtime.registry import current_device, device, devices, synchronize
 from hetero.runtime.streams import Event, Stream
+from hetero.runtime.support import hints as _hints
 
 __version__ = "0.1.0"
 
@@ -105,7 +105,7 @@ _LATE = {
     "Graph": "hetero.graphs.graph:Graph",
     "List": "hetero.lists.list:List",
     "capture": "hetero.graphs.graph:capture",
-    "imap": "hetero.spreading.mapping:imap",
+    "imap": "hetero.spreading.imap:imap",
     "layout": "hetero.layout:",
     "linalg": "hetero.linalg:",
     "reduce": "hetero.arrays.reductions:reduce",
@@ -118,7 +118,7 @@ if _TYPE_CHECKING:  # which would let any name pass, if it saw `__getattr__`
     from hetero.arrays.reductions import reduce, scan
     from hetero.graphs.graph import Graph, capture
     from hetero.lists.list import List
-    from hetero.spreading.mapping import imap
+    from hetero.spreading.imap import imap
     from hetero.spreading.run import spread
 else:
 

@@ -17,13 +17,13 @@ from hetero.primitives.geometry import argument
 from hetero.primitives.reducing import group_for
 from hetero.rounding import divided_up
 from hetero.runtime import registry
-from hetero.runtime.arguments import AnyArray
-from hetero.runtime.devices import scope
+from hetero.runtime.arguments.flattening import AnyArray
+from hetero.runtime.device.devices import scope, state_of
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.kernel import Kernel, ShapeLike, kernel
-from hetero.runtime.storage import HostArray, Region
-from hetero.spreading.crews import Crew
+from hetero.runtime.memory.storage import HostArray, Region
 from hetero.spreading.run import Spreader, checked_tile, spread
+from hetero.spreading.scheduling.worker_sets import Crew
 
 __all__ = ["matvec"]
 
@@ -147,7 +147,7 @@ def _rows_at_once(height: int) -> int:
 def _on_device(out: Any, matrix: Region, vector: AnyArray, dtype: np.dtype[Any]) -> None:
     (height, width), device = matrix.shape, matrix.device
     group = min(group_for(device), max(_WARP, 1 << (width // 16).bit_length()))
-    lanes = device._hardware.compiler.target.lanes
+    lanes = state_of(device).hardware.compiler.target.lanes
     group, rows = (lanes, _rows_at_once(height)) if lanes else (group, 1)
     has_groups = _has_long_rows(matrix, group)
     if has_groups:  # few rows are cut, so that all cores have work
@@ -180,7 +180,7 @@ def _streamed(
     if tile and len(tile) != 2:
         raise ValueError(f"the tile of ht.spread is {tile}, but matvec needs (rows, columns).")
     # One SIMD register, so that a CPU reads a row in order. A GPU waits for its link anyway.
-    group = registry.device("cpu")._hardware.compiler.target.lanes
+    group = state_of(registry.device("cpu")).hardware.compiler.target.lanes
     has_groups = _has_long_rows(matrix, group)
     usual = _LONGEST_STRETCH if has_groups else max(_COLUMN_STRETCH, width // _COLUMN_STRETCH)
     if spreader.memory:  # a few tiles of a row and its part of the vector have to fit

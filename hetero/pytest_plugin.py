@@ -7,7 +7,7 @@ import pytest
 
 from hetero.language.errors import DeviceError
 from hetero.runtime import registry
-from hetero.runtime.devices import Device
+from hetero.runtime.device.devices import Device
 
 _CHOSEN = pytest.StashKey[list[str]]()
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import hetero as ht
+from hetero.runtime.device.devices import state_of
 
 pytest_plugins = ["pytester"]
 
@@ -37,7 +38,7 @@ def exact_simulator():
     """Oclgrind and llvmpipe compute with the host's floats, which are exact, but do not say so."""
     for device in ht.devices("opencl"):
         if device.model == "Oclgrind Simulator" or "llvmpipe" in device.model:
-            device._facts = device._facts._replace(supports_exact=True)
+            state_of(device).properties = state_of(device).properties._replace(supports_exact=True)
 
 
 def pytest_terminal_summary(terminalreporter):

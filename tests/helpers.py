@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import hetero as ht
-from hetero.runtime.devices import Device
+from hetero.runtime.device.devices import Device, state_of
 
 ROOT = Path(__file__).parent.parent
 
@@ -56,14 +56,16 @@ def script(folder, text, name="script.py"):
 
 def weakened(device, **facts):
     """The same real device, claiming less."""
-    twin = Device(device.name, device._hardware)
-    twin._facts = device._facts._replace(**facts)
+    twin = Device(device.name, state_of(device).hardware)
+    state_of(twin).properties = state_of(device).properties._replace(**facts)
     return twin
 
 
 def has_subnormals(device):
     """Of float32. Its facts do not tell, since the tests overrule them on simulated GPUs."""
-    return device.backend != "opencl" or bool(device._hardware._device.single_fp_config & 1)
+    return device.backend != "opencl" or bool(
+        state_of(device).hardware._device.single_fp_config & 1
+    )
 
 
 def need_float64(dtype=float):

@@ -12,11 +12,12 @@ from numpy.typing import DTypeLike
 from hetero.arrays import exports, transfers
 from hetero.language.errors import DeviceError
 from hetero.primitives import copying
-from hetero.runtime import display, hints, registry
-from hetero.runtime.devices import Device, scope
+from hetero.runtime import registry
+from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.dtypes import check_size
-from hetero.runtime.packings import paths_of
-from hetero.runtime.storage import DeviceArgument, HostArray, Region
+from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region
+from hetero.runtime.support import display, hints
+from hetero.runtime.support.packings import paths_of
 
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
 _OTHER_OPERATORS = "eq ne lt le gt ge neg pos abs invert"
@@ -240,7 +241,7 @@ class Array(DeviceArgument):
         host = np.empty(self.shape, self.dtype)
         try:
             copying.download(host, self._region)
-            self.device._channel.drain()
+            state_of(self.device).stream.drain()
         except DeviceError:
             return "<unreadable>"
         return np.array2string(host, separator=", ")

@@ -7,11 +7,12 @@ from numpy.typing import DTypeLike
 
 from hetero.arrays import transfers
 from hetero.arrays.array import Array
-from hetero.runtime import pinning, registry
-from hetero.runtime.devices import Device
+from hetero.runtime import registry
+from hetero.runtime.device.devices import Device
 from hetero.runtime.dtypes import check_size, element_type, shape_of
 from hetero.runtime.kernel import ShapeLike
-from hetero.runtime.storage import HostArray
+from hetero.runtime.memory import pinning
+from hetero.runtime.memory.storage import HostArray
 
 
 def array(

@@ -3,15 +3,16 @@
 from typing import Any
 
 from hetero.primitives import copying
-from hetero.runtime import dlpack
-from hetero.runtime.interceptors import refuse_in_capture
-from hetero.runtime.storage import Region
+from hetero.runtime.arguments import dlpack
+from hetero.runtime.device.devices import state_of
+from hetero.runtime.launch.interceptors import refuse_in_capture
+from hetero.runtime.memory.storage import Region
 
 _NO_STREAM = -1  # the consumer will not wait for one
 
 
 def dlpack_device(region: Region) -> dlpack.DeviceId:
-    place = region.device._facts.dlpack_device
+    place = state_of(region.device).properties.dlpack_device
     if place is None:
         raise BufferError(f"other libraries cannot see memory on {region.device}. Use .numpy().")
     if region.layout or region.blocks:
@@ -30,7 +31,10 @@ def capsule(
         raise TypeError(f"copy must be True, False or None, not {copy!r}.")
     if region.layout:
         raise BufferError("other libraries cannot see records. Give them a field's .copy().")
-    if dl_device is not None and tuple(dl_device) != region.device._facts.dlpack_device:
+    if (
+        dl_device is not None
+        and tuple(dl_device) != state_of(region.device).properties.dlpack_device
+    ):
         _check_move(region, tuple(dl_device), copy)
         _check_stream(stream, dlpack.HOST)
         return dlpack.pack(copying.to_host(region), dlpack.HOST, max_version, is_copied=True)
@@ -42,7 +46,7 @@ def capsule(
 
 
 def cuda_array_interface(region: Region) -> dict[str, Any]:
-    if (region.device._facts.dlpack_device or dlpack.HOST)[0] != dlpack.CUDA:
+    if (state_of(region.device).properties.dlpack_device or dlpack.HOST)[0] != dlpack.CUDA:
         raise AttributeError(f"an array on {region.device} has no __cuda_array_interface__.")
     if region.layout or region.blocks:
         raise AttributeError("records have no __cuda_array_interface__. Use a field's .copy().")
@@ -81,6 +85,6 @@ def _check_stream(stream: Any, place: dlpack.DeviceId) -> None:
 def _shared(region: Region) -> Region:
     refuse_in_capture("handing an array to another library", "Do that outside the capture.")
     region.storage.is_shared = True
-    region.device._channel.order((), [region.storage])
-    region.device._channel.wait()
+    state_of(region.device).stream.order((), [region.storage])
+    state_of(region.device).stream.wait()
     return region

@@ -19,10 +19,10 @@ from hetero.primitives.geometry import Axis, along, axes_of, merged, part
 from hetero.primitives.operators import Operator, operator_for, operator_into, wrapping_warning
 from hetero.primitives.reducing import Reduction
 from hetero.runtime import registry
-from hetero.runtime.arguments import AnyArray
-from hetero.runtime.devices import Device
+from hetero.runtime.arguments.flattening import AnyArray
+from hetero.runtime.device.devices import Device
 from hetero.runtime.dtypes import element_type
-from hetero.runtime.storage import Region
+from hetero.runtime.memory.storage import Region
 
 Op = str | Callable[[Any, Any], Any]
 

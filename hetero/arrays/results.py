@@ -9,13 +9,13 @@ import numpy as np
 from hetero.arrays import transfers
 from hetero.arrays.array import Array
 from hetero.language.errors import DeviceError
-from hetero.runtime import display
-from hetero.runtime.arguments import AnyArray, as_array
-from hetero.runtime.devices import Device, scope
+from hetero.runtime.arguments.flattening import AnyArray, as_array
+from hetero.runtime.arguments.overlaps import check_writable
+from hetero.runtime.device.devices import Device, scope
 from hetero.runtime.dtypes import check_size, element_type
-from hetero.runtime.interceptors import refuse_in_capture
-from hetero.runtime.overlaps import check_writable
-from hetero.runtime.storage import Region, new_host_array
+from hetero.runtime.launch.interceptors import refuse_in_capture
+from hetero.runtime.memory.storage import Region, new_host_array
+from hetero.runtime.support import display
 
 
 def operand(value: object, subject: str, *, takes_records: bool = False) -> AnyArray:

@@ -6,15 +6,18 @@ import numpy as np
 
 from hetero.language.errors import DeviceError
 from hetero.primitives import copying
-from hetero.runtime import display, foreign, pinning, registry
-from hetero.runtime.arguments import AnyArray, as_array, is_masked
-from hetero.runtime.devices import Device, scope
+from hetero.runtime import registry
+from hetero.runtime.arguments import foreign
+from hetero.runtime.arguments.flattening import AnyArray, as_array, is_masked
+from hetero.runtime.arguments.overlaps import check_writable
+from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.dtypes import check_size
-from hetero.runtime.interceptors import refuse_in_capture
-from hetero.runtime.overlaps import check_writable
-from hetero.runtime.packings import LAYOUTS, host_fields
-from hetero.runtime.storage import DeviceArgument, HostArray, Region
+from hetero.runtime.launch.interceptors import refuse_in_capture
+from hetero.runtime.memory import pinning
+from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region
 from hetero.runtime.streams import Event, event_after_work
+from hetero.runtime.support import display
+from hetero.runtime.support.packings import LAYOUTS, host_fields
 
 
 def copy(dst: Any, src: Any) -> Event:
@@ -132,7 +135,7 @@ def assign(to: Region, value: Any) -> None:
 
 def assign_array(to: Region, source: AnyArray) -> None:
     if (in_use := _send(to, source)) is not None and not scope.is_capturing:
-        to.device._channel.drain()
+        state_of(to.device).stream.drain()
     del in_use
 
 

@@ -20,7 +20,7 @@ Bytes = np.ndarray[Any, np.dtype[np.uint8]]  # 1-D and contiguous
 Shape = tuple[int, ...]
 
 
-class Facts(NamedTuple):
+class DeviceProperties(NamedTuple):
     model: str
     identity: str  # the same for one piece of hardware under any backend
     memory: int
@@ -61,7 +61,7 @@ class Workload(NamedTuple):
         return math.prod(self.extent) * self.operations // lanes // _SMALLEST_SHARE
 
 
-class Marker(ABC):
+class DeviceEvent(ABC):
     """A place in a queue."""
 
     @abstractmethod
@@ -156,7 +156,7 @@ class Queue(ABC):
     def copy_rows(self, rows: Rows, *, to_host: bool) -> None:
         """In one rectangular copy."""
 
-    def ferry(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
+    def staged_copy(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
         """Copy pageable memory, by way of `pinned` if that is faster, and wait for the queue."""
         for rows in moves:
             self.copy_rows(rows, to_host=to_host)
@@ -171,10 +171,10 @@ class Queue(ABC):
         """One step of it plays some of this queue's recordings in turn, each that many times."""
 
     @abstractmethod
-    def mark(self, *, timed: bool = False) -> Marker: ...
+    def mark(self, *, timed: bool = False) -> DeviceEvent: ...
 
     @abstractmethod
-    def wait_for(self, marker: Any) -> None:
+    def wait_for(self, event: Any) -> None:
         """Later work starts after a place in another queue of the device."""
 
     @abstractmethod
@@ -207,7 +207,7 @@ class Compiler(ABC):
 class Hardware(ABC):
     """Cheap to make: a driver's context is started by the first use."""
 
-    facts: Facts
+    properties: DeviceProperties
     compiler: Compiler
 
     @abstractmethod

@@ -12,7 +12,7 @@ import time
 from functools import partial
 from typing import Any
 
-from hetero.backends.interface import Marker
+from hetero.backends.interface import DeviceEvent
 
 _SPIN_ON_GPU, _SPIN = 0.02, 2e-4  # seconds; waking from a lock can take as long as short work
 _LONGEST_SLEEP = 0.1  # a signal that another thread receives wakes nobody
@@ -23,7 +23,7 @@ _let_others_run: Any = (
 )
 
 
-class Passed(Marker):
+class Passed(DeviceEvent):
     def wait(self) -> None:
         """Its work has ended."""
 
@@ -59,25 +59,25 @@ class Latch:
                 self._lock.release()
 
 
-def wait_for(marker: Marker, *, is_gpu: bool) -> None:
+def wait_for(event: DeviceEvent, *, is_gpu: bool) -> None:
     if threading.get_ident() != threading.main_thread().ident:  # which alone handles signals
-        marker.wait()
+        event.wait()
         return
     end = time.perf_counter() + (_SPIN_ON_GPU if is_gpu else _SPIN)
-    while not marker.done():
+    while not event.done():
         if not is_gpu:  # the work needs this core
             _let_others_run()
         if time.perf_counter() > end:
-            _wait_in_another_thread(marker)
+            _wait_in_another_thread(event)
             return
 
 
-def _wait_in_another_thread(marker: Marker) -> None:
+def _wait_in_another_thread(event: DeviceEvent) -> None:
     ended, failures = Latch(), []
 
     def wait() -> None:
         try:
-            marker.wait()
+            event.wait()
         except Exception as error:
             failures.append(error)
         ended.open()

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from hetero.compiler.frontend.translate import Translation
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import clone, with_bodies, with_operands
-from hetero.compiler.passes.contraction import Contraction
-from hetero.compiler.passes.forwarding import drop_dead_stores, forward_values
-from hetero.compiler.passes.simplify import simplify
+from hetero.compiler.passes.scalar.fma import Contraction
+from hetero.compiler.passes.scalar.forwarding import drop_dead_stores, forward_values
+from hetero.compiler.passes.scalar.simplify import simplify
 from hetero.compiler.pipeline import Variant
 
 _OF_A_LEAF = re.compile(r"(data|offset|shape|stride|scalar|imaginary)_(\d+)(.*)")

@@ -9,29 +9,29 @@ from typing import Any
 from hetero.caching import cached_property
 from hetero.compiler.analysis import cost
 from hetero.compiler.analysis.accesses import Accesses
-from hetero.compiler.analysis.assumptions import MODEST, Assumptions, Sample
 from hetero.compiler.analysis.barriers import check_barriers
-from hetero.compiler.analysis.ranges import Ranges
-from hetero.compiler.analysis.symbolic import Formula
+from hetero.compiler.analysis.integers.assumptions import MODEST, Assumptions, Sample
+from hetero.compiler.analysis.integers.ranges import Ranges
+from hetero.compiler.analysis.integers.symbolic import Formula
 from hetero.compiler.frontend.translate import Translation
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.verifier import verify
 from hetero.compiler.ir.walk import operands, scratch_buffers, scratch_bytes, walk
-from hetero.compiler.passes.addresses import WIDEST_VECTOR, Arrangements
-from hetero.compiler.passes.atomics import Atomics, NarrowAppends
-from hetero.compiler.passes.blocks import Blocks
-from hetero.compiler.passes.checks import lower_checks
-from hetero.compiler.passes.collectives import Collectives
 from hetero.compiler.passes.cutoffs import detect_cutoffs
-from hetero.compiler.passes.exits import lower_exits
-from hetero.compiler.passes.filling import fill_without_branches
-from hetero.compiler.passes.leaving import leave_together
-from hetero.compiler.passes.reports import Reports
-from hetero.compiler.passes.safepoints import BRIEF_OPERATIONS, add_safepoints
-from hetero.compiler.passes.selects import nest_early_exits
-from hetero.compiler.passes.simplify import share_loads, simplify
-from hetero.compiler.passes.unrolling import unroll
+from hetero.compiler.passes.loops.unrolling import unroll
+from hetero.compiler.passes.lower.aosoa_addressing import Blocks
+from hetero.compiler.passes.lower.atomics import Atomics, NarrowAppends
+from hetero.compiler.passes.lower.checks import lower_checks
+from hetero.compiler.passes.lower.exits import lower_exits
+from hetero.compiler.passes.lower.index_flattening import WIDEST_VECTOR, StrideSpecialisations
+from hetero.compiler.passes.lower.reports import Reports
+from hetero.compiler.passes.lower.safepoints import BRIEF_OPERATIONS, add_safepoints
+from hetero.compiler.passes.scalar.compaction import fill_without_branches
+from hetero.compiler.passes.scalar.if_conversion import nest_early_exits
+from hetero.compiler.passes.scalar.simplify import share_loads, simplify
+from hetero.compiler.passes.workgroup.collectives import Collectives
+from hetero.compiler.passes.workgroup.early_exit import leave_together
 from hetero.compiler.program import Program, Target
 from hetero.compiler.schedules import Scheduler
 from hetero.compiler.tailoring import Fit, Tailor
@@ -83,7 +83,7 @@ class Variant:
         return self._tailors[target].fit(sizes)
 
     def lower(
-        self, target: Target, arrangements: Arrangements, sample: Sample, fit: Fit
+        self, target: Target, arrangements: StrideSpecialisations, sample: Sample, fit: Fit
     ) -> Program:
         """On a grid, it uses 32-bit arithmetic wherever that would do for the launch `sample`."""
         function = replace(self.function, body=fill_without_branches(self.checked_body))

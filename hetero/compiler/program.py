@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hetero.compiler.analysis.symbolic import Formula
+from hetero.compiler.analysis.integers.symbolic import Formula
 from hetero.compiler.ir import nodes as ir
 
 

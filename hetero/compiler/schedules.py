@@ -4,30 +4,35 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from hetero.compiler.analysis.assumptions import Assumptions, Sample
-from hetero.compiler.analysis.interior import Interior
-from hetero.compiler.analysis.ranges import Ranges
-from hetero.compiler.analysis.symbolic import symbol
+from hetero.compiler.analysis.integers.assumptions import Assumptions, Sample
+from hetero.compiler.analysis.integers.partitioning import Interior
+from hetero.compiler.analysis.integers.ranges import Ranges
+from hetero.compiler.analysis.integers.symbolic import symbol
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze
 from hetero.compiler.ir.types import INT32, INT64, Type
 from hetero.compiler.ir.verifier import verify
-from hetero.compiler.passes import grid, lanes, threads
-from hetero.compiler.passes.addresses import Addresses, Arrangements
-from hetero.compiler.passes.bounds import Bounds
-from hetero.compiler.passes.contraction import Contraction
-from hetero.compiler.passes.groups import loop_over_group
-from hetero.compiler.passes.integers import Integers
-from hetero.compiler.passes.lengths import with_folded_axes, with_folded_range, with_lengths
-from hetero.compiler.passes.optimism import EarlyMisses
+from hetero.compiler.passes.loops.fixed_lengths import (
+    with_folded_axes,
+    with_folded_range,
+    with_lengths,
+)
+from hetero.compiler.passes.loops.row_unrolling import widen_and_merge
+from hetero.compiler.passes.loops.versioning import EarlyMisses
+from hetero.compiler.passes.lower.index_flattening import Addresses, StrideSpecialisations
+from hetero.compiler.passes.mapping import grid, threads
 from hetero.compiler.passes.quirks import Quirks
-from hetero.compiler.passes.roots import Roots
-from hetero.compiler.passes.rounding import RoundedInFloat64
-from hetero.compiler.passes.selects import Selects
-from hetero.compiler.passes.simplify import simplify
-from hetero.compiler.passes.streaming import stream_results
-from hetero.compiler.passes.tallies import Sharing, combine_tallies, find_tallies
-from hetero.compiler.passes.widening import widen_and_merge
+from hetero.compiler.passes.scalar.exact_division import RoundedInFloat64
+from hetero.compiler.passes.scalar.fma import Contraction
+from hetero.compiler.passes.scalar.if_conversion import Selects
+from hetero.compiler.passes.scalar.index_narrowing import Integers
+from hetero.compiler.passes.scalar.range_checks import Bounds
+from hetero.compiler.passes.scalar.rsqrt import Roots
+from hetero.compiler.passes.scalar.simplify import simplify
+from hetero.compiler.passes.vector import vectorise
+from hetero.compiler.passes.vector.non_temporal import stream_results
+from hetero.compiler.passes.workgroup.group_loops import loop_over_group
+from hetero.compiler.passes.workgroup.privatisation import Sharing, combine_tallies, find_tallies
 from hetero.compiler.program import Target
 from hetero.compiler.tailoring import Fit, lane_count
 
@@ -47,7 +52,7 @@ class Scheduler:
         self,
         function: ir.Function,
         target: Target,
-        arrangements: Arrangements,
+        arrangements: StrideSpecialisations,
         assumptions: Assumptions,
         precision: str,
     ) -> None:
@@ -120,7 +125,7 @@ class Scheduler:
 
     def _in_lanes(self, body: ir.Body, count: int) -> ir.Body | None:
         axes, merges = self.function.axes, not self.target.finds_range
-        vectorised = lanes.vectorise(body, axes[-1].id, count, merges_rows=merges)
+        vectorised = vectorise.vectorise(body, axes[-1].id, count, merges_rows=merges)
         if vectorised and merges:
             return stream_results(widen_and_merge(vectorised, self.arrangements), axes, count)
         return vectorised

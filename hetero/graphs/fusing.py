@@ -7,19 +7,19 @@ from itertools import count, product
 from typing import NamedTuple
 
 from hetero.backends.locks import compiling
-from hetero.compiler.analysis import ownership
+from hetero.compiler.analysis import dependence
 from hetero.compiler.analysis.accesses import as_index
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.fusion import Part, fuse
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import operands, target, walk
 from hetero.primitives.geometry import part
-from hetero.runtime.arguments import Arguments
-from hetero.runtime.devices import Device
-from hetero.runtime.launch import Launch
-from hetero.runtime.overlaps import may_overlap
-from hetero.runtime.specialisations import Specialisation
-from hetero.runtime.storage import Region
+from hetero.runtime.arguments.flattening import Arguments
+from hetero.runtime.arguments.overlaps import may_overlap
+from hetero.runtime.device.devices import Device, state_of
+from hetero.runtime.jit.specialisations import Specialisation
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.memory.storage import Region
 
 _HEAVIEST_KERNEL = 1500  # operations in its text; more would take seconds to compile
 _MOST_PRIVATE_BYTES = 2**12  # for all parts together
@@ -27,7 +27,7 @@ _OTHER_WORDS = 32  # of arguments: the box, and the report of failures
 
 
 class _Touch(NamedTuple):
-    reaches: ownership.Reaches
+    reaches: dependence.Reaches
     writes: bool
     is_atomic: bool
 
@@ -98,7 +98,7 @@ class Group:
         if self._private_bytes + launch.specialisation.private_bytes > _MOST_PRIVATE_BYTES:
             return "the fused kernel's private arrays would be too large"
         words = len(self._words | _words(launch)) + _OTHER_WORDS
-        if 8 * words > self._device._facts.argument_bytes:
+        if 8 * words > state_of(self._device).properties.argument_bytes:
             return f"the fused kernel would have more arguments than {self._device} allows"
         return None
 
@@ -145,7 +145,7 @@ def _uses(launch: Launch) -> Iterator[_Use]:
     for leaf in launch.specialisation.used:
         touches = (
             _Touch(
-                ownership.reaches(each.statement, variant.ranges, launch.sizes),
+                dependence.reaches(each.statement, variant.ranges, launch.sizes),
                 each.writes,
                 isinstance(each.statement, ir.Atomic),
             )
@@ -176,7 +176,7 @@ def _conflict(earlier: _Use, later: _Use) -> str | None:
     for first, second in product(earlier.touches, later.touches):
         if first.is_atomic or second.is_atomic:
             return f"{later} is {earlier}, and an atomic updates it"
-        if (first.writes or second.writes) and ownership.shared_axes(
+        if (first.writes or second.writes) and dependence.shared_axes(
             first.reaches, second.reaches, shape
         ):
             action = "overwrite" if second.writes else "read"

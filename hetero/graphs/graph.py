@@ -10,10 +10,11 @@ from hetero.graphs.fusing import Group
 from hetero.graphs.plan import Plan, Repetition, Stage, stages_of
 from hetero.graphs.recorder import Recorder, repeated
 from hetero.language.errors import Error
-from hetero.runtime import display, registry
-from hetero.runtime.devices import Device, scope
-from hetero.runtime.storage import Storage
+from hetero.runtime import registry
+from hetero.runtime.device.devices import Device, scope, state_of
+from hetero.runtime.memory.storage import Storage
 from hetero.runtime.streams import Event, event_after_work
+from hetero.runtime.support import display
 
 _MOST_TIMES = 2**62
 
@@ -55,7 +56,7 @@ class Graph:
         self._stages = stages_of(self._recorder.steps, self._device, fuse=self._fuse)
         self._plan = Plan(self._stages, self._device)
         if self._stages:  # now, so that the first run starts at once
-            self._plan.replay_for(self._device._channel)
+            self._plan.replay_for(state_of(self._device).stream)
         self._problem = None
 
     @property
@@ -78,11 +79,11 @@ class Graph:
             scope.interceptor.add(repeated(self._recorder.steps, count), device)
         if scope.is_capturing or not (count and self._stages):
             return event_after_work(device)
-        device._hardware.check_usable()
-        channel, is_shared = device._channel, self._plan.is_shared
+        state_of(device).hardware.check_usable()
+        stream, is_shared = state_of(device).stream, self._plan.is_shared
         if is_shared:
-            device._hardware.wait_for_other_libraries()
-        event = Event(device, channel, channel.replay(self._plan.replay_for(channel), count))
+            state_of(device).hardware.wait_for_other_libraries()
+        event = Event(device, stream, stream.replay(self._plan.replay_for(stream), count))
         if is_shared:  # as a launch on another library's memory does
             event.wait()
         return event

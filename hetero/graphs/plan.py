@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from hetero.backends.interface import Copy, Executable, Recording, Run
 from hetero.graphs.fusing import Group
 from hetero.graphs.recorder import Loop, Recorder, Step
-from hetero.runtime.channels import Channel, Replay
-from hetero.runtime.devices import Device, scope
-from hetero.runtime.interceptors import Transfer
-from hetero.runtime.launch import Launch
-from hetero.runtime.reports import ErrorRecord, Suspect
-from hetero.runtime.staging import Layout, Staged
-from hetero.runtime.storage import Storage
-from hetero.runtime.submit import load, runs_of
+from hetero.runtime.device.devices import Device, scope, state_of
+from hetero.runtime.device.reports import ErrorRecord, PendingError
+from hetero.runtime.device.stream_state import Replay, StreamState
+from hetero.runtime.launch.interceptors import Transfer
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.launch.plan import LaunchPlan, Staged
+from hetero.runtime.launch.submit import load, runs_of
+from hetero.runtime.memory.storage import Storage
 
 # Round figures, on the slow side. They only decide how much is queued at once.
 _COMMAND_SECONDS = 2e-6
@@ -35,10 +35,10 @@ class Stage(NamedTuple):
 
 
 class _Kernel(NamedTuple):
-    layout: Layout
+    layout: LaunchPlan
     executable: Executable
     inputs: dict[str, Any]
-    suspect: Suspect | None
+    pending_error: PendingError | None
 
 
 def stages_of(steps: Sequence[Step], device: Device, *, fuse: bool) -> list[Stage]:
@@ -78,7 +78,7 @@ class Plan:
         self._reads: set[Storage] = set()
         self._writes: set[Storage] = set()
         self._hosts: list[object] = []
-        self._suspects: list[Suspect] = []
+        self._pending_errors: list[PendingError] = []
         self._commands: list[_Kernel | Transfer | _Inner] = []
         for work, _ in stages:
             if isinstance(work, Transfer):
@@ -94,38 +94,38 @@ class Plan:
         """Whether another library can see some of its memory."""
         return any(each.is_shared for group in (self._reads, self._writes) for each in group)
 
-    def replay_for(self, channel: Channel) -> Replay:
+    def replay_for(self, stream: StreamState) -> Replay:
         """Kernels that may fail are recorded for each thread, since each has its own errors."""
-        errors = channel.own.ledger.queued
-        if (key := errors if self._suspects else channel) not in self._replays:
+        errors = stream.own.ledger.queued
+        if (key := errors if self._pending_errors else stream) not in self._replays:
             kept: list[object] = []
-            recording = self._record(channel, errors, kept)
+            recording = self._record(stream, errors, kept)
             reads = self._reads - self._writes
             self._replays[key] = Replay(
-                recording, reads, self._writes, self._hosts, self._suspects, kept
+                recording, reads, self._writes, self._hosts, self._pending_errors, kept
             )
         return self._replays[key]
 
-    def _record(self, channel: Channel, errors: ErrorRecord, kept: list[object]) -> Recording:
+    def _record(self, stream: StreamState, errors: ErrorRecord, kept: list[object]) -> Recording:
         """`kept` gets what has to live as long as the recording."""
         parts: list[tuple[Recording, int]] = []
         for is_inner, some in groupby(self._commands, lambda each: isinstance(each, _Inner)):
             commands: list[Any] = list(some)
             if is_inner:
-                parts += [(plan._record(channel, errors, kept), times) for plan, times in commands]
+                parts += [(plan._record(stream, errors, kept), times) for plan, times in commands]
             else:
                 kept.append(commands := list(_with_errors(commands, errors)))
-                parts.append((channel.queue.record(commands, self._seconds), 1))
+                parts.append((stream.queue.record(commands, self._seconds), 1))
         kept.append(parts)
         is_flat = len(parts) == 1 and parts[0][1] == 1
-        return parts[0][0] if is_flat else channel.queue.chain(parts, self._seconds)
+        return parts[0][0] if is_flat else stream.queue.chain(parts, self._seconds)
 
     def _add_inner(self, plan: "Plan", times: int) -> None:
         self._commands.append(_Inner(plan, times))
         self._reads |= plan._reads
         self._writes |= plan._writes
         self._hosts += plan._hosts
-        self._suspects += plan._suspects
+        self._pending_errors += plan._pending_errors
         self._seconds += plan._seconds * times
 
     def _add_copy(self, transfer: Transfer) -> None:
@@ -138,24 +138,28 @@ class Plan:
 
     def _add_kernel(self, group: Group) -> None:
         launch, device = group.launch(), self._device
-        layout = Layout(launch, device._hardware.compiler)
+        layout = LaunchPlan(launch, state_of(device).hardware.compiler)
         executable = load(layout, device)
         staged = self._staged(layout)
-        suspect = Suspect(layout.program, launch.sizes) if layout.program.failures else None
-        self._commands.append(_Kernel(layout, executable, layout.sizes | staged.inputs, suspect))
-        self._suspects += [suspect] if suspect else []
+        pending_error = (
+            PendingError(layout.program, launch.sizes) if layout.program.failures else None
+        )
+        self._commands.append(
+            _Kernel(layout, executable, layout.sizes | staged.inputs, pending_error)
+        )
+        self._pending_errors += [pending_error] if pending_error else []
         self._reads.update(staged.reads)
         self._writes.update(staged.writes)
         for each in group.launches:  # equal views of another library's memory have own storages
             self._note_writes(each)
-        rate = _GPU_OPERATIONS if device._facts.is_gpu else _OTHER_OPERATIONS
+        rate = _GPU_OPERATIONS if state_of(device).properties.is_gpu else _OTHER_OPERATIONS
         self._seconds += _COMMAND_SECONDS + launch.count * launch.operations / rate
 
     def _note_writes(self, launch: Launch) -> None:
         arrays: Any = launch.arguments.arrays
         self._writes.update(arrays[leaf].storage for leaf in launch.specialisation.writes)
 
-    def _staged(self, layout: Layout) -> Staged:
+    def _staged(self, layout: LaunchPlan) -> Staged:
         """The copies of overlapping arguments become commands too."""
         recorder = Recorder()
         scope.enter_interceptor(recorder, is_capturing=True)
@@ -174,6 +178,9 @@ def _with_errors(commands: list[_Kernel | Transfer], errors: ErrorRecord) -> Ite
         if isinstance(command, Transfer):
             yield command.as_copy()
             continue
-        layout, executable, inputs, suspect = command
-        reporting = {"errors": errors.memory.handle, "ticket": suspect and suspect.ticket}
+        layout, executable, inputs, pending_error = command
+        reporting = {
+            "errors": errors.memory.handle,
+            "launch_id": pending_error and pending_error.launch_id,
+        }
         yield from runs_of(layout, executable, inputs | reporting)

@@ -8,14 +8,15 @@ from hetero.backends.interface import Shape
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import contains
 from hetero.language.errors import DeviceError, Error
-from hetero.runtime import pinning, registry
-from hetero.runtime.arguments import Arguments
-from hetero.runtime.devices import Device
-from hetero.runtime.interceptors import Interceptor, Transfer
-from hetero.runtime.launch import Launch
+from hetero.runtime import registry
+from hetero.runtime.arguments.flattening import Arguments
+from hetero.runtime.device.devices import Device
+from hetero.runtime.jit.specialisations import Definition
+from hetero.runtime.launch.interceptors import Interceptor, Transfer
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.launch.submit import check_runnable
 from hetero.runtime.launcher import named_device
-from hetero.runtime.specialisations import Definition
-from hetero.runtime.submit import check_runnable
+from hetero.runtime.memory import pinning
 
 _MOST_UNROLLED_STEPS = 32
 

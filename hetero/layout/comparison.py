@@ -12,13 +12,14 @@ import numpy as np
 
 from hetero.arrays.array import Array
 from hetero.arrays.creation import array
-from hetero.runtime import display, registry
-from hetero.runtime.arguments import map_leaves
-from hetero.runtime.devices import Device
-from hetero.runtime.foreign import is_foreign
-from hetero.runtime.interceptors import refuse_in_capture
+from hetero.runtime import registry
+from hetero.runtime.arguments.flattening import map_leaves
+from hetero.runtime.arguments.foreign import is_foreign
+from hetero.runtime.device.devices import Device
+from hetero.runtime.launch.interceptors import refuse_in_capture
 from hetero.runtime.launcher import Launcher, named_device
-from hetero.runtime.packings import LAYOUTS
+from hetero.runtime.support import display
+from hetero.runtime.support.packings import LAYOUTS
 
 _WARM_UPS = 2  # to compile, and to make the launch's fast path
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 51

@@ -8,10 +8,11 @@ from hetero.layout import kernels, operands
 from hetero.layout.kernels import MOST_FIELDS
 from hetero.layout.operands import Operand, movable
 from hetero.rounding import divided_up, rounded_up
-from hetero.runtime import display, registry
-from hetero.runtime.devices import Device
+from hetero.runtime import registry
+from hetero.runtime.device.devices import Device
 from hetero.runtime.launcher import Launcher
-from hetero.runtime.storage import Region, allocator
+from hetero.runtime.memory.storage import Region, allocator
+from hetero.runtime.support import display
 
 _MOST_PLANS = 256
 _MOST_IN_A_RECORD = 2**22  # fields; each takes Python's time and memory, even an empty one

@@ -8,11 +8,11 @@ are wider than a vector go by tiles: a group turns them in local memory.
 from functools import cache
 from typing import Any, NamedTuple
 
-from hetero.compiler.passes.addresses import WIDEST_VECTOR
+from hetero.compiler.passes.lower.index_flattening import WIDEST_VECTOR
 from hetero.language.groups import barrier, group_id, local_array, local_id
 from hetero.language.ids import global_id
 from hetero.rounding import divided_up, power_of_two_within
-from hetero.runtime.devices import Device
+from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.kernel import Kernel, kernel
 from hetero.runtime.launcher import Launcher
 
@@ -119,7 +119,7 @@ def launcher_for(
 ) -> Launcher:
     """For `count` records of `width` elements. A device of None is the dispatcher's choice."""
     is_one_vector = to_records and width * itemsize <= WIDEST_VECTOR and width in (1, 2, 4)
-    if device and device._facts.is_gpu and not is_one_vector:
+    if device and state_of(device).properties.is_gpu and not is_one_vector:
         tile = tile_for(width, itemsize, device.max_group_size)
         if (tiles := divided_up(count, tile.length)) >= _FEWEST_TILES:
             by_tiles = tiles_to_records if to_records else tiles_from_records

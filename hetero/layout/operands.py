@@ -9,10 +9,10 @@ from hetero.arrays import results
 from hetero.arrays.array import Array
 from hetero.compiler.signature import canonical
 from hetero.runtime import registry
-from hetero.runtime.arguments import AnyArray, fields_of
-from hetero.runtime.devices import Device
+from hetero.runtime.arguments.flattening import AnyArray, fields_of
+from hetero.runtime.device.devices import Device
 from hetero.runtime.dtypes import element_type
-from hetero.runtime.storage import HostArray, Region, outline_of
+from hetero.runtime.memory.storage import HostArray, Region, outline_of
 
 Operand = Array | HostArray
 

@@ -11,10 +11,10 @@ import numpy as np
 from hetero.arrays import transfers
 from hetero.primitives import copying
 from hetero.primitives.geometry import part
-from hetero.runtime.arguments import AnyArray
-from hetero.runtime.devices import Device
-from hetero.runtime.sinks import ListArgument
-from hetero.runtime.storage import HostArray, Region, new_host_array
+from hetero.runtime.arguments.flattening import AnyArray
+from hetero.runtime.arguments.lists import ListArgument
+from hetero.runtime.device.devices import Device
+from hetero.runtime.memory.storage import HostArray, Region, new_host_array
 
 _FIRST_GUESSES = 2**10, 2**20  # at least and at most; between them, one for each work-item
 _LARGEST_MERGED = 2**20  # bytes

@@ -16,13 +16,13 @@ from hetero.primitives import copying, scanning
 from hetero.primitives.geometry import Axis, along, section
 from hetero.primitives.operators import Operator
 from hetero.rounding import divided_up
-from hetero.runtime.arguments import map_leaves
-from hetero.runtime.devices import Device
+from hetero.runtime.arguments.flattening import map_leaves
+from hetero.runtime.arguments.lists import ListArgument, Sink, SinkLeaves
+from hetero.runtime.device.devices import Device, state_of
+from hetero.runtime.jit.specialisations import Definition, Specialisation
 from hetero.runtime.kernel import Kernel
-from hetero.runtime.launch import Launch
-from hetero.runtime.sinks import ListArgument, Sink, SinkLeaves
-from hetero.runtime.specialisations import Definition, Specialisation
-from hetero.runtime.storage import Region
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.memory.storage import Region
 
 _FEWEST_ITEMS = 2**16  # for fewer, the launches cost more than a sort
 _MOST_OPERATIONS = 64  # of a work-item that may as well run twice
@@ -41,7 +41,9 @@ def applies(launch: Launch, device: Device) -> bool:
         return False
     own, arrays = launch.arguments.sink_leaves, launch.arguments.arrays
     is_there = all(isinstance(arrays[leaf], Region) for leaf in {*specialisation.used} - own)
-    if not (is_there or device._hardware.compiler.shares_host_memory):  # it would be sent twice
+    if not (
+        is_there or state_of(device).hardware.compiler.shares_host_memory
+    ):  # it would be sent twice
         return False
     if specialisation not in _are_pure:
         _are_pure[specialisation] = _is_pure(specialisation)
@@ -64,7 +66,11 @@ class Plan:
     """How to run a launch, and any other with arguments of the same form. It holds none."""
 
     def __init__(self, launch: Launch, device: Device) -> None:
-        self._definition, self._device, is_gpu = launch.definition, device, device._facts.is_gpu
+        self._definition, self._device, is_gpu = (
+            launch.definition,
+            device,
+            state_of(device).properties.is_gpu,
+        )
         self._chunk = _CHUNK_ON_GPU if is_gpu else MARKED_CHUNK
         has_effects = {*launch.specialisation.writes} - launch.arguments.sink_leaves
         dense = _DENSE_WITH_EFFECTS if has_effects else _DENSE
@@ -88,7 +94,7 @@ class Plan:
             rooms = list(map(self._room, lists, self._sinks, totals))
             way = FILL_DENSELY if sum(totals) > self._most_sparse else FILL
             self._launch(way, values, lists, rooms, counts, ends, marks)
-            self._device._channel.wait()
+            state_of(self._device).stream.wait()
             for found, room in zip(lists, rooms, strict=True):
                 found._extend(room, self._device)
 

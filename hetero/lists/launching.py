@@ -10,14 +10,14 @@ from hetero.compiler.ir.walk import walk
 from hetero.lists import counting, ordering, reserving
 from hetero.primitives import copying
 from hetero.primitives.geometry import part
-from hetero.runtime import dispatcher
-from hetero.runtime.arguments import AnyArray
-from hetero.runtime.devices import Device
-from hetero.runtime.dispatcher import Choice
-from hetero.runtime.launch import Launch
-from hetero.runtime.sinks import Rerun
-from hetero.runtime.storage import Region
-from hetero.runtime.submit import check_runnable
+from hetero.runtime.arguments.flattening import AnyArray
+from hetero.runtime.arguments.lists import Rerun
+from hetero.runtime.device.devices import Device
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.launch.submit import check_runnable
+from hetero.runtime.memory.storage import Region
+from hetero.runtime.placement import dispatcher
+from hetero.runtime.placement.dispatcher import Choice
 
 
 def run(launch: Launch, named: Choice | None) -> Rerun | None:

@@ -12,13 +12,13 @@ from hetero.arrays.array import Array
 from hetero.lists import launching
 from hetero.lists.contents import Contents
 from hetero.runtime import registry
-from hetero.runtime.devices import Device
-from hetero.runtime.dispatcher import Choice
+from hetero.runtime.arguments.lists import Rerun
+from hetero.runtime.device.devices import Device
 from hetero.runtime.dtypes import element_type
-from hetero.runtime.interceptors import refuse_in_capture
-from hetero.runtime.launch import Launch
-from hetero.runtime.sinks import Rerun
-from hetero.runtime.storage import HostArray
+from hetero.runtime.launch.interceptors import refuse_in_capture
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.memory.storage import HostArray
+from hetero.runtime.placement.dispatcher import Choice
 
 
 class List(Contents):

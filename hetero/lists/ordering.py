@@ -14,9 +14,10 @@ from hetero.language.ids import global_id
 from hetero.lists.reserving import Batch
 from hetero.primitives import copying
 from hetero.rounding import divided_up
-from hetero.runtime.arguments import AnyArray
+from hetero.runtime.arguments.flattening import AnyArray
+from hetero.runtime.device.devices import state_of
 from hetero.runtime.kernel import kernel
-from hetero.runtime.storage import HostArray, Region
+from hetero.runtime.memory.storage import HostArray, Region
 
 _MOST_SORTED_ON_HOST = 2**12
 _SPARSEST_ON_DEVICE = 2**15  # work-items for each entry; each takes a bit, and its share of a sum
@@ -33,7 +34,7 @@ def in_order(batch: Batch, items: int) -> AnyArray:
     is_few = batch.total <= _MOST_SORTED_ON_HOST or items > min(
         batch.total * _SPARSEST_ON_DEVICE, _MOST_MARKED
     )
-    if is_few or values.device._hardware.compiler.shares_host_memory:
+    if is_few or state_of(values.device).hardware.compiler.shares_host_memory:
         return sorted_on_host([copying.to_host(values)], [copying.to_host(notes[0])])
     return _sorted_on_device(*map(Array, (values, *notes)), count=items)
 

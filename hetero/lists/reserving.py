@@ -8,12 +8,12 @@ import numpy as np
 from hetero.compiler.ir.types import INT32
 from hetero.primitives import copying
 from hetero.primitives.geometry import section
-from hetero.runtime import reports
-from hetero.runtime.devices import Device
-from hetero.runtime.launch import Launch
-from hetero.runtime.sinks import NOTE_TYPES
-from hetero.runtime.storage import Region
-from hetero.runtime.submit import submit
+from hetero.runtime.arguments.lists import NOTE_TYPES
+from hetero.runtime.device import reports
+from hetero.runtime.device.devices import Device, state_of
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.launch.submit import submit
+from hetero.runtime.memory.storage import Region
 
 _LARGEST_GUESS = 8  # as a fraction of the device's memory
 
@@ -52,7 +52,7 @@ class Attempt(NamedTuple):
 
 def modest(capacities: Sequence[int], launch: Launch, device: Device) -> list[int]:
     """A mere guess must not exhaust the memory."""
-    most = min(device.memory, device._facts.largest_allocation) // _LARGEST_GUESS
+    most = min(device.memory, state_of(device).properties.largest_allocation) // _LARGEST_GUESS
     sinks = zip(capacities, launch.arguments.sinks, strict=True)
     return [min(each, most // (sink.dtype.itemsize + 16)) for each, sink in sinks]
 
@@ -62,7 +62,7 @@ def attempt(launch: Launch, device: Device, capacities: Sequence[int]) -> Attemp
     arrays, sinks = dict(launch.arguments.arrays), launch.arguments.sinks
     counters = Region.allocate(device, (len(sinks),), np.dtype(np.int64))
     copying.upload(counters, np.zeros(len(sinks), np.int64))
-    device._channel.drain()
+    state_of(device).stream.drain()
     made = []
     for number, (sink, capacity) in enumerate(zip(sinks, capacities, strict=True)):
         _check_countable(device, capacity, sink.name)
@@ -79,7 +79,7 @@ def attempt(launch: Launch, device: Device, capacities: Sequence[int]) -> Attemp
 
 
 def _check_countable(device: Device, count: int, name: str) -> None:
-    if count > INT32.highest and not device._facts.supports_64_bit_atomics:
+    if count > INT32.highest and not state_of(device).properties.supports_64_bit_atomics:
         raise MemoryError(
             f"`{name}` needs room for {count} elements. {device} has no 64-bit atomics, so one "
             f"launch can append at most {INT32.highest}. Launch on less at a time."

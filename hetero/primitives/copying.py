@@ -6,12 +6,12 @@ import numpy as np
 
 from hetero.language.ids import global_id
 from hetero.primitives.geometry import Axis, along, argument, axes_of, in_memory_order, merged, part
-from hetero.runtime.devices import scope
-from hetero.runtime.interceptors import Transfer, refuse_in_capture
+from hetero.runtime.device.devices import scope, state_of
 from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
-from hetero.runtime.packings import host_fields, packing_of
-from hetero.runtime.staging import as_bytes, is_plain, snapshot
-from hetero.runtime.storage import HostArray, Region, new_host_array, part_size
+from hetero.runtime.launch.interceptors import Transfer, refuse_in_capture
+from hetero.runtime.launch.plan import as_bytes, is_plain, snapshot
+from hetero.runtime.memory.storage import HostArray, Region, new_host_array, part_size
+from hetero.runtime.support.packings import host_fields, packing_of
 
 
 # A graph's explanation shows the names of these two.
@@ -132,7 +132,7 @@ def to_host(source: Region) -> HostArray:
     )
     host = new_host_array(source.shape, source.dtype)
     download(host, source, is_new=True)
-    source.device._channel.wait_to_read(source.storage)
+    state_of(source.device).stream.wait_to_read(source.storage)
     return host
 
 
@@ -143,7 +143,7 @@ def _can_be_dense(records: Region) -> bool:
 def settle(*regions: Region) -> None:
     """Memory that another library can see has no queue that orders its use, so wait for all."""
     if not scope.is_capturing and any(region.storage.is_shared for region in regions):
-        regions[0].device._hardware.wait_for_other_libraries()
+        state_of(regions[0].device).hardware.wait_for_other_libraries()
 
 
 def _bits_type(dtype: np.dtype[Any]) -> np.dtype[Any]:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hetero.runtime.arguments import AnyArray
-from hetero.runtime.storage import DeviceArgument, Region
+from hetero.runtime.arguments.flattening import AnyArray
+from hetero.runtime.memory.storage import DeviceArgument, Region
 
 
 class Axis(NamedTuple):

@@ -12,10 +12,10 @@ from hetero.language.ids import global_id
 from hetero.primitives.geometry import Axis, along, argument, axes_of, in_memory_order, merged, part
 from hetero.primitives.operators import Operator, combine
 from hetero.rounding import divided_up, power_of_two_within
-from hetero.runtime.arguments import AnyArray
-from hetero.runtime.devices import Device
+from hetero.runtime.arguments.flattening import AnyArray
+from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
-from hetero.runtime.storage import Region
+from hetero.runtime.memory.storage import Region
 
 TREE = 16  # values that a work-item of a group loads at once
 _MOST_TREES = 16  # that it then combines one after another
@@ -88,9 +88,9 @@ def _fold_stretches(rank: int, size: int) -> Kernel:
 
 def group_for(device: Device) -> int:
     """A power of two."""
-    if device._facts.is_gpu:
+    if state_of(device).properties.is_gpu:
         return min(_GPU_GROUP, power_of_two_within(device.max_group_size))
-    return 2 * max(device._hardware.compiler.target.lanes, 8)
+    return 2 * max(state_of(device).hardware.compiler.target.lanes, 8)
 
 
 class Reduction:

@@ -9,8 +9,8 @@ from hetero.primitives.geometry import argument
 from hetero.primitives.operators import Operator, combine
 from hetero.primitives.reducing import TREE, Reduction, group_for
 from hetero.rounding import divided_up
-from hetero.runtime.arguments import AnyArray
-from hetero.runtime.devices import Device
+from hetero.runtime.arguments.flattening import AnyArray
+from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.kernel import Kernel, kernel
 
 _BLOCK = 32
@@ -81,7 +81,7 @@ def _scan_tiles(size: int) -> Kernel:
 def scan_into(device: Device, operator: Operator, out: AnyArray, x: AnyArray) -> None:
     """Both are 1-D, and not empty."""
     group = min(group_for(device), _TILE_BYTES // TREE // operator.dtype.itemsize)
-    has_tiles = device._facts.is_gpu and group >= TREE
+    has_tiles = state_of(device).properties.is_gpu and group >= TREE
     chunk = group * TREE if has_tiles else _RUN
     reduction, count = Reduction(device, operator, group), divided_up(x.shape[0], chunk)
     carries = reduction.allocate(count)  # the first chunk reads one, but does not use it

@@ -11,7 +11,7 @@ import numpy as np
 from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.signature import canonical, is_supported
 from hetero.rounding import rounded_up
-from hetero.runtime.packings import has_shared_bytes, host_fields, paths_of
+from hetero.runtime.support.packings import has_shared_bytes, host_fields, paths_of
 
 _MOST_ARRAY_AXES = 64  # as in NumPy
 _ADDRESSES = 2**63

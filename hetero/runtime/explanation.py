@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hetero.compiler.ir import nodes as ir
-from hetero.runtime import display
-from hetero.runtime.devices import Device
-from hetero.runtime.dispatcher import Choice
-from hetero.runtime.launch import Launch
-from hetero.runtime.staging import Layout, bytes_moved
+from hetero.runtime.device.devices import Device, state_of
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.launch.plan import LaunchPlan, bytes_moved
+from hetero.runtime.placement.dispatcher import Choice
+from hetero.runtime.support import display
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,14 +50,14 @@ def explain(launch: Launch, choice: Choice) -> Explanation:
     )
     title = f"{launch.name}[{', '.join(map(str, launch.shape)) or '()'}]"
     notes = (
-        _notes(Layout(launch, choice.device._hardware.compiler))
+        _notes(LaunchPlan(launch, state_of(choice.device).hardware.compiler))
         if launch.count
         else ["the launch is empty"]
     )
     return Explanation(title, choice.device, choice.reason, reads, writes, tuple(notes))
 
 
-def _notes(layout: Layout) -> list[str]:
+def _notes(layout: LaunchPlan) -> list[str]:
     launch = layout.launch
     up, down = map(display.size, bytes_moved(layout.pieces))
     notes = [f"moves {up} to the device, and {down} back"]

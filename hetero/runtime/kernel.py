@@ -10,14 +10,14 @@ from types import FunctionType, MethodType
 from typing import Any, NoReturn, SupportsIndex, overload
 
 from hetero.compiler.frontend import source
-from hetero.compiler.frontend.values import Refusal
-from hetero.compiler.frontend.views import NUMBA_HINT
+from hetero.compiler.frontend.aggregates.views import NUMBA_HINT
+from hetero.compiler.frontend.core.values import Diagnostic
 from hetero.compiler.signature import PRECISIONS
-from hetero.runtime import hints
 from hetero.runtime.dtypes import shape_of
+from hetero.runtime.jit.specialisations import Definition
+from hetero.runtime.launch.resizing_stubs import Resizings
 from hetero.runtime.launcher import Launcher
-from hetero.runtime.resizing import Resizings
-from hetero.runtime.specialisations import Definition
+from hetero.runtime.support import hints
 
 MOST_AXES = 8
 _MOST_WORK_ITEMS = 2**62  # threads count them in int64, and count a little past the end
@@ -113,7 +113,7 @@ def _restore(function: bytes, texts: dict[str, list[str]], options: dict[str, An
         source.adopt(unpickled, texts)
         if any(texts.values()):
             source.definition(unpickled)
-    except (Refusal, LookupError, ValueError):  # `dis` stumbles over another Python's bytecode
+    except (Diagnostic, LookupError, ValueError):  # `dis` stumbles over another Python's bytecode
         raise pickle.UnpicklingError(
             f"kernel `{unpickled.__name__}` does not match the source that was saved with it, as "
             "happens when another version of Python saved it. Load it with that version, or "

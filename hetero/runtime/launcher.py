@@ -6,39 +6,41 @@ from hetero.backends.interface import Compiler, Shape
 from hetero.backends.locks import compiling
 from hetero.compiler.program import Program
 from hetero.language.errors import CompileError, DeviceError
-from hetero.runtime import dispatcher, hints, registry
-from hetero.runtime.arguments import Arguments
-from hetero.runtime.devices import Device, scope
-from hetero.runtime.dispatcher import Choice
+from hetero.runtime import registry
+from hetero.runtime.arguments.flattening import Arguments
+from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.explanation import Explanation, explain
-from hetero.runtime.launch import Launch
-from hetero.runtime.resizing import Resizings
-from hetero.runtime.shortcuts import Shortcut, make_list_shortcut, make_shortcut
-from hetero.runtime.specialisations import Definition
-from hetero.runtime.staging import Layout
-from hetero.runtime.storage import Region
-from hetero.runtime.submit import submit
+from hetero.runtime.jit.specialisations import Definition
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.launch.plan import LaunchPlan
+from hetero.runtime.launch.resizing_stubs import Resizings
+from hetero.runtime.launch.stubs import Stub, make_list_stub, make_stub
+from hetero.runtime.launch.submit import submit
+from hetero.runtime.memory.storage import Region
+from hetero.runtime.placement import dispatcher
+from hetero.runtime.placement.dispatcher import Choice
+from hetero.runtime.support import hints
 
-_MOST_SHORTCUTS = 8
-_DETOURS_FOR_A_SHORTCUT = 64  # through a resizing one, which is a few times slower
+_MOST_STUBS = 8
+_DETOURS_FOR_A_STUB = 64  # through a resizing one, which is a few times slower
 
 
 class Launcher:
     """A kernel with the shape of its launch. Call it with the kernel's arguments."""
 
-    __slots__ = ("_definition", "_detours", "_is_positional", "_resizings", "_shape", "_shortcuts")
+    __slots__ = ("_definition", "_detours", "_is_positional", "_resizings", "_shape", "_stubs")
 
     def __init__(self, definition: Definition, shape: Shape, resizings: Resizings) -> None:
         self._definition, self._shape, self._resizings = definition, shape, resizings
         self._is_positional = definition.is_positional
-        self._shortcuts: tuple[Shortcut, ...] = ()
+        self._stubs: tuple[Stub, ...] = ()
         self._detours = 0  # launches that none of those took
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
         """Run one work-item for each index of the shape."""
         if self._is_positional and not keywords:
-            for shortcut in self._shortcuts:
-                if shortcut(arguments):
+            for stub in self._stubs:
+                if stub(arguments):
                     return
         try:
             self._launch(arguments, keywords)
@@ -68,7 +70,7 @@ class Launcher:
         """One value for each parameter."""
         parameters = self._definition.parameters
         if self._is_positional != self._definition.is_positional:  # the function was reloaded
-            self._shortcuts, self._is_positional = (), self._definition.is_positional
+            self._stubs, self._is_positional = (), self._definition.is_positional
         if self._is_positional and not keywords and len(arguments) == len(parameters.parameters):
             return arguments
         try:
@@ -82,7 +84,7 @@ class Launcher:
 
     def _with_values(self, values: tuple[Any, ...]) -> None:
         """Launch with what `_bind` gave."""
-        if not any(shortcut(values) for shortcut in self._shortcuts):
+        if not any(stub(values) for stub in self._stubs):
             self._submit(values)
 
     def _flatten(self, values: tuple[Any, ...]) -> Arguments:
@@ -103,7 +105,7 @@ class Launcher:
             scope.interceptor.launch(self._definition, self._shape, self._flatten(values))
             return
         self._detours += 1
-        if self._detours % _DETOURS_FOR_A_SHORTCUT and self._resizings.run(self._shape, values):
+        if self._detours % _DETOURS_FOR_A_STUB and self._resizings.run(self._shape, values):
             return
         launch, named = self._prepare(values)
         (self._run_with_lists if launch.arguments.lists else self._run)(launch, named)
@@ -116,24 +118,24 @@ class Launcher:
         if outcome.repeat and choice.is_settled:
             self._resizings.learn(launch, choice.device, outcome.repeat)
             if self._detours > 1:  # a shape that is used once does not repay a shortcut
-                self._remember(make_shortcut(launch, choice.device, outcome.repeat))
+                self._remember(make_stub(launch, choice.device, outcome.repeat))
 
     def _run_with_lists(self, launch: Launch, named: Choice | None) -> None:
         rerun = launch.arguments.lists[0]._run(launch, named)
         if rerun and self._detours > 1 and not launch.arguments.has_foreign:
-            self._remember(make_list_shortcut(launch, rerun))
+            self._remember(make_list_stub(launch, rerun))
 
-    def _remember(self, shortcut: Shortcut) -> None:
-        self._shortcuts = (shortcut, *self._shortcuts[: _MOST_SHORTCUTS - 1])
+    def _remember(self, stub: Stub) -> None:
+        self._stubs = (stub, *self._stubs[: _MOST_STUBS - 1])
 
     def _program(self, values: tuple[Any, ...], backend: str | None) -> tuple[Compiler, Program]:
         if backend is None:
             launch, named = self._prepare(values)
-            compiler = (named or dispatcher.choose(launch)).device._hardware.compiler
+            compiler = state_of((named or dispatcher.choose(launch)).device).hardware.compiler
         else:
             launch = Launch(self._definition, self._shape, self._flatten(values))
             compiler = registry.compiler_without_hardware(registry.backend_named(backend))
-        return compiler, Layout(launch, compiler).program
+        return compiler, LaunchPlan(launch, compiler).program
 
 
 def named_device(arguments: Arguments) -> Choice | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hetero.backends.interface import Compiler
 from hetero.backends.locks import compiling
 from hetero.language.errors import DeviceError
-from hetero.runtime.devices import Device, scope
+from hetero.runtime.device.devices import Device, scope, state_of
 
 BACKENDS = ("cpu", "cuda", "opencl")  # of two ways to the same hardware, the earlier is better
 VARIABLE = "HETERO_DEVICE"
@@ -49,7 +49,7 @@ def device(name: str | Device) -> Device:
         problem = problem or f"there is only {', '.join(map(str, listed))}. Name one of those."
         raise DeviceError(f"there is no device {name!r}: {problem}")
     chosen = listed[int(number)] if colon else min(listed, key=lambda each: bool(_defect(each)))
-    chosen._hardware.check_usable()
+    state_of(chosen).hardware.check_usable()
     return chosen
 
 
@@ -67,7 +67,7 @@ def synchronize() -> None:
     """Wait for all work on all devices, and raise any failure of that work."""
     for found in list(_found.values()):
         for each in found.devices:
-            if each._channels and not _defect(each):
+            if state_of(each).streams and not _defect(each):
                 each.synchronize()
 
 
@@ -76,9 +76,9 @@ def gpus() -> Iterator[Device]:
     seen = set()
     for backend in BACKENDS:
         for each in _discover(backend).devices:
-            facts = each._facts
-            if facts.is_gpu and facts.identity not in seen and not _defect(each):
-                seen.add(facts.identity)
+            properties = state_of(each).properties
+            if properties.is_gpu and properties.identity not in seen and not _defect(each):
+                seen.add(properties.identity)
                 yield each
 
 
@@ -86,7 +86,7 @@ def physical_devices() -> list[Device]:
     """Each piece of hardware once, under its best backend."""
     best: dict[str, Device] = {}
     for each in devices():
-        best.setdefault(each._facts.identity, each)
+        best.setdefault(state_of(each).properties.identity, each)
     return list(best.values())
 
 
@@ -104,7 +104,9 @@ def device_or_default(name: str | Device | None) -> Device:
 
 def has_looked_for_gpus() -> bool:
     return len(_found) == len(BACKENDS) or any(
-        each._facts.is_gpu for found in list(_found.values()) for each in found.devices
+        state_of(each).properties.is_gpu
+        for found in list(_found.values())
+        for each in found.devices
     )
 
 
@@ -150,7 +152,7 @@ def _look_for(backend: str) -> _Found:
 
 def _defect(candidate: Device) -> str:
     try:
-        candidate._hardware.check_usable()
+        state_of(candidate).hardware.check_usable()
     except DeviceError as error:
         return str(error)
     return ""

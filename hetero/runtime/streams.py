@@ -3,31 +3,31 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hetero.backends.interface import Marker
+from hetero.backends.interface import DeviceEvent
 from hetero.language.errors import DeviceError, Error
 from hetero.runtime import registry
-from hetero.runtime.backlog import Promise, queued
-from hetero.runtime.channels import Channel
-from hetero.runtime.devices import Device, scope
-from hetero.runtime.interceptors import refuse_in_capture
+from hetero.runtime.device.devices import Device, scope, state_of
+from hetero.runtime.device.stream_state import StreamState
+from hetero.runtime.device.submission import Promise, queued
+from hetero.runtime.launch.interceptors import refuse_in_capture
 
 
 class Event:
     """The end of some queued work, from `ht.copy`, `stream.record()` or `graph.run()`."""
 
     __module__ = "hetero"
-    __slots__ = ("__weakref__", "_channel", "_device", "_doubt", "_marker")
+    __slots__ = ("__weakref__", "_device", "_doubt", "_event", "_stream")
 
-    def __init__(self, device: Device, channel: Channel, marker: Marker | None) -> None:
-        self._device, self._channel, self._marker = device, channel, marker
-        self._doubt = channel.own.ledger.doubt
+    def __init__(self, device: Device, stream: StreamState, event: DeviceEvent | None) -> None:
+        self._device, self._stream, self._event = device, stream, event
+        self._doubt = stream.own.ledger.doubt
 
     def wait(self) -> None:
         """Return when the work has ended. Raises the failure of any launch before it."""
-        marker = self._place()
-        self._channel.wait_until(marker)
+        event = self._place()
+        self._stream.wait_until(event)
         self._doubt.raise_any()
-        if isinstance(marker, Promise) and marker.playback.is_stopped:
+        if isinstance(event, Promise) and event.playback.is_stopped:
             raise Error(
                 "this work was stopped by Ctrl-C or a fork, so some steps may not have run."
             )
@@ -49,22 +49,22 @@ class Event:
         return self._place().seconds_since(queued(earlier._place()))
 
     def __repr__(self) -> str:
-        state = "captured" if self._marker is None else "done" if self.done() else "pending"
+        state = "captured" if self._event is None else "done" if self.done() else "pending"
         return f"<hetero.Event on {self._device}: {state}>"
 
-    def _place(self) -> Marker:
-        if self._marker is None:
+    def _place(self) -> DeviceEvent:
+        if self._event is None:
             raise Error(
                 "this copy was only recorded by ht.capture, so it has no end to wait for. Wait for "
                 "the event that the graph's run() returns."
             )
-        return self._marker
+        return self._event
 
 
 def event_after_work(device: Device, borrowed: object = None) -> Event:
     """`borrowed` is host memory that the work so far uses, and is kept alive for it."""
-    channel = device._channel
-    return Event(device, channel, None if scope.is_capturing else channel.record(borrowed))
+    stream = state_of(device).stream
+    return Event(device, stream, None if scope.is_capturing else stream.record(borrowed))
 
 
 class Stream:
@@ -78,11 +78,11 @@ class Stream:
 
     def __init__(self, device: Device | str | None = None) -> None:
         self._device = registry.device_or_default(device)
-        self._own = self._device._take_channel()
+        self._own = state_of(self._device).take_stream()
 
     def __del__(self) -> None:
         if hasattr(self, "_own"):  # else __init__ has raised
-            self._device._spare_channels.append(self._own)
+            state_of(self._device).spare_streams.append(self._own)
 
     @property
     def device(self) -> Device:
@@ -98,7 +98,7 @@ class Stream:
         """Work queued here from now on starts after `event`, which may be of any device."""
         _check_event(event, "event")
         refuse_in_capture("stream.wait()", "A graph keeps its program order without it.")
-        self._own.follow(event._channel, event._place())
+        self._own.follow(event._stream, event._place())
 
     def synchronize(self) -> None:
         """Wait for all work queued here, and raise any failure of that work."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from hetero.runtime import display
+from hetero.runtime.support import display
 
 _COLOURS = {"upload": "tab:blue", "compute": "tab:orange", "download": "tab:green"}
 

@@ -6,23 +6,24 @@ from typing import Any
 
 from hetero.backends.interface import Shape
 from hetero.language.errors import DeviceError
-from hetero.runtime import dispatcher, display
-from hetero.runtime.arguments import Arguments
-from hetero.runtime.devices import scope
+from hetero.runtime.arguments.flattening import Arguments
+from hetero.runtime.device.devices import scope
 from hetero.runtime.dtypes import shape_of
-from hetero.runtime.interceptors import Interceptor, refuse_in_capture
+from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.kernel import ShapeLike
-from hetero.runtime.launch import Launch
-from hetero.runtime.specialisations import Definition
-from hetero.runtime.storage import Region
+from hetero.runtime.launch.interceptors import Interceptor, refuse_in_capture
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.memory.storage import Region
+from hetero.runtime.placement import dispatcher
+from hetero.runtime.support import display
 from hetero.spreading import report
-from hetero.spreading.crews import Crew
-from hetero.spreading.job import Job
-from hetero.spreading.paces import helpful, total_rate
 from hetero.spreading.progress import Progress, check_progress
 from hetero.spreading.report import Span
-from hetero.spreading.scheduler import Scheduler
-from hetero.spreading.workers import Result, Worker
+from hetero.spreading.scheduling.job import Job
+from hetero.spreading.scheduling.scheduler import Scheduler
+from hetero.spreading.scheduling.throughput import helpful, total_rate
+from hetero.spreading.scheduling.worker_sets import Crew
+from hetero.spreading.workers.interface import Result, Worker
 
 
 class Run:

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import hetero as ht
-from hetero.runtime.arguments import Arguments
-from hetero.runtime.launch import Box, Launch
-from hetero.runtime.submit import submit
+from hetero.runtime.arguments.flattening import Arguments
+from hetero.runtime.device.devices import state_of
+from hetero.runtime.launch.launch import Box, Launch
+from hetero.runtime.launch.submit import submit
 from tests import group_oracle, oracle
 from tests.helpers import has_subnormals, weakened
 
@@ -49,10 +50,14 @@ class Case:
 
     def on(self, device):
         """The case as far as the device can run it, or None once it has rightly been refused."""
-        if not self.ulps and not device._facts.supports_exact:
+        if not self.ulps and not state_of(device).properties.supports_exact:
             pytest.skip("the device cannot round exactly")
         case = self if device.supports_float64 else self._in_single_precision()
-        if case and not device._facts.supports_64_bit_atomics and case._translated().wide_atomic:
+        if (
+            case
+            and not state_of(device).properties.supports_64_bit_atomics
+            and case._translated().wide_atomic
+        ):
             with pytest.raises(ht.DeviceError, match="no 64-bit atomics"):
                 case.check()
             return None

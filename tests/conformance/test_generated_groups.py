@@ -4,6 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from hetero.runtime.device.devices import state_of
 from tests.conformance.harness import Case, blank, values
 from tests.helpers import define
 
@@ -67,6 +68,8 @@ def test_generated_kernels_with_barriers(hetero_device, middle, end, size):
         size += -size % 8
     lines = [*middle, *end, "out[0, i], out[1, i] = x + own[0] + own[1], y + u"]
     function = define(HEAD + "\n".join(indented(lines)) + "\n", SIZE=size)
-    count = blank(np.int64 if hetero_device._facts.supports_64_bit_atomics else np.int32, 4)
+    count = blank(
+        np.int64 if state_of(hetero_device).properties.supports_64_bit_atomics else np.int32, 4
+    )
     arguments = (blank(np.int64, 3, 3 * size), count, values(np.int64, 3 * size))
     Case("generated", function, (3 * size,), arguments, group=(size,)).on(hetero_device).check()

@@ -23,7 +23,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from hetero.backends.cpu.lowering import CpuLowering
-from hetero.backends.cpu.words import OUT_OF_MEMORY, STOPPED
+from hetero.backends.cpu.threads.words import OUT_OF_MEMORY, STOPPED
 from hetero.backends.llvm import machine
 from hetero.backends.llvm.intrinsics import numba_type, python_function
 from hetero.backends.llvm.lowering import BIT, WORD, Value, call, llvm_type

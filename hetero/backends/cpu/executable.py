@@ -9,9 +9,9 @@ from typing import Any
 
 from hetero.backends import cache as disk
 from hetero.backends.cores import usable_cores
-from hetero.backends.cpu.native import routine, word
-from hetero.backends.cpu.team import team_of
-from hetero.backends.cpu.watches import Watch, of_thread
+from hetero.backends.cpu.threads.native import routine, word
+from hetero.backends.cpu.threads.pool import pool_of
+from hetero.backends.cpu.threads.watches import Watch, of_thread
 from hetero.backends.interface import Compiler, Executable, Workload
 from hetero.backends.llvm import machine
 from hetero.backends.llvm.calls import Call, address_of
@@ -84,15 +84,15 @@ class CpuExecutable(Executable):
         self._pack = struct.Struct(f"8x{block_of(program.inputs).format}").pack  # after the watch
         self._lanes = program.items_per_thread
         self._threads = usable_cores()
-        self._team = team_of(self._threads)
+        self._pool = pool_of(self._threads)
 
     def bind(self, queue: Any, workload: Workload) -> Callable[..., None]:
-        launch, pack, team = self._launch, self._pack, self._team
+        launch, pack, pool = self._launch, self._pack, self._pool
         job, is_shared = self._job(workload)
 
         def run(*values: Any) -> None:
-            if is_shared and not team.is_started:
-                team.start()
+            if is_shared and not pool.is_started:
+                pool.start()
             if launch(job, pack(*values), of_thread.argument):
                 of_thread.watch.raise_cause()
 
@@ -111,7 +111,7 @@ class CpuExecutable(Executable):
     def _job(self, workload: Workload) -> tuple[bytes, bool]:
         """What `workers.launch` takes, and whether that needs the team."""
         count, grain, members = self._shares(workload)
-        return _JOB.pack(self._team.address, self._address, count, grain, members), members > 1
+        return _JOB.pack(self._pool.address, self._address, count, grain, members), members > 1
 
     def _shares(self, workload: Workload) -> tuple[int, int, int]:
         """The length of the range, how much of it a thread takes at a time, and the threads."""

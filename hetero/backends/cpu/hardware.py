@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from hetero.backends.cpu.executable import CpuCompiler, CpuExecutable
-from hetero.backends.cpu.team import start_teams
-from hetero.backends.cpu.watches import Watch, stop_thread
+from hetero.backends.cpu.threads.pool import start_pools
+from hetero.backends.cpu.threads.watches import Watch, stop_thread
 from hetero.backends.interface import (
     Bytes,
     Copy,
+    DeviceEvent,
+    DeviceProperties,
     Executable,
-    Facts,
     Hardware,
-    Marker,
     Memory,
     Playback,
     Queue,
@@ -36,7 +36,7 @@ _ALIGNMENT = 64
 _DLPACK_CPU = 1
 
 
-class _Passed(Marker):
+class _Passed(DeviceEvent):
     def __init__(self) -> None:
         self._time = time.perf_counter()
 
@@ -58,7 +58,7 @@ class _CpuRecording(Recording):
         return False
 
     def play(self, times: int, playback: Playback) -> None:
-        start_teams()
+        start_pools()
         self._watch.reset()
         playback.abort = self._watch.stop
         playback.begin()
@@ -93,10 +93,10 @@ class _CpuQueue(Queue):
         assert isinstance(command.executable, CpuExecutable)
         return command.executable.as_call(self._watch, command.workload, command.values)
 
-    def mark(self, *, timed: bool = False) -> Marker:
+    def mark(self, *, timed: bool = False) -> DeviceEvent:
         return _Passed()
 
-    def wait_for(self, marker: Marker) -> None:
+    def wait_for(self, event: DeviceEvent) -> None:
         """Nothing is ever pending."""
 
     def synchronize(self) -> None:
@@ -107,7 +107,7 @@ class Cpu(Hardware):
     def __init__(self) -> None:
         self.compiler = CpuCompiler()
         memory = _physical_memory()
-        self.facts = Facts(
+        self.properties = DeviceProperties(
             _model(),
             identity="cpu",
             memory=memory,

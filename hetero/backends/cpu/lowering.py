@@ -6,9 +6,10 @@ from typing import Any
 
 from llvmlite import ir as llvm
 
-from hetero.backends.cpu import elementary, rows
-from hetero.backends.cpu.numbers import library_call
-from hetero.backends.cpu.words import IS_DUE
+from hetero.backends.cpu import rows
+from hetero.backends.cpu.maths import elementary
+from hetero.backends.cpu.maths.numbers import library_call
+from hetero.backends.cpu.threads.words import IS_DUE
 from hetero.backends.llvm import machine
 from hetero.backends.llvm.lowering import (
     BIT,
@@ -23,7 +24,7 @@ from hetero.backends.llvm.lowering import (
     suffix,
 )
 from hetero.compiler.ir.types import INT32, INT64, Type
-from hetero.compiler.passes.lane_gain import LONGEST_SHUFFLED_STEP
+from hetero.compiler.passes.vector.cost_model import LONGEST_SHUFFLED_STEP
 
 _IN_HARDWARE = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fma", "fmuladd")
 

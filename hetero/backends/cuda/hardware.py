@@ -14,8 +14,8 @@ from hetero.backends.cuda.queue import CudaExecutable, CudaQueue
 from hetero.backends.cuda.staging import Staging
 from hetero.backends.interface import (
     Bytes,
+    DeviceProperties,
     Executable,
-    Facts,
     Hardware,
     Memory,
     Queue,
@@ -65,7 +65,7 @@ class Gpu(Hardware):
         )
         memory = checked(driver.cuDeviceTotalMem(device))
         address = map(attribute, ("PCI_DOMAIN_ID", "PCI_BUS_ID", "PCI_DEVICE_ID"))
-        self.facts = Facts(
+        self.properties = DeviceProperties(
             checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
             identity=pci_identity(*address),
             memory=memory,

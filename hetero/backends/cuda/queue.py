@@ -16,8 +16,8 @@ from hetero.backends.grids import Planner
 from hetero.backends.interface import (
     Bytes,
     Copy,
+    DeviceEvent,
     Executable,
-    Marker,
     Memory,
     Queue,
     Recording,
@@ -26,7 +26,7 @@ from hetero.backends.interface import (
     Workload,
 )
 from hetero.backends.llvm.calls import Call, address_of
-from hetero.backends.llvm.ferry import ferry
+from hetero.backends.llvm.staged_copy import staged_copy
 from hetero.backends.packing import block_of
 from hetero.compiler.codegen.python import emit_python
 from hetero.compiler.program import Program
@@ -52,7 +52,7 @@ class _Configuration(ctypes.Structure):
     )
 
 
-class _Event(Marker):
+class _Event(DeviceEvent):
     _event: Any = None
 
     def __init__(self, context: Context, stream: Any, timed: bool) -> None:
@@ -81,7 +81,7 @@ class _Event(Marker):
         return (0, False) if code == driver.CUresult.CUDA_ERROR_NOT_READY else (code, True)
 
 
-class _End(Marker):
+class _End(DeviceEvent):
     """Of all that is on a stream. Asking the stream itself costs less than an event."""
 
     def __init__(self, context: Context, stream: Any) -> None:
@@ -145,14 +145,14 @@ class CudaQueue(Queue):
             setattr(description, name, value)
         self._context.call(driver.cuMemcpy2DAsync, description, self.stream)
 
-    def ferry(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
+    def staged_copy(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
         library, stream = self._context.library, int(self.stream)
         drain = Call(address_of(library.cuStreamSynchronize), (stream,))
 
         def as_call(copy: Copy) -> Call:
             return Call(address_of(library.cuMemcpyAsync), (*copy.addresses(), copy.nbytes, stream))
 
-        check(self._context.within(ferry, moves, pinned, to_host, as_call, drain))
+        check(self._context.within(staged_copy, moves, pinned, to_host, as_call, drain))
 
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
         return CudaRecording(self._context, self.stream, list(map(self._node, commands)), seconds)
@@ -169,11 +169,11 @@ class CudaQueue(Queue):
         assert isinstance(command.executable, CudaExecutable)
         return command.executable.node(command.workload, command.values)
 
-    def mark(self, *, timed: bool = False) -> Marker:
+    def mark(self, *, timed: bool = False) -> DeviceEvent:
         return _Event(self._context, self.stream, timed)
 
-    def wait_for(self, marker: _Event) -> None:
-        self._context.call(driver.cuStreamWaitEvent, self.stream, marker._event, 0)
+    def wait_for(self, event: _Event) -> None:
+        self._context.call(driver.cuStreamWaitEvent, self.stream, event._event, 0)
 
     def synchronize(self) -> None:
         waiting.wait_for(self._end, is_gpu=True)

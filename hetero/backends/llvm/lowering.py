@@ -222,12 +222,12 @@ class Lowering(ABC):
         name = _ATOMICS[self.intrinsic.detail]["iuf".index(type.kind)]
         return self.builder.atomic_rmw(name, address, *values, self.ordering)
 
-    def report(self, errors: Value, ticket: Value, *words: Value) -> None:
+    def report(self, errors: Value, launch_id: Value, *words: Value) -> None:
         claim = self.builder.bitcast(errors, llvm_type(Pointer(INT32)))
         # Look first: a million failing work-items would queue up for the exchange.
         is_free = self.builder.icmp_signed("==", self.builder.load(claim), WORD(0))
         with self.builder.if_then(is_free):
-            old = self.builder.cmpxchg(claim, WORD(0), ticket, "monotonic", "monotonic")
+            old = self.builder.cmpxchg(claim, WORD(0), launch_id, "monotonic", "monotonic")
             with self.builder.if_then(self.builder.extract_value(old, 1)):
                 for place, word in enumerate(words, start=1):
                     self.builder.store(word, self.advance(errors, llvm_type(INT64)(place)))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from hetero.backends.interface import Bytes, Executable, Facts, Hardware, Memory, Queue
+from hetero.backends.interface import Bytes, DeviceProperties, Executable, Hardware, Memory, Queue
 from hetero.backends.opencl import caches
 from hetero.backends.opencl.compiler import OpenCLCompiler
 from hetero.backends.opencl.faults import faults_of
@@ -117,7 +117,7 @@ class OpenCLDevice(Hardware):
             cuts_loops=faults.cuts_loops,
         )
         self._allocating = threading.Lock()  # NVIDIA's driver crashes if two threads do it at once
-        self.facts = Facts(
+        self.properties = DeviceProperties(
             device.name.strip(),
             identity,
             memory=device.global_mem_size,
@@ -145,9 +145,8 @@ class OpenCLDevice(Hardware):
         try:
             self._build(_PROBE, [])
         except cl.Error as error:
-            return (
-                f"the OpenCL driver cannot build for {self.facts.model}: {error} Update the driver."
-            )
+            model = self.properties.model
+            return f"the OpenCL driver cannot build for {model}: {error} Update the driver."
         return None
 
     def preferred_width(self, dtype: np.dtype[Any]) -> int:
@@ -190,7 +189,7 @@ class OpenCLDevice(Hardware):
             if missing := [each for each in extensions if each not in self._device.extensions]:
                 raise DeviceError(
                     f"`{program.function.name}` needs {' and '.join(missing)}, which "
-                    f"{self.facts.model} lacks. Use 32-bit arrays, or another device."
+                    f"{self.properties.model} lacks. Use 32-bit arrays, or another device."
                 )
             options = []
             if program.precision != "fast" and self._device.single_fp_config & _ROUNDS_DIVISION:

@@ -17,8 +17,8 @@ from hetero.backends.grids import Planner
 from hetero.backends.interface import (
     Bytes,
     Copy,
+    DeviceEvent,
     Executable,
-    Marker,
     Memory,
     Queue,
     Recording,
@@ -27,7 +27,7 @@ from hetero.backends.interface import (
     Workload,
 )
 from hetero.backends.llvm.calls import Call, callable_of
-from hetero.backends.llvm.ferry import ferry
+from hetero.backends.llvm.staged_copy import staged_copy
 from hetero.backends.opencl.faults import faults_of
 from hetero.backends.opencl.guard import guard, translated
 from hetero.backends.opencl.recording import (
@@ -49,7 +49,7 @@ _LARGEST_INLINE_UPLOAD = 2**14  # bytes, which a driver puts in the queue withou
 _EXIT_SECONDS = 2.0  # for the work of a queue to end; a kernel may be endless
 
 
-class _Event(Marker):
+class _Event(DeviceEvent):
     def __init__(self, event: cl.Event, stamp: cl.Event | None = None) -> None:
         self.event, self._stamp = event, stamp or event
 
@@ -117,13 +117,13 @@ class OpenCLQueue(Queue):
                 host_pitches=(pitch,),
             )
 
-    def ferry(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
+    def staged_copy(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
         if self._faults.finishes_early:
-            super().ferry(moves, pinned, to_host=to_host)
+            super().staged_copy(moves, pinned, to_host=to_host)
             return
         with guard:
             as_call = partial(copy_call, self.queue)
-            check_status(ferry(moves, pinned, to_host, as_call, finish_call(self.queue)))
+            check_status(staged_copy(moves, pinned, to_host, as_call, finish_call(self.queue)))
             self._forget_finished_copies()
 
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
@@ -134,7 +134,7 @@ class OpenCLQueue(Queue):
         calls = [each.script.as_call(times) for each, times in parts]
         return OpenCLRecording(self.queue, calls, seconds)
 
-    def mark(self, *, timed: bool = False) -> Marker:
+    def mark(self, *, timed: bool = False) -> DeviceEvent:
         with guard:
             event = cl.enqueue_marker(self.queue)
             self.queue.flush()
@@ -146,9 +146,9 @@ class OpenCLQueue(Queue):
             queue.flush()
         return _Event(event, stamp)
 
-    def wait_for(self, marker: _Event) -> None:
+    def wait_for(self, event: _Event) -> None:
         with guard:
-            cl.enqueue_barrier(self.queue, [marker.event])
+            cl.enqueue_barrier(self.queue, [event.event])
 
     def synchronize(self) -> None:
         """By a marker, since Ctrl-C cannot interrupt clFinish."""
@@ -160,8 +160,8 @@ class OpenCLQueue(Queue):
         """At exit. Python must not free the events of unfinished copies, or it would wait."""
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         with suppress(DeviceError, MemoryError):
-            marker, end = self.mark(), time.monotonic() + _EXIT_SECONDS
-            while not marker.done() and time.monotonic() < end:
+            event, end = self.mark(), time.monotonic() + _EXIT_SECONDS
+            while not event.done() and time.monotonic() < end:
                 time.sleep(1e-4)
 
     @cached_property

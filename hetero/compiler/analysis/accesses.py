@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from itertools import combinations, count
 from typing import Any, NamedTuple
 
-from hetero.compiler.analysis.facts import Interval
-from hetero.compiler.analysis.ranges import Ranges
-from hetero.compiler.analysis.symbolic import Factor, Formula
+from hetero.compiler.analysis.integers.facts import Interval
+from hetero.compiler.analysis.integers.ranges import Ranges
+from hetero.compiler.analysis.integers.symbolic import Factor, Formula
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import bodies, escaping_labels
 

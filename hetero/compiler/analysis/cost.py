@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterable
 
-from hetero.compiler.analysis.assumptions import SMALL
-from hetero.compiler.analysis.ranges import Ranges
-from hetero.compiler.analysis.symbolic import Formula, floor_divided, formula, greatest
+from hetero.compiler.analysis.integers.assumptions import SMALL
+from hetero.compiler.analysis.integers.ranges import Ranges
+from hetero.compiler.analysis.integers.symbolic import Formula, floor_divided, formula, greatest
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import DIVISIONS, LIBRARY
 from hetero.compiler.ir.walk import bodies, contains, escaping_labels, walk

@@ -29,9 +29,9 @@ float add_{space}({space} float *place, float value)
 """
 _FUNCTIONS = {
     "report": """\
-void report(global long *errors, int ticket, long failure, long value, long limit)
+void report(global long *errors, int launch_id, long failure, long value, long limit)
 {
-    if (atomic_cmpxchg((volatile global int *)errors, 0, ticket) == 0) {
+    if (atomic_cmpxchg((volatile global int *)errors, 0, launch_id) == 0) {
         errors[1] = failure;
         errors[2] = value;
         errors[3] = limit;

@@ -2,9 +2,9 @@
 
 from itertools import count
 
-from hetero.compiler.frontend import lists, records
-from hetero.compiler.frontend.context import Context
-from hetero.compiler.frontend.values import Number, Static, Tuple, Value, View, whole_view
+from hetero.compiler.frontend.aggregates import lists, records
+from hetero.compiler.frontend.core.context import Context
+from hetero.compiler.frontend.core.values import Number, Static, Tuple, Value, View, whole_view
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import INT64, UINT8

@@ -16,7 +16,7 @@ from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
-from hetero.compiler.frontend.values import Refusal
+from hetero.compiler.frontend.core.values import Diagnostic
 
 # Every version seen of each file, oldest first.
 _texts: dict[str, list[str]] = {}
@@ -69,11 +69,11 @@ def definition(function: FunctionType) -> Definition:
             if found := _find(text, code, is_match):
                 return found
     if versions:
-        raise Refusal(
+        raise Diagnostic(
             f"the source of `{code.co_name}` in {code.co_filename} has changed since Python "
             "imported it. Reload the module, or restart Python."
         )
-    raise Refusal(
+    raise Diagnostic(
         f"Python kept no source for `{code.co_name}`, as happens with exec(), `python -c` and "
         "the plain prompt. Define it in a file or a notebook."
     )

@@ -10,23 +10,18 @@ from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
 from hetero.caching import cached_property
-from hetero.compiler.frontend import (
-    calls,
-    chunks,
-    complex_routines,
-    joins,
-    limits,
-    names,
-    routines,
-    source,
-)
+from hetero.compiler.frontend import source
+from hetero.compiler.frontend.aggregates import chunks
 from hetero.compiler.frontend.captures import Capture
-from hetero.compiler.frontend.context import Context, Frame, Variables
-from hetero.compiler.frontend.expressions import EXPRESSIONS
-from hetero.compiler.frontend.loops import LOOPS
+from hetero.compiler.frontend.core import joins, limits
+from hetero.compiler.frontend.core.context import Context, Frame, Variables
+from hetero.compiler.frontend.core.values import NONE, Diagnostic, MissingGroup, Tuple, Value
+from hetero.compiler.frontend.numbers import complex_routines, routines
 from hetero.compiler.frontend.parameters import Parameters, launch_axes
-from hetero.compiler.frontend.statements import STATEMENTS
-from hetero.compiler.frontend.values import NONE, MissingGroup, Refusal, Tuple, Value
+from hetero.compiler.frontend.syntax import calls, names
+from hetero.compiler.frontend.syntax.expressions import EXPRESSIONS
+from hetero.compiler.frontend.syntax.loops import LOOPS
+from hetero.compiler.frontend.syntax.statements import STATEMENTS
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Operand, freeze
 from hetero.compiler.ir.printer import excerpt
@@ -83,9 +78,9 @@ def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, An
             translator.divide_ids()
         body = freeze(translator.draft)
         limits.check_body(translator, body)
-    except Refusal as refusal:
-        exception = ValueError if isinstance(refusal, MissingGroup) else CompileError
-        problem: Exception = exception(translator.explain(kernel, str(refusal)))
+    except Diagnostic as diagnostic:
+        exception = ValueError if isinstance(diagnostic, MissingGroup) else CompileError
+        problem: Exception = exception(translator.explain(kernel, str(diagnostic)))
     except DeviceError as error:
         problem = DeviceError(translator.explain(kernel, str(error)))
     except RecursionError:
@@ -162,20 +157,20 @@ class _Translator(Context):
     def inline(self, function: Any, /, *arguments: Value, **keywords: Value) -> Value:
         name = function.__name__
         if len(self.frames) > limits.DEEPEST_CALL:
-            raise Refusal(
+            raise Diagnostic(
                 f"helpers may call each other {limits.DEEPEST_CALL} deep. Merge some of them."
             )
         if sum(frame.function is function for frame in self.frames) > 1:
-            raise Refusal(f"`{name}` calls itself, and kernels have no recursion. Write a loop.")
+            raise Diagnostic(f"`{name}` calls itself, and kernels have no recursion. Write a loop.")
         signature = inspect.signature(function, follow_wrapped=False)
         try:
             given = signature.bind(*arguments, **keywords).arguments
         except TypeError as mismatch:
-            raise Refusal(f"{name}(): {mismatch}.") from None
+            raise Diagnostic(f"{name}(): {mismatch}.") from None
         variables: Variables = {}
         for parameter in signature.parameters.values():
             if parameter.kind is parameter.VAR_KEYWORD:
-                raise Refusal(f"`{name}` takes **{parameter.name}. Name each parameter instead.")
+                raise Diagnostic(f"`{name}` takes **{parameter.name}. Name each parameter instead.")
             if parameter.kind is parameter.VAR_POSITIONAL:
                 limits.check_tuple(given.get(parameter.name, ()))
                 variables[parameter.name] = Tuple(given.get(parameter.name, ()))
@@ -191,7 +186,7 @@ class _Translator(Context):
 
     def run(self, function: FunctionType, variables: Variables) -> Value:
         if inspect.iscoroutinefunction(function):
-            raise Refusal(f"`{function.__name__}` is async. Define it with a plain `def`.")
+            raise Diagnostic(f"`{function.__name__}` is async. Define it with a plain `def`.")
         node, lines = self._definition(function)
         is_own = function.__module__ in _OWN_MODULES
         frame = Frame(function, None if is_own else lines, self.position, variables)
@@ -254,8 +249,12 @@ def _cannot_call(function: FunctionType) -> str:
 
 def _refuse(context: Context, node: Any) -> NoReturn:
     if isinstance(node, ast.Raise) and not context.frame.lines:  # one of hetero's own, by its words
-        raise Refusal(next(each.value for each in ast.walk(node) if isinstance(each, ast.Constant)))
+        raise Diagnostic(
+            next(each.value for each in ast.walk(node) if isinstance(each, ast.Constant))
+        )
     for kinds, what, cure in _OUTSIDE_THE_SUBSET:
         if isinstance(node, kinds):
-            raise Refusal(f"{what} is not supported in a kernel. {cure}")
-    raise Refusal("this is not supported in a kernel. Use assignments, `if` and loops on numbers.")
+            raise Diagnostic(f"{what} is not supported in a kernel. {cure}")
+    raise Diagnostic(
+        "this is not supported in a kernel. Use assignments, `if` and loops on numbers."
+    )

@@ -317,6 +317,6 @@ class Function:
 ERRORS = Buffer("errors", "errors", INT64)
 PRINTED = Buffer("printed", "printed", INT64)
 WATCH = Buffer("watch", "watch", INT64)  # tells a CPU thread's safepoints when to stop
-TICKET = Input("ticket", INT32, key="ticket")
+LAUNCH_ID = Input("launch_id", INT32, key="launch_id")
 BEGIN = Input("begin", INT64, key="begin")
 END = Input("end", INT64, key="end")

@@ -23,7 +23,7 @@ def detect_cutoffs(body: ir.Body) -> ir.Body:
         return body
     builder, zero = Builder(), ir.Constant(0, INT32)
     # A ticket is positive, which the driver cannot know, so it cannot unroll the loop.
-    two = builder.emit("add", builder.emit("right_shift", ir.TICKET, 31), 2)
+    two = builder.emit("add", builder.emit("right_shift", ir.LAUNCH_ID, 31), 2)
     rounds = builder.variable("rounds", zero)
     with builder.inside(ir.For(ir.Variable("round", INT32), zero, two, 1, ())):
         builder.assign(rounds, builder.emit("add", builder.read(rounds), 1))

@@ -1,0 +1,1 @@
+"""Math functions that are inlined, so that they run in SIMD lanes."""

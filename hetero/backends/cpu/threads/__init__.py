@@ -1,0 +1,1 @@
+"""The native threads that share a launch, and the way to stop them."""

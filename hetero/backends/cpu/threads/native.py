@@ -1,0 +1,43 @@
+"""Loads the compiled form of `workers.py`, and gives it memory that is never freed."""
+
+import ctypes
+import os
+from functools import cache
+
+from hetero.backends import cache as disk
+from hetero.backends.cpu.threads.words import LINE
+from hetero.backends.llvm import machine
+from hetero.backends.llvm.calls import address_of
+from hetero.backends.locks import compiling
+
+# Calls through it keep the GIL, and raise any exception that they leave set.
+python = ctypes.PyDLL(None) if os.name == "posix" else ctypes.pythonapi
+python.PyMem_RawCalloc.restype = python.PyThread_allocate_lock.restype = ctypes.c_void_p
+
+
+def routine(name: str) -> int:
+    """The address of a function of `workers.py`. A kernel's code can be loaded only after this."""
+    with compiling:
+        _load()
+        return machine.address(f"hetero_{name}")
+
+
+@cache
+def _load() -> None:
+    def build() -> bytes:
+        from hetero.backends.cpu.threads import workers
+
+        return workers.object_code()
+
+    pause = python.sched_yield if os.name == "posix" else ctypes.CDLL("kernel32").SwitchToThread
+    machine.define("hetero_yield", address_of(pause))
+    machine.load(disk.cached(disk.key("workers", machine.identity()), build), "hetero_launch")
+
+
+def lasting_memory(nbytes: int) -> int:
+    """Cleared and aligned. It is never freed, since native threads outlive the interpreter."""
+    return int(python.PyMem_RawCalloc(1, nbytes + LINE) + LINE) & -LINE
+
+
+def word(address: int) -> ctypes.c_int64:
+    return ctypes.c_int64.from_address(address)

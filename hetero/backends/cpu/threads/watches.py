@@ -1,0 +1,105 @@
+"""A watch is a few words through which Python and a running launch reach each other.
+
+Each thread has one for its launches, and each queue one for its graphs. It serves three ends:
+
+- Python runs signal handlers only on its main thread, and that may be inside a kernel. So ten times
+  a second a timer sets a word in that thread's watch, and the next safepoint runs the handlers. If
+  one raises, as Ctrl-C's does, the launch stops and raises the same. Otherwise it goes on.
+- Another thread can stop the launch.
+- A fork waits a moment for running launches, and holds back new ones.
+"""
+
+import ctypes
+import threading
+import time
+import weakref
+from typing import NoReturn
+
+from hetero.backends import forks
+from hetero.backends.cpu.threads import words as at
+from hetero.backends.cpu.threads.native import lasting_memory, python, word
+from hetero.language.errors import Error
+
+_gate = word(lasting_memory(8))
+_spare_addresses: list[int] = []
+_of_threads: "weakref.WeakValueDictionary[int, Watch]" = weakref.WeakValueDictionary()
+
+
+class Watch:
+    def __init__(self) -> None:
+        try:
+            self.address = _spare_addresses.pop()
+        except IndexError:
+            self.address = lasting_memory(at.WATCH)
+        ctypes.memset(self.address, 0, at.WATCH)
+        self[at.GATE] = ctypes.addressof(_gate)
+        weakref.finalize(self, _spare_addresses.append, self.address).atexit = False
+
+    def __getitem__(self, place: int) -> int:
+        return word(self.address + place).value
+
+    def __setitem__(self, place: int, value: int) -> None:
+        word(self.address + place).value = value
+
+    def stop(self) -> None:
+        """From any thread. The running launch, or else the next one, ends at a safepoint."""
+        self[at.STOPPED] = at.BY_REQUEST
+        self[at.IS_DUE] = 1
+
+    def reset(self) -> None:
+        self[at.STOPPED] = 0
+        self[at.IS_DUE] = self[at.HANDLES_SIGNALS]  # the first safepoint then starts the timer
+
+    def raise_cause(self) -> NoReturn:
+        """For a launch that was stopped. The next one will run as usual."""
+        cause, exception = self[at.STOPPED], [self[at.EXCEPTION + 8 * each] for each in range(3)]
+        self.reset()
+        if cause == at.BY_HANDLER:
+            python.PyErr_Restore(*map(ctypes.c_void_p, exception))
+        if cause == at.OUT_OF_MEMORY:
+            raise MemoryError("the CPU has no memory left for a kernel's local and private arrays.")
+        raise Error("this launch was stopped by Ctrl-C or a fork, so it may not have run in full.")
+
+
+class _OfThread(threading.local):
+    def __init__(self) -> None:
+        self.watch = Watch()
+        self.argument = ctypes.c_int64.from_param(self.watch.address)
+        self.adopt(is_main=threading.get_ident() == threading.main_thread().ident)
+
+    def adopt(self, *, is_main: bool) -> None:
+        _of_threads[threading.get_ident()] = self.watch
+        self.watch[at.THREAD], self.watch[at.HANDLES_SIGNALS] = threading.get_ident(), is_main
+        self.watch.reset()
+
+
+of_thread = _OfThread()
+
+
+def stop_thread(thread: int) -> None:
+    """Stop the launch that a thread is running, if any."""
+    if (watch := _of_threads.get(thread)) and watch[at.RUNNING]:
+        watch.stop()
+
+
+def _close_gate() -> None:
+    """A child must not find a NumPy array half written, but an endless launch must not hang it."""
+    _gate.value = threading.get_ident()
+    watches = (each() for each in _of_threads.valuerefs())
+    others = [each for each in watches if each and each[at.THREAD] != _gate.value]
+    while any(each[at.RUNNING] for each in others) and forks.seconds_left():
+        time.sleep(1e-4)
+
+
+def _open_gate() -> None:
+    _gate.value = 0
+
+
+def _become_main_thread() -> None:
+    _open_gate()
+    _of_threads.clear()
+    of_thread.adopt(is_main=True)
+    stop_thread(threading.get_ident())  # if a signal handler forked, the launch has lost its team
+
+
+forks.around(_close_gate, _open_gate, _become_main_thread)

@@ -1,0 +1,248 @@
+"""The compiled code round a kernel: it starts a launch, shares it out, and attends to its watch.
+
+Numba compiles it, and every value is an int64. Each member of a team has a share of the work-items,
+so that repeated launches find their data in the same core's cache. It takes them a grain at a time,
+and then helps with the others' shares.
+"""
+
+import platform
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir as llvm
+from numba import types
+from numba.extending import intrinsic
+
+from hetero.backends.cpu import build
+from hetero.backends.cpu.build import LONG
+from hetero.backends.cpu.threads import words as at
+from hetero.backends.cpu.threads.words import ASLEEP, IDLE, INVITED, WORKING
+from hetero.backends.llvm.intrinsics import typed_intrinsic
+from hetero.backends.llvm.lowering import WORD, Value, call
+
+_SPINS_BEFORE_SLEEP = 2**14  # about half a millisecond
+_SPINS_BEFORE_YIELD = 2**9
+_TICK_MICROSECONDS = 100_000  # how often the main thread runs signal handlers inside a launch
+_GATE_MICROSECONDS = 100
+
+
+def launch(job: int, block: int, watch: int) -> int:
+    """Returns why the launch was stopped, or 0."""
+    write(block, watch)
+    gate = read(watch + at.GATE)
+    add(watch + at.RUNNING, 1)
+    while read(gate) != 0 and read(gate) != read(watch + at.THREAD):  # another thread is forking
+        add(watch + at.RUNNING, -1)
+        call_sleep(_GATE_MICROSECONDS)
+        add(watch + at.RUNNING, 1)
+    if read(job + at.JOB_MEMBERS) > 1:
+        call_lead(job, block)
+    else:
+        invoke(read(job + at.JOB_FUNCTION), block, 0, read(job + at.JOB_COUNT))
+    add(watch + at.RUNNING, -1)
+    return read(watch + at.STOPPED)
+
+
+def attend(watch: int) -> int:
+    """What a safepoint calls when it is due. Returns why the launch must end, or 0."""
+    is_main = read(watch + at.HANDLES_SIGNALS) != 0 and read(watch + at.THREAD) == thread_ident()
+    if is_main and read(watch + at.STOPPED) == 0:
+        write(watch + at.IS_DUE, 0)
+        if start_thread(address_of_tick(), watch) == -1:
+            write(watch + at.IS_DUE, 1)
+        gil = take_gil()
+        if run_signal_handlers() != 0:
+            take_exception(
+                watch + at.EXCEPTION, watch + at.EXCEPTION + 8, watch + at.EXCEPTION + 16
+            )
+            write(watch + at.STOPPED, at.BY_HANDLER)
+            write(watch + at.IS_DUE, 1)
+        release_gil(gil)
+    return read(watch + at.STOPPED)
+
+
+def tick(watch: int) -> int:
+    """A thread that ends after one tick, so that an idle process has no timer."""
+    call_sleep(_TICK_MICROSECONDS)
+    return write(watch + at.IS_DUE, 1)
+
+
+def sleep(microseconds: int) -> int:
+    lock = new_lock()
+    acquire(lock, -1, 0)
+    acquire(lock, microseconds, 0)
+    release(lock)
+    return free_lock(lock)
+
+
+def lead(job: int, block: int) -> int:
+    pool, function, watch = read(job + at.JOB_POOL), read(job + at.JOB_FUNCTION), read(block)
+    count, grain = read(job + at.JOB_COUNT), read(job + at.JOB_GRAIN)
+    members = read(job + at.JOB_MEMBERS)
+    begin = 0
+    while swap_if(pool + at.IS_BUSY, 0, 1) != 0:  # another thread has the team: go on alone
+        invoke(function, block, begin, begin + grain if begin + grain < count else count)
+        begin += grain
+        if begin >= count:
+            return 0
+    write(pool + at.FUNCTION, function)
+    write(pool + at.BLOCK, block)
+    write(pool + at.GRAIN, grain)
+    write(pool + at.MEMBERS, members)
+    first, grains = pool + at.SEATS, divide(count - begin + grain - 1, grain)
+    member, start = 0, begin
+    while member < members:
+        stop = begin + divide(grains * (member + 1), members) * grain
+        write(first + member * at.SEAT + at.NEXT, start)
+        write(first + member * at.SEAT + at.STOP, stop if stop < count else count)
+        member, start = member + 1, stop
+    seat, end = first + at.SEAT, first + members * at.SEAT
+    while seat < end:
+        if swap(seat + at.STATE, INVITED) == ASLEEP:
+            release(read(seat + at.LOCK))
+        seat += at.SEAT
+    call_work(pool, first)
+    seat, spins = first + at.SEAT, 0
+    while seat < end:
+        # A worker that has not turned up yet is not waited for.
+        if read(seat + at.STATE) != WORKING and swap_if(seat + at.STATE, INVITED, IDLE) != WORKING:
+            seat += at.SEAT
+        elif spins < _SPINS_BEFORE_YIELD:
+            spins += relax()
+        else:
+            if read(watch + at.IS_DUE) != 0:  # a worker may be in an endless work-item
+                call_attend(watch)
+            yield_core()
+    return write(pool + at.IS_BUSY, 0)
+
+
+def serve(seat: int) -> int:
+    pool, spins = read(seat + at.POOL), 0
+    while pool != 0:
+        if (
+            read(seat + at.STATE) == INVITED
+            and swap_if(seat + at.STATE, INVITED, WORKING) == INVITED
+        ):
+            call_work(pool, seat)
+            write(seat + at.STATE, IDLE)
+            spins = 0
+        elif spins < _SPINS_BEFORE_SLEEP:
+            spins += relax()
+        elif swap_if(seat + at.STATE, IDLE, ASLEEP) == IDLE:
+            acquire(read(seat + at.LOCK), -1, 0)
+            spins = 0
+    return 0
+
+
+def work(pool: int, seat: int) -> int:
+    function, block = read(pool + at.FUNCTION), read(pool + at.BLOCK)
+    grain, left = read(pool + at.GRAIN), read(pool + at.MEMBERS)
+    end = pool + at.SEATS + left * at.SEAT
+    while left > 0:
+        stop = read(seat + at.STOP)
+        begin = add(seat + at.NEXT, grain) if read(seat + at.NEXT) < stop else stop
+        if begin < stop:
+            invoke(function, block, begin, begin + grain if begin + grain < stop else stop)
+        else:
+            seat = seat + at.SEAT if seat + at.SEAT < end else pool + at.SEATS
+            left -= 1
+    return 0
+
+
+def object_code() -> bytes:
+    functions = (launch, attend, tick, sleep, lead, serve, work)
+    module, *others = (build.plain_module(each, f"hetero_{each.__name__}") for each in functions)
+    for other in others:
+        module.link_in(other)
+    return bytes(build.target_machine().emit_object(module))
+
+
+def _primitive(generate: Callable[..., Value], count: int | None = None) -> Callable[..., int]:
+    count = generate.__code__.co_argcount - 1 if count is None else count
+    primitive: Callable[..., int] = typed_intrinsic(
+        intrinsic,
+        types.int64(*[types.int64] * count),
+        lambda builder, operands: generate(builder, *operands),
+    )
+    return primitive
+
+
+def _c_function(name: str, count: int, result: Any = LONG) -> Callable[..., int]:
+    """It takes `count` integers or pointers."""
+    return _primitive(
+        lambda builder, *values: builder.sext(call(builder, name, result, *values), LONG), count
+    )
+
+
+call_lead, call_work = _c_function("hetero_lead", 2), _c_function("hetero_work", 2)
+call_attend, call_sleep = _c_function("hetero_attend", 1), _c_function("hetero_sleep", 1)
+yield_core = _c_function("hetero_yield", 0)
+
+# Python's C API, which has threads and locks on every system.
+thread_ident = _c_function("PyThread_get_thread_ident", 0)
+start_thread = _c_function("PyThread_start_new_thread", 2)
+new_lock, free_lock = _c_function("PyThread_allocate_lock", 0), _c_function("PyThread_free_lock", 1)
+acquire = _c_function("PyThread_acquire_lock_timed", 3)
+release = _c_function("PyThread_release_lock", 1)
+take_gil = _c_function("PyGILState_Ensure", 0, WORD)
+release_gil = _c_function("PyGILState_Release", 1)
+run_signal_handlers = _c_function("PyErr_CheckSignals", 0, WORD)
+take_exception = _c_function("PyErr_Fetch", 3)
+
+
+def _word(builder: Any, address: Value) -> Value:
+    return builder.inttoptr(address, LONG.as_pointer())
+
+
+@_primitive
+def read(builder: Any, address: Value) -> Value:
+    return builder.load_atomic(_word(builder, address), "acquire", 8)
+
+
+@_primitive
+def write(builder: Any, address: Value, value: Value) -> Value:
+    builder.store_atomic(value, _word(builder, address), "release", 8)
+    return value
+
+
+@_primitive
+def add(builder: Any, address: Value, value: Value) -> Value:
+    return builder.atomic_rmw("add", _word(builder, address), value, "seq_cst")
+
+
+@_primitive
+def swap(builder: Any, address: Value, value: Value) -> Value:
+    return builder.atomic_rmw("xchg", _word(builder, address), value, "acq_rel")
+
+
+@_primitive
+def swap_if(builder: Any, address: Value, expected: Value, value: Value) -> Value:
+    outcome = builder.cmpxchg(_word(builder, address), expected, value, "acq_rel", "acquire")
+    return builder.extract_value(outcome, 0)
+
+
+@_primitive
+def divide(builder: Any, value: Value, divisor: Value) -> Value:
+    return builder.udiv(value, divisor)
+
+
+@_primitive
+def invoke(builder: Any, address: Value, first: Value, second: Value, third: Value) -> Value:
+    """Call a C function of up to three integers or pointers."""
+    signature = llvm.FunctionType(llvm.VoidType(), [LONG] * 3)
+    builder.call(builder.inttoptr(address, signature.as_pointer()), [first, second, third])
+    return address
+
+
+@_primitive
+def address_of_tick(builder: Any) -> Value:
+    function = llvm.Function(builder.module, llvm.FunctionType(LONG, [LONG]), "hetero_tick")
+    return builder.ptrtoint(function, LONG)
+
+
+@_primitive
+def relax(builder: Any) -> Value:
+    """One round of a spin. Returns 1."""
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        call(builder, "llvm.x86.sse2.pause", llvm.VoidType())
+    return LONG(1)

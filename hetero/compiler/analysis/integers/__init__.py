@@ -1,0 +1,1 @@
+"""Range analysis: what is known about each integer in a kernel."""

@@ -1,0 +1,144 @@
+"""What is known about integers at one place in a kernel.
+
+An integer is a formula in the launch's symbols and in local factors: ids, loop counters, and
+values that are no polynomial of the others. Its interval is a pair of formulas free of those.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from hetero.compiler.analysis.integers.symbolic import (
+    Formula,
+    Monomial,
+    floor_divided,
+    formula,
+    greatest,
+    is_never_negative,
+    least,
+    one_if_zero,
+)
+
+_LONGEST_BOUND = 300  # characters; beyond, a bound falls back to a plain number
+
+
+class Interval(NamedTuple):
+    low: Formula
+    high: Formula
+
+    def plus(self, other: "Interval") -> "Interval":
+        return Interval(self.low + other.low, self.high + other.high)
+
+    def negated(self) -> "Interval":
+        return Interval(-self.high, -self.low)
+
+    def scaled(self, by: Formula) -> "Interval":
+        ends = Interval(self.low * by, self.high * by)
+        if by.limits[0] >= 0:
+            return ends
+        if by.limits[1] <= 0:
+            return Interval(ends.high, ends.low)
+        return Interval(least(*ends), greatest(*ends))
+
+    def times(self, other: "Interval") -> "Interval":
+        if self.low.limits[0] >= 0 and other.low.limits[0] >= 0:
+            return Interval(self.low * other.low, self.high * other.high).shortened()
+        return self.scaled(other.low).hull(self.scaled(other.high))
+
+    def hull(self, other: "Interval") -> "Interval":
+        return Interval(least(self.low, other.low), greatest(self.high, other.high)).shortened()
+
+    def meet(self, other: "Interval") -> "Interval":
+        return Interval(greatest(self.low, other.low), least(self.high, other.high)).shortened()
+
+    def shortened(self) -> "Interval":
+        return Interval(
+            *(
+                end if len(end.text) <= _LONGEST_BOUND else formula(end.limits[side])
+                for side, end in enumerate(self)
+            )
+        )
+
+
+def between(low: Formula | int, high: Formula | int) -> Interval:
+    return Interval(formula(low), formula(high))
+
+
+class Relation(NamedTuple):
+    """`left <= right`, or `left != right`."""
+
+    left: Formula
+    right: Formula
+    differs: bool = False
+
+
+class Facts:
+    """Immutable, but for `definitions`, which all places share and which only grows."""
+
+    def __init__(
+        self,
+        definitions: dict[str, Interval],
+        path: tuple[Relation, ...] = (),
+        narrowed: dict[Formula, Interval] | None = None,
+    ) -> None:
+        self.definitions = definitions
+        self.path = path  # the relations that hold here, in the order they were learnt
+        self._narrowed = narrowed or {}  # keyed by the local part of a formula
+
+    def interval(self, value: Formula) -> Interval:
+        local, fixed = value.parts
+        return self._of_local(local).plus(Interval(fixed, fixed))
+
+    def is_at_most(self, left: Formula, right: Formula) -> bool:
+        """Whether that is so for every launch."""
+        gap = right - left
+        return gap.limits[0] >= 0 or is_never_negative(self.interval(gap).low)
+
+    def given(self, relations: Iterable[Relation]) -> "Facts":
+        facts = self
+        for relation in relations:
+            facts = Facts(self.definitions, (*facts.path, relation), dict(facts._narrowed))
+            facts._learn(relation)
+        return facts
+
+    def _learn(self, relation: Relation) -> None:
+        left, right, differs = relation
+        gap = right - left
+        low, high = self.interval(gap)
+        if differs:
+            self._narrow(gap, Interval(low + one_if_zero(low), high - one_if_zero(high)))
+            return
+        if not left.is_fixed and not right.is_fixed:
+            below, above = self.interval(left), self.interval(right)
+            self._narrow(left, Interval(below.low, least(below.high, above.high)))
+            self._narrow(right, Interval(greatest(below.low, above.low), above.high))
+        self._narrow(gap, Interval(greatest(low, formula(0)), high))
+
+    def _narrow(self, value: Formula, interval: Interval) -> None:
+        local, fixed = value.parts
+        if local.terms:
+            self._narrowed[local] = interval.plus(Interval(-fixed, -fixed)).shortened()
+            self._narrowed[-local] = self._narrowed[local].negated()
+        if len(local.terms) == 1 and (scale := abs(*local.terms.values())) > 1:
+            # What is known of `64 * group` tells of `group`, and so of `64 * group + local`.
+            unit = Formula({monomial: weight // scale for monomial, weight in local.terms.items()})
+            low, high = self._narrowed[local]
+            ends = (floor_divided(each, formula(scale)) for each in (low + (scale - 1), high))
+            self._narrow(unit, self.interval(unit).meet(Interval(*ends)))
+
+    def _of_local(self, local: Formula) -> Interval:
+        if len(local.terms) == 1 and local in self._narrowed:
+            return self._narrowed[local]
+        groups: dict[Monomial, Formula] = {}
+        for monomial, weight in local.terms.items():
+            inner = tuple(factor for factor in monomial if factor.is_local)
+            outer = tuple(factor for factor in monomial if not factor.is_local)
+            groups[inner] = groups.get(inner, formula(0)) + Formula({outer: weight})
+        total = between(0, 0)
+        for inner, weight_of_group in groups.items():
+            product, *others = (
+                self._narrowed.get(formula(each)) or self.definitions[each] for each in inner
+            )
+            for other in others:
+                product = product.times(other)
+            total = total.plus(product.scaled(weight_of_group))
+        return total.meet(self._narrowed[local]) if local in self._narrowed else total.shortened()

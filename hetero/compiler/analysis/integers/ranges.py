@@ -1,0 +1,401 @@
+"""Walks a kernel once, and works out what is known of every integer and comparison in it.
+
+This decides which checks can go, so a wrong answer is a memory bug. "Unknown" is always safe.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from hetero.compiler.analysis.integers import monotonicity, transfer
+from hetero.compiler.analysis.integers.assumptions import LARGE, SIZED, SMALL, Assumptions
+from hetero.compiler.analysis.integers.facts import Facts, Interval, Relation, between
+from hetero.compiler.analysis.integers.symbolic import (
+    Factor,
+    Formula,
+    floor_divided,
+    formula,
+    symbol,
+)
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.operations import COMPARISONS
+from hetero.compiler.ir.types import BOOL, INT64, Type
+from hetero.compiler.ir.walk import target, walk
+
+# An index whose bound is past this even in a small launch is bounded by its type alone.
+_LARGEST_LIKELY_INDEX = 2**30
+
+Relations = tuple[Relation, ...] | None  # None: this cannot happen
+
+
+class Truth(NamedTuple):
+    """What follows from a boolean being true, and from its being false."""
+
+    if_true: Relations = ()
+    if_false: Relations = ()
+
+
+Known = Formula | Truth | None  # of an integer, a boolean and a float
+
+
+class State(NamedTuple):
+    facts: Facts
+    mutables: dict[ir.Variable, Known]
+
+
+class Verdict(NamedTuple):
+    may_be_negative: bool
+    may_fail: bool
+
+
+class Ranges:
+    def __init__(
+        self,
+        function: ir.Function,
+        assumptions: Assumptions,
+        numbers: Mapping[str, Any] | None = None,
+    ) -> None:
+        """With `numbers` for the inputs, the result is tighter, but holds for that launch alone."""
+        self.assumptions, self._numbers = assumptions, numbers or {}
+        self.values: dict[ir.Variable, Known] = {}
+        self.facts_at: dict[ir.Statement, Facts] = {}  # has only what can be reached
+        self.replacements: dict[ir.Variable, ir.Atom] = {}
+        self.cannot_wrap: set[ir.Variable] = set()
+        self.verdicts: dict[ir.Statement, Verdict] = {}
+        self._definitions: dict[str, Interval] = {}
+        self._exits: dict[ir.Label, list[State]] = {}
+        for axis in function.axes:
+            origin = self.formula(axis.origin)
+            ends = (origin, origin + self.formula(axis.extent) - 1)
+            self.values[axis.id] = self._local(between(*ends), INT64)
+            if function.group:
+                groups = between(*(floor_divided(end, formula(axis.side)) for end in ends))
+                self.values[axis.group] = self._local(groups, INT64)
+                self.values[axis.local] = self._local(between(0, axis.side - 1), INT64)
+        self.ids = [self.factor(axis.id) for axis in function.axes]
+        self._run(function.body, State(Facts(self._definitions), {}))
+
+    def formula(self, atom: ir.Atom) -> Formula:
+        if isinstance(atom, ir.Constant):
+            return formula(int(atom.value))
+        if isinstance(atom, ir.Input) and atom.key in self._numbers:
+            return formula(int(self._numbers[atom.key]))
+        known = symbol(atom) if isinstance(atom, ir.Input) else self.values[atom]
+        assert isinstance(known, Formula)
+        return known
+
+    def factor(self, counter: ir.Variable) -> Factor:
+        return next(self.formula(counter).symbols())
+
+    def fits(self, value: Formula, type: Type, facts: Facts) -> bool:
+        if type.holds(*value.limits):
+            return True
+        low, high = facts.interval(value)
+        return self.assumptions.grant(low - type.lowest, -high + type.highest, if_true_of=(LARGE,))
+
+    def at_most(self, left: Formula, right: Formula, facts: Facts, operation: str) -> bool | None:
+        """Whether `left <= right` always holds, never does, or is open."""
+        for answer, gap in ((True, right - left), (False, left - right - 1)):
+            if gap.limits[0] >= 0 or self.assumptions.know(facts.interval(gap).low):
+                return answer
+        return None
+
+    def _local(self, interval: Interval, type: Type) -> Formula:
+        interval = interval.shortened()
+        low, high = (
+            max(interval.low.limits[0], type.lowest),
+            min(interval.high.limits[1], type.highest),
+        )
+        factor = Factor(f"local_{len(self._definitions)}", min(low, high), high, is_local=True)
+        self._definitions[factor] = interval
+        return formula(factor)
+
+    def _unknown(self, type: Type) -> Known:
+        if type.is_integer:
+            return self._local(between(type.lowest, type.highest), type)
+        return Truth() if type == BOOL else None
+
+    def _known(self, atom: ir.Atom, state: State) -> Known:
+        if isinstance(atom, ir.Variable) and atom.mutable:
+            return state.mutables[atom] if atom in state.mutables else self._unknown(atom.type)
+        if atom.type.is_integer:
+            return self.formula(atom)
+        if isinstance(atom, ir.Constant) and atom.type == BOOL:
+            return Truth(if_false=None) if atom.value else Truth(if_true=None)
+        return self.values.get(atom) if isinstance(atom, ir.Variable) else None
+
+    # --- control flow. A state of None means that nothing gets there.
+
+    def _run(self, body: ir.Body, state: State | None) -> State | None:
+        for statement in body:
+            if state is None:
+                break
+            self.facts_at[statement] = state.facts
+            state = _VISITORS.get(type(statement), Ranges._other)(self, statement, state)
+        return state
+
+    def _other(self, statement: ir.Statement, state: State) -> State | None:
+        if result := target(statement):
+            self.values[result] = self._unknown(result.type)
+        return None if isinstance(statement, ir.Fail) else state
+
+    def _exit(self, statement: ir.Exit, state: State) -> None:
+        self._exits[statement.label].append(state)
+
+    def _block(self, block: ir.Block, state: State) -> State | None:
+        self._exits[block.label] = []
+        end = self._run(block.body, _fork(state, ()))
+        return self._join(state, [*self._exits.pop(block.label), end])
+
+    def _if(self, branch: ir.If, state: State) -> State | None:
+        truth = self._known(branch.condition, state)
+        assert isinstance(truth, Truth)
+        arms = zip((branch.body, branch.otherwise), truth, strict=True)
+        return self._join(
+            state, [self._run(body, _fork(state, relations)) for body, relations in arms]
+        )
+
+    def _forget(self, body: ir.Body, state: State) -> State:
+        """What holds of the mutable variables in every round of a loop."""
+        assigned, moving, mutables = set(map(target, walk(body))), monotonicity.Trends(body), {}
+        for variable, known in state.mutables.items():
+            if variable not in assigned:
+                mutables[variable] = known
+            elif isinstance(known, Formula):
+                reach = self._reach(moving.of(variable), state.facts.interval(known))
+                mutables[variable] = (
+                    self._local(reach, INT64) if reach else self._unknown(variable.type)
+                )
+        return State(state.facts, mutables)
+
+    def _reach(self, trend: str, start: Interval) -> Interval | None:
+        if trend == monotonicity.TO_ZERO:
+            return start.hull(between(0, 0))
+        far = monotonicity.FARTHEST_START
+        is_near = max(-start.low.limits[0], start.high.limits[1]) <= far
+        if trend == monotonicity.ANY_WAY or not is_near:
+            return None
+        return (
+            between(start.low, far + far // 2)
+            if trend == monotonicity.UP
+            else between(-far - far // 2, start.high)
+        )
+
+    def _loop(self, loop: ir.Loop, state: State) -> None:
+        self._run(loop.body, self._forget(loop.body, state))
+
+    def _for(self, loop: ir.For, state: State) -> State:
+        state = self._forget(loop.body, state)
+        start, stop = self.formula(loop.start), self.formula(loop.stop)
+        first, last = (start, stop - 1) if loop.step > 0 else (stop + 1, start)
+        if loop.step > 1 and start.is_fixed and stop.is_fixed:
+            last = start + floor_divided(last - start, formula(loop.step)) * loop.step
+        interval = between(state.facts.interval(first).low, state.facts.interval(last).high)
+        counter = self.values[loop.target] = self._local(interval, loop.target.type)
+        relations = [Relation(first, counter), Relation(counter, last)]
+        self._run(
+            loop.body,
+            _fork(
+                state,
+                [each for each in relations if not (each.left.is_fixed or each.right.is_fixed)],
+            ),
+        )
+        return state
+
+    def _join(self, before: State, ends: Sequence[State | None]) -> State | None:
+        states = [state for state in ends if state is not None]
+        if len(states) <= 1:
+            return states[0] if states else None
+        learnt = [state.facts.path[len(before.facts.path) :] for state in states]
+        mutables = {}
+        for variable, first in states[0].mutables.items():
+            knowns = [state.mutables.get(variable, ...) for state in states]
+            if all(known is first for known in knowns):
+                mutables[variable] = first
+            elif not any(known is ... for known in knowns):
+                mutables[variable] = self._either(
+                    variable.type, knowns, [each.facts for each in states], learnt
+                )
+        return State(before.facts.given(_common(learnt) or ()), mutables)
+
+    def _either(
+        self,
+        type: Type,
+        knowns: list[Any],
+        facts: list[Facts],
+        learnt: Sequence[tuple[Relation, ...]],
+    ) -> Known:
+        """What is known of a value that is `knowns[k]` where `facts[k]` hold."""
+        if type == BOOL:
+            sides = zip(*knowns, strict=True)
+            return Truth(*(_common(map(_both, learnt, side)) for side in sides))
+        if not type.is_integer or all(known == knowns[0] for known in knowns):
+            return knowns[0] if type.is_integer else None
+        hull, *others = map(Facts.interval, facts, knowns)
+        for other in others:
+            hull = hull.hull(other)
+        return self._local(hull, type)
+
+    # --- checks
+
+    def _index(self, check: ir.Index, state: State) -> State:
+        index, length, facts = self.formula(check.index), self.formula(check.length), state.facts
+        low, high = facts.interval(index)
+        grant = self.assumptions.grant
+        is_positive = grant(low, if_true_of=(SMALL, SIZED))
+        is_bounded = max(-low.evaluate(SMALL), high.evaluate(SMALL)) < _LARGEST_LIKELY_INDEX
+        gaps = [length - 1 - index] if is_positive else [length - 1 - index, length + index]
+        margins = [facts.interval(gap).low for gap in gaps]
+        # A length that varies may be zero for some work-item, however the launch is sized.
+        samples = () if length.is_fixed else (SMALL, SIZED)
+        is_safe = all(map(self.assumptions.know, margins)) or (
+            is_bounded and grant(*margins, if_true_of=samples)
+        )
+        self.verdicts[check] = Verdict(not is_positive, not is_safe)
+        last = facts.interval(length).high - 1
+        if is_positive:
+            self.values[check.target] = index
+        elif facts.is_at_most(index, formula(-1)):
+            self.values[check.target] = index + length
+        else:
+            self.values[check.target] = self._local(between(0, last), check.target.type)
+        if is_safe or check.failure is None:
+            return state
+        wrapped = self.formula(check.target)
+        return state._replace(
+            facts=facts.given([Relation(formula(0), wrapped), Relation(wrapped, length - 1)])
+        )
+
+    def _fits(self, check: ir.Fits, state: State) -> State:
+        low, high = state.facts.interval(self.formula(check.value))
+        margins = (low - check.type.lowest, -high + check.type.highest)
+        self.verdicts[check] = Verdict(
+            False, not self.assumptions.grant(*margins, if_true_of=(SMALL,))
+        )
+        return state
+
+    # --- operations
+
+    def _assign(self, statement: ir.Assign, state: State) -> State:
+        result, operation = statement.target, statement.operation
+        knowns: list[Any] = [self._known(atom, state) for atom in statement.operands]
+        if operation == "copy":
+            known = knowns[0]
+        elif operation == "select":
+            known = self._select(statement, state.facts, *knowns)
+        elif result.type == BOOL:
+            known = self._boolean(operation, knowns, state.facts)
+        elif result.type.is_integer and isinstance(knowns[0], Formula):
+            known = self._integer(statement, knowns, state.facts)
+        elif result.type.is_integer and isinstance(knowns[0], Truth):
+            known = self._local(between(0, 1), result.type)
+        else:
+            known = self._unknown(result.type)
+        (state.mutables if result.mutable else self.values)[result] = known
+        if not result.mutable and isinstance(known, Truth) and None in known:
+            self.replacements[result] = ir.Constant(known.if_false is None, BOOL)
+        if not result.mutable and isinstance(known, Formula) and known.value is not None:
+            self.replacements[result] = ir.Constant(known.value, result.type)
+        return state
+
+    def _select(self, statement: ir.Assign, facts: Facts, truth: Truth, *knowns: Known) -> Known:
+        if truth.if_true is None or truth.if_false is None:
+            return knowns[truth.if_true is None]
+        learnt = (truth.if_true, truth.if_false)
+        narrowed = (
+            [facts.given(each) for each in learnt] if statement.target.type.is_integer else []
+        )
+        return self._either(statement.target.type, list(knowns), narrowed, learnt)
+
+    def _boolean(self, operation: str, knowns: list[Any], facts: Facts) -> Truth:
+        if operation in COMPARISONS and isinstance(knowns[0], Formula):
+            return self._comparison(operation, knowns[0], knowns[1], facts)
+        if operation == "invert":
+            return Truth(*knowns[0][::-1])
+        if operation in ("bitwise_and", "bitwise_or"):
+            order = 1 if operation == "bitwise_and" else -1
+            both, either = zip(knowns[0][::order], knowns[1][::order], strict=True)
+            return Truth(*(_both(*both), _common(either))[::order])
+        return Truth()
+
+    def _comparison(self, operation: str, left: Formula, right: Formula, facts: Facts) -> Truth:
+        if operation in ("less", "less_equal"):
+            left = left + int(operation == "less")
+            answer = self.at_most(left, right, facts, operation)
+            return Truth(
+                None if answer is False else (Relation(left, right),),
+                None if answer is True else (Relation(right + 1, left),),
+            )
+        differ = (
+            self.at_most(left, right, facts, operation) is False
+            or self.at_most(right, left, facts, operation) is False
+        )
+        truth = Truth(
+            None if differ else (Relation(left, right), Relation(right, left)),
+            None if left == right else (Relation(left, right, differs=True),),
+        )
+        return truth if operation == "equal" else Truth(*truth[::-1])
+
+    def _integer(self, statement: ir.Assign, values: list[Formula], facts: Facts) -> Known:
+        result, operation = statement.target, statement.operation
+        if (kept := self._kept_operand(operation, values, facts)) is not None:
+            self.replacements[result] = statement.operands[kept]
+            return values[kept]
+        exact = transfer.exact(operation, values, result.type)
+        if exact is not None and self.fits(exact, result.type, facts):
+            self.cannot_wrap.add(result)
+            return (
+                exact
+                if transfer.is_small(exact)
+                else self._local(facts.interval(exact), result.type)
+            )
+        intervals = [facts.interval(value) for value in values]
+        if operation in ("floor_divide", "mod"):
+            is_positive = self.assumptions.grant(intervals[1].low - 1, if_true_of=(SMALL,))
+            if not is_positive:
+                return self._unknown(result.type)
+        bounds = transfer.bounds(operation, intervals)
+        if bounds is None:
+            return self._unknown(result.type)
+        if all(value.is_fixed for value in values) and bounds.low == bounds.high:
+            return bounds.low
+        return self._local(bounds, result.type)
+
+    def _kept_operand(self, operation: str, values: list[Formula], facts: Facts) -> int | None:
+        """Which operand the operation certainly passes on unchanged."""
+        if operation in ("minimum", "maximum"):
+            for small in (0, 1):
+                if self.at_most(values[small], values[1 - small], facts, operation):
+                    return small if operation == "minimum" else 1 - small
+        if operation == "mod" and self.at_most(values[0], values[1] - 1, facts, operation):
+            return 0 if self.at_most(formula(0), values[0], facts, operation) else None
+        return None
+
+
+_VISITORS: dict[type, Callable[[Ranges, Any, State], State | None]] = {
+    ir.Assign: Ranges._assign,
+    ir.If: Ranges._if,
+    ir.Block: Ranges._block,
+    ir.Exit: Ranges._exit,
+    ir.Loop: Ranges._loop,
+    ir.For: Ranges._for,
+    ir.Index: Ranges._index,
+    ir.Fits: Ranges._fits,
+}
+
+
+def _fork(state: State, relations: Iterable[Relation] | None) -> State | None:
+    return None if relations is None else State(state.facts.given(relations), dict(state.mutables))
+
+
+def _both(first: Relations, second: Relations) -> Relations:
+    return None if first is None or second is None else first + second
+
+
+def _common(cases: Iterable[Relations]) -> Relations:
+    """What holds in every case that can happen."""
+    possible = [case for case in cases if case is not None]
+    if not possible:
+        return None
+    return tuple(
+        dict.fromkeys(each for each in possible[0] if all(each in case for case in possible[1:]))
+    )

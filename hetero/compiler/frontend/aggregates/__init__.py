@@ -1,0 +1,1 @@
+"""Values with several parts: array views, vectors, records and lists."""

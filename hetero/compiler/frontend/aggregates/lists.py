@@ -1,0 +1,107 @@
+"""`found.append(value)`, in each of the ways in which a launch fills a list.
+
+To RESERVE, a work-item takes the next slot with an atomic, and notes who it is, so that the
+entries can be put in order afterwards. Otherwise the kernel runs twice (`chunks.py`).
+"""
+
+from dataclasses import replace
+
+from hetero.compiler.frontend.aggregates import records, views
+from hetero.compiler.frontend.core.context import Context
+from hetero.compiler.frontend.core.values import (
+    NONE,
+    Diagnostic,
+    Record,
+    Static,
+    Tuple,
+    Value,
+    Vector,
+    View,
+    buffers_in,
+    describe,
+    python_int,
+)
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import freeze, integer
+from hetero.compiler.ir.types import INT64
+from hetero.compiler.signature import COUNT, FILL_DENSELY, RESERVE
+
+
+class List:
+    """To reserve, its parts are values, counter and, if it is ordered, items and turns.
+
+    Otherwise they are values, the counts of the chunks and their running sums, and then two that
+    all lists share: the marks of the work-items, and the length of the launch's last axis.
+    """
+
+    def __init__(self, context: Context, parts: tuple[Value, ...]) -> None:
+        self.values, self.counts, *self.others = parts
+        self.buffers = buffers_in(Tuple(parts))
+        self.appended = context.variable("appended", integer(0))  # by this work-item, or chunk
+        self.first: ir.Atom = integer(0)  # to fill: the chunk's slots
+        self.room: ir.Atom = integer(0)
+
+
+def append(context: Context, owner: Static, value: Value, /) -> Value:
+    found: List = owner.object
+    if isinstance(found.values, View):
+        if isinstance(value, Tuple | Vector | Record) or (isinstance(value, View) and value.shape):
+            raise Diagnostic(
+                f"this list holds single {found.values.dtype} numbers, not {describe(value)}. "
+                "Append each, or give the list a record dtype."
+            )
+        value = views.as_number(context, value)
+    value = records.copy(context, value)
+    turn = context.read(found.appended)
+    context.assign(found.appended, context.emit("add", turn, 1))
+    if context.signature.appending == RESERVE:
+        _reserve(context, found, value, turn)
+    elif context.signature.appending != COUNT:
+        _fill(context, found, value, turn)
+    return NONE
+
+
+def _fill(context: Context, found: List, value: Value, turn: ir.Atom) -> None:
+    with context.into() as draft:
+        store(context, found.values, [context.emit("add", found.first, turn)], value)
+    is_dense = context.signature.appending == FILL_DENSELY
+    stores = (
+        replace(each, may_be_early=is_dense) if isinstance(each, ir.Store) else each
+        for each in freeze(draft)
+    )
+    context.add(ir.If(context.emit("less", turn, found.room), tuple(stores)))
+
+
+def _reserve(context: Context, found: List, value: Value, turn: ir.Atom) -> None:
+    slot, (counter,) = ir.Variable("slot", INT64), buffers_in(found.counts)
+    context.add(ir.Atomic(counter, (integer(0),), "add", (integer(1),), slot, is_append=True))
+    values = found.values
+    assert isinstance(values, View | Record)
+    (capacity,) = records.shape_of(values) if isinstance(values, Record) else values.shape
+    with context.inside(ir.If(context.emit("less", slot, capacity), ())):
+        store(context, values, [slot], value)
+        item: ir.Atom = integer(0)
+        for axis in context.axes:
+            item = context.emit("add", context.emit("multiply", item, axis.size), axis.id)
+        for notes, note in zip(found.others, (item, turn), strict=False):
+            store(context, notes, [slot], python_int(note))
+
+
+def _element(context: Context, array: Value, indices: list[ir.Atom]) -> Value:
+    """For indices that are known to be in range."""
+    for index in indices:
+        if isinstance(array, Record):
+            array = records.row(context, array, index)
+        else:
+            assert isinstance(array, View)
+            array = views.drop_axis(context, array, 0, index)
+    return array
+
+
+def store(context: Context, array: Value, indices: list[ir.Atom], value: Value) -> None:
+    records.store(context, _element(context, array, indices), value)
+
+
+def load(context: Context, array: Value, indices: list[ir.Atom]) -> ir.Atom:
+    number = views.as_number(context, _element(context, array, indices))
+    return context.convert(number.atom, INT64)

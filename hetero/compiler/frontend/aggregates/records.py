@@ -1,0 +1,144 @@
+"""Records. An array of them is a view for each field, whatever its layout in memory."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hetero.compiler.frontend.aggregates import rows, views
+from hetero.compiler.frontend.core.context import Context
+from hetero.compiler.frontend.core.values import (
+    Diagnostic,
+    Number,
+    Record,
+    Static,
+    Tuple,
+    Value,
+    Vector,
+    View,
+    describe,
+    holding,
+    views_in,
+)
+from hetero.compiler.frontend.numbers import promotion
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import integer
+
+FieldMaker = Callable[[str, np.dtype[Any], tuple[ir.Atom, ...]], View]
+
+
+def assembled(
+    name: str, dtype: np.dtype[Any], shape: tuple[ir.Atom, ...], field: FieldMaker
+) -> Value:
+    """An array of `dtype`. `field` makes the view of each field of numbers, in order."""
+    dtype, shape = dtype.base, shape + tuple(map(integer, dtype.shape))
+    if dtype.subdtype:
+        return assembled(name, dtype, shape, field)
+    if dtype.names is None:
+        return field(name, dtype, shape)
+    items = (assembled(f"{name}[{each!r}]", dtype[each], shape, field) for each in dtype.names)
+    return Record(tuple(items), dtype.names, len(shape), dtype)
+
+
+def shape_of(record: Record) -> tuple[ir.Atom, ...]:
+    return next(views_in(record)).shape[: record.rank] if record.rank else ()
+
+
+def place_of(record: Record, key: object) -> int:
+    """Of a field, by its name or by its number."""
+    key = key.object if isinstance(key, Static) else getattr(key, "constant", key)
+    if isinstance(key, int) and -len(record.names) <= key < len(record.names):
+        return key
+    if not isinstance(key, int | str):
+        raise Diagnostic("a record's field is picked by its name, or by a constant number.")
+    if key not in record.names:
+        raise Diagnostic(f"this record has no field {key!r}. It has {', '.join(record.names)}.")
+    return record.names.index(str(key))
+
+
+def read(context: Context, value: Value) -> Value:
+    """A field that is one number is read at once, as NumPy's is."""
+    return views.load(context, value) if isinstance(value, View) and not value.shape else value
+
+
+def subscript(context: Context, record: Record, subscripts: Sequence[views.Subscript]) -> Record:
+    """One view carries all the fields through the indexing, so that each index is checked once."""
+    fields = list(views_in(record))
+    sources = tuple(source for each in fields for source in each.sources)
+    carrier = fields[0]._replace(shape=shape_of(record), sources=sources)
+    carrier = views.subscript(context, carrier, subscripts)
+    moved = iter(carrier.sources)
+
+    def rebuilt(value: Value) -> Value:
+        if isinstance(value, Record):
+            rank = value.rank - record.rank + len(carrier.shape)
+            return value._replace(items=tuple(map(rebuilt, value.items)), rank=rank)
+        assert isinstance(value, View)
+        shape = carrier.shape + value.shape[record.rank :]
+        return value._replace(shape=shape, sources=tuple(next(moved) for _ in value.sources))
+
+    return record._replace(items=tuple(map(rebuilt, record.items)), rank=len(carrier.shape))
+
+
+def copy(context: Context, record: Value, /) -> Value:
+    if not isinstance(record, Record):
+        value = rows.loaded(context, record)
+        return Vector(value.items) if isinstance(value, Vector) else value  # under no other name
+    if record.rank:
+        return Vector(tuple(copy(context, each) for each in parts(context, record)))
+    return record._replace(items=tuple(copy(context, each) for each in record.items), is_copy=True)
+
+
+def store(context: Context, place: Value, value: Value) -> None:
+    """Field by field in order, as NumPy assigns records."""
+    if isinstance(place, View):
+        rows.store(context, place, value)
+        return
+    assert isinstance(place, Record)
+    value = copy(context, value)
+    places = parts(context, place) if place.rank else place.items
+    if isinstance(value, Tuple | Vector) or (isinstance(value, Record) and not place.rank):
+        items = value.items
+    else:
+        items = (value,) * len(places)
+    if len(items) != len(places):
+        raise Diagnostic(f"{describe(value)} cannot be assigned to {len(places)} fields.")
+    for each, item in zip(places, items, strict=True):
+        store(context, each, item)
+
+
+def replaced(context: Context, old: Value, new: Value) -> Value:
+    """`new` with the type and the length of `old`, which is a part of a value."""
+    if isinstance(old, Number):
+        number = views.as_number(context, new)
+        takes_type = old.type.weak and number.type.kind in "fc"
+        return number if takes_type else promotion.cast(context, number, old.type)
+    assert isinstance(old, Vector | Record)
+    new = copy(context, new)
+    if isinstance(old, Record) and isinstance(new, Record):
+        new = Tuple(new.items)
+    pairs = zip(old.items, rows.spread(new, rows.rank_of(old), len(old.items)), strict=True)
+    return holding(old, (replaced(context, *pair) for pair in pairs))
+
+
+def parts(context: Context, record: Record) -> Sequence[Value]:
+    length = shape_of(record)[0]
+    if not isinstance(length, ir.Constant):
+        raise Diagnostic(
+            f"this is {describe(record)}. Index it down to one record, or write a loop."
+        )
+    return [
+        row(context, record, ir.Constant(each, length.type)) for each in range(int(length.value))
+    ]
+
+
+def row(context: Context, record: Record, index: ir.Atom) -> Record:
+    """For an index that is known to be in range."""
+    items = [
+        row(context, each, index)
+        if isinstance(each, Record)
+        else views.drop_axis(context, each, 0, index)
+        for each in record.items
+        if isinstance(each, Record | View)
+    ]
+    return record._replace(items=tuple(items), rank=record.rank - 1)

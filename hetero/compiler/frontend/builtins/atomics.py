@@ -1,0 +1,79 @@
+"""`ht.atomic_add` and its kin."""
+
+from functools import partial
+
+from hetero.compiler.frontend.aggregates import views
+from hetero.compiler.frontend.core.context import Context
+from hetero.compiler.frontend.core.values import (
+    Diagnostic,
+    Handler,
+    Number,
+    Source,
+    Tuple,
+    Value,
+    View,
+    describe,
+)
+from hetero.compiler.frontend.numbers import promotion
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.signature import NumberType
+from hetero.language import atomics
+
+_OPERATIONS = {
+    atomics.atomic_add: "add",
+    atomics.atomic_min: "minimum",
+    atomics.atomic_max: "maximum",
+    atomics.atomic_and: "bitwise_and",
+    atomics.atomic_or: "bitwise_or",
+    atomics.atomic_xor: "bitwise_xor",
+    atomics.atomic_exchange: "exchange",
+}
+
+
+def _element(context: Context, operation: str, array: Value, index: Value) -> View:
+    if not isinstance(array, View):
+        raise Diagnostic(
+            f"an atomic takes an array and an index, not {describe(array)}. "
+            "Write ht.atomic_add(a, i, x), not ht.atomic_add(a[i], ...)."
+        )
+    is_bitwise = operation.startswith("bitwise")
+    if array.dtype.kind not in ("iu" if is_bitwise else "iuf") or array.dtype.itemsize < 4:
+        kinds = "integers" if is_bitwise else "integers and floats"
+        raise Diagnostic(
+            f"this atomic takes 32 and 64-bit {kinds}, not {array.dtype}. Use such an array."
+        )
+    if any(source.buffer.space == "private" for source in array.sources):
+        raise Diagnostic("a private array is one work-item's, and needs no atomics. Assign to it.")
+    element = views.subscript(context, array, index.items if isinstance(index, Tuple) else [index])
+    if element.shape:
+        raise Diagnostic(f"an atomic updates one element. Index every axis of {describe(array)}.")
+    return element
+
+
+def _update(context: Context, operation: str, array: Value, index: Value, *given: Value) -> Value:
+    element = _element(context, operation, array, index)
+    type = NumberType(element.dtype)
+    atoms = [promotion.cast(context, views.as_number(context, each), type).atom for each in given]
+
+    def update(source: Source) -> Value:
+        old = ir.Variable("old", type.part)
+        context.add(ir.Atomic(source.buffer, source.starts, operation, tuple(atoms), old))
+        return Number(type, (old,))
+
+    return views.for_chosen_source(context, element, update)
+
+
+def _atomic(operation: str, context: Context, a: Value, index: Value, value: Value) -> Value:
+    return _update(context, operation, a, index, value)
+
+
+def _compare_exchange(
+    context: Context, a: Value, index: Value, expected: Value, value: Value
+) -> Value:
+    return _update(context, "compare_exchange", a, index, expected, value)
+
+
+HANDLERS: dict[object, Handler] = {
+    **{function: partial(_atomic, operation) for function, operation in _OPERATIONS.items()},
+    atomics.atomic_compare_exchange: _compare_exchange,
+}

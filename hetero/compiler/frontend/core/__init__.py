@@ -1,0 +1,1 @@
+"""The state of a translation, and the values that Python expressions stand for."""

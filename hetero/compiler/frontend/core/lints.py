@@ -1,0 +1,55 @@
+"""Warnings of assignments that are allowed, but unlikely to do what was meant."""
+
+import ast
+
+from hetero.compiler.frontend.core.context import Context
+from hetero.compiler.frontend.core.values import (
+    Number,
+    Record,
+    Tuple,
+    Value,
+    Vector,
+    describe,
+)
+
+
+def warn_if_shared(context: Context, target: ast.expr, value: Value) -> None:
+    """NumPy would change it under its other names too."""
+    variables = [each for frame in context.frames for each in frame.variables.values()]
+    parts = [part for each in variables if isinstance(each, Record | Tuple) for part in each.items]
+    if isinstance(target, ast.Name) and sum(each is value for each in variables + parts) > 1:
+        context.warnings[context.position] = (
+            f"`{target.id}` is a value, so this changes no other name for it, as NumPy would. "
+            f"Write {target.id} = {target.id}.copy() first, and return or store the result."
+        )
+
+
+def look_for_totals(context: Context, target: ast.expr, source: ast.expr, value: Value) -> None:
+    match target, source, value:
+        case ast.Name(name), ast.BinOp(op=operator), _ if name in _terms(source):
+            warn_of_narrow_total(context, name, operator, value)
+        case ast.Tuple(targets), ast.Tuple(sources), Tuple(items):
+            for parts in zip(targets, sources, items, strict=False):
+                look_for_totals(context, *parts)
+
+
+def warn_of_narrow_total(context: Context, name: str, operator: ast.operator, new: Value) -> None:
+    old = context.frame.variables.get(name)
+    if isinstance(old, Vector) and isinstance(new, Vector):
+        old, new = old.items[0], new.items[0]
+    starts_as_constant = isinstance(old, Number) and old.literals
+    is_narrow = isinstance(new, Number) and new.type.kind in "iu" and new.type.part.bits <= 16
+    if starts_as_constant and is_narrow and isinstance(operator, ast.Add | ast.Sub | ast.Mult):
+        context.warnings[context.position] = (
+            f"`{name}` becomes {describe(new)} here, as in NumPy, and will wrap round. "
+            f"For a wide total, convert each term: {name} += int(...), or .astype(int)."
+        )
+
+
+def _terms(node: ast.expr) -> list[str]:
+    """The variables that a chain of operators works on."""
+    names = []
+    while isinstance(node, ast.BinOp):
+        names += _terms(node.right)
+        node = node.left
+    return [*names, node.id] if isinstance(node, ast.Name) else names

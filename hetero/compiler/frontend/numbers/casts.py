@@ -1,0 +1,118 @@
+"""From one type of number to another: `int(x)`, `np.float32(x)`, `.real`, and truth."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from hetero.compiler.frontend.aggregates.views import as_number
+from hetero.compiler.frontend.core.context import Context
+from hetero.compiler.frontend.core.values import (
+    NONE,
+    ZERO,
+    Diagnostic,
+    Handler,
+    Number,
+    Static,
+    Tuple,
+    Value,
+    describe,
+    is_none,
+    python_int,
+)
+from hetero.compiler.frontend.numbers import large_ints, promotion
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.operations import constant
+from hetero.compiler.ir.types import BOOL, INT64
+from hetero.compiler.signature import PYTHON_BOOL, PYTHON_INT, NumberType, is_supported
+
+
+def condition(context: Context, value: Value) -> ir.Atom:
+    """Python's truth of a value."""
+    if isinstance(value, Tuple):
+        return ir.Constant(bool(value.items), BOOL)
+    if isinstance(value, Static):
+        return ir.Constant(isinstance(value.object, np.dtype) or bool(value.object), BOOL)
+    return promotion.truth(context, as_number(context, value))
+
+
+def cast_to(dtype: np.dtype[Any], context: Context, value: Value = ZERO, /) -> Value:
+    if not is_supported(dtype):
+        raise Diagnostic(
+            f"kernels have no {dtype}. Use an integer, float32, float64 or complex type."
+        )
+    return promotion.cast(context, as_number(context, value), context.named_type(dtype, "a cast"))
+
+
+def named_dtype(context: Context, dtype: Value) -> NumberType:
+    thing = dtype.object if isinstance(dtype, Static) else None
+    try:
+        named = None if thing is None else np.dtype(thing)
+    except (TypeError, ValueError):
+        named = None
+    if named is None or not is_supported(named):
+        shown = describe(dtype) if named is None else named
+        raise Diagnostic(f"the dtype must be one like np.float32 or a.dtype, not {shown}.")
+    return context.named_type(named, "this")
+
+
+def part_of(index: int, context: Context, value: Value, /) -> Number:
+    """`.real` or `.imag`."""
+    number = as_number(context, value)
+    type = NumberType(number.type.part.dtype, number.type.weak)
+    if number.type.kind != "c" and index == 0:
+        return number
+    return promotion.typed(type, (*number.parts, constant(0, type.part))[index])
+
+
+def as_int(context: Context, value: Value = ZERO, /) -> Value:
+    number = as_number(context, value)
+    if number.type.kind == "f":
+        return rounded(context, "trunc", number)
+    if number.is_unsigned:  # a small uint64 becomes a plain int
+        return number._replace(is_unsigned=promotion.is_past_int64(context, number))
+    if number.type.is_python_int:
+        return number
+    if isinstance(number.constant, int):
+        return python_int(int(number.constant))
+    return promotion.cast(context, number, PYTHON_INT)
+
+
+def rounded(context: Context, operation: str, number: Number) -> Number:
+    """A float as a Python int, by "floor", "ceil", "trunc" or "rint"."""
+    whole = context.emit(operation, number.atom)
+    result = python_int(context.convert(number.atom if operation == "trunc" else whole, INT64))
+    return result._replace(estimate=large_ints.of_float(context, whole))
+
+
+def _float(context: Context, value: Value = ZERO, /) -> Value:
+    if isinstance(value, Static) and isinstance(value.object, str):
+        try:
+            return promotion.number_from(context, float(value.object))
+        except ValueError:
+            raise Diagnostic(f"{value.object!r} is not a number.") from None
+    type = context.derived_type(np.dtype(float), weak=True)
+    return promotion.cast(context, as_number(context, value), type)
+
+
+def _bool(context: Context, value: Value = ZERO, /) -> Value:
+    return Number(PYTHON_BOOL, (condition(context, value),))
+
+
+def _complex(context: Context, real: Value = ZERO, imag: Value = NONE) -> Value:
+    type = context.derived_type(np.dtype(complex), weak=True)
+    if is_none(imag):
+        return promotion.cast(context, as_number(context, real), type)
+    return Number(
+        type, tuple(as_number(context, _float(context, each)).atom for each in (real, imag))
+    )
+
+
+HANDLERS: dict[Any, Handler] = {
+    int: as_int,
+    float: _float,
+    bool: _bool,
+    complex: _complex,
+    np.real: partial(part_of, 0),
+    np.imag: partial(part_of, 1),
+}

@@ -1,0 +1,142 @@
+"""How each NumPy ufunc is computed, once its operands have one type."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hetero.compiler.frontend.core.context import Context
+from hetero.compiler.frontend.core.values import Number, Tuple, Value
+from hetero.compiler.frontend.numbers import complex_routines, routines
+from hetero.compiler.frontend.numbers.promotion import typed
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.operations import COMPARISONS
+from hetero.compiler.ir.types import UINT64
+from hetero.compiler.signature import NumberType
+
+# An IR operation, or a routine to inline.
+Recipe = str | Callable[..., Any]
+
+
+def _operations(names: str) -> dict[str, Recipe]:
+    return {name: name for name in names.split()}
+
+
+def _routines(module: object, names: str) -> dict[str, Recipe]:
+    return {name: getattr(module, name) for name in names.split()}
+
+
+_EVERY_REAL: dict[str, Recipe] = {
+    **_operations(" ".join(COMPARISONS)),
+    **dict.fromkeys(("positive", "conjugate"), routines.same),
+}
+_EVERY_WHOLE: dict[str, Recipe] = {
+    **_EVERY_REAL,
+    **_operations("bitwise_and bitwise_or bitwise_xor invert"),
+    **dict.fromkeys(("floor", "ceil", "trunc"), routines.same),
+}
+_BOOL: dict[str, Recipe] = {
+    **_EVERY_WHOLE,
+    **dict.fromkeys(("add", "maximum", "fmax"), "bitwise_or"),
+    **dict.fromkeys(("multiply", "minimum", "fmin"), "bitwise_and"),
+    "absolute": routines.same,
+}
+_INTEGER: dict[str, Recipe] = {
+    **_EVERY_WHOLE,
+    **_operations("add subtract multiply negative floor_divide minimum maximum"),
+    **_operations("left_shift right_shift"),
+    **_routines(routines, "square sign gcd lcm bitwise_count"),
+    "remainder": "mod",
+    "fmin": "minimum",
+    "fmax": "maximum",
+    "absolute": routines.integer_absolute,
+    "divmod": routines.integer_divmod,
+    "fmod": routines.integer_fmod,
+    "power": routines.integer_power,
+    "reciprocal": routines.integer_reciprocal,
+}
+_FLOAT: dict[str, Recipe] = {
+    **_EVERY_REAL,
+    **_operations("add subtract multiply divide negative fabs copysign nextafter fmod hypot"),
+    **_operations("floor ceil trunc rint sqrt cbrt exp exp2 expm1 log log2 log10 log1p"),
+    **_operations("sin cos tan sinh cosh tanh erf erfc lgamma fma logb"),
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    **_routines(routines, "square reciprocal sign minimum maximum fmin fmax modf frexp ulp"),
+    **_routines(routines, "isnan isinf isfinite signbit degrees radians heaviside logaddexp"),
+    **_routines(routines, "logaddexp2 spacing"),
+    "absolute": "fabs",
+    "power": "pow",
+    "gamma": "tgamma",
+    "ieee_remainder": "remainder",
+    "remainder": routines.float_mod,
+    "floor_divide": routines.float_floor_divide,
+    "divmod": routines.float_divmod,
+}
+_COMPLEX: dict[str, Recipe] = _routines(
+    complex_routines,
+    "add subtract multiply divide power square reciprocal positive negative conjugate absolute "
+    "phase equal not_equal less less_equal isnan isinf isfinite sqrt exp log log2 log10 "
+    "sign rint exp2 expm1 log1p minimum maximum fmin fmax "
+    "sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh",
+)
+RECIPES = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT, "c": _COMPLEX}
+
+# Repeated multiplication stays well inside the error that `pow` is allowed.
+_LONGEST_FLOAT_POWER = 8
+
+
+def compute(context: Context, name: str, numbers: Sequence[Number]) -> Value:
+    """The result is a Python number if the operands are."""
+    type = numbers[0].type
+    if name == "power" and (result := _constant_power(context, *numbers)):
+        return result
+    recipe = RECIPES[type.kind][name]
+    atoms = [part for number in numbers for part in number.parts]
+    if isinstance(recipe, str):
+        emit = _shift if recipe.endswith("_shift") else Context.emit
+        atom = emit(context, recipe, *atoms)
+        return typed(NumberType(atom.type.dtype, type.weak), atom)
+    value = context.inline(
+        recipe, *(Number(NumberType(each.type.dtype), (each,)) for each in atoms)
+    )
+    if type.kind == "c" and isinstance(value, Tuple):
+        return Number(type, tuple(item.atom for item in value.items if isinstance(item, Number)))
+    return with_weakness(value, type.weak)
+
+
+def with_weakness(value: Value, weak: bool) -> Value:
+    if isinstance(value, Tuple):
+        return Tuple(tuple(with_weakness(item, weak) for item in value.items))
+    assert isinstance(value, Number)
+    return typed(NumberType(value.type.dtype, weak), *value.parts)
+
+
+def _shift(context: Context, operation: str, /, value: ir.Atom, count: ir.Atom) -> ir.Atom:
+    """NumPy shifts everything out where hardware takes the count modulo the width."""
+    bits = value.type.bits
+    in_range = context.emit("less", context.convert(count, UINT64), bits)
+    if operation == "right_shift" and value.type.kind == "i":
+        return context.emit(operation, value, context.emit("select", in_range, count, bits - 1))
+    shifted = context.emit(operation, value, context.emit("bitwise_and", count, bits - 1))
+    return context.emit("select", in_range, shifted, 0)
+
+
+def _constant_power(context: Context, base: Number, exponent: Number) -> Value | None:
+    value = exponent.constant
+    if value is None or value.imag or (base.constant is not None and base.type.kind == "f"):
+        return None
+    value = value.real
+    if base.type.kind == "f" and value == 0.5:
+        root = context.inline(routines.half_power, with_weakness(base, False))
+        return with_weakness(root, base.type.weak)
+    if value == -1:
+        return compute(context, "reciprocal", [base])
+    longest = _LONGEST_FLOAT_POWER if base.type.kind in "fc" else np.inf
+    if not 1 <= value <= longest or value != int(value):
+        return None
+    result: Any = base
+    for digit in f"{int(value):b}"[1:]:
+        result = compute(context, "multiply", [result, result])
+        if digit == "1":
+            result = compute(context, "multiply", [result, base])
+    return Number(*result)

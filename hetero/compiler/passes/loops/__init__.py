@@ -1,0 +1,1 @@
+"""Transformations of the loops inside a work-item."""

@@ -1,0 +1,107 @@
+"""Runs four rounds of an inner loop at a time, so that their accesses can be merged.
+
+Where each work-item walks along a row of its own, a warp or a SIMD register has to touch one cache
+line for each, whether it takes 4 bytes from it or 16. The order of the arithmetic stays as it was.
+"""
+
+from collections import Counter
+from dataclasses import replace
+
+from hetero.compiler.analysis.cost import weight
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter
+from hetero.compiler.ir.walk import definitions, rounds_of, target, walk
+from hetero.compiler.passes.lower.index_flattening import StrideSpecialisations
+from hetero.compiler.passes.scalar.simplify import simplify
+from hetero.compiler.passes.vector.load_store_vectoriser import divisor, merge
+
+_SHIFT = 2
+_ROUNDS = 1 << _SHIFT
+_HEAVIEST_BODY = 128
+
+
+def widen_and_merge(body: ir.Body, arrangements: StrideSpecialisations) -> ir.Body:
+    """Whether it helps a loop shows only after merging, so it is tried on all of them first."""
+    loops = {each for each in walk(body) if isinstance(each, ir.For) and can_widen(each)}
+    while loops:
+        widening = _Widening(body, loops)
+        merged = merge(simplify(widening.run(body)), arrangements)
+        if (helped := widening.helped(merged)) == loops:
+            return merged
+        loops = helped
+    return merge(body, arrangements)
+
+
+def can_widen(loop: ir.For) -> bool:
+    return (
+        loop.step == 1
+        and all(isinstance(each, ir.Assign | ir.Load | ir.Store) for each in loop.body)
+        and _global_accesses(loop) > 0
+        and sum(map(weight, loop.body)) <= _HEAVIEST_BODY
+    )
+
+
+def _global_accesses(loop: ir.For) -> int:
+    return sum(isinstance(each, ir.Access) and each.buffer.space == "global" for each in loop.body)
+
+
+class _Widening(Rewriter):
+    def __init__(self, body: ir.Body, loops: set[ir.For]) -> None:
+        super().__init__()
+        assignments, self.definitions = Counter(map(target, walk(body))), definitions(body)
+        self.loops = {loop: rounds_of(loop, assignments) for loop in loops}
+        self.counters: dict[ir.For, tuple[ir.Variable, ir.Variable]] = {}  # wide, and of the rest
+
+    def helped(self, merged: ir.Body) -> set[ir.For]:
+        counts = Counter(
+            {
+                each.target: _global_accesses(each)
+                for each in walk(merged)
+                if isinstance(each, ir.For)
+            }
+        )
+        return {
+            loop
+            for loop, (wide, rest) in self.counters.items()
+            if counts[wide] < _ROUNDS * counts[rest]
+        }
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if not isinstance(statement, ir.For) or statement not in self.loops:
+            super().rewrite(statement)
+            return
+        loop, start = statement, statement.start
+        first, last = self._fours(start), self._fours(loop.stop)
+        if divisor(start, self.definitions, {}) % _ROUNDS == 0:
+            rest = self.emit("maximum", self._rounds(last), start)
+        else:
+            is_ragged = self.emit("not_equal", self.emit("bitwise_and", start, _ROUNDS - 1), 0)
+            first = self.emit("add", first, self.convert(is_ragged, start.type))
+            # A short loop is not cut in three, since a warp would wait for each part in turn.
+            is_long = self.emit("less", self.emit("add", first, 1), last)
+            self._narrow(loop, start, self.emit("select", is_long, self._rounds(first), loop.stop))
+            rest = self.emit("select", is_long, self._rounds(last), loop.stop)
+            last = self.emit("select", is_long, last, first)
+        self.counters[loop] = self._wide(loop, first, last), self._narrow(loop, rest, loop.stop)
+
+    def _fours(self, rounds: ir.Atom) -> ir.Atom:
+        return self.emit("right_shift", rounds, _SHIFT)
+
+    def _rounds(self, fours: ir.Atom) -> ir.Atom:
+        return self.emit("multiply", fours, _ROUNDS)
+
+    def _narrow(self, loop: ir.For, start: ir.Atom, stop: ir.Atom) -> ir.Variable:
+        counter = replace(loop.target)
+        self.add(ir.For(counter, start, stop, 1, self._round(loop, counter)))
+        return counter
+
+    def _wide(self, loop: ir.For, first: ir.Atom, last: ir.Atom) -> ir.Variable:
+        counter = replace(loop.target, hint="four")
+        with self.inside(ir.For(counter, first, last, 1, ())):
+            start = self.emit("multiply", counter, _ROUNDS, cannot_wrap=True)
+            for place in range(_ROUNDS):
+                self.draft += self._round(loop, self.emit("add", start, place, cannot_wrap=True))
+        return counter
+
+    def _round(self, loop: ir.For, counter: ir.Atom) -> ir.Body:
+        return self.loops[loop](loop.body, counter)

@@ -1,0 +1,1 @@
+"""Passes that replace high-level statements with ones that the emitters can print."""

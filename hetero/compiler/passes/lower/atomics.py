@@ -1,0 +1,81 @@
+"""Builds the atomics that a device lacks from compare-and-exchange of an element's bits."""
+
+from dataclasses import replace
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter
+from hetero.compiler.ir.types import Type
+from hetero.compiler.passes.workgroup.combining import as_bits, combine
+
+
+class NarrowAppends(Rewriter):
+    """For a device without 64-bit atomics: a list's counter is raised a half at a time."""
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if isinstance(statement, ir.Atomic) and statement.is_append:
+            self.add(ir.Call("next_slot", statement.buffer, (), statement.target))
+        else:
+            super().rewrite(statement)
+
+
+class Atomics(Rewriter):
+    """`runs_groups_alone`: one thread runs a whole group, so local memory needs no atomics."""
+
+    def __init__(self, adds_floats: bool, takes_ptx: bool, *, runs_groups_alone: bool) -> None:
+        super().__init__()
+        self.adds_floats, self.runs_groups_alone = adds_floats, runs_groups_alone
+        self.takes_ptx = takes_ptx
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if not isinstance(statement, ir.Atomic):
+            super().rewrite(statement)
+            return
+        type = statement.buffer.type
+        if self.runs_groups_alone and statement.buffer.space == "local":
+            old = self.load(statement.buffer, statement.indices[0])
+            self.add(ir.Store(statement.buffer, statement.indices, self._updated(statement, old)))
+        elif not type.is_float or self._is_native_sum(statement):
+            self.add(statement)
+            return
+        elif statement.operation == "exchange":
+            bits = self._on_bits(statement, "exchange", as_bits(self, statement.values[0]))
+            old = self.emit("reinterpret", bits, type=type)
+        else:
+            old = self._retried(statement)
+        if statement.target:
+            self.assign(statement.target, old)
+
+    def _is_native_sum(self, atomic: ir.Atomic) -> bool:
+        is_in_ptx = self.takes_ptx and atomic.buffer.type.bits == 32
+        return atomic.operation == "add" and (self.adds_floats or is_in_ptx)
+
+    def _updated(self, atomic: ir.Atomic, old: ir.Atom) -> ir.Atom:
+        expected, value = atomic.values[0], atomic.values[-1]
+        if atomic.operation == "exchange":
+            return value
+        if atomic.operation != "compare_exchange":
+            return combine(self, atomic.operation, old, value)
+        same_bits = self.emit("equal", as_bits(self, old), as_bits(self, expected))
+        matches = self.emit("bitwise_or", same_bits, self.emit("equal", old, expected))
+        return self.emit("select", matches, value, old)
+
+    def _on_bits(self, atomic: ir.Atomic, operation: str, *values: ir.Atom) -> ir.Atom:
+        old = ir.Variable("old", values[0].type)
+        self.add(replace(atomic, operation=operation, values=values, target=old))
+        return old
+
+    def _retried(self, atomic: ir.Atomic) -> ir.Atom:
+        """Only bits are compared, so NaN cannot make it spin. A wrong guess reads the element."""
+        type, done = atomic.buffer.type, ir.Label()
+
+        def after(bits: ir.Atom) -> ir.Atom:
+            return as_bits(self, self._updated(atomic, self.emit("reinterpret", bits, type=type)))
+
+        seen = self.variable("seen", ir.Constant(0, Type("u", type.bits)))
+        with self.inside(ir.Block(done, ())), self.inside(ir.Loop(())):
+            guess = self.read(seen)
+            actual = self._on_bits(atomic, "compare_exchange", guess, after(guess))
+            self.assign(seen, actual)
+            self.exit_if(self.emit("equal", actual, guess), done)
+            self.exit_if(self.emit("equal", actual, after(actual)), done)
+        return self.emit("reinterpret", self.read(seen), type=type)

@@ -1,0 +1,72 @@
+"""Turns an index on each axis into one flat index."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from hetero.compiler.analysis.integers.assumptions import Assumptions
+from hetero.compiler.analysis.integers.symbolic import Formula, formula, greatest, symbol
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter, integer
+from hetero.compiler.ir.types import INT32, INT64
+
+WIDEST_VECTOR = 16  # bytes that a GPU loads at once
+LONGEST_POINT = 4  # elements in a row such as x, y and z
+
+
+class StrideSpecialisation(NamedTuple):
+    """What is compiled in of how an array lies in memory."""
+
+    strides: tuple[int | None, ...] = ()  # for each axis; None for one that the launcher passes
+    alignment: int = 0  # bytes that divide its address and those others; 0 if it does not matter
+
+
+StrideSpecialisations = Mapping[ir.Buffer, StrideSpecialisation]
+
+
+class Addresses(Rewriter):
+    """With `small`, an array may be assumed to span less than 2**31 elements."""
+
+    def __init__(self, arrangements: StrideSpecialisations, small: Assumptions | None) -> None:
+        super().__init__()
+        self.arrangements = arrangements
+        self.scratch_type = INT32 if small else INT64
+        self.types = dict.fromkeys(arrangements, INT64)
+        for buffer in arrangements:
+            if small and small.grant(-self._span(buffer) + INT32.highest):
+                self.types[buffer] = INT32
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if not isinstance(statement, ir.Access):
+            super().rewrite(statement)
+            return
+        buffer = statement.buffer
+        type = self.types.get(buffer, self.scratch_type)
+        address = self.convert(integer(0), type)
+        for pair in zip(statement.indices, self._strides(buffer), strict=True):
+            term = self.emit(
+                "multiply", *(self.convert(each, type) for each in pair), cannot_wrap=True
+            )
+            address = self.emit("add", address, term, hint="address", cannot_wrap=True)
+        self.add(replace(statement, indices=(address,)))
+
+    def _strides(self, buffer: ir.Buffer) -> list[ir.Atom]:
+        strides = list(buffer.strides)
+        for axis, known in enumerate(self.arrangements.get(buffer, StrideSpecialisation()).strides):
+            if known is not None:
+                strides[axis] = integer(known)
+        return strides
+
+    def _span(self, buffer: ir.Buffer) -> Formula:
+        span = formula(0)
+        for length, stride in zip(buffer.shape, self._strides(buffer), strict=True):
+            step = _formula(stride)
+            span += (_formula(length) - 1) * greatest(step, -step)
+        return span
+
+
+def _formula(atom: ir.Atom) -> Formula:
+    if isinstance(atom, ir.Constant):
+        return formula(int(atom.value))
+    assert isinstance(atom, ir.Input)
+    return symbol(atom)

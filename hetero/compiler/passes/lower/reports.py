@@ -1,0 +1,66 @@
+"""Turns failures and prints into writes to buffers that the host reads after the launch.
+
+`errors` is four int64 words: a ticket that names the launch (its low half is claimed by
+compare-and-exchange, so the first failure wins), the failure's number, and its two values.
+`printed` is a count of lines, then lines of equal length: the print's number and its values.
+"""
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter, integer
+from hetero.compiler.ir.types import INT32, INT64, UINT32, Type
+from hetero.compiler.ir.walk import walk
+
+ERROR_WORDS = 4
+_MOST_PRINTED_VALUES = 2**19
+PRINTED_WORDS = 1 + 2 * _MOST_PRINTED_VALUES  # enough even if each is on a line of its own
+
+
+def line_words(prints: list[ir.Print]) -> int:
+    return 1 + max((len(each.values) for each in prints), default=0)
+
+
+def most_lines(prints: list[ir.Print]) -> int:
+    return _MOST_PRINTED_VALUES // max(line_words(prints) - 1, 1)
+
+
+class Reports(Rewriter):
+    def __init__(self, body: ir.Body) -> None:
+        super().__init__()
+        statements = list(walk(body))
+        failures = [each.failure for each in statements if isinstance(each, ir.Fail)]
+        self.failures = list(dict.fromkeys(failures))
+        self.prints = [each for each in statements if isinstance(each, ir.Print)]
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if isinstance(statement, ir.Fail):
+            number = integer(self.failures.index(statement.failure))
+            self.add(
+                ir.Call(
+                    "report", ir.ERRORS, (ir.LAUNCH_ID, number, statement.value, statement.limit)
+                )
+            )
+            self.add(ir.Return())
+        elif isinstance(statement, ir.Print):
+            self._print(statement)
+        else:
+            super().rewrite(statement)
+
+    def _print(self, statement: ir.Print) -> None:
+        launch_id, width = ir.Variable("line", INT32), line_words(self.prints)
+        self.add(ir.Call("reserve", ir.PRINTED, (), launch_id))
+        line = self.convert(self.convert(launch_id, UINT32), INT64)
+        with self.inside(ir.If(self.emit("less", line, most_lines(self.prints)), ())):
+            start = self.emit("multiply", line, width)
+            for place, atom in enumerate(
+                (integer(self.prints.index(statement)), *statement.values)
+            ):
+                bits = (
+                    self.emit("reinterpret", atom, type=Type("u", atom.type.bits))
+                    if atom.type.is_float
+                    else atom
+                )
+                self.add(
+                    ir.Store(
+                        ir.PRINTED, (self.emit("add", start, 1 + place),), self.convert(bits, INT64)
+                    )
+                )

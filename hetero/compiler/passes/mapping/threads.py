@@ -1,0 +1,155 @@
+"""The work-item loops of a CPU thread, which runs the flat range from `begin` to `end` of a box."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from hetero.compiler.analysis.integers.symbolic import Factor, Formula
+from hetero.compiler.analysis.uniformity import Uniformity
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Builder, freeze, integer
+from hetero.compiler.ir.types import INT64
+from hetero.compiler.ir.walk import clone, walk
+
+_STRIP = 64  # work-items
+
+
+class InteriorBody(NamedTuple):
+    """A faster body for `lanes` work-items at a time, for ids within all `firsts` and `lasts`."""
+
+    body: ir.Body
+    lanes: int
+    firsts: set[Formula]
+    lasts: set[Formula]
+
+
+class _Walk(NamedTuple):
+    id: ir.Variable
+    origin: ir.Atom
+    extent: ir.Atom
+
+
+def loop_over_range(function: ir.Function, interior: InteriorBody | None) -> ir.Body:
+    """If groups cooperate, then the body is that of a whole group, and the range counts groups."""
+    loops = _Loops(function, interior)
+    loops.write()
+    return freeze(loops.draft)
+
+
+def _walks_columns(function: ir.Function) -> bool:
+    """Whether each work-item of a row takes a new cache line, which the next row needs again."""
+    down, along = (Uniformity(function.body, {axis.id: 1}) for axis in function.axes[-2:])
+    return any(
+        down.step(each.indices[0]) in (1, -1) and along.step(each.indices[0]) is None
+        for each in walk(function.body)
+        if isinstance(each, ir.Access) and each.buffer.space == "global"
+    )
+
+
+class _Loops(Builder):
+    def __init__(self, function: ir.Function, interior: InteriorBody | None) -> None:
+        super().__init__()
+        self.function, self.interior = function, interior
+        self.axes = list(map(self._walk, function.axes))
+        self.last = self.axes[-1]
+
+    def _walk(self, axis: ir.Axis) -> _Walk:
+        if not self.function.group:
+            return _Walk(axis.id, axis.origin, axis.extent)
+        origin, extent = (self.emit("quotient", each, axis.side) for each in axis[1:3])
+        return _Walk(axis.group, origin, extent)
+
+    def write(self) -> None:
+        if len(self.axes) == 1:
+            self._row(ir.BEGIN, ir.END)
+            return
+        position, finished = self.variable("position", ir.BEGIN), ir.Label()
+        with self.inside(ir.Block(finished, ())), self.inside(ir.Loop(())):
+            first = self.read(position)
+            self.exit_if(self.emit("less_equal", ir.END, first), finished)
+            self.assign(position, self.emit("add", first, self._rows(first)))
+
+    def _rows(self, first: ir.Atom) -> ir.Atom:
+        """Run whole rows of one plane, or else a part of one row. Returns the count done."""
+        *planes, rows, columns = self.axes
+        left = self.emit("subtract", ir.END, first)
+        column, rest = self._divided(first, columns.extent)
+        row, rest = self._divided(rest, rows.extent)
+        for axis in reversed(planes):
+            offset, rest = self._divided(rest, axis.extent)
+            self.assign(axis.id, self.emit("add", axis.origin, offset))
+        whole = self.emit(
+            "minimum",
+            self.emit("quotient", left, columns.extent),
+            self.emit("subtract", rows.extent, row),
+        )
+        count = self.emit(
+            "select", self.emit("equal", column, 0), self.emit("maximum", whole, 1), 1
+        )
+        stop = self.emit("minimum", self.emit("add", column, left), columns.extent)
+        start = self.emit("add", rows.origin, row)
+        each_row = ir.For(rows.id, start, self.emit("add", start, count), 1, ())
+        with self._strips(column, stop) as ends, self.inside(each_row):
+            self._row(*ends)
+        return self.emit("multiply", count, self.emit("subtract", stop, column))
+
+    @contextmanager
+    def _strips(self, start: ir.Atom, stop: ir.Atom) -> Iterator[tuple[ir.Atom, ir.Atom]]:
+        """Where rows of work-items walk down an array's columns, they go a strip at a time."""
+        if self.function.group or not _walks_columns(self.function):
+            yield start, stop
+            return
+        left = ir.Variable("strip", INT64)
+        with self.inside(ir.For(left, start, stop, _STRIP, ())):
+            yield left, self.emit("minimum", self.emit("add", left, _STRIP), stop)
+
+    def _divided(self, value: ir.Atom, divisor: ir.Atom) -> tuple[ir.Atom, ir.Atom]:
+        return self.emit("rest", value, divisor), self.emit("quotient", value, divisor)
+
+    def _row(self, begin: ir.Atom, end: ir.Atom) -> None:
+        start, stop = (self.emit("add", self.last.origin, each) for each in (begin, end))
+        interior = self.interior
+        if interior is None:
+            self._each(start, stop, 1, self.function.body)
+            return
+        low = self.emit("minimum", self._extreme("maximum", start, interior.firsts), stop)
+        high = self._extreme("minimum", stop, (last + 1 for last in interior.lasts))
+        length = self.emit("subtract", self.emit("maximum", high, low), low)
+        high = self.emit("add", low, self.emit("bitwise_and", length, -interior.lanes))
+        # One loop serves both edges, so that their code is compiled once.
+        position, finished = self.variable("position", start), ir.Label()
+        with self.inside(ir.Block(finished, ())), self.inside(ir.Loop(())):
+            with self.inside(ir.If(self.emit("equal", self.read(position), low), ())):
+                self._each(low, high, interior.lanes, interior.body)
+                self.assign(position, high)
+            id = self.read(position)
+            self.exit_if(self.emit("less_equal", stop, id), finished)
+            self.draft += clone(self.function.body, {self.last.id: id})
+            self.assign(position, self.emit("add", id, 1))
+
+    def _each(self, start: ir.Atom, stop: ir.Atom, step: int, body: ir.Body) -> None:
+        id = ir.Variable("id", INT64)
+        self.add(ir.For(id, start, stop, step, clone(body, {self.last.id: id}), is_parallel=True))
+
+    def _extreme(self, operation: str, start: ir.Atom, others: Iterable[Formula]) -> ir.Atom:
+        return self.chain(operation, [start, *map(self._compute, sorted(others, key=str))])
+
+    def _compute(self, value: Formula) -> ir.Atom:
+        total: ir.Atom = integer(0)
+        for monomial, weight in sorted(value.terms.items()):
+            factors = map(self._factor, monomial)
+            total = self.emit("add", total, self.chain("multiply", [integer(weight), *factors]))
+        return total
+
+    def _factor(self, factor: Factor) -> ir.Atom:
+        if factor.input:
+            return self.convert(factor.input, INT64)
+        first, *others = map(self._compute, factor.arguments)
+        if factor.function in (min, max):
+            return self.emit("minimum" if factor.function is min else "maximum", first, *others)
+        if not others:
+            return self.convert(self.emit("equal", first, 0), INT64)
+        is_rounded_up = self.emit("less", self.emit("rest", first, *others), 0)
+        return self.emit(
+            "subtract", self.emit("quotient", first, *others), self.convert(is_rounded_up, INT64)
+        )

@@ -1,0 +1,1 @@
+"""Optimisations of one work-item's arithmetic and branches."""

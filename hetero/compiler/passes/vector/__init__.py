@@ -1,0 +1,1 @@
+"""SIMD lanes, and loads and stores of several elements at once."""

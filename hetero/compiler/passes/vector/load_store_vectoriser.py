@@ -1,0 +1,186 @@
+"""Merges the loads or stores of neighbouring elements, such as a row's, into vector accesses.
+
+On a GPU they must be aligned to the vector's size. In SIMD lanes they must together cover the
+lanes' whole stretch of memory, or else each lane takes a short vector from its own address.
+Shuffles then take them apart.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter, integer
+from hetero.compiler.ir.types import INT64
+from hetero.compiler.ir.walk import definitions, lanes_of
+from hetero.compiler.passes.lower.index_flattening import WIDEST_VECTOR, StrideSpecialisations
+
+_WIDTHS = (4, 2)
+
+Terms = Counter[ir.Atom | None]  # a sum of multiples of atoms; the constant is under None
+
+
+class Key(NamedTuple):
+    """What accesses share whose addresses differ only by a constant."""
+
+    kind: type
+    step: int
+    terms: frozenset[object]
+
+
+Neighbourhoods = dict[Key, dict[int, ir.Access]]
+
+
+def merge(body: ir.Body, arrangements: StrideSpecialisations) -> ir.Body:
+    return _Merging(body, arrangements).run(body)
+
+
+class _Merging(Rewriter):
+    def __init__(self, body: ir.Body, arrangements: StrideSpecialisations) -> None:
+        super().__init__()
+        self.arrangements = arrangements
+        self.definitions = definitions(body)
+        self.sums: dict[ir.Atom, Terms] = {}
+        self.groups: dict[ir.Statement, list[ir.Access]] = {}  # in the order of their addresses
+        self.leaders: set[ir.Statement] = set()  # the first of loads, and the last of stores
+
+    def run(self, body: ir.Body) -> ir.Body:
+        for neighbours in self._neighbourhoods(body):
+            order = list(neighbours.values())
+            for group in self._groups(neighbours):
+                self.groups |= dict.fromkeys(group, group)
+                pick = min if isinstance(group[0], ir.Load) else max
+                self.leaders.add(pick(group, key=order.index))
+        return super().run(body)
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if statement not in self.groups:
+            super().rewrite(statement)
+        elif statement in self.leaders and isinstance(statement, ir.Access):
+            self._merged(statement, self.groups[statement])
+
+    def _merged(self, leader: ir.Access, group: list[ir.Access]) -> None:
+        *own, shared = self._apart(leader.indices[0])
+        indices = (*own, self.emit("subtract", shared, group.index(leader), cannot_wrap=not own))
+        type = leader.buffer.type.with_lanes(len(group) * lanes_of(leader))
+        if isinstance(leader, ir.Store):
+            values = [each.value for each in group if isinstance(each, ir.Store)]
+            value = self.emit("columns" if own else "vector", *values, type=type)
+            self.add(replace(leader, indices=indices, value=value, step=1))
+            return
+        whole = ir.Variable(leader.buffer.name, type)
+        self.add(ir.Load(leader.buffer, indices, whole))
+        for place, load in enumerate(group):
+            assert isinstance(load, ir.Load)
+            self.add(ir.Assign(load.target, "column" if own else "part", (whole, integer(place))))
+
+    def _apart(self, index: ir.Atom) -> list[ir.Atom]:
+        """What each lane has of its own, if anything, and then what they share."""
+        if index.type.lanes == 1:
+            return [index]
+        made = self.definitions.get(index)
+        if made and made.operation == "add" and _is_settled(made):
+            shared, own = sorted(made.operands, key=lambda each: each.type.lanes)
+            if shared.type.lanes == 1:
+                return [own, shared]
+        return [index, integer(0)]
+
+    def _neighbourhoods(self, body: ir.Body) -> Iterator[dict[int, ir.Access]]:
+        """Accesses a constant distance apart, by that distance, that can be moved together."""
+        open: dict[ir.Buffer, Neighbourhoods] = defaultdict(dict)
+        for statement in (*body, ir.Barrier()):
+            if not isinstance(statement, ir.Assign | ir.Access):
+                yield from (each for buffer in open.values() for each in buffer.values())
+                open.clear()
+            elif isinstance(statement, ir.Access):
+                terms, own = Counter(self._terms(statement.indices[0])), open[statement.buffer]
+                offset = terms.pop(None, 0)
+                key = Key(type(statement), statement.step, frozenset(terms.items()))
+                if not _may_pass(statement, key, offset, own):
+                    yield from own.values()
+                    own.clear()
+                if _is_plain(statement):
+                    own.setdefault(key, {}).setdefault(offset, statement)
+
+    def _groups(self, neighbours: dict[int, ir.Access]) -> Iterator[list[ir.Access]]:
+        left = dict(neighbours)
+        for offset in sorted(neighbours):
+            for width in self._widths(left[offset]) if offset in left else ():
+                if all(offset + place in left for place in range(width)):
+                    yield [left.pop(offset + place) for place in range(width)]
+                    break
+
+    def _widths(self, first: ir.Access) -> list[int]:
+        size = first.buffer.type.bits // 8
+        if first.indices[0].type.lanes > 1:
+            is_flat = first.buffer.space == "global" and not first.buffer.blocks
+            return [width for width in _WIDTHS if is_flat and width * size <= WIDEST_VECTOR]
+        if lanes_of(first) > 1:
+            return [first.step] if first.step > 1 else []
+        if first.buffer not in self.arrangements:
+            return []
+        own = self.arrangements[first.buffer]
+        strides = dict.fromkeys(first.buffer.strides, max(own.alignment // size, 1))
+        multiples = (
+            weight * (divisor(atom, self.definitions, strides) if atom else 1)
+            for atom, weight in self._terms(first.indices[0]).items()
+        )
+        alignment = math.gcd(own.alignment, size * math.gcd(*multiples), WIDEST_VECTOR)
+        return [width for width in _WIDTHS if own.alignment and alignment % (width * size) == 0]
+
+    def _terms(self, atom: ir.Atom) -> Terms:
+        if isinstance(atom, ir.Constant):
+            return Counter({None: int(atom.value)})
+        if atom not in self.sums:
+            self.sums[atom] = Counter({atom: 1})
+            made = self.definitions.get(atom)
+            if made and _is_settled(made):
+                self.sums[atom] = self._terms_of(made) or self.sums[atom]
+        return self.sums[atom]
+
+    def _terms_of(self, made: ir.Assign) -> Terms | None:
+        type, first = made.target.type, made.operands[0]
+        if made.operation == "convert" and first.type.kind == "i" and first.type.bits < type.bits:
+            return self._terms(first)
+        if not (made.cannot_wrap or type.with_lanes(1) == INT64) or len(made.operands) != 2:
+            return None
+        terms, other = (Counter(self._terms(each)) for each in made.operands)
+        if made.operation in ("add", "subtract"):
+            (terms.update if made.operation == "add" else terms.subtract)(other)
+            return Counter({key: weight for key, weight in terms.items() if weight})
+        terms, other = (other, terms) if set(terms) == {None} else (terms, other)
+        if made.operation == "multiply" and set(other) == {None}:
+            return Counter({key: weight * other[None] for key, weight in terms.items()})
+        return None
+
+
+def divisor(
+    atom: ir.Atom, made_by: Mapping[ir.Atom, ir.Assign], known: Mapping[ir.Atom, int]
+) -> int:
+    """A number that divides it. Products may wrap, so only its small powers of two are certain."""
+    if isinstance(atom, ir.Constant):
+        return int(atom.value)
+    made = made_by.get(atom)
+    if made and made.operation in ("convert", "multiply") and made.target.type.bits >= 32:
+        is_exact = all(each.type.is_integer for each in made.operands)
+        return math.prod(divisor(each, made_by, known) for each in made.operands * is_exact)
+    return known.get(atom, 1)
+
+
+def _may_pass(access: ir.Access, key: Key, offset: int, earlier: Neighbourhoods) -> bool:
+    """Whether it may change places with those: merging moves loads up, and stores down."""
+    if all(each.kind is ir.Load for each in (key, *earlier)):
+        return True
+    stored = earlier.get(key._replace(kind=ir.Store), {})
+    are_in_step = all(each._replace(kind=key.kind) == key for each in earlier)
+    return _is_plain(access) and are_in_step and offset not in stored
+
+
+def _is_plain(access: ir.Access) -> bool:
+    return access.mask is None and isinstance(access, ir.Load | ir.Store)
+
+
+def _is_settled(made: ir.Assign) -> bool:
+    return not any(each.mutable for each in made.operands)

@@ -1,0 +1,210 @@
+"""Runs neighbouring work-items together in SIMD lanes.
+
+What they share stays scalar, and an index that steps evenly stays scalar too, which makes its
+access contiguous. Where their control flow parts, both ways run, under a mask of active lanes.
+"""
+
+from dataclasses import replace
+from typing import Any, cast
+
+from hetero.compiler.analysis.uniformity import Uniformity
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import freeze, integer
+from hetero.compiler.ir.operations import DIVISIONS
+from hetero.compiler.ir.types import BOOL, INT64
+from hetero.compiler.ir.walk import (
+    AnyStatement,
+    escaping_labels,
+    may_wait_for_others,
+    with_bodies,
+    with_operands,
+)
+from hetero.compiler.passes.lower.exits import CountedLoops
+from hetero.compiler.passes.scalar.if_conversion import is_cheap
+from hetero.compiler.passes.vector.cost_model import Gain, is_contiguous
+from hetero.compiler.passes.vector.lane_memory import LaneMemory
+
+
+def vectorise(
+    body: ir.Body, id: ir.Variable, lanes: int, *, merges_rows: bool = False
+) -> ir.Body | None:
+    """`body` for the work-items `id` to `id + lanes - 1`, or None if that would not pay."""
+    body = _DivergentLoops(Uniformity(body, {id: 1})).run(body)
+    uniformity = Uniformity(body, {id: 1})
+    # A work-item that spins on a lock would never let the lane that holds it go on.
+    if may_wait_for_others(body) or Gain(uniformity, merges_rows).of(body) <= 0:
+        return None
+    vectoriser = _Lanes(uniformity, lanes)
+    vectoriser.write(body, resume=None)
+    return freeze(vectoriser.draft)
+
+
+class _DivergentLoops(CountedLoops):
+    def __init__(self, uniformity: Uniformity) -> None:
+        super().__init__()
+        self.uniformity = uniformity
+
+    def applies(self, loop: ir.For) -> bool:
+        return loop in self.uniformity.divergent
+
+
+class _Lanes(LaneMemory):
+    """`resume` is the label where other lanes wait; None while all lanes are active.
+
+    At least one lane is active wherever memory is touched.
+    """
+
+    def __init__(self, uniformity: Uniformity, lanes: int) -> None:
+        super().__init__(lanes)
+        self.uniformity = uniformity
+        self.mask_type = BOOL.with_lanes(lanes)
+        self.active = self.variable("active", ir.Constant(True, BOOL), self.mask_type)
+        self.vectors: dict[ir.Variable, ir.Variable] = {}
+        self.waiting: dict[ir.Label, ir.Variable] = {}
+        for variable in uniformity.masked.values():  # an assignment under a mask reads it too
+            if variable not in self.vectors:
+                self.assign(self._vector(variable), 0)
+
+    def write(self, body: ir.Body, resume: ir.Label | None) -> None:
+        for statement in body:
+            self.position = statement.position
+            match statement:
+                case ir.Assign():
+                    self._assign(statement, resume)
+                case ir.Atomic():
+                    self.atomic(self._in_lanes(statement), self._mask(resume))
+                case ir.Access() if statement.buffer.space == "private":
+                    self.private(self._in_lanes(statement), self._mask(resume))
+                case ir.Access():
+                    self._access(statement, resume)
+                case ir.Exit():
+                    self._exit(statement, resume)
+                case ir.Fail():
+                    self.add(with_operands(statement, self._of_first_lane))
+                case ir.If() if statement in self.uniformity.divergent:
+                    self._branch(statement, resume)
+                case ir.Block() if statement in self.uniformity.divergent:
+                    self._block(statement, resume)
+                case _:
+                    self._shared(statement, resume)
+
+    def _varies(self, atom: ir.Atom) -> bool:
+        return self.uniformity.step(atom) != 0
+
+    def _vector(self, variable: ir.Variable) -> ir.Variable:
+        return self.vectors.setdefault(
+            variable, replace(variable, type=variable.type.with_lanes(self.lanes))
+        )
+
+    def _lanes_of(self, atom: ir.Atom) -> ir.Atom:
+        step = self.uniformity.step(atom)
+        if step == 0 or isinstance(atom, ir.Constant):
+            return atom
+        if step is None:
+            return self._vector(atom)
+        numbers = self.emit("lane_numbers", integer(step), type=INT64.with_lanes(self.lanes))
+        return self.emit("add", atom, numbers)
+
+    def _in_lanes(self, access: AnyStatement) -> AnyStatement:
+        changed: Any = with_operands(access, self._lanes_of)
+        if isinstance(changed, ir.Store):
+            changed = replace(changed, value=self.in_every_lane(changed.value))
+        elif changed.target:
+            changed = replace(changed, target=self._vector(changed.target))
+        return cast(AnyStatement, changed)
+
+    def _mask(self, resume: ir.Label | None) -> ir.Atom | None:
+        return self.read(self.active) if resume else None
+
+    def _of_first_lane(self, atom: ir.Atom) -> ir.Atom:
+        if not self._varies(atom):
+            return atom
+        return self.emit("first", self.active, self._lanes_of(atom), type=atom.type)
+
+    def _assign(self, statement: ir.Assign, resume: ir.Label | None) -> None:
+        is_masked = statement in self.uniformity.masked
+        # Lanes that are switched off compute too, and nothing that was proved holds for them.
+        statement = replace(statement, cannot_wrap=statement.cannot_wrap and resume is None)
+        if self.uniformity.step(statement.target) is not None:
+            self.add(statement)
+            return
+        result, atoms = (
+            self._vector(statement.target),
+            list(map(self._lanes_of, statement.operands)),
+        )
+        if is_masked:
+            self.assign(result, self.emit("select", self.active, atoms[0], result))
+            return
+        if statement.operation in DIVISIONS and resume and self._varies(statement.operands[1]):
+            atoms[1] = self.emit("select", self.active, atoms[1], 1)
+        self.add(replace(statement, target=result, operands=tuple(atoms)))
+
+    def _access(self, access: ir.Access, resume: ir.Label | None) -> None:
+        index = access.indices[0]
+        if isinstance(access, ir.Load):
+            access = (
+                replace(access, target=self._vector(access.target))
+                if self._varies(index)
+                else access
+            )
+        elif isinstance(access, ir.Store):
+            if not self._varies(index):  # a race, which any one of the work-items may win
+                self.add(replace(access, value=self._of_first_lane(access.value)))
+                return
+            access = replace(access, value=self.in_every_lane(self._lanes_of(access.value)))
+        if self._varies(index):
+            step, mask = self.uniformity.step(index), self._mask(resume)
+            if step and is_contiguous(step):
+                access = replace(access, step=step, mask=mask)
+            else:
+                access = replace(access, indices=(self._lanes_of(index),), mask=mask)
+        self.add(access)
+
+    def _shared(self, statement: ir.Statement, resume: ir.Label | None) -> None:
+        def written(body: ir.Body) -> ir.Body:
+            with self.into() as draft:
+                self.write(body, resume)
+            return freeze(draft)
+
+        self.draft.append(with_bodies(statement, written))
+
+    def _exit(self, statement: ir.Exit, resume: ir.Label | None) -> None:
+        if (waiting := self.waiting.get(statement.label)) is None:
+            self.add(statement)
+            return
+        assert resume is not None
+        self.assign(waiting, self.emit("bitwise_or", waiting, self.active))
+        self.assign(self.active, False)
+        self.add(ir.Exit(resume))
+
+    def _block(self, block: ir.Block, resume: ir.Label | None) -> None:
+        waiting = self.variable("waiting", ir.Constant(False, BOOL), self.mask_type)
+        self.waiting[block.label] = waiting
+        with self.inside(block):
+            self.write(block.body, block.label)
+        self._carry_on(block, self.emit("bitwise_or", waiting, self.active), resume)
+
+    def _branch(self, branch: ir.If, resume: ir.Label | None) -> None:
+        entering, condition = self.read(self.active), self._lanes_of(branch.condition)
+        survivors = []
+        for arm, taken in (
+            (branch.body, condition),
+            (branch.otherwise, self.emit("invert", condition)),
+        ):
+            self.assign(self.active, self.emit("bitwise_and", entering, taken))
+            end = ir.Label()
+            with self.into() as draft, self.inside(ir.Block(end, ())):
+                self.write(arm, end)
+            if is_cheap(arm[:-1] if arm and isinstance(arm[-1], ir.Exit) else arm):
+                self.draft.append(draft)
+            else:
+                self.add(ir.If(self.emit("any", self.active, type=BOOL), freeze(draft)))
+            survivors.append(self.read(self.active))
+        if escaping_labels([branch]):
+            entering = self.emit("bitwise_or", *survivors)
+        self._carry_on(branch, entering, resume)
+
+    def _carry_on(self, after: ir.Statement, lanes: ir.Atom, resume: ir.Label | None) -> None:
+        self.assign(self.active, lanes)
+        if resume and escaping_labels([after]):
+            self.exit_if(self.emit("invert", self.emit("any", lanes, type=BOOL)), resume)

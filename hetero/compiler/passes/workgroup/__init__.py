@@ -1,0 +1,1 @@
+"""Barriers, group operations and atomics: what work-items do together."""

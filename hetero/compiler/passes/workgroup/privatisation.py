@@ -1,0 +1,160 @@
+"""Cuts the contention of atomics whose old value nobody reads.
+
+A *tally* is an array that the kernel only updates, and all with one such operation. Updates of a
+fixed element are combined in a register. The others, if the array is small, go to a copy in local
+memory. Both reach the real array once, when the thread or the group has done all its work.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter, freeze, integer
+from hetero.compiler.ir.types import UINT64
+from hetero.compiler.ir.walk import walk
+from hetero.compiler.passes.workgroup.combining import COMBINATIONS, as_bits, combine, identity
+
+
+class Sharing(NamedTuple):
+    """Who shares the copies."""
+
+    nbytes: int  # for all of them; 0 for none
+    place: ir.Atom = integer(0)  # of this thread among those that share
+    threads: ir.Atom = integer(1)
+    most: ir.Atom | None = None  # more elements than this would not repay their clearing
+
+
+class _Copy(NamedTuple):
+    buffer: ir.Buffer
+    length: ir.Atom  # it stands for the addresses below this
+
+
+def find_tallies(body: ir.Body) -> dict[ir.Buffer, str]:
+    """Each with its operation."""
+    uses: dict[ir.Buffer, set[str | None]] = defaultdict(set)
+    for each in walk(body):
+        if isinstance(each, ir.Access) and each.buffer.space == "global":
+            is_blind = isinstance(each, ir.Atomic) and not each.target
+            uses[each.buffer].add(getattr(each, "operation", None) if is_blind else None)
+    return {
+        buffer: operation
+        for buffer, operations in uses.items()
+        for operation in COMBINATIONS
+        if operations == {operation}
+    }
+
+
+def combine_tallies(body: ir.Body, sharing: Sharing) -> ir.Body:
+    """`body` is all that a thread does. It may return early only if it has failed."""
+    tallies = find_tallies(body)
+    return _Tallies(body, tallies, sharing).wrap(body) if tallies else body
+
+
+class _Tallies(Rewriter):
+    def __init__(self, body: ir.Body, tallies: dict[ir.Buffer, str], sharing: Sharing) -> None:
+        super().__init__()
+        self.tallies, self.sharing = tallies, sharing
+        self.fixed = _fixed_variables(body)
+        self.copies: dict[ir.Buffer, _Copy] = {}
+        self.registers: list[tuple[ir.Buffer, ir.Variable, ir.Variable]] = []
+
+    def wrap(self, body: ir.Body) -> ir.Body:
+        if self.sharing.nbytes:
+            self.copies = {buffer: self._cleared_copy(buffer) for buffer in self.tallies}
+        self._wait()
+        body = self.run(body)
+        self.position = None
+        for buffer, address, total in self.registers:
+            self.assign(address, 0)
+            self.assign(total, identity(self.tallies[buffer], buffer.type))
+        self.draft += body
+        for buffer, address, total in self.registers:
+            with self._if_updated(buffer, value := self.read(total)):
+                self._update_copy(buffer, self.read(address), value)
+        self._wait()
+        for buffer, copy in self.copies.items():
+            with self._each_element(copy) as index:
+                value = self.load(copy.buffer, index)
+                with self._if_updated(buffer, value):
+                    self._update(buffer, buffer, index, value)
+        return freeze(self.draft)
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if not isinstance(statement, ir.Atomic) or statement.buffer not in self.tallies:
+            super().rewrite(statement)
+            return
+        buffer, (index,), (value,) = statement.buffer, statement.indices, statement.values
+        if not _is_fixed(index, self.fixed):
+            self._update_copy(buffer, index, value)
+            return
+        address = ir.Variable("address", index.type, mutable=True)
+        total = ir.Variable(buffer.name, buffer.type, mutable=True)
+        self.registers.append((buffer, address, total))
+        self.assign(address, index)
+        self.assign(total, combine(self, statement.operation, self.read(total), value))
+
+    def _cleared_copy(self, buffer: ir.Buffer) -> _Copy:
+        capacity = self.sharing.nbytes // len(self.tallies) // (buffer.type.bits // 8)
+        span: ir.Atom = integer(1)
+        for length, stride in zip(buffer.shape, buffer.strides, strict=True):
+            reach = self.emit("multiply", self.emit("subtract", length, 1), stride)
+            span = self.emit("add", span, self.emit("maximum", reach, 0))
+        most = self.emit("minimum", self.sharing.most or integer(capacity), capacity)
+        copy = _Copy(
+            ir.scratch(f"{buffer.name} copy", buffer.type, (capacity,), "local"),
+            self.emit("select", self.emit("less_equal", span, most), span, 0),
+        )
+        with self._each_element(copy) as index:
+            self.add(ir.Store(copy.buffer, (index,), identity(self.tallies[buffer], buffer.type)))
+        return copy
+
+    @contextmanager
+    def _each_element(self, copy: _Copy) -> Iterator[ir.Atom]:
+        ends = (self.sharing.place, copy.length, self.sharing.threads)
+        with self.striding(*(self.convert(each, ends[0].type) for each in ends)) as index:
+            yield index
+
+    def _wait(self) -> None:
+        if self.copies and self.sharing.threads != integer(1):
+            self.add(ir.Barrier())
+
+    @contextmanager
+    def _if_updated(self, buffer: ir.Buffer, value: ir.Atom) -> Iterator[None]:
+        pair = (value, identity(self.tallies[buffer], buffer.type))
+        with self.inside(
+            ir.If(self.emit("not_equal", *(as_bits(self, each) for each in pair)), ())
+        ):
+            yield
+
+    def _update(self, tally: ir.Buffer, buffer: ir.Buffer, index: ir.Atom, value: ir.Atom) -> None:
+        self.add(ir.Atomic(buffer, (index,), self.tallies[tally], (value,)))
+
+    def _update_copy(self, buffer: ir.Buffer, index: ir.Atom, value: ir.Atom) -> None:
+        with self.into() as direct:
+            self._update(buffer, buffer, index, value)
+        if buffer not in self.copies:
+            self.draft.append(direct)
+            return
+        copy, unsigned = self.copies[buffer], UINT64._replace(bits=index.type.bits)
+        is_copied = self.emit(
+            "less", *(self.convert(each, unsigned) for each in (index, copy.length))
+        )
+        with self.inside(ir.If(is_copied, (), freeze(direct))):
+            self._update(buffer, copy.buffer, index, value)
+
+
+def _fixed_variables(body: ir.Body) -> set[ir.Atom]:
+    """Those that are the same throughout a launch."""
+    fixed: set[ir.Atom] = set()
+    for each in walk(body):
+        if isinstance(each, ir.Assign) and not each.target.mutable:
+            is_pure = each.operation not in ("local_id", "group_id", "shuffle")
+            if is_pure and all(_is_fixed(atom, fixed) for atom in each.operands):
+                fixed.add(each.target)
+    return fixed
+
+
+def _is_fixed(atom: ir.Atom, fixed: set[ir.Atom]) -> bool:
+    return isinstance(atom, ir.Constant | ir.Input) or atom in fixed

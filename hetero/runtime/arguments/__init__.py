@@ -1,0 +1,1 @@
+"""Turns what a user passes to a kernel into arrays and numbers."""

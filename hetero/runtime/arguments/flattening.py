@@ -1,0 +1,173 @@
+"""Takes a launch's arguments apart, into their types and a flat list of arrays and numbers."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from hetero.compiler import signature as types
+from hetero.compiler.frontend.core import limits
+from hetero.compiler.frontend.numbers.promotion import shortened
+from hetero.compiler.frontend.syntax.names import is_function_or_type
+from hetero.compiler.ir.nodes import LONGEST_AXIS
+from hetero.compiler.ir.types import INT64
+from hetero.compiler.signature import ArgumentType, input_key
+from hetero.language.errors import CompileError
+from hetero.runtime.arguments import foreign
+from hetero.runtime.arguments.lists import ListArgument, Sink, SinkLeaves
+from hetero.runtime.dtypes import element_type
+from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region
+from hetero.runtime.support import display, hints
+from hetero.runtime.support.packings import host_fields, paths_of
+
+AnyArray = HostArray | Region
+
+_PYTHON_NUMBERS: dict[type, types.NumberType] = {
+    bool: types.PYTHON_BOOL,
+    int: types.PYTHON_INT,
+    float: types.PYTHON_FLOAT,
+    complex: types.PYTHON_COMPLEX,
+}
+
+
+class Arguments:
+    """Arrays and numbers are leaves, which are numbered in order, through tuples too."""
+
+    def __init__(self, names: Sequence[str], values: Sequence[object]) -> None:
+        self.given = tuple(values)
+        self.names: list[str] = []  # of the leaves
+        self.arrays: dict[int, AnyArray] = {}
+        self.sizes: dict[str, Any] = {}  # the inputs that are the same on any device
+        self.owners: dict[int, int] = {}  # for a field of records, the leaf of their first field
+        self.has_foreign = False  # something that no shortcut can recognise
+        self.lists: list[Any] = []  # each a `ListArgument`
+        self.sinks: list[SinkLeaves] = []
+        self.sink_leaves: set[int] = set()
+        self.types = tuple(map(self._add_parameter, names, values))
+
+    def _add_parameter(self, name: str, value: object) -> ArgumentType:
+        if isinstance(value, tuple) and _is_too_long(value):
+            raise CompileError(f"`{name}` is too long: {limits.TOO_MANY_ITEMS}")
+        try:
+            return self._add(name, value)
+        except TypeError as error:
+            if name != "self":
+                raise
+            raise TypeError(f"{error} {hints.METHOD}") from None
+
+    def _add(self, name: str, value: object) -> ArgumentType:
+        if isinstance(value, ListArgument):
+            self.lists += [value] * (value not in self.lists)
+            value = value._empty_sink(self.lists.index(value))
+        if isinstance(value, Sink):
+            return self._add_sink(name, value)
+        if isinstance(value, tuple):
+            items = [self._add(f"{name}[{place}]", item) for place, item in enumerate(value)]
+            return types.TupleType(tuple(items), getattr(value, "_fields", ()))
+        if isinstance(value, np.void) and value.dtype.names:
+            value, self.has_foreign = np.broadcast_to(np.array(value), ()), True
+        if isinstance(value, int | float | complex | np.generic):
+            return self._add_number(name, value)
+        if value is None or is_function_or_type(value):
+            return types.StaticType(value)
+        self.has_foreign |= not isinstance(value, np.ndarray | DeviceArgument)
+        array = as_array(value, f"`{name}`")
+        dtype = element_type(array.dtype, f"`{name}`")
+        if not dtype.names:
+            return self._add_array(name, array)
+        first = len(self.names)
+        names = (name + "".join(f"[{each!r}]" for each in path) for path in paths_of(dtype))
+        fields = tuple(map(self._add_array, names, fields_of(array)))
+        self.owners |= dict.fromkeys(range(first, len(self.names)), first)
+        return types.RecordType(dtype, len(array.shape), fields)
+
+    def _add_sink(self, name: str, sink: Sink) -> ArgumentType:
+        if sink.number < len(self.sinks):
+            self.has_foreign = True
+            return types.ListType(sink.number, None)
+        first = len(self.names)
+        parts = types.TupleType(tuple(self._add(name, each) for each in sink.parts), ())
+        leaves, dtype = range(first, len(self.names)), sink.parts[0].dtype
+        self.sinks.append(SinkLeaves(name, dtype, len(sink.parts) > 2, leaves))
+        self.sink_leaves.update(leaves)
+        return types.ListType(sink.number, parts)
+
+    def _add_array(self, name: str, array: AnyArray) -> types.ArrayType:
+        leaf = len(self.names)
+        self.names.append(name)
+        self.arrays[leaf] = array
+        for axis, length in enumerate(array.shape):
+            if length > LONGEST_AXIS:  # the compiler's proofs rely on it
+                raise ValueError(
+                    f"`{name}` has shape {array.shape}, but no length may be over 2**48."
+                )
+            self.sizes[input_key("shape", leaf, axis)] = length
+        blocks = array.blocks if isinstance(array, Region) else None
+        return types.ArrayType(types.canonical(array.dtype), len(array.shape), blocks)
+
+    def _add_number(self, name: str, value: Any) -> ArgumentType:
+        if isinstance(value, np.generic):
+            type, value = types.NumberType(element_type(value.dtype, f"`{name}`")), value.item()
+        else:
+            python = next(each for each in _PYTHON_NUMBERS if isinstance(value, each))
+            type, value = _PYTHON_NUMBERS[python], python(value)
+        if type == types.PYTHON_INT and not INT64.holds(value, value):
+            raise ValueError(
+                f"`{name}` is {shortened(value)}, which does not fit int64. "
+                "Pass a np.uint64 or a float."
+            )
+        leaf = len(self.names)
+        self.names.append(name)
+        self.sizes[input_key("scalar", leaf)] = value.real
+        if type.kind == "c":
+            self.sizes[input_key("imaginary", leaf)] = value.imag
+        return type
+
+
+def _is_too_long(items: tuple[Any, ...]) -> bool:
+    """Asked before it is taken apart, which could take for ever."""
+    waiting, count = [items], 0
+    while waiting and (count := count + len(waiting[-1])) <= limits.MOST_ITEMS:
+        waiting += [each for each in waiting.pop() if isinstance(each, tuple)]
+    return count > limits.MOST_ITEMS
+
+
+def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
+    """With all that is no tuple changed, through tuples."""
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map_leaves(change, each) for each in value)
+    return change(value)
+
+
+def fields_of(records: AnyArray) -> tuple[AnyArray, ...]:
+    return records.fields if isinstance(records, Region) else host_fields(np.asarray(records))
+
+
+def is_masked(kind: type) -> bool:
+    # Asking NumPy for `ma` would import it, and whoever has a masked array has done so.
+    return "numpy.ma" in sys.modules and issubclass(kind, np.ma.MaskedArray)
+
+
+def as_array(value: object, subject: str) -> AnyArray:
+    if isinstance(value, DeviceArgument):
+        return value._region
+    if isinstance(value, np.ndarray):
+        if type(value) is not np.ndarray and is_masked(type(value)):
+            raise TypeError(
+                f"{subject} is a masked array. Pass its .filled(...), or its .data and .mask."
+            )
+        return np.asarray(value)
+    if foreign.is_foreign(value):
+        return foreign.borrow(value, subject)
+    if isinstance(value, list | range) or hasattr(value, "__array__"):
+        cure = (
+            "Keep the values in an array, as after `values = np.array(values)`, so that you also "
+            "see what a kernel writes. A few numbers can go in a tuple, and a ht.List can be "
+            "appended to."
+        )
+    elif callable(value):
+        cure = "Pass a plain Python function, with no decorator."
+    else:
+        cure = "Pass an array, a number, a tuple of those, or a plain function."
+    raise TypeError(f"{subject} is {display.kind_of(value)}, which a kernel cannot take. {cure}")

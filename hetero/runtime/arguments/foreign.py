@@ -1,0 +1,220 @@
+"""Borrows the arrays of other libraries, through DLPack and the CUDA array interface.
+
+Neither protocol says all that an owner means by its array, so this asks for the rest by name. What
+may be read but not written is lent read-only, together with the reason.
+"""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hetero.backends.interface import Memory
+from hetero.language.errors import Error
+from hetero.runtime import registry
+from hetero.runtime.arguments import dlpack
+from hetero.runtime.device.devices import scope, state_of
+from hetero.runtime.dtypes import element_type
+from hetero.runtime.memory.storage import HostArray, Outline, Region, Storage, address_of, part_size
+from hetero.runtime.support.packings import dense_strides
+
+# By the attribute that is true of such a tensor.
+_UNREADABLE = {
+    "requires_grad": "requires grad, and kernels record none. Pass its .detach().",
+    "is_meta": "is a meta tensor, which has a shape but no elements. Make it on a real device.",
+    "is_quantized": "is a quantized tensor. To read it, pass its .dequantize() or .int_repr().",
+    "is_nested": "is a nested tensor. Pass the tensors of its .unbind() one at a time.",
+}
+# By the name of its class, or of a base class.
+_UNREADABLE_CLASSES = {
+    "Tracer": "is being traced by JAX, and has no elements yet. Call hetero outside jit and grad.",
+    "FakeTensor": "is a fake tensor, which has a shape but no elements. Pass a real one.",
+    "MaskedTensor": "is a masked tensor. Pass its .get_data() and .get_mask() as two arrays.",
+}
+# PyTorch only notes these changes, so the memory holds other numbers than the tensor.
+_LAZY = {"is_neg": ("negated", "resolve_neg"), "is_conj": ("conjugated", "resolve_conj")}
+# By their packages. Their capsules need not say so.
+_IMMUTABLE = {"jax": "JAX", "jaxlib": "JAX", "tensorflow": "TensorFlow", "pyarrow": "Arrow"}
+_COPIED = "Its library hands out only a copy of it, so what is written would be lost."
+
+
+class _Shared(NamedTuple):
+    array: HostArray  # only an outline, if it is on a GPU
+    is_on_gpu: bool
+    is_writable: bool
+    is_copy: bool = False
+
+
+class _Loan:
+    """The base of a borrowed array. It keeps the owner's memory alive."""
+
+    def __init__(self, owner: object, interface: dict[str, Any], reason: str = "") -> None:
+        self.owner, self.__array_interface__, self.reason = owner, interface, reason
+
+
+def is_foreign(value: object) -> bool:
+    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+
+
+def borrow(value: Any, subject: str) -> HostArray | Region:
+    """The same elements, as a NumPy array or a region on a GPU."""
+    if problem := _why_unreadable(value):
+        raise TypeError(f"{subject} {problem}")
+    try:
+        resolved, reason = _resolved(value)
+        shared = _share(resolved)
+    except MemoryError:
+        raise
+    except Exception as error:  # libraries refuse with errors of any type
+        of_type = f", of type {value.dtype}," if hasattr(value, "dtype") else ""
+        raise TypeError(f"{subject}{of_type} cannot share its memory: {error}") from None
+    if shared.is_copy and not reason:
+        reason = _COPIED
+    if reason and scope.is_capturing:
+        raise Error(
+            f"{subject} cannot be captured: it can be read only through a copy, so the graph would "
+            "miss later changes to it. Make a ht.array of it before the capture."
+        )
+    array = _lent(shared, reason or _immutability(value))
+    return _on_gpu(array, subject) if shared.is_on_gpu else array
+
+
+def why_read_only(array: HostArray | Region) -> str:
+    """A sentence, if the array is borrowed and more is known than its flag."""
+    base: Any = array.storage.memory.owner if isinstance(array, Region) else array
+    while base is not None and not isinstance(base, _Loan):
+        base = getattr(base, "base", None)
+    return base.reason if base else ""
+
+
+def _why_unreadable(value: Any) -> str | None:
+    for kind in type(value).__mro__:
+        if problem := _UNREADABLE_CLASSES.get(kind.__name__):
+            return problem
+    for attribute, problem in _UNREADABLE.items():
+        if getattr(value, attribute, False) is True:
+            return problem
+    if hasattr(value, "is_sparse") and "sparse" in str(getattr(value, "layout", "")):  # any format
+        return "is a sparse tensor. Pass its .values(), or to read it, its .to_dense()."
+    if _answers_yes(value, "is_deleted"):
+        return "has been deleted, or donated to a computation. Pass a live array."
+    return None
+
+
+def _answers_yes(value: object, question: str) -> bool:
+    return callable(ask := getattr(value, question, None)) and ask() is True
+
+
+def _resolved(value: Any) -> tuple[Any, str]:
+    """A tensor whose memory holds its values, and if that is a copy, the reason."""
+    reason = ""
+    for question, (state, method) in _LAZY.items():
+        if _answers_yes(value, question):
+            value = getattr(value, method)()
+            reason = f"It is a lazily {state} tensor, whose memory holds other values than it does."
+    return value, reason
+
+
+def _immutability(value: object) -> str:
+    for kind in type(value).__mro__:
+        if library := _IMMUTABLE.get(str(kind.__module__).partition(".")[0]):
+            return f"{library} holds its arrays immutable."
+    return ""
+
+
+def _share(value: Any) -> _Shared:
+    """In place if there is any way, and else as a copy."""
+    if not hasattr(value, "__dlpack__"):
+        return _from_interface(value)
+    kind = value.__dlpack_device__()[0]
+    _check_reachable(kind)
+    try:
+        capsule = _capsule(value, copy=False)
+    except (BufferError, RuntimeError, ValueError):
+        # PyTorch gives no capsule for a tensor on another GPU than its current one.
+        if kind in dlpack.CUDA_KINDS and hasattr(value, "__cuda_array_interface__"):
+            return _from_interface(value)
+        return _from_capsule(value, _capsule(value, copy=None), is_copy=True)
+    return _from_capsule(value, capsule, is_copy=False)
+
+
+def _check_reachable(kind: int) -> None:
+    if kind not in dlpack.HOST_KINDS + dlpack.CUDA_KINDS:
+        raise BufferError("it is on a kind of device that hetero cannot reach. Move it to the CPU.")
+
+
+def _capsule(value: Any, copy: bool | None) -> object:
+    """Older producers know fewer keywords."""
+    with suppress(TypeError):
+        return value.__dlpack__(max_version=dlpack.VERSION, copy=copy)
+    with suppress(TypeError):
+        return value.__dlpack__(max_version=dlpack.VERSION)
+    return value.__dlpack__()
+
+
+def _from_capsule(value: Any, capsule: object, *, is_copy: bool) -> _Shared:
+    array, kind, is_versioned, is_flagged = dlpack.unpack(capsule)
+    _check_reachable(kind)
+    is_on_gpu = kind in dlpack.CUDA_KINDS
+    if is_versioned:
+        return _Shared(array, is_on_gpu, array.flags.writeable, is_copy or is_flagged)
+    # An old capsule has no flags, so the answers are sought elsewhere.
+    has_interface = is_on_gpu and hasattr(value, "__cuda_array_interface__")
+    is_writable = not has_interface or _from_interface(value).is_writable
+    return _Shared(array, is_on_gpu, is_writable, is_copy or _exports_copies(value, array))
+
+
+def _exports_copies(value: Any, first: HostArray) -> bool:
+    """Whether a second export lies elsewhere than the first."""
+    try:
+        second = dlpack.unpack(_capsule(value, copy=False)).array
+    except Exception:  # some can be exported only once
+        return False
+    return bool(first.size) and address_of(second) != address_of(first)
+
+
+def _from_interface(value: Any) -> _Shared:
+    given = value.__cuda_array_interface__
+    if given.get("mask") is not None:
+        raise BufferError("it has a mask. Pass its data and its mask as two arrays.")
+    dtype, shape = np.dtype(given["typestr"]), tuple(given["shape"])
+    if dtype.kind in "VO":
+        raise BufferError(
+            "it holds records, or a type that NumPy lacks. Pass arrays of plain numbers."
+        )
+    address, is_read_only = given["data"]
+    if not address and 0 not in shape:
+        raise BufferError("it has a shape, but no elements in memory.")
+    interface = {
+        "data": (address or dtype.itemsize, bool(is_read_only)),
+        "shape": shape,
+        "strides": tuple(given.get("strides") or dense_strides(shape, dtype.itemsize)),
+        "typestr": dtype.str,
+        "version": 3,
+    }
+    return _Shared(np.asarray(_Loan(value, interface)).view(Outline), True, not is_read_only)
+
+
+def _lent(shared: _Shared, reason: str) -> HostArray:
+    """With the right flag, and with the `reason` why it is read-only, if there is one."""
+    array, is_writable = shared.array, shared.is_writable and not reason
+    if array.flags.writeable == is_writable and not reason:
+        return array
+    interface = array.__array_interface__ | {"data": (address_of(array), not is_writable)}
+    return np.asarray(_Loan(array, interface, reason)).view(type(array))
+
+
+def _on_gpu(outline: HostArray, subject: str) -> Region:
+    dtype, address = element_type(outline.dtype, subject), address_of(outline)
+    steps = (address, *outline.strides)
+    if not outline.dtype.isnative or any(each % part_size(dtype) for each in steps):
+        raise TypeError(f"{subject} is unaligned or byte-swapped on the GPU. Use a plain array.")
+    first = registry.device("cuda")
+    owners = [
+        each for each in registry.devices(first.backend) if state_of(each).hardware.owns(address)
+    ]
+    if not owners and outline.size:
+        raise TypeError(f"{subject} claims to be on a GPU, but CUDA does not know its address.")
+    storage = Storage([*owners, first][0], 0, borrowed=Memory(address, address, 0, outline))
+    storage.is_read_only = not outline.flags.writeable
+    return Region(storage, dtype, outline.shape, outline.strides)

@@ -1,0 +1,66 @@
+"""Whether arrays share memory, with each other or with themselves."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hetero.runtime.arguments.flattening import AnyArray
+from hetero.runtime.arguments.foreign import why_read_only
+from hetero.runtime.device.devices import state_of
+from hetero.runtime.memory.storage import Region, address_of, byte_bounds, is_read_only, outline_of
+
+_MOST_OVERLAP_WORK = 10_000
+_MOST_WORK_TO_REFUSE = 1_000_000  # where a doubt costs an error, and not just a copy
+
+
+class Place(NamedTuple):
+    space: object  # None for the host's
+    address: int
+    low: int
+    high: int
+
+
+def place_of(array: AnyArray) -> Place:
+    if not isinstance(array, Region):
+        return Place(None, address_of(array), *byte_bounds(array))
+    is_host = state_of(array.device).hardware.compiler.shares_host_memory
+    space = (array.device, array.blocks) if array.blocks or not is_host else None
+    return Place(space, array.address, *byte_bounds(array))
+
+
+def may_overlap(first: AnyArray, second: AnyArray) -> bool:
+    return place_of(first).space == place_of(second).space and may_share(first, second)
+
+
+def may_share(first: AnyArray, second: AnyArray, work: Any = _MOST_OVERLAP_WORK) -> bool:
+    try:
+        return bool(np.shares_memory(outline_of(first), outline_of(second), work))
+    except np.exceptions.TooHardError:
+        return True
+
+
+def overlaps_itself(array: AnyArray) -> bool:
+    """As a broadcast array or a sliding window does."""
+    axes = [axis for axis, length in enumerate(array.shape) if length > 1]
+    reach = array.dtype.itemsize
+    for axis in sorted(axes, key=lambda axis: abs(array.strides[axis])):
+        if abs(array.strides[axis]) < reach:
+            turned = (np.moveaxis(outline_of(array), each, 0) for each in axes)
+            return any(may_share(each[:1], each[1:], _MOST_WORK_TO_REFUSE) for each in turned)
+        reach += abs(array.strides[axis]) * (array.shape[axis] - 1)
+    return False
+
+
+def check_writable(array: AnyArray, subject: str, writer: str) -> None:
+    if is_read_only(array):
+        problem = f"{subject} is read-only, but {writer} writes to it. {why_read_only(array)}"
+        raise ValueError(
+            f"{problem.rstrip()} Pass a writable array, such as one from np.empty or ht.empty, and "
+            "take the result from that."
+        )
+    if overlaps_itself(array):
+        raise ValueError(
+            f"{subject} is written, but its elements overlap each other, as those of a broadcast "
+            "(expanded) array or a sliding window do. Write to the array behind it, or to one with "
+            "memory for each element."
+        )

@@ -1,0 +1,1 @@
+"""A device, its streams and its memory pool."""

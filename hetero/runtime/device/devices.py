@@ -1,0 +1,191 @@
+"""A device as users see it, and which one is current."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from operator import attrgetter
+from types import MappingProxyType
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from hetero.backends.interface import Executable, Hardware
+from hetero.backends.locks import compiling
+from hetero.caching import cached_property
+from hetero.compiler.codegen.emitter import without_comments
+from hetero.compiler.program import Program
+from hetero.runtime.device.pool import Pool
+from hetero.runtime.device.stream_state import StreamState
+from hetero.runtime.dtypes import element_type
+from hetero.runtime.support import display
+
+_MOST_EXECUTABLES = 4096
+
+
+class _Scope(threading.local):
+    """The `with` blocks of this thread."""
+
+    device: "Device | None" = None
+    streams: "Mapping[Device, StreamState]" = MappingProxyType({})  # of the innermost streams
+    interceptor: Any = None  # an `Interceptor`, which gets the launches
+    is_capturing = False
+    summary: object = None  # the device, if nothing else is set: one look-up for the fast path
+    _outer: dict[str, Any]
+
+    def enter(self, device: "Device | None", stream: StreamState | None = None) -> None:
+        self._outer, self.device = vars(self).copy(), device
+        if device and stream:
+            self.streams = {**self.streams, device: stream}
+        if not self.is_capturing:  # naming a device overrides a spread, but not a capture
+            self.interceptor = None
+        self.summary = self if self.streams or self.interceptor else device
+
+    def enter_interceptor(self, interceptor: object, *, is_capturing: bool = False) -> None:
+        self.enter(self.device)
+        self.interceptor, self.is_capturing, self.summary = interceptor, is_capturing, self
+
+    def leave(self) -> None:
+        outer = self._outer
+        vars(self).clear()
+        vars(self).update(outer)
+
+
+scope = _Scope()
+
+
+class Device:
+    """A processor that runs kernels. Get one from `ht.device` or `ht.devices`.
+
+    Inside `with device:`, this thread's launches and new arrays go to it.
+    """
+
+    __module__ = "hetero"
+
+    def __init__(self, name: str, hardware: Hardware | None = None) -> None:
+        if hardware is None:
+            raise TypeError(f"get a device with ht.device({name!r}), in lower case.")
+        self._name, self._state = name, DeviceState(self, name, hardware)
+
+    @property
+    def name(self) -> str:
+        """What `ht.device` takes: "cpu", "cuda:0", "opencl:1"."""
+        return self._name
+
+    @property
+    def backend(self) -> str:
+        """One of "cpu", "cuda" and "opencl"."""
+        return self._name.partition(":")[0]
+
+    @property
+    def model(self) -> str:
+        """The maker's name for it."""
+        return self._state.properties.model
+
+    @property
+    def memory(self) -> int:
+        """Its memory, in bytes."""
+        return self._state.properties.memory
+
+    @property
+    def local_memory(self) -> int:
+        """The bytes that one group of work-items may share."""
+        return self._state.properties.local_memory
+
+    @property
+    def max_group_size(self) -> int:
+        """The most work-items in one group."""
+        return self._state.properties.max_group_size
+
+    @property
+    def supports_float64(self) -> bool:
+        """Whether it computes in double precision."""
+        return self._state.properties.supports_float64
+
+    def preferred_width(self, dtype: DTypeLike) -> int:
+        """How many elements of `dtype` it likes to handle as one vector."""
+        return self._state.hardware.preferred_width(element_type(dtype, "dtype"))
+
+    def synchronize(self) -> None:
+        """Wait for all work queued on it, and raise any failure of that work."""
+        for stream in self._state.streams[1:]:  # a failure is raised only when all has ended
+            stream.drain()
+        for stream in self._state.streams:
+            stream.synchronize()
+
+    def __enter__(self) -> "Device":
+        scope.enter(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        scope.leave()
+
+    def __str__(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return f"<hetero.Device {self._name}: {self.model}>"
+
+    def _repr_html_(self) -> str:
+        return display.table(f"Device {self._name}", self._description())
+
+    def _description(self) -> dict[str, object]:
+        return {
+            "model": self.model,
+            "memory": display.size(self.memory),
+            "local memory": display.size(self.local_memory),
+            "largest group": self.max_group_size,
+            "float64": "yes" if self.supports_float64 else "no",
+        }
+
+
+class DeviceState:
+    """The side of a device that only hetero sees. `state_of(device)` gives it."""
+
+    def __init__(self, device: Device, name: str, hardware: Hardware) -> None:
+        self._device, self.hardware, self.properties = device, hardware, hardware.properties
+        self.has_pointers = hardware.compiler.target.has_pointers
+        self.pool = Pool(name, hardware)
+        self.streams: list[StreamState] = []
+        self.spare_streams: deque[StreamState] = deque()
+        self._executables: dict[tuple[object, ...], Executable] = {}
+
+    @cached_property
+    def default_stream(self) -> StreamState:
+        with compiling:  # two threads must not each get their own
+            if "default_stream" not in vars(self):
+                vars(self)["default_stream"] = self._new_stream()
+            return self.default_stream
+
+    @property
+    def stream(self) -> StreamState:
+        """That of the current stream."""
+        return scope.streams.get(self._device) or self.default_stream
+
+    def take_stream(self) -> StreamState:
+        """Channels are never closed, so `synchronize` finds the work of a dropped stream too."""
+        self.hardware.check_usable()
+        for _ in range(len(self.spare_streams)):
+            with suppress(IndexError):
+                stream = self.spare_streams.popleft()
+                if stream.is_at_rest:
+                    return stream
+                self.spare_streams.append(stream)
+        return self._new_stream()
+
+    def _new_stream(self) -> StreamState:
+        self.streams.append(stream := StreamState(self.hardware, self.pool))
+        return stream
+
+    def load(self, program: Program) -> Executable:
+        """Kernels that generate the same code share it. Call this while holding `compiling`."""
+        text = without_comments(self.hardware.compiler.source(program))
+        key = (text, program.precision, program.function.group)
+        if key not in self._executables:
+            if len(self._executables) >= _MOST_EXECUTABLES:
+                del self._executables[next(iter(self._executables))]
+            self._executables[key] = self.hardware.load(program)
+        return self._executables[key]
+
+
+state_of: Callable[[Device], DeviceState] = attrgetter("_state")

@@ -1,0 +1,111 @@
+"""Keeps some freed device memory for reuse, since drivers are slow to allocate and to free.
+
+It takes no lock: memory comes back from finalisers, which can run at any point in any thread.
+Whoever pops a block has it. The totals may drift when threads race, until a trim counts afresh.
+"""
+
+import gc
+from collections import deque
+from collections.abc import Mapping
+from functools import lru_cache
+from types import MappingProxyType
+from typing import Any
+
+from hetero.backends.interface import Hardware, Memory
+from hetero.rounding import rounded_up
+from hetero.runtime.support import display
+
+_SMALLEST_BLOCK = 512
+_MOST_IDLE_BLOCKS = 128
+_MOST_IDLE_BYTES = 2**26  # and on a GPU one large array more, whose temporaries then fit too
+
+Uses = Mapping[Any, Any]  # for each channel that has used a block, the epoch of its last use
+Block = tuple[Memory, Uses]
+_UNUSED: Uses = MappingProxyType({})
+
+
+class Pool:
+    def __init__(self, device_name: str, hardware: Hardware) -> None:
+        self._device_name, self._hardware = device_name, hardware
+        properties = hardware.properties
+        self._most_idle_bytes = min(
+            properties.memory // 8, _MOST_IDLE_BYTES + 2**30 * properties.is_gpu
+        )
+        self._idle: dict[int, deque[Block]] = {}  # by size, of which a doubling has 16
+        self._idle_bytes = self._idle_blocks = 0
+
+    def take(self, nbytes: int, stream: object = None, is_exact: bool = False) -> Memory:
+        """No work still uses it, unless that work is on `channel`."""
+        self._hardware.check_usable()
+        largest = self._hardware.properties.largest_allocation
+        if nbytes > largest:
+            raise self._no_room(nbytes, f"allows at most {display.size(largest)} in one array")
+        size = max(nbytes, 1) if is_exact else _rounded(nbytes, largest)
+        for _ in range(len(self._idle.get(size, ()))):
+            if block := self._pop(size):
+                for user, epoch in block[1].items():
+                    if user is not stream and not epoch.has_ended():
+                        self._keep(block, is_first=False)
+                        break
+                else:
+                    return block[0]
+        try:
+            return self._hardware.allocate(size)
+        except MemoryError:
+            gc.collect()
+            self._trim(0)
+        try:
+            return self._hardware.allocate(max(nbytes, 1))
+        except MemoryError:
+            total = display.size(self._hardware.properties.memory)
+            raise self._no_room(nbytes, f"has not that much of its {total} free") from None
+
+    def give_back(self, memory: Memory, uses: Uses = _UNUSED, *, reusable: bool = True) -> None:
+        if not reusable or memory.nbytes > self._most_idle_bytes:
+            self._hardware.free(memory)
+            return
+        self._keep((memory, uses), is_first=True)
+        if self._idle_bytes > self._most_idle_bytes or self._idle_blocks > _MOST_IDLE_BLOCKS:
+            self._trim(self._most_idle_bytes, last=memory.nbytes)
+
+    def _keep(self, block: Block, *, is_first: bool) -> None:
+        size = block[0].nbytes
+        blocks = self._idle.get(size)
+        if blocks is None:
+            blocks = self._idle.setdefault(size, deque())
+        (blocks.append if is_first else blocks.appendleft)(block)
+        self._idle_bytes += size
+        self._idle_blocks += 1
+
+    def _pop(self, size: int) -> Block | None:
+        try:
+            block = self._idle[size].pop()
+        except (KeyError, IndexError):
+            return None
+        self._idle_bytes -= size
+        self._idle_blocks -= 1
+        return block
+
+    def _trim(self, most_bytes: int, last: int = 0) -> None:
+        """Blocks of size `last` go last: it is the likeliest to be wanted again."""
+        idle = self._idle.copy()
+        self._idle_bytes = sum(size * len(blocks) for size, blocks in idle.items())
+        self._idle_blocks = sum(map(len, idle.values()))
+        for size in sorted(idle, key=last.__eq__):
+            while self._idle_bytes > most_bytes or self._idle_blocks > _MOST_IDLE_BLOCKS:
+                if (block := self._pop(size)) is None:
+                    break
+                self._hardware.free(block[0])
+
+    def _no_room(self, nbytes: int, why: str) -> MemoryError:
+        return MemoryError(
+            f"an array of {display.size(nbytes)} does not fit on {self._device_name}, which {why}. "
+            "Keep it on the host and work on it in tiles, which is what ht.spread is for."
+        )
+
+
+@lru_cache(maxsize=1024)
+def _rounded(nbytes: int, most: int) -> int:
+    """Up by at most a sixteenth, so that similar sizes can share blocks."""
+    unit = max(_SMALLEST_BLOCK, 1 << max(nbytes.bit_length() - 5, 0))
+    return min(rounded_up(max(nbytes, 1), unit), most)

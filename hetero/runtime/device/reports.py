@@ -1,0 +1,169 @@
+"""Reads what kernels report: their failed checks, and what they print."""
+
+import sys
+import threading
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from hetero.backends.interface import Bytes, Hardware, Queue
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.printer import excerpt
+from hetero.compiler.ir.types import type_of
+from hetero.compiler.passes.lower.reports import ERROR_WORDS, PRINTED_WORDS, line_words, most_lines
+from hetero.compiler.program import Program
+from hetero.language.errors import KernelWarning
+from hetero.runtime.device.pool import Pool
+
+_MOST_LAUNCH_IDS = 2**31 - 1
+_MOST_PENDING_ERRORS = 4096
+_NO_ERROR = np.zeros(8 * ERROR_WORDS, np.uint8)
+
+_holder = threading.local()
+_launch_ids = count()
+_pending_errors: "weakref.WeakValueDictionary[int, PendingError]" = weakref.WeakValueDictionary()
+
+
+class PendingError:
+    """A launch that may fail. A kernel names it by its ticket."""
+
+    def __init__(self, program: Program, sizes: Mapping[str, Any]) -> None:
+        self.launch_id = next(_launch_ids) % _MOST_LAUNCH_IDS + 1
+        self._name, self._failures, self._sizes = program.function.name, program.failures, sizes
+        _pending_errors[self.launch_id] = self
+
+    def exception(self, number: int, value: int, limit: int) -> Exception:
+        failure = self._failures[number]
+        shape = tuple(self._sizes[key] for key in failure.shape)
+        problem = failure.message.format(value=value, limit=limit, shape=shape)
+        place = f"\n{excerpt(failure.position)}" if failure.position else ""
+        return failure.exception(f"in kernel `{failure.kernel or self._name}`: {problem}{place}")
+
+
+class ErrorRecord:
+    """Device memory that the first failing work-item claims. It lasts as long as its queue."""
+
+    def __init__(self, queue: Queue, pool: Pool, hardware: Hardware) -> None:
+        self._queue, self._hardware = queue, hardware
+        self._published: Bytes | None = None
+        self._stale: list[Bytes] = []
+        self.memory = pool.take(_NO_ERROR.nbytes)
+        self.forget()
+        self.pending_errors: set[PendingError] = set()  # each is added once its launch is queued
+
+    @property
+    def is_crowded(self) -> bool:
+        return len(self.pending_errors) > _MOST_PENDING_ERRORS
+
+    def publish(self) -> None:
+        """Queue a copy for the host, so that a wait for one event need not wait for later work."""
+        if self.pending_errors:
+            if (published := self._published) is None:
+                published = self._hardware.allocate_pinned(_NO_ERROR.nbytes)
+                published[:] = 0
+                self._published = published
+            self._queue.download(published, self.memory, 0)
+
+    @property
+    def has_published_failure(self) -> bool:
+        published = self._published
+        return published is not None and published.tobytes() != _NO_ERROR.tobytes()
+
+    def published_failure(self) -> Exception | None:
+        """It stays to be raised."""
+        published = self._published
+        return None if published is None else _failure(*published.view(np.int64).tolist())
+
+    def raise_published(self) -> None:
+        """Copies that are queued already would show it again, so they get to keep their array."""
+        published = self._published
+        if published is not None and self.has_published_failure:
+            self._published, words = None, published.view(np.int64).tolist()
+            self._stale.append(published)
+            self.forget()
+            _raise(*words)
+
+    def forget(self) -> None:
+        """Any failure of the launches that are queued so far."""
+        self._queue.upload(self.memory, 0, _NO_ERROR)
+
+    def raise_any(self) -> None:
+        if not self.pending_errors:
+            return
+        judged = self.pending_errors.copy()
+        words = np.empty(ERROR_WORDS, np.int64)
+        self._queue.download(words.view(np.uint8), self.memory, 0)
+        self._queue.synchronize()
+        self.pending_errors.difference_update(judged)
+        self._stale = []
+        if words[0]:
+            self.forget()
+            if self._published is not None:
+                self._stale, self._published = [self._published], None
+            _raise(*words.tolist())
+
+
+def _failure(launch_id: int, *details: int) -> Exception | None:
+    pending_error = _pending_errors.get(launch_id)
+    return pending_error.exception(*details) if pending_error else None
+
+
+def _raise(*words: int) -> None:
+    if failure := _failure(*words):
+        raise failure
+
+
+@contextmanager
+def holding_prints() -> Iterator[list[str]]:
+    """What this thread's launches print goes to the list."""
+    lines: list[str] = []
+    _holder.write = lines.append
+    try:
+        yield lines
+    finally:
+        _holder.write = None
+
+
+class Printout:
+    """Device memory for the lines that one launch prints."""
+
+    def __init__(self, queue: Queue, pool: Pool, program: Program) -> None:
+        self._queue, self._program = queue, program
+        self.memory = pool.take(8 * PRINTED_WORDS)
+        weakref.finalize(self, pool.give_back, self.memory).atexit = False
+        queue.upload(self.memory, 0, _NO_ERROR)
+
+    def show(self) -> None:
+        write = getattr(_holder, "write", None) or sys.stdout.write
+        width = line_words(self._program.prints)
+        total = int(self._words(0, 1)[0])
+        kept = min(total, most_lines(self._program.prints))
+        for number, *words in self._words(1, kept * width).reshape(kept, width).tolist():
+            write("".join(_texts(self._program.prints[number], iter(words))))
+        if kept < total:
+            name = self._program.function.name
+            message = f"`{name}` printed {total} lines, and only {kept} fit. Print under an `if`."
+            warnings.warn(message, KernelWarning, stacklevel=2)
+
+    def _words(self, start: int, count: int) -> np.ndarray[Any, Any]:
+        words = np.empty(count, np.uint64)
+        if count:
+            self._queue.download(words.view(np.uint8), self.memory, 8 * start)
+            self._queue.synchronize()
+        return words
+
+
+def _texts(statement: ir.Print, words: Iterator[int]) -> Iterator[str]:
+    for role, content in statement.pieces:
+        if role == "text":
+            yield content
+            continue
+        dtype = np.dtype(content)
+        size = type_of(dtype).bits // 8
+        parts = np.array([next(words) for _ in range(dtype.itemsize // size)], np.uint64)
+        yield str(parts.astype(f"u{size}").view(dtype)[0])

@@ -1,0 +1,325 @@
+"""A device's queue, and how its work is ordered with that of the other queues.
+
+A channel's work falls into epochs, and each allocation knows the last epoch in which each channel
+used it. An epoch gets a marker only when something has to wait for it, so a launch on the arrays
+of the launch before costs one comparison for each.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+from hetero.backends import forks, waiting
+from hetero.backends.interface import (
+    DeviceEvent,
+    Executable,
+    Hardware,
+    Playback,
+    Queue,
+    Recording,
+    Workload,
+)
+from hetero.backends.waiting import PASSED
+from hetero.language.errors import Error
+from hetero.runtime.device.ledgers import Doubt, Ledger, Ledgers
+from hetero.runtime.device.pool import Pool
+from hetero.runtime.device.reports import ErrorRecord, PendingError
+from hetero.runtime.device.submission import Promise, SubmissionThread, is_queued, queued
+
+_MOST_BOUND = 1024
+_UNWATCHED = Playback()
+_LONGEST_WAIT_FOR_GRAPHS = 0.25  # seconds, before a fork
+
+
+class Epoch:
+    __slots__ = ("event", "has_work", "stream")
+
+    def __init__(self, stream: "StreamState") -> None:
+        self.stream, self.has_work = stream, False
+        self.event: DeviceEvent | None = None
+
+    def has_ended(self) -> bool:
+        if self.event is not None and self.event.done():
+            self.event = PASSED
+        return self.event is PASSED
+
+
+_NOWHERE: Any = None
+_LOST = Epoch(_NOWHERE)  # in a forked child, of the work that the parent's threads had in hand
+_LOST.event = PASSED
+
+
+class Used(Protocol):
+    uses: "dict[StreamState, Epoch]"  # since its last write, and with it
+    writer: Epoch
+    is_shared: bool
+    doubt: Doubt | None  # of the last launch that wrote it, and that may fail
+
+
+Storages = Collection[Used]
+
+
+class Replay(NamedTuple):
+    """A recording for one ledger's channel, with all that has to stay alive for it."""
+
+    recording: Recording
+    reads: Storages
+    writes: Storages
+    hosts: Collection[object]
+    pending_errors: Collection[PendingError]
+    commands: object
+
+
+class StreamState:
+    def __init__(self, hardware: Hardware, pool: Pool) -> None:
+        self.queue, self._hardware = hardware.new_queue(), hardware
+        self.epoch = Epoch(self)
+        self._ledgers = Ledgers(partial(ErrorRecord, self.queue, pool, hardware))
+        self.own = self._ledgers.own  # `own.ledger` is that of the calling thread
+        # The CPU's queue does its work on the calling thread, so threads have to take turns.
+        self.turn = threading.RLock()
+        self.writing: Storages = ()  # by the thread whose turn it is
+        self.bound: dict[object, Callable[..., None]] = {}  # launches that repeat on this queue
+        self._submitter = SubmissionThread()
+        self._last: DeviceEvent = PASSED
+        self._borrowed: deque[tuple[DeviceEvent, object]] = deque()
+        self._returning = threading.Lock()
+        if hardware.compiler.shares_host_memory:  # no other device survives a fork
+            _on_host.append(self)
+
+    def bind(self, work: tuple[Executable, Workload]) -> Callable[..., None]:
+        if len(self.bound) > _MOST_BOUND:
+            self.bound.clear()
+        run = self.bound[work] = work[0].bind(self.queue, work[1])
+        return run
+
+    # --- queueing
+
+    @contextmanager
+    def using(self, reads: Storages, writes: Storages) -> Iterator[Queue]:
+        with self.turn:
+            self.order(reads, writes)
+            try:
+                self.writing = writes
+                yield self.queue
+            finally:
+                self.writing = ()
+                self.note(reads, writes)
+
+    def order(self, reads: Storages, writes: Storages) -> None:
+        """What is queued next starts after all earlier work on these."""
+        if self._submitter.promises:
+            self._submitter.wait()
+        self._queue_waits(self._obstacles(reads, writes))
+
+    def note(self, reads: Storages, writes: Storages, epoch: Epoch | None = None) -> None:
+        """After the work is queued, since another thread may have ended the epoch meanwhile."""
+        epoch = epoch or self.epoch
+        epoch.has_work = True
+        # Work on shared memory is waited for at once, and must never look like a mere repeat.
+        for storage in reads:
+            if not storage.is_shared:
+                storage.uses[self] = epoch
+        for storage in writes:
+            if not storage.is_shared:
+                storage.uses, storage.writer = {self: epoch}, epoch
+
+    def follow(self, other: "StreamState", event: DeviceEvent) -> None:
+        """What is queued next starts after a place in another channel, of any device."""
+        self._depend_on(other, event)
+        if other._hardware is self._hardware:
+            self._queue_waits([event])
+        else:
+            other._await(event)
+
+    def replay(self, replay: Replay, times: int) -> DeviceEvent:
+        """Returns at once, however long the work takes to queue."""
+        with self.turn:
+            return self._replay(replay, times, self.own.ledger)
+
+    def _replay(self, replay: Replay, times: int, ledger: Ledger) -> DeviceEvent:
+        after = self._obstacles(replay.reads, replay.writes)
+
+        def work(playback: Playback) -> DeviceEvent:
+            self._queue_waits(after)
+            replay.recording.play(times, playback)
+            ledger.queued.pending_errors.update(replay.pending_errors)
+            return self._mark(timed=True, borrowed=replay.hosts or None)
+
+        if replay.pending_errors:
+            for storage in replay.writes:
+                storage.doubt = ledger.doubt
+        if self.epoch.has_work:  # whoever needs that work need not wait for this
+            self._end_of(self.epoch)
+        epoch, is_free = Epoch(self), not self._submitter.is_busy and all(map(is_queued, after))
+        is_brief = is_free and replay.recording.is_brief(times)
+        event = work(_UNWATCHED) if is_brief else self._submitter.add(work, ledger, replay.writes)
+        self.epoch, epoch.event, self._last = Epoch(self), event, event
+        self.note(replay.reads, replay.writes, epoch)
+        if isinstance(event, Promise):
+            self._submitter.wake()
+            if is_free:  # or its thread would first have to win the GIL from a busy caller
+                event.begun.wait()
+        return event
+
+    def record(self, borrowed: object = None, *, timed: bool = True) -> DeviceEvent:
+        """The end of all work so far. Host memory that it uses, `borrowed`, is kept alive."""
+        self.epoch, before = Epoch(self), self.epoch
+        mark = partial(self._mark, timed=timed, borrowed=borrowed)
+        if self._submitter.is_busy:
+            event: DeviceEvent = self._submitter.add(lambda _: mark(), self.own.ledger)
+            self._submitter.wake()
+        else:
+            event = mark()
+        before.event = self._last = event
+        return event
+
+    def _obstacles(self, reads: Storages, writes: Storages) -> list[DeviceEvent]:
+        epochs = {each.writer for each in reads if self not in each.uses}
+        for storage in writes:
+            epochs.update(storage.uses.copy().values())
+        if _LOST in epochs:
+            raise Error(
+                "this array was still being written when the process was forked, so the child has "
+                "only a part of the result. Call ht.synchronize() before the fork."
+            )
+        ends = [
+            (each.stream, each.stream._end_of(each)) for each in epochs if each.stream is not self
+        ]
+        for other, event in ends:
+            self._depend_on(other, event)
+        return [event for _, event in ends]
+
+    def _queue_waits(self, events: list[DeviceEvent]) -> None:
+        for event in map(queued, events):
+            if event is not PASSED:
+                self.queue.wait_for(event)
+
+    def _end_of(self, epoch: Epoch) -> DeviceEvent:
+        """An open epoch's work is all queued, so any later marker will do: this needs no lock."""
+        if epoch.event is None:
+            if self.epoch is epoch:
+                self.epoch = Epoch(self)
+            epoch.event = self._mark()
+        return epoch.event
+
+    def _mark(self, *, timed: bool = False, borrowed: object = None) -> DeviceEvent:
+        self._ledgers.publish()
+        event = self.queue.mark(timed=timed)
+        if borrowed is not None:
+            self._return_borrowed()
+            self._borrowed.append((event, borrowed))
+        return event
+
+    def _depend_on(self, other: "StreamState", event: DeviceEvent) -> None:
+        upstream = self.own.ledger.upstream
+        upstream |= other.own.ledger.upstream | {other: event}
+        upstream.pop(self, None)
+
+    # --- waiting
+
+    def drain(self) -> None:
+        """Wait for all work, and leave its failures for a later wait to raise."""
+        if (last := self._last) is not PASSED:
+            self._await(last)
+        self.epoch, before = Epoch(self), self.epoch
+        self.queue.synchronize()
+        before.event = PASSED
+        if self._last is last:
+            self._last = PASSED
+        if self._borrowed:
+            self._return_borrowed()
+
+    def wait(self) -> None:
+        """Wait for all work, and raise this thread's failure in it, or in work that it followed."""
+        ended, ledger = len(self._ledgers.of_ended_threads), self.own.ledger
+        self.drain()
+        if ended:
+            self._ledgers.settle(ended)
+        if ledger.upstream:
+            _raise_upstream(ledger)
+        ledger.raise_any()
+
+    def synchronize(self) -> None:
+        """As `wait`, and it also raises a failure that an ended thread has left behind."""
+        self.wait()
+        self._ledgers.raise_unheard()
+
+    def wait_to_read(self, storage: Used) -> None:
+        """After a copy of it is queued. If a launch failed to write it, this raises that."""
+        doubt = storage.doubt
+        if doubt and doubt.ledger and doubt.ledger is not self.own.ledger:
+            self._ledgers.publish()
+        self.wait()
+        if doubt:
+            doubt.raise_any()
+
+    def forget_failures(self) -> None:
+        """For work whose caller is raising another error."""
+        with suppress(Exception):
+            self.wait()
+
+    def wait_until(self, event: DeviceEvent) -> None:
+        self._await(event)
+        self._return_borrowed()
+        _raise_upstream(self.own.ledger)
+        self.own.ledger.raise_published()
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether what was recorded has ended well."""
+        return self._last.done() and not self._ledgers.has_failed
+
+    def _await(self, event: DeviceEvent) -> None:
+        waiting.wait_for(queued(event), is_gpu=self._hardware.properties.is_gpu)
+
+    def _return_borrowed(self) -> None:
+        with self._returning:
+            while self._borrowed and self._borrowed[0][0].done():
+                self._borrowed.popleft()
+
+    # --- forks
+
+    def pause(self) -> bool:
+        """Let running work end, if it does so soon. Returns whether this thread got the turn."""
+        has_turn = self.turn.acquire(timeout=forks.seconds_left())
+        self._submitter.wait_at_most(_LONGEST_WAIT_FOR_GRAPHS)
+        return has_turn
+
+    def lose_work(self) -> None:
+        """In the child, which has none of the threads that were doing it."""
+        for storage in (*self.writing, *self._submitter.writes):
+            storage.uses, storage.writer = {_NOWHERE: _LOST}, _LOST
+        self.turn, self.writing, self._returning = threading.RLock(), (), threading.Lock()
+
+
+def _raise_upstream(ledger: Ledger) -> None:
+    for other, event in list(ledger.upstream.items()):
+        if event.done():
+            del ledger.upstream[other]
+            other.own.ledger.raise_published()
+
+
+_on_host: list[StreamState] = []
+_paused: list[StreamState] = []
+
+
+def _pause_all() -> None:
+    _paused.extend(filter(StreamState.pause, _on_host))
+
+
+def _resume_all() -> None:
+    while _paused:
+        _paused.pop().turn.release()
+
+
+def _lose_all_work() -> None:
+    _paused.clear()
+    for stream in _on_host:
+        stream.lose_work()
+
+
+forks.around(_pause_all, _resume_all, _lose_all_work)

@@ -1,0 +1,1 @@
+"""Compiles a kernel at its first launch with each set of types, and keeps the result."""

@@ -1,0 +1,1 @@
+"""Checks a launch, plans its copies, and submits it to a device."""

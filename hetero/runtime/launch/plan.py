@@ -1,0 +1,210 @@
+"""Decides where a kernel finds each array: in place, or in a copy of the part that it touches."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hetero.backends.interface import Bytes, Compiler, Shape
+from hetero.compiler.analysis.accesses import Window, as_index
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.passes.lower.index_flattening import (
+    LONGEST_POINT,
+    WIDEST_VECTOR,
+    StrideSpecialisation,
+)
+from hetero.compiler.pipeline import hold
+from hetero.compiler.signature import canonical, input_key
+from hetero.runtime.arguments.flattening import AnyArray
+from hetero.runtime.device.devices import Device, state_of
+from hetero.runtime.launch.interceptors import Transfer
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.memory.storage import (
+    HostArray,
+    Region,
+    Storage,
+    address_of,
+    byte_bounds,
+    part_size,
+)
+from hetero.runtime.support.packings import dense_strides
+
+_LONGEST_FIXED_STRIDE = 64  # elements
+_FEWEST_POINTS = 256  # fewer would not repay compiling for each length of a point
+
+
+class Piece(NamedTuple):
+    """The part of a host array that is copied. The copy is dense, in the axis order of `host`."""
+
+    host: HostArray
+    strides: Shape  # of the copy, for the whole array's axes
+    offset: int  # of the whole array's first element, which may lie outside the copy
+    is_uploaded: bool
+    is_downloaded: bool
+
+
+class LaunchPlan:
+    """How a launch's arrays would lie on one kind of device, and the program for that."""
+
+    def __init__(self, launch: Launch, compiler: Compiler) -> None:
+        self.launch = launch
+        self.pieces: dict[int, Piece] = {}
+        self.sizes = dict(launch.sizes)
+        arrangements = []
+        for leaf in launch.specialisation.used:
+            array = launch.arguments.arrays[leaf]
+            if not isinstance(array, Region) and (
+                leaf in launch.snapshots
+                or not (compiler.shares_host_memory and is_usable_in_place(array))
+            ):
+                self.pieces[leaf] = piece_of(launch, leaf)
+            strides = self.pieces.get(leaf, array).strides
+            arrangements.append(self._arrangement(leaf, compiler))
+            unit = part_size(array.dtype)
+            for axis, stride in enumerate(strides):
+                self.sizes[input_key("stride", leaf, axis)] = stride // unit
+        programs = launch.specialisation.programs(
+            launch.variant, compiler.target, tuple(arrangements), self.sizes
+        )
+        self.program = next(each for each in programs if hold(each.conditions, self.sizes))
+
+    def _arrangement(self, leaf: int, compiler: Compiler) -> StrideSpecialisation:
+        """The unit stride is compiled in, and the short ones of vectors, records and points."""
+        array, piece = self.launch.arguments.arrays[leaf], self.pieces.get(leaf)
+        strides, unit = (piece or array).strides, part_size(array.dtype)
+        translation = self.launch.specialisation.translation
+        lengths = translation.buffers[leaf].shape[: len(strides)]
+        axes = {_unit_axis(array, strides)}
+        if leaf in self.launch.arguments.owners:
+            axes.add(sum(isinstance(each, ir.Input) for each in lengths) - 1)
+        for axis, length in enumerate(lengths):
+            if isinstance(length, ir.Constant) or getattr(length, "key", "") in translation.fixed:
+                axes |= {axis - 1, axis}
+            if array.shape[axis] >= _FEWEST_POINTS and 0 < strides[axis] <= LONGEST_POINT * unit:
+                axes.add(axis)
+        known = [
+            stride // unit if axis in axes and abs(stride) <= _LONGEST_FIXED_STRIDE * unit else None
+            for axis, stride in enumerate(strides)
+        ]
+        if compiler.target.lanes or getattr(array, "blocks", None):
+            return StrideSpecialisation(tuple(known))
+        start = piece.offset if piece else getattr(array, "address", 0)
+        others = (stride for stride, each in zip(strides, known, strict=True) if each is None)
+        return StrideSpecialisation(tuple(known), math.gcd(start, *others, WIDEST_VECTOR))
+
+
+def is_usable_in_place(array: HostArray) -> bool:
+    """By a device that shares the host's memory."""
+    return array.dtype.isnative and array.flags.aligned
+
+
+def piece_of(launch: Launch, leaf: int) -> Piece:
+    array: Any = launch.arguments.arrays[leaf]
+    is_written = leaf in launch.specialisation.writes
+    is_uploaded = not (is_written and launch.overwrites(leaf))
+    return piece_in(array, launch.window(leaf), is_uploaded, is_written)
+
+
+def piece_in(array: Any, touched: Window, is_uploaded: bool, is_written: bool) -> Piece:
+    # Along a broadcast axis, one element stands for all.
+    window = tuple(
+        (start, stop if stride else min(stop, start + 1))
+        for (start, stop), stride in zip(touched, array.strides, strict=True)
+    )
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    host = array[as_index(window)].transpose(order)
+    dense = dict(zip(order, dense_strides(host.shape, array.itemsize), strict=True))
+    strides = tuple(dense[axis] if array.strides[axis] else 0 for axis in range(array.ndim))
+    offset = -sum(start * stride for (start, _), stride in zip(window, strides, strict=True))
+    return Piece(host, strides, offset, is_uploaded, is_written)
+
+
+def bytes_moved(pieces: Mapping[int, Piece]) -> tuple[int, int]:
+    """To the device, and back."""
+    return (
+        sum(piece.host.nbytes for piece in pieces.values() if piece.is_uploaded),
+        sum(piece.host.nbytes for piece in pieces.values() if piece.is_downloaded),
+    )
+
+
+def _unit_axis(array: AnyArray, strides: Shape) -> int | None:
+    """The axis whose elements are neighbours."""
+    for axis in reversed(range(len(strides))):
+        if strides[axis] == array.dtype.itemsize:
+            return axis
+    return None
+
+
+class Staged:
+    """A launch's arrays on a device. Keep it until the launch has ended, if it has pieces."""
+
+    def __init__(self, layout: LaunchPlan, device: Device) -> None:
+        self._device, self._queue, self._pieces = (
+            device,
+            state_of(device).stream.queue,
+            layout.pieces,
+        )
+        self._copies: dict[int, Region] = {}
+        self._uploading: list[HostArray] = []
+        self.inputs: dict[str, Any] = {}
+        self.reads: list[Storage] = []
+        self.writes: list[Storage] = []
+        for leaf in layout.launch.specialisation.used:
+            array = layout.launch.arguments.arrays[leaf]
+            if leaf in layout.pieces:
+                array = self._copies[leaf] = self._upload(array, layout.pieces[leaf])
+            elif isinstance(array, Region) and leaf in layout.launch.snapshots:
+                array = self._copies[leaf] = snapshot(array)
+            if isinstance(array, Region):
+                self.inputs[input_key("offset", leaf)] = array.first
+                is_written = leaf in layout.launch.specialisation.writes
+                (self.writes if is_written else self.reads).append(array.storage)
+            data = array.handle if isinstance(array, Region) else address_of(array)
+            self.inputs[input_key("data", leaf)] = data
+
+    def bring_back(self) -> None:
+        arriving = []
+        for leaf, piece in self._pieces.items():
+            if piece.is_downloaded and piece.host.size:
+                host = piece.host
+                landing = host if is_plain(host) else np.empty(host.shape, canonical(host.dtype))
+                self._queue.download(as_bytes(landing), self._copies[leaf].storage.memory, 0)
+                arriving.append((host, landing))
+        self._queue.synchronize()
+        for host, landing in arriving:
+            if landing is not host:
+                host[...] = landing
+
+    def _upload(self, array: AnyArray, piece: Piece) -> Region:
+        dtype = canonical(array.dtype)
+        storage = Storage(self._device, piece.host.size * dtype.itemsize)
+        if piece.is_uploaded and piece.host.size:
+            self._uploading.append(plain(piece.host))
+            self._queue.upload(storage.memory, 0, as_bytes(self._uploading[-1]))
+        return Region(storage, dtype, array.shape, piece.strides, piece.offset)
+
+
+def snapshot(region: Region) -> Region:
+    """A copy with the same strides and alignment."""
+    low, high = byte_bounds(region)
+    if region.blocks:
+        low, high = -region.offset, region.storage.memory.nbytes - region.offset
+    spare = (region.address + low) % WIDEST_VECTOR
+    storage = Storage(region.device, spare + high - low)
+    if high > low:
+        Transfer(storage, spare, region.storage, region.offset + low, high - low).queue()
+    return Region(storage, region.dtype, region.shape, region.strides, spare - low, region.blocks)
+
+
+def is_plain(array: HostArray) -> bool:
+    return array.flags.c_contiguous and array.dtype.isnative
+
+
+def plain(array: HostArray) -> HostArray:
+    """The array, or a copy of it that is dense and in native byte order."""
+    return np.asarray(array, canonical(array.dtype), order="C")
+
+
+def as_bytes(array: HostArray) -> Bytes:
+    return array.reshape(-1).view(np.uint8)

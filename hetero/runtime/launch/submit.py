@@ -1,0 +1,190 @@
+"""Runs a launch on a device."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, NamedTuple
+
+from hetero.backends.interface import Executable, Run, Workload
+from hetero.compiler.program import Program
+from hetero.language.errors import DeviceError
+from hetero.runtime.device.devices import Device, state_of
+from hetero.runtime.device.reports import PendingError, Printout
+from hetero.runtime.device.stream_state import StreamState
+from hetero.runtime.launch.launch import Box, Launch
+from hetero.runtime.launch.plan import LaunchPlan, Staged
+from hetero.runtime.memory.storage import Region
+
+_MOST_PRIVATE_BYTES = 2**16
+
+
+class Repeat(NamedTuple):
+    """All that it takes to do a launch again, on other arrays of the same form."""
+
+    program: Program
+    executable: Executable
+    workload: Workload
+    inputs: dict[str, Any]
+    pending_error: PendingError | None
+    waits: bool
+
+
+class Outcome(NamedTuple):
+    seconds: float  # without compiling; only means something if the launch was waited for
+    repeat: Repeat | None
+
+
+def obstacle(launch: Launch, device: Device) -> str | None:
+    """Why the device cannot run the launch."""
+    definition = launch.definition
+    if definition.precision == "exact" and not state_of(device).properties.supports_exact:
+        return 'it cannot round as precision="exact" needs. Use "standard", or another device'
+    if not state_of(device).properties.supports_64_bit_atomics and (
+        name := launch.specialisation.wide_atomic
+    ):
+        return (
+            f"the device has no 64-bit atomics, which `{name}` needs. Make that an array of int32, "
+            "uint32 or float32, or use another device"
+        )
+    if definition.group and math.prod(definition.group) > device.max_group_size:
+        return _group_too_large(definition.group, device.max_group_size)
+    if (needed := launch.specialisation.local_bytes) > device.local_memory:
+        return _too_much_local_memory(needed, device)
+    if (needed := launch.specialisation.private_bytes) > _MOST_PRIVATE_BYTES:
+        return (
+            f"its private arrays take {needed} bytes, and the most is {_MOST_PRIVATE_BYTES}. Pass "
+            "an array with a row for each work-item instead"
+        )
+    return None
+
+
+def check_runnable(launch: Launch, device: Device) -> None:
+    state_of(device).hardware.check_usable()
+    if problem := obstacle(launch, device):
+        raise _refusal(launch, device, problem)
+
+
+def load(layout: LaunchPlan, device: Device) -> Executable:
+    launch = layout.launch
+    needed = layout.program.local_bytes  # with what the compiler has added
+    if needed > device.local_memory and not layout.program.runs_range:
+        problem = _too_much_local_memory(needed, device)
+        if launch.specialisation.private_bytes and layout.program.finds_range:
+            problem += " or private ones, which a CPU's driver keeps there across a barrier"
+        raise _refusal(launch, device, problem)
+    executable = launch.specialisation.executable(device, layout.program)
+    if (group := layout.program.function.group) and math.prod(group) > executable.max_group_size:
+        raise _refusal(launch, device, _group_too_large(group, executable.max_group_size))
+    return executable
+
+
+def runs_of(layout: LaunchPlan, executable: Executable, inputs: dict[str, Any]) -> list[Run]:
+    """One, unless the launch is too large for the device's grid."""
+    runs = []
+    for box, workload in _boxes(layout, layout.launch.box, executable):
+        values = inputs | box.inputs()
+        keys = (each.key for each in layout.program.inputs)
+        runs.append(Run(executable, workload, tuple(map(values.__getitem__, keys))))
+    return runs
+
+
+def submit(launch: Launch, device: Device, layout: LaunchPlan | None = None) -> Outcome:
+    check_runnable(launch, device)
+    if not launch.count:
+        return Outcome(0, None)
+    layout = layout or LaunchPlan(launch, state_of(device).hardware.compiler)
+    executable = load(layout, device)
+    start = time.perf_counter()
+    repeat = _run(layout, device, executable)
+    return Outcome(time.perf_counter() - start, repeat)
+
+
+def _run(layout: LaunchPlan, device: Device, executable: Executable) -> Repeat | None:
+    launch, program, stream = layout.launch, layout.program, state_of(device).stream
+    regions = [each for each in launch.arguments.arrays.values() if isinstance(each, Region)]
+    is_shared = any(region.storage.is_shared for region in regions)
+    is_immediate = state_of(device).hardware.compiler.shares_host_memory
+    has_host_arrays = not regions or len(regions) < len(launch.arguments.arrays)
+    waits = is_immediate or is_shared or has_host_arrays or bool(program.prints)
+    if is_shared:
+        state_of(device).hardware.wait_for_other_libraries()
+    if regions or not is_immediate:  # NumPy arrays on the CPU need not wait for a graph
+        stream.order((), ())
+    ledger = stream.own.ledger
+    errors = ledger.waited if waits else ledger.queued
+    pending_error = PendingError(program, launch.sizes) if program.failures else None
+    printout = Printout(stream.queue, state_of(device).pool, program) if program.prints else None
+    staged = Staged(layout, device)
+    inputs = layout.sizes | staged.inputs
+    inputs |= {
+        "errors": errors.memory.handle,
+        "launch_id": pending_error and pending_error.launch_id,
+    }
+    inputs["printed"] = printout and printout.memory.handle
+    runs = runs_of(layout, executable, inputs)
+    with (
+        _awaited(stream, (staged, printout)) if waits else nullcontext(),
+        stream.using(staged.reads, staged.writes) if regions else nullcontext(),
+    ):
+        for _, workload, values in runs:
+            executable.bind(stream.queue, workload)(*values)
+    if pending_error:
+        errors.pending_errors.add(pending_error)
+        for storage in () if waits else staged.writes:
+            storage.doubt = ledger.doubt
+    if printout:
+        printout.show()
+    if waits:
+        errors.raise_any()
+    elif errors.is_crowded:
+        stream.wait()
+    if layout.pieces:
+        launch.has_written_to_host = True
+        staged.bring_back()
+    if waits and regions:
+        stream.wait()
+    is_plain = len(runs) == 1 and not (layout.pieces or launch.snapshots or printout)
+    if is_plain and waits == is_immediate and not launch.arguments.has_foreign:
+        return Repeat(program, executable, runs[0].workload, inputs, pending_error, waits)
+    return None
+
+
+@contextmanager
+def _awaited(stream: StreamState, in_use: object) -> Iterator[None]:
+    """After Ctrl-C a device may go on with the launch, whose outcome then concerns nobody."""
+    try:
+        yield
+        stream.queue.synchronize()
+    except BaseException:
+        with suppress(DeviceError):
+            stream.own.ledger.waited.forget()
+            stream.record(in_use, timed=False)
+        raise
+
+
+def _boxes(layout: LaunchPlan, box: Box, executable: Executable) -> Iterator[tuple[Box, Workload]]:
+    program, group = layout.program, layout.launch.definition.group
+    extent, sides = program.in_order(box.extent), group and program.in_order(group)
+    workload = Workload(extent, layout.launch.operations, sides)
+    if (place := executable.oversized_axis(workload)) is None:
+        yield box, workload
+        return
+    for half in box.halves(program.order[place], sides[place] if sides else 1):
+        yield from _boxes(layout, half, executable)
+
+
+def _group_too_large(group: tuple[int, ...], most: int) -> str:
+    size = math.prod(group)
+    return f"group={group} has {size} work-items, and the most is {most}. Use a smaller group"
+
+
+def _too_much_local_memory(needed: int, device: Device) -> str:
+    return (
+        f"it needs {needed} bytes of local memory, and the device has {device.local_memory}. "
+        "Use smaller local arrays"
+    )
+
+
+def _refusal(launch: Launch, device: Device, problem: str) -> DeviceError:
+    return DeviceError(f"`{launch.name}` cannot run on {device}: {problem}.")

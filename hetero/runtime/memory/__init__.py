@@ -1,0 +1,1 @@
+"""Arrays in device memory, and pinned memory on the host."""

@@ -1,0 +1,251 @@
+"""Device memory, and the regions of it that arrays are."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from hetero.backends.interface import Memory, Shape
+from hetero.compiler.ir.nodes import Blocks
+from hetero.compiler.passes.lower.index_flattening import WIDEST_VECTOR
+from hetero.runtime.device.devices import Device, scope, state_of
+from hetero.runtime.device.ledgers import Doubt
+from hetero.runtime.device.stream_state import Epoch
+from hetero.runtime.support.packings import Packing, Place, dense_strides, packing_of
+
+HostArray = np.ndarray[Any, Any]
+
+
+class Storage:
+    """One allocation, which all views of it share. It knows the work that has used it."""
+
+    __slots__ = (
+        "device",
+        "doubt",
+        "is_borrowed",
+        "is_read_only",
+        "is_shared",
+        "memory",
+        "packing",
+        "uses",
+        "writer",
+    )
+
+    def __init__(
+        self,
+        device: Device,
+        nbytes: int,
+        packing: Packing | None = None,
+        borrowed: Memory | None = None,
+        is_exact: bool = False,
+    ) -> None:
+        self.is_borrowed = True  # until there is something to give back
+        stream = scope.streams.get(device) or state_of(device).default_stream
+        self.device, self.memory = (
+            device,
+            borrowed or state_of(device).pool.take(nbytes, stream, is_exact),
+        )
+        # Allocating counts as a write: this channel may still be using the block's last contents.
+        self.writer = Epoch(stream) if borrowed else stream.epoch
+        self.uses = {stream: self.writer}
+        self.is_borrowed = borrowed is not None  # it is another library's
+        self.is_shared = self.is_borrowed  # another library may be using it, outside our queues
+        self.is_read_only = False
+        self.doubt: Doubt | None = None
+        self.packing = packing  # if it holds records
+
+    def __del__(self) -> None:
+        if not self.is_borrowed:
+            state_of(self.device).pool.give_back(
+                self.memory, self.uses, reusable=not self.is_shared
+            )
+
+
+class Region:
+    """An array's elements within a storage. Strides and offset count bytes, as NumPy's do.
+
+    Those of records are NumPy's whatever the layout: only their `fields` tell where the bytes are.
+    """
+
+    __slots__ = (
+        "_fields",
+        "address",
+        "blocks",
+        "dtype",
+        "first",
+        "form",
+        "handle",
+        "offset",
+        "shape",
+        "storage",
+        "strides",
+    )
+
+    def __init__(
+        self,
+        storage: Storage,
+        dtype: np.dtype[Any],
+        shape: Shape,
+        strides: Shape,
+        offset: int = 0,
+        blocks: Blocks | None = None,
+        form: tuple[Any, ...] | None = None,
+    ) -> None:
+        self.storage, self.dtype, self.shape = storage, dtype, shape
+        self.strides, self.offset, self.blocks = strides, offset, blocks
+        self._fields: tuple[Region, ...] = ()
+        # What a repeated launch needs, ready to hand. The form's last item is the shape.
+        device, memory = storage.device, storage.memory
+        self.address = address = memory.address + offset
+        self.form = form or _shared(
+            (device, dtype, strides, blocks, address % WIDEST_VECTOR, shape)
+        )
+        self.handle = (
+            address if offset and state_of(device).has_pointers and not blocks else memory.handle
+        )
+        self.first = offset and offset // part_size(dtype)
+
+    @classmethod
+    def allocate(
+        cls, device: Device, shape: Shape, dtype: np.dtype[Any], layout: str | None = None
+    ) -> "Region":
+        return allocator(device, shape, dtype, layout)()
+
+    def like(self, dtype: np.dtype[Any], shape: Shape, strides: Shape) -> "Region":
+        """Another view from the same first element."""
+        return Region(self.storage, dtype, shape, strides, self.offset, self.blocks)
+
+    @property
+    def layout(self) -> str | None:
+        packing = self.storage.packing
+        return packing.layout if packing and self.dtype.names else None
+
+    @property
+    def fields(self) -> "tuple[Region, ...]":
+        """Of records: a region for each field of numbers."""
+        if not self._fields and self.storage.packing:
+            self._fields = tuple(map(self._field, self.storage.packing.places))
+        return self._fields
+
+    def _field(self, place: Place) -> "Region":
+        size, stride = self.dtype.itemsize, place.record_stride
+        offset, *strides = (each // size * stride for each in (self.offset, *self.strides))
+        shape, offset = self.shape + place.shape, offset + place.offset
+        return Region(
+            self.storage, place.dtype, shape, (*strides, *place.strides), offset, place.blocks
+        )
+
+    @property
+    def device(self) -> Device:
+        return self.storage.device
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether its elements lie side by side in C order."""
+        packing = self.storage.packing
+        if self.blocks or (self.dtype.names and packing and not packing.is_numpys):
+            return False
+        wanted = dense_strides(self.shape, self.dtype.itemsize)
+        axes = zip(self.shape, self.strides, wanted, strict=True)
+        return not self.nbytes or all(
+            length == 1 or stride == dense for length, stride, dense in axes
+        )
+
+    def outline(self) -> HostArray:
+        """A NumPy array at the same address, to answer questions of geometry. Never read it."""
+        interface = {
+            "data": (self.address or 1, self.storage.is_read_only),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": self.dtype.str,
+            "version": 3,
+        }
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, region=self))
+        return array.view(self.dtype, Outline)
+
+    def view(self, change: Callable[[HostArray], HostArray]) -> "Region":
+        """The view that `change` makes of a NumPy array. It must make a view, not a copy."""
+        new = change(self.outline())
+        offset = address_of(new) - self.storage.memory.address if new.size else 0
+        return Region(self.storage, new.dtype, new.shape, new.strides, offset, self.blocks)
+
+
+@lru_cache(maxsize=1024)
+def allocator(
+    device: Device, shape: Shape, dtype: np.dtype[Any], layout: str | None = None
+) -> Callable[[], Region]:
+    """A function that allocates such an array. Libraries do that for each call, so it is quick."""
+    count, strides = math.prod(shape), dense_strides(shape, dtype.itemsize)
+    packing = packing_of(dtype, layout or "aos", count) if dtype.names else None
+    nbytes = packing.nbytes if packing else count * dtype.itemsize
+    form = _shared((device, dtype, strides, None, 0, shape))
+
+    def allocate() -> Region:
+        return Region(Storage(device, nbytes, packing), dtype, shape, strides, 0, None, form)
+
+    return allocate
+
+
+@lru_cache(maxsize=4096)
+def _shared(form: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Mostly one object for equal forms, which makes comparing them quick."""
+    return form
+
+
+class Outline(np.ndarray[Any, Any]):
+    def __repr__(self) -> str:
+        """Debuggers print local variables, and reading these elements would crash."""
+        return f"<outline of {self.shape} {self.dtype}>"
+
+    __str__ = __repr__
+
+
+class DeviceArgument:
+    """How higher layers pass device memory to a launch."""
+
+    __slots__ = ("_region",)
+
+    def __init__(self, region: Region) -> None:
+        self._region = region
+
+
+def address_of(array: HostArray) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def outline_of(array: HostArray | Region) -> HostArray:
+    return array.outline() if isinstance(array, Region) else array
+
+
+def new_host_array(shape: Shape, dtype: np.dtype[Any]) -> HostArray:
+    return (np.zeros if dtype.names else np.empty)(shape, dtype)  # records may have gaps
+
+
+def is_read_only(array: HostArray | Region) -> bool:
+    return array.storage.is_read_only if isinstance(array, Region) else not array.flags.writeable
+
+
+def part_size(dtype: np.dtype[Any]) -> int:
+    """The unit that kernels count strides in: half of a complex number, or else an element."""
+    return dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+
+
+def byte_bounds(array: HostArray | Region) -> tuple[int, int]:
+    """Where its bytes start and stop, from the address of its first element."""
+    if 0 in array.shape:
+        return 0, 0
+    low, high = 0, array.dtype.itemsize
+    for length, stride in zip(array.shape, array.strides, strict=True):
+        if stride < 0:
+            low += (length - 1) * stride
+        else:
+            high += (length - 1) * stride
+    return low, high

@@ -1,0 +1,1 @@
+"""Chooses a device when the user has named none."""

@@ -1,0 +1,1 @@
+"""Decides which worker gets which tile, and what happens when one fails."""

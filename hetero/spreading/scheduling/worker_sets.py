@@ -1,0 +1,115 @@
+"""The workers behind a `devices` argument, and the record of those that fail."""
+
+import inspect
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from hetero.language.errors import DeviceError, KernelWarning
+from hetero.runtime import registry
+from hetero.runtime.device.devices import Device
+from hetero.spreading.workers import remote
+from hetero.spreading.workers.interface import AbsenceError, Worker
+from hetero.spreading.workers.local import LocalWorker
+
+_MOST_TRIES = 3
+
+
+class Crew:
+    def __init__(self, devices: Any) -> None:
+        distributed = sys.modules.get("distributed")
+        self._cluster, self._workers = None, list[Worker]()
+        if distributed and isinstance(devices, distributed.Client):
+            self._cluster = remote.Cluster(devices)
+        else:
+            self._workers = list(map(LocalWorker, _listed(devices)))
+
+    def workers(self) -> list[Worker]:
+        return self._cluster.workers() if self._cluster else self._workers
+
+    def newcomers(self, known: Collection[Worker], *, wait: bool) -> list[Worker]:
+        """The workers of a Dask cluster that have been added, have restarted, or have resumed."""
+        return self._cluster.newcomers(known, wait=wait) if self._cluster else []
+
+
+def _listed(devices: Any) -> list[Device]:
+    if devices is None:
+        return registry.physical_devices()
+    address = getattr(devices, "scheduler_address", devices)
+    if isinstance(address, str) and "://" in address:
+        raise DeviceError(
+            f"devices is {devices!r}, but a Dask cluster is reached through a client. Pass "
+            f"dask.distributed.Client({address!r})."
+        )
+    if isinstance(devices, str | Device):
+        devices = [devices]
+    if isinstance(devices, tuple) and all(isinstance(each, int) for each in devices or [""]):
+        raise TypeError(f"devices cannot be {devices}. A tile goes by name: tile={devices}.")
+    if not isinstance(devices, Iterable):
+        raise TypeError(
+            f"devices must be a list of devices or a dask.distributed.Client, not {devices!r}."
+        )
+    if not (listed := list(dict.fromkeys(map(registry.device, devices)))):
+        raise ValueError("devices is empty. Name at least one, or leave it out for all.")
+    return listed
+
+
+class Failures:
+    """Workers are known here by name, and tiles and items by number."""
+
+    def __init__(self) -> None:
+        self._causes: dict[str, Exception] = {}
+        self._absences: dict[str, Exception] = {}  # these are no failures, so nobody is warned
+        self._told: set[str] = set()
+        self._tries: Counter[int] = Counter()
+
+    def add(self, name: str, cause: Exception, number: int | None = None) -> None:
+        """`number` is that of the tile or the item that the worker had."""
+        if isinstance(cause, AbsenceError):
+            record = self._causes if cause.is_failure else self._absences
+            record.setdefault(name, DeviceError(*cause.args))  # a traceback would keep its data
+        else:
+            self._causes.setdefault(name, cause)
+            self._tries.update([] if number is None else [number])
+
+    def clear(self, number: int) -> None:
+        """The tile or the item is done, so it was not what its workers failed of."""
+        self._tries.pop(number, None)
+
+    @property
+    def allow_newcomers(self) -> bool:
+        """Not for work that kills each worker that takes it."""
+        return max(list(self._tries.values()), default=0) < _MOST_TRIES
+
+    def warn(self, what: str) -> None:
+        for name, cause in list(self._causes.items()):
+            if name not in self._told:
+                self._told.add(name)
+                message = f"{name} failed, and the other devices took over {what}. {_worded(cause)}"
+                warnings.warn(message, KernelWarning, stacklevel=_depth_of_user())
+
+    def error(self, subject: str) -> Exception:
+        causes = list((self._absences | self._causes).items())
+        lines = [f"  {name}: {_worded(cause)}" for name, cause in causes]
+        is_memory = all(isinstance(cause, MemoryError) for _, cause in causes)
+        kind = OutOfMemoryError if is_memory else DeviceError
+        error = kind("\n".join([f"{subject} failed on every device.", *lines]))
+        error.__cause__ = causes[-1][1]
+        return error
+
+
+class OutOfMemoryError(DeviceError, MemoryError):
+    """Every device has run out of memory."""
+
+
+def _worded(cause: Exception) -> str:
+    return f"{type(cause).__name__}: {cause}"
+
+
+def _depth_of_user() -> int:
+    frame, depth = inspect.currentframe(), 0
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("hetero."):
+        frame, depth = frame.f_back, depth + 1
+    return depth

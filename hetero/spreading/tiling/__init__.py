@@ -1,0 +1,1 @@
+"""Cuts a launch into tiles, and puts their results together."""

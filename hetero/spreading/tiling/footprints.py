@@ -1,0 +1,88 @@
+"""Which part of each array a box of work-items touches."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from hetero.compiler.analysis.accesses import Accesses, Window, volume
+from hetero.compiler.analysis.integers.assumptions import Assumptions
+from hetero.compiler.analysis.integers.ranges import Ranges
+from hetero.runtime.launch.launch import Box, Launch
+
+_MOST_BOXES = 2**14
+_MOST_LAUNCHES = 16
+
+
+class Footprint(NamedTuple):
+    window: Window
+    is_overwritten: bool
+
+
+Footprints = Mapping[int, Footprint]  # by leaf
+
+
+class _Known(NamedTuple):
+    boxes: dict[Box, Footprints]
+    needs_numbers: bool
+
+
+_known: dict[object, _Known] = {}  # a loop repeats its launches
+
+
+class Surveyor:
+    """Formulas give most footprints at once.
+
+    They hold for every box, though, so they take in a mirrored or wrapped edge even for a box far
+    from it. Such a kernel is analysed again for each box, with numbers in place of symbols.
+    """
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        integers = (each for each in launch.sizes.items() if isinstance(each[1], int))
+        key = (launch.specialisation, *integers)
+        if (known := _known.get(key)) is None:
+            if len(_known) >= _MOST_LAUNCHES:
+                _known.clear()
+            known = _known[key] = _Known({}, self._gains_from_numbers())
+        self._boxes, self._needs_numbers = known
+
+    def of(self, box: Box) -> Footprints:
+        if (footprints := self._boxes.get(box)) is None:
+            if len(self._boxes) >= _MOST_BOXES:
+                self._boxes.clear()
+            footprints = self._boxes[box] = self._survey(box, with_numbers=self._needs_numbers)
+        return footprints
+
+    def _survey(self, box: Box, *, with_numbers: bool) -> Footprints:
+        launch = self._launch.narrowed(box)
+        specialisation = launch.specialisation
+        windows = {leaf: launch.window(leaf) for leaf in launch.given_leaves}
+        if with_numbers:
+            function = specialisation.proved.function
+            accesses = Accesses(
+                function, Ranges(function, Assumptions(allowed=False), launch.sizes)
+            )
+            for leaf, window in windows.items():
+                windows[leaf] = meet(window, accesses.window(*launch.access_question(leaf)))
+        return {
+            leaf: Footprint(window, leaf in specialisation.writes and launch.overwrites(leaf))
+            for leaf, window in windows.items()
+        }
+
+    def _gains_from_numbers(self) -> bool:
+        """Judged by the smallest box in the middle."""
+        unit = unit_of(self._launch)
+        sides = zip(self._launch.box.extent, unit, strict=True)
+        box = Box(tuple(length // 2 // side * side for length, side in sides), unit)
+        loose, tight = (self._survey(box, with_numbers=each) for each in (False, True))
+        return any(volume(loose[leaf].window) > 2 * volume(tight[leaf].window) for leaf in loose)
+
+
+def unit_of(launch: Launch) -> tuple[int, ...]:
+    """What a tile's sides are multiples of."""
+    return launch.specialisation.proved.function.group or (1,) * len(launch.box.extent)
+
+
+def meet(first: Window, second: Window) -> Window:
+    pairs = zip(first, second[: len(first)], strict=True)
+    ends = [(max(one[0], other[0]), min(one[1], other[1])) for one, other in pairs]
+    return tuple((start, max(start, stop)) for start, stop in ends)

@@ -1,0 +1,120 @@
+"""Cuts a launch into tiles that fit the devices' memory, and are enough to share the work out."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from hetero.backends.interface import Shape
+from hetero.rounding import divided_up, rounded_up
+from hetero.runtime.launch.launch import Box, Launch
+from hetero.spreading.tiling.footprints import Surveyor, unit_of
+
+_LEAST_GAIN = 0.1  # of a tile's bytes, for which halving it is worthwhile
+_NEAR_TIE = 1.1
+
+
+class Tiling(NamedTuple):
+    shape: Shape
+    tile: Shape
+
+    @property
+    def counts(self) -> Shape:
+        return tuple(
+            divided_up(length, side) for length, side in zip(self.shape, self.tile, strict=True)
+        )
+
+    @property
+    def total(self) -> int:
+        return math.prod(self.counts)
+
+    def box(self, number: int) -> Box:
+        """Tiles are numbered in C order."""
+        origin: list[int] = []
+        for count, side in zip(self.counts[::-1], self.tile[::-1], strict=True):
+            number, place = divmod(number, count)
+            origin.insert(0, place * side)
+        return self._from(tuple(origin))
+
+    def slab(self, axis: int, start: int) -> Box:
+        """All the tiles that start there on one axis."""
+        tile = (*self.shape[:axis], self.tile[axis], *self.shape[axis + 1 :])
+        return Tiling(self.shape, tile)._from(
+            (0,) * axis + (start,) + (0,) * (len(tile) - axis - 1)
+        )
+
+    def samples(self) -> list[Box]:
+        middle = tuple(
+            count // 2 * side for count, side in zip(self.counts, self.tile, strict=True)
+        )
+        return [self.box(0), self._from(middle), self.box(self.total - 1)]
+
+    def _from(self, origin: Shape) -> Box:
+        return Box(origin, tuple(map(min, self.tile, map(int.__sub__, self.shape, origin))))
+
+
+class Need(NamedTuple):
+    """In bytes, on one device."""
+
+    shared: int  # by all tiles
+    own: int  # for each tile in flight
+
+    @property
+    def least(self) -> int:
+        return self.shared + self.own
+
+
+class Cutter:
+    def __init__(self, launch: Launch, surveyor: Surveyor) -> None:
+        self._launch, self._surveyor = launch, surveyor
+        self._shape, self._unit = launch.box.extent, unit_of(launch)
+        self._whole = surveyor.of(launch.box)
+
+    def is_shared(self, leaf: int, box: Box) -> bool:
+        """Whether the tile reads all of the array that any tile does."""
+        is_part = box != self._launch.box and leaf not in self._launch.specialisation.writes
+        return is_part and self._surveyor.of(box)[leaf] == self._whole[leaf]
+
+    def need(self, boxes: Iterable[Box]) -> Need:
+        """Each array has its own buffer, which has to hold its largest part."""
+        largest: tuple[dict[int, int], ...] = ({}, {})
+        for box in boxes:
+            for leaf, (window, _) in self._surveyor.of(box).items():
+                array, sizes = (
+                    self._launch.arguments.arrays[leaf],
+                    largest[not self.is_shared(leaf, box)],
+                )
+                axes = zip(window, array.strides, strict=True)
+                lengths = (stop - start for (start, stop), stride in axes if stride)
+                sizes[leaf] = max(sizes.get(leaf, 0), math.prod(lengths) * array.dtype.itemsize)
+        return Need(*(sum(sizes.values()) for sizes in largest))
+
+    def given(self, tile: Shape) -> Tiling:
+        sides = zip(tile, self._unit, self._shape, strict=True)
+        return Tiling(
+            self._shape, tuple(min(rounded_up(side, unit), most) for side, unit, most in sides)
+        )
+
+    def chosen(self, count: int, largest: float, memory: float, lanes: int) -> Tiling:
+        """At least `count` tiles, if possible of at most `largest` bytes with `lanes` in flight."""
+        tile = []
+        for length, unit in zip(self._shape, self._unit, strict=True):  # whole rows copy fastest
+            pieces = min(count, length // unit)
+            tile.append(divided_up(length, pieces))
+            count = divided_up(count, pieces)
+        tiling = self.given(tuple(tile))
+        need = self.need(tiling.samples())
+        while need.own > largest or need.shared + lanes * need.own > memory:
+            halves = {each: self.need(each.samples()) for each in self._halves(tiling)}
+            best = min((each.least for each in halves.values()), default=need.least)
+            if need.least - best <= (_LEAST_GAIN * need.own if need.least <= memory else 0):
+                break
+            near = best + (_NEAR_TIE - 1) * (need.least - best)
+            tiling, need = next(pair for pair in halves.items() if pair[1].least <= near)
+        return tiling
+
+    def _halves(self, tiling: Tiling) -> Iterator[Tiling]:
+        for axis, (side, unit) in enumerate(zip(tiling.tile, self._unit, strict=True)):
+            if side > unit:
+                yield self.given(
+                    (*tiling.tile[:axis], divided_up(side, 2), *tiling.tile[axis + 1 :])
+                )

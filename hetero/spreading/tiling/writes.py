@@ -1,0 +1,70 @@
+"""How the writes of different tiles to one array come together, if they can."""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, product
+
+from hetero.compiler.analysis import dependence
+from hetero.compiler.analysis.accesses import Access, Window, volume
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.printer import excerpt
+from hetero.compiler.passes.workgroup.privatisation import find_tallies
+from hetero.language.errors import Error
+from hetero.runtime.launch.launch import Launch
+from hetero.spreading.tiling.footprints import Surveyor
+from hetero.spreading.tiling.tiles import Tiling
+
+APART = "apart"  # each tile's window is its own
+MINGLED = "mingled"  # windows overlap, so only the elements that a tile has changed are taken
+# Any other way is the operation of a tally: each tile makes its own, and they are combined.
+
+
+def way_of(launch: Launch, leaf: int, tiling: Tiling, surveyor: Surveyor) -> str:
+    cut = [axis for axis, count in enumerate(tiling.counts) if count > 1]
+
+    def windows(axis: int, most: int | None) -> list[Window]:
+        starts = range(0, tiling.shape[axis], tiling.tile[axis])[:most]
+        return [surveyor.of(tiling.slab(axis, start))[leaf].window for start in starts]
+
+    strides = launch.arguments.arrays[leaf].strides
+    # Where they are not, the first two mostly show it, and there may be millions.
+    if all(_are_apart(windows(axis, most), strides) for most in (2, None) for axis in cut):
+        return APART
+    variant, buffer = launch.variant, launch.specialisation.translation.buffers[leaf]
+    if operation := find_tallies(variant.function.body).get(buffer):
+        return operation
+    for write, read in _pairs(variant.accesses.of(buffer)):
+        reaches = (dependence.reaches(each, variant.ranges, launch.sizes) for each in (write, read))
+        if axes := sorted(
+            dependence.shared_axes(next(reaches), next(reaches), tiling.shape) & {*cut}
+        ):
+            raise Error(_refusal(launch, leaf, write, read, axes[0]))
+    return MINGLED
+
+
+def _are_apart(windows: Iterable[Window], strides: Sequence[int]) -> bool:
+    """Whether they follow each other along some axis."""
+    touched = list(filter(volume, windows))
+    return len(touched) < 2 or any(
+        stride and all(first[1] <= second[0] for first, second in pairwise(sorted(spans)))
+        for stride, spans in zip(strides, zip(*touched, strict=True), strict=True)
+    )
+
+
+def _pairs(accesses: list[Access]) -> Iterable[tuple[ir.Access, ir.Access]]:
+    writes = [each.statement for each in accesses if each.writes]
+    return product(writes, [each.statement for each in accesses if not each.writes])
+
+
+def _refusal(launch: Launch, leaf: int, write: ir.Access, read: ir.Access, axis: int) -> str:
+    cure = (
+        "Atomics can be merged if the array gets only one of add, min and max, and their result "
+        "is unused."
+        if isinstance(write, ir.Atomic)
+        else "Write to a separate array, or pass the array twice: once to read and once to write."
+    )
+    places = dict.fromkeys(excerpt(each.position) for each in (read, write))
+    return "\n".join([
+        f"`{launch.name}` cannot be spread: tiles along axis {axis} might see each other's "
+        f"writes to `{launch.arguments.names[leaf]}`. {cure}",
+        *places,
+    ])  # fmt: skip

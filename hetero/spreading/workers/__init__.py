@@ -1,0 +1,1 @@
+"""What runs tiles and tasks: local devices, and those of a Dask cluster."""

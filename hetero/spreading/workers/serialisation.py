@@ -1,0 +1,95 @@
+"""Launches and functions as bytes that another process can run, even if they are a notebook's."""
+
+import pickle
+from dataclasses import dataclass
+from functools import lru_cache
+from types import FunctionType
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from hetero.backends.interface import Shape
+from hetero.compiler.frontend import source
+from hetero.runtime.arguments.flattening import Arguments, as_array, map_leaves
+from hetero.runtime.arguments.foreign import is_foreign
+from hetero.runtime.arguments.lists import ListArgument
+from hetero.runtime.jit.specialisations import Definition
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.memory.storage import HostArray
+
+
+@dataclass
+class _Outline:
+    """Stands for an array, whose parts travel with the tiles."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+
+
+@dataclass
+class _Function:
+    packed: bytes
+
+
+def pack_function(function: Any) -> bytes:
+    """With the source of what it calls, which kernels are compiled from."""
+    texts = source.remember(function) if isinstance(function, FunctionType) else {}
+    return pickle.dumps((cloudpickle.dumps(function), texts))
+
+
+@lru_cache(maxsize=64)  # the same object each time, or it would be compiled anew
+def unpack_function(packed: bytes) -> Any:
+    code, texts = pickle.loads(packed)
+    function = pickle.loads(code)
+    if isinstance(function, FunctionType):
+        source.adopt(function, texts)
+    return function
+
+
+def pack_item(item: Any) -> tuple[bytes, list[HostArray]]:
+    """Its arrays stay outside the pickle, so they are not copied."""
+    buffers: list[pickle.PickleBuffer] = []
+    pickled = cloudpickle.dumps(item, protocol=5, buffer_callback=buffers.append)
+    return pickled, [np.frombuffer(each.raw(), np.uint8) for each in buffers]
+
+
+def unpack_item(packed: tuple[bytes, list[HostArray]]) -> Any:
+    return pickle.loads(packed[0], buffers=packed[1])
+
+
+def pack_launch(launch: Launch) -> bytes:
+    def stand_in(value: Any) -> Any:
+        if isinstance(value, ListArgument):
+            return map_leaves(stand_in, value._empty_sink(launch.arguments.lists.index(value)))
+        if isinstance(value, np.ndarray) or is_foreign(value):
+            array = as_array(value, "an argument")
+            return _Outline(array.shape, array.dtype)
+        return _Function(pack_function(value)) if isinstance(value, FunctionType) else value
+
+    definition = launch.definition
+    options = (definition.group, definition.precision, definition.checked)
+    given = map_leaves(stand_in, launch.arguments.given)
+    packed: bytes = cloudpickle.dumps(
+        (pack_function(definition.function), options, launch.shape, given)
+    )
+    return packed
+
+
+def unpack_launch(packed: bytes) -> Launch:
+    """Its arrays have the right shapes, and no contents."""
+
+    def restored(value: Any) -> Any:
+        if isinstance(value, _Outline):
+            return np.broadcast_to(np.zeros((), value.dtype), value.shape)
+        return unpack_function(value.packed) if isinstance(value, _Function) else value
+
+    function, options, shape, given = pickle.loads(packed)
+    definition = _definition(function, options)
+    arguments = Arguments(list(definition.parameters.parameters), map_leaves(restored, given))
+    return Launch(definition, shape, arguments, is_checked=True)
+
+
+@lru_cache(maxsize=64)
+def _definition(function: bytes, options: tuple[Any, ...]) -> Definition:
+    return Definition(unpack_function(function), *options)
