@@ -28,6 +28,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 def pytest_configure(config):
     """An empty cache, so that the compiler is what gets tested. Workers inherit it."""
     os.environ.pop("HETERO_DEVICE", None)
+    os.environ["HETERO_VERIFY_IR"] = "1"
     if not hasattr(config, "workerinput"):
         folder = os.environ["HETERO_CACHE_DIR"] = tempfile.mkdtemp(prefix="hetero-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

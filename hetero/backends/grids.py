@@ -29,7 +29,7 @@ class Planner(NamedTuple):
     max_group_size: int
 
     def grid(self, workload: Workload) -> Grid:
-        if self.program.finds_range:
+        if self.program.computes_range:
             return Grid((self._lone_threads(workload), 1, 1), (1, 1, 1))
         grid = self._whole_grid(workload)
         if self.program.items_per_thread:
@@ -41,7 +41,7 @@ class Planner(NamedTuple):
         return Grid((x, y, min(grid.groups[2], most // (x * y))), grid.group)
 
     def oversized_axis(self, workload: Workload) -> int | None:
-        if self.program.finds_range:
+        if self.program.computes_range:
             return None
         counts = self._counts(workload)
         _, rows, planes = self._whole_grid(workload).groups

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hetero.compiler.program import Program, Target
+from hetero.compiler.program import Program
+from hetero.compiler.target import Target
 from hetero.language.errors import DeviceError
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]  # 1-D and contiguous

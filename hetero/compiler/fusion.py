@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from hetero.compiler.directives import Directives
 from hetero.compiler.frontend.translate import Translation
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import clone, with_bodies, with_operands
+from hetero.compiler.passes.manager import Compilation, run_passes
 from hetero.compiler.passes.scalar.fma import Contraction
-from hetero.compiler.passes.scalar.forwarding import drop_dead_stores, forward_values
-from hetero.compiler.passes.scalar.simplify import simplify
-from hetero.compiler.pipeline import Variant
+from hetero.compiler.pipelines import FUSE
+from hetero.compiler.variant import Variant
 
 _OF_A_LEAF = re.compile(r"(data|offset|shape|stride|scalar|imaginary)_(\d+)(.*)")
 
@@ -30,10 +31,13 @@ def fuse(parts: Sequence[Part], name: str) -> Translation:
         body += joiner.adopt(part)
         fixed |= {joiner.key(key): value for key, value in part.variant.translation.fixed.items()}
     fixed |= {key: constant.value for constant, key in joiner.constants.items()}
-    joined = simplify(drop_dead_stores(simplify(forward_values(simplify(tuple(body))))))
+    # The parts have paired their own products and sums, and no more may be paired across them.
+    directives = Directives(may_contract=False)
+    function = run_passes(
+        FUSE, Compilation(ir.Function(name, axes, tuple(body)), "exact", directives)
+    )
     asked = frozenset().union(*(part.variant.translation.axes_asked for part in parts))
-    function = ir.Function(name, axes, joined, is_contracted=True)
-    return Translation(function, joiner.buffers, asked, [], {}, fixed)
+    return Translation(function, joiner.buffers, asked, [], {}, fixed, directives)
 
 
 class _Joiner:

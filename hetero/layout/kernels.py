@@ -8,7 +8,7 @@ are wider than a vector go by tiles: a group turns them in local memory.
 from functools import cache
 from typing import Any, NamedTuple
 
-from hetero.compiler.passes.lower.index_flattening import WIDEST_VECTOR
+from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.language.groups import barrier, group_id, local_array, local_id
 from hetero.language.ids import global_id
 from hetero.rounding import divided_up, power_of_two_within

@@ -53,10 +53,11 @@ def applies(launch: Launch, device: Device) -> bool:
 def _is_pure(specialisation: Specialisation) -> bool:
     """Whether what it appends does not depend on what it writes."""
     statements = list(walk(specialisation.proved.function.body))
+    counters = specialisation.translation.directives.counters
     loaded = {each.buffer for each in statements if isinstance(each, ir.Load)}
     return not any(
         isinstance(each, ir.Print)
-        or (isinstance(each, ir.Atomic) and each.target and not each.is_append)
+        or (isinstance(each, ir.Atomic) and each.target and each.buffer not in counters)
         or (is_global_write(each) and each.buffer in loaded)
         for each in statements
     )

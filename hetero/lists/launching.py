@@ -65,7 +65,8 @@ def _keep(launch: Launch) -> list[tuple[AnyArray, AnyArray]]:
     """Copies of what a second run would not simply write again, each with its place."""
     specialisation = launch.specialisation
     atomics = (each for each in walk(launch.variant.function.body) if isinstance(each, ir.Atomic))
-    may_differ = any(each.target and not each.is_append for each in atomics)
+    counters = specialisation.translation.directives.counters
+    may_differ = any(each.target and each.buffer not in counters for each in atomics)
     aliased = {
         leaf for each in launch.overlaps if each.distance in each.touching for leaf in each[:2]
     }

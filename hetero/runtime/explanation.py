@@ -64,6 +64,7 @@ def _notes(layout: LaunchPlan) -> list[str]:
     for leaf in sorted(launch.snapshots):
         name = launch.arguments.names[leaf]
         notes.append(f"`{name}` overlaps an array that is written, so it is copied first")
+    notes.append(f"schedule: {layout.program.schedule}")
     checks = _lines(launch, (failure.position for failure in layout.program.failures))
     notes += [f"a check is left in at {line}" for line in checks] or ["no checks are left in"]
     doubles = _lines(launch, (each.position for each in launch.specialisation.float64_statements))

@@ -69,7 +69,7 @@ def test_a_long_loop_is_never_cut_short_in_silence(hetero_device):
 
     count[1](last := np.zeros(1, int), 60_000)
     assert last == 59_999
-    if state_of(hetero_device).hardware.compiler.target.cuts_loops:
+    if state_of(hetero_device).hardware.compiler.target.thread_workarounds:
         with pytest.raises(ht.DeviceError, match=r"`count`.*cut its loops short"):
             count[1](last, 10**6)
     else:

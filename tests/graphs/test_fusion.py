@@ -4,7 +4,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import hetero as ht
-from hetero.runtime.device.devices import state_of
 from tests.helpers import define
 
 N = 300
@@ -140,7 +139,7 @@ def test_generated_sequences_give_the_same_bits_fused(hetero_device, launches):
 
 
 def test_a_product_is_rounded_before_the_next_kernel_adds_to_it(hetero_device):
-    if state_of(hetero_device).hardware.compiler.target.takes_ptx:
+    if hetero_device.backend == "opencl" and "NVIDIA" in hetero_device.model:
         pytest.skip("NVIDIA's OpenCL driver fuses products and sums by itself")
     times, plus = kernel_of("a[i] *= b[i]"), kernel_of("a[i] += b[i] * 3 + 1")
     hosts = np.random.default_rng(0).normal(size=(2, N)).astype(np.float32)

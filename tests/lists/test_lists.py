@@ -30,7 +30,7 @@ def test_nothing_is_dropped_whatever_the_capacity(hetero_device, total, is_sprea
 
 
 def test_one_work_item_yields_a_million(hetero_device):
-    if state_of(hetero_device).hardware.compiler.target.cuts_loops:
+    if state_of(hetero_device).hardware.compiler.target.thread_workarounds:
         pytest.skip("the driver allows no loop that long")
     counts, found = np.zeros(1000, int), ht.List(np.int64, device=hetero_device)
     counts[777] = 10**6

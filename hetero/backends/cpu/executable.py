@@ -18,7 +18,8 @@ from hetero.backends.llvm.calls import Call, address_of
 from hetero.backends.packing import block_of
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
-from hetero.compiler.program import Program, Target
+from hetero.compiler.program import Program
+from hetero.compiler.target import THREADS, Target
 from hetero.language.errors import DeviceError
 from hetero.rounding import divided_up, rounded_up
 
@@ -34,7 +35,12 @@ class CpuCompiler(Compiler):
 
     def __init__(self) -> None:
         self.target = Target(
-            lanes=machine.lanes(), has_pointers=True, adds_floats=True, tally_bytes=2**19
+            THREADS,
+            lanes=machine.lanes(),
+            loads_rows=True,
+            has_pointers=True,
+            atomic_float_bits=(32, 64),
+            privatised_bytes=2**19,
         )
 
     def source(self, program: Program) -> str:

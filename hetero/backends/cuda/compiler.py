@@ -3,11 +3,12 @@
 from types import ModuleType
 
 from hetero.backends import cache as disk
-from hetero.backends import versions
+from hetero.backends import versions, workarounds
 from hetero.backends.interface import Compiler
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
-from hetero.compiler.program import Program, Target
+from hetero.compiler.program import Program
+from hetero.compiler.target import GRID, Target
 from hetero.language.errors import DeviceError
 
 INSTALL = (
@@ -20,13 +21,13 @@ _FIRST_TO_ADD_FLOAT64 = (6, 0)  # atomically
 class CudaCompiler(Compiler):
     def __init__(self, capability: tuple[int, int]) -> None:
         self.capability = capability
-        is_old = capability < _FIRST_TO_ADD_FLOAT64
         self.target = Target(
+            GRID,
             items_per_thread=4,
             has_pointers=True,
             warp=32,
-            adds_floats=not is_old,
-            takes_ptx=is_old,  # which leaves it the atomic sum of float32
+            atomic_float_bits=(32, 64) if capability >= _FIRST_TO_ADD_FLOAT64 else (32,),
+            item_workarounds=workarounds.FOR_PTXAS,
             has_reciprocal_root=True,
         )
 

@@ -3,7 +3,7 @@
 from llvmlite import ir as llvm
 
 from hetero.backends.llvm.lowering import BIT, WORD, Lowering, Value, call, llvm_type, suffix
-from hetero.compiler.passes.lower.index_flattening import WIDEST_VECTOR
+from hetero.compiler.strides import WIDEST_VECTOR
 
 _APPROXIMATED = ("exp", "log", "log2", "log10", "sin", "cos", "tan")
 _SHARED = 3  # the address space of local memory

@@ -1,8 +1,13 @@
 """OpenCL C for a program. The driver compiles it, and keeps its own cache of the result."""
 
+from hetero.backends import workarounds
 from hetero.backends.interface import Compiler
+from hetero.backends.opencl.inline_ptx import FLOAT_ATOMICS
 from hetero.compiler.codegen.opencl import OpenCLSource, emit_opencl
-from hetero.compiler.program import Program, Target
+from hetero.compiler.program import Program
+from hetero.compiler.target import GRID, THREADS_ON_GRID, Target
+
+_WIDEST_VECTOR = 16  # lanes, in OpenCL C
 
 
 class OpenCLCompiler(Compiler):
@@ -23,19 +28,21 @@ class OpenCLCompiler(Compiler):
         and PoCL mistranslates those under conditions.
         """
         self.target = Target(
+            THREADS_ON_GRID if lanes else GRID,
             lanes=lanes,
-            finds_range=bool(lanes),
+            widest_vector=_WIDEST_VECTOR,
             items_per_thread=4 if is_gpu else 1,
-            takes_ptx=is_nvidia,
+            atomic_float_bits=(32,) if is_nvidia else (),
             has_reciprocal_root=is_gpu,
             has_64_bit_atomics=has_64_bit_atomics,
             divides_in_float64=divides_in_float64,
-            cuts_loops=cuts_loops,
+            item_workarounds=workarounds.FOR_PTXAS if is_nvidia else (),
+            thread_workarounds=workarounds.FOR_LLVMPIPE if cuts_loops else (),
         )
-        self._reorders_sums = reorders_sums
+        self._reorders_sums, self._functions = reorders_sums, FLOAT_ATOMICS if is_nvidia else {}
 
     def emit(self, program: Program) -> OpenCLSource:
-        return emit_opencl(program, reorders_sums=self._reorders_sums)
+        return emit_opencl(program, self._functions, reorders_sums=self._reorders_sums)
 
     def source(self, program: Program) -> str:
         return self.emit(program).text

@@ -57,9 +57,13 @@ def is_bounded(body: ir.Body, ranges: Ranges) -> bool:
     return all(_most_rounds(each, ranges) is not None for each in reached)
 
 
-def most_appends(body: ir.Body) -> float:
+def most_atomics(body: ir.Body, buffers: frozenset[ir.Buffer]) -> float:
+    """How often one work-item can update those arrays."""
+
     def count(statements: Iterable[ir.Statement]) -> int:
-        return sum(isinstance(each, ir.Atomic) and each.is_append for each in walk(statements))
+        return sum(
+            isinstance(each, ir.Atomic) and each.buffer in buffers for each in walk(statements)
+        )
 
     loops = [each for each in walk(body) if isinstance(each, ir.For | ir.Loop)]
     return math.inf if count(loops) else count(body)

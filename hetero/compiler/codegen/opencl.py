@@ -1,6 +1,7 @@
 """Prints a program as OpenCL C 1.2."""
 
 import struct
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from hetero.caching import cached_property
@@ -18,15 +19,6 @@ _ATOMICS = {
     "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "compare_exchange": "cmpxchg",
 }  # fmt: skip
 
-_ADD_IN_PTX = """\
-float add_{space}({space} float *place, float value)
-{{
-    float old;
-    __asm__ volatile("atom.{ptx_space}.add.f32 %0, [%1], %2;"
-        : "=f"(old) : "l"((ulong)place), "f"(value) : "memory");
-    return old;
-}}
-"""
 _FUNCTIONS = {
     "report": """\
 void report(global long *errors, int launch_id, long failure, long value, long limit)
@@ -38,8 +30,6 @@ void report(global long *errors, int launch_id, long failure, long value, long l
     }
 }
 """,
-    "add_global": _ADD_IN_PTX.format(space="global", ptx_space="global"),
-    "add_local": _ADD_IN_PTX.format(space="local", ptx_space="shared"),
     "reserve": """\
 int reserve(global long *printed)
 {
@@ -69,16 +59,21 @@ class OpenCLSource(NamedTuple):
     extensions: list[str]  # that the device must have
 
 
-def emit_opencl(program: Program, *, reorders_sums: bool = False) -> OpenCLSource:
-    """`reorders_sums` is for a driver that vectorises a loop of floats unless it is told not to."""
+def emit_opencl(
+    program: Program, functions: Mapping[str, str], *, reorders_sums: bool
+) -> OpenCLSource:
+    """`functions` has the backend's own helpers in C, by name, such as `add_global`.
+
+    `reorders_sums` is for a driver that vectorises a loop of floats unless it is told not to.
+    """
     emitter = _OpenCL(program, guards_loops=reorders_sums and program.precision != "fast")
-    emitter.prelude()
+    emitter.prelude({**_FUNCTIONS, **functions})
     emitter.function()
     return OpenCLSource("\n".join(emitter.lines) + "\n", emitter.entry, emitter.extensions)
 
 
 def _is_float_sum(atomic: ir.Atomic) -> bool:
-    """One is left only for a device that takes PTX."""
+    """One is left only for a device whose backend has a function for it."""
     return atomic.values[0].type.is_float
 
 
@@ -106,7 +101,7 @@ class _OpenCL(Emitter):
         self.numbers = [each for each in program.inputs if isinstance(each, ir.Input)]
         self.variables = list(dict.fromkeys(filter(None, map(target, self.statements))))
         # Otherwise a vector is neighbouring elements that one work-item loads or stores at once.
-        self.lanes = Lanes(self._text, program.precision) if program.finds_range else None
+        self.lanes = Lanes(self._text, program.precision) if program.computes_range else None
 
     @cached_property
     def extensions(self) -> list[str]:
@@ -118,16 +113,15 @@ class _OpenCL(Emitter):
                 needed.add(f"cl_khr_int64_{'base' if is_basic else 'extended'}_atomics")
         return sorted(needed)
 
-    def prelude(self) -> None:
+    def prelude(self, functions: Mapping[str, str]) -> None:
         for extension in self.extensions:
             self.line(f"#pragma OPENCL EXTENSION {extension} : enable")
-        # A driver may fuse more than was decided, and the two passes of a list have to agree.
-        is_strict = self.program.precision == "exact" or self.program.function.is_chunk
+        is_strict = self.program.precision == "exact" or not self.program.driver_may_contract
         self.line(f"#pragma OPENCL FP_CONTRACT {'OFF' if is_strict else 'ON'}\n")
         called = {each.function for each in self.statements if isinstance(each, ir.Call)}
         atomics = (each for each in self.statements if isinstance(each, ir.Atomic))
         called |= {f"add_{each.buffer.space}" for each in atomics if _is_float_sum(each)}
-        self.lines += [_FUNCTIONS[name] for name in sorted(called)]
+        self.lines += [functions[name] for name in sorted(called)]
         if self.lanes:
             self.line(*self.lanes.declarations(self.statements))
         self.line("typedef struct {")

@@ -59,7 +59,7 @@ class _Python(Emitter):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self.parameters = program.inputs
-        if program.runs_range:
+        if program.takes_range:
             self.parameters = (ir.WATCH, *program.inputs, ir.BEGIN, ir.END, *program.on_heap)
         self.intrinsics: dict[str, Intrinsic] = {}
         self._intrinsic_names: dict[Intrinsic, str] = {}

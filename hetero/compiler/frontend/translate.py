@@ -10,8 +10,9 @@ from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
 from hetero.caching import cached_property
+from hetero.compiler.directives import Directives
 from hetero.compiler.frontend import source
-from hetero.compiler.frontend.aggregates import chunks
+from hetero.compiler.frontend.aggregates import chunks, lists
 from hetero.compiler.frontend.captures import Capture
 from hetero.compiler.frontend.core import joins, limits
 from hetero.compiler.frontend.core.context import Context, Frame, Variables
@@ -63,6 +64,7 @@ class Translation(NamedTuple):
     captures: list[Capture]
     warnings: dict[ir.Position | None, str]
     fixed: dict[str, int]  # it is valid only where these sizes are the same
+    directives: Directives = Directives()
 
 
 def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, Any]) -> Translation:
@@ -90,20 +92,13 @@ def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, An
     else:
         group = signature.group if translator.cooperates else None
         return Translation(
-            # Two passes have to round alike, or they would disagree on what is appended.
-            ir.Function(
-                kernel.__name__,
-                translator.axes,
-                body,
-                group,
-                is_contracted=is_twofold,
-                is_chunk=is_twofold,
-            ),
+            ir.Function(kernel.__name__, translator.axes, body, group),
             parameters.buffers,
             frozenset(translator.axes_asked),
             list(translator.captures.values()),
             translator.warnings,
             translator.fixed,
+            lists.directives(translator),
         )
     raise problem  # here, so that the traceback leaves out the compiler's insides
 

@@ -38,7 +38,6 @@ class Variable:
     type: Type
     mutable: bool = False
     is_join: bool = False  # each path to where it is read assigns it once, and not in a loop
-    is_trial: bool = False  # once it is false, the rest of its loop's work will be thrown away
 
 
 @_node
@@ -163,7 +162,6 @@ class Load(Access):
 class Store(Access):
     value: Atom
     past_cache: Atom | None = field(default=None, kw_only=True)  # if true, need not stay in cache
-    may_be_early: bool = field(default=False, kw_only=True)  # a list's slot, sure to be filled
 
 
 @_node
@@ -176,7 +174,6 @@ class Atomic(Access):
     operation: str
     values: tuple[Atom, ...]
     target: Variable | None = None  # for the old value
-    is_append: bool = False  # it reserves a slot in a list, and nothing waits for its result
 
 
 @_node
@@ -203,7 +200,7 @@ class If(Statement):
 
 @_node
 class Loop(Statement):
-    """Repeats until an `Exit` leaves it."""
+    """Repeats until an `Exit` leaves it. `walk.carried` names what its rounds hand on."""
 
     body: Body
 
@@ -309,8 +306,6 @@ class Function:
     axes: tuple[Axis, ...]
     body: Body
     group: tuple[int, ...] | None = None  # if groups cooperate; a launch's box then has whole ones
-    is_contracted: bool = False  # which products join their sums has been decided
-    is_chunk: bool = False  # its loop is over neighbouring work-items, and SIMD belongs there
 
 
 # Inputs that belong to the runtime, not to any parameter.

@@ -15,6 +15,7 @@ lane_numbers, any, first  0, 1, 2, ...; whether a lane is set; (mask, x) to x's 
 local_id, group_id, group_size, group_count   the hardware's, on axis x, y or z (0, 1 or 2)
 vector, part   (a, b, ...) interleaved into one value; (v, k) to the k-th of what was interleaved
 columns, column   the same, but end to end
+guard          (ok, test) to `ok and test`; once false, its loop's results will be thrown away
 shuffle        (lane, x) to the x of that lane of the warp, all of which must be running it
 """
 

@@ -3,7 +3,7 @@
 import re
 
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.walk import bodies, operands, target
+from hetero.compiler.ir.walk import bodies, carried, operands, target
 
 
 def safe_word(hint: str) -> str:
@@ -46,6 +46,10 @@ def _heading(statement: ir.Statement, names: Names) -> str:
     ]
     if result := target(statement):
         words.insert(0, f"{names[result]}: {result.type} =")
+    if isinstance(statement, ir.For):
+        words.append(f"step {statement.step}")
+    if isinstance(statement, ir.For | ir.Loop) and (variables := carried(statement.body)):
+        words.append(f"carrying {', '.join(names[each] for each in variables)}")
     return " ".join(words)
 
 

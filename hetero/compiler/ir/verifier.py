@@ -1,5 +1,7 @@
 """Checks the rules of the IR, so that a faulty pass is caught before its code runs."""
 
+from collections.abc import Iterator
+
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import result_type
 from hetero.compiler.ir.printer import show
@@ -17,22 +19,39 @@ _FREELY_TYPED = {
     "shuffle",
     "vector",
     "part",
+    "columns",
+    "column",
 }
 
 
-def verify(function: ir.Function) -> None:
-    """Raise `AssertionError` for the first broken rule."""
-    assigned: set[ir.Variable] = set()
+def verify(function: ir.Function, after: str = "translation") -> None:
+    """Raise `AssertionError` for the first broken rule. `after` names what made this IR."""
+    for problem, statement in _problems(function):
+        raise AssertionError(
+            f"internal compiler error: after {after}, the IR of `{function.name}` {problem}:\n"
+            f"{show((statement,))}"
+        )
+
+
+def _problems(function: ir.Function) -> Iterator[tuple[str, ir.Statement]]:
+    # Until work-items are mapped to threads, nothing assigns the ids. Afterwards each loop may.
     ids = {each for axis in function.axes for each in (axis.id, axis.group, axis.local)}
+    assigned: set[ir.Variable] = set(ids)
     for statement in walk(function.body):
-        for atom in operands(statement):
-            known = isinstance(atom, ir.Constant | ir.Input) or atom in assigned or atom in ids
-            _require(known, "reads a variable before it is assigned", statement)
+        is_known = (
+            isinstance(each, ir.Constant | ir.Input) or each in assigned
+            for each in operands(statement)
+        )
+        if not all(is_known):
+            yield "reads a variable before it is assigned", statement
         if result := target(statement):
-            _require(result.mutable or result not in assigned, "assigns twice", statement)
+            if result in assigned and not (result.mutable or result in ids):
+                yield "assigns a variable twice", statement
             assigned.add(result)
-        _require(_is_well_typed(statement), "mixes types", statement)
-    _require(not escaping_labels(function.body), "exits to no block", ir.Loop(function.body))
+        if not _is_well_typed(statement):
+            yield "mixes types", statement
+    if escaping_labels(function.body):
+        yield "exits to a block that it is not in", ir.Loop(function.body)
 
 
 def _is_well_typed(statement: ir.Statement) -> bool:
@@ -48,8 +67,3 @@ def _is_well_typed(statement: ir.Statement) -> bool:
         case ir.For(counter, start, stop):
             return counter.type == start.type == stop.type
     return True
-
-
-def _require(condition: bool, problem: str, statement: ir.Statement) -> None:
-    if not condition:
-        raise AssertionError(f"internal compiler error: the IR {problem}:\n{show((statement,))}")

@@ -52,14 +52,6 @@ def is_global_write(statement: ir.Statement) -> TypeGuard[ir.Store | ir.Atomic]:
     return isinstance(statement, ir.Store | ir.Atomic) and statement.buffer.space == "global"
 
 
-def may_wait_for_others(body: ir.Body) -> bool:
-    """Whether a loop reads an atomic's result, as one that spins on a lock does."""
-    loops = [each for each in walk(body) if isinstance(each, ir.Loop)]
-    return any(
-        isinstance(each, ir.Atomic) and each.target and not each.is_append for each in walk(loops)
-    )
-
-
 def scratch_buffers(body: Iterable[ir.Statement]) -> list[ir.Buffer]:
     """The local and private arrays, in the order of first use."""
     buffers = dict.fromkeys(each.buffer for each in walk(body) if isinstance(each, ir.Access))
@@ -128,6 +120,46 @@ def clone(body: ir.Body, renamed: dict[Any, Any]) -> ir.Body:
         return copied
 
     return tuple(map(copy, body))
+
+
+def carried(body: ir.Body) -> list[ir.Variable]:
+    """The variables whose value one round of a loop's body may hand to the next.
+
+    In `for k in range(n): total += a[k]`, that is `total`: it is read before it is assigned.
+    """
+    early: dict[ir.Atom, None] = {}
+    _find_early_reads(body, set(), early, {})
+    assigned = set(map(target, walk(body)))
+    return [each for each in early if isinstance(each, ir.Variable) and each in assigned]
+
+
+def _find_early_reads(
+    body: ir.Body,
+    assigned: set[ir.Atom],
+    early: dict[ir.Atom, None],
+    at_exits: dict[ir.Label, list[set[ir.Atom]]],
+) -> list[set[ir.Atom]]:
+    """Returns the mutable variables that are certainly assigned, for each way to the body's end."""
+    for statement in body:
+        early |= {
+            each: None for each in operands(statement) if each.mutable and each not in assigned
+        }
+        ends = [
+            end
+            for inner in bodies(statement)
+            for end in _find_early_reads(inner, set(assigned), early, at_exits)
+        ]
+        if isinstance(statement, ir.Exit):
+            at_exits.setdefault(statement.label, []).append(assigned)
+        if isinstance(statement, ir.Block):
+            ends += at_exits.pop(statement.label, [])
+        if isinstance(statement, ir.If | ir.Block) and ends:
+            assigned = set.intersection(*ends)
+        elif isinstance(statement, ir.If | ir.Block | ir.Loop | ir.Exit | ir.Fail | ir.Return):
+            return []
+        elif (result := target(statement)) and result.mutable:
+            assigned.add(result)
+    return [assigned]
 
 
 def outer_variables(loop: ir.For, assignments: Counter[ir.Variable | None]) -> list[ir.Variable]:

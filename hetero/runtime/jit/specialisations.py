@@ -17,11 +17,12 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import FLOAT64
 from hetero.compiler.ir.walk import operands, scratch_bytes, target, walk
-from hetero.compiler.passes.lower.index_flattening import StrideSpecialisation
-from hetero.compiler.pipeline import Variant, hold
-from hetero.compiler.program import Program, Target
+from hetero.compiler.program import Program
+from hetero.compiler.schedule import Schedule
 from hetero.compiler.signature import RESERVE, Signature
-from hetero.compiler.tailoring import Fit
+from hetero.compiler.strides import StrideSpecialisation
+from hetero.compiler.target import Target
+from hetero.compiler.variant import Variant, hold
 from hetero.language.errors import KernelWarning
 from hetero.runtime.arguments.flattening import Arguments
 from hetero.runtime.device.devices import Device, state_of
@@ -48,7 +49,7 @@ class Specialisation:
         self.local_bytes = scratch_bytes(self.proved.function.body, "local")
         self.private_bytes = scratch_bytes(self.proved.function.body, "private")
         self.records: dict[tuple[Device, int], Any] = {}  # the dispatcher's
-        self._programs: dict[tuple[Variant, Target, Arranged, Sample, Fit], Program] = {}
+        self._programs: dict[tuple[Variant, Target, Arranged, Sample, Schedule], Program] = {}
         self.loaded: dict[tuple[Device, ir.Function], Executable] = {}
         for position, text in self.translation.warnings.items():
             assert position is not None
@@ -73,7 +74,12 @@ class Specialisation:
     def wide_atomic(self) -> str | None:
         """The name of an array of 64-bit numbers that it updates atomically, if there is one."""
         atomics = (each for each in walk(self.proved.function.body) if isinstance(each, ir.Atomic))
-        wide = (each for each in atomics if each.buffer.type.bits == 64 and not each.is_append)
+        wide = (
+            each
+            for each in atomics
+            if each.buffer.type.bits == 64
+            and each.buffer not in self.translation.directives.counters
+        )
         return next((each.buffer.name for each in wide), None)
 
     def suits(self, sizes: Mapping[str, Any]) -> bool:
@@ -88,20 +94,25 @@ class Specialisation:
     ) -> Iterator[Program]:
         """The fastest first. The last has no conditions."""
         if variant is self.proved:
-            fit = variant.fit(target, sizes)
+            schedule = variant.schedule_for(target, sizes)
             for sample in MODEST, LARGE:
-                yield self._program(variant, target, arrangements, sample, fit)
-        yield self._program(self.general, target, arrangements, LARGE, Fit())
+                yield self._program(variant, target, arrangements, sample, schedule)
+        yield self._program(self.general, target, arrangements, LARGE, Schedule())
 
     def _program(
-        self, variant: Variant, target: Target, arrangements: Arranged, sample: Sample, fit: Fit
+        self,
+        variant: Variant,
+        target: Target,
+        arrangements: Arranged,
+        sample: Sample,
+        schedule: Schedule,
     ) -> Program:
-        key = (variant, target, arrangements, sample, fit)
+        key = (variant, target, arrangements, sample, schedule)
         if key not in self._programs:
             buffers = [self.translation.buffers[leaf] for leaf in self.used]
             with compiling:
                 self._programs[key] = self._programs.get(key) or variant.lower(
-                    target, dict(zip(buffers, arrangements, strict=True)), sample, fit
+                    target, dict(zip(buffers, arrangements, strict=True)), sample, schedule
                 )
         return self._programs[key]
 

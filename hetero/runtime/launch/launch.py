@@ -12,8 +12,8 @@ from hetero.backends.interface import Shape
 from hetero.caching import cached_property
 from hetero.compiler.analysis.accesses import Window
 from hetero.compiler.frontend.aggregates.views import NUMBA_HINT
-from hetero.compiler.pipeline import Variant
 from hetero.compiler.signature import input_key
+from hetero.compiler.variant import Variant
 from hetero.runtime.arguments.flattening import AnyArray, Arguments
 from hetero.runtime.arguments.overlaps import check_writable, may_share, place_of
 from hetero.runtime.jit.specialisations import Definition, Specialisation

@@ -9,13 +9,9 @@ import numpy as np
 from hetero.backends.interface import Bytes, Compiler, Shape
 from hetero.compiler.analysis.accesses import Window, as_index
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.passes.lower.index_flattening import (
-    LONGEST_POINT,
-    WIDEST_VECTOR,
-    StrideSpecialisation,
-)
-from hetero.compiler.pipeline import hold
 from hetero.compiler.signature import canonical, input_key
+from hetero.compiler.strides import LONGEST_POINT, WIDEST_VECTOR, StrideSpecialisation
+from hetero.compiler.variant import hold
 from hetero.runtime.arguments.flattening import AnyArray
 from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.launch.interceptors import Transfer

@@ -68,9 +68,9 @@ def check_runnable(launch: Launch, device: Device) -> None:
 def load(layout: LaunchPlan, device: Device) -> Executable:
     launch = layout.launch
     needed = layout.program.local_bytes  # with what the compiler has added
-    if needed > device.local_memory and not layout.program.runs_range:
+    if needed > device.local_memory and not layout.program.takes_range:
         problem = _too_much_local_memory(needed, device)
-        if launch.specialisation.private_bytes and layout.program.finds_range:
+        if launch.specialisation.private_bytes and layout.program.computes_range:
             problem += " or private ones, which a CPU's driver keeps there across a barrier"
         raise _refusal(launch, device, problem)
     executable = launch.specialisation.executable(device, layout.program)

@@ -10,7 +10,7 @@ import numpy as np
 
 from hetero.backends.interface import Memory, Shape
 from hetero.compiler.ir.nodes import Blocks
-from hetero.compiler.passes.lower.index_flattening import WIDEST_VECTOR
+from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.ledgers import Doubt
 from hetero.runtime.device.stream_state import Epoch

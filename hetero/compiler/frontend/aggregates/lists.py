@@ -4,8 +4,7 @@ To RESERVE, a work-item takes the next slot with an atomic, and notes who it is,
 entries can be put in order afterwards. Otherwise the kernel runs twice (`chunks.py`).
 """
 
-from dataclasses import replace
-
+from hetero.compiler.directives import Directives
 from hetero.compiler.frontend.aggregates import records, views
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
@@ -22,7 +21,7 @@ from hetero.compiler.frontend.core.values import (
     python_int,
 )
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import freeze, integer
+from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.signature import COUNT, FILL_DENSELY, RESERVE
 
@@ -62,19 +61,28 @@ def append(context: Context, owner: Static, value: Value, /) -> Value:
 
 
 def _fill(context: Context, found: List, value: Value, turn: ir.Atom) -> None:
-    with context.into() as draft:
+    with context.inside(ir.If(context.emit("less", turn, found.room), ())):
         store(context, found.values, [context.emit("add", found.first, turn)], value)
-    is_dense = context.signature.appending == FILL_DENSELY
-    stores = (
-        replace(each, may_be_early=is_dense) if isinstance(each, ir.Store) else each
-        for each in freeze(draft)
+
+
+def directives(context: Context) -> Directives:
+    """What the passes have to know of the way in which this kernel appends."""
+    way, lists = context.signature.appending, context.lists
+    if way == RESERVE:
+        return Directives(counters=frozenset().union(*(buffers_in(each.counts) for each in lists)))
+    values = frozenset().union(*(buffers_in(each.values) for each in lists))
+    # Counting and filling have to round alike, or they would disagree on what is appended.
+    return Directives(
+        may_contract=False,
+        driver_may_contract=False,
+        may_vectorise_items=False,
+        speculable=values if way == FILL_DENSELY else frozenset(),
     )
-    context.add(ir.If(context.emit("less", turn, found.room), tuple(stores)))
 
 
 def _reserve(context: Context, found: List, value: Value, turn: ir.Atom) -> None:
     slot, (counter,) = ir.Variable("slot", INT64), buffers_in(found.counts)
-    context.add(ir.Atomic(counter, (integer(0),), "add", (integer(1),), slot, is_append=True))
+    context.add(ir.Atomic(counter, (integer(0),), "add", (integer(1),), slot))
     values = found.values
     assert isinstance(values, View | Record)
     (capacity,) = records.shape_of(values) if isinstance(values, Record) else values.shape

@@ -1,45 +1,74 @@
-"""Compiles in the short lengths of a large launch, such as the 3 of RGB or of x, y and z.
+"""Applies the parts of a schedule that depend on the lengths of a large launch.
 
-A loop over one can then be unrolled. And where a launch's last axis is too short for SIMD lanes,
-one work-item does all of it, so that the lanes can go along the axis before.
+An image of shape (height, width, 3) shows why. With the 3 compiled in, a loop over the colours can
+be unrolled. And a launch over all three axes has too few colours to fill SIMD lanes, so one
+work-item does all three, and the lanes go along the width.
 """
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 
+from hetero.compiler.analysis.integers.symbolic import symbol
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import Builder, freeze, integer
+from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.ir.walk import clone, walk
-from hetero.compiler.passes.loops.unrolling import MOST_STATEMENTS, unroll
-from hetero.compiler.passes.scalar.simplify import share_loads, simplify
+from hetero.compiler.passes.loops.unrolling import MOST_STATEMENTS, unrolled
+from hetero.compiler.passes.manager import Compilation, applies_schedule
+from hetero.compiler.passes.scalar.fma import form_fma
+from hetero.compiler.passes.scalar.simplify import share_loads, simplified
+from hetero.compiler.settings import disabled_passes
 
 
-def with_lengths(function: ir.Function, lengths: Mapping[ir.Input, int]) -> ir.Function:
-    constants = {each: integer(value) for each, value in lengths.items()}
-    return replace(function, body=unroll(simplify(clone(function.body, constants))))
+@applies_schedule(axis_order=(), folded_extents=())  # what is folded depends on the order
+def reorder_axes(body: ir.Body, compilation: Compilation) -> ir.Body:
+    function, order = compilation.function, compilation.schedule.axis_order
+    if order:
+        compilation.function = replace(function, axes=tuple(function.axes[each] for each in order))
+    return body
 
 
-def with_folded_axes(function: ir.Function, extents: tuple[int, ...]) -> ir.Function:
-    ids, body = [axis.id for axis in function.axes[-len(extents) :]], function.body
+@applies_schedule(fixed_lengths=())
+def fix_lengths(body: ir.Body, compilation: Compilation) -> ir.Body:
+    if not (lengths := compilation.schedule.fixed_lengths):
+        return body
+    _assume(lengths, compilation)
+    constants = {length: integer(value) for length, value in lengths}
+    return unrolled(simplified(clone(_contracted(body, compilation), constants)))
+
+
+@applies_schedule(folded_extents=())
+def fold_axes(body: ir.Body, compilation: Compilation) -> ir.Body:
+    if not (extents := compilation.schedule.folded_extents):
+        return body
+    kept, folded = (axes := compilation.function.axes)[: -len(extents)], axes[-len(extents) :]
+    for axis, extent in zip(folded, extents, strict=True):
+        _assume([(axis.origin, 0), (axis.extent, extent)], compilation)
+    compilation.function = replace(compilation.function, axes=kept)
+    body = _for_each_id(_contracted(body, compilation), [axis.id for axis in folded], extents)
+    return share_loads.run(body, compilation)
+
+
+def _assume(lengths: Iterable[tuple[ir.Input, int]], compilation: Compilation) -> None:
+    for length, value in lengths:
+        is_granted = compilation.assumptions.grant(symbol(length) - value, -symbol(length) + value)
+        assert is_granted
+
+
+def _contracted(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """Unrolling would pair other products and sums, and so change the bits. So pair them first."""
+    return body if form_fma.name in disabled_passes() else form_fma.run(body, compilation)
+
+
+def _for_each_id(body: ir.Body, ids: list[ir.Variable], extents: tuple[int, ...]) -> ir.Body:
+    """A short body is written out for each value of the ids, and a long one goes in loops."""
     if math.prod(extents) * len(list(walk(body))) <= MOST_STATEMENTS:
         places = itertools.product(*(map(integer, range(each)) for each in extents))
         copies = (clone(body, dict(zip(ids, place, strict=True))) for place in places)
-        body = tuple(itertools.chain(*copies))
-    else:
-        for id, extent in zip(reversed(ids), reversed(extents), strict=True):
-            counter = ir.Variable("id", INT64)
-            body = (ir.For(counter, integer(0), integer(extent), 1, clone(body, {id: counter})),)
-    return replace(function, axes=function.axes[: -len(extents)], body=share_loads(body))
-
-
-def with_folded_range(body: ir.Body, count: int) -> ir.Body:
-    """A thread's range counts the launch's work-items, of which the body does `count` as one."""
-    builder = Builder()
-    ends = {
-        each: builder.emit("quotient", builder.emit("add", each, count - 1), count)
-        for each in (ir.BEGIN, ir.END)
-    }
-    return (*freeze(builder.draft), *clone(body, ends))
+        return tuple(itertools.chain(*copies))
+    for id, extent in zip(reversed(ids), reversed(extents), strict=True):
+        counter = ir.Variable("id", INT64)
+        body = (ir.For(counter, integer(0), integer(extent), 1, clone(body, {id: counter})),)
+    return body

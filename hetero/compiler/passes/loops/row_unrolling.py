@@ -11,25 +11,26 @@ from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.walk import definitions, rounds_of, target, walk
-from hetero.compiler.passes.lower.index_flattening import StrideSpecialisations
-from hetero.compiler.passes.scalar.simplify import simplify
-from hetero.compiler.passes.vector.load_store_vectoriser import divisor, merge
+from hetero.compiler.passes.manager import Compilation, optimisation
+from hetero.compiler.passes.scalar.simplify import simplified
+from hetero.compiler.passes.vector.load_store_vectoriser import divisor, merge_accesses
 
 _SHIFT = 2
 _ROUNDS = 1 << _SHIFT
 _HEAVIEST_BODY = 128
 
 
-def widen_and_merge(body: ir.Body, arrangements: StrideSpecialisations) -> ir.Body:
-    """Whether it helps a loop shows only after merging, so it is tried on all of them first."""
+@optimisation
+def unroll_rows(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """Only merging shows whether a loop gains, so all are tried, and those that do not drop out."""
     loops = {each for each in walk(body) if isinstance(each, ir.For) and can_widen(each)}
     while loops:
         widening = _Widening(body, loops)
-        merged = merge(simplify(widening.run(body)), arrangements)
-        if (helped := widening.helped(merged)) == loops:
-            return merged
+        widened = simplified(widening.run(body))
+        if (helped := widening.helped(merge_accesses.run(widened, compilation))) == loops:
+            return widened
         loops = helped
-    return merge(body, arrangements)
+    return body
 
 
 def can_widen(loop: ir.For) -> bool:

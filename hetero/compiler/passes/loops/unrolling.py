@@ -9,17 +9,23 @@ from collections import Counter
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.walk import contains, rounds_of, target, walk, with_bodies
-from hetero.compiler.passes.lower.index_flattening import LONGEST_POINT
-from hetero.compiler.passes.scalar.simplify import simplify
+from hetero.compiler.passes.manager import Compilation, optimisation
+from hetero.compiler.passes.scalar.simplify import simplified
+from hetero.compiler.strides import LONGEST_POINT
 
 _MOST_ROUNDS = 32
 MOST_STATEMENTS = 400  # of an unrolled loop, leaving aside the picks
 
 
-def unroll(body: ir.Body) -> ir.Body:
+@optimisation
+def unroll_loops(body: ir.Body, compilation: Compilation) -> ir.Body:
+    return unrolled(body)
+
+
+def unrolled(body: ir.Body) -> ir.Body:
     unroller = _Unroller(Counter(map(target, walk(body))))
-    unrolled = unroller.run(body)
-    return simplify(unrolled) if unroller.has_unrolled else body
+    result = unroller.run(body)
+    return simplified(result) if unroller.has_unrolled else body
 
 
 class _Unroller(Rewriter):

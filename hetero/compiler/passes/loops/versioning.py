@@ -10,31 +10,53 @@ from dataclasses import replace
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
-from hetero.compiler.ir.types import BOOL
+from hetero.compiler.ir.types import BOOL, INT64
 from hetero.compiler.ir.walk import (
     clone,
+    definitions,
     escaping_labels,
     outer_variables,
     target,
     walk,
     with_bodies,
 )
+from hetero.compiler.passes.manager import Compilation, optimisation, required
 
-_HARMLESS = (ir.Assign, ir.Load, ir.Index, ir.If, ir.Block, ir.Exit)
+_HARMLESS = (ir.Assign, ir.Load, ir.Index, ir.Fits, ir.If, ir.Block, ir.Exit)
 _LONGEST_BODY = 100
 _TRUE = ir.Constant(True, BOOL)
 
 
-def has_quick_version(loop: ir.For, ranges: Ranges) -> bool:
+@optimisation
+def version_loops(body: ir.Body, compilation: Compilation) -> ir.Body:
+    assert compilation.ranges
+    return _Versioning(body, compilation.ranges).run(body)
+
+
+class _Versioning(Rewriter):
+    def __init__(self, body: ir.Body, ranges: Ranges) -> None:
+        super().__init__()
+        self._ranges, self._assignments = ranges, Counter(map(target, walk(body)))
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if not (isinstance(statement, ir.For) and _has_quick_version(statement, self._ranges)):
+            super().rewrite(statement)
+            return
+        quick, finished = _QuickVersion(self._assignments), ir.Label()
+        quick.try_quickly(statement, finished)
+        with self.inside(ir.Block(finished, ())):
+            self.draft += [quick.draft, statement]
+
+
+def _has_quick_version(loop: ir.For, ranges: Ranges) -> bool:
     """Its counter has to index an array, so that a loop which would fail cannot run for long."""
     statements = list(walk(loop.body))
-    if not all(isinstance(each, _HARMLESS) and each in ranges.facts_at for each in statements):
+    if not all(isinstance(each, _HARMLESS) for each in statements):
         return False
     checks = [each for each in statements if isinstance(each, ir.Index)]
     inner = set(map(target, [loop, *statements]))
     return (
-        loop.step == 1
-        and len(statements) <= _LONGEST_BODY
+        len(statements) <= _LONGEST_BODY
         and not escaping_labels(loop.body)
         and all(each.failure and each.length not in inner for each in checks)
         and any(each.index is loop.target for each in loop.body if isinstance(each, ir.Index))
@@ -42,7 +64,7 @@ def has_quick_version(loop: ir.For, ranges: Ranges) -> bool:
     )
 
 
-class Optimism(Rewriter):
+class _QuickVersion(Rewriter):
     """Nothing that was proved of the loop is relied on, since a miss changes what it reads."""
 
     def __init__(self, assignments: Counter[ir.Variable | None]) -> None:
@@ -61,16 +83,20 @@ class Optimism(Rewriter):
             for each in quick.body
             if isinstance(each, ir.Index) and each.index is self.counter
         }
-        tests = [self.emit("less_equal", 0, loop.start)]
+        # Every value of the counter is at least `low`, and below `high`.
+        low, high = loop.start, loop.stop
+        if loop.step < 0:  # a sum that wraps is negative, and fails the tests below
+            low, high = (self.emit("add", each, 1) for each in (loop.stop, loop.start))
+        tests = [self.emit("less_equal", 0, each) for each in (low, high)[: 1 + (loop.step < 0)]]
         for length in dict.fromkeys(each.length for each in checks):
             is_counted = length in self.counted
             tests += [
                 self.emit("less", 0, length),
-                *[self.emit("less_equal", loop.stop, length)] * is_counted,
+                *[self.emit("less_equal", high, length)] * is_counted,
             ]
         with self.inside(ir.If(self.chain("bitwise_and", tests), ())):
             before = list(map(self.read, carried))
-            self.is_right = ir.Variable("is_right", BOOL, mutable=True, is_trial=True)
+            self.is_right = ir.Variable("is_right", BOOL, mutable=True)
             self.assign(self.is_right, _TRUE)
             self.draft.append(replace(quick, body=self.run(quick.body)))
             self.exit_if(self.read(self.is_right), finished)
@@ -78,30 +104,65 @@ class Optimism(Rewriter):
                 self.assign(variable, value)
 
     def rewrite(self, statement: ir.Statement) -> None:
-        if not isinstance(statement, ir.Index):
+        if isinstance(statement, ir.Fits):
+            low, high = statement.type.lowest, min(statement.type.highest, INT64.highest)
+            ends = (
+                self.emit("less_equal", low, statement.value),
+                self.emit("less_equal", statement.value, high),
+            )
+            self._guard(*ends)
+        elif not isinstance(statement, ir.Index):
             super().rewrite(statement)
         elif statement.index is self.counter and statement.length in self.counted:
             self.assign(statement.target, statement.index)
         else:
-            ends = (
-                self.emit("less_equal", 0, statement.index),
-                self.emit("less", statement.index, statement.length),
-            )
-            is_inside = self.emit("bitwise_and", *ends)
-            self.assign(
-                self.is_right, self.emit("bitwise_and", self.read(self.is_right), is_inside)
-            )
-            self.assign(statement.target, self.emit("select", is_inside, statement.index, 0))
+            index = statement.index
+            ends = (self.emit("less_equal", 0, index), self.emit("less", index, statement.length))
+            self.assign(statement.target, self.emit("select", self._guard(*ends), index, 0))
+
+    def _guard(self, *tests: ir.Atom) -> ir.Atom:
+        """Note a miss unless all the tests hold. Returns whether they do."""
+        holds = self.chain("bitwise_and", tests)
+        self.assign(self.is_right, self.emit("guard", self.read(self.is_right), holds))
+        return holds
 
 
-class EarlyMisses(Rewriter):
+@optimisation
+def leave_at_guards(body: ir.Body, compilation: Compilation) -> ir.Body:
+    flags = _guarded_flags(body)
+    return _EarlyMisses(flags).run(body) if flags else body
+
+
+@required
+def lower_guards(body: ir.Body, compilation: Compilation) -> ir.Body:
+    has_guards = any(getattr(each, "operation", None) == "guard" for each in walk(body))
+    return _PlainGuards().run(body) if has_guards else body
+
+
+def _guarded_flags(body: ir.Body) -> set[ir.Atom]:
+    """The variables in which guards note their misses, unless each SIMD lane has its own."""
+    made = definitions(body)
+    guards = (each for each in made.values() if each.operation == "guard")
+    reads = (made[each.operands[0]] for each in guards if each.operands[0] in made)
+    return {each.operands[0] for each in reads if each.target.type == BOOL}
+
+
+class _PlainGuards(Rewriter):
+    def rewrite(self, statement: ir.Statement) -> None:
+        if isinstance(statement, ir.Assign) and statement.operation == "guard":
+            statement = replace(statement, operation="bitwise_and")
+        super().rewrite(statement)
+
+
+class _EarlyMisses(Rewriter):
     """Leaves a quick loop at its first miss, unless each SIMD lane has an index of its own.
 
     A CPU guesses that branch right, and LLVM then drops the selects, which cost it more.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, flags: set[ir.Atom]) -> None:
         super().__init__()
+        self.flags = flags
         self.begun = frozenset[ir.Variable]()
 
     def run(self, body: ir.Body) -> ir.Body:
@@ -110,26 +171,23 @@ class EarlyMisses(Rewriter):
         return body
 
     def rewrite(self, statement: ir.Statement) -> None:
-        if flag := _begins_trial(statement):
+        if flag := self._begins_trial(statement):
             self.begun |= {flag}
         inner = list(walk(statement.body)) if self.begun and isinstance(statement, ir.For) else []
         flags = self.begun.intersection(map(target, inner))
-        if not flags or any(map(_begins_trial, inner)):  # that is a loop round a whole trial
+        if not flags or any(map(self._begins_trial, inner)):  # that is a loop round a whole trial
             super().rewrite(statement)
             return
         missed = ir.Label()
-        loop = with_bodies(statement, _Exits(flags, missed).run)
+        loop = with_bodies(statement, _LeaveAtMiss(flags, missed).run)
         self.draft.append(ir.Block(missed, (loop,), position=statement.position))
 
-
-def _begins_trial(statement: ir.Statement) -> ir.Variable | None:
-    if isinstance(statement, ir.Assign) and statement.operands == (_TRUE,):
-        flag = statement.target
-        return flag if flag.is_trial and flag.type == BOOL else None
-    return None
+    def _begins_trial(self, statement: ir.Statement) -> ir.Variable | None:
+        is_set = isinstance(statement, ir.Assign) and statement.operands == (_TRUE,)
+        return flag if is_set and (flag := target(statement)) in self.flags else None
 
 
-class _Exits(Rewriter):
+class _LeaveAtMiss(Rewriter):
     def __init__(self, flags: frozenset[ir.Variable], missed: ir.Label) -> None:
         super().__init__()
         self.flags, self.missed = flags, missed

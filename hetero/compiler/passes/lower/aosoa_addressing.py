@@ -10,9 +10,15 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, freeze, integer
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.ir.walk import lanes_of
+from hetero.compiler.passes.manager import Compilation, required
 
 
-class Blocks(Rewriter):
+@required
+def lower_aosoa(body: ir.Body, compilation: Compilation) -> ir.Body:
+    return _Addressing().run(body)
+
+
+class _Addressing(Rewriter):
     def rewrite(self, statement: ir.Statement) -> None:
         if not isinstance(statement, ir.Access) or not statement.buffer.blocks:
             super().rewrite(statement)

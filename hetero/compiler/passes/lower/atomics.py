@@ -5,26 +5,46 @@ from dataclasses import replace
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.types import Type
+from hetero.compiler.passes.manager import Compilation, required
 from hetero.compiler.passes.workgroup.combining import as_bits, combine
+from hetero.compiler.target import GRID
 
 
-class NarrowAppends(Rewriter):
-    """For a device without 64-bit atomics: a list's counter is raised a half at a time."""
+@required
+def narrow_counters(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """On a device without 64-bit atomics, a counter is raised one 32-bit half at a time."""
+    counters = compilation.directives.counters
+    is_needed = counters and not compilation.target.has_64_bit_atomics
+    return _NarrowCounters(counters).run(body) if is_needed else body
+
+
+class _NarrowCounters(Rewriter):
+    def __init__(self, counters: frozenset[ir.Buffer]) -> None:
+        super().__init__()
+        self._counters = counters
 
     def rewrite(self, statement: ir.Statement) -> None:
-        if isinstance(statement, ir.Atomic) and statement.is_append:
+        if isinstance(statement, ir.Atomic) and statement.buffer in self._counters:
             self.add(ir.Call("next_slot", statement.buffer, (), statement.target))
         else:
             super().rewrite(statement)
 
 
-class Atomics(Rewriter):
-    """`runs_groups_alone`: one thread runs a whole group, so local memory needs no atomics."""
+@required
+def lower_atomics(body: ir.Body, compilation: Compilation) -> ir.Body:
+    target = compilation.target
+    # A GPU's own atomic addition flushes subnormals to zero, which "exact" does not allow.
+    native_bits = target.atomic_float_bits if compilation.precision != "exact" else ()
+    runs_groups_alone = target.kind != GRID or compilation.group_threads == (1, 1, 1)
+    return _Atomics(native_bits, runs_groups_alone=runs_groups_alone).run(body)
 
-    def __init__(self, adds_floats: bool, takes_ptx: bool, *, runs_groups_alone: bool) -> None:
+
+class _Atomics(Rewriter):
+    """If one thread runs a whole group alone, then local memory needs no atomics."""
+
+    def __init__(self, native_bits: tuple[int, ...], *, runs_groups_alone: bool) -> None:
         super().__init__()
-        self.adds_floats, self.runs_groups_alone = adds_floats, runs_groups_alone
-        self.takes_ptx = takes_ptx
+        self.native_bits, self.runs_groups_alone = native_bits, runs_groups_alone
 
     def rewrite(self, statement: ir.Statement) -> None:
         if not isinstance(statement, ir.Atomic):
@@ -46,8 +66,7 @@ class Atomics(Rewriter):
             self.assign(statement.target, old)
 
     def _is_native_sum(self, atomic: ir.Atomic) -> bool:
-        is_in_ptx = self.takes_ptx and atomic.buffer.type.bits == 32
-        return atomic.operation == "add" and (self.adds_floats or is_in_ptx)
+        return atomic.operation == "add" and atomic.buffer.type.bits in self.native_bits
 
     def _updated(self, atomic: ir.Atomic, old: ir.Atom) -> ir.Atom:
         expected, value = atomic.values[0], atomic.values[-1]

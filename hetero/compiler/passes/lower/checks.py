@@ -1,41 +1,46 @@
 """Applies what the analysis found: checks that it proved vanish, and the rest become branches."""
 
-from collections import Counter
 from dataclasses import replace
 
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.types import UINT64
-from hetero.compiler.ir.walk import target, walk
-from hetero.compiler.passes.loops.versioning import Optimism, has_quick_version
-from hetero.compiler.passes.scalar.simplify import simplify
+from hetero.compiler.ir.walk import with_bodies
+from hetero.compiler.passes.manager import Compilation, required
+from hetero.compiler.passes.scalar.simplify import simplified
 
 
-def lower_checks(function: ir.Function, ranges: Ranges) -> ir.Body:
-    return simplify(_Checks(function, ranges).run(function.body), ranges.replacements)
+@required
+def drop_unreachable(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """The analysis has no verdict on the checks in code that it knows cannot run."""
+    ranges = compilation.ranges
+    assert ranges
+
+    def reachable(statements: ir.Body) -> ir.Body:
+        return tuple(with_bodies(each, reachable) for each in statements if each in ranges.facts_at)
+
+    return reachable(body)
+
+
+@required
+def lower_checks(body: ir.Body, compilation: Compilation) -> ir.Body:
+    assert compilation.ranges
+    return simplified(_Checks(compilation.ranges).run(body), compilation.ranges.replacements)
 
 
 class _Checks(Rewriter):
-    def __init__(self, function: ir.Function, ranges: Ranges) -> None:
+    def __init__(self, ranges: Ranges) -> None:
         super().__init__()
-        self.ranges, self.assignments = ranges, Counter(map(target, walk(function.body)))
+        self.ranges = ranges
 
     def rewrite(self, statement: ir.Statement) -> None:
-        if statement not in self.ranges.facts_at:
-            return
         if isinstance(statement, ir.Index):
             self._index(statement)
         elif isinstance(statement, ir.Fits):
             self._fits(statement)
         elif isinstance(statement, ir.Assign) and statement.target in self.ranges.cannot_wrap:
             self.add(replace(statement, cannot_wrap=True))
-        elif isinstance(statement, ir.For) and has_quick_version(statement, self.ranges):
-            optimism, finished = Optimism(self.assignments), ir.Label()
-            optimism.try_quickly(statement, finished)
-            with self.inside(ir.Block(finished, ())):
-                self.draft.append(optimism.draft)
-                super().rewrite(statement)
         else:
             super().rewrite(statement)
 

@@ -11,6 +11,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, Rewriter, freeze
 from hetero.compiler.ir.types import BOOL
 from hetero.compiler.ir.walk import walk
+from hetero.compiler.passes.manager import Compilation, required
 
 # Optimisers take a time that grows with the square of the tests of one flag.
 _MOST_EXITS_BY_FLAG = 24
@@ -49,7 +50,8 @@ class _Place(NamedTuple):
     is_last: bool = True  # nothing at all runs afterwards
 
 
-def lower_exits(body: ir.Body) -> ir.Body:
+@required
+def lower_exits(body: ir.Body, compilation: Compilation) -> ir.Body:
     exits = _Exits(Counter(each.label for each in walk(body) if isinstance(each, ir.Exit)))
     exits.write(CountedLoops().run(body), _Place())
     return freeze(exits.draft)

@@ -1,30 +1,23 @@
 """Turns an index on each axis into one flat index."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
 
 from hetero.compiler.analysis.integers.assumptions import Assumptions
 from hetero.compiler.analysis.integers.symbolic import Formula, formula, greatest, symbol
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.types import INT32, INT64
-
-WIDEST_VECTOR = 16  # bytes that a GPU loads at once
-LONGEST_POINT = 4  # elements in a row such as x, y and z
-
-
-class StrideSpecialisation(NamedTuple):
-    """What is compiled in of how an array lies in memory."""
-
-    strides: tuple[int | None, ...] = ()  # for each axis; None for one that the launcher passes
-    alignment: int = 0  # bytes that divide its address and those others; 0 if it does not matter
+from hetero.compiler.passes.manager import Compilation, required
+from hetero.compiler.strides import StrideSpecialisation, StrideSpecialisations
 
 
-StrideSpecialisations = Mapping[ir.Buffer, StrideSpecialisation]
+@required
+def flatten_indices(body: ir.Body, compilation: Compilation) -> ir.Body:
+    small = compilation.assumptions if compilation.has_32_bit_ids else None
+    return _Flattening(compilation.strides, small).run(body)
 
 
-class Addresses(Rewriter):
+class _Flattening(Rewriter):
     """With `small`, an array may be assumed to span less than 2**31 elements."""
 
     def __init__(self, arrangements: StrideSpecialisations, small: Assumptions | None) -> None:

@@ -9,6 +9,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.types import INT32, INT64, UINT32, Type
 from hetero.compiler.ir.walk import walk
+from hetero.compiler.passes.manager import Compilation, required
 
 ERROR_WORDS = 4
 _MOST_PRINTED_VALUES = 2**19
@@ -23,7 +24,14 @@ def most_lines(prints: list[ir.Print]) -> int:
     return _MOST_PRINTED_VALUES // max(line_words(prints) - 1, 1)
 
 
-class Reports(Rewriter):
+@required
+def lower_reports(body: ir.Body, compilation: Compilation) -> ir.Body:
+    reports = _Reports(body)
+    compilation.failures, compilation.prints = reports.failures, reports.prints
+    return reports.run(body)
+
+
+class _Reports(Rewriter):
     def __init__(self, body: ir.Body) -> None:
         super().__init__()
         statements = list(walk(body))

@@ -16,14 +16,16 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.types import BOOL
 from hetero.compiler.ir.walk import bodies, target, walk
+from hetero.compiler.passes.manager import Compilation, required
 
 # Operations between two safepoints: some 50 µs, or some 10 ms if every access misses the cache.
 _STRIP_OPERATIONS = 2**18
 BRIEF_OPERATIONS = 2**24  # of a work-item or a group: some 10 ms, and under a second at worst
 
 
-def add_safepoints(body: ir.Body, *, are_items_brief: bool) -> ir.Body:
-    return _Safepoints(are_items_brief).run(body)
+@required
+def add_safepoints(body: ir.Body, compilation: Compilation) -> ir.Body:
+    return _Safepoints(compilation.are_items_brief).run(body)
 
 
 class _Safepoints(Rewriter):

@@ -3,6 +3,7 @@
 The host splits a box whose grid would be too large, so offsets in it always fit 32 bits.
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -11,9 +12,22 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze
 from hetero.compiler.ir.types import INT32, INT64, UINT32, Type
 from hetero.compiler.ir.walk import clone, scratch_buffers
-from hetero.compiler.passes.workgroup.privatisation import Sharing
+from hetero.compiler.passes.manager import Compilation, required
+from hetero.compiler.schedule import GRID_STRIDE
 
 _HEAVIEST_SHARED_BODY = 64
+
+
+@required
+def map_to_grid(body: ir.Body, compilation: Compilation) -> ir.Body:
+    function, items = compilation.function, compilation.schedule.items_per_thread
+    id_type = INT32 if compilation.has_32_bit_ids else INT64
+    if group := function.group:
+        compilation.group_threads = (group[-1], math.prod(group[:-1]), 1)
+        return _place_groups_on_grid(function, id_type)
+    if items == GRID_STRIDE:
+        return _stride_over_grid(function, id_type)
+    return _place_on_grid(function, id_type, items)
 
 
 def can_share_thread(body: ir.Body) -> bool:
@@ -26,7 +40,7 @@ def can_share_thread(body: ir.Body) -> bool:
     )
 
 
-def place_on_grid(function: ir.Function, id_type: Type, items: int) -> ir.Body:
+def _place_on_grid(function: ir.Function, id_type: Type, items: int) -> ir.Body:
     """Each thread runs `items` work-items, a group's width apart."""
     grid = _Grid(id_type)
     for rows in function.axes[-2:-1]:
@@ -37,7 +51,7 @@ def place_on_grid(function: ir.Function, id_type: Type, items: int) -> ir.Body:
     return freeze(grid.draft)
 
 
-def stride_over_grid(function: ir.Function, id_type: Type) -> ir.Body:
+def _stride_over_grid(function: ir.Function, id_type: Type) -> ir.Body:
     """Each thread runs as many work-items as it takes, a whole grid apart."""
     grid = _Grid(id_type)
     with ExitStack() as loops:
@@ -52,9 +66,11 @@ def stride_over_grid(function: ir.Function, id_type: Type) -> ir.Body:
     return freeze(grid.draft)
 
 
-def range_on_grid(function: ir.Function, lanes: int) -> ir.Body:
+@required
+def map_to_threads_on_grid(body: ir.Body, compilation: Compilation) -> ir.Body:
     """For the body of a CPU's thread: the groups on x, of one thread each, share the range."""
-    grid, unit = _Grid(INT64), 1 if function.group else lanes
+    function, compilation.group_threads = compilation.function, (1, 1, 1)
+    grid, unit = _Grid(INT64), 1 if function.group else compilation.schedule.vector_width
     count = grid.chain(
         "multiply",
         (
@@ -62,6 +78,7 @@ def range_on_grid(function: ir.Function, lanes: int) -> ir.Body:
             for axis in function.axes
         ),
     )
+    count = grid.emit("multiply", count, math.prod(compilation.schedule.folded_extents))
     number, threads = (
         grid.convert(grid.hardware(name, 0), INT64) for name in ("group_id", "group_count")
     )
@@ -69,22 +86,10 @@ def range_on_grid(function: ir.Function, lanes: int) -> ir.Body:
     length = grid.emit("bitwise_and", grid.emit("add", length, unit), -unit)
     begin = grid.emit("minimum", grid.emit("multiply", number, length), count, hint="begin")
     end = grid.emit("minimum", grid.emit("add", begin, length), count, hint="end")
-    return (*freeze(grid.draft), *clone(function.body, {ir.BEGIN: begin, ir.END: end}))
+    return (*freeze(grid.draft), *clone(body, {ir.BEGIN: begin, ir.END: end}))
 
 
-def share_in_group(nbytes: int) -> tuple[ir.Body, Sharing]:
-    """The threads of a group of any shape, and the statements that number them."""
-    grid = _Grid(INT32)
-    sides = [grid.hardware("group_size", dimension) for dimension in range(3)]
-    place = grid.hardware("local_id", 2)
-    for dimension in (1, 0):
-        place = grid.emit("multiply", place, sides[dimension])
-        place = grid.emit("add", place, grid.hardware("local_id", dimension))
-    sharing = Sharing(nbytes, place, grid.chain("multiply", sides))
-    return freeze(grid.draft), sharing
-
-
-def place_groups_on_grid(function: ir.Function, id_type: Type) -> ir.Body:
+def _place_groups_on_grid(function: ir.Function, id_type: Type) -> ir.Body:
     """Cooperating groups are the hardware's own: the last side on x, and all others on y."""
     grid, (*others, last) = _Grid(id_type), function.axes
     offsets = {last: grid.hardware("local_id", 0)}

@@ -1,17 +1,17 @@
 """The work-item loops of a CPU thread, which runs the flat range from `begin` to `end` of a box."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from hetero.compiler.analysis.integers.symbolic import Factor, Formula
-from hetero.compiler.analysis.uniformity import Uniformity
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze, integer
 from hetero.compiler.ir.types import INT64
-from hetero.compiler.ir.walk import clone, walk
-
-_STRIP = 64  # work-items
+from hetero.compiler.ir.walk import clone
+from hetero.compiler.passes.loops.partitioning import versions
+from hetero.compiler.passes.manager import Compilation, required
 
 
 class InteriorBody(NamedTuple):
@@ -29,27 +29,37 @@ class _Walk(NamedTuple):
     extent: ir.Atom
 
 
-def loop_over_range(function: ir.Function, interior: InteriorBody | None) -> ir.Body:
-    """If groups cooperate, then the body is that of a whole group, and the range counts groups."""
-    loops = _Loops(function, interior)
+@required
+def map_to_threads(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """If groups cooperate, then `body` is that of a whole group, and the range counts groups."""
+    (inner, general), schedule, interior = versions(body), compilation.schedule, None
+    if inner is not None:
+        ends = compilation.interior
+        firsts, lasts = (ends.firsts, ends.lasts) if ends else (set(), set())
+        interior = InteriorBody(inner, schedule.vector_width, firsts, lasts)
+    loops = _Loops(compilation.with_body(general), interior, schedule.tile_sizes)
     loops.write()
-    return freeze(loops.draft)
+    return _with_folded_range(freeze(loops.draft), math.prod(schedule.folded_extents))
 
 
-def _walks_columns(function: ir.Function) -> bool:
-    """Whether each work-item of a row takes a new cache line, which the next row needs again."""
-    down, along = (Uniformity(function.body, {axis.id: 1}) for axis in function.axes[-2:])
-    return any(
-        down.step(each.indices[0]) in (1, -1) and along.step(each.indices[0]) is None
-        for each in walk(function.body)
-        if isinstance(each, ir.Access) and each.buffer.space == "global"
-    )
+def _with_folded_range(body: ir.Body, count: int) -> ir.Body:
+    """A thread's range counts the launch's work-items, of which the body does `count` as one."""
+    if count == 1:
+        return body
+    builder = Builder()
+    ends = {
+        each: builder.emit("quotient", builder.emit("add", each, count - 1), count)
+        for each in (ir.BEGIN, ir.END)
+    }
+    return (*freeze(builder.draft), *clone(body, ends))
 
 
 class _Loops(Builder):
-    def __init__(self, function: ir.Function, interior: InteriorBody | None) -> None:
+    def __init__(
+        self, function: ir.Function, interior: InteriorBody | None, tile_sizes: tuple[int, ...]
+    ) -> None:
         super().__init__()
-        self.function, self.interior = function, interior
+        self.function, self.interior, self.tile_sizes = function, interior, tile_sizes
         self.axes = list(map(self._walk, function.axes))
         self.last = self.axes[-1]
 
@@ -89,19 +99,19 @@ class _Loops(Builder):
         stop = self.emit("minimum", self.emit("add", column, left), columns.extent)
         start = self.emit("add", rows.origin, row)
         each_row = ir.For(rows.id, start, self.emit("add", start, count), 1, ())
-        with self._strips(column, stop) as ends, self.inside(each_row):
+        with self._tiles(column, stop) as ends, self.inside(each_row):
             self._row(*ends)
         return self.emit("multiply", count, self.emit("subtract", stop, column))
 
     @contextmanager
-    def _strips(self, start: ir.Atom, stop: ir.Atom) -> Iterator[tuple[ir.Atom, ir.Atom]]:
-        """Where rows of work-items walk down an array's columns, they go a strip at a time."""
-        if self.function.group or not _walks_columns(self.function):
+    def _tiles(self, start: ir.Atom, stop: ir.Atom) -> Iterator[tuple[ir.Atom, ir.Atom]]:
+        """The ends of each tile of the innermost axis in turn."""
+        if not self.tile_sizes:
             yield start, stop
             return
-        left = ir.Variable("strip", INT64)
-        with self.inside(ir.For(left, start, stop, _STRIP, ())):
-            yield left, self.emit("minimum", self.emit("add", left, _STRIP), stop)
+        left, (size,) = ir.Variable("tile", INT64), self.tile_sizes
+        with self.inside(ir.For(left, start, stop, size, ())):
+            yield left, self.emit("minimum", self.emit("add", left, size), stop)
 
     def _divided(self, value: ir.Atom, divisor: ir.Atom) -> tuple[ir.Atom, ir.Atom]:
         return self.emit("rest", value, divisor), self.emit("quotient", value, divisor)

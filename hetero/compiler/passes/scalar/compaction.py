@@ -5,40 +5,47 @@ condition. That is safe, since the count has shown that a later append will take
 """
 
 from dataclasses import replace
+from itertools import filterfalse
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.walk import target, walk, with_bodies
-from hetero.compiler.passes.scalar.if_conversion import Selects, is_cheap
-from hetero.compiler.passes.scalar.simplify import simplify
+from hetero.compiler.passes.manager import Compilation, optimisation
+from hetero.compiler.passes.scalar.if_conversion import if_convert, is_cheap
+from hetero.compiler.passes.scalar.simplify import simplified
 
 
-def fill_without_branches(body: ir.Body) -> ir.Body:
-    if not any(map(_is_append, walk(body))):
+@optimisation
+def compact_without_branches(body: ir.Body, compilation: Compilation) -> ir.Body:
+    if not (speculable := compilation.directives.speculable):
         return body
-    return simplify(_Filling().run(simplify(Selects().run(body))))
+    return simplified(_Compaction(speculable).run(if_convert.run(body, compilation)))
 
 
-def _is_append(statement: ir.Statement) -> bool:
-    return isinstance(statement, ir.Store) and statement.may_be_early
+class _Compaction(Rewriter):
+    def __init__(self, speculable: frozenset[ir.Buffer]) -> None:
+        super().__init__()
+        self._speculable = speculable
 
-
-def _only_appends(branch: ir.If) -> bool:
-    """A branch right round the store is the test for room, which has to stay."""
-    statements = list(walk(branch.body))
-    others = tuple(each for each in statements if not (_is_append(each) or isinstance(each, ir.If)))
-    is_users = not (branch.otherwise or any(map(_is_append, branch.body)))
-    has_join = any(getattr(target(each), "is_join", False) for each in others)  # unset before
-    return is_users and any(map(_is_append, statements)) and is_cheap(others) and not has_join
-
-
-class _Filling(Rewriter):
     def rewrite(self, statement: ir.Statement) -> None:
         statement = with_bodies(statement, self.run)
-        if isinstance(statement, ir.If) and _only_appends(statement):
+        if isinstance(statement, ir.If) and self._only_appends(statement):
             self.draft += _Speculation(statement.condition).run(statement.body)
         else:
             self.add(statement)
+
+    def _is_append(self, statement: ir.Statement) -> bool:
+        return isinstance(statement, ir.Store) and statement.buffer in self._speculable
+
+    def _only_appends(self, branch: ir.If) -> bool:
+        # The branch directly round a store is the test for room in the list, which has to stay.
+        if branch.otherwise or any(map(self._is_append, branch.body)):
+            return False
+        statements = [each for each in walk(branch.body) if not isinstance(each, ir.If)]
+        others = tuple(filterfalse(self._is_append, statements))
+        # A join has no earlier value that it could keep when the condition is false.
+        has_join = any(getattr(target(each), "is_join", False) for each in others)
+        return len(others) < len(statements) and is_cheap(others) and not has_join
 
 
 class _Speculation(Rewriter):

@@ -7,9 +7,17 @@ its result a second time gives the same float32 as rounding once.
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.types import FLOAT32, FLOAT64
+from hetero.compiler.passes.manager import Compilation, required
+from hetero.compiler.passes.scalar.simplify import simplified
 
 
-class RoundedInFloat64(Rewriter):
+@required
+def divide_exactly(body: ir.Body, compilation: Compilation) -> ir.Body:
+    is_needed = compilation.precision == "exact" and compilation.target.divides_in_float64
+    return simplified(_InFloat64().run(body)) if is_needed else body
+
+
+class _InFloat64(Rewriter):
     def rewrite(self, statement: ir.Statement) -> None:
         match statement:
             case ir.Assign(result, "divide" | "sqrt" as operation, atoms) if result.type == FLOAT32:

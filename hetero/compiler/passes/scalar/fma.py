@@ -5,6 +5,16 @@ from collections import Counter
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.walk import operands, walk
+from hetero.compiler.passes.manager import Compilation, optimisation
+from hetero.compiler.passes.scalar.simplify import simplified
+
+
+@optimisation
+def form_fma(body: ir.Body, compilation: Compilation) -> ir.Body:
+    if compilation.precision == "exact" or not compilation.directives.may_contract:
+        return body
+    compilation.directives = compilation.directives._replace(may_contract=False)  # only once
+    return simplified(Contraction(body).run(body))
 
 
 class Contraction(Rewriter):

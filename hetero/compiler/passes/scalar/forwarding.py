@@ -8,11 +8,22 @@ from collections.abc import Iterable
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import escaping_labels, walk, with_bodies
+from hetero.compiler.passes.manager import Compilation, optimisation
 
 Place = tuple[ir.Buffer, tuple[ir.Atom, ...]]
 
 
-def forward_values(body: ir.Body, known: dict[Place, ir.Atom] | None = None) -> ir.Body:
+@optimisation
+def forward_values(body: ir.Body, compilation: Compilation) -> ir.Body:
+    return _forwarded(body)
+
+
+@optimisation
+def drop_dead_stores(body: ir.Body, compilation: Compilation) -> ir.Body:
+    return _without_dead_stores(body)
+
+
+def _forwarded(body: ir.Body, known: dict[Place, ir.Atom] | None = None) -> ir.Body:
     """A load of an element whose value is at hand becomes a copy."""
     known, result = dict(known or {}), []
     for statement in body:
@@ -22,7 +33,7 @@ def forward_values(body: ir.Body, known: dict[Place, ir.Atom] | None = None) -> 
         writes = _places([statement], ir.Store, ir.Atomic)
         after = _apart_from(known, writes)
         inside = after if isinstance(statement, ir.For | ir.Loop) else known
-        result.append(with_bodies(statement, lambda inner: forward_values(inner, inside)))  # noqa: B023
+        result.append(with_bodies(statement, lambda inner: _forwarded(inner, inside)))  # noqa: B023
         known = after
         if isinstance(statement, ir.Load | ir.Store):
             value = statement.target if isinstance(statement, ir.Load) else statement.value
@@ -31,7 +42,7 @@ def forward_values(body: ir.Body, known: dict[Place, ir.Atom] | None = None) -> 
     return tuple(result)
 
 
-def drop_dead_stores(body: ir.Body) -> ir.Body:
+def _without_dead_stores(body: ir.Body) -> ir.Body:
     """Those that a later store always overwrites before anything reads them."""
     overwritten: dict[Place, ir.Atom] = {}
     result = []
@@ -43,7 +54,7 @@ def drop_dead_stores(body: ir.Body) -> ir.Body:
                 overwritten[_place(statement)] = statement.value
         reads = _places([statement], ir.Load, ir.Atomic)
         overwritten = {} if escaping_labels([statement]) else _apart_from(overwritten, reads)
-        result.append(with_bodies(statement, drop_dead_stores))
+        result.append(with_bodies(statement, _without_dead_stores))
     return tuple(reversed(result))
 
 

@@ -7,9 +7,21 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.operations import DIVISIONS
 from hetero.compiler.ir.walk import bodies, escaping_labels, falls_through, operands, with_bodies
+from hetero.compiler.passes.manager import Compilation, optimisation
+from hetero.compiler.passes.scalar.simplify import simplified
 
 _HEAVIEST_BRANCH = 16
 _DEEPEST_NESTING = 12
+
+
+@optimisation
+def if_convert(body: ir.Body, compilation: Compilation) -> ir.Body:
+    return simplified(_IfConversion().run(body))
+
+
+@optimisation
+def nest_early_exits(body: ir.Body, compilation: Compilation) -> ir.Body:
+    return _nested(body)
 
 
 def is_cheap(body: ir.Body) -> bool:
@@ -18,7 +30,7 @@ def is_cheap(body: ir.Body) -> bool:
     return is_pure and sum(map(weight, body)) <= _HEAVIEST_BRANCH
 
 
-def nest_early_exits(body: ir.Body, label: ir.Label | None = None, depth: int = 0) -> ir.Body:
+def _nested(body: ir.Body, label: ir.Label | None = None, depth: int = 0) -> ir.Body:
     """`if c: return` and what follows becomes `if c: ... else: ...`, with no exit left.
 
     `label` is where the end of `body` leads.
@@ -38,19 +50,17 @@ def nest_early_exits(body: ir.Body, label: ir.Label | None = None, depth: int = 
             ):
                 arms[open_arms[0]] += rest
                 rest = ()
-            first, second = (
-                nest_early_exits(arm, None if rest else label, depth + 1) for arm in arms
-            )
+            first, second = (_nested(arm, None if rest else label, depth + 1) for arm in arms)
             result.append(replace(statement, body=first, otherwise=second))
             if not rest:
                 break
         else:
             end = statement.label if isinstance(statement, ir.Block) else None
-            result.append(with_bodies(statement, lambda inner: nest_early_exits(inner, end, depth)))  # noqa: B023
+            result.append(with_bodies(statement, lambda inner: _nested(inner, end, depth)))  # noqa: B023
     return tuple(result)
 
 
-class Selects(Rewriter):
+class _IfConversion(Rewriter):
     def rewrite(self, statement: ir.Statement) -> None:
         statement = with_bodies(statement, self.run)
         if not isinstance(statement, ir.If) or not is_cheap(statement.body + statement.otherwise):

@@ -13,6 +13,8 @@ from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.operations import COMPARISONS
 from hetero.compiler.ir.types import INT32, INT64, Type
 from hetero.compiler.ir.walk import walk
+from hetero.compiler.passes.loops.partitioning import joined, versions
+from hetero.compiler.passes.manager import Compilation, required
 
 # These give the same low 32 bits in either width, as long as their operands fit.
 _NARROWABLE = COMPARISONS | {
@@ -21,7 +23,24 @@ _NARROWABLE = COMPARISONS | {
 }
 
 
-class Integers(Rewriter):
+@required
+def lower_integers(body: ir.Body, compilation: Compilation) -> ir.Body:
+    interior, general = versions(body)
+    if interior is not None and compilation.interior:
+        interior = _lowered(interior, compilation.interior, compilation)
+    ranges = Ranges(compilation.with_body(general), compilation.assumptions)
+    return joined(interior, _lowered(general, ranges, compilation))
+
+
+def _lowered(body: ir.Body, ranges: Ranges, compilation: Compilation) -> ir.Body:
+    function, sample = compilation.function, compilation.sample
+    has_lanes = function.group and compilation.target.lanes
+    lane = ranges.factor(function.axes[-1].local) if has_lanes else None
+    compilation.known_values |= ranges.replacements
+    return _Integers(ranges, sample if compilation.has_32_bit_ids else None, lane).narrow(body)
+
+
+class _Integers(Rewriter):
     """What fits 32 bits in the launch `sample` is assumed to: GPUs have no wider units."""
 
     def __init__(self, ranges: Ranges, sample: Sample | None, lane: Factor | None = None) -> None:

@@ -6,9 +6,16 @@ LLVM cannot, since it does not know that a length is never negative.
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.types import INT32, UINT64
+from hetero.compiler.passes.manager import Compilation, optimisation
+from hetero.compiler.passes.scalar.simplify import simplified
 
 
-class Bounds(Rewriter):
+@optimisation
+def merge_range_checks(body: ir.Body, compilation: Compilation) -> ir.Body:
+    return simplified(_RangeChecks().run(body))
+
+
+class _RangeChecks(Rewriter):
     def __init__(self) -> None:
         super().__init__()
         self.made: dict[ir.Atom, ir.Assign] = {}

@@ -1,26 +1,43 @@
-"""Turns `1 / sqrt(x)` into a GPU's reciprocal root, which is several times as fast.
+"""Uses a GPU's reciprocal square root, which is several times as fast as a root and a division.
 
-It is within 2 ULP, which is less than OpenCL allows the two operations.
+It replaces `1 / sqrt(x)` in float32. Its error is at most 2 ULP, which is less than OpenCL allows
+those two operations. Under `precision="fast"` it also serves any `y / sqrt(x)`, and `x ** -0.5`.
 """
-
-from dataclasses import replace
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.types import FLOAT32
+from hetero.compiler.ir.walk import definitions
+from hetero.compiler.passes.manager import Compilation, optimisation
+from hetero.compiler.passes.scalar.simplify import simplified
 
-_ONE = ir.Constant(1.0, FLOAT32)
+
+@optimisation
+def form_rsqrt(body: ir.Body, compilation: Compilation) -> ir.Body:
+    if compilation.precision == "exact" or not compilation.target.has_reciprocal_root:
+        return body
+    return simplified(_ReciprocalRoots(body, is_fast=compilation.precision == "fast").run(body))
 
 
-class Roots(Rewriter):
-    def __init__(self) -> None:
+class _ReciprocalRoots(Rewriter):
+    def __init__(self, body: ir.Body, *, is_fast: bool) -> None:
         super().__init__()
-        self.squares: dict[ir.Atom, tuple[ir.Atom, ...]] = {}
+        self._definitions, self._is_fast = definitions(body), is_fast
 
     def rewrite(self, statement: ir.Statement) -> None:
-        match statement:
-            case ir.Assign(root, "sqrt", operands):
-                self.squares[root] = operands
-            case ir.Assign(_, "divide", (top, root)) if top == _ONE and root in self.squares:
-                statement = replace(statement, operation="rsqrt", operands=self.squares[root])
-        super().rewrite(statement)
+        is_float32 = isinstance(statement, ir.Assign) and statement.target.type == FLOAT32
+        if isinstance(statement, ir.Assign) and is_float32 and (value := self._faster(statement)):
+            self.assign(statement.target, value)
+        else:
+            super().rewrite(statement)
+
+    def _faster(self, statement: ir.Assign) -> ir.Atom | None:
+        divisor = self._definitions.get(statement.operands[-1])
+        match statement.operation, statement.operands, divisor:
+            case "divide", (ir.Constant(1.0), _), ir.Assign(_, "sqrt", (square,)):
+                return self.emit("rsqrt", square)
+            case "divide", (top, _), ir.Assign(_, "sqrt", (square,)) if self._is_fast:
+                return self.emit("multiply", top, self.emit("rsqrt", square))
+            case "pow", (base, ir.Constant(-0.5)), _ if self._is_fast:
+                return self.emit("rsqrt", base)
+        return None

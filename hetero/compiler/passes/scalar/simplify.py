@@ -15,9 +15,16 @@ from hetero.compiler.ir.walk import (
     with_bodies,
     with_operands,
 )
+from hetero.compiler.passes.manager import Compilation, optimisation, required
 
 
-def simplify(body: ir.Body, replacements: Mapping[ir.Variable, ir.Atom] | None = None) -> ir.Body:
+@required
+def simplify(body: ir.Body, compilation: Compilation) -> ir.Body:
+    known, compilation.known_values = compilation.known_values, {}
+    return simplified(body, known)
+
+
+def simplified(body: ir.Body, replacements: Mapping[ir.Variable, ir.Atom] | None = None) -> ir.Body:
     """`replacements` gives values that an analysis has found for some variables."""
     body = _Simplifier(replacements or {}).run(_prune(body))
     # Dropping an arm of a branch leaves variables with one assignment, which may fold more.
@@ -26,12 +33,13 @@ def simplify(body: ir.Body, replacements: Mapping[ir.Variable, ir.Atom] | None =
     return body
 
 
-def share_loads(body: ir.Body) -> ir.Body:
-    """As `simplify`, and an element of an array that the kernel only reads is loaded once."""
+@optimisation
+def share_loads(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """Load each element only once, in arrays that the kernel never writes."""
     accesses = [each for each in walk(body) if isinstance(each, ir.Access)]
     written = {each.buffer for each in accesses if not isinstance(each, ir.Load)}
     constant = {each.buffer for each in accesses if each.buffer.space == "global"} - written
-    return simplify(_Simplifier({}, constant_buffers=constant).run(body))
+    return simplified(_Simplifier({}, constant_buffers=constant).run(body))
 
 
 class _Simplifier:

@@ -15,7 +15,8 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.ir.walk import definitions, lanes_of
-from hetero.compiler.passes.lower.index_flattening import WIDEST_VECTOR, StrideSpecialisations
+from hetero.compiler.passes.manager import Compilation, optimisation
+from hetero.compiler.strides import WIDEST_VECTOR, StrideSpecialisations
 
 _WIDTHS = (4, 2)
 
@@ -33,8 +34,9 @@ class Key(NamedTuple):
 Neighbourhoods = dict[Key, dict[int, ir.Access]]
 
 
-def merge(body: ir.Body, arrangements: StrideSpecialisations) -> ir.Body:
-    return _Merging(body, arrangements).run(body)
+@optimisation
+def merge_accesses(body: ir.Body, compilation: Compilation) -> ir.Body:
+    return _Merging(body, compilation.strides).run(body)
 
 
 class _Merging(Rewriter):

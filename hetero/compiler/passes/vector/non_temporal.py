@@ -9,14 +9,16 @@ from dataclasses import replace
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze
 from hetero.compiler.ir.walk import walk
+from hetero.compiler.passes.manager import Compilation, optimisation
 
 _LARGEST_CACHED_ARRAY = 2**25  # bytes
 _MOST_STREAMS = 3  # a core has few buffers in which to gather whole lines
 _NARROWEST_STREAM = 16  # bytes
 
 
-def stream_results(body: ir.Body, axes: tuple[ir.Axis, ...], lanes: int) -> ir.Body:
-    """`body` is in SIMD lanes."""
+@optimisation
+def use_non_temporal_stores(body: ir.Body, compilation: Compilation) -> ir.Body:
+    axes, lanes = compilation.function.axes, compilation.schedule.vector_width
     accesses = [each for each in walk(body) if isinstance(each, ir.Access)]
     buffers = [each.buffer for each in accesses]
     stores = [each for each in body if isinstance(each, ir.Store) and _is_dense(each)]

@@ -7,6 +7,7 @@ access contiguous. Where their control flow parts, both ways run, under a mask o
 from dataclasses import replace
 from typing import Any, cast
 
+from hetero.compiler.analysis.spinning import may_wait_for_others
 from hetero.compiler.analysis.uniformity import Uniformity
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze, integer
@@ -14,18 +15,34 @@ from hetero.compiler.ir.operations import DIVISIONS
 from hetero.compiler.ir.types import BOOL, INT64
 from hetero.compiler.ir.walk import (
     AnyStatement,
+    clone,
     escaping_labels,
-    may_wait_for_others,
     with_bodies,
     with_operands,
 )
+from hetero.compiler.passes.loops.partitioning import joined, versions
 from hetero.compiler.passes.lower.exits import CountedLoops
+from hetero.compiler.passes.manager import Compilation, applies_schedule
 from hetero.compiler.passes.scalar.if_conversion import is_cheap
 from hetero.compiler.passes.vector.cost_model import Gain, is_contiguous
 from hetero.compiler.passes.vector.lane_memory import LaneMemory
 
 
-def vectorise(
+@applies_schedule(vector_width=1)
+def vectorise(body: ir.Body, compilation: Compilation) -> ir.Body:
+    function, lanes = compilation.function, compilation.schedule.vector_width
+    if function.group or lanes == 1:  # `loop_over_groups` vectorises each barrier region
+        return body
+    interior, general = versions(body)
+    scalar = clone(general, {}) if interior is None else interior
+    loads_rows = compilation.target.loads_rows
+    if vectorised := in_lanes(scalar, function.axes[-1].id, lanes, merges_rows=loads_rows):
+        return joined(vectorised, general)
+    compilation.choose(vector_width=1)
+    return body
+
+
+def in_lanes(
     body: ir.Body, id: ir.Variable, lanes: int, *, merges_rows: bool = False
 ) -> ir.Body | None:
     """`body` for the work-items `id` to `id + lanes - 1`, or None if that would not pay."""

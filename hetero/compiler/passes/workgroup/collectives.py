@@ -7,10 +7,19 @@ from contextlib import contextmanager
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.types import INT32, INT64, Type
+from hetero.compiler.passes.manager import Compilation, required
+from hetero.compiler.passes.scalar.simplify import simplified
 from hetero.compiler.passes.workgroup.combining import combine, identity
 
 
-class Collectives(Rewriter):
+@required
+def lower_collectives(body: ir.Body, compilation: Compilation) -> ir.Body:
+    if not compilation.function.group:
+        return body
+    return simplified(_Collectives(compilation.function.axes, compilation.target.warp).run(body))
+
+
+class _Collectives(Rewriter):
     """`warp` work-items can read each other's registers; 0 if none can.
 
     Each collective starts with a barrier. After it, nobody still reads the shared array, and no

@@ -8,10 +8,12 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, freeze
 from hetero.compiler.ir.types import INT32
 from hetero.compiler.ir.walk import contains
+from hetero.compiler.passes.manager import Compilation, required
 from hetero.compiler.passes.workgroup.barrier_regions import PhaseEnd, split_into_phases
 
 
-def leave_together(body: ir.Body) -> ir.Body:
+@required
+def exit_uniformly(body: ir.Body, compilation: Compilation) -> ir.Body:
     """The only `Return`s in `body` are those of failures."""
     if not (contains(body, ir.Barrier) and contains(body, ir.Return)):
         return body

@@ -13,7 +13,8 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Draft, Rewriter, freeze, integer
 from hetero.compiler.ir.types import BOOL, INT64, UINT8
 from hetero.compiler.ir.walk import bodies, clone, operands, target, walk, with_operands
-from hetero.compiler.passes.vector.vectorise import vectorise
+from hetero.compiler.passes.manager import Compilation, required
+from hetero.compiler.passes.vector.vectorise import in_lanes
 from hetero.compiler.passes.workgroup.barrier_regions import is_phase, split_into_phases
 from hetero.rounding import power_of_two_within
 
@@ -21,10 +22,13 @@ _LONGEST_RECIPE = 24
 _REPEATABLE = ("add", "subtract", "multiply", "negative", "convert")
 
 
-def loop_over_group(function: ir.Function, lanes: int) -> ir.Body:
-    """What a thread does for one group."""
-    body = split_into_phases(function.body)
-    return _Items(function.axes, _Survivors(body, function.axes), lanes).run(body)
+@required
+def loop_over_groups(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """The result is what one thread does for one whole group."""
+    if not compilation.function.group:
+        return body
+    axes, body = compilation.function.axes, split_into_phases(body)
+    return _Items(axes, _Survivors(body, axes), compilation.schedule.vector_width).run(body)
 
 
 class _Survivors:
@@ -121,7 +125,7 @@ class _Items(Rewriter):
             self._one_item(phase, before)
         item, done = freeze(draft), 0
         with self.into() as draft:
-            if self.lanes > 1 and (vectorised := vectorise(item, last.local, self.lanes)):
+            if self.lanes > 1 and (vectorised := in_lanes(item, last.local, self.lanes)):
                 done = last.side // self.lanes * self.lanes
                 self._count(last.local, 0, done, self.lanes, vectorised)
             if done < last.side:

@@ -11,10 +11,15 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import Rewriter, freeze, integer
-from hetero.compiler.ir.types import UINT64
+from hetero.compiler.ir.builder import Builder, Rewriter, freeze, integer
+from hetero.compiler.ir.types import INT32, UINT64
 from hetero.compiler.ir.walk import walk
+from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.workgroup.combining import COMBINATIONS, as_bits, combine, identity
+from hetero.compiler.schedule import GRID_STRIDE
+from hetero.compiler.target import GRID
+
+_ELEMENTS_PER_ITEM = 16  # a CPU thread copies an array only if it has few elements for each item
 
 
 class Sharing(NamedTuple):
@@ -46,10 +51,42 @@ def find_tallies(body: ir.Body) -> dict[ir.Buffer, str]:
     }
 
 
-def combine_tallies(body: ir.Body, sharing: Sharing) -> ir.Body:
+@optimisation
+def privatise_atomics(body: ir.Body, compilation: Compilation) -> ir.Body:
     """`body` is all that a thread does. It may return early only if it has failed."""
-    tallies = find_tallies(body)
-    return _Tallies(body, tallies, sharing).wrap(body) if tallies else body
+    is_on_grid = compilation.target.kind == GRID
+    can_return = (
+        is_on_grid
+        and not compilation.function.group
+        and compilation.schedule.items_per_thread != GRID_STRIDE
+    )
+    if can_return or not (tallies := find_tallies(body)):
+        return body
+    start = Builder()
+    sharing = (_share_in_group if is_on_grid else _keep_in_thread)(start, compilation)
+    return (*freeze(start.draft), *_Tallies(body, tallies, sharing).wrap(body))
+
+
+def _keep_in_thread(builder: Builder, compilation: Compilation) -> Sharing:
+    most = builder.emit("subtract", ir.END, ir.BEGIN)
+    for factor in (*(compilation.function.group or ()), _ELEMENTS_PER_ITEM):
+        most = builder.emit("multiply", most, factor)
+    return Sharing(compilation.target.privatised_bytes, most=most)
+
+
+def _share_in_group(builder: Builder, compilation: Compilation) -> Sharing:
+    if compilation.function.group:  # the kernel's author has planned its local memory
+        return Sharing(nbytes=0)
+
+    def hardware(name: str, dimension: int) -> ir.Atom:
+        return builder.emit(name, ir.Constant(dimension, INT32), hint=name)
+
+    sides = [hardware("group_size", dimension) for dimension in range(3)]
+    place = hardware("local_id", 2)
+    for dimension in (1, 0):
+        place = builder.emit("multiply", place, sides[dimension])
+        place = builder.emit("add", place, hardware("local_id", dimension))
+    return Sharing(compilation.target.privatised_bytes, place, builder.chain("multiply", sides))
 
 
 class _Tallies(Rewriter):

@@ -11,9 +11,15 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.types import Type
 from hetero.compiler.ir.walk import with_operands
+from hetero.compiler.passes.manager import Compilation, required
 
 _INT16 = Type("i", 16)
 _MAY_NEGATE = ("negative", "add", "subtract", "multiply")
+
+
+@required
+def hide_from_ptxas(body: ir.Body, compilation: Compilation) -> ir.Body:
+    return _Hiding(compilation.function.axes[-1]).run(body)
 
 
 def _may_negate_int16(statement: ir.Assign) -> bool:
@@ -21,7 +27,7 @@ def _may_negate_int16(statement: ir.Assign) -> bool:
     return is_candidate and not statement.cannot_wrap
 
 
-class Quirks(Rewriter):
+class _Hiding(Rewriter):
     def __init__(self, axis: ir.Axis) -> None:
         super().__init__()
         self.size = axis.size

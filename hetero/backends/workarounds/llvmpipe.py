@@ -8,6 +8,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze
 from hetero.compiler.ir.types import INT32
 from hetero.compiler.ir.walk import contains
+from hetero.compiler.passes.manager import Compilation, required
 from hetero.language.errors import DeviceError
 
 _FAILURE = ir.Failure(
@@ -18,7 +19,8 @@ _FAILURE = ir.Failure(
 )
 
 
-def detect_cutoffs(body: ir.Body) -> ir.Body:
+@required
+def detect_cut_loops(body: ir.Body, compilation: Compilation) -> ir.Body:
     if not contains(body, ir.For, ir.Loop):
         return body
     builder, zero = Builder(), ir.Constant(0, INT32)

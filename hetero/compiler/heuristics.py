@@ -1,18 +1,31 @@
-"""Fits the schedule to the lengths and strides of a large launch. No result depends on it."""
+"""Chooses a schedule. No result depends on the choice.
+
+`LaunchHeuristics` makes the choices that depend on a large launch's lengths and strides, before any
+pass runs. The passes called `choose_...` make those that depend on the optimised code.
+"""
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from hetero.caching import cached_property
+from hetero.compiler.analysis.integers.symbolic import symbol
 from hetero.compiler.analysis.locality import Locality
+from hetero.compiler.analysis.uniformity import Uniformity
+from hetero.compiler.directives import Directives
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import LIBRARY
+from hetero.compiler.ir.types import INT32
 from hetero.compiler.ir.walk import contains, walk
-from hetero.compiler.program import Target
+from hetero.compiler.passes.loops.partitioning import versions
+from hetero.compiler.passes.manager import Compilation, optimisation, required
+from hetero.compiler.passes.mapping.grid import can_share_thread
+from hetero.compiler.passes.workgroup.privatisation import find_tallies
+from hetero.compiler.schedule import GRID_STRIDE, Schedule
+from hetero.compiler.target import Target
 
 _FEWEST_ITEMS = 2**14  # fewer would not repay compiling again
-_MOST_FITS = 8  # if the launches keep changing, compiling stops
+_MOST_SCHEDULES = 8  # if the launches keep changing, compiling stops
 _LONGEST_LOOP = 8
 _MOST_FOLDED = 16  # work-items that become one
 _MOST_FOLDED_ON_GRID = 2  # with more, a warp's accesses are spread too thinly
@@ -21,63 +34,104 @@ _FEWEST_LANES = 4
 _SHORT = 16  # an axis under this length cannot fill a warp, or a cache line
 _LEAST_GAIN = 1.5  # in traffic, for which axes change places
 _LEAST_GAIN_IN_ROUNDS = 1.3
-_WIDEST_OPENCL_VECTOR = 16
+_TILE_COLUMNS = 64
 # Calls of exp and its kin that are too long for a core to start the next work-items meanwhile.
 _LONG_CHAIN = 3
 
 Sizes = Mapping[str, Any]
 
 
-class Fit(NamedTuple):
-    order: tuple[int, ...] = ()  # of the axes, if it changes; neighbours are along the last
-    lengths: tuple[tuple[ir.Input, int], ...] = ()  # that are compiled in
-    folded: tuple[int, ...] = ()  # the extents of the last axes, which one work-item does
-    lanes: int = 0  # if rows are too short for the usual number
+@required
+def choose_vector_width(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """`vectorise` may still find that lanes would not pay, and set the width to 1."""
+    interior, general = versions(body)
+    usual = lane_count(compilation.target, general if interior is None else interior)
+    width = compilation.schedule.vector_width or usual
+    compilation.choose(vector_width=width if compilation.directives.may_vectorise_items else 1)
+    return body
+
+
+@optimisation
+def choose_tile_sizes(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """For work-items that walk down an array's columns, as in a transpose."""
+    function = compilation.with_body(versions(body)[1])
+    if len(function.axes) > 1 and not function.group and _walks_columns(function):
+        compilation.choose(tile_sizes=(_TILE_COLUMNS,))
+    return body
+
+
+@optimisation
+def choose_items_per_thread(body: ir.Body, compilation: Compilation) -> ir.Body:
+    if compilation.function.group:
+        return body
+    if find_tallies(body):  # with many work-items in a thread, more atomics can be combined
+        compilation.choose(items_per_thread=GRID_STRIDE)
+    elif can_share_thread(body):
+        compilation.choose(items_per_thread=compilation.target.items_per_thread)
+    return body
+
+
+@optimisation
+def choose_index_width(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """A GPU has only 32-bit integer units, so later passes narrow what they can."""
+    ends = [symbol(axis.origin) + symbol(axis.extent) for axis in compilation.function.axes]
+    schedule = (-end + INT32.highest for end in ends)
+    compilation.has_32_bit_ids = compilation.assumptions.grant(*schedule)
+    return body
+
+
+def _walks_columns(function: ir.Function) -> bool:
+    """Whether each work-item of a row takes a new cache line, which the next row needs again."""
+    down, along = (Uniformity(function.body, {axis.id: 1}) for axis in function.axes[-2:])
+    return any(
+        down.step(each.indices[0]) in (1, -1) and along.step(each.indices[0]) is None
+        for each in walk(function.body)
+        if isinstance(each, ir.Access) and each.buffer.space == "global"
+    )
 
 
 def lane_count(target: Target, body: ir.Body) -> int:
     """Two registers' worth keep the units busier where each step waits for the last."""
-    if target.finds_range:
-        return min(2 * target.lanes, _WIDEST_OPENCL_VECTOR)
+    if target.widest_vector:
+        return min(2 * target.lanes, target.widest_vector)
     calls = sum(getattr(each, "operation", None) in LIBRARY for each in walk(body))
     is_chain = calls >= _LONG_CHAIN or contains(body, ir.For, ir.Loop)
     return target.lanes * (2 if is_chain else 1)
 
 
-class Tailor:
+class LaunchHeuristics:
     """For one kernel on one kind of device."""
 
-    def __init__(self, function: ir.Function, target: Target) -> None:
+    def __init__(self, function: ir.Function, directives: Directives, target: Target) -> None:
+        self._may_move_axes = directives.may_vectorise_items and not function.group
         self._function, self._target = function, target
         stops = dict.fromkeys(each.stop for each in walk(function.body) if isinstance(each, ir.For))
         self._stops = [each for each in stops if isinstance(each, ir.Input) and each.rank]
         self._lanes = lane_count(target, function.body)
-        self._fits: set[Fit] = set()
+        self._chosen: set[Schedule] = set()
 
-    def fit(self, sizes: Sizes) -> Fit:
+    def schedule(self, sizes: Sizes) -> Schedule:
         if math.prod(sizes[axis.extent.key] for axis in self._function.axes) < _FEWEST_ITEMS:
-            return Fit()
-        fit = self._best(sizes)
-        if len(self._fits) < _MOST_FITS:
-            self._fits.add(fit)
-        return fit if fit in self._fits else Fit()
+            return Schedule()
+        schedule = self._best(sizes)
+        if len(self._chosen) < _MOST_SCHEDULES:
+            self._chosen.add(schedule)
+        return schedule if schedule in self._chosen else Schedule()
 
-    def _best(self, sizes: Sizes) -> Fit:
+    def _best(self, sizes: Sizes) -> Schedule:
         function = self._function
         lengths = {
             each: sizes[each.key] for each in self._stops if sizes[each.key] <= _LONGEST_LOOP
         }
-        if function.group or function.is_chunk or len(function.axes) == 1:
-            return Fit((), tuple(lengths.items()))
+        if not self._may_move_axes or len(function.axes) == 1:
+            return Schedule((), tuple(lengths.items()))
         order = self._order(sizes)
         axes = [function.axes[number] for number in order] or list(function.axes)
         folded: list[int] = []
         while len(axes) > 1 and self._can_fold(axes, math.prod(folded), sizes):
-            axis = axes.pop()
-            folded.insert(0, sizes[axis.extent.key])
-            lengths |= {axis.origin: 0, axis.extent: folded[0]}
+            folded.insert(0, sizes[axes.pop().extent.key])
         lanes = self._fewer_lanes(sizes[axes[-1].extent.key])
-        return Fit(order, tuple(lengths.items()), tuple(folded), lanes)
+        return Schedule(order, tuple(lengths.items()), tuple(folded), vector_width=lanes)
 
     @cached_property
     def _localities(self) -> list[Locality]:

@@ -1,0 +1,16 @@
+"""Atomic addition of float32, which OpenCL C lacks. NVIDIA's driver takes it as inline PTX."""
+
+_TEMPLATE = """\
+float add_{space}({space} float *place, float value)
+{{
+    float old;
+    __asm__ volatile("atom.{ptx_space}.add.f32 %0, [%1], %2;"
+        : "=f"(old) : "l"((ulong)place), "f"(value) : "memory");
+    return old;
+}}
+"""
+
+FLOAT_ATOMICS = {
+    f"add_{space}": _TEMPLATE.format(space=space, ptx_space=ptx_space)
+    for space, ptx_space in (("global", "global"), ("local", "shared"))
+}

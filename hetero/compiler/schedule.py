@@ -1,0 +1,38 @@
+"""A schedule says how work-items are laid out on the hardware. It never changes a result.
+
+`heuristics.py` chooses one, the passes apply it, and `explain` prints it.
+"""
+
+from typing import NamedTuple
+
+from hetero.compiler.ir import nodes as ir
+
+GRID_STRIDE = 0  # as `items_per_thread`: each thread loops until the launch is done
+
+
+class Schedule(NamedTuple):
+    # The launch's axes from outermost to innermost. Empty if they keep their order.
+    axis_order: tuple[int, ...] = ()
+    # Short lengths of arrays that are compiled in as constants, such as the 3 of RGB.
+    fixed_lengths: tuple[tuple[ir.Input, int], ...] = ()
+    # The extents of the innermost axes, if one work-item is to do all of them in turn.
+    folded_extents: tuple[int, ...] = ()
+    # The innermost axis is cut into tiles of this size, and a thread does all rows of one tile
+    # before the next. Empty if it is not cut.
+    tile_sizes: tuple[int, ...] = ()
+    items_per_thread: int = 1  # on a GPU's grid
+    vector_width: int = 0  # work-items in SIMD lanes: 1 for none, and 0 until it is chosen
+
+    def __str__(self) -> str:
+        lengths = ", ".join(f"{length.hint} = {value}" for length, value in self.fixed_lengths)
+        choices = {
+            f"axes in the order {self.axis_order}": self.axis_order,
+            f"lengths compiled in ({lengths})": lengths,
+            f"innermost extents {self.folded_extents} in one work-item": self.folded_extents,
+            f"tiles of {' x '.join(map(str, self.tile_sizes))} work-items": self.tile_sizes,
+            f"{self.items_per_thread} work-items for each thread": self.items_per_thread > 1,
+            "threads stride over the launch": self.items_per_thread == GRID_STRIDE,
+            f"{self.vector_width} work-items in SIMD lanes": self.vector_width > 1,
+        }
+        made = [text for text, is_made in choices.items() if is_made]
+        return "; ".join(made) or "one work-item at a time in each thread"
