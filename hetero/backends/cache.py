@@ -36,7 +36,9 @@ def cached(key: str, build: Callable[[], bytes]) -> bytes:
 @cache
 def _own_source() -> str:
     """Intrinsics are not part of a kernel's text, so any change to them must change the key."""
-    files = sorted(Path(__file__).parent.rglob("*.py"))
+    backends = Path(__file__).parent
+    folders = (backends, backends.parent / "compiler" / "ir" / "operations")
+    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 

@@ -23,26 +23,27 @@ from hetero.backends.llvm.lowering import (
     shuffle,
     suffix,
 )
+from hetero.compiler.ir.operations import OPERATIONS
 from hetero.compiler.ir.types import INT32, INT64, Type
 from hetero.compiler.passes.vector.cost_model import LONGEST_SHUFFLED_STEP
 
-_IN_HARDWARE = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fma", "fmuladd")
-
 
 class CpuLowering(Lowering):
-    def function(self, name: str, *operands: Value) -> Value:
-        if name in _IN_HARDWARE:
-            return call(
-                self.builder, f"llvm.{name}.{suffix(self.result)}", operands[0].type, *operands
-            )
+    def function(self, operation: str, *operands: Value) -> Value:
+        name = OPERATIONS[operation].cpu
+        if name.startswith("llvm."):
+            return self._llvm_intrinsic(name, *operands)
         if name in elementary.FUNCTIONS:
             return elementary.inline(self.builder, name, self.result, operands)
         return library_call(self.builder, name, self.result, operands)
 
+    def _llvm_intrinsic(self, name: str, *operands: Value) -> Value:
+        return call(self.builder, f"{name}.{suffix(self.result)}", operands[0].type, *operands)
+
     def multiply_add(self, first: Value, second: Value, addend: Value) -> Value:
         if self.precision == "fast":  # apart, so that a sum can be reordered
             return self.instruction("add", self.instruction("multiply", first, second), addend)
-        return self.function("fmuladd", first, second, addend)
+        return self._llvm_intrinsic("llvm.fmuladd", first, second, addend)
 
     def new_private(self) -> Value:
         """Cleared, or LLVM could take an unset index for anything, and drop the check of it."""

@@ -3,9 +3,9 @@
 from llvmlite import ir as llvm
 
 from hetero.backends.llvm.lowering import BIT, WORD, Lowering, Value, call, llvm_type, suffix
+from hetero.compiler.ir.operations import OPERATIONS
 from hetero.compiler.strides import WIDEST_VECTOR
 
-_APPROXIMATED = ("exp", "log", "log2", "log10", "sin", "cos", "tan")
 _SHARED = 3  # the address space of local memory
 _WHOLE_WARP, _BY_INDEX, _LAST_LANE = WORD(-1), WORD(0), WORD(31)
 
@@ -13,9 +13,10 @@ _WHOLE_WARP, _BY_INDEX, _LAST_LANE = WORD(-1), WORD(0), WORD(31)
 class CudaLowering(Lowering):
     ordering = "monotonic"
 
-    def function(self, name: str, *operands: Value) -> Value:
-        fast = "fast_" * (self._may_approximate() and name in _APPROXIMATED)
-        return self._libdevice(fast + name + "f" * (self.result.bits == 32), *operands)
+    def function(self, operation: str, *operands: Value) -> Value:
+        row = OPERATIONS[operation]
+        name = row.cuda_fast if row.cuda_fast and self._may_approximate() else row.cuda
+        return self._libdevice(name + "f" * (self.result.bits == 32), *operands)
 
     def multiply(self, first: Value, second: Value) -> Value:
         if not self.result.is_float or self.precision == "fast":
@@ -28,7 +29,7 @@ class CudaLowering(Lowering):
 
     def divide(self, first: Value, second: Value) -> Value:
         if self._may_approximate():
-            return self._libdevice("fast_fdividef", first, second)
+            return self.function("divide", first, second)
         return self.instruction("divide", first, second)
 
     def local_id(self, dimension: Value) -> Value:

@@ -8,6 +8,7 @@ from typing import Any
 from llvmlite import ir as llvm
 
 from hetero.compiler.codegen.python import Intrinsic, Pointer
+from hetero.compiler.ir.operations import ATOMIC_NAMES, COMPARISONS, OPERATIONS
 from hetero.compiler.ir.types import INT32, INT64, Type
 
 Value = Any  # llvmlite has no annotations
@@ -15,30 +16,6 @@ Value = Any  # llvmlite has no annotations
 BIT = llvm.IntType(1)
 WORD = llvm.IntType(32)
 
-# The builder's method for signed integers, for unsigned ones and bools, and for floats.
-_INSTRUCTIONS = {
-    "add": ("add", "add", "fadd"),
-    "subtract": ("sub", "sub", "fsub"),
-    "multiply": ("mul", "mul", "fmul"),
-    "divide": (None, None, "fdiv"),
-    "quotient": ("sdiv", "udiv", None),
-    "rest": ("srem", "urem", None),
-    "left_shift": ("shl", "shl", None),
-    "right_shift": ("ashr", "lshr", None),
-    "bitwise_and": ("and_", "and_", None),
-    "bitwise_or": ("or_", "or_", None),
-    "bitwise_xor": ("xor", "xor", None),
-}
-_ATOMICS = {
-    "add": ("add", "add", "fadd"),
-    "minimum": ("min", "umin"),
-    "maximum": ("max", "umax"),
-    "bitwise_and": ("and", "and"),
-    "bitwise_or": ("or", "or"),
-    "bitwise_xor": ("xor", "xor"),
-    "exchange": ("xchg", "xchg"),
-}
-_COMPARISONS = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
 # These say for themselves what to do with scalar operands.
 _NOT_LANE_BY_LANE = (
     "load", "load_rows", "store", "any", "first", "vector", "part", "columns", "column",
@@ -99,7 +76,7 @@ class Lowering(ABC):
         self.first_type: Any = next(iter(intrinsic.operands), None)
 
     @abstractmethod
-    def function(self, name: str, *operands: Value) -> Value:
+    def function(self, operation: str, *operands: Value) -> Value:
         """A float function of the math library."""
 
     def lower(self, operands: Sequence[Value]) -> Value:
@@ -108,18 +85,18 @@ class Lowering(ABC):
             operands = [broadcast(self.builder, each, self.result.lanes) for each in operands]
         if method := getattr(self, operation, None):
             return method(*operands)
-        if operation in _COMPARISONS:
-            return self.compare(_COMPARISONS[operation], *operands)
-        if operation in _INSTRUCTIONS:
+        if operation in COMPARISONS:
+            return self.compare(OPERATIONS[operation].llvm[0], *operands)
+        if any(OPERATIONS[operation].llvm):
             return self.instruction(operation, *operands)
         return self.function(operation, *operands)
 
     def instruction(self, operation: str, *operands: Value) -> Value:
-        name = _INSTRUCTIONS[operation][{"i": 0, "f": 2}.get(self.result.kind, 1)]
+        name = OPERATIONS[operation].llvm[{"i": 0, "f": 2}.get(self.result.kind, 1)]
         flags = ["nsw"] * self.intrinsic.cannot_wrap
         if self.result.is_float and self.precision == "fast":
             flags = ["reassoc", "contract", "arcp", "nsz"]
-        return getattr(self.builder, str(name))(*operands, flags=flags)
+        return getattr(self.builder, name)(*operands, flags=flags)
 
     def compare(self, relation: str, left: Value, right: Value) -> Value:
         if self.first_type.is_float:
@@ -219,7 +196,9 @@ class Lowering(ABC):
         if self.intrinsic.detail == "compare_exchange":
             outcome = self.builder.cmpxchg(address, *values, self.ordering, self.ordering)
             return self.builder.extract_value(outcome, 0)
-        name = _ATOMICS[self.intrinsic.detail]["iuf".index(type.kind)]
+        name = ATOMIC_NAMES[self.intrinsic.detail]
+        if (type.kind, name) in (("u", "min"), ("u", "max"), ("f", "add")):
+            name = type.kind + name
         return self.builder.atomic_rmw(name, address, *values, self.ordering)
 
     def report(self, errors: Value, launch_id: Value, *words: Value) -> None:

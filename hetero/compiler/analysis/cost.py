@@ -7,21 +7,16 @@ from hetero.compiler.analysis.integers.assumptions import SMALL
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Formula, floor_divided, formula, greatest
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.operations import DIVISIONS, LIBRARY
+from hetero.compiler.ir.operations import OPERATIONS
 from hetero.compiler.ir.walk import bodies, contains, escaping_labels, walk
 
-_WEIGHTS = {
-    **dict.fromkeys(LIBRARY, 20),
-    **dict.fromkeys((*DIVISIONS, "divide", "sqrt"), 8),
-    "copy": 0,
-}
 _GUESSED_ROUNDS = 256  # for a loop whose length depends on data
 _MOST_LIKELY_ROUNDS = 2**30
 
 
 def weight(statement: ir.Statement) -> int:
     if isinstance(statement, ir.Assign):
-        return _WEIGHTS.get(statement.operation, 1)
+        return OPERATIONS[statement.operation].cost
     if isinstance(statement, ir.Atomic | ir.Collective):
         return 8
     return 2 if isinstance(statement, ir.Access) else 0

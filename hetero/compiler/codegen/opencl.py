@@ -9,15 +9,10 @@ from hetero.compiler.codegen.emitter import Emitter
 from hetero.compiler.codegen.opencl_lanes import Lanes
 from hetero.compiler.codegen.opencl_numbers import expression, literal, type_name
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.operations import LIBRARY
+from hetero.compiler.ir.operations import ATOMIC_NAMES, LIBRARY
 from hetero.compiler.ir.types import FLOAT64, Type
 from hetero.compiler.ir.walk import lanes_of, operands, scratch_buffers, target, walk
 from hetero.compiler.program import Program
-
-_ATOMICS = {
-    "add": "add", "minimum": "min", "maximum": "max", "exchange": "xchg",
-    "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "compare_exchange": "cmpxchg",
-}  # fmt: skip
 
 _FUNCTIONS = {
     "report": """\
@@ -223,7 +218,7 @@ class _OpenCL(Emitter):
             index, value = map(self._text, (*atomic.indices, *atomic.values))
             return f"add_{atomic.buffer.space}({self.names[atomic.buffer]} + {index}, {value});"
         type, buffer = atomic.values[0].type, atomic.buffer
-        function = f"{'atom' if type.bits == 64 else 'atomic'}_{_ATOMICS[atomic.operation]}"
+        function = f"{'atom' if type.bits == 64 else 'atomic'}_{ATOMIC_NAMES[atomic.operation]}"
         element = f"&{self.names[buffer]}[{self._text(atomic.indices[0])}]"
         pointer = f"(volatile {buffer.space} {type_name(type)} *){element}"
         return f"{function}({', '.join([pointer, *map(self._text, atomic.values)])});"

@@ -3,27 +3,10 @@
 import math
 
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.operations import OPERATIONS
 from hetero.compiler.ir.types import FLOAT32, FLOAT64, Type
 
 _INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
-
-# Anything else is a built-in function of the same name.
-_TEMPLATES = {
-    "copy": "{0}", "convert": "({type}){0}", "truncate": "({type}){0}",
-    "reinterpret": "as_{type}({0})",
-    "add": "{0} + {1}", "subtract": "{0} - {1}", "multiply": "{0} * {1}", "negative": "-{0}",
-    "divide": "{0} / {1}", "quotient": "{0} / {1}", "rest": "{0} % {1}",
-    "multiply_add": "{0} * {1} + {2}", "select": "{0} ? {1} : {2}",
-    "equal": "{0} == {1}", "not_equal": "{0} != {1}",
-    "less": "{0} < {1}", "less_equal": "{0} <= {1}",
-    "bitwise_and": "{0} & {1}", "bitwise_or": "{0} | {1}", "bitwise_xor": "{0} ^ {1}",
-    "invert": "~{0}", "left_shift": "{0} << {1}", "right_shift": "{0} >> {1}",
-    "minimum": "min({0}, {1})", "maximum": "max({0}, {1})",
-    "local_id": "(int)get_local_id({0})", "group_id": "(int)get_group_id({0})",
-    "group_size": "(int)get_local_size({0})", "group_count": "(int)get_num_groups({0})",
-}  # fmt: skip
-_MAY_OVERFLOW = ("add", "subtract", "multiply", "negative", "left_shift")
-_NATIVE = ("exp", "exp2", "log", "log2", "log10", "sin", "cos", "sqrt", "divide")
 
 
 def type_name(type: Type) -> str:
@@ -69,13 +52,13 @@ def expression(statement: ir.Assign, texts: list[str], precision: str) -> str:
 
 
 def applied(operation: str, texts: list[str], type: Type, precision: str) -> str:
-    if precision == "fast" and type.with_lanes(1) == FLOAT32 and operation in _NATIVE:
-        operation = f"native_{operation}"
-    if operation in _TEMPLATES:
-        return _TEMPLATES[operation].format(*texts, type=type_name(type))
-    return f"{operation}({', '.join(texts)})"
+    row = OPERATIONS[operation]
+    is_fast = precision == "fast" and type.with_lanes(1) == FLOAT32 and row.opencl_fast
+    template = row.opencl_fast if is_fast else row.opencl
+    assert template, f"`{operation}` has no spelling in OpenCL"
+    return template.format(*texts, type=type_name(type))
 
 
 def may_overflow(statement: ir.Assign) -> bool:
-    is_candidate = statement.target.type.is_integer and statement.operation in _MAY_OVERFLOW
+    is_candidate = statement.target.type.is_integer and OPERATIONS[statement.operation].may_overflow
     return is_candidate and (statement.operation == "left_shift" or not statement.cannot_wrap)

@@ -166,7 +166,7 @@ class Store(Access):
 
 @_node
 class Atomic(Access):
-    """`operation` is one of `combining.COMBINATIONS`, "exchange" or "compare_exchange".
+    """`operation` is one of `operations.COMBINATIONS`, "exchange" or "compare_exchange".
 
     The last takes the expected value first. Integer values act on the bits of a float element.
     """

@@ -3,25 +3,10 @@
 from collections.abc import Iterator
 
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.operations import result_type
+from hetero.compiler.ir.operations import OPERATIONS
 from hetero.compiler.ir.printer import show
 from hetero.compiler.ir.types import BOOL
 from hetero.compiler.ir.walk import escaping_labels, operands, target, walk
-
-_FREELY_TYPED = {
-    "convert",
-    "truncate",
-    "reinterpret",
-    "ldexp",
-    "lane_numbers",
-    "any",
-    "first",
-    "shuffle",
-    "vector",
-    "part",
-    "columns",
-    "column",
-}
 
 
 def verify(function: ir.Function, after: str = "translation") -> None:
@@ -48,7 +33,9 @@ def _problems(function: ir.Function) -> Iterator[tuple[str, ir.Statement]]:
             if result in assigned and not (result.mutable or result in ids):
                 yield "assigns a variable twice", statement
             assigned.add(result)
-        if not _is_well_typed(statement):
+        if isinstance(statement, ir.Assign) and statement.operation not in OPERATIONS:
+            yield "uses an operation that is not in the table", statement
+        elif not _is_well_typed(statement):
             yield "mixes types", statement
     if escaping_labels(function.body):
         yield "exits to a block that it is not in", ir.Loop(function.body)
@@ -56,10 +43,8 @@ def _problems(function: ir.Function) -> Iterator[tuple[str, ir.Statement]]:
 
 def _is_well_typed(statement: ir.Statement) -> bool:
     match statement:
-        case ir.Assign(result, operation, atoms) if operation not in _FREELY_TYPED:
-            values = atoms[1:] if operation == "select" else atoms
-            expected = result_type(operation, atoms)
-            return len({atom.type[:2] for atom in values}) == 1 and result.type[:2] == expected[:2]
+        case ir.Assign(result, operation, atoms):
+            return OPERATIONS[operation].accepts(atoms, result.type)
         case ir.Load(buffer, _, atom) | ir.Store(buffer, _, atom):
             return atom.type[:2] == buffer.type[:2]
         case ir.If(condition):

@@ -340,7 +340,7 @@ class Ranges:
         if (kept := self._kept_operand(operation, values, facts)) is not None:
             self.replacements[result] = statement.operands[kept]
             return values[kept]
-        exact = transfer.exact(operation, values, result.type)
+        exact = transfer.exact(operation, values)
         if exact is not None and self.fits(exact, result.type, facts):
             self.cannot_wrap.add(result)
             return (

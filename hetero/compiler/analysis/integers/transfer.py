@@ -1,6 +1,5 @@
 """What each integer operation makes of its operands' formulas or intervals."""
 
-import operator
 from collections.abc import Callable, Sequence
 
 from hetero.compiler.analysis.integers.facts import Interval, between
@@ -12,29 +11,16 @@ from hetero.compiler.analysis.integers.symbolic import (
     is_never_negative,
     least,
 )
-from hetero.compiler.ir.types import Type
+from hetero.compiler.ir.operations import OPERATIONS, Bounds
 
 _MOST_TERMS = 12
 _HIGHEST_DEGREE = 8
 
-_POLYNOMIAL: dict[str, Callable[..., Formula]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negative": operator.neg,
-    "convert": lambda value: value,
-}
 
-
-def exact(operation: str, values: Sequence[Formula], type: Type) -> Formula | None:
+def exact(operation: str, values: Sequence[Formula]) -> Formula | None:
     """The result before any wrapping, where that is a polynomial."""
-    if (
-        operation == "left_shift"
-        and (count := values[1].value) is not None
-        and 0 <= count < type.bits
-    ):
-        return values[0] * (1 << count)
-    return _POLYNOMIAL[operation](*values) if operation in _POLYNOMIAL else None
+    rule = OPERATIONS[operation].polynomial
+    return rule(*values) if rule else None
 
 
 def is_small(value: Formula) -> bool:
@@ -45,7 +31,8 @@ def is_small(value: Formula) -> bool:
 
 def bounds(operation: str, intervals: Sequence[Interval]) -> Interval | None:
     """For the divisions, the caller has made sure that the divisor is positive."""
-    return _BOUNDS[operation](*intervals) if operation in _BOUNDS else None
+    rule = OPERATIONS[operation].bounds
+    return _BOUNDS[rule](*intervals) if rule else None
 
 
 def _floor_divide(value: Interval, divisor: Interval) -> Interval:
@@ -80,13 +67,12 @@ def _bitwise_or(first: Interval, second: Interval) -> Interval | None:
     return between(0, (1 << max(numbers).bit_length()) - 1) if len(numbers) == len(ends) else None
 
 
-_BOUNDS: dict[str, Callable[[Interval, Interval], Interval | None]] = {
-    "minimum": lambda first, second: Interval(*map(least, first, second)),
-    "maximum": lambda first, second: Interval(*map(greatest, first, second)),
-    "floor_divide": _floor_divide,
-    "mod": lambda value, divisor: Interval(formula(0), divisor.high - 1),
-    "right_shift": _right_shift,
-    "bitwise_and": _bitwise_and,
-    "bitwise_or": _bitwise_or,
-    "bitwise_xor": _bitwise_or,
+_BOUNDS: dict[Bounds, Callable[[Interval, Interval], Interval | None]] = {
+    Bounds.SMALLER: lambda first, second: Interval(*map(least, first, second)),
+    Bounds.LARGER: lambda first, second: Interval(*map(greatest, first, second)),
+    Bounds.DIVIDED: _floor_divide,
+    Bounds.BELOW_DIVISOR: lambda value, divisor: Interval(formula(0), divisor.high - 1),
+    Bounds.HALVED: _right_shift,
+    Bounds.FEWER_BITS: _bitwise_and,
+    Bounds.SAME_WIDTH: _bitwise_or,
 }

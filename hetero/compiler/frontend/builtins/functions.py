@@ -31,6 +31,7 @@ from hetero.compiler.frontend.core.values import (
 from hetero.compiler.frontend.numbers import arithmetic, casts, promotion, rounding, routines
 from hetero.compiler.frontend.numbers.promotion import NUMPY_BOOL
 from hetero.compiler.frontend.numbers.ufuncs import RECIPES
+from hetero.compiler.ir.operations import OPERATIONS
 from hetero.compiler.ir.types import INT32
 from hetero.compiler.signature import NumberType
 
@@ -129,6 +130,7 @@ def _len(context: Context, value: Value, /) -> Value:
 def _ufunc_handlers() -> dict[Any, Handler]:
     names = {*RECIPES["i"], *RECIPES["f"], *arithmetic.COMPARISONS, *_UFUNC_ALIASES, *_LOGICAL}
     found = [vars(np).get(name) for name in (*names, "logical_not", "float_power")]
+    found += [each for row in OPERATIONS.values() for each in row.python]
     return {each: partial(_ufunc, each) for each in found if isinstance(each, np.ufunc)}
 
 

@@ -23,14 +23,15 @@ from hetero.compiler.frontend.core.values import (
     python_int,
 )
 from hetero.compiler.frontend.numbers import arithmetic, casts, promotion, routines
-from hetero.compiler.frontend.numbers.ufuncs import with_weakness
+from hetero.compiler.frontend.numbers.ufuncs import recipe_names, with_weakness
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.operations import OPERATIONS
 from hetero.compiler.ir.types import INT32
 from hetero.compiler.signature import PYTHON_INT, NumberType
 
 
 def _math(name: str, count: int, context: Context, /, *values: Value) -> Value:
-    expect_count(count, name, values)
+    expect_count(count, name.removeprefix("math."), values)
     numbers = as_numbers(context, values)
     type = promotion.inexact(context, numbers)
     if type.kind == "c":
@@ -117,19 +118,24 @@ def _routine(routine: Any, context: Context, /, *values: Value, **keywords: Valu
     return context.inline(routine, *values, **keywords)
 
 
+def _plain_handlers() -> dict[Any, Handler]:
+    """Return the handlers of functions that are just one operation or one routine."""
+    names = ("isnan", "isinf", "isfinite", "degrees", "radians", "modf", "frexp", "ulp")
+    recipes = {getattr(math, name): (name, 1) for name in names}
+    for row in OPERATIONS.values():
+        functions = (each for each in row.python if not isinstance(each, np.ufunc))
+        recipes |= dict.fromkeys(functions, (recipe_names(row)[0], row.arity))
+    handlers: dict[Any, Handler] = {}
+    for function, (recipe, count) in recipes.items():
+        handlers[function] = partial(_math, recipe, count)
+        if hasattr(cmath, function.__name__):
+            handlers[getattr(cmath, function.__name__)] = partial(_cmath, recipe)
+    return handlers
+
+
 def _math_handlers() -> dict[Any, Handler]:
-    plain = "exp exp2 expm1 log2 log10 log1p sqrt cbrt sin cos tan sinh cosh tanh erf erfc gamma"
-    plain += " lgamma fabs isnan isinf isfinite degrees radians modf frexp ulp"
-    recipes = {name: (name, 1) for name in plain.split()}
-    recipes |= {
-        f"a{name}": (f"arc{name}", 1) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-    }
-    recipes |= {name: (name, 2) for name in ("copysign", "fmod", "nextafter")}
-    recipes |= {"atan2": ("arctan2", 2), "pow": ("power", 2), "remainder": ("ieee_remainder", 2)}
-    recipes |= {"fma": ("fma", 3)}
-    by_name: dict[str, Handler] = {name: partial(_math, *each) for name, each in recipes.items()}
-    by_name |= {name: partial(whole, name) for name in ("floor", "ceil", "trunc")}
-    by_name |= {
+    by_name: dict[str, Handler] = {
+        **{name: partial(whole, name) for name in ("floor", "ceil", "trunc")},
         "log": partial(_logarithm, partial(_math, "log", 1)),
         "hypot": _hypot,
         "ldexp": _ldexp,
@@ -147,14 +153,11 @@ def _math_handlers() -> dict[Any, Handler]:
         "sumprod": partial(_routine, routines.sum_of_products),
         "dist": partial(_routine, routines.distance),
     }
-    handlers = {getattr(math, name): each for name, each in by_name.items() if hasattr(math, name)}
-    for name, (recipe, _) in recipes.items():
-        if hasattr(cmath, name):
-            handlers[getattr(cmath, name)] = partial(_cmath, recipe)
-    return handlers
+    return {getattr(math, name): each for name, each in by_name.items() if hasattr(math, name)}
 
 
 HANDLERS: dict[Any, Handler] = {
+    **_plain_handlers(),
     **_math_handlers(),
     cmath.log: partial(_logarithm, partial(_cmath, "log")),
     cmath.phase: partial(_cmath, "phase"),
@@ -163,6 +166,6 @@ HANDLERS: dict[Any, Handler] = {
     cmath.isclose: partial(_routine, routines.isclose),
     np.ldexp: _ldexp,
     np.angle: partial(_cmath, "phase"),
-    routines.fused: partial(_math, "fma", 3),
-    routines.binary_exponent: partial(_math, "logb", 1),
+    routines.fused: partial(_math, "math.fma", 3),
+    routines.binary_exponent: partial(_math, "math.logb", 1),
 }

@@ -10,7 +10,7 @@ from hetero.compiler.frontend.core.values import Number, Tuple, Value
 from hetero.compiler.frontend.numbers import complex_routines, routines
 from hetero.compiler.frontend.numbers.promotion import typed
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.operations import COMPARISONS
+from hetero.compiler.ir.operations import OPERATIONS, Operation
 from hetero.compiler.ir.types import UINT64
 from hetero.compiler.signature import NumberType
 
@@ -18,37 +18,38 @@ from hetero.compiler.signature import NumberType
 Recipe = str | Callable[..., Any]
 
 
-def _operations(names: str) -> dict[str, Recipe]:
-    return {name: name for name in names.split()}
+def recipe_names(row: Operation) -> list[str]:
+    """Return the keys of an operation in `RECIPES`, which are the names of its ufuncs.
+
+    An operation without a ufunc has a prefix, because C's `remainder` is not NumPy's.
+    """
+    ufuncs = [each.__name__ for each in row.python if isinstance(each, np.ufunc)]
+    return ufuncs or [f"math.{row.python[0].__name__ if row.python else row.name}"]
+
+
+def _operations(kind: str) -> dict[str, Recipe]:
+    """Return the recipes that are a single operation on numbers of this kind."""
+    rows = (row for row in OPERATIONS.values() if kind in row.kinds)
+    return {name: row.name for row in rows for name in recipe_names(row)}
 
 
 def _routines(module: object, names: str) -> dict[str, Recipe]:
     return {name: getattr(module, name) for name in names.split()}
 
 
-_EVERY_REAL: dict[str, Recipe] = {
-    **_operations(" ".join(COMPARISONS)),
-    **dict.fromkeys(("positive", "conjugate"), routines.same),
-}
-_EVERY_WHOLE: dict[str, Recipe] = {
-    **_EVERY_REAL,
-    **_operations("bitwise_and bitwise_or bitwise_xor invert"),
-    **dict.fromkeys(("floor", "ceil", "trunc"), routines.same),
-}
+_UNCHANGED_REAL = dict.fromkeys(("positive", "conjugate"), routines.same)
+_UNCHANGED_WHOLE = _UNCHANGED_REAL | dict.fromkeys(("floor", "ceil", "trunc"), routines.same)
 _BOOL: dict[str, Recipe] = {
-    **_EVERY_WHOLE,
+    **_operations("b"),
+    **_UNCHANGED_WHOLE,
     **dict.fromkeys(("add", "maximum", "fmax"), "bitwise_or"),
     **dict.fromkeys(("multiply", "minimum", "fmin"), "bitwise_and"),
     "absolute": routines.same,
 }
 _INTEGER: dict[str, Recipe] = {
-    **_EVERY_WHOLE,
-    **_operations("add subtract multiply negative floor_divide minimum maximum"),
-    **_operations("left_shift right_shift"),
+    **_operations("i"),
+    **_UNCHANGED_WHOLE,
     **_routines(routines, "square sign gcd lcm bitwise_count"),
-    "remainder": "mod",
-    "fmin": "minimum",
-    "fmax": "maximum",
     "absolute": routines.integer_absolute,
     "divmod": routines.integer_divmod,
     "fmod": routines.integer_fmod,
@@ -56,18 +57,11 @@ _INTEGER: dict[str, Recipe] = {
     "reciprocal": routines.integer_reciprocal,
 }
 _FLOAT: dict[str, Recipe] = {
-    **_EVERY_REAL,
-    **_operations("add subtract multiply divide negative fabs copysign nextafter fmod hypot"),
-    **_operations("floor ceil trunc rint sqrt cbrt exp exp2 expm1 log log2 log10 log1p"),
-    **_operations("sin cos tan sinh cosh tanh erf erfc lgamma fma logb"),
-    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    **_operations("f"),
+    **_UNCHANGED_REAL,
     **_routines(routines, "square reciprocal sign minimum maximum fmin fmax modf frexp ulp"),
     **_routines(routines, "isnan isinf isfinite signbit degrees radians heaviside logaddexp"),
     **_routines(routines, "logaddexp2 spacing"),
-    "absolute": "fabs",
-    "power": "pow",
-    "gamma": "tgamma",
-    "ieee_remainder": "remainder",
     "remainder": routines.float_mod,
     "floor_divide": routines.float_floor_divide,
     "divmod": routines.float_divmod,

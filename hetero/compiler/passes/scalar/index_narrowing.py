@@ -10,17 +10,11 @@ from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Factor
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
-from hetero.compiler.ir.operations import COMPARISONS
+from hetero.compiler.ir.operations import OPERATIONS
 from hetero.compiler.ir.types import INT32, INT64, Type
 from hetero.compiler.ir.walk import walk
 from hetero.compiler.passes.loops.partitioning import joined, versions
 from hetero.compiler.passes.manager import Compilation, required
-
-# These give the same low 32 bits in either width, as long as their operands fit.
-_NARROWABLE = COMPARISONS | {
-    *("add", "subtract", "multiply", "negative", "minimum", "maximum", "select", "convert"),
-    *("floor_divide", "mod", "bitwise_and", "bitwise_or", "bitwise_xor"),
-}
 
 
 @required
@@ -127,7 +121,7 @@ class _Integers(Rewriter):
             self.assign(result, self._saturated(atoms[0], result.type))
             return
         wide = [atom for atom in (*atoms, result) if atom.type == INT64]
-        is_candidate = operation in _NARROWABLE and not (
+        is_candidate = OPERATIONS[operation].is_narrowable and not (
             operation == "convert" and not result.type.is_float
         )
         is_stepping = result.type == INT64 and self._depends_on_lane(result)

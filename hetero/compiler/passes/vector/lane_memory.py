@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, integer
+from hetero.compiler.ir.operations import COMBINATIONS
 from hetero.compiler.ir.types import INT64, UINT8
-from hetero.compiler.passes.workgroup.combining import COMBINATIONS, combine, identity
+from hetero.compiler.passes.workgroup.combining import combine, identity
 
 
 class LaneMemory(Builder):

@@ -1,19 +1,16 @@
 """The operations that atomics and groups combine values with. All are commutative."""
 
-import math
-
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder
-from hetero.compiler.ir.operations import constant
+from hetero.compiler.ir.operations import OPERATIONS, constant
 from hetero.compiler.ir.types import Type
-
-COMBINATIONS = ("add", "minimum", "maximum", "bitwise_and", "bitwise_or", "bitwise_xor")
 
 
 def identity(operation: str, type: Type) -> ir.Constant:
     """The value that changes no other."""
-    values = {"add": -0.0, "minimum": math.inf, "maximum": -math.inf, "bitwise_and": -1}
-    return constant(values.get(operation, 0), type.with_lanes(1))
+    value = OPERATIONS[operation].identity
+    assert value is not None
+    return constant(value, type.with_lanes(1))
 
 
 def combine(builder: Builder, operation: str, first: ir.Atom, second: ir.Atom) -> ir.Atom:

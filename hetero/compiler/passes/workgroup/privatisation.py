@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, Rewriter, freeze, integer
+from hetero.compiler.ir.operations import COMBINATIONS
 from hetero.compiler.ir.types import INT32, UINT64
 from hetero.compiler.ir.walk import walk
 from hetero.compiler.passes.manager import Compilation, optimisation
-from hetero.compiler.passes.workgroup.combining import COMBINATIONS, as_bits, combine, identity
+from hetero.compiler.passes.workgroup.combining import as_bits, combine, identity
 from hetero.compiler.schedule import GRID_STRIDE
 from hetero.compiler.target import GRID
 
