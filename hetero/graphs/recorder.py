@@ -44,9 +44,9 @@ class Recorder(Interceptor):
 
     def launch(self, definition: Definition, shape: Shape, arguments: Arguments) -> None:
         name = definition.function.__name__
-        for sink in arguments.sinks:
+        for each in arguments.list_parameters:
             raise Error(
-                f"`{sink.name}` of `{name}` is a ht.List, which cannot be captured: only Python "
+                f"`{each.name}` of `{name}` is a ht.List, which cannot be captured: only Python "
                 "can make it grow. Launch outside, or count with ht.atomic_add into a fixed array."
             )
         for leaf, array in arguments.arrays.items():

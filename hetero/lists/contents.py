@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 
 from hetero.arrays import transfers
+from hetero.lists.reserving import RoomRequest
 from hetero.primitives import copying
 from hetero.primitives.geometry import part
 from hetero.runtime.arguments.flattening import AnyArray
-from hetero.runtime.arguments.lists import ListArgument
+from hetero.runtime.arguments.lists import ListState
 from hetero.runtime.device.devices import Device
-from hetero.runtime.memory.storage import HostArray, Region, new_host_array
+from hetero.runtime.memory.storage import Region, new_host_array
 
 _FIRST_GUESSES = 2**10, 2**20  # at least and at most; between them, one for each work-item
 _LARGEST_MERGED = 2**20  # bytes
 
 
-class Contents(ListArgument):
+class ListContents(ListState):
     def __init__(
         self,
         dtype: np.dtype[Any],
@@ -29,11 +30,11 @@ class Contents(ListArgument):
         capacity: int | None,
         limit: int | None,
     ) -> None:
-        self._dtype, self._is_ordered, self._device = dtype, is_ordered, device
+        super().__init__(dtype, is_ordered, device)
         self._capacity, self._limit = capacity, limit
         self._segments: list[AnyArray] = []
-        self._length = self._needed = 0
-        self._last_device: Device | None = None
+        self.length = self._needed = 0
+        self.last_device: Device | None = None
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork may leave one taken
 
     @property
@@ -41,35 +42,40 @@ class Contents(ListArgument):
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
     @property
-    def _room(self) -> float:
-        return math.inf if self._limit is None else self._limit - self._length
+    def room(self) -> float:
+        return math.inf if self._limit is None else self._limit - self.length
 
-    def _guess(self, items: int) -> int:
+    def request(self, items: int) -> RoomRequest:
         """How many entries to make room for, in a launch of that many work-items."""
         least, most = _FIRST_GUESSES
         first = min(max(items, least), most) if self._capacity is None else self._capacity
-        return int(min(max(first, self._needed + self._needed // 8), self._room))
+        capacity = min(max(first, self._needed + self._needed // 8), self.room)
+        return RoomRequest(int(capacity), self.room)
 
-    def _check_room(self, count: int, name: str) -> None:
-        if count > self._room:
+    def check_room(self, count: int, name: str) -> None:
+        if count > self.room:
             raise MemoryError(
-                f"`{name}` would need {self._length + count} elements, and its limit is "
-                f"{self._limit}. It keeps the {self._length} that it had. Raise the limit, or "
+                f"`{name}` would need {self.length + count} elements, and its limit is "
+                f"{self._limit}. It keeps the {self.length} that it had. Raise the limit, or "
                 "launch on less at a time."
             )
 
-    def _extend(self, segment: AnyArray, device: Device | None) -> None:
+    def extend(self, segment: AnyArray, device: Device | None) -> None:
         with self._lock:
             count = segment.shape[0]
-            self._needed, self._last_device = max(count, self._needed // 2), device
+            self._needed, self.last_device = max(count, self._needed // 2), device
             segments = [*self._segments, segment] if count else self._segments
             while len(segments) > 1 and _should_merge(*segments[-2:]):
                 segments = [*segments[:-2], self._joined(segments[-2:], _device_of(segments[-1]))]
-            self._segments, self._length = segments, self._length + count
+            self._segments, self.length = segments, self.length + count
 
-    def _on_host(self) -> HostArray:
-        joined: HostArray = self._joined(self._segments, None)
-        return joined
+    def clear(self) -> None:
+        with self._lock:
+            self._segments, self.length = [], 0
+
+    def copy_to(self, device: Device | None) -> Any:
+        """Return all the entries in one new array, which is on the host if `device` is None."""
+        return self._joined(self._segments, device)
 
     def _joined(self, segments: Sequence[AnyArray], device: Device | None) -> Any:
         """A new array, on the host if `device` is None."""
@@ -77,9 +83,9 @@ class Contents(ListArgument):
         if not device and len(segments) == 1 and isinstance(segments[0], Region):
             return copying.to_host(segments[0])
         whole = (
-            transfers.allocate(device, shape, self._dtype)
+            transfers.allocate(device, shape, self.dtype)
             if device
-            else new_host_array(shape, self._dtype)
+            else new_host_array(shape, self.dtype)
         )
         for segment in segments:
             place = part(whole, slice(start, start := start + segment.shape[0]))

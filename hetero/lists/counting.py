@@ -17,7 +17,7 @@ from hetero.primitives.geometry import Axis, along, section
 from hetero.primitives.operators import Operator
 from hetero.rounding import divided_up
 from hetero.runtime.arguments.flattening import map_leaves
-from hetero.runtime.arguments.lists import ListArgument, Sink, SinkLeaves
+from hetero.runtime.arguments.lists import ListArgument, ListBuffers, ListParameter, state_of_list
 from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.jit.specialisations import Definition, Specialisation
 from hetero.runtime.kernel import Kernel
@@ -39,12 +39,10 @@ def applies(launch: Launch, device: Device) -> bool:
     definition, specialisation = launch.definition, launch.specialisation
     if launch.count < _FEWEST_ITEMS or definition.group or definition.precision == "fast":
         return False
-    own, arrays = launch.arguments.sink_leaves, launch.arguments.arrays
+    own, arrays = launch.arguments.list_leaves, launch.arguments.arrays
     is_there = all(isinstance(arrays[leaf], Region) for leaf in {*specialisation.used} - own)
-    if not (
-        is_there or state_of(device).hardware.compiler.shares_host_memory
-    ):  # it would be sent twice
-        return False
+    if not (is_there or state_of(device).hardware.compiler.shares_host_memory):
+        return False  # the host's arrays would be uploaded once for each pass
     if specialisation not in _are_pure:
         _are_pure[specialisation] = _is_pure(specialisation)
     return _are_pure[specialisation] and launch.operations <= _MOST_OPERATIONS
@@ -63,53 +61,53 @@ def _is_pure(specialisation: Specialisation) -> bool:
     )
 
 
-class Plan:
+class TwoPassLaunch:
     """How to run a launch, and any other with arguments of the same form. It holds none."""
 
     def __init__(self, launch: Launch, device: Device) -> None:
-        self._definition, self._device, is_gpu = (
-            launch.definition,
-            device,
-            state_of(device).properties.is_gpu,
-        )
+        self._definition, self._device = launch.definition, device
+        is_gpu = state_of(device).properties.is_gpu
         self._chunk = _CHUNK_ON_GPU if is_gpu else MARKED_CHUNK
-        has_effects = {*launch.specialisation.writes} - launch.arguments.sink_leaves
+        has_effects = {*launch.specialisation.writes} - launch.arguments.list_leaves
         dense = _DENSE_WITH_EFFECTS if has_effects else _DENSE
         self._most_sparse = math.inf if is_gpu else launch.count * dense
         *outer, self._length = launch.shape
         self._shape = (*outer, divided_up(self._length, self._chunk))
         words = 0 if is_gpu else divided_up(self._length, MARKS.bits)
         self._marks_shape = (*outer, words)
-        self._sinks = launch.arguments.sinks
-        self._nothing = [Region.allocate(device, (0,), each.dtype) for each in self._sinks]
+        self._parameters = launch.arguments.list_parameters
+        self._nothing = [Region.allocate(device, (0,), each.dtype) for each in self._parameters]
         kind = np.int32 if launch.most_appends <= INT32.highest else np.int64
         self._sum = Operator(np.add, np.dtype(kind), kind(0))
 
-    def __call__(self, values: tuple[Any, ...], lists: list[Any]) -> None:
+    def __call__(self, values: tuple[Any, ...], lists: list[ListArgument]) -> None:
+        self.run(values, list(map(state_of_list, lists)))
+
+    def run(self, values: tuple[Any, ...], lists: list[Any]) -> None:
         with self._device:
             counts = [self._scratch(self._shape, INT32.dtype) for _ in lists]
             marks = [self._scratch(self._marks_shape, MARKS.dtype)] * len(lists)
             self._launch(COUNT, values, lists, self._nothing, counts, counts, marks)
             ends = list(map(self._running_sums, counts))
             totals = list(map(_last, ends))
-            rooms = list(map(self._room, lists, self._sinks, totals))
+            rooms = list(map(self._room, lists, self._parameters, totals))
             way = FILL_DENSELY if sum(totals) > self._most_sparse else FILL
             self._launch(way, values, lists, rooms, counts, ends, marks)
             state_of(self._device).stream.wait()
             for found, room in zip(lists, rooms, strict=True):
-                found._extend(room, self._device)
+                found.extend(room, self._device)
 
     def _launch(
         self, way: str, values: tuple[Any, ...], lists: list[Any], *arrays: list[Region]
     ) -> None:
-        def sink_for(value: Any) -> Any:
+        def buffers_for(value: Any) -> Any:
             if not isinstance(value, ListArgument):
                 return value
-            number = lists.index(value)
-            return Sink(number, (*(Array(each[number]) for each in arrays), self._length))
+            number = lists.index(state_of_list(value))
+            return ListBuffers(number, (*(Array(each[number]) for each in arrays), self._length))
 
         launcher = _kernel(self._definition, way, self._chunk)[self._shape]
-        launcher._with_values(map_leaves(sink_for, values))
+        launcher._with_values(map_leaves(buffers_for, values))
 
     def _scratch(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Region:
         try:
@@ -117,7 +115,8 @@ class Plan:
         except MemoryError:
             raise MemoryError(
                 f"{self._device} has no room to count what the work-items of so large a launch "
-                f"append to `{self._sinks[0].name}`. Launch on less at a time, or inside ht.spread."
+                f"append to `{self._parameters[0].name}`. Launch on less at a time, or inside "
+                "ht.spread."
             ) from None
 
     def _running_sums(self, counts: Region) -> Region:
@@ -125,9 +124,9 @@ class Plan:
         scanning.scan_into(self._device, self._sum, _flat(ends), _flat(counts))
         return ends
 
-    def _room(self, found: Any, sink: SinkLeaves, total: int) -> Region:
-        found._check_room(total, sink.name)
-        return allocate(self._device, total, sink.dtype, sink.name)
+    def _room(self, found: Any, parameter: ListParameter, total: int) -> Region:
+        found.check_room(total, parameter.name)
+        return allocate(self._device, total, parameter.dtype, parameter.name)
 
 
 def _flat(dense: Region) -> Region:

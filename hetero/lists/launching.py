@@ -1,6 +1,5 @@
 """Runs a launch that appends to lists, so that nothing is dropped and all else happens once."""
 
-import sys
 import time
 from typing import Any
 
@@ -27,16 +26,18 @@ def run(launch: Launch, named: Choice | None) -> Rerun | None:
     check_runnable(on_device, device)
     if not launch.count:
         return None
-    plan = counting.Plan(on_device, device) if counting.applies(on_device, device) else None
+    plan = (
+        counting.TwoPassLaunch(on_device, device) if counting.applies(on_device, device) else None
+    )
     if plan:
         start = time.perf_counter()
-        plan(launch.arguments.given, lists)
+        plan.run(launch.arguments.given, lists)
         seconds = time.perf_counter() - start
     else:
         with device:
             segments, seconds = _by_reserving(on_device, device)
             for found, segment in zip(lists, segments, strict=True):
-                found._extend(segment, device)
+                found.extend(segment, device)
     if not named:
         dispatcher.observe(launch, choice, seconds)
     return plan if choice.is_settled else None
@@ -44,24 +45,25 @@ def run(launch: Launch, named: Choice | None) -> Rerun | None:
 
 def _by_reserving(launch: Launch, device: Device) -> tuple[list[AnyArray], float]:
     """If a list turns out too short, the arrays are put back as they were, and it runs again."""
-    lists, sinks = launch.arguments.lists, launch.arguments.sinks
-    capacities = reserving.modest([each._guess(launch.count) for each in lists], launch, device)
-    kept = _keep(launch) if min(capacities) < launch.most_appends else []
-    while not (attempt := reserving.attempt(launch, device, capacities)).is_whole:
-        for place, before in kept:
+    lists, parameters = launch.arguments.lists, launch.arguments.list_parameters
+    requests = [each.request(launch.count) for each in lists]
+    may_overflow = min(reserving.first_capacities(launch, device, requests)) < launch.most_appends
+    backups = _backups(launch) if may_overflow else []
+
+    def undo() -> None:
+        for place, before in backups:
             _assign(place, before)
-        for found, sink, batch in zip(lists, sinks, attempt.batches, strict=True):
-            found._check_room(batch.total, sink.name)
-        capacities = [
-            int(min(each, found._room))
-            for each, found in zip(attempt.capacities(), lists, strict=True)
-        ]
-        del attempt
-    sys.stdout.writelines(attempt.printed)
-    return [ordering.in_order(each, launch.count) for each in attempt.batches], attempt.seconds
+
+    attempt = reserving.run_until_it_fits(launch, device, requests, undo)
+    if attempt.is_over_limit:
+        undo()
+        for found, parameter, appended in zip(lists, parameters, attempt.appended, strict=True):
+            found.check_room(appended.total, parameter.name)
+        return _by_reserving(launch, device)  # another thread has cleared the list meanwhile
+    return [ordering.in_order(each, launch.count) for each in attempt.appended], attempt.seconds
 
 
-def _keep(launch: Launch) -> list[tuple[AnyArray, AnyArray]]:
+def _backups(launch: Launch) -> list[tuple[AnyArray, AnyArray]]:
     """Copies of what a second run would not simply write again, each with its place."""
     specialisation = launch.specialisation
     atomics = (each for each in walk(launch.variant.function.body) if isinstance(each, ir.Atomic))
@@ -72,7 +74,7 @@ def _keep(launch: Launch) -> list[tuple[AnyArray, AnyArray]]:
     }
     places = [
         part(launch.arguments.arrays[leaf], as_index(launch.window(leaf)))
-        for leaf in specialisation.writes - launch.arguments.sink_leaves
+        for leaf in specialisation.writes - launch.arguments.list_leaves
         if may_differ or leaf in specialisation.reads | aliased
     ]
     return [

@@ -10,9 +10,9 @@ from numpy.typing import DTypeLike
 from hetero.arrays import transfers
 from hetero.arrays.array import Array
 from hetero.lists import launching
-from hetero.lists.contents import Contents
+from hetero.lists.contents import ListContents
 from hetero.runtime import registry
-from hetero.runtime.arguments.lists import Rerun
+from hetero.runtime.arguments.lists import ListArgument, Rerun
 from hetero.runtime.device.devices import Device
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.launch.interceptors import refuse_in_capture
@@ -21,7 +21,14 @@ from hetero.runtime.memory.storage import HostArray
 from hetero.runtime.placement.dispatcher import Choice
 
 
-class List(Contents):
+class _RunnableContents(ListContents):
+    """Adds `run` here, because the code that it calls imports `ListContents`."""
+
+    def run(self, launch: Launch, named: Choice | None) -> Rerun | None:
+        return launching.run(launch, named)
+
+
+class List(ListArgument):
     """Results whose number is not known. A kernel calls `found.append(value)`, and it grows.
 
     Its order is that of a plain loop over the launch's indices, unless `ordered` is False.
@@ -30,6 +37,7 @@ class List(Contents):
     """
 
     __module__ = "hetero"
+    _state: ListContents
 
     def __init__(
         self,
@@ -49,19 +57,19 @@ class List(Contents):
             )
         named = None if device is None else registry.device(device)
         counts = _count(capacity, "capacity"), _count(limit, "limit")
-        super().__init__(element_type(dtype, "dtype"), bool(ordered), named, *counts)
+        self._state = _RunnableContents(element_type(dtype, "dtype"), bool(ordered), named, *counts)
         if named:
-            transfers.allocate(named, (0,), self._dtype)  # it may lack float64
+            transfers.allocate(named, (0,), self._state.dtype)  # it may lack float64
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of its elements."""
-        return self._dtype
+        return self._state.dtype
 
     @property
     def device(self) -> Device | None:
         """The one that it was made for; else that of the last launch, if there has been one."""
-        return self._device or self._last_device
+        return self._state.device or self._state.last_device
 
     def append(self, value: Any) -> None:
         """In a kernel: add a number, or a tuple for a record."""
@@ -70,7 +78,7 @@ class List(Contents):
         )
 
     def __len__(self) -> int:
-        return self._length
+        return self._state.length
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.numpy())
@@ -81,18 +89,18 @@ class List(Contents):
     def clear(self) -> None:
         """Drop its elements. It remembers how much room a launch needed."""
         refuse_in_capture("a ht.List", "Clear it outside.")
-        with self._lock:
-            self._segments, self._length = [], 0
+        self._state.clear()
 
     def numpy(self) -> HostArray:
         """A copy of its elements on the host."""
         refuse_in_capture("a ht.List", "Read it outside.")
-        return self._on_host()
+        elements: HostArray = self._state.copy_to(None)
+        return elements
 
     def array(self) -> Array:
         """A copy of its elements on its device, or else where `ht.array` would put one."""
         refuse_in_capture("a ht.List", "Read it outside.")
-        return Array(self._joined(self._segments, registry.device_or_default(self.device)))
+        return Array(self._state.copy_to(registry.device_or_default(self.device)))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
         if copy is False:
@@ -101,13 +109,10 @@ class List(Contents):
 
     def __repr__(self) -> str:
         place = f", on {self.device}" if self.device else ""
-        return f"<hetero.List of {self._length} {self._dtype}{place}>"
+        return f"<hetero.List of {self._state.length} {self._state.dtype}{place}>"
 
     def __reduce__(self) -> str:
         raise TypeError("a ht.List cannot be copied or pickled. Use its .numpy() or .array().")
-
-    def _run(self, launch: Launch, named: Choice | None) -> Rerun | None:
-        return launching.run(launch, named)
 
 
 def _count(value: SupportsIndex | None, name: str) -> int | None:

@@ -11,7 +11,7 @@ from hetero.arrays.reductions import scan
 from hetero.compiler.ir.types import INT32
 from hetero.language.atomics import atomic_max, atomic_or
 from hetero.language.ids import global_id
-from hetero.lists.reserving import Batch
+from hetero.lists.reserving import Appended
 from hetero.primitives import copying
 from hetero.rounding import divided_up
 from hetero.runtime.arguments.flattening import AnyArray
@@ -24,19 +24,17 @@ _SPARSEST_ON_DEVICE = 2**15  # work-items for each entry; each takes a bit, and 
 _MOST_MARKED = 2**34
 
 
-def in_order(batch: Batch, items: int) -> AnyArray:
+def in_order(appended: Appended, items: int) -> AnyArray:
     """Of a launch of that many work-items. Its device is current."""
-    values, *notes = batch.filled()
-    if not notes or batch.total < 2:  # a view would keep all the room that was guessed
-        return (
-            values if 2 * batch.total > batch.values.shape[0] else copying.duplicate(values, None)
-        )
-    is_few = batch.total <= _MOST_SORTED_ON_HOST or items > min(
-        batch.total * _SPARSEST_ON_DEVICE, _MOST_MARKED
+    values, *keys = appended.filled()
+    if not keys or appended.total < 2:  # a view would keep all the room that was guessed
+        return values if 2 * appended.total > appended.capacity else copying.duplicate(values, None)
+    is_few = appended.total <= _MOST_SORTED_ON_HOST or items > min(
+        appended.total * _SPARSEST_ON_DEVICE, _MOST_MARKED
     )
     if is_few or state_of(values.device).hardware.compiler.shares_host_memory:
-        return sorted_on_host([copying.to_host(values)], [copying.to_host(notes[0])])
-    return _sorted_on_device(*map(Array, (values, *notes)), count=items)
+        return sorted_on_host([copying.to_host(values)], [copying.to_host(keys[0])])
+    return _sorted_on_device(*map(Array, (values, *keys)), count=items)
 
 
 def sorted_on_host(values: Sequence[HostArray], items: Sequence[HostArray]) -> HostArray:

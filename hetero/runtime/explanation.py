@@ -46,7 +46,7 @@ def explain(launch: Launch, choice: Choice) -> Explanation:
     specialisation, names = launch.specialisation, launch.arguments.names
     reads, writes = (
         {names[leaf].partition("[")[0] for leaf in leaves}
-        for leaves in (specialisation.reads - launch.arguments.sink_leaves, specialisation.writes)
+        for leaves in (specialisation.reads - launch.arguments.list_leaves, specialisation.writes)
     )
     title = f"{launch.name}[{', '.join(map(str, launch.shape)) or '()'}]"
     notes = (

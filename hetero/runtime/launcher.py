@@ -121,7 +121,7 @@ class Launcher:
                 self._remember(make_stub(launch, choice.device, outcome.repeat))
 
     def _run_with_lists(self, launch: Launch, named: Choice | None) -> None:
-        rerun = launch.arguments.lists[0]._run(launch, named)
+        rerun = launch.arguments.lists[0].run(launch, named)
         if rerun and self._detours > 1 and not launch.arguments.has_foreign:
             self._remember(make_list_stub(launch, rerun))
 
@@ -144,9 +144,9 @@ def named_device(arguments: Arguments) -> Choice | None:
     for leaf, array in arguments.arrays.items():
         if isinstance(array, Region):
             holders.setdefault(array.device, f"`{arguments.names[leaf]}` is on {array.device}")
-    for found, sink in zip(arguments.lists, arguments.sinks, strict=False):
-        if found._device:
-            holders.setdefault(found._device, f"`{sink.name}` is on {found._device}")
+    for found, parameter in zip(arguments.lists, arguments.list_parameters, strict=False):
+        if found.device:
+            holders.setdefault(found.device, f"`{parameter.name}` is on {found.device}")
     if scope.device:
         holders.setdefault(scope.device, f"the enclosing `with` names {scope.device}")
     if len(holders) > 1:

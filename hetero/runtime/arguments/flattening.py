@@ -15,7 +15,7 @@ from hetero.compiler.ir.types import INT64
 from hetero.compiler.signature import ArgumentType, input_key
 from hetero.language.errors import CompileError
 from hetero.runtime.arguments import foreign
-from hetero.runtime.arguments.lists import ListArgument, Sink, SinkLeaves
+from hetero.runtime.arguments.lists import ListArgument, ListBuffers, ListParameter, state_of_list
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region
 from hetero.runtime.support import display, hints
@@ -41,9 +41,9 @@ class Arguments:
         self.sizes: dict[str, Any] = {}  # the inputs that are the same on any device
         self.owners: dict[int, int] = {}  # for a field of records, the leaf of their first field
         self.has_foreign = False  # something that no shortcut can recognise
-        self.lists: list[Any] = []  # each a `ListArgument`
-        self.sinks: list[SinkLeaves] = []
-        self.sink_leaves: set[int] = set()
+        self.lists: list[Any] = []  # the `ListState` of each list
+        self.list_parameters: list[ListParameter] = []
+        self.list_leaves: set[int] = set()
         self.types = tuple(map(self._add_parameter, names, values))
 
     def _add_parameter(self, name: str, value: object) -> ArgumentType:
@@ -58,10 +58,11 @@ class Arguments:
 
     def _add(self, name: str, value: object) -> ArgumentType:
         if isinstance(value, ListArgument):
-            self.lists += [value] * (value not in self.lists)
-            value = value._empty_sink(self.lists.index(value))
-        if isinstance(value, Sink):
-            return self._add_sink(name, value)
+            state = state_of_list(value)
+            self.lists += [state] * (state not in self.lists)
+            value = state.placeholder(self.lists.index(state))
+        if isinstance(value, ListBuffers):
+            return self._add_list(name, value)
         if isinstance(value, tuple):
             items = [self._add(f"{name}[{place}]", item) for place, item in enumerate(value)]
             return types.TupleType(tuple(items), getattr(value, "_fields", ()))
@@ -82,16 +83,16 @@ class Arguments:
         self.owners |= dict.fromkeys(range(first, len(self.names)), first)
         return types.RecordType(dtype, len(array.shape), fields)
 
-    def _add_sink(self, name: str, sink: Sink) -> ArgumentType:
-        if sink.number < len(self.sinks):
+    def _add_list(self, name: str, buffers: ListBuffers) -> ArgumentType:
+        if buffers.number < len(self.list_parameters):
             self.has_foreign = True
-            return types.ListType(sink.number, None)
+            return types.ListType(buffers.number, None)
         first = len(self.names)
-        parts = types.TupleType(tuple(self._add(name, each) for each in sink.parts), ())
-        leaves, dtype = range(first, len(self.names)), sink.parts[0].dtype
-        self.sinks.append(SinkLeaves(name, dtype, len(sink.parts) > 2, leaves))
-        self.sink_leaves.update(leaves)
-        return types.ListType(sink.number, parts)
+        parts = types.TupleType(tuple(self._add(name, each) for each in buffers.parts), ())
+        leaves, dtype = range(first, len(self.names)), buffers.parts[0].dtype
+        self.list_parameters.append(ListParameter(name, dtype, len(buffers.parts) > 2, leaves))
+        self.list_leaves.update(leaves)
+        return types.ListType(buffers.number, parts)
 
     def _add_array(self, name: str, array: AnyArray) -> types.ArrayType:
         leaf = len(self.names)

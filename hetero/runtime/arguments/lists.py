@@ -1,4 +1,7 @@
-"""How a higher layer passes a list to a launch: as the arrays that the kernel appends to."""
+"""What the runtime knows of a `ht.List`, which is defined in a higher layer.
+
+To a compiled kernel, a list is just a few arrays that it appends to.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -8,43 +11,61 @@ import numpy as np
 
 from hetero.runtime.device.devices import Device
 
-NOTE_TYPES = (np.dtype(np.int64), np.dtype(np.int64))  # of an entry's work-item, and of its turn
+# An ordered list keeps two keys with each entry, to sort by: the number of the work-item that
+# appended it, and how many entries that work-item had appended before.
+SORT_KEY_TYPES = (np.dtype(np.int64), np.dtype(np.int64))
 
-# Does a launch again, given arguments of the same form, and the lists among them.
+# Repeats a launch. It takes new arguments of the same form, and the `ht.List`s among them.
 Rerun = Callable[[tuple[Any, ...], list[Any]], None]
 
 
-class Sink(NamedTuple):
-    """`compiler/frontend/lists.py` says what its parts are."""
+class ListBuffers(NamedTuple):
+    """The arrays that a kernel gets in place of one list.
 
-    number: int  # among the launch's lists; one that is passed twice has one number
+    `compiler/frontend/aggregates/lists.py` says what each of them is for.
+    """
+
+    number: int  # among the launch's lists; a list that is passed twice has one number
     parts: tuple[Any, ...]
 
 
-class SinkLeaves(NamedTuple):
+class ListParameter(NamedTuple):
+    """Describes one list of a launch, and says which of the launch's leaves are its arrays."""
+
     name: str
     dtype: np.dtype[Any]
     is_ordered: bool
     leaves: range
 
 
-class ListArgument(ABC):
-    _dtype: np.dtype[Any]
-    _is_ordered: bool
-    _device: Device | None
+class ListState(ABC):
+    """The internal side of a `ht.List`. `state_of_list` returns it."""
 
-    @property
-    def _form(self) -> tuple[object, ...]:
-        """All that decides how a launch with it runs."""
-        return self._dtype, self._is_ordered, self._device
+    def __init__(self, dtype: np.dtype[Any], is_ordered: bool, device: Device | None) -> None:
+        self.dtype, self.is_ordered, self.device = dtype, is_ordered, device
+        # Launches with two lists of the same form are compiled and placed in the same way.
+        self.form = (dtype, is_ordered, device)
 
-    def _empty_sink(self, number: int) -> Sink:
-        """It stands for the list until a launch makes room."""
-        types = (self._dtype, np.dtype(np.int64), *NOTE_TYPES * self._is_ordered)
-        return Sink(
-            number, tuple(np.empty(int(place == 1), each) for place, each in enumerate(types))
-        )
+    def placeholder(self, number: int) -> ListBuffers:
+        """Return arrays of the right types with no room. Each launch allocates the real ones."""
+        values, counter = np.empty(0, self.dtype), np.empty(1, np.int64)
+        keys = (np.empty(0, each) for each in SORT_KEY_TYPES * self.is_ordered)
+        return ListBuffers(number, (values, counter, *keys))
 
     @abstractmethod
-    def _run(self, launch: Any, named: Any) -> Rerun | None:
-        """Run a launch that has this list, and perhaps others, on the device named, if any."""
+    def run(self, launch: Any, named: Any) -> Rerun | None:
+        """Run a launch that appends to this list, and perhaps to others.
+
+        `named` is the device that the user chose, or None. If the launch can be repeated more
+        quickly, return a function that does so.
+        """
+
+
+class ListArgument:
+    """The base class of `ht.List`, by which the runtime recognises one."""
+
+    _state: ListState
+
+
+def state_of_list(value: ListArgument) -> ListState:
+    return value._state

@@ -85,18 +85,18 @@ class Launch:
             part.arguments.arrays = arrays
         return part
 
-    def with_sinks(self, arrays: dict[int, AnyArray]) -> "Launch":
+    def with_list_buffers(self, arrays: dict[int, AnyArray]) -> "Launch":
         """With real arrays in the place of those that stand for its lists."""
         launch = self.narrowed(self.box, arrays)
         launch.snapshots = self.snapshots
-        for leaf in self.arguments.sink_leaves:
+        for leaf in self.arguments.list_leaves:
             launch.sizes[input_key("shape", leaf, 0)] = arrays[leaf].shape[0]
         return launch
 
     @cached_property
     def given_leaves(self) -> list[int]:
         """Those of the arrays that it uses, apart from its lists'."""
-        return [leaf for leaf in self.specialisation.used if leaf not in self.arguments.sink_leaves]
+        return [leaf for leaf in self.specialisation.used if leaf not in self.arguments.list_leaves]
 
     def without_float64(self) -> "Launch":
         lower = Launch(

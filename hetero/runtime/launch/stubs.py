@@ -37,7 +37,7 @@ from hetero.compiler.signature import (
 )
 from hetero.runtime import registry
 from hetero.runtime.arguments.flattening import AnyArray, as_array, fields_of
-from hetero.runtime.arguments.lists import ListArgument, Rerun
+from hetero.runtime.arguments.lists import ListArgument, Rerun, state_of_list
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.launch.submit import Repeat
@@ -157,10 +157,11 @@ class Writer:
 
     def _list(self, name: str, value: ListArgument) -> None:
         self._require_type(name, value)
-        self.require(f"{name}._form == {self.known(value._form)}")
+        form = self.known(state_of_list(value).form)
+        self.require(f"{self.known(state_of_list)}({name}).form == {form}")
         for other in self._lists:
             self.require(f"{name} is not {other}")
-        for _ in self.launch.arguments.sinks[len(self._lists)].leaves:
+        for _ in self.launch.arguments.list_parameters[len(self._lists)].leaves:
             next(self._leaves)
         self._lists.append(name)
 

@@ -66,7 +66,7 @@ class Job:
             raise self.no_room(max(each.memory for each in workers))
         self._ways = {
             leaf: writes.way_of(launch, leaf, self.tiling, self._surveyor)
-            for leaf in sorted(launch.specialisation.writes - launch.arguments.sink_leaves)
+            for leaf in sorted(launch.specialisation.writes - launch.arguments.list_leaves)
         }
         copies = {leaf: memmap.copy_of(self._arrays[leaf]) for leaf in launch.snapshots}
         self.launch = launch.narrowed(launch.box, self._arrays | copies)
@@ -92,7 +92,9 @@ class Job:
         for leaf in self.launch.given_leaves:
             array, way = self._arrays[leaf], self._ways.get(leaf, writes.APART)
             is_usable = worker.works_in_place and is_usable_in_place(array)
-            may_repeat = leaf in self._ways and self.launch.arguments.sinks  # if a list is short
+            may_repeat = (
+                leaf in self._ways and self.launch.arguments.list_parameters
+            )  # if a list is short
             is_merged = way not in (writes.APART, writes.MINGLED) and not self._is_alone
             if is_usable and not is_merged and not may_repeat:
                 continue

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from hetero.language.errors import DeviceError
+from hetero.lists.reserving import RoomRequest
 from hetero.runtime.launch.launch import Box, Launch
 from hetero.runtime.launch.plan import Piece
-from hetero.spreading.tiling.list_results import Request, Yield
+from hetero.spreading.tiling.list_results import Yield
 
 
 class AbsenceError(DeviceError):
@@ -32,7 +33,7 @@ class Part(NamedTuple):
 class Task(NamedTuple):
     box: Box
     parts: dict[int, Part]  # by leaf; any other array is used in place
-    requests: tuple[Request, ...] = ()  # for each list
+    requests: tuple[RoomRequest, ...] = ()  # for each list
 
 
 class Phase(NamedTuple):

@@ -1,6 +1,5 @@
 """A device of this process as a worker."""
 
-import sys
 import threading
 import time
 from collections import defaultdict
@@ -144,29 +143,32 @@ class _Trip:
     def _compute(self, launch: Launch) -> tuple[Yield, ...]:
         layout = LaunchPlan(launch, state_of(self.device).hardware.compiler)
         load(layout, self.device)  # compiling is no part of the work
-        with self.stint._computing, self._phase("compute"):
+        with self._computing():
             submit(launch, self.device, layout)
             self.stream.wait()
         return ()
 
     def _collect(self, launch: Launch) -> tuple[Yield, ...]:
         """If a list turns out too short, the tile starts again from its uploads."""
-        requests = self.task.requests
-        capacities = reserving.modest([each.capacity for each in requests], launch, self.device)
-        while True:
-            with self.stint._computing, self._phase("compute"):
-                attempt = reserving.attempt(launch, self.device, capacities)
-            pairs = list(zip(attempt.batches, requests, strict=True))
-            if any(batch.total > request.most for batch, request in pairs):
-                return tuple(Yield(batch.total, []) for batch in attempt.batches)
-            if attempt.is_whole:
-                sys.stdout.writelines(attempt.printed)
-                return tuple(
-                    Yield(each.total, list(map(copying.to_host, each.filled()[:2])))
-                    for each in attempt.batches
-                )
-            capacities, self.phases = attempt.capacities(), self.phases[:-1]
+
+        def undo() -> None:
+            self.phases.pop()  # the wasted attempt is reported as part of the upload
             self._upload_all()
+
+        attempt = reserving.run_until_it_fits(
+            launch, self.device, self.task.requests, undo, self._computing
+        )
+        if attempt.is_over_limit:
+            return tuple(Yield(each.total, []) for each in attempt.appended)
+        return tuple(
+            Yield(each.total, list(map(copying.to_host, each.filled()[:2])))
+            for each in attempt.appended
+        )
+
+    @contextmanager
+    def _computing(self) -> Iterator[None]:
+        with self.stint._computing, self._phase("compute"):
+            yield
 
     def _download(self, regions: dict[int, Region]) -> None:
         parts = {leaf: part for leaf, part in self.task.parts.items() if part.piece.is_downloaded}

@@ -13,7 +13,7 @@ from hetero.backends.interface import Shape
 from hetero.compiler.frontend import source
 from hetero.runtime.arguments.flattening import Arguments, as_array, map_leaves
 from hetero.runtime.arguments.foreign import is_foreign
-from hetero.runtime.arguments.lists import ListArgument
+from hetero.runtime.arguments.lists import ListArgument, state_of_list
 from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.memory.storage import HostArray
@@ -61,7 +61,8 @@ def unpack_item(packed: tuple[bytes, list[HostArray]]) -> Any:
 def pack_launch(launch: Launch) -> bytes:
     def stand_in(value: Any) -> Any:
         if isinstance(value, ListArgument):
-            return map_leaves(stand_in, value._empty_sink(launch.arguments.lists.index(value)))
+            state = state_of_list(value)
+            return map_leaves(stand_in, state.placeholder(launch.arguments.lists.index(state)))
         if isinstance(value, np.ndarray) or is_foreign(value):
             array = as_array(value, "an argument")
             return _Outline(array.shape, array.dtype)
