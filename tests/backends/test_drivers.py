@@ -41,7 +41,7 @@ class Modest:
 @pytest.fixture
 def modest(opencl):
     real = state_of(opencl).hardware
-    hardware = type(real)(Modest(real._device), real.facts.identity)
+    hardware = type(real)(Modest(real._device), real.properties.identity)
     hardware._device = real._device
     with Device(opencl.name, hardware) as device:
         yield device

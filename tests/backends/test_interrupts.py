@@ -173,6 +173,9 @@ interrupt("assign", lambda: b.__setitem__(..., large))
 with stream:
     interrupt("event", lambda: ht.copy(host, a).wait())
 interrupt("stream", stream.synchronize)
+if ht.current_device().backend == "opencl" and "NVIDIA" in ht.current_device().model:
+    print(end="", flush=True)
+    os._exit(0)  # that driver makes an ordinary exit wait for the kernel
 """
     waits = ["read", "synchronize", "launch", "assign", "event", "stream"]
     assert run(tmp_path, text, hetero_device.name) == waits

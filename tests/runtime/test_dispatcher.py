@@ -5,6 +5,7 @@ import pytest
 
 import hetero as ht
 from hetero.runtime import registry
+from hetero.runtime.device.devices import state_of
 from hetero.runtime.placement import calibration, dispatcher
 from tests.runtime.test_devices import weakened
 
@@ -28,7 +29,7 @@ class Bench:
             return submit(launch, device)._replace(seconds=self.seconds[device.name], repeat=None)
 
         monkeypatch.setattr(dispatcher, "submit", timed)
-        monkeypatch.setattr(rates, "measure", lambda device: None)
+        monkeypatch.setattr(calibration, "measure", lambda device: None)
         monkeypatch.setattr(registry, "gpus", lambda: iter([self.gpu]))
 
     def run(self, count, *, cpu, gpu):
@@ -70,7 +71,7 @@ def test_a_gpu_that_fails_is_passed_over_aloud(bench, monkeypatch):
     def fail(program):
         raise ht.DeviceError("injected")
 
-    monkeypatch.setattr(bench.gpu, "_load", fail)
+    monkeypatch.setattr(state_of(bench.gpu), "load", fail)
     with pytest.warns(ht.KernelWarning, match="stays on the CPU.*injected"):
         assert bench.run(10, cpu=0.1, gpu=0.001).device.name == "cpu"
     assert bench.ran_on.count(bench.gpu.name) == 1
@@ -98,7 +99,7 @@ def test_only_a_cost_that_can_be_counted_sends_a_first_launch_to_a_gpu(bench):
 
 def test_rates_are_measured_once_and_kept(hetero_device, monkeypatch, tmp_path):
     monkeypatch.setenv("HETERO_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(rates, "_known", {})
+    monkeypatch.setattr(calibration, "_known", {})
     assert not calibration.of(hetero_device).is_measured
     calibration.measure(hetero_device)
     measured = calibration._known.pop(hetero_device)

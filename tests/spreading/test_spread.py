@@ -261,7 +261,7 @@ class Faulty:
             return lambda *given: Faulty(found(*given), self.name, self.calls)
         if name == "bind" and isinstance(self.real, Executable):
             return lambda queue, work: self.failing("launch", found(queue.real, work))
-        if name in ("copy_rows", "ferry"):
+        if name in ("copy_rows", "staged_copy"):
             return self.failing("copy", found)
         return self.failing(name, found) if name == "allocate" else found
 

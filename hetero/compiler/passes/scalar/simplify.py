@@ -8,6 +8,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import fold
 from hetero.compiler.ir.walk import (
     bodies,
+    escaping_labels,
     falls_through,
     operands,
     target,
@@ -90,7 +91,12 @@ class _Simplifier:
             )
         if isinstance(statement, ir.Block) and not _is_exited(statement):
             return self._statements(_without_last_exit(statement.body, statement.label))
-        return (with_bodies(statement, self.run),)
+        statement = with_bodies(statement, self.run)
+        # A block may just have lost its last exit, and then nothing after it can run.
+        if isinstance(statement, ir.Block) and not falls_through(statement.body):
+            is_exited = statement.label in escaping_labels(statement.body)
+            return (statement,) if is_exited else statement.body
+        return (statement,)
 
     def _loaded(self, load: ir.Load) -> ir.Atom | None:
         is_settled = not any(each.mutable for each in (load.target, *load.indices))
