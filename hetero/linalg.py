@@ -27,7 +27,6 @@ from hetero.spreading.scheduling.worker_sets import Crew
 
 __all__ = ["matvec"]
 
-_WARP = 32
 _ROWS_ON_CPU = 4  # a core fetches several runs of memory at once faster than one
 _LONGEST_STRETCH = 2**16  # columns in one partial sum
 _COLUMN_STRETCH = 256
@@ -146,7 +145,8 @@ def _rows_at_once(height: int) -> int:
 
 def _on_device(out: Any, matrix: Region, vector: AnyArray, dtype: np.dtype[Any]) -> None:
     (height, width), device = matrix.shape, matrix.device
-    group = min(group_for(device), max(_WARP, 1 << (width // 16).bit_length()))
+    warp = state_of(device).properties.warp_size
+    group = min(group_for(device), max(warp, 1 << (width // 16).bit_length()))
     lanes = state_of(device).hardware.compiler.target.lanes
     group, rows = (lanes, _rows_at_once(height)) if lanes else (group, 1)
     has_groups = _has_long_rows(matrix, group)

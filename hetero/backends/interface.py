@@ -34,6 +34,7 @@ class DeviceProperties(NamedTuple):
     dlpack_device: tuple[int, int] | None = None  # None: other libraries cannot see its memory
     argument_bytes: int = 4096  # the most that one kernel takes
     supports_64_bit_atomics: bool = True
+    warp_size: int = 1  # how many work-items of a GPU run in lockstep
 
 
 def pci_identity(domain: int, bus: int, slot: int, function: int = 0) -> str:
@@ -100,6 +101,15 @@ class Copy(NamedTuple):
             for each in (self.to, self.source)
         )
         return to + self.to_offset, source + self.offset
+
+    def as_row(self) -> "Rows":
+        """Describe a copy between the host and a device as a single row."""
+        to, to_offset, source, offset, nbytes = self
+        if isinstance(to, Memory):
+            assert not isinstance(source, Memory)
+            return Rows(to, to_offset, source[np.newaxis, offset : offset + nbytes])
+        assert isinstance(source, Memory)
+        return Rows(source, offset, to[np.newaxis, to_offset : to_offset + nbytes])
 
 
 class Rows(NamedTuple):

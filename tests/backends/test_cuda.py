@@ -111,7 +111,7 @@ def test_copying_threads_outlive_the_main_thread(tmp_path, start):
     made = []
 
     def work():
-        from hetero.backends.cuda.threads import CopyThreads
+        from hetero.backends.copy_threads import CopyThreads
 
         made[:] = made or [CopyThreads(2)]
         made[0].submit(lambda: print("copied")).result()

@@ -11,7 +11,6 @@ from cuda.bindings import driver
 from hetero.backends.cuda.compiler import INSTALL, CudaCompiler
 from hetero.backends.cuda.context import Context, checked
 from hetero.backends.cuda.queue import CudaExecutable, CudaQueue
-from hetero.backends.cuda.staging import Staging
 from hetero.backends.interface import (
     Bytes,
     DeviceProperties,
@@ -22,6 +21,7 @@ from hetero.backends.interface import (
     forked_error,
     pci_identity,
 )
+from hetero.backends.llvm.staged_copy import ParallelCopier
 from hetero.caching import cached_property
 from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
@@ -74,11 +74,15 @@ class Gpu(Hardware):
             max_group_size=attribute("MAX_THREADS_PER_BLOCK"),
             is_gpu=True,
             dlpack_device=(_DLPACK_CUDA, ordinal),
+            warp_size=attribute("WARP_SIZE"),
         )
 
     @cached_property
-    def _staging(self) -> Staging:
-        return Staging(self._context)
+    def _copier(self) -> ParallelCopier:
+        context = self._context
+        return ParallelCopier(
+            self.allocate_pinned, lambda: int(context.new_event()), context.within
+        )
 
     def preferred_width(self, dtype: np.dtype[Any]) -> int:
         return min(4, _WIDEST_ACCESS // dtype.itemsize)
@@ -99,7 +103,7 @@ class Gpu(Hardware):
         return np.frombuffer(memoryview(owner), np.uint8)
 
     def new_queue(self) -> Queue:
-        return CudaQueue(self._context, self._staging)
+        return CudaQueue(self._context, self._copier)
 
     def load(self, program: Program) -> Executable:
         return CudaExecutable(self._context, program, self.compiler.cubin(program))

@@ -11,7 +11,6 @@ from cuda.bindings import driver
 from hetero.backends import waiting
 from hetero.backends.cuda.context import Context, check
 from hetero.backends.cuda.graphs import AddNode, CudaChain, CudaRecording, copy_node
-from hetero.backends.cuda.staging import SMALLEST_STAGED_COPY, Staging
 from hetero.backends.grids import Planner
 from hetero.backends.interface import (
     Bytes,
@@ -26,13 +25,15 @@ from hetero.backends.interface import (
     Workload,
 )
 from hetero.backends.llvm.calls import Call, address_of
-from hetero.backends.llvm.staged_copy import staged_copy
+from hetero.backends.llvm.staged_copy import DriverCalls, ParallelCopier, staged_copy
 from hetero.backends.packing import block_of
+from hetero.caching import cached_property
 from hetero.compiler.codegen.python import emit_python
 from hetero.compiler.program import Program
 
 _GROUP_SIZE = 256
 _NOT_READY = int(driver.CUresult.CUDA_ERROR_NOT_READY)
+_SMALLEST_PARALLEL_COPY = 8 * 2**20  # bytes
 _LARGEST_INLINE_UPLOAD = 2**16  # bytes; the driver puts them in the stream without waiting
 
 # The `extra` argument of a launch: a tag and the packed inputs, a tag and their size, and an end.
@@ -101,8 +102,8 @@ class _End(DeviceEvent):
 
 
 class CudaQueue(Queue):
-    def __init__(self, context: Context, staging: Staging) -> None:
-        self._context, self._staging = context, staging
+    def __init__(self, context: Context, copier: ParallelCopier) -> None:
+        self._context, self._copier = context, copier
         flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
         self.stream = context.call(driver.cuStreamCreate, flags)
         weakref.finalize(self, context.release, driver.cuStreamDestroy, self.stream).atexit = False
@@ -110,19 +111,18 @@ class CudaQueue(Queue):
 
     def copy(self, copy: Copy) -> None:
         places = (*copy.addresses(), copy.nbytes)
-        staged: Callable[..., None]
         if not isinstance(copy.source, Memory):
-            direct, staged, host = driver.cuMemcpyHtoDAsync, self._staging.upload, copy.source
+            direct, host = driver.cuMemcpyHtoDAsync, copy.source
         elif not isinstance(copy.to, Memory):
-            direct, staged, host = driver.cuMemcpyDtoHAsync, self._staging.download, copy.to
+            direct, host = driver.cuMemcpyDtoHAsync, copy.to
         else:
             self._context.call(driver.cuMemcpyDtoDAsync, *places, self.stream)
             return
         is_inline = host is copy.source and copy.nbytes <= _LARGEST_INLINE_UPLOAD
         if not is_inline and not self._end.done() and self._is_pageable(host):
             self.synchronize()  # as the copy itself would, but Ctrl-C can interrupt this
-        if host.nbytes >= SMALLEST_STAGED_COPY and self._is_pageable(host):
-            staged(self.stream, *places)
+        if copy.nbytes >= _SMALLEST_PARALLEL_COPY and self._is_pageable(host):
+            check(self._copier.copy(copy.as_row(), host is copy.to, self._calls_with_events))
         else:
             self._context.call(direct, *places, self.stream)
 
@@ -146,13 +146,29 @@ class CudaQueue(Queue):
         self._context.call(driver.cuMemcpy2DAsync, description, self.stream)
 
     def staged_copy(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
+        check(self._context.within(staged_copy, moves, pinned, to_host, self._calls))
+
+    @cached_property
+    def _calls(self) -> DriverCalls:
+        """The calls for a staged copy with one buffer, which waits for the whole stream."""
         library, stream = self._context.library, int(self.stream)
+        memcpy = address_of(library.cuMemcpyAsync)
         drain = Call(address_of(library.cuStreamSynchronize), (stream,))
+        return DriverCalls(
+            copy=lambda copy: Call(memcpy, (*copy.addresses(), copy.nbytes, stream)),
+            wait=lambda event: drain,
+        )
 
-        def as_call(copy: Copy) -> Call:
-            return Call(address_of(library.cuMemcpyAsync), (*copy.addresses(), copy.nbytes, stream))
-
-        check(self._context.within(staged_copy, moves, pinned, to_host, as_call, drain))
+    @cached_property
+    def _calls_with_events(self) -> DriverCalls:
+        """The calls for a staged copy with many buffers, each of which has an event."""
+        library, stream = self._context.library, int(self.stream)
+        wait, record = address_of(library.cuEventSynchronize), address_of(library.cuEventRecord)
+        return DriverCalls(
+            copy=self._calls.copy,
+            wait=lambda event: Call(wait, (event,)),
+            record=lambda event: Call(record, (event, stream)),
+        )
 
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
         return CudaRecording(self._context, self.stream, list(map(self._node, commands)), seconds)

@@ -14,9 +14,9 @@ from hetero.backends.interface import Playback
 from hetero.backends.llvm import machine
 from hetero.backends.locks import compiling
 
-_MOST_ARGUMENTS = 9  # every call passes this many; C functions ignore those that they do not take
-_ROW = 2 + _MOST_ARGUMENTS  # words: the function, a mask for its status, and the arguments
-_ZEROS = (0,) * _MOST_ARGUMENTS
+MOST_ARGUMENTS = 9  # every call passes this many; C functions ignore those that they do not take
+_ROW = 2 + MOST_ARGUMENTS  # words: the function, a mask for its status, and the arguments
+_ZEROS = (0,) * MOST_ARGUMENTS
 _WORD = llvm.IntType(64)
 _STOPPED = 2**31 - 1  # the status of a script whose playback was stopped; no driver uses it
 
@@ -70,12 +70,12 @@ class Script:
 
     def _arguments(self, times: int) -> tuple[int, ...]:
         counts = (self._count, len(self._table), self.rounds_between_drains, times)
-        return (self._address, *counts, *_ZEROS)[:_MOST_ARGUMENTS]
+        return (self._address, *counts, *_ZEROS)[:MOST_ARGUMENTS]
 
 
 def callable_of(call: Call) -> Callable[[], int]:
     """It gives the status. Without argument types, ctypes has nothing to convert."""
-    arguments = map(ctypes.c_int64.from_param, (*call.arguments, *_ZEROS)[:_MOST_ARGUMENTS])
+    arguments = map(ctypes.c_int64.from_param, (*call.arguments, *_ZEROS)[:MOST_ARGUMENTS])
     function = partial(ctypes.CFUNCTYPE(ctypes.c_int32)(call.function), *arguments)
     vars(function)["owner"] = call.owner
     return function
@@ -100,7 +100,7 @@ def _compiled() -> Any:
 
     code = disk.cached(disk.key("repeat", machine.identity()), build)
     address = machine.load(code, "hetero_repeat")
-    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * (_MOST_ARGUMENTS + 1))(address)
+    return ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * (MOST_ARGUMENTS + 1))(address)
 
 
 def _module() -> Any:
@@ -117,7 +117,7 @@ def _module() -> Any:
     """
     module = llvm.Module()
     module.triple = binding.get_process_triple()
-    parameters = [_WORD] * (_MOST_ARGUMENTS + 1)
+    parameters = [_WORD] * (MOST_ARGUMENTS + 1)
     function = llvm.Function(module, llvm.FunctionType(_WORD, parameters), "hetero_repeat")
     table, count, with_drain, period, times, *_, flag = function.args
     entry, top, start, row, advance, failed, finished = (

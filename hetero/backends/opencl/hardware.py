@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -35,6 +35,7 @@ _RUSTICL_CURE = (
 )
 # Every kernel has 64-bit integers, which embedded devices may lack.
 _PROBE = "kernel void probe(global long *x) { x[get_global_id(0)] *= 2; }"
+_USUAL_WARP_SIZE = 32
 _ROUNDS_DIVISION = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
 
 # Buffers have no addresses, so each is given its own stretch of made-up ones.
@@ -96,6 +97,15 @@ def _as_memory_error() -> Iterator[None]:
         raise
 
 
+def _warp_size(device: cl.Device) -> int:
+    """Only NVIDIA's and AMD's drivers can be asked this before a kernel is built."""
+    if NVIDIA in device.extensions:
+        return cast(int, device.get_info(cl.device_info.WARP_SIZE_NV))
+    if "cl_amd_device_attribute_query" in device.extensions and device.type & cl.device_type.GPU:
+        return cast(int, device.get_info(cl.device_info.WAVEFRONT_WIDTH_AMD))
+    return _USUAL_WARP_SIZE
+
+
 class OpenCLDevice(Hardware):
     compiler: OpenCLCompiler
 
@@ -129,6 +139,7 @@ class OpenCLDevice(Hardware):
             supports_exact=has_subnormals and (rounds_division or has_float64),
             supports_64_bit_atomics=has_64_bit_atomics,
             argument_bytes=device.max_parameter_size,
+            warp_size=_warp_size(device),
         )
 
     @cached_property

@@ -27,7 +27,7 @@ from hetero.backends.interface import (
     Workload,
 )
 from hetero.backends.llvm.calls import Call, callable_of
-from hetero.backends.llvm.staged_copy import staged_copy
+from hetero.backends.llvm.staged_copy import DriverCalls, staged_copy
 from hetero.backends.opencl.faults import faults_of
 from hetero.backends.opencl.guard import guard, translated
 from hetero.backends.opencl.recording import (
@@ -122,8 +122,9 @@ class OpenCLQueue(Queue):
             super().staged_copy(moves, pinned, to_host=to_host)
             return
         with guard:
-            as_call = partial(copy_call, self.queue)
-            check_status(staged_copy(moves, pinned, to_host, as_call, finish_call(self.queue)))
+            finish = finish_call(self.queue)
+            driver = DriverCalls(partial(copy_call, self.queue), wait=lambda event: finish)
+            check_status(staged_copy(moves, pinned, to_host, driver))
             self._forget_finished_copies()
 
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:

@@ -14,16 +14,16 @@ from queue import SimpleQueue
 
 class CopyThreads:
     def __init__(self, count: int) -> None:
-        self._jobs: SimpleQueue[tuple[Future[object], Callable[[], object]]] = SimpleQueue()
+        self._jobs: SimpleQueue[tuple[Future[int], Callable[[], int]]] = SimpleQueue()
         self._has_threads = False
         with suppress(RuntimeError):  # some Pythons start no thread in an `atexit` handler
             for _ in range(0 if sys.is_finalizing() else count):
                 threading.Thread(target=self._serve, name="hetero-copy", daemon=True).start()
                 self._has_threads = True
 
-    def submit(self, job: Callable[[], object]) -> Future[object]:
+    def submit(self, job: Callable[[], int]) -> Future[int]:
         """Where no thread can run any more, the caller does the job itself."""
-        future: Future[object] = Future()
+        future: Future[int] = Future()
         if self._has_threads and not sys.is_finalizing():
             self._jobs.put((future, job))
         else:
@@ -35,7 +35,7 @@ class CopyThreads:
             _run(*self._jobs.get())
 
 
-def _run(future: Future[object], job: Callable[[], object]) -> None:
+def _run(future: Future[int], job: Callable[[], int]) -> None:
     try:
         future.set_result(job())
     except Exception as error:
