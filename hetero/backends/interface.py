@@ -194,6 +194,8 @@ class Queue(ABC):
 
 class Executable(ABC):
     max_group_size: int  # may be less than the device's, for a kernel of many registers
+    # Finds a NumPy array's address quickly. Only a device that shares the host's memory has it.
+    address_of: Callable[[np.ndarray[Any, Any]], int]
 
     def oversized_axis(self, workload: Workload) -> int | None:
         """An axis to cut the box along, if it is too large for one launch."""

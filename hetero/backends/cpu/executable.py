@@ -4,17 +4,16 @@ import ctypes
 import math
 import struct
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from hetero.backends import cache as disk
 from hetero.backends.cores import usable_cores
-from hetero.backends.cpu.threads.native import routine, word
+from hetero.backends.cpu.threads.native import builtin, routine, word
 from hetero.backends.cpu.threads.pool import pool_of
 from hetero.backends.cpu.threads.watches import Watch, of_thread
 from hetero.backends.interface import Compiler, Executable, Workload
 from hetero.backends.llvm import machine
-from hetero.backends.llvm.calls import Call, address_of
+from hetero.backends.llvm.calls import Call
 from hetero.backends.packing import block_of
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
@@ -68,12 +67,6 @@ def _address_of(program: Program) -> int:
     return _addresses[key]
 
 
-@cache
-def _launcher() -> Callable[[bytes, bytes, Any], int]:
-    """Without argument types, ctypes converts nothing: that halves the time of a call."""
-    return ctypes.CFUNCTYPE(ctypes.c_int)(routine("launch"))
-
-
 class CpuExecutable(Executable):
     max_group_size = 1024
 
@@ -85,7 +78,7 @@ class CpuExecutable(Executable):
                 "private arrays, or a smaller group."
             )
         self._sides = program.function.group
-        self._launch = _launcher()
+        self._launch, self.address_of = builtin("launch_from_python"), builtin("address_of_array")
         self._address = _address_of(program)
         self._pack = struct.Struct(f"8x{block_of(program.inputs).format}").pack  # after the watch
         self._lanes = program.items_per_thread
@@ -99,7 +92,7 @@ class CpuExecutable(Executable):
         def run(*values: Any) -> None:
             if is_shared and not pool.is_started:
                 pool.start()
-            if launch(job, pack(*values), of_thread.argument):
+            if launch(job, pack(*values), of_thread.address):
                 of_thread.watch.raise_cause()
 
         return run
@@ -112,7 +105,7 @@ class CpuExecutable(Executable):
         if members <= 1:
             return Call(self._address, (start, 0, count), block)
         arguments = (ctypes.addressof(job), start, watch.address)
-        return Call(address_of(self._launch), arguments, (job, block))
+        return Call(routine("launch"), arguments, (job, block))
 
     def _job(self, workload: Workload) -> tuple[bytes, bool]:
         """What `workers.launch` takes, and whether that needs the team."""

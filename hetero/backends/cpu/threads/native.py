@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import struct
+from collections.abc import Callable
 from functools import cache
 
 from hetero.backends import cache as disk
@@ -13,6 +15,10 @@ from hetero.backends.locks import compiling
 # Calls through it keep the GIL, and raise any exception that they leave set.
 python = ctypes.PyDLL(None) if os.name == "posix" else ctypes.pythonapi
 python.PyMem_RawCalloc.restype = python.PyThread_allocate_lock.restype = ctypes.c_void_p
+python.PyCFunction_NewEx.restype = ctypes.py_object
+
+_METHOD = struct.Struct("PPiP")  # a `PyMethodDef`: name, function, flags and docstring
+_FAST_CALL = 0x80  # METH_FASTCALL
 
 
 def routine(name: str) -> int:
@@ -20,6 +26,16 @@ def routine(name: str) -> int:
     with compiling:
         _load()
         return machine.address(f"hetero_{name}")
+
+
+@cache
+def builtin(name: str) -> Callable[..., int]:
+    """A function of `workers.py` as a Python built-in, which is far quicker to call than ctypes."""
+    method = lasting_memory(_METHOD.size + len(name) + 1)
+    content = _METHOD.pack(method + _METHOD.size, routine(name), _FAST_CALL, 0) + name.encode()
+    ctypes.memmove(method, content, len(content))
+    function: Callable[..., int] = python.PyCFunction_NewEx(ctypes.c_void_p(method), None, None)
+    return function
 
 
 @cache

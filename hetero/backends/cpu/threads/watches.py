@@ -64,7 +64,7 @@ class Watch:
 class _OfThread(threading.local):
     def __init__(self) -> None:
         self.watch = Watch()
-        self.argument = ctypes.c_int64.from_param(self.watch.address)
+        self.address = self.watch.address
         self.adopt(is_main=threading.get_ident() == threading.main_thread().ident)
 
     def adopt(self, *, is_main: bool) -> None:

@@ -24,6 +24,7 @@ _SPINS_BEFORE_SLEEP = 2**14  # about half a millisecond
 _SPINS_BEFORE_YIELD = 2**9
 _TICK_MICROSECONDS = 100_000  # how often the main thread runs signal handlers inside a launch
 _GATE_MICROSECONDS = 100
+_ANY_STRIDES = 0x18  # PyBUF_STRIDES
 
 
 def launch(job: int, block: int, watch: int) -> int:
@@ -41,6 +42,26 @@ def launch(job: int, block: int, watch: int) -> int:
         invoke(read(job + at.JOB_FUNCTION), block, 0, read(job + at.JOB_COUNT))
     add(watch + at.RUNNING, -1)
     return read(watch + at.STOPPED)
+
+
+def launch_from_python(unused: int, arguments: int, count: int) -> int:
+    """`launch` as a built-in function, which takes two `bytes` and an `int`."""
+    job, block = start_of_bytes(read(arguments)), start_of_bytes(read(arguments + 8))
+    watch = from_python_int(read(arguments + 16))
+    thread = save_thread()
+    cause = call_launch(job, block, watch)
+    restore_thread(thread)
+    return to_python_int(cause)
+
+
+def address_of_array(unused: int, arguments: int, count: int) -> int:
+    """A built-in function that asks the buffer protocol where an array's first element is."""
+    view = new_buffer_view()
+    if get_buffer(read(arguments), view, _ANY_STRIDES) != 0:
+        return 0  # Python raises the exception that is set
+    address = read(view)
+    release_buffer(view)
+    return to_python_int(address)
 
 
 def attend(watch: int) -> int:
@@ -150,7 +171,8 @@ def work(pool: int, seat: int) -> int:
 
 
 def object_code() -> bytes:
-    functions = (launch, attend, tick, sleep, lead, serve, work)
+    functions: tuple[Callable[..., int], ...] = (launch, attend, tick, sleep, lead, serve, work)
+    functions += (launch_from_python, address_of_array)
     module, *others = (build.plain_module(each, f"hetero_{each.__name__}") for each in functions)
     for other in others:
         module.link_in(other)
@@ -176,7 +198,7 @@ def _c_function(name: str, count: int, result: Any = LONG) -> Callable[..., int]
 
 call_lead, call_work = _c_function("hetero_lead", 2), _c_function("hetero_work", 2)
 call_attend, call_sleep = _c_function("hetero_attend", 1), _c_function("hetero_sleep", 1)
-yield_core = _c_function("hetero_yield", 0)
+call_launch, yield_core = _c_function("hetero_launch", 3), _c_function("hetero_yield", 0)
 
 # Python's C API, which has threads and locks on every system.
 thread_ident = _c_function("PyThread_get_thread_ident", 0)
@@ -188,6 +210,13 @@ take_gil = _c_function("PyGILState_Ensure", 0, WORD)
 release_gil = _c_function("PyGILState_Release", 1)
 run_signal_handlers = _c_function("PyErr_CheckSignals", 0, WORD)
 take_exception = _c_function("PyErr_Fetch", 3)
+save_thread = _c_function("PyEval_SaveThread", 0)
+restore_thread = _c_function("PyEval_RestoreThread", 1)
+start_of_bytes = _c_function("PyBytes_AsString", 1)
+from_python_int = _c_function("PyLong_AsLongLong", 1)
+to_python_int = _c_function("PyLong_FromLongLong", 1)
+get_buffer = _c_function("PyObject_GetBuffer", 3, WORD)
+release_buffer = _c_function("PyBuffer_Release", 1)
 
 
 def _word(builder: Any, address: Value) -> Value:
@@ -238,6 +267,12 @@ def invoke(builder: Any, address: Value, first: Value, second: Value, third: Val
 def address_of_tick(builder: Any) -> Value:
     function = llvm.Function(builder.module, llvm.FunctionType(LONG, [LONG]), "hetero_tick")
     return builder.ptrtoint(function, LONG)
+
+
+@_primitive
+def new_buffer_view(builder: Any) -> Value:
+    """Room on the stack for a `Py_buffer`, whose first field is the address."""
+    return builder.ptrtoint(builder.alloca(LONG, 10), LONG)
 
 
 @_primitive
