@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 import hetero as ht
 from hetero.compiler.analysis import races
 from hetero.runtime import launcher
+from hetero.runtime.launch import rules
 from hetero.runtime.launch.resizing_stubs import Resizings
-from tests.helpers import define
+from tests.helpers import add, define
 
 SOURCE = """
 def make():
@@ -135,6 +136,41 @@ def test_a_race_is_refused_on_a_fast_path(hetero_device, monkeypatch, lengths):
     with pytest.raises(ht.CompileError, match="same element"):
         kernel[8](a, 0, 1)
     assert a.numpy().sum() == sum(lengths) + 8
+
+
+@pytest.mark.parametrize("lengths", [[8] * 12, range(20, 8, -1)])
+@pytest.mark.parametrize(
+    "test", ["scalar_2 != 7", "size_0 != 7", "shape_0_0 != 7", "array_0.shape != (7,)"]
+)
+def test_a_new_requirement_is_guarded_by_every_stub(hetero_device, monkeypatch, lengths, test):
+    def no_seven(launch):
+        yield rules.Rule(test, {"array_0": launch.arguments.arrays[0]}, lambda: int("seven"))
+
+    kernel, a = ht.kernel(strided.__wrapped__), ht.zeros(100, np.int64)
+    rules.requirement(no_seven)
+    try:
+        for length in lengths:
+            kernel[length](a, 1, 0)
+        monkeypatch.setattr(launcher, "submit", None)  # so the slow path cannot run anything
+        kernel[8](a, 1, 1)
+        arguments = {"scalar_2": (8, a, 7), "size_0": (7, a, 0)}
+        length, array, shift = arguments.get(test.split()[0], (6, a[:7], 0))
+        with pytest.raises(ValueError, match="seven"):
+            kernel[length](array, 1, shift)
+    finally:
+        rules.REQUIREMENTS.remove(no_seven)
+
+
+@pytest.mark.parametrize("source", [slice(0, 48, 2), slice(1, 48, 2), slice(48, 96, 2)])
+def test_a_stub_for_one_shape_makes_no_slow_test_of_overlap(monkeypatch, source):
+    kernel, whole = ht.kernel(add.__wrapped__), np.ones(96, int)
+    with ht.device("cpu"):
+        for _ in range(8):
+            kernel[6](whole[:48:2], whole[source], whole[source])
+        monkeypatch.setattr(np, "shares_memory", None)
+        monkeypatch.setattr(launcher, "submit", None)
+        kernel[6](whole[:48:2], whole[source], whole[source])
+    assert whole[0] == (2 if source.start else 2**9)
 
 
 def test_scalars_that_cannot_cause_a_race_are_not_judged_again(monkeypatch):

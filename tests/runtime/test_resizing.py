@@ -1,4 +1,4 @@
-"""Launches whose lengths keep changing take a shortcut, which must notice all that matters."""
+"""Launches whose lengths keep changing take a stub, which must notice all that matters."""
 
 import numpy as np
 import pytest

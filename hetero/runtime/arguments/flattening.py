@@ -17,7 +17,7 @@ from hetero.language.errors import CompileError
 from hetero.runtime.arguments import foreign
 from hetero.runtime.arguments.lists import ListArgument, ListBuffers, ListParameter, state_of_list
 from hetero.runtime.dtypes import element_type
-from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region
+from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region, region_of
 from hetero.runtime.support import display, hints
 from hetero.runtime.support.packings import host_fields, paths_of
 
@@ -152,7 +152,7 @@ def is_masked(kind: type) -> bool:
 
 def as_array(value: object, subject: str) -> AnyArray:
     if isinstance(value, DeviceArgument):
-        return value._region
+        return region_of(value)
     if isinstance(value, np.ndarray):
         if type(value) is not np.ndarray and is_masked(type(value)):
             raise TypeError(

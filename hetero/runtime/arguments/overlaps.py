@@ -20,6 +20,15 @@ class Place(NamedTuple):
     high: int
 
 
+class Overlap(NamedTuple):
+    """Two arrays of a launch that lie in one address space. At least one of them is written."""
+
+    first: int  # a leaf of the arguments
+    second: int
+    distance: int  # the bytes from the first array's address to the second's
+    touching: range  # the distances at which their bounds would meet
+
+
 def place_of(array: AnyArray) -> Place:
     if not isinstance(array, Region):
         return Place(None, address_of(array), *byte_bounds(array))

@@ -1,20 +1,20 @@
-"""The fast path: a generated function that repeats a launch, if the new arguments allow it.
+"""Launch stubs: generated functions that repeat a launch quickly, if the new arguments allow it.
 
-It checks that they have the same types, shapes and strides as before, and that nothing else the
-launch relied on has changed. Then only addresses and scalars are left to pass. For a triad:
+A stub first checks that the arguments have the same types, shapes and strides as before. It then
+tests each rule of `rules.py` that depends on something which may have changed. After that, only
+addresses and scalars are left to pass. It returns False if it cannot do the launch. For example:
 
-    def shortcut(arguments):
-        argument_0, argument_1, ... = arguments
+    def stub(arguments):
+        [argument_0, argument_1, ...] = arguments
         if not (type(argument_0) is known_0 and argument_0.shape == known_2 and ...): return False
-        data_0 = words[id(argument_0) + 16 >> 3]
+        data_0 = known_5(argument_0)
         ...
-        known_9(data_0, data_1, data_2, known_10, scalar_3)
+        if not (not known_8 <= (data_1 - data_0) < known_9): return False
+        run(data_0, data_1, data_2, extent_0, scalar_3)
         return True
 """
 
-import ctypes
-import os
-import sys
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from itertools import count
@@ -23,9 +23,8 @@ from typing import Any
 
 import numpy as np
 
-from hetero.compiler.analysis.integers.symbolic import Formula
-from hetero.compiler.frontend.captures import MISSING, Capture
 from hetero.compiler.ir.types import INT64
+from hetero.compiler.program import Program
 from hetero.compiler.signature import (
     ArgumentType,
     ArrayType,
@@ -35,37 +34,28 @@ from hetero.compiler.signature import (
     TupleType,
     input_key,
 )
-from hetero.runtime import registry
 from hetero.runtime.arguments.flattening import AnyArray, as_array, fields_of
 from hetero.runtime.arguments.lists import ListArgument, Rerun, state_of_list
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.launch.launch import Launch
+from hetero.runtime.launch.rules import Choices, Rule, rules_for_stub
 from hetero.runtime.launch.submit import Repeat
-from hetero.runtime.memory.storage import DeviceArgument, Region
+from hetero.runtime.memory.storage import DeviceArgument, Region, region_of
 
 Stub = Callable[[tuple[Any, ...]], bool]
 
-# NumPy takes a microsecond to tell an array's address. It is the first field after the object's
-# header, which NumPy's binary interface fixes, so it is read from there.
-_WORDS = memoryview((ctypes.c_char * (sys.maxsize & -8)).from_address(0)).cast("B").cast("P")
-_ADDRESS = f"words[id({{}}) + {object.__basicsize__} >> 3]"
-
-# So does `os.environ` to find that a variable is not set; this is the dict behind it.
-_ENVIRONMENT = os.environ._data  # type: ignore[attr-defined]
-_VARIABLE = os.environ.encodekey(registry.VARIABLE)
-
-# How far the work may drift, through scalars, before threads and device are chosen anew.
-DRIFT = 4
+# A name in the test of a rule. An attribute or a quoted word is not one.
+_NAME = re.compile(r"(?<![\w.'])[A-Za-z_]\w*")
 
 
 def make_stub(launch: Launch, device: Device, repeat: Repeat) -> Stub:
-    stub: Stub = Writer(launch, repeat.inputs).for_repeat(device, repeat)
+    stub: Stub = StubWriter(launch, repeat.inputs).for_repeat(device, repeat)
     return stub
 
 
 def make_list_stub(launch: Launch, rerun: Rerun) -> Stub:
-    """`rerun` makes launches of its own, which check overlaps and conditions."""
-    stub: Stub = Writer(launch, launch.sizes).for_rerun(rerun)
+    """A stub that calls `rerun`. That makes launches of its own, which check their overlaps."""
+    stub: Stub = StubWriter(launch, launch.sizes).for_rerun(rerun)
     return stub
 
 
@@ -74,38 +64,43 @@ def _compiled(text: str) -> CodeType:
     return compile(text, "<hetero launch>", "exec")
 
 
-class Writer:
-    """No text of the user's gets into the code: values go by name, through `known`."""
+class StubWriter:
+    """Writes a stub for launches of one shape.
+
+    None of the user's text gets into the code. Each value is given a name by `known` instead.
+    """
 
     parameters = "arguments"
+    keeps_threads = True
 
     def __init__(self, launch: Launch, inputs: Mapping[str, Any]) -> None:
         self.launch = launch
         self.lines: list[str] = []
-        self.namespace: dict[str, Any] = {"words": _WORDS, "scope": scope, "MISSING": MISSING}
+        self.namespace: dict[str, Any] = {"scope": scope}
         self._leaves, self._variables = count(), count()
-        self.varying: dict[str, str] = {}  # an expression for each input that may change
-        self.addresses: dict[int, str] = {}
+        # For each name of a rule or a program whose value may change, the code that computes it.
+        self.varying: dict[str, str] = {}
+        self._addresses: dict[int, str] = {}
+        self._host_arrays: dict[int, str] = {}
         self._regions: list[int] = []
         self._lists: list[str] = []
-        arrays = launch.arguments.arrays.values()
-        self.may_dispatch = not scope.device and all(
-            isinstance(each, np.ndarray) for each in arrays
-        )
-        self.check_arguments()
+        self.read_arguments()
         self.namespace |= {key: inputs[key] for key in inputs.keys() - self.varying.keys()}
 
     def for_repeat(self, device: Device, repeat: Repeat) -> Any:
-        self.check_overlaps()
-        self._check_races()
-        self._check_conditions(repeat)
-        self.check_work()
+        for leaf, array in self._host_arrays.items():
+            self.lines.append(
+                f"{self._addresses[leaf]} = {self.known(repeat.executable.address_of)}({array})"
+            )
+        for first, second, _, _ in self.launch.overlaps:
+            distance = f"({self._addresses[second]} - {self._addresses[first]})"
+            self.varying[input_key("distance", first, second)] = distance
+        self._guard_rules(repeat.program)
         self._run(device, repeat)
         return self._finished()
 
     def for_rerun(self, rerun: Rerun) -> Any:
-        self._check_races()
-        self.check_work()
+        self._guard_rules(None)
         self.check_scope()
         self.lines.append(f"{self.known(rerun)}(arguments, [{', '.join(self._lists)}])")
         return self._finished()
@@ -123,9 +118,10 @@ class Writer:
     def require(self, *tests: str) -> None:
         self.lines.append(f"if not ({' and '.join(tests)}): return False")
 
-    def check_arguments(self) -> None:
+    # --- the types and forms of the arguments
+
+    def read_arguments(self) -> None:
         self._unpack("arguments", self.launch.arguments.given, self.launch.arguments.types)
-        self._check_surroundings()
 
     def _require_type(self, name: str, value: object) -> None:
         self.require(f"type({name}) is {self.known(type(value))}")
@@ -149,7 +145,7 @@ class Writer:
                 self._records(name, value)
             elif isinstance(value, DeviceArgument):
                 self._require_type(name, value)
-                self._region(f"{name}._region", value._region, next(self._leaves))
+                self._region(f"{name}._region", region_of(value), next(self._leaves))
             elif isinstance(kind, ArrayType):
                 self._host_array(name, value, next(self._leaves))
             else:
@@ -197,18 +193,20 @@ class Writer:
         self.lines.append(f"{region} = {source}")
         self._regions.append(leaf)
         self.check_form(region, value, leaf)
-        self.addresses[leaf] = f"{region}.address"
+        self._addresses[leaf] = f"{region}.address"
+        self.varying[input_key("array", leaf)] = region
         self.varying[input_key("data", leaf)] = f"{region}.handle"
         self.varying[input_key("offset", leaf)] = f"{region}.first"
 
     def _host_array(self, name: str, value: np.ndarray[Any, Any], leaf: int) -> None:
         self._require_type(name, value)
         self.check_form(name, value, leaf)
-        flag = "behaved" if leaf in self.launch.specialisation.writes else "aligned"
-        self.require(f"{name}.flags.{flag}")
-        key = input_key("data", leaf)
-        self.addresses[leaf] = self.varying[key] = key
-        self.lines.append(f"{key} = {_ADDRESS.format(name)}")
+        self.require(f"{name}.flags.aligned")
+        self.varying[input_key("array", leaf)] = name
+        if leaf in self.launch.specialisation.used:
+            key = input_key("data", leaf)
+            self._addresses[leaf] = self.varying[key] = key
+            self._host_arrays[leaf] = name
 
     def check_form(self, name: str, array: AnyArray, leaf: int) -> None:
         if isinstance(array, Region):
@@ -220,70 +218,53 @@ class Writer:
     def require_same(self, name: str, value: object, *parts: str) -> None:
         self.require(*(f"{name}.{part} == {self.known(getattr(value, part))}" for part in parts))
 
-    def _check_surroundings(self) -> None:
-        if self.may_dispatch:
-            setting = self.known(_ENVIRONMENT.get(_VARIABLE))
-            self.require(f"{self.known(_ENVIRONMENT)}.get({self.known(_VARIABLE)}) == {setting}")
-        captures = self.launch.specialisation.translation.captures
-        self.lines += [
-            "try:",
-            f"    if not ({' and '.join(map(self._still_holds, captures))}): return False",
-            "except ValueError: return False",  # a variable of a closure has been deleted
+    # --- the guards that are derived from the rules
+
+    def _guard_rules(self, program: Program | None) -> None:
+        launch = self.launch
+        if self.varies(operations := str(launch.variant.operations)):
+            self.lines += [f"operations = {operations}", "if operations < 1: operations = 1"]
+            self.varying["operations"] = "operations"
+        are_on_host = all(isinstance(each, np.ndarray) for each in launch.arguments.arrays.values())
+        is_dispatched = are_on_host and not scope.device
+        choices = Choices(program, is_dispatched, self.keeps_threads, launch.operations)
+        guards = [
+            f"if not ({self._as_code(test, rule)}): return False"
+            for rule in rules_for_stub(launch, choices)
+            if (test := self.test_for(rule))
         ]
+        # Reading a variable of a closure raises ValueError if that variable has been deleted.
+        self.lines += ["try:", *_indented(guards or ["pass"]), "except ValueError: return False"]
+
+    def test_for(self, rule: Rule) -> str:
+        """What the stub must test so that the rule still holds. It is empty if nothing can change.
+
+        Shapes and strides are fixed here, so a slow test that has passed once will pass again
+        while the other names keep their values. Comparing those is much quicker.
+        """
+        sizes = self.launch.sizes
+        if rule.slow_test and not rule.evaluate(rule.test, sizes):
+            names = dict.fromkeys(filter(self.varying.__contains__, _NAME.findall(rule.test)))
+            return " and ".join(
+                f"{name} == {self.known(rule.evaluate(name, sizes))}" for name in names
+            )
+        return rule.test if rule.is_volatile or self.varies(rule.test) else ""
+
+    def varies(self, expression: str) -> bool:
+        return not self.varying.keys().isdisjoint(_NAME.findall(expression))
+
+    def _as_code(self, test: str, rule: Rule) -> str:
+        def code_for(found: re.Match[str]) -> str:
+            if (name := found[0]) in self.varying:
+                return self.varying[name]
+            return self.known(rule.values[name]) if name in rule.values else name
+
+        return _NAME.sub(code_for, test)
+
+    # --- running
 
     def check_scope(self) -> None:
         self.require(f"scope.device is {self.known(scope.device)}", "not scope.interceptor")
-
-    def _still_holds(self, capture: Capture) -> str:
-        owner, name = self.known(capture.owner), self.known(capture.name)
-        if isinstance(capture.owner, dict):
-            now = f"{owner}.get({name}, MISSING)"
-        elif capture.name in ("__code__", "cell_contents"):
-            now = f"{owner}.{capture.name}"
-        else:
-            now = f"getattr({owner}, {name}, MISSING)"
-        return f"{now} is {self.known(capture.read())}"
-
-    def check_overlaps(self) -> None:
-        for first, second, distance, touching in self.launch.overlaps:
-            now = f"{self.addresses[second]} - {self.addresses[first]}"
-            if distance in touching:
-                self.require(f"{now} == {self.known(distance)}")
-            else:
-                self.require(
-                    f"not {self.known(touching.start)} <= {now} < {self.known(touching.stop)}"
-                )
-
-    def _check_races(self) -> None:
-        """`a[i * step] += 1` is a race if `step` is 0, and so is `a[0] += 1` if the shape grows."""
-        if check := self.launch.specialisation.race_check:
-            axes = self.launch.specialisation.proved.function.axes
-            keys = [*check.inputs, *(axis.size.key for axis in axes)]
-            if any(key in self.varying for key in keys):
-                sizes = ", ".join(f"{key!r}: {self.varying.get(key, key)}" for key in keys)
-                self.require(f"not {self.known(check.race)}({{{sizes}}})")
-
-    def _check_conditions(self, repeat: Repeat) -> None:
-        """Those that only shapes and strides decide held before, and so still do."""
-        launch, proved = self.launch, self.launch.specialisation.proved
-        if launch.variant is proved:
-            for condition in {*proved.conditions, *repeat.program.conditions}:
-                if self._varies(condition):
-                    self.require(f"{condition} >= 0")
-        elif any(map(self._varies, proved.conditions)):  # other scalars may allow the faster one
-            self.require(f"({' or '.join(f'{each} < 0' for each in proved.conditions)})")
-
-    def check_work(self) -> None:
-        launch = self.launch
-        if self._varies(launch.variant.operations):
-            least, most = (
-                self.known(launch.operations // DRIFT),
-                self.known(launch.operations * DRIFT),
-            )
-            self.require(f"{least} <= {launch.variant.operations} <= {most}")
-
-    def _varies(self, formula: Formula) -> bool:
-        return any(symbol in self.varying for symbol in formula.symbols())
 
     def _run(self, device: Device, repeat: Repeat) -> None:
         self.find_stream(device, repeat)
@@ -307,7 +288,7 @@ class Writer:
         return self.known(repeat.pending_error)
 
     def find_stream(self, device: Device, repeat: Repeat) -> None:
-        """The code gets `channel`, and `run`, which queues the launch there."""
+        """Write code that sets `stream`, and `run` to a function that queues the launch there."""
         stream, named = state_of(device).default_stream, self.known(scope.device)
         run = self.known(repeat.executable.bind(stream.queue, repeat.workload))
         work = self.known((repeat.executable, repeat.workload))
@@ -325,7 +306,11 @@ class Writer:
         return [f"region_{leaf}.storage" for leaf in self._regions if leaf in leaves]
 
     def _in_order(self, call: str, repeat: Repeat) -> list[str]:
-        """`Channel.using`, but where this epoch has used the arrays alike, nothing is awaited."""
+        """Put `call` inside the code of `StreamState.using`.
+
+        If the stream's current epoch has used the arrays in the same way, there is nothing to
+        wait for and nothing new to note, so the code skips both steps.
+        """
         read, written = self._storages(written=False), self._storages(written=True)
         tests = [f"{each}.writer is epoch" for each in written]
         tests += [f"{each}.uses.get(stream) is epoch" for each in read]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -214,6 +215,9 @@ class DeviceArgument:
 
     def __init__(self, region: Region) -> None:
         self._region = region
+
+
+region_of: Callable[[DeviceArgument], Region] = attrgetter("_region")
 
 
 def address_of(array: HostArray) -> int:
