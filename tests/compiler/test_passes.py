@@ -31,7 +31,7 @@ class Example(NamedTuple):
 GATHER = "t = 0.0\nfor k in range(places[i], 60): t += a[places[k]]\nout[i] = t"
 ROW_SUM = "t = 0.0\nfor k in range(a.shape[1]): t += a[i, k]\nout[i, 0] = t"
 CONTIGUOUS = r"load_float32x\d+_float32_int64_"
-PIXELS = {"shape": (128, 128, 3), "lengths": (128, 128, 3)}
+PIXELS = {"shape": (32, 256, 3), "lengths": (32, 256, 3)}
 SQUARE = {"shape": (128, 128), "lengths": (128, 128)}
 
 EXAMPLES = {
