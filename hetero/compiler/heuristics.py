@@ -20,22 +20,22 @@ from hetero.compiler.ir.walk import contains, walk
 from hetero.compiler.passes.loops.partitioning import versions
 from hetero.compiler.passes.manager import Compilation, optimisation, required
 from hetero.compiler.passes.mapping.grid import can_share_thread
-from hetero.compiler.passes.workgroup.privatisation import find_tallies
+from hetero.compiler.passes.workgroup.privatisation import find_accumulators
 from hetero.compiler.schedule import GRID_STRIDE, Schedule
 from hetero.compiler.target import Target
 
-_FEWEST_ITEMS = 2**14  # fewer would not repay compiling again
-_MOST_SCHEDULES = 8  # if the launches keep changing, compiling stops
+_FEWEST_ITEMS = 2**14  # a smaller launch would not repay compiling a schedule for it
+_MOST_SCHEDULES = 8  # of one kernel, so that changing launches do not compile for ever
 _LONGEST_LOOP = 8
-_MOST_FOLDED = 16  # work-items that become one
+_MOST_FOLDED = 16  # the most work-items that may be folded into one
 _MOST_FOLDED_ON_GRID = 2  # with more, a warp's accesses are spread too thinly
 _THREADS_TO_FILL_GRID = 2**18
 _FEWEST_LANES = 4
 _SHORT = 16  # an axis under this length cannot fill a warp, or a cache line
-_LEAST_GAIN = 1.5  # in traffic, for which axes change places
+_LEAST_GAIN = 1.5  # axes change places only if that cuts the memory traffic by this factor
 _LEAST_GAIN_IN_ROUNDS = 1.3
 _TILE_COLUMNS = 64
-# Calls of exp and its kin that are too long for a core to start the next work-items meanwhile.
+# With this many calls of math functions, a core cannot overlap one work-item with the next.
 _LONG_CHAIN = 3
 
 Sizes = Mapping[str, Any]
@@ -64,7 +64,7 @@ def choose_tile_sizes(body: ir.Body, compilation: Compilation) -> ir.Body:
 def choose_items_per_thread(body: ir.Body, compilation: Compilation) -> ir.Body:
     if compilation.function.group:
         return body
-    if find_tallies(body):  # with many work-items in a thread, more atomics can be combined
+    if find_accumulators(body):  # with many work-items in a thread, more atomics can be combined
         compilation.choose(items_per_thread=GRID_STRIDE)
     elif can_share_thread(body):
         compilation.choose(items_per_thread=compilation.target.items_per_thread)
@@ -91,7 +91,11 @@ def _walks_columns(function: ir.Function) -> bool:
 
 
 def lane_count(target: Target, body: ir.Body) -> int:
-    """Two registers' worth keep the units busier where each step waits for the last."""
+    """How many work-items usually run together in SIMD lanes.
+
+    In a loop or a chain of math functions, each step waits for the one before. Two registers' worth
+    of work-items then keep the core's units busier than one does.
+    """
     if target.widest_vector:
         return min(2 * target.lanes, target.widest_vector)
     calls = sum(getattr(each, "operation", None) in LIBRARY for each in walk(body))
@@ -100,7 +104,7 @@ def lane_count(target: Target, body: ir.Body) -> int:
 
 
 class LaunchHeuristics:
-    """For one kernel on one kind of device."""
+    """Chooses the schedules of one kernel on one kind of device."""
 
     def __init__(self, function: ir.Function, directives: Directives, target: Target) -> None:
         self._may_move_axes = directives.may_vectorise_items and not function.group
@@ -111,6 +115,7 @@ class LaunchHeuristics:
         self._chosen: set[Schedule] = set()
 
     def schedule(self, sizes: Sizes) -> Schedule:
+        """The schedule for a launch of these sizes. Each new one costs a compile."""
         if math.prod(sizes[axis.extent.key] for axis in self._function.axes) < _FEWEST_ITEMS:
             return Schedule()
         schedule = self._best(sizes)
@@ -138,10 +143,14 @@ class LaunchHeuristics:
         return [Locality(self._function.body, axis.id) for axis in self._function.axes]
 
     def _order(self, sizes: Sizes) -> tuple[int, ...]:
-        """For Fortran's arrays, or for `image[y, x]` in a launch over x and y."""
+        """Put innermost the axis along which neighbouring work-items touch neighbouring elements.
+
+        That is not the last axis for a Fortran-order array, or for `image[y, x]` in a launch over x
+        and y. The result is empty if the order should stay.
+        """
         extents = [sizes[axis.extent.key] for axis in self._function.axes]
         count = len(extents)
-        while count > 1 and math.prod(extents[count - 1 :]) < _SHORT:  # these stay last
+        while count > 1 and math.prod(extents[count - 1 :]) < _SHORT:  # short last axes stay last
             count -= 1
         traffic = [each.traffic(sizes) for each in self._localities[:count]]
         numbers = [number for number in range(count) if extents[number] > 1]
@@ -153,6 +162,10 @@ class LaunchHeuristics:
         return (*others, best, *range(count, len(extents)))
 
     def _can_fold(self, axes: list[ir.Axis], folded: int, sizes: Sizes) -> bool:
+        """Whether the last of `axes` is short enough for one work-item to do all of it.
+
+        `folded` is how many of the launch's work-items each one stands for already.
+        """
         *others, extent = (int(sizes[axis.extent.key]) for axis in axes)
         if sizes[axes[-1].origin.key]:
             return False
@@ -162,8 +175,10 @@ class LaunchHeuristics:
         return fills_grid and extent * folded <= _MOST_FOLDED_ON_GRID
 
     def _fewer_lanes(self, row: int) -> int:
+        """A smaller vector width, if rows of this length leave many work-items over; else 0."""
+
         def rounds(lanes: int) -> float:
-            """What is left over goes one by one, and a stencil's two edges may too."""
+            """The steps for one row. Leftovers run one by one, as a stencil's two edges may."""
             registers = max(1, lanes / self._target.lanes)
             return sum(each // lanes * registers + each % lanes for each in (row, max(row - 2, 0)))
 

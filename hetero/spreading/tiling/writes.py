@@ -7,7 +7,7 @@ from hetero.compiler.analysis import dependence
 from hetero.compiler.analysis.accesses import Access, Window, volume
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
-from hetero.compiler.passes.workgroup.privatisation import find_tallies
+from hetero.compiler.passes.workgroup.privatisation import find_accumulators
 from hetero.language.errors import Error
 from hetero.runtime.launch.launch import Launch
 from hetero.spreading.tiling.footprints import Surveyor
@@ -30,7 +30,7 @@ def way_of(launch: Launch, leaf: int, tiling: Tiling, surveyor: Surveyor) -> str
     if all(_are_apart(windows(axis, most), strides) for most in (2, None) for axis in cut):
         return APART
     variant, buffer = launch.variant, launch.specialisation.translation.buffers[leaf]
-    if operation := find_tallies(variant.function.body).get(buffer):
+    if operation := find_accumulators(variant.function.body).get(buffer):
         return operation
     for write, read in _pairs(variant.accesses.of(buffer)):
         reaches = (dependence.reaches(each, variant.ranges, launch.sizes) for each in (write, read))

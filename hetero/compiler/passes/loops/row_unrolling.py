@@ -1,7 +1,8 @@
-"""Runs four rounds of an inner loop at a time, so that their accesses can be merged.
+"""Unrolls a loop along a row four times, so that its four loads or stores can be merged into one.
 
-Where each work-item walks along a row of its own, a warp or a SIMD register has to touch one cache
-line for each, whether it takes 4 bytes from it or 16. The order of the arithmetic stays as it was.
+In `for k in range(n): total += a[i, k]`, each work-item walks a row of its own. A warp, or a SIMD
+register, then touches a cache line for each of its work-items, whether it takes 4 bytes from that
+line or 16. The order of the arithmetic stays as it was.
 """
 
 from collections import Counter
@@ -22,18 +23,18 @@ _HEAVIEST_BODY = 128
 
 @optimisation
 def unroll_rows(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """Only merging shows whether a loop gains, so all are tried, and those that do not drop out."""
-    loops = {each for each in walk(body) if isinstance(each, ir.For) and can_widen(each)}
+    """Only merging shows whether a loop gains. So all are tried, and then only those that did."""
+    loops = {each for each in walk(body) if isinstance(each, ir.For) and can_unroll(each)}
     while loops:
-        widening = _Widening(body, loops)
-        widened = simplified(widening.run(body))
-        if (helped := widening.helped(merge_accesses.run(widened, compilation))) == loops:
-            return widened
+        unrolling = _RowUnrolling(body, loops)
+        unrolled_body = simplified(unrolling.run(body))
+        if (helped := unrolling.helped(merge_accesses.run(unrolled_body, compilation))) == loops:
+            return unrolled_body
         loops = helped
     return body
 
 
-def can_widen(loop: ir.For) -> bool:
+def can_unroll(loop: ir.For) -> bool:
     return (
         loop.step == 1
         and all(isinstance(each, ir.Assign | ir.Load | ir.Store) for each in loop.body)
@@ -46,14 +47,20 @@ def _global_accesses(loop: ir.For) -> int:
     return sum(isinstance(each, ir.Access) and each.buffer.space == "global" for each in loop.body)
 
 
-class _Widening(Rewriter):
+class _RowUnrolling(Rewriter):
+    """Each loop becomes up to three: single rounds until the counter is aligned, then fours, then
+    the single rounds that are left.
+    """
+
     def __init__(self, body: ir.Body, loops: set[ir.For]) -> None:
         super().__init__()
         assignments, self.definitions = Counter(map(target, walk(body))), definitions(body)
         self.loops = {loop: rounds_of(loop, assignments) for loop in loops}
-        self.counters: dict[ir.For, tuple[ir.Variable, ir.Variable]] = {}  # wide, and of the rest
+        # For each loop, the counters of its unrolled form and of its remainder.
+        self.counters: dict[ir.For, tuple[ir.Variable, ir.Variable]] = {}
 
     def helped(self, merged: ir.Body) -> set[ir.For]:
+        """The loops that have fewer accesses for each round once they are merged."""
         counts = Counter(
             {
                 each.target: _global_accesses(each)

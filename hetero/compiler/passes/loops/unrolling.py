@@ -1,7 +1,8 @@
-"""Unrolls short loops that pick from a tuple, index a private array, or go over x, y and z.
+"""Fully unrolls short loops of constant length, where that unlocks another optimisation.
 
-The pick then folds to a constant, which the analysis can use; the array can live in registers; and
-the accesses to a point can be merged.
+There are three such cases. In `WEIGHTS[k]`, the pick from a tuple folds to a constant. In `own[k]`,
+a private array can then live in registers. And in `points[i, k]`, the loads of x, y and z can be
+merged into one.
 """
 
 from collections import Counter
@@ -14,7 +15,7 @@ from hetero.compiler.passes.scalar.simplify import simplified
 from hetero.compiler.strides import LONGEST_POINT
 
 _MOST_ROUNDS = 32
-MOST_STATEMENTS = 400  # of an unrolled loop, leaving aside the picks
+MOST_STATEMENTS = 400  # in an unrolled loop, not counting the picks from tuples, which fold
 
 
 @optimisation
@@ -48,7 +49,7 @@ class _Unroller(Rewriter):
 
 
 def _rounds(loop: ir.For) -> range | None:
-    """None if it should stay a loop."""
+    """The values of the loop's counter, or None if it should stay a loop."""
     if not (isinstance(loop.start, ir.Constant) and isinstance(loop.stop, ir.Constant)):
         return None
     rounds = range(int(loop.start.value), int(loop.stop.value), loop.step)

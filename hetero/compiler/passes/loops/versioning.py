@@ -1,7 +1,9 @@
-"""Takes the branches of index checks out of a loop that only reads, such as a sparse row's sum.
+"""Loop versioning: takes the branches of checks out of a loop that only reads.
 
-They would keep its loads from overlapping. A quick version of the loop reads element 0 in the place
-of one that is out of range or negative, and notes the miss. Only then does the exact version run.
+In `total += values[k] * x[columns[k]]`, the check of `columns[k]` cannot be proved, and its branch
+keeps the loads of different rounds from overlapping. So the loop gets a quick version without
+branches. If an index is negative or out of range there, it reads element 0 instead and notes the
+*miss*. Only after a miss does the exact version run, from the start.
 """
 
 from collections import Counter
@@ -49,7 +51,11 @@ class _Versioning(Rewriter):
 
 
 def _has_quick_version(loop: ir.For, ranges: Ranges) -> bool:
-    """Its counter has to index an array, so that a loop which would fail cannot run for long."""
+    """Whether the loop only reads, and has a check that may fail.
+
+    Its counter also has to index an array. A loop that should fail at once then cannot go on for
+    long.
+    """
     statements = list(walk(loop.body))
     if not all(isinstance(each, _HARMLESS) for each in statements):
         return False
@@ -65,14 +71,17 @@ def _has_quick_version(loop: ir.For, ranges: Ranges) -> bool:
 
 
 class _QuickVersion(Rewriter):
-    """Nothing that was proved of the loop is relied on, since a miss changes what it reads."""
+    """It relies on nothing that was proved about the loop, since a miss changes what it reads."""
 
     def __init__(self, assignments: Counter[ir.Variable | None]) -> None:
         super().__init__()
         self.assignments = assignments
 
     def try_quickly(self, loop: ir.For, finished: ir.Label) -> None:
-        """Leaves through `finished`, or else puts all variables back for the exact version."""
+        """Write the quick version, which exits to `finished` if it had no miss.
+
+        After a miss, it restores the loop's variables for the exact version that follows.
+        """
         carried = outer_variables(loop, self.assignments)
         (quick,) = clone((loop,), {each: each for each in carried})
         assert isinstance(quick, ir.For)
@@ -129,12 +138,17 @@ class _QuickVersion(Rewriter):
 
 @optimisation
 def leave_at_guards(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """Leave a quick loop at its first miss, unless each SIMD lane has an index of its own.
+
+    A CPU predicts that branch well. LLVM can then drop the selects, which cost it more.
+    """
     flags = _guarded_flags(body)
     return _EarlyMisses(flags).run(body) if flags else body
 
 
 @required
 def lower_guards(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """Emitters do not know `guard`, which from here on is a plain `and`."""
     has_guards = any(getattr(each, "operation", None) == "guard" for each in walk(body))
     return _PlainGuards().run(body) if has_guards else body
 
@@ -155,10 +169,7 @@ class _PlainGuards(Rewriter):
 
 
 class _EarlyMisses(Rewriter):
-    """Leaves a quick loop at its first miss, unless each SIMD lane has an index of its own.
-
-    A CPU guesses that branch right, and LLVM then drops the selects, which cost it more.
-    """
+    """Finds the loops in which a flag is updated, after it was set to true outside them."""
 
     def __init__(self, flags: set[ir.Atom]) -> None:
         super().__init__()
@@ -175,7 +186,7 @@ class _EarlyMisses(Rewriter):
             self.begun |= {flag}
         inner = list(walk(statement.body)) if self.begun and isinstance(statement, ir.For) else []
         flags = self.begun.intersection(map(target, inner))
-        if not flags or any(map(self._begins_trial, inner)):  # that is a loop round a whole trial
+        if not flags or any(map(self._begins_trial, inner)):  # not a quick loop, but one round it
             super().rewrite(statement)
             return
         missed = ir.Label()

@@ -1,7 +1,8 @@
-"""Maps the addresses of an array that lies in pieces, such as an AoSoA field, to the real ones.
+"""Computes the real addresses of an array that lies in blocks, as a field of AoSoA records does.
 
-It runs late, so that SIMD lanes still see evenly stepping addresses. Their access stays
-contiguous wherever it lies within one piece.
+Until this late pass, such an array looks evenly spaced, so the vectoriser can make its accesses
+contiguous. An access stays contiguous if it lies within one block, and else becomes a gather or a
+scatter.
 """
 
 from dataclasses import replace
@@ -59,7 +60,9 @@ class _Addressing(Rewriter):
             self.add(access)
 
     def _real(self, buffer: ir.Buffer, address: ir.Atom) -> ir.Atom:
-        """Lanes that are switched off may have any address, and this cannot trap on one."""
+        """The real address for an evenly spaced one. It cannot trap, whatever an inactive lane
+        holds.
+        """
         assert buffer.blocks
         start, length, stride = (each * 8 // buffer.type.bits for each in buffer.blocks)
         if length.bit_count() == 1:

@@ -1,4 +1,4 @@
-"""Builds the atomics that a device lacks from compare-and-exchange of an element's bits."""
+"""Builds the atomics that a device lacks from a compare-and-exchange of the element's bits."""
 
 from dataclasses import replace
 
@@ -36,10 +36,10 @@ def lower_atomics(body: ir.Body, compilation: Compilation) -> ir.Body:
     # A GPU's own atomic addition flushes subnormals to zero, which "exact" does not allow.
     native_bits = target.atomic_float_bits if compilation.precision != "exact" else ()
     runs_groups_alone = target.kind != GRID or compilation.group_threads == (1, 1, 1)
-    return _Atomics(native_bits, runs_groups_alone=runs_groups_alone).run(body)
+    return _AtomicLowering(native_bits, runs_groups_alone=runs_groups_alone).run(body)
 
 
-class _Atomics(Rewriter):
+class _AtomicLowering(Rewriter):
     """If one thread runs a whole group alone, then local memory needs no atomics."""
 
     def __init__(self, native_bits: tuple[int, ...], *, runs_groups_alone: bool) -> None:
@@ -69,6 +69,7 @@ class _Atomics(Rewriter):
         return atomic.operation == "add" and atomic.buffer.type.bits in self.native_bits
 
     def _updated(self, atomic: ir.Atomic, old: ir.Atom) -> ir.Atom:
+        """The value that the atomic leaves in an element which held `old`."""
         expected, value = atomic.values[0], atomic.values[-1]
         if atomic.operation == "exchange":
             return value
@@ -84,7 +85,10 @@ class _Atomics(Rewriter):
         return old
 
     def _retried(self, atomic: ir.Atomic) -> ir.Atom:
-        """Only bits are compared, so NaN cannot make it spin. A wrong guess reads the element."""
+        """A loop that guesses the old value, and tries again with the real one if that was wrong.
+
+        It compares bits and not floats, or a NaN would make it spin for ever.
+        """
         type, done = atomic.buffer.type, ir.Label()
 
         def after(bits: ir.Atom) -> ir.Atom:

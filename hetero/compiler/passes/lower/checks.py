@@ -1,4 +1,4 @@
-"""Applies what the analysis found: checks that it proved vanish, and the rest become branches."""
+"""Applies the range analysis: checks that it has proved vanish, and the rest become branches."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from hetero.compiler.passes.scalar.simplify import simplified
 
 @required
 def drop_unreachable(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """The analysis has no verdict on the checks in code that it knows cannot run."""
+    """Remove code that the analysis knows cannot run. It has no verdict on the checks there."""
     ranges = compilation.ranges
     assert ranges
 
@@ -26,10 +26,10 @@ def drop_unreachable(body: ir.Body, compilation: Compilation) -> ir.Body:
 @required
 def lower_checks(body: ir.Body, compilation: Compilation) -> ir.Body:
     assert compilation.ranges
-    return simplified(_Checks(compilation.ranges).run(body), compilation.ranges.replacements)
+    return simplified(_CheckLowering(compilation.ranges).run(body), compilation.ranges.replacements)
 
 
-class _Checks(Rewriter):
+class _CheckLowering(Rewriter):
     def __init__(self, ranges: Ranges) -> None:
         super().__init__()
         self.ranges = ranges

@@ -1,6 +1,7 @@
 """Leaves only the control flow that Python and C share: `If`, `Loop`, `Break` and `Return`.
 
-An exit that is none of these sets a flag, which skips what follows and ends loops.
+Most exits from a block turn out to be a `break`, a `return`, or nothing at all. Any other sets a
+flag, and tests of that flag then skip the rest of the block and end its loops.
 """
 
 from collections import Counter
@@ -18,7 +19,7 @@ _MOST_EXITS_BY_FLAG = 24
 
 
 class CountedLoops(Rewriter):
-    """Spells out each `For` that `applies` picks as a `Loop`."""
+    """Rewrites a `For` as a `Loop` with a counter. A subclass can choose which ones."""
 
     def applies(self, loop: ir.For) -> bool:
         return True
@@ -39,36 +40,40 @@ class CountedLoops(Rewriter):
                 self.assign(counter, self.emit("add", index, statement.step, cannot_wrap=True))
 
 
-class _Place(NamedTuple):
-    """The labels that are reached in each way from the end of some statements."""
+class _Reachable(NamedTuple):
+    """The blocks round some statements, by the way in which each one's end can be reached.
+
+    Falling off the end of the statements leads to the ends of the blocks in `by_ending`. A `break`
+    leads to those in `by_break`, and a `return` does as well as an exit for those in `by_return`.
+    """
 
     by_ending: frozenset[ir.Label] = frozenset()
     by_break: frozenset[ir.Label] = frozenset()
     by_return: frozenset[ir.Label] = frozenset()
     outside_loop: frozenset[ir.Label] = frozenset()
     enclosing: frozenset[ir.Label] = frozenset()
-    is_last: bool = True  # nothing at all runs afterwards
+    is_last: bool = True  # whether the kernel ends with these statements
 
 
 @required
 def lower_exits(body: ir.Body, compilation: Compilation) -> ir.Body:
-    exits = _Exits(Counter(each.label for each in walk(body) if isinstance(each, ir.Exit)))
-    exits.write(CountedLoops().run(body), _Place())
+    exits = _ExitLowering(Counter(each.label for each in walk(body) if isinstance(each, ir.Exit)))
+    exits.write(CountedLoops().run(body), _Reachable())
     return freeze(exits.draft)
 
 
-class _Exits(Builder):
+class _ExitLowering(Builder):
     def __init__(self, counts: Counter[ir.Label]) -> None:
         super().__init__()
         self.counts = counts  # of the exits to each label
         self.flags: dict[ir.Label, ir.Variable] = {}
 
-    def write(self, body: ir.Body, place: _Place) -> set[ir.Label]:
-        """Returns the labels whose flags may have been set."""
+    def write(self, body: ir.Body, place: _Reachable) -> set[ir.Label]:
+        """Write `body` without exits. Returns the labels whose flags it may have set."""
         pending: set[ir.Label] = set()
         remaining = list(reversed(body))
         while remaining:
-            # Guards follow one another rather than nest, so that any number of them is fine.
+            # The tests follow one another. Nested, they would pass Python's limit on depth.
             if skipping := pending - place.outside_loop:
                 with self.inside(ir.If(self.emit("invert", self._any(skipping)), ())):
                     pending |= self._stretch(remaining, place)
@@ -76,8 +81,8 @@ class _Exits(Builder):
                 pending |= self._stretch(remaining, place)
         return pending
 
-    def _stretch(self, remaining: list[ir.Statement], place: _Place) -> set[ir.Label]:
-        """Write statements up to and with the first that may set a flag."""
+    def _stretch(self, remaining: list[ir.Statement], place: _Reachable) -> set[ir.Label]:
+        """Write statements from `remaining`, and stop after the first that may set a flag."""
         middle = place._replace(by_ending=frozenset(), is_last=False)
         while remaining:
             statement = remaining.pop()
@@ -86,7 +91,7 @@ class _Exits(Builder):
                 return pending
         return set()
 
-    def _statement(self, statement: ir.Statement, place: _Place) -> set[ir.Label]:
+    def _statement(self, statement: ir.Statement, place: _Reachable) -> set[ir.Label]:
         match statement:
             case ir.Exit(label):
                 return self._exit(label, place)
@@ -105,7 +110,7 @@ class _Exits(Builder):
         self.draft.append(statement)
         return set()
 
-    def _exit(self, label: ir.Label, place: _Place) -> set[ir.Label]:
+    def _exit(self, label: ir.Label, place: _Reachable) -> set[ir.Label]:
         if label in place.by_ending:
             return set()
         if label in place.by_break or label in place.by_return:
@@ -116,7 +121,7 @@ class _Exits(Builder):
             self.add(ir.Break())
         return {label}
 
-    def _block(self, block: ir.Block, place: _Place) -> set[ir.Label]:
+    def _block(self, block: ir.Block, place: _Reachable) -> set[ir.Label]:
         if self.counts[block.label] > _MOST_EXITS_BY_FLAG and not place.is_last:
             # In a loop that runs once, each of its exits is a `Break`.
             block = replace(block, body=(ir.Loop((*block.body, ir.Exit(block.label))),))
@@ -132,8 +137,8 @@ class _Exits(Builder):
                 self.assign(self.flags[block.label], False)
         return pending - own
 
-    def _loop(self, loop: ir.Loop, place: _Place) -> set[ir.Label]:
-        inner = _Place(
+    def _loop(self, loop: ir.Loop, place: _Reachable) -> set[ir.Label]:
+        inner = _Reachable(
             frozenset(), place.by_ending, place.by_return, place.enclosing, place.enclosing, False
         )
         with self.inside(loop):

@@ -1,4 +1,4 @@
-"""Turns an index on each axis into one flat index."""
+"""Index flattening: `a[i, j]` becomes `a[i * stride_0 + j * stride_1]`."""
 
 from dataclasses import replace
 
@@ -18,14 +18,16 @@ def flatten_indices(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 
 class _Flattening(Rewriter):
-    """With `small`, an array may be assumed to span less than 2**31 elements."""
+    """If `small` is given, it is asked to assume that each array spans less than 2**31 elements.
+    Where it does, addresses are 32 bits wide.
+    """
 
-    def __init__(self, arrangements: StrideSpecialisations, small: Assumptions | None) -> None:
+    def __init__(self, known_strides: StrideSpecialisations, small: Assumptions | None) -> None:
         super().__init__()
-        self.arrangements = arrangements
+        self.known_strides = known_strides
         self.scratch_type = INT32 if small else INT64
-        self.types = dict.fromkeys(arrangements, INT64)
-        for buffer in arrangements:
+        self.types = dict.fromkeys(known_strides, INT64)
+        for buffer in known_strides:
             if small and small.grant(-self._span(buffer) + INT32.highest):
                 self.types[buffer] = INT32
 
@@ -45,7 +47,9 @@ class _Flattening(Rewriter):
 
     def _strides(self, buffer: ir.Buffer) -> list[ir.Atom]:
         strides = list(buffer.strides)
-        for axis, known in enumerate(self.arrangements.get(buffer, StrideSpecialisation()).strides):
+        for axis, known in enumerate(
+            self.known_strides.get(buffer, StrideSpecialisation()).strides
+        ):
             if known is not None:
                 strides[axis] = integer(known)
         return strides

@@ -1,8 +1,10 @@
-"""Turns failures and prints into writes to buffers that the host reads after the launch.
+"""Turns failures and prints into writes to two buffers, which the host reads after the launch.
 
-`errors` is four int64 words: a ticket that names the launch (its low half is claimed by
-compare-and-exchange, so the first failure wins), the failure's number, and its two values.
-`printed` is a count of lines, then lines of equal length: the print's number and its values.
+`errors` is four int64 words: the id of the launch, the number of the failure, and two values for
+its message. A work-item claims the first word by compare-and-exchange, so the first failure wins.
+
+`printed` starts with the count of lines. The lines follow, all of one length: the number of the
+`print`, and then its values.
 """
 
 from hetero.compiler.ir import nodes as ir
@@ -26,12 +28,12 @@ def most_lines(prints: list[ir.Print]) -> int:
 
 @required
 def lower_reports(body: ir.Body, compilation: Compilation) -> ir.Body:
-    reports = _Reports(body)
+    reports = _ReportLowering(body)
     compilation.failures, compilation.prints = reports.failures, reports.prints
     return reports.run(body)
 
 
-class _Reports(Rewriter):
+class _ReportLowering(Rewriter):
     def __init__(self, body: ir.Body) -> None:
         super().__init__()
         statements = list(walk(body))

@@ -52,7 +52,7 @@ class _Safepoints(Rewriter):
         return not any(isinstance(each, ir.For) and each.is_parallel for each in walk([statement]))
 
     def _cost(self, statement: ir.Statement) -> float:
-        """The most operations that it can take."""
+        """The most operations that the statement can take."""
         if statement not in self._costs:
             inner = sum(map(self._round_cost, bodies(statement)))
             self._costs[statement] = weight(statement) + _most_rounds(statement) * inner

@@ -1,6 +1,6 @@
-"""Places work-items on a GPU's grid: the last axis on x, the one before on y, all others on z.
+"""Maps work-items to a GPU's grid: the last axis to x, the one before to y, and all others to z.
 
-The host splits a box whose grid would be too large, so offsets in it always fit 32 bits.
+The host splits a launch whose grid would be too large, so offsets in a grid always fit 32 bits.
 """
 
 import math
@@ -31,7 +31,11 @@ def map_to_grid(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 
 def can_share_thread(body: ir.Body) -> bool:
-    """Whether it is short, straight and bound by memory: then one thread should run several."""
+    """Whether the body is short and has no branches.
+
+    Such a kernel is limited by memory bandwidth, and gains if each thread has the loads of several
+    work-items in flight.
+    """
     is_straight = all(isinstance(each, ir.Assign | ir.Access) for each in body)
     return (
         is_straight
@@ -41,8 +45,8 @@ def can_share_thread(body: ir.Body) -> bool:
 
 
 def _place_on_grid(function: ir.Function, id_type: Type, items: int) -> ir.Body:
-    """Each thread runs `items` work-items, a group's width apart."""
-    grid = _Grid(id_type)
+    """Each thread runs `items` work-items, which are as far apart as a group is wide."""
+    grid = _GridBuilder(id_type)
     for rows in function.axes[-2:-1]:
         grid.bind(rows, grid.inside_extent(grid.offset(1), [rows]))
     if planes := function.axes[:-2]:
@@ -52,8 +56,8 @@ def _place_on_grid(function: ir.Function, id_type: Type, items: int) -> ir.Body:
 
 
 def _stride_over_grid(function: ir.Function, id_type: Type) -> ir.Body:
-    """Each thread runs as many work-items as it takes, a whole grid apart."""
-    grid = _Grid(id_type)
+    """A grid-stride loop: each thread runs every n-th work-item, for a grid of n threads."""
+    grid = _GridBuilder(id_type)
     with ExitStack() as loops:
         for dimension, axes in reversed(_dimensions(function.axes)):
             sizes = (grid.hardware(name, dimension) for name in ("group_size", "group_count"))
@@ -68,9 +72,12 @@ def _stride_over_grid(function: ir.Function, id_type: Type) -> ir.Body:
 
 @required
 def map_to_threads_on_grid(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """For the body of a CPU's thread: the groups on x, of one thread each, share the range."""
+    """Let a CPU's thread work out its own range, where the driver only offers a grid.
+
+    The grid has groups of one thread each, along x, and they share the work-items equally.
+    """
     function, compilation.group_threads = compilation.function, (1, 1, 1)
-    grid, unit = _Grid(INT64), 1 if function.group else compilation.schedule.vector_width
+    grid, unit = _GridBuilder(INT64), 1 if function.group else compilation.schedule.vector_width
     count = grid.chain(
         "multiply",
         (
@@ -90,8 +97,8 @@ def map_to_threads_on_grid(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 
 def _place_groups_on_grid(function: ir.Function, id_type: Type) -> ir.Body:
-    """Cooperating groups are the hardware's own: the last side on x, and all others on y."""
-    grid, (*others, last) = _Grid(id_type), function.axes
+    """Make each group of the kernel a group of the hardware: its last side on x, the rest on y."""
+    grid, (*others, last) = _GridBuilder(id_type), function.axes
     offsets = {last: grid.hardware("local_id", 0)}
     offsets |= grid.unravelled(grid.hardware("local_id", 1), {each: _side(each) for each in others})
     for dimension, axes in _dimensions(function.axes):
@@ -109,7 +116,7 @@ def _side(axis: ir.Axis) -> ir.Atom:
     return ir.Constant(axis.side, INT32)
 
 
-class _Grid(Builder):
+class _GridBuilder(Builder):
     def __init__(self, id_type: Type) -> None:
         super().__init__()
         self.id_type = id_type

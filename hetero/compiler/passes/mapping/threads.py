@@ -1,4 +1,7 @@
-"""The work-item loops of a CPU thread, which runs the flat range from `begin` to `end` of a box."""
+"""Writes the loops in which a CPU thread runs its work-items.
+
+The work-items of a launch are numbered in C order, and a thread gets those from `begin` to `end`.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -15,7 +18,11 @@ from hetero.compiler.passes.manager import Compilation, required
 
 
 class InteriorBody(NamedTuple):
-    """A faster body for `lanes` work-items at a time, for ids within all `firsts` and `lasts`."""
+    """A faster body, which does `lanes` work-items at a time.
+
+    It is valid for ids on the last axis that are at least each of `firsts`, and at most each of
+    `lasts`.
+    """
 
     body: ir.Body
     lanes: int
@@ -23,7 +30,7 @@ class InteriorBody(NamedTuple):
     lasts: set[Formula]
 
 
-class _Walk(NamedTuple):
+class _LoopAxis(NamedTuple):
     id: ir.Variable
     origin: ir.Atom
     extent: ir.Atom
@@ -37,13 +44,13 @@ def map_to_threads(body: ir.Body, compilation: Compilation) -> ir.Body:
         ends = compilation.interior
         firsts, lasts = (ends.firsts, ends.lasts) if ends else (set(), set())
         interior = InteriorBody(inner, schedule.vector_width, firsts, lasts)
-    loops = _Loops(compilation.with_body(general), interior, schedule.tile_sizes)
+    loops = _ThreadLoops(compilation.with_body(general), interior, schedule.tile_sizes)
     loops.write()
     return _with_folded_range(freeze(loops.draft), math.prod(schedule.folded_extents))
 
 
 def _with_folded_range(body: ir.Body, count: int) -> ir.Body:
-    """A thread's range counts the launch's work-items, of which the body does `count` as one."""
+    """The range counts the launch's own work-items, but the body does `count` of them at once."""
     if count == 1:
         return body
     builder = Builder()
@@ -54,7 +61,7 @@ def _with_folded_range(body: ir.Body, count: int) -> ir.Body:
     return (*freeze(builder.draft), *clone(body, ends))
 
 
-class _Loops(Builder):
+class _ThreadLoops(Builder):
     def __init__(
         self, function: ir.Function, interior: InteriorBody | None, tile_sizes: tuple[int, ...]
     ) -> None:
@@ -63,11 +70,11 @@ class _Loops(Builder):
         self.axes = list(map(self._walk, function.axes))
         self.last = self.axes[-1]
 
-    def _walk(self, axis: ir.Axis) -> _Walk:
+    def _walk(self, axis: ir.Axis) -> _LoopAxis:
         if not self.function.group:
-            return _Walk(axis.id, axis.origin, axis.extent)
+            return _LoopAxis(axis.id, axis.origin, axis.extent)
         origin, extent = (self.emit("quotient", each, axis.side) for each in axis[1:3])
-        return _Walk(axis.group, origin, extent)
+        return _LoopAxis(axis.group, origin, extent)
 
     def write(self) -> None:
         if len(self.axes) == 1:
@@ -80,7 +87,10 @@ class _Loops(Builder):
             self.assign(position, self.emit("add", first, self._rows(first)))
 
     def _rows(self, first: ir.Atom) -> ir.Atom:
-        """Run whole rows of one plane, or else a part of one row. Returns the count done."""
+        """From work-item `first`, run whole rows of one plane, or else a part of one row.
+
+        Returns how many work-items that was.
+        """
         *planes, rows, columns = self.axes
         left = self.emit("subtract", ir.END, first)
         column, rest = self._divided(first, columns.extent)
@@ -145,6 +155,7 @@ class _Loops(Builder):
         return self.chain(operation, [start, *map(self._compute, sorted(others, key=str))])
 
     def _compute(self, value: Formula) -> ir.Atom:
+        """Write the IR that evaluates a formula of the launch's inputs."""
         total: ir.Atom = integer(0)
         for monomial, weight in sorted(value.terms.items()):
             factors = map(self._factor, monomial)

@@ -1,7 +1,8 @@
-"""Takes the branch from round an append, where a CPU could not predict it.
+"""Branchless compaction: takes away the branch round an append, which a CPU could not predict.
 
-The value is stored in the next slot whether or not it is wanted, and only the count depends on the
-condition. That is safe, since the count has shown that a later append will take the slot.
+In `if x > 0: found.append(x)`, the value is stored in the next slot whether it is wanted or not,
+and only the count depends on the condition. That is safe when the list has been counted beforehand,
+which shows that a later append will overwrite the slot.
 """
 
 from dataclasses import replace
@@ -49,6 +50,8 @@ class _Compaction(Rewriter):
 
 
 class _Speculation(Rewriter):
+    """Runs a branch's body unconditionally. Mutable variables change only if `condition` holds."""
+
     def __init__(self, condition: ir.Atom) -> None:
         super().__init__()
         self.condition = condition
@@ -60,5 +63,5 @@ class _Speculation(Rewriter):
             self.assign(
                 result, self.emit("select", self.condition, *statement.operands, self.read(result))
             )
-        else:  # what held only under the condition no longer does
+        else:  # it was proved not to wrap only where the condition holds
             self.add(replace(statement, cannot_wrap=False))

@@ -1,4 +1,7 @@
-"""Pairs each float product with the sum that alone uses it, the same way for every backend."""
+"""Joins a float product and the one sum that uses it into a fused multiply-add.
+
+This is decided here, and not left to each backend, so that all devices round alike.
+"""
 
 from collections import Counter
 

@@ -1,7 +1,8 @@
 """Keeps in registers what one part of a fused kernel hands to the next.
 
-It relies on what fusion has shown: no other work-item writes what this one reads back, different
-buffers share no element that is written, and neither do different indices.
+These passes rely on three things that were shown before the kernels were fused. No other work-item
+writes an element that this one reads back. Different buffers share no element that is written. And
+different indices into one buffer reach different elements.
 """
 
 from collections.abc import Iterable
@@ -24,7 +25,7 @@ def drop_dead_stores(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 
 def _forwarded(body: ir.Body, known: dict[Place, ir.Atom] | None = None) -> ir.Body:
-    """A load of an element whose value is at hand becomes a copy."""
+    """Store-to-load forwarding: a load of an element whose value is `known` becomes a copy."""
     known, result = dict(known or {}), []
     for statement in body:
         if isinstance(statement, ir.Load) and _place(statement) in known:
@@ -43,7 +44,7 @@ def _forwarded(body: ir.Body, known: dict[Place, ir.Atom] | None = None) -> ir.B
 
 
 def _without_dead_stores(body: ir.Body) -> ir.Body:
-    """Those that a later store always overwrites before anything reads them."""
+    """Drop each store that a later one always overwrites before anything reads it."""
     overwritten: dict[Place, ir.Atom] = {}
     result = []
     for statement in reversed(body):

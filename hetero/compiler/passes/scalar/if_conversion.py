@@ -1,4 +1,4 @@
-"""Turns short branches that only compute into selects, which compile and vectorise better."""
+"""If-conversion: a short branch that only computes becomes a select, which vectorises better."""
 
 from dataclasses import replace
 
@@ -21,20 +21,18 @@ def if_convert(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 @optimisation
 def nest_early_exits(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """`if c: return x`, and what follows it, become `if c: ... else: ...`, with no exit."""
     return _nested(body)
 
 
 def is_cheap(body: ir.Body) -> bool:
-    """Whether running it for nothing is harmless, and quicker than a branch."""
+    """Whether the body is harmless to run when it is not wanted, and quicker than a branch."""
     is_pure = all(isinstance(each, ir.Assign) and each.operation not in DIVISIONS for each in body)
     return is_pure and sum(map(weight, body)) <= _HEAVIEST_BRANCH
 
 
 def _nested(body: ir.Body, label: ir.Label | None = None, depth: int = 0) -> ir.Body:
-    """`if c: return` and what follows becomes `if c: ... else: ...`, with no exit left.
-
-    `label` is where the end of `body` leads.
-    """
+    """`label` is that of the block which ends where `body` ends, if there is one."""
     result: list[ir.Statement] = []
     for place, statement in enumerate(body):
         rest = body[place + 1 :]
@@ -68,7 +66,7 @@ class _IfConversion(Rewriter):
             return
         first, second = _merged(statement.body), _merged(statement.otherwise)
         carried = [*_carried(statement.body), *_carried(statement.otherwise)]
-        for variable in carried:  # such as a count: an arm that leaves it alone keeps it
+        for variable in carried:  # an arm that does not assign it keeps its old value
             if variable in first or variable in second:
                 before = self.read(variable)
                 first, second = {variable: before} | first, {variable: before} | second
@@ -80,7 +78,7 @@ class _IfConversion(Rewriter):
             return
         for each in statement.body + statement.otherwise:
             if isinstance(each, ir.Assign) and each.target not in first:
-                # What held only under the condition no longer does.
+                # It was proved not to wrap only where the condition holds.
                 self.draft.append(replace(each, cannot_wrap=False))
         for variable, value in first.items():
             chosen = self.emit(
@@ -90,7 +88,7 @@ class _IfConversion(Rewriter):
 
 
 def _merged(arm: ir.Body) -> dict[ir.Variable, ir.Atom]:
-    """What an arm leaves in mutable variables, but for those that it reads back itself."""
+    """The value that an arm leaves in each mutable variable, unless it reads that value back."""
     merged: dict[ir.Variable, ir.Atom] = {}
     read_back: set[ir.Atom] = set()
     for statement in arm:
@@ -101,7 +99,7 @@ def _merged(arm: ir.Body) -> dict[ir.Variable, ir.Atom]:
 
 
 def _carried(arm: ir.Body) -> list[ir.Variable]:
-    """The variables that it reads and then assigns."""
+    """The variables that an arm reads first and assigns afterwards, as in `count += 1`."""
     read: set[ir.Atom] = set()
     is_carried: dict[ir.Variable, bool] = {}
     for statement in arm:

@@ -1,4 +1,8 @@
-"""Python's integer arithmetic in terms of the machine's, in 32 bits where that is enough."""
+"""Lowers Python's integer arithmetic to the machine's, and narrows it to 32 bits where that is
+enough.
+
+Lowering spells out `//` and `%`, which round down, and conversions from floats, which saturate.
+"""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -31,26 +35,33 @@ def _lowered(body: ir.Body, ranges: Ranges, compilation: Compilation) -> ir.Body
     has_lanes = function.group and compilation.target.lanes
     lane = ranges.factor(function.axes[-1].local) if has_lanes else None
     compilation.known_values |= ranges.replacements
-    return _Integers(ranges, sample if compilation.has_32_bit_ids else None, lane).narrow(body)
+    return _IndexNarrowing(ranges, sample if compilation.has_32_bit_ids else None, lane).narrow(
+        body
+    )
 
 
-class _Integers(Rewriter):
-    """What fits 32 bits in the launch `sample` is assumed to: GPUs have no wider units."""
+class _IndexNarrowing(Rewriter):
+    """With a `sample` launch, it assumes that whatever fits 32 bits there always does.
+
+    That adds conditions to the program. It pays on GPUs, which have no 64-bit integer units.
+    """
 
     def __init__(self, ranges: Ranges, sample: Sample | None, lane: Factor | None = None) -> None:
-        """Arithmetic on `lane` stays wide, where SIMD lanes can see that it steps evenly."""
+        """Arithmetic on the id `lane` stays 64 bits wide, so the vectoriser can see that it steps
+        evenly.
+        """
         super().__init__()
         self.ranges, self.sample, self.lane = ranges, sample, lane
         self.narrowed: dict[ir.Atom, ir.Variable] = {}
-        self.small: set[ir.Atom] = set()  # read from those, where the ranges may not show it
-        # A scalar that no index depends on may well be huge: a seed, say.
+        self.small: set[ir.Atom] = set()  # values read from narrowed variables
+        # Only scalars that size an array are assumed to be small. Another may be a huge seed.
         symbols = [set(each.symbols()) for each in ranges.assumptions.conditions]
         self.sizing = set().union(
             *(each for each in symbols if any("shape" in name for name in each))
         )
 
     def narrow(self, body: ir.Body) -> ir.Body:
-        """As `run`, but counts that a loop carries become 32 bits wide too."""
+        """Like `run`, but it also narrows the counts that loops carry."""
         copies = defaultdict(list)
         for each in walk(body):
             is_copy = (
@@ -100,6 +111,7 @@ class _Integers(Rewriter):
         return bool(self.sample) and self._are_small(loop, [loop.start, loop.stop], overshoot)
 
     def _are_small(self, place: ir.Statement, atoms: list[ir.Atom], spare: int = 0) -> bool:
+        """Whether the values fit 32 bits at `place` with `spare` left, or may be assumed to."""
         margins, atoms = [], [each for each in atoms if spare or each not in self.small]
         for value in map(self.ranges.formula, atoms):
             if not INT32.holds(value.limits[0] - spare, value.limits[1] + spare):
@@ -161,7 +173,8 @@ class _Integers(Rewriter):
             unsigned = Type("u", value.type.bits)
             pair = [self.convert(each, unsigned) for each in (value, divisor)]
             return self.convert(self.emit("rest" if wants_rest else "quotient", *pair), value.type)
-        # Hardware traps on 0, and on -1 under the lowest value. Both are a multiplication.
+        # Hardware traps on a divisor of 0, and on the lowest value divided by -1. For both
+        # divisors NumPy's quotient is `value * divisor`, so no division is needed.
         traps = self.emit("equal", divisor, 0)
         if is_signed:
             traps = self.emit("bitwise_or", traps, self.emit("equal", divisor, -1))

@@ -1,6 +1,6 @@
-"""Tests both ends of an index with one unsigned comparison.
+"""Tests `0 <= index < length` with one unsigned comparison.
 
-LLVM cannot, since it does not know that a length is never negative.
+LLVM cannot do that by itself, since it does not know that a length is never negative.
 """
 
 from hetero.compiler.ir import nodes as ir
@@ -31,7 +31,7 @@ class _RangeChecks(Rewriter):
             self.add(statement)
 
     def _index_and_length(self, test: ir.Assign) -> tuple[ir.Atom, ir.Atom] | None:
-        """Of `0 <= index & index < length`."""
+        """The index and the length, if the statement is `(0 <= index) & (index < length)`."""
         match test.operation, *map(self.made.get, test.operands):
             case (
                 "bitwise_and",

@@ -1,4 +1,4 @@
-"""Folds constants, shares repeated operations, and drops what is never used or reached."""
+"""Constant folding, common-subexpression elimination and dead-code elimination, in one pass."""
 
 from collections import ChainMap, Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping
@@ -26,7 +26,7 @@ def simplify(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 
 def simplified(body: ir.Body, replacements: Mapping[ir.Variable, ir.Atom] | None = None) -> ir.Body:
-    """`replacements` gives values that an analysis has found for some variables."""
+    """`replacements` has the values that an analysis has found for some variables."""
     body = _Simplifier(replacements or {}).run(_prune(body))
     # Dropping an arm of a branch leaves variables with one assignment, which may fold more.
     while settled := _assigned_once(body := _prune(body)):
@@ -106,7 +106,7 @@ class _Simplifier:
         return None if first is load.target else first
 
     def _value(self, statement: ir.Assign) -> ir.Atom | None:
-        """An atom that can stand for the result everywhere."""
+        """A constant or an earlier variable that can stand for the result, if there is one."""
         result, operation, atoms = statement.target, statement.operation, statement.operands
         if result in self.replacements:
             return self._rename(self.replacements[result])
@@ -151,7 +151,7 @@ def _without_last_exit(body: ir.Body, label: ir.Label) -> ir.Body:
 
 
 def _assigned_once(body: ir.Body) -> set[ir.Variable]:
-    """Mutable variables that are mere copies: assigned once, and not read outside that loop."""
+    """Mutable variables that need not be: each is assigned once, and not read outside that loop."""
     counts: Counter[ir.Variable] = Counter()
     homes: dict[ir.Atom, ir.Statement | None] = {}
     leaked: set[ir.Atom] = set()
@@ -175,7 +175,7 @@ def _assigned_once(body: ir.Body) -> set[ir.Variable]:
 
 
 def _prune(body: ir.Body) -> ir.Body:
-    """Keep only what a store, a check or a jump depends on."""
+    """Keep only the statements on which a store, a check or a jump depends."""
     sources: dict[ir.Atom | None, list[ir.Atom]] = defaultdict(list)
     for statement in walk(body):
         is_pure = isinstance(statement, ir.Assign | ir.Load)

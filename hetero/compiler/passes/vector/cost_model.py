@@ -1,4 +1,4 @@
-"""A guess at whether SIMD lanes would make a body faster."""
+"""The vectoriser's cost model: a guess at whether SIMD lanes would make a body faster."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -10,26 +10,29 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import DIVISIONS
 from hetero.compiler.ir.types import BOOL, INT64
 from hetero.compiler.ir.walk import bodies, target
-from hetero.compiler.passes.loops.row_unrolling import can_widen
+from hetero.compiler.passes.loops.row_unrolling import can_unroll
 from hetero.compiler.passes.vector.lane_memory import is_combinable
 
-LONGEST_SHUFFLED_STEP = 4  # beyond, a lone wide access and a shuffle lose to a gather
-_LONGEST_STEP = 32  # of accesses that may yet be merged
+LONGEST_SHUFFLED_STEP = 4  # with a longer step, a gather beats a wide load and a shuffle
+_LONGEST_STEP = 32  # accesses with a longer step are never merged
 _ROUNDS_OF_A_LOOP = 16
 _GATHER, _IDLE_DIVISIONS = -3, -16
-_CHAIN = 3  # what one work-item alone waits in each round of a loop that carries a float
+_CHAIN = 3  # how long a scalar loop that carries a float waits in each round
 
 
 def is_contiguous(step: int | None) -> bool:
     return step is not None and -1 <= step <= _LONGEST_STEP and step != 0
 
 
-class Gain(NamedTuple):
+class CostModel(NamedTuple):
     uniformity: Uniformity
-    merges_rows: bool  # where each lane walks along its own
+    merges_rows: bool  # whether the target can load a short row for each lane
 
     def of(self, body: ir.Body, known: Mapping[ir.Statement, int] = {}) -> float:
-        """Roughly the time that lanes save on each work-item."""
+        """Roughly the time that lanes would save on each work-item. A loss is negative.
+
+        `known` has the figures for statements that were judged already.
+        """
         gain = 0.0
         counts = Counter((type(each), each.buffer) for each in body if isinstance(each, ir.Access))
         for statement in body:
@@ -48,7 +51,11 @@ class Gain(NamedTuple):
         return gain
 
     def _of_round(self, loop: ir.For | ir.Loop) -> float:
-        """LLVM can vectorise a loop along a row by itself, unless it carries a float."""
+        """The gain in one round of a loop.
+
+        LLVM can vectorise a scalar loop along a row by itself, so lanes gain nothing there. But it
+        cannot if the loop carries a float, whose sums must keep their order.
+        """
         walks = self._along_rows(loop) if isinstance(loop, ir.For) else []
         if walks and any(map(_carries_float, loop.body)):
             return _CHAIN + self.of(loop.body, dict.fromkeys(walks, -1))
@@ -59,12 +66,12 @@ class Gain(NamedTuple):
             # No SIMD unit divides integers, and lanes that are switched off take their turn too.
             is_slow = not isinstance(statement.operands[1], ir.Constant)
             return _IDLE_DIVISIONS if is_slow and statement in self.uniformity.causes else -1
-        is_bookkeeping = statement.target.type in (BOOL, INT64)  # few fit in one register
+        is_bookkeeping = statement.target.type in (BOOL, INT64)  # few of these fit in a register
         is_free = statement.cannot_wrap or statement.operation in DIVISIONS
         return 0 if is_free else weight(statement) / (4 if is_bookkeeping else 1)
 
     def _of_access(self, access: ir.Access, count: int) -> int:
-        """`count` is of those like it, with which it might be merged."""
+        """`count` is how many accesses of this kind the buffer has, since those may be merged."""
         step, is_store = self.uniformity.step(access.indices[0]), isinstance(access, ir.Store)
         if isinstance(access, ir.Atomic):
             return 2 if step == 0 and is_combinable(access) else -4
@@ -78,8 +85,8 @@ class Gain(NamedTuple):
         return 1 if is_dense else _GATHER * (1 + is_store)
 
     def _along_rows(self, loop: ir.For) -> list[ir.Statement]:
-        """The gathers and scatters in it that widening will merge."""
-        if not (self.merges_rows and can_widen(loop)) or loop in self.uniformity.causes:
+        """The loop's gathers and scatters that `unroll_rows` will turn into wider accesses."""
+        if not (self.merges_rows and can_unroll(loop)) or loop in self.uniformity.causes:
             return []
         by_round = Uniformity(loop.body, {loop.target: 1})
         return [

@@ -10,7 +10,7 @@ from hetero.compiler.passes.workgroup.combining import combine, identity
 
 
 class LaneMemory(Builder):
-    """Operands are vectors, or scalars that all lanes share. A mask of None has every lane."""
+    """Each operand is a vector, or a scalar that all lanes share. A mask of None means all."""
 
     def __init__(self, lanes: int) -> None:
         super().__init__()
@@ -21,7 +21,7 @@ class LaneMemory(Builder):
         return self.emit("copy", atom, type=atom.type.with_lanes(self.lanes))
 
     def private(self, access: ir.Access, mask: ir.Atom | None) -> None:
-        """The lanes' copies of an element lie side by side."""
+        """Access a private array. The lanes' copies of each element lie side by side."""
         buffer, (index,) = access.buffer, access.indices
         wide = ir.scratch(buffer.name, buffer.type, (buffer.length * self.lanes,), "private")
         address = self.emit("multiply", index, self.lanes)
@@ -32,6 +32,7 @@ class LaneMemory(Builder):
         self.add(replace(access, buffer=wide, indices=(address,), mask=mask))
 
     def atomic(self, atomic: ir.Atomic, mask: ir.Atom | None) -> None:
+        """If all lanes update one element, combine their values first, and make one atomic."""
         if atomic.indices[0].type.lanes > 1 or not is_combinable(atomic):
             self._lane_by_lane(atomic, mask)
             return
@@ -40,7 +41,7 @@ class LaneMemory(Builder):
             value = self.emit("select", mask, value, identity(operation, value.type))
         value = self.in_every_lane(value)
         while (half := value.type.lanes // 2) > 0:
-            spilt = self._spilt(value)
+            spilt = self._spill(value)
             halves = (self.load(spilt, integer(start), half) for start in (0, half))
             value = combine(self, operation, *halves)
         self.add(replace(atomic, values=(value,)))
@@ -48,7 +49,7 @@ class LaneMemory(Builder):
     def _lane_by_lane(self, atomic: ir.Atomic, mask: ir.Atom | None) -> None:
         is_active = mask and self.convert(mask, UINT8.with_lanes(self.lanes))
         atoms = (*atomic.indices, *atomic.values, is_active or ir.Constant(1, UINT8))
-        spilt = {atom: self._spilt(atom) for atom in atoms if atom.type.lanes > 1}
+        spilt = {atom: self._spill(atom) for atom in atoms if atom.type.lanes > 1}
         results = ir.scratch("old", atomic.buffer.type, (self.lanes,), "private")
         lane = ir.Variable("lane", INT64)
         with self.inside(ir.For(lane, integer(0), integer(self.lanes), 1, ())):
@@ -63,8 +64,10 @@ class LaneMemory(Builder):
         if atomic.target:
             self.add(ir.Load(results, (integer(0),), atomic.target))
 
-    def _spilt(self, vector: ir.Atom) -> ir.Buffer:
-        """Through memory, which the optimiser turns back into shuffles."""
+    def _spill(self, vector: ir.Atom) -> ir.Buffer:
+        """Store a vector so that its lanes can be loaded singly. LLVM turns that back into
+        shuffles.
+        """
         buffer = ir.scratch("lanes", vector.type.with_lanes(1), (vector.type.lanes,), "private")
         self.add(ir.Store(buffer, (integer(0),), vector))
         return buffer

@@ -23,7 +23,7 @@ _WIDTHS = (4, 2)
 Terms = Counter[ir.Atom | None]  # a sum of multiples of atoms; the constant is under None
 
 
-class Key(NamedTuple):
+class NeighbourKey(NamedTuple):
     """What accesses share whose addresses differ only by a constant."""
 
     kind: type
@@ -31,7 +31,7 @@ class Key(NamedTuple):
     terms: frozenset[object]
 
 
-Neighbourhoods = dict[Key, dict[int, ir.Access]]
+Neighbourhoods = dict[NeighbourKey, dict[int, ir.Access]]
 
 
 @optimisation
@@ -40,9 +40,9 @@ def merge_accesses(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 
 class _Merging(Rewriter):
-    def __init__(self, body: ir.Body, arrangements: StrideSpecialisations) -> None:
+    def __init__(self, body: ir.Body, known_strides: StrideSpecialisations) -> None:
         super().__init__()
-        self.arrangements = arrangements
+        self.known_strides = known_strides
         self.definitions = definitions(body)
         self.sums: dict[ir.Atom, Terms] = {}
         self.groups: dict[ir.Statement, list[ir.Access]] = {}  # in the order of their addresses
@@ -99,7 +99,7 @@ class _Merging(Rewriter):
             elif isinstance(statement, ir.Access):
                 terms, own = Counter(self._terms(statement.indices[0])), open[statement.buffer]
                 offset = terms.pop(None, 0)
-                key = Key(type(statement), statement.step, frozenset(terms.items()))
+                key = NeighbourKey(type(statement), statement.step, frozenset(terms.items()))
                 if not _may_pass(statement, key, offset, own):
                     yield from own.values()
                     own.clear()
@@ -121,9 +121,9 @@ class _Merging(Rewriter):
             return [width for width in _WIDTHS if is_flat and width * size <= WIDEST_VECTOR]
         if lanes_of(first) > 1:
             return [first.step] if first.step > 1 else []
-        if first.buffer not in self.arrangements:
+        if first.buffer not in self.known_strides:
             return []
-        own = self.arrangements[first.buffer]
+        own = self.known_strides[first.buffer]
         strides = dict.fromkeys(first.buffer.strides, max(own.alignment // size, 1))
         multiples = (
             weight * (divisor(atom, self.definitions, strides) if atom else 1)
@@ -171,7 +171,7 @@ def divisor(
     return known.get(atom, 1)
 
 
-def _may_pass(access: ir.Access, key: Key, offset: int, earlier: Neighbourhoods) -> bool:
+def _may_pass(access: ir.Access, key: NeighbourKey, offset: int, earlier: Neighbourhoods) -> bool:
     """Whether it may change places with those: merging moves loads up, and stores down."""
     if all(each.kind is ir.Load for each in (key, *earlier)):
         return True

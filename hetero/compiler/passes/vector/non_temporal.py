@@ -1,7 +1,7 @@
-"""Lets a huge launch write its results past the cache.
+"""Lets a huge launch write its results with non-temporal stores, which bypass the cache.
 
-An ordinary store first reads its cache line from memory. Where an array is only written, and is
-too large to stay in the cache anyway, that read is wasted: a third of the traffic of a copy.
+An ordinary store first reads its cache line from memory. That read is wasted if the array is only
+written, and is too large to stay in the cache anyway. For a copy, it is a third of the traffic.
 """
 
 from dataclasses import replace

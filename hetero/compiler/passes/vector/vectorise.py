@@ -1,7 +1,8 @@
-"""Runs neighbouring work-items together in SIMD lanes.
+"""Runs neighbouring work-items together, one in each SIMD lane.
 
-What they share stays scalar, and an index that steps evenly stays scalar too, which makes its
-access contiguous. Where their control flow parts, both ways run, under a mask of active lanes.
+A value that they all share stays scalar. So does an index that grows evenly from one to the next,
+and its access becomes contiguous. Where they disagree on a branch, both arms run, each under a mask
+of the lanes that take it.
 """
 
 from dataclasses import replace
@@ -24,7 +25,7 @@ from hetero.compiler.passes.loops.partitioning import joined, versions
 from hetero.compiler.passes.lower.exits import CountedLoops
 from hetero.compiler.passes.manager import Compilation, applies_schedule
 from hetero.compiler.passes.scalar.if_conversion import is_cheap
-from hetero.compiler.passes.vector.cost_model import Gain, is_contiguous
+from hetero.compiler.passes.vector.cost_model import CostModel, is_contiguous
 from hetero.compiler.passes.vector.lane_memory import LaneMemory
 
 
@@ -45,18 +46,20 @@ def vectorise(body: ir.Body, compilation: Compilation) -> ir.Body:
 def in_lanes(
     body: ir.Body, id: ir.Variable, lanes: int, *, merges_rows: bool = False
 ) -> ir.Body | None:
-    """`body` for the work-items `id` to `id + lanes - 1`, or None if that would not pay."""
+    """One body for the work-items from `id` to `id + lanes - 1`, or None if that would not pay."""
     body = _DivergentLoops(Uniformity(body, {id: 1})).run(body)
     uniformity = Uniformity(body, {id: 1})
     # A work-item that spins on a lock would never let the lane that holds it go on.
-    if may_wait_for_others(body) or Gain(uniformity, merges_rows).of(body) <= 0:
+    if may_wait_for_others(body) or CostModel(uniformity, merges_rows).of(body) <= 0:
         return None
-    vectoriser = _Lanes(uniformity, lanes)
+    vectoriser = _Vectoriser(uniformity, lanes)
     vectoriser.write(body, resume=None)
     return freeze(vectoriser.draft)
 
 
 class _DivergentLoops(CountedLoops):
+    """A `For` whose ends differ between lanes becomes a `Loop`, which lanes leave in turn."""
+
     def __init__(self, uniformity: Uniformity) -> None:
         super().__init__()
         self.uniformity = uniformity
@@ -65,10 +68,11 @@ class _DivergentLoops(CountedLoops):
         return loop in self.uniformity.divergent
 
 
-class _Lanes(LaneMemory):
-    """`resume` is the label where other lanes wait; None while all lanes are active.
+class _Vectoriser(LaneMemory):
+    """Writes the vector form of a body.
 
-    At least one lane is active wherever memory is touched.
+    Its methods take `resume`: the label at which the inactive lanes are waiting, or None while all
+    lanes are active. Memory is touched only while at least one lane is active.
     """
 
     def __init__(self, uniformity: Uniformity, lanes: int) -> None:
@@ -222,6 +226,7 @@ class _Lanes(LaneMemory):
         self._carry_on(branch, entering, resume)
 
     def _carry_on(self, after: ir.Statement, lanes: ir.Atom, resume: ir.Label | None) -> None:
+        """Go on after a statement with the given lanes, or jump to `resume` if none is left."""
         self.assign(self.active, lanes)
         if resume and escaping_labels([after]):
             self.exit_if(self.emit("invert", self.emit("any", lanes, type=BOOL)), resume)

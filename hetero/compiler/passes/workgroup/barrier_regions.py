@@ -1,6 +1,6 @@
-"""Cuts a kernel at its barriers into *phases*: stretches that a work-item runs without waiting.
+"""Cuts a kernel at its barriers into *barrier regions*, which a work-item runs without waiting.
 
-A phase is a `Block` that ends at a `PhaseEnd`, and nothing in it exits further. Outside the phases
+A region is a `Block` whose label is a `RegionEnd`, and no exit leads out of it. Between the regions
 there are only barriers, and control flow that the whole group takes together.
 """
 
@@ -13,30 +13,34 @@ from hetero.compiler.ir.types import BOOL
 from hetero.compiler.ir.walk import contains, escaping_labels, with_bodies
 
 
-class PhaseEnd(ir.Label):
+class RegionEnd(ir.Label):
     def __init__(self, *, is_waited_for: bool) -> None:
-        self.is_waited_for = is_waited_for  # a barrier may come later
+        self.is_waited_for = is_waited_for  # whether a barrier may follow the region
 
 
-class _Place(NamedTuple):
+class _Surroundings(NamedTuple):
+    """The labels of the blocks that enclose some statements."""
+
     enclosing: tuple[ir.Label | None, ...] = (None,)  # None stands for the kernel's own end
-    past_barrier: tuple[ir.Label | None, ...] = ()  # those that lie beyond a barrier from here
+    past_barrier: tuple[ir.Label | None, ...] = ()  # an exit to one of these skips a barrier
 
-    def before_barrier(self) -> "_Place":
+    def before_barrier(self) -> "_Surroundings":
         return self._replace(past_barrier=self.enclosing)
 
 
-def is_phase(statement: ir.Statement) -> bool:
-    return isinstance(statement, ir.Block) and isinstance(statement.label, PhaseEnd)
+def is_region(statement: ir.Statement) -> bool:
+    return isinstance(statement, ir.Block) and isinstance(statement.label, RegionEnd)
 
 
-def split_into_phases(body: ir.Body) -> ir.Body:
-    return freeze(_Phases().written(body, _Place()))
+def split_into_regions(body: ir.Body) -> ir.Body:
+    return freeze(_Regions().written(body, _Surroundings()))
 
 
-class _Phases(Builder):
-    """An exit from a phase sets a flag. If it skips a barrier, then the whole group takes it, as
-    the analysis has made sure. If not, the flag keeps the work-item out of the later phases.
+class _Regions(Builder):
+    """An exit that would leave a region sets a flag instead.
+
+    If the exit skips a barrier, then the whole group takes it, as `analysis/barriers.py` has made
+    sure. If it does not, the flag keeps that work-item out of the later regions.
     """
 
     def __init__(self) -> None:
@@ -44,19 +48,19 @@ class _Phases(Builder):
         self.left: dict[ir.Label, ir.Variable] = {}
         self.starts: dict[ir.Label, Draft] = {}
 
-    def written(self, body: ir.Body, place: _Place) -> Draft:
+    def written(self, body: ir.Body, place: _Surroundings) -> Draft:
         runs = [(waits, tuple(run)) for waits, run in groupby(body, _has_barrier)]
         waiting = sum(len(run) for waits, run in runs if waits)
         with self.into() as draft:
             for waits, run in runs:
                 if not waits:
-                    self._phase(run, place.before_barrier() if waiting else place)
+                    self._region(run, place.before_barrier() if waiting else place)
                 for statement in run if waits else ():
                     waiting -= 1
                     self._together(statement, place.before_barrier() if waiting else place)
         return draft
 
-    def _together(self, statement: ir.Statement, place: _Place) -> None:
+    def _together(self, statement: ir.Statement, place: _Surroundings) -> None:
 
         if isinstance(statement, ir.For | ir.Loop):
             place = place.before_barrier()
@@ -66,8 +70,8 @@ class _Phases(Builder):
         statement = with_bodies(statement, lambda inner: freeze(self.written(inner, place)))
         self.draft.append(statement)
 
-    def _phase(self, body: ir.Body, place: _Place) -> None:
-        end, escaping = PhaseEnd(is_waited_for=None in place.past_barrier), escaping_labels(body)
+    def _region(self, body: ir.Body, place: _Surroundings) -> None:
+        end, escaping = RegionEnd(is_waited_for=None in place.past_barrier), escaping_labels(body)
         labels = [label for label in place.enclosing if label is not None]
         together = {
             label: ir.Variable("all_leave", BOOL, mutable=True)
@@ -89,8 +93,8 @@ class _Phases(Builder):
 
     def _has_left(self, label: ir.Label) -> ir.Atom:
         if not self.starts[label]:
-            phase = ir.Block(PhaseEnd(is_waited_for=True), ())
-            with self.into(self.starts[label]), self.inside(phase):
+            region = ir.Block(RegionEnd(is_waited_for=True), ())
+            with self.into(self.starts[label]), self.inside(region):
                 self.assign(self.left[label], False)
         return self.read(self.left[label])
 

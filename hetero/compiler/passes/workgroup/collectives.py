@@ -1,4 +1,4 @@
-"""Spells out a group's sums, extremes and scans, with local memory, barriers and shuffles."""
+"""Lowers `ht.group_sum`, `group_scan` and their kin to local memory, barriers and shuffles."""
 
 import math
 from collections.abc import Iterator
@@ -16,14 +16,16 @@ from hetero.compiler.passes.workgroup.combining import combine, identity
 def lower_collectives(body: ir.Body, compilation: Compilation) -> ir.Body:
     if not compilation.function.group:
         return body
-    return simplified(_Collectives(compilation.function.axes, compilation.target.warp).run(body))
+    return simplified(
+        _CollectiveLowering(compilation.function.axes, compilation.target.warp).run(body)
+    )
 
 
-class _Collectives(Rewriter):
-    """`warp` work-items can read each other's registers; 0 if none can.
+class _CollectiveLowering(Rewriter):
+    """`warp` is how many work-items can read each other's registers, or 0 if none can.
 
-    Each collective starts with a barrier. After it, nobody still reads the shared array, and no
-    work-item of a warp has left for a failed check.
+    Each operation starts with a barrier. After that, nobody is still reading the shared array for
+    the operation before, and no warp has lost a work-item to a failed check.
     """
 
     def __init__(self, axes: tuple[ir.Axis, ...], warp: int) -> None:

@@ -1,4 +1,4 @@
-"""The operations that atomics and groups combine values with. All are commutative."""
+"""How atomics and group operations combine two values. The order of the two never matters."""
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder
@@ -7,14 +7,14 @@ from hetero.compiler.ir.types import Type
 
 
 def identity(operation: str, type: Type) -> ir.Constant:
-    """The value that changes no other."""
+    """The value that leaves any other unchanged, such as 0 for a sum."""
     value = OPERATIONS[operation].identity
     assert value is not None
     return constant(value, type.with_lanes(1))
 
 
 def combine(builder: Builder, operation: str, first: ir.Atom, second: ir.Atom) -> ir.Atom:
-    """As NumPy's ufunc does: NaN wins a minimum or a maximum."""
+    """Combine two values as NumPy's ufunc does: a minimum or a maximum with a NaN is NaN."""
     if not first.type.is_float or operation == "add":
         return builder.emit(operation, first, second)
     beats = builder.emit("less", *((second, first) if operation == "minimum" else (first, second)))

@@ -1,8 +1,9 @@
-"""Cuts the contention of atomics whose old value nobody reads.
+"""Atomic privatisation: cuts the contention of atomics whose old value nobody reads.
 
-A *tally* is an array that the kernel only updates, and all with one such operation. Updates of a
-fixed element are combined in a register. The others, if the array is small, go to a copy in local
-memory. Both reach the real array once, when the thread or the group has done all its work.
+An *accumulator* is an array that the kernel only updates atomically, always with the same
+operation, as a histogram is. Updates of one fixed element are combined in a register. If the array
+is small, the other updates go to a copy in local memory. Both reach the real array only once, when
+the thread or the group has done all its work.
 """
 
 from collections import defaultdict
@@ -24,21 +25,21 @@ _ELEMENTS_PER_ITEM = 16  # a CPU thread copies an array only if it has few eleme
 
 
 class Sharing(NamedTuple):
-    """Who shares the copies."""
+    """How much room there is for the copies, and which threads share them."""
 
-    nbytes: int  # for all of them; 0 for none
-    place: ir.Atom = integer(0)  # of this thread among those that share
+    nbytes: int  # for all copies together; 0 if there may be none
+    place: ir.Atom = integer(0)  # this thread's number among those that share them
     threads: ir.Atom = integer(1)
-    most: ir.Atom | None = None  # more elements than this would not repay their clearing
+    most: ir.Atom | None = None  # a longer copy would not repay the time to clear it
 
 
-class _Copy(NamedTuple):
+class _LocalCopy(NamedTuple):
     buffer: ir.Buffer
-    length: ir.Atom  # it stands for the addresses below this
+    length: ir.Atom  # it takes the updates of addresses below this
 
 
-def find_tallies(body: ir.Body) -> dict[ir.Buffer, str]:
-    """Each with its operation."""
+def find_accumulators(body: ir.Body) -> dict[ir.Buffer, str]:
+    """The accumulators, each with the operation that updates it."""
     uses: dict[ir.Buffer, set[str | None]] = defaultdict(set)
     for each in walk(body):
         if isinstance(each, ir.Access) and each.buffer.space == "global":
@@ -56,16 +57,17 @@ def find_tallies(body: ir.Body) -> dict[ir.Buffer, str]:
 def privatise_atomics(body: ir.Body, compilation: Compilation) -> ir.Body:
     """`body` is all that a thread does. It may return early only if it has failed."""
     is_on_grid = compilation.target.kind == GRID
+    # On a plain grid, a thread past the launch's end returns early, and would miss the barriers.
     can_return = (
         is_on_grid
         and not compilation.function.group
         and compilation.schedule.items_per_thread != GRID_STRIDE
     )
-    if can_return or not (tallies := find_tallies(body)):
+    if can_return or not (accumulators := find_accumulators(body)):
         return body
     start = Builder()
     sharing = (_share_in_group if is_on_grid else _keep_in_thread)(start, compilation)
-    return (*freeze(start.draft), *_Tallies(body, tallies, sharing).wrap(body))
+    return (*freeze(start.draft), *_Privatisation(body, accumulators, sharing).wrap(body))
 
 
 def _keep_in_thread(builder: Builder, compilation: Compilation) -> Sharing:
@@ -90,23 +92,23 @@ def _share_in_group(builder: Builder, compilation: Compilation) -> Sharing:
     return Sharing(compilation.target.privatised_bytes, place, builder.chain("multiply", sides))
 
 
-class _Tallies(Rewriter):
-    def __init__(self, body: ir.Body, tallies: dict[ir.Buffer, str], sharing: Sharing) -> None:
+class _Privatisation(Rewriter):
+    def __init__(self, body: ir.Body, accumulators: dict[ir.Buffer, str], sharing: Sharing) -> None:
         super().__init__()
-        self.tallies, self.sharing = tallies, sharing
+        self.accumulators, self.sharing = accumulators, sharing
         self.fixed = _fixed_variables(body)
-        self.copies: dict[ir.Buffer, _Copy] = {}
+        self.copies: dict[ir.Buffer, _LocalCopy] = {}
         self.registers: list[tuple[ir.Buffer, ir.Variable, ir.Variable]] = []
 
     def wrap(self, body: ir.Body) -> ir.Body:
         if self.sharing.nbytes:
-            self.copies = {buffer: self._cleared_copy(buffer) for buffer in self.tallies}
+            self.copies = {buffer: self._cleared_copy(buffer) for buffer in self.accumulators}
         self._wait()
         body = self.run(body)
         self.position = None
         for buffer, address, total in self.registers:
             self.assign(address, 0)
-            self.assign(total, identity(self.tallies[buffer], buffer.type))
+            self.assign(total, identity(self.accumulators[buffer], buffer.type))
         self.draft += body
         for buffer, address, total in self.registers:
             with self._if_updated(buffer, value := self.read(total)):
@@ -120,7 +122,7 @@ class _Tallies(Rewriter):
         return freeze(self.draft)
 
     def rewrite(self, statement: ir.Statement) -> None:
-        if not isinstance(statement, ir.Atomic) or statement.buffer not in self.tallies:
+        if not isinstance(statement, ir.Atomic) or statement.buffer not in self.accumulators:
             super().rewrite(statement)
             return
         buffer, (index,), (value,) = statement.buffer, statement.indices, statement.values
@@ -133,23 +135,25 @@ class _Tallies(Rewriter):
         self.assign(address, index)
         self.assign(total, combine(self, statement.operation, self.read(total), value))
 
-    def _cleared_copy(self, buffer: ir.Buffer) -> _Copy:
-        capacity = self.sharing.nbytes // len(self.tallies) // (buffer.type.bits // 8)
+    def _cleared_copy(self, buffer: ir.Buffer) -> _LocalCopy:
+        capacity = self.sharing.nbytes // len(self.accumulators) // (buffer.type.bits // 8)
         span: ir.Atom = integer(1)
         for length, stride in zip(buffer.shape, buffer.strides, strict=True):
             reach = self.emit("multiply", self.emit("subtract", length, 1), stride)
             span = self.emit("add", span, self.emit("maximum", reach, 0))
         most = self.emit("minimum", self.sharing.most or integer(capacity), capacity)
-        copy = _Copy(
+        copy = _LocalCopy(
             ir.scratch(f"{buffer.name} copy", buffer.type, (capacity,), "local"),
             self.emit("select", self.emit("less_equal", span, most), span, 0),
         )
         with self._each_element(copy) as index:
-            self.add(ir.Store(copy.buffer, (index,), identity(self.tallies[buffer], buffer.type)))
+            self.add(
+                ir.Store(copy.buffer, (index,), identity(self.accumulators[buffer], buffer.type))
+            )
         return copy
 
     @contextmanager
-    def _each_element(self, copy: _Copy) -> Iterator[ir.Atom]:
+    def _each_element(self, copy: _LocalCopy) -> Iterator[ir.Atom]:
         ends = (self.sharing.place, copy.length, self.sharing.threads)
         with self.striding(*(self.convert(each, ends[0].type) for each in ends)) as index:
             yield index
@@ -160,14 +164,16 @@ class _Tallies(Rewriter):
 
     @contextmanager
     def _if_updated(self, buffer: ir.Buffer, value: ir.Atom) -> Iterator[None]:
-        pair = (value, identity(self.tallies[buffer], buffer.type))
+        pair = (value, identity(self.accumulators[buffer], buffer.type))
         with self.inside(
             ir.If(self.emit("not_equal", *(as_bits(self, each) for each in pair)), ())
         ):
             yield
 
-    def _update(self, tally: ir.Buffer, buffer: ir.Buffer, index: ir.Atom, value: ir.Atom) -> None:
-        self.add(ir.Atomic(buffer, (index,), self.tallies[tally], (value,)))
+    def _update(
+        self, accumulator: ir.Buffer, buffer: ir.Buffer, index: ir.Atom, value: ir.Atom
+    ) -> None:
+        self.add(ir.Atomic(buffer, (index,), self.accumulators[accumulator], (value,)))
 
     def _update_copy(self, buffer: ir.Buffer, index: ir.Atom, value: ir.Atom) -> None:
         with self.into() as direct:
@@ -184,7 +190,7 @@ class _Tallies(Rewriter):
 
 
 def _fixed_variables(body: ir.Body) -> set[ir.Atom]:
-    """Those that are the same throughout a launch."""
+    """The variables that have the same value in every work-item of a launch."""
     fixed: set[ir.Atom] = set()
     for each in walk(body):
         if isinstance(each, ir.Assign) and not each.target.mutable:
