@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hetero.caching import cached_property
+from hetero.compiler.analysis.affine import Affine
 from hetero.compiler.analysis.integers.symbolic import symbol
 from hetero.compiler.analysis.locality import Locality
 from hetero.compiler.analysis.uniformity import Uniformity
@@ -140,7 +141,9 @@ class LaunchHeuristics:
 
     @cached_property
     def _localities(self) -> list[Locality]:
-        return [Locality(self._function.body, axis.id) for axis in self._function.axes]
+        body, axes = self._function.body, self._function.axes
+        affine = Affine(body, axes)
+        return [Locality(body, axis.id, affine) for axis in axes]
 
     def _order(self, sizes: Sizes) -> tuple[int, ...]:
         """Put innermost the axis along which neighbouring work-items touch neighbouring elements.

@@ -1,10 +1,11 @@
 """Which elements of each array a launch touches."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import combinations, count
 from typing import Any, NamedTuple
 
+from hetero.compiler.analysis.affine import split_index
 from hetero.compiler.analysis.integers.facts import Interval
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Factor, Formula
@@ -110,12 +111,13 @@ class Accesses:
         self, statement: ir.Access, counters: tuple[Factor, ...], always: bool, time: int
     ) -> Access:
         indices = tuple(map(self._ranges.formula, statement.indices))
-        walkers = [_walker(index) for index in indices if not index.is_fixed]
-        ids = self._ranges.ids
-        is_dense = len(set(walkers)) == len(walkers) and {*counters} <= {*walkers} <= {
-            *counters,
-            *ids,
-        }
+        ids, variables = {*self._ranges.ids}, (*self._ranges.ids, *counters)
+        steps = [
+            split_index(each, variables).constant_steps for each in indices if not each.is_fixed
+        ]
+        # An index such as `n - i` visits consecutive elements as its one variable counts.
+        walkers = {key for each in steps for key in each if [*each.values()] in ([1], [-1])}
+        is_dense = len(walkers) == len(steps) and {*counters} <= walkers
         return Access(
             statement,
             statement.buffer,
@@ -123,23 +125,10 @@ class Accesses:
             indices,
             tuple(map(self._ranges.facts_at[statement].interval, indices)),
             fills=always and is_dense,
-            is_own={*ids} <= {*walkers},
-            separates_neighbours={*ids} <= {id for each in indices for id in _steps(each, ids)},
+            is_own=ids <= walkers,
+            separates_neighbours=ids <= {id for each in steps if each.keys() <= ids for id in each},
             span=range(time, time + 1),
         )
-
-
-def _walker(index: Formula) -> Factor | None:
-    """The factor f, if the index is a fixed number plus or minus f."""
-    (monomial, weight), *others = index.parts[0].terms.items()
-    return monomial[0] if not others and len(monomial) == 1 and abs(weight) == 1 else None
-
-
-def _steps(index: Formula, ids: Iterable[Factor]) -> list[Factor]:
-    """The ids in an index such as `2 * i + j + n`, where each has a constant weight."""
-    monomials = index.parts[0].terms
-    is_linear = monomials.keys() <= {(id,) for id in ids}
-    return [monomial[0] for monomial in monomials] if is_linear else []
 
 
 def _box(access: Access, shape: tuple[int, ...], values: Mapping[str, Any]) -> Window:

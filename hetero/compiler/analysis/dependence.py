@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from hetero.compiler.analysis.affine import split_index
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Formula
 from hetero.compiler.ir import nodes as ir
@@ -21,13 +22,10 @@ Reaches = tuple[Reach, ...]  # for each axis of the array
 
 def reaches(access: ir.Access, ranges: Ranges, values: Mapping[str, Any]) -> Reaches:
     def reach(index: Formula) -> Reach:
-        weights = []
-        for id in ranges.ids:
-            weight, rest = index.split(id)
-            weights.append(weight.at(values) if weight.is_fixed else 0)
-            index = rest if weight.is_fixed else index
-        low, high = ranges.facts_at[access].interval(index)
-        return Reach(tuple(weights), low.at(values), high.at(values))
+        steps, rest = split_index(index, ranges.ids)
+        weights = tuple(steps[id].at(values) if id in steps else 0 for id in ranges.ids)
+        low, high = ranges.facts_at[access].interval(rest)
+        return Reach(weights, low.at(values), high.at(values))
 
     return tuple(reach(ranges.formula(each)) for each in access.indices)
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from hetero.compiler.analysis.affine import Affine, Steps
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import bodies, operands, target
 
@@ -15,8 +16,9 @@ _ROUNDS_OF_A_LOOP = 8
 class Locality:
     """For one axis. It only guides choices that change no result, so it need not be right."""
 
-    def __init__(self, body: ir.Body, id: ir.Variable) -> None:
-        self._steps: Counter[ir.Atom] = Counter({id: 1})  # in size, from neighbour to neighbour
+    def __init__(self, body: ir.Body, id: ir.Variable, affine: Affine) -> None:
+        self._id, self._affine = id, affine
+        self._guesses: Counter[ir.Atom] = Counter({id: 1})  # in size, from neighbour to neighbour
         self._accesses: Counter[tuple[ir.Buffer, tuple[int, ...]]] = Counter()
         self._survey(body, 1)
 
@@ -41,18 +43,22 @@ class Locality:
     def _survey(self, body: ir.Body, weight: int) -> None:
         for statement in body:
             if isinstance(statement, ir.Access) and statement.buffer.space == "global":
-                steps = tuple(self._steps[each] for each in statement.indices)
+                steps = tuple(map(self._distance, statement.indices, self._affine.steps(statement)))
                 uses = 1 if isinstance(statement, ir.Load) else 2  # its line is written back too
                 self._accesses[statement.buffer, steps] += weight * uses
             if result := target(statement):
-                self._steps[result] = max(self._steps[result], self._step(statement))
+                self._guesses[result] = max(self._guesses[result], self._guess(statement))
             is_loop = isinstance(statement, ir.For | ir.Loop)
             for inner in bodies(statement):
                 self._survey(inner, weight * _ROUNDS_OF_A_LOOP if is_loop else weight)
 
-    def _step(self, statement: ir.Statement) -> int:
+    def _distance(self, index: ir.Atom, steps: Steps) -> int:
+        step = steps.get(self._id, 0)
+        return self._guesses[index] if step is None else min(abs(step), _LINE)
+
+    def _guess(self, statement: ir.Statement) -> int:
         atoms = [statement.start] if isinstance(statement, ir.For) else operands(statement)
-        step = max((self._steps[each] for each in atoms), default=0)
+        step = max((self._guesses[each] for each in atoms), default=0)
         if isinstance(statement, ir.Access):
             return _LINE if step else 0
         if isinstance(statement, ir.Assign) and statement.operation == "multiply":

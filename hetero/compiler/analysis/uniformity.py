@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from hetero.compiler.analysis.affine import step_of
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.ir.walk import bodies, operands, target
@@ -108,29 +109,15 @@ class Uniformity:
         if isinstance(statement, ir.Collective):
             return None if statement.is_scan else 0
         is_private = isinstance(statement, ir.Load) and statement.buffer.space == "private"
+        if is_private or isinstance(statement, ir.Atomic):
+            return None
         atoms = operands(statement)
-        steps = [step for atom in atoms if (step := self.step(atom)) is not None]
-        if len(steps) < len(atoms) or is_private or isinstance(statement, ir.Atomic):
-            return None
-        if not any(steps):
-            return 0
-        # Only int64 arithmetic keeps a step even when it wraps, as addresses do.
-        if not isinstance(statement, ir.Assign) or statement.target.type != INT64:
-            return None
-        signs = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,), "copy": (1,)}
-        if statement.operation in signs:
-            step = sum(map(int.__mul__, signs[statement.operation], steps))
-        elif statement.operation == "multiply" and (known := _constants(atoms)):
-            step = sum(steps) * known[0]
-        else:
-            return None
-        return step if abs(step) < 2**31 else None
+        step = step_of(statement, [self.step(atom) for atom in atoms])
+        # The vectoriser computes a step from the first lane, even if that lane is switched off.
+        # "Cannot wrap" says nothing about such a lane, so only int64, which may wrap, has steps.
+        return step if step == 0 or all(atom.type == INT64 for atom in atoms) else None
 
 
 def within_group(body: ir.Body, axes: tuple[ir.Axis, ...]) -> list[Uniformity]:
     """One for each axis along which a group has several work-items."""
     return [Uniformity(body, {axis.id: 1, axis.local: 1}) for axis in axes if axis.side > 1]
-
-
-def _constants(atoms: list[ir.Atom]) -> list[int]:
-    return [int(atom.value) for atom in atoms if isinstance(atom, ir.Constant)]

@@ -8,13 +8,14 @@ line or 16. The order of the arithmetic stays as it was.
 from collections import Counter
 from dataclasses import replace
 
+from hetero.compiler.analysis.affine import Affine
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
-from hetero.compiler.ir.walk import definitions, rounds_of, target, walk
+from hetero.compiler.ir.walk import rounds_of, target, walk
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.simplify import simplified
-from hetero.compiler.passes.vector.load_store_vectoriser import divisor, merge_accesses
+from hetero.compiler.passes.vector.load_store_vectoriser import merge_accesses
 
 _SHIFT = 2
 _ROUNDS = 1 << _SHIFT
@@ -54,7 +55,7 @@ class _RowUnrolling(Rewriter):
 
     def __init__(self, body: ir.Body, loops: set[ir.For]) -> None:
         super().__init__()
-        assignments, self.definitions = Counter(map(target, walk(body))), definitions(body)
+        assignments, self.affine = Counter(map(target, walk(body))), Affine(body)
         self.loops = {loop: rounds_of(loop, assignments) for loop in loops}
         # For each loop, the counters of its unrolled form and of its remainder.
         self.counters: dict[ir.For, tuple[ir.Variable, ir.Variable]] = {}
@@ -80,7 +81,7 @@ class _RowUnrolling(Rewriter):
             return
         loop, start = statement, statement.start
         first, last = self._fours(start), self._fours(loop.stop)
-        if divisor(start, self.definitions, {}) % _ROUNDS == 0:
+        if self.affine.divisor(start, {}) % _ROUNDS == 0:
             rest = self.emit("maximum", self._rounds(last), start)
         else:
             is_ragged = self.emit("not_equal", self.emit("bitwise_and", start, _ROUNDS - 1), 0)

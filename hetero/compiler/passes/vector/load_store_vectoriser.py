@@ -6,21 +6,19 @@ Shuffles then take them apart.
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from hetero.compiler.analysis.affine import Affine
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
-from hetero.compiler.ir.types import INT64
 from hetero.compiler.ir.walk import definitions, lanes_of
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.strides import WIDEST_VECTOR, StrideSpecialisations
 
 _WIDTHS = (4, 2)
-
-Terms = Counter[ir.Atom | None]  # a sum of multiples of atoms; the constant is under None
 
 
 class NeighbourKey(NamedTuple):
@@ -44,7 +42,7 @@ class _Merging(Rewriter):
         super().__init__()
         self.known_strides = known_strides
         self.definitions = definitions(body)
-        self.sums: dict[ir.Atom, Terms] = {}
+        self.affine = Affine(body)
         self.groups: dict[ir.Statement, list[ir.Access]] = {}  # in the order of their addresses
         self.leaders: set[ir.Statement] = set()  # the first of loads, and the last of stores
 
@@ -97,7 +95,7 @@ class _Merging(Rewriter):
                 yield from (each for buffer in open.values() for each in buffer.values())
                 open.clear()
             elif isinstance(statement, ir.Access):
-                terms, own = Counter(self._terms(statement.indices[0])), open[statement.buffer]
+                terms, own = dict(self.affine.terms(statement.indices[0])), open[statement.buffer]
                 offset = terms.pop(None, 0)
                 key = NeighbourKey(type(statement), statement.step, frozenset(terms.items()))
                 if not _may_pass(statement, key, offset, own):
@@ -125,50 +123,9 @@ class _Merging(Rewriter):
             return []
         own = self.known_strides[first.buffer]
         strides = dict.fromkeys(first.buffer.strides, max(own.alignment // size, 1))
-        multiples = (
-            weight * (divisor(atom, self.definitions, strides) if atom else 1)
-            for atom, weight in self._terms(first.indices[0]).items()
-        )
-        alignment = math.gcd(own.alignment, size * math.gcd(*multiples), WIDEST_VECTOR)
+        divisor = self.affine.divisor(first.indices[0], strides)
+        alignment = math.gcd(own.alignment, size * divisor, WIDEST_VECTOR)
         return [width for width in _WIDTHS if own.alignment and alignment % (width * size) == 0]
-
-    def _terms(self, atom: ir.Atom) -> Terms:
-        if isinstance(atom, ir.Constant):
-            return Counter({None: int(atom.value)})
-        if atom not in self.sums:
-            self.sums[atom] = Counter({atom: 1})
-            made = self.definitions.get(atom)
-            if made and _is_settled(made):
-                self.sums[atom] = self._terms_of(made) or self.sums[atom]
-        return self.sums[atom]
-
-    def _terms_of(self, made: ir.Assign) -> Terms | None:
-        type, first = made.target.type, made.operands[0]
-        if made.operation == "convert" and first.type.kind == "i" and first.type.bits < type.bits:
-            return self._terms(first)
-        if not (made.cannot_wrap or type.with_lanes(1) == INT64) or len(made.operands) != 2:
-            return None
-        terms, other = (Counter(self._terms(each)) for each in made.operands)
-        if made.operation in ("add", "subtract"):
-            (terms.update if made.operation == "add" else terms.subtract)(other)
-            return Counter({key: weight for key, weight in terms.items() if weight})
-        terms, other = (other, terms) if set(terms) == {None} else (terms, other)
-        if made.operation == "multiply" and set(other) == {None}:
-            return Counter({key: weight * other[None] for key, weight in terms.items()})
-        return None
-
-
-def divisor(
-    atom: ir.Atom, made_by: Mapping[ir.Atom, ir.Assign], known: Mapping[ir.Atom, int]
-) -> int:
-    """A number that divides it. Products may wrap, so only its small powers of two are certain."""
-    if isinstance(atom, ir.Constant):
-        return int(atom.value)
-    made = made_by.get(atom)
-    if made and made.operation in ("convert", "multiply") and made.target.type.bits >= 32:
-        is_exact = all(each.type.is_integer for each in made.operands)
-        return math.prod(divisor(each, made_by, known) for each in made.operands * is_exact)
-    return known.get(atom, 1)
 
 
 def _may_pass(access: ir.Access, key: NeighbourKey, offset: int, earlier: Neighbourhoods) -> bool:
