@@ -1,4 +1,8 @@
-"""Random numbers for kernels. They are pure functions, so no device or tiling changes a stream."""
+"""Random numbers for kernels.
+
+Each number is computed from a seed, an index and a draw, with no state. So the results do not
+depend on the device, or on how a launch is cut into tiles.
+"""
 
 import math
 from typing import Any
@@ -12,12 +16,16 @@ _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _ROUNDS = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9)  # a loop over a tuple is unrolled
 _LOW_HALF = 0xFFFFFFFF
 
-# The counter's last word. Saved results depend on these, so they never change.
+# These go in the counter's last word, to keep the distributions independent. Users' saved results
+# depend on them, so they must never change.
 _UNIFORM, _NORMAL = 0, 1
 
 
 def philox(counter: Any, key: Any) -> tuple[Any, Any, Any, Any]:
-    """Philox4x32-10 of Salmon et al. (2011): from tuples of four and two uint32, four more."""
+    """Return four random uint32, from a `counter` of four uint32 and a `key` of two.
+
+    This is the generator Philox4x32-10 of Salmon et al. (2011).
+    """
     first, second, third, fourth = counter
     first, second, third, fourth = _word(first), _word(second), _word(third), _word(fourth)
     low_key, high_key = key
@@ -31,13 +39,20 @@ def philox(counter: Any, key: Any) -> tuple[Any, Any, Any, Any]:
 
 
 def uniform(seed: Any, index: Any, draw: Any = 0, dtype: Any = np.float32) -> Any:
-    """A number in [0, 1), as float32 or float64. Each seed, index and draw has its own."""
+    """Return a random number in [0, 1), as float32 or float64.
+
+    The same seed, index and draw always give the same number. Pass the work-item's id as `index`,
+    and count `draw` up to get several numbers in one work-item.
+    """
     words = _words(seed, index, draw, _UNIFORM)
     return _fraction(words[0], words[1], dtype)
 
 
 def normal(seed: Any, index: Any, draw: Any = 0, dtype: Any = np.float32) -> Any:
-    """A number with mean 0 and variance 1, independent of `uniform`'s for the same arguments."""
+    """Return a normally distributed number with mean 0 and variance 1.
+
+    The arguments are those of `uniform`. The two results are independent, even for equal arguments.
+    """
     words = _words(seed, index, draw, _NORMAL)
     radius = np.sqrt(-2 * np.log(1 - _fraction(words[0], words[1], dtype)))
     return radius * np.cos(math.tau * _fraction(words[2], words[3], dtype))
@@ -49,7 +64,7 @@ def _words(seed: Any, index: Any, draw: Any, distribution: int) -> tuple[Any, An
 
 
 def _word(number: Any) -> Any:
-    """The `&` also refuses a float, which would quietly lose its fraction."""
+    """Return the low 32 bits. The `| 0` refuses a float, which `int` would silently truncate."""
     return np.uint32(int(number | 0) & _LOW_HALF)
 
 
@@ -58,7 +73,7 @@ def _halves(number: Any) -> tuple[Any, Any]:
 
 
 def _fraction(first: Any, second: Any, dtype: Any) -> Any:
-    """As many random bits as the type holds, so that 1 is never reached by rounding."""
+    """Return a number in [0, 1), of only as many bits as `dtype` holds, so it is never 1."""
     if np.dtype(dtype) == np.float64:
         return np.float64(int(first) << 21 | int(second >> 11)) * 2.0**-53
     if np.dtype(dtype) == np.float32:

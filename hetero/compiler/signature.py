@@ -1,4 +1,4 @@
-"""What a kernel is compiled for: the types of its arguments, and its options."""
+"""A signature is what a kernel is compiled for: the types of its arguments, and its options."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -11,15 +11,18 @@ from hetero.compiler.ir.nodes import Blocks
 from hetero.compiler.ir.types import UINT32, Type, type_of
 
 PRECISIONS = ("standard", "exact", "fast")
-# The ways to append to a list.
+# The ways in which a kernel appends to a list. frontend/aggregates/lists.py explains them.
 RESERVE, COUNT, FILL, FILL_DENSELY = "reserve", "count", "fill", "fill densely"
 MARKS = UINT32  # a word with a bit for each work-item, which says whether it appends
-MARKED_CHUNK = MARKS.bits**2  # so that one more word can mark its words
+# Work-items in a chunk with marks; one more word then has a bit for each word of marks.
+MARKED_CHUNK = MARKS.bits**2
 
 
 class NumberType(NamedTuple):
+    """The type of a scalar."""
+
     dtype: np.dtype[Any]
-    weak: bool = False  # a Python number, which takes the type of a NumPy operand
+    weak: bool = False  # whether it is a Python number, which takes a NumPy operand's type
 
     def __str__(self) -> str:
         names = {"b": "bool", "i": "int", "u": "int", "f": "float", "c": "complex"}
@@ -31,6 +34,7 @@ class NumberType(NamedTuple):
 
     @property
     def part(self) -> Type:
+        """The IR type of the number, or of each half of a complex number."""
         return type_of(self.dtype)
 
     @property
@@ -38,31 +42,38 @@ class NumberType(NamedTuple):
         return self.weak and self.kind in "iu"
 
 
-@dataclass(frozen=True)  # as a tuple, a 0-d array would equal a number
+# Not a NamedTuple, so that the type of a 0-d array never equals a `NumberType`.
+@dataclass(frozen=True)
 class ArrayType:
+    """The type of an array of numbers. `blocks` is set for a field of AoSoA records."""
+
     dtype: np.dtype[Any]
     ndim: int
     blocks: Blocks | None = None
 
 
 class RecordType(NamedTuple):
+    """The type of an array of records."""
+
     dtype: np.dtype[Any]
     ndim: int
-    fields: tuple[ArrayType, ...]  # of numbers, with nested records flattened
+    fields: tuple[ArrayType, ...]  # one for each field of numbers; nested records are flattened
 
 
 class TupleType(NamedTuple):
     items: tuple["ArgumentType", ...]
-    fields: tuple[str, ...]  # of a named tuple
+    fields: tuple[str, ...]  # the names, if it is a named tuple
 
 
 class ListType(NamedTuple):
+    """The type of a `ht.List`. `parts` has the types of the arrays that stand for it."""
+
     number: int
     parts: TupleType | None  # None where an earlier parameter has the same list
 
 
 class StaticType(NamedTuple):
-    """A function, a dtype or None: an argument that is compiled in."""
+    """An argument whose value is compiled in: a function, a dtype or None."""
 
     value: Hashable
 
@@ -76,14 +87,16 @@ PYTHON_COMPLEX = NumberType(np.dtype(np.complex128), weak=True)
 
 
 class Signature(NamedTuple):
+    """Everything about a launch, other than sizes, that the translation depends on."""
+
     arguments: tuple[ArgumentType, ...]
     rank: int
     precision: str
     checked: bool
-    float64: bool  # whether the device has it
+    float64: bool  # whether the device has float64
     group: tuple[int, ...] | None
     appending: str = RESERVE
-    chunk: int = 1  # work-items that a thread takes in turn, to count or to fill
+    chunk: int = 1  # how many work-items one thread runs in turn, to count or to fill a list
 
 
 def is_supported(dtype: np.dtype[Any]) -> bool:
@@ -92,11 +105,15 @@ def is_supported(dtype: np.dtype[Any]) -> bool:
 
 @lru_cache(maxsize=64)
 def canonical(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """In native byte order, and one object for NumPy's twins such as `long` and `longlong`."""
+    """Return the dtype in native byte order, with aliases such as `longlong` made one dtype."""
     return np.dtype(f"{dtype.kind}{dtype.itemsize}")
 
 
 @lru_cache(maxsize=4096)
 def input_key(role: str, *numbers: int) -> str:
-    """The name of one flattened argument: its role, then its leaf's number and an axis."""
+    """Return the name of one input of the generated code: `shape_2_0` is axis 0 of leaf 2.
+
+    The *leaves* are the arrays and scalars among the arguments, numbered in order after tuples and
+    records are flattened.
+    """
     return "_".join((role, *map(str, numbers)))

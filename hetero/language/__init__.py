@@ -1,1 +1,1 @@
-"""What kernels call, and the errors that users see."""
+"""The functions that kernels call, and the errors that users see."""

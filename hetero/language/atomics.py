@@ -1,6 +1,7 @@
-"""Updates of one element that no other work-item can come between. Each returns the old value.
+"""Atomics update one element in a single step, so that no other work-item's update is lost.
 
-They take arrays of 32 and 64-bit integers and, but for the bitwise ones, floats.
+Each returns the element's old value. They take arrays of 32 and 64-bit integers, and all but the
+bitwise ones take arrays of floats too.
 """
 
 from typing import Any
@@ -44,5 +45,8 @@ def atomic_exchange(a: Any, index: Any, value: Any) -> Any:
 
 
 def atomic_compare_exchange(a: Any, index: Any, expected: Any, value: Any) -> Any:
-    """`a[index] = value` if it equals `expected` or has its bits, atomically. Returns the old."""
+    """Store `value` in `a[index]` if that equals `expected`, atomically. Returns the old value.
+
+    Two floats also count as equal if they have the same bits, so `expected` may be NaN.
+    """
     raise only_in_kernels("atomic_compare_exchange")

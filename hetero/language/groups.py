@@ -1,4 +1,4 @@
-"""What the work-items of a group do together."""
+"""The functions by which the work-items of a group share memory and work together."""
 
 from typing import Any, overload
 
@@ -12,7 +12,7 @@ def local_id() -> Any: ...
 @overload
 def local_id(axis: int) -> int: ...
 def local_id(axis: int | None = None) -> Any:
-    """This work-item's index in its group. Like `global_id`, an int or a tuple."""
+    """Return this work-item's index in its group, as an int or a tuple like `global_id`."""
     raise only_in_kernels("local_id")
 
 
@@ -21,7 +21,7 @@ def group_id() -> Any: ...
 @overload
 def group_id(axis: int) -> int: ...
 def group_id(axis: int | None = None) -> Any:
-    """The index of this work-item's group. Like `global_id`, an int or a tuple."""
+    """Return the index of this work-item's group, as an int or a tuple like `global_id`."""
     raise only_in_kernels("group_id")
 
 
@@ -30,7 +30,7 @@ def group_size() -> Any: ...
 @overload
 def group_size(axis: int) -> int: ...
 def group_size(axis: int | None = None) -> Any:
-    """The kernel's `group`, as a constant. Like `global_id`, an int or a tuple."""
+    """Return the shape of a group, as an int or a tuple like `global_id`. It is a constant."""
     raise only_in_kernels("group_size")
 
 
@@ -39,17 +39,17 @@ def group_count() -> Any: ...
 @overload
 def group_count(axis: int) -> int: ...
 def group_count(axis: int | None = None) -> Any:
-    """How many groups the launch has. Like `global_id`, an int or a tuple."""
+    """Return how many groups the launch has, as an int or a tuple like `global_id`."""
     raise only_in_kernels("group_count")
 
 
 def local_array(shape: int | tuple[int, ...], dtype: DTypeLike) -> Any:
-    """An array that the group shares. Its shape is constant, and it starts undefined."""
+    """Make an array that the group shares. The shape must be constant. It starts undefined."""
     raise only_in_kernels("local_array")
 
 
 def private_array(shape: int | tuple[int, ...], dtype: DTypeLike) -> Any:
-    """An array of this work-item's own. Its shape is constant, and it starts undefined."""
+    """Make an array for this work-item alone. The shape must be constant. It starts undefined."""
     raise only_in_kernels("private_array")
 
 
@@ -59,20 +59,23 @@ def barrier() -> None:
 
 
 def group_sum(x: Any) -> Any:
-    """The sum of `x` over the group, with `np.sum`'s type. The whole group must call it."""
+    """Return the sum of `x` over the group, in `np.sum`'s type. The whole group must call it."""
     raise only_in_kernels("group_sum")
 
 
 def group_min(x: Any) -> Any:
-    """The least `x` of the group, or NaN if there is one. The whole group must call it."""
+    """Return the least `x` in the group, or NaN if any is NaN. The whole group must call it."""
     raise only_in_kernels("group_min")
 
 
 def group_max(x: Any) -> Any:
-    """The greatest `x` of the group, or NaN if there is one. The whole group must call it."""
+    """Return the greatest `x` in the group, or NaN if any is NaN. The whole group must call it."""
     raise only_in_kernels("group_max")
 
 
 def group_scan(x: Any) -> Any:
-    """The sum of `x` over the group up to and with this work-item. The whole group must call it."""
+    """Return the sum of `x` over this work-item and the earlier ones in its group.
+
+    The whole group must call it.
+    """
     raise only_in_kernels("group_scan")

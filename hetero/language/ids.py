@@ -6,6 +6,7 @@ from hetero.language.errors import Error
 
 
 def only_in_kernels(name: str) -> Error:
+    """Return the error for calling one of the kernel functions from ordinary Python."""
     return Error(
         f"ht.{name}() has a value only inside a kernel. Decorate the function with "
         "@ht.kernel and launch it as kernel[shape](...)."
@@ -17,7 +18,10 @@ def global_id() -> Any: ...
 @overload
 def global_id(axis: int) -> int: ...
 def global_id(axis: int | None = None) -> Any:
-    """This work-item's index: an int in a 1-D launch, else a tuple. With `axis`, one int."""
+    """Return this work-item's index: an int in a 1-D launch, and otherwise a tuple.
+
+    With `axis`, return the index along that axis.
+    """
     raise only_in_kernels("global_id")
 
 
@@ -26,5 +30,8 @@ def global_size() -> Any: ...
 @overload
 def global_size(axis: int) -> int: ...
 def global_size(axis: int | None = None) -> Any:
-    """The launch's shape: an int in a 1-D launch, else a tuple. With `axis`, one int."""
+    """Return the launch's shape: an int in a 1-D launch, and otherwise a tuple.
+
+    With `axis`, return the length of that axis.
+    """
     raise only_in_kernels("global_size")

@@ -1,1 +1,1 @@
-"""Questions about the IR: what a work-item touches, and what it costs."""
+"""Analyses answer questions about the IR, such as which elements a kernel touches."""

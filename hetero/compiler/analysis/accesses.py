@@ -1,4 +1,4 @@
-"""Which elements of each array a launch touches."""
+"""Finds which elements of each array a launch reads and writes."""
 
 import math
 from collections.abc import Mapping
@@ -15,34 +15,37 @@ from hetero.compiler.ir.walk import bodies, escaping_labels
 Window = tuple[tuple[int, int], ...]  # (start, stop) on each axis
 
 
-class Access(NamedTuple):
+class AccessSummary(NamedTuple):
+    """What is known about one load or store. An atomic counts as one of each."""
+
     statement: ir.Access
     buffer: ir.Buffer
     writes: bool
     indices: tuple[Formula, ...]
     intervals: tuple[Interval, ...]
-    fills: bool  # always runs, and reaches every element of its intervals
-    is_own: bool  # no other work-item gets to the same element
+    fills: bool  # it always runs, and touches every element of its intervals
+    is_own: bool  # no other work-item touches the same element through it
     separates_neighbours: bool  # a step along one axis of the launch always changes the element
-    span: range  # when it may run: its place in program order, or that of its outermost loop
+    # When it may run, in program order; inside a loop, that is the whole of the outermost loop.
+    span: range
 
 
 class Accesses:
-    """Valid where the assumptions of `ranges` hold."""
+    """All the accesses of a kernel. The answers hold where the assumptions of `ranges` do."""
 
     def __init__(self, function: ir.Function, ranges: Ranges) -> None:
         self._ranges = ranges
         self._clock = count()
-        self.all: list[Access] = []
+        self.all: list[AccessSummary] = []
         self._collect(function.body, counters=(), always=True, outermost=True)
 
-    def of(self, buffer: ir.Buffer) -> list[Access]:
+    def of(self, buffer: ir.Buffer) -> list[AccessSummary]:
         return [access for access in self.all if access.buffer is buffer]
 
     def window(
         self, buffer: ir.Buffer, shape: tuple[int, ...], values: Mapping[str, Any]
     ) -> Window:
-        """A box that holds every element touched."""
+        """Return a box that holds every element of `buffer` that the launch touches."""
         boxes = [_box(access, shape, values) for access in self.of(buffer)]
         boxes = [box for box in boxes if volume(box)] or [((0, 0),) * len(shape)]
         return tuple(
@@ -53,7 +56,7 @@ class Accesses:
     def overwrites(
         self, buffer: ir.Buffer, shape: tuple[int, ...], values: Mapping[str, Any]
     ) -> bool:
-        """Whether the whole window is written, and nothing in it is read."""
+        """Return whether the launch writes the whole window, and reads nothing in it."""
         accesses = self.of(buffer)
         if not all(access.writes for access in accesses):
             return False
@@ -63,7 +66,11 @@ class Accesses:
         return window in boxes or (are_apart and sum(map(volume, boxes)) == volume(window))
 
     def may_share(self, read: ir.Buffer, written: ir.Buffer) -> bool:
-        """Whether one array may be both: a work-item reads its own elements, then writes them."""
+        """Return whether one array can be passed as both `read` and `written`, with no copy.
+
+        That is safe if each work-item reads only its own elements, and reads them before it writes
+        them, as in `out[i] = 2 * a[i]`.
+        """
         loads = self.of(read)
         stores = [access for access in self.of(written) if access.writes]
         return all(
@@ -77,6 +84,7 @@ class Accesses:
     def _collect(
         self, body: ir.Body, counters: tuple[Factor, ...], always: bool, outermost: bool
     ) -> None:
+        """Summarise the accesses in `body`. `always` says that every work-item runs it."""
         for statement in body:
             if statement not in self._ranges.facts_at:
                 return
@@ -100,6 +108,7 @@ class Accesses:
             always = always and not escaping_labels([statement])
 
     def _is_regular(self, loop: ir.For) -> bool:
+        """Return whether every work-item counts through the same consecutive numbers."""
         ends = map(self._ranges.formula, (loop.start, loop.stop))
         return (
             abs(loop.step) == 1
@@ -109,7 +118,7 @@ class Accesses:
 
     def _access(
         self, statement: ir.Access, counters: tuple[Factor, ...], always: bool, time: int
-    ) -> Access:
+    ) -> AccessSummary:
         indices = tuple(map(self._ranges.formula, statement.indices))
         ids, variables = {*self._ranges.ids}, (*self._ranges.ids, *counters)
         steps = [
@@ -118,7 +127,7 @@ class Accesses:
         # An index such as `n - i` visits consecutive elements as its one variable counts.
         walkers = {key for each in steps for key in each if [*each.values()] in ([1], [-1])}
         is_dense = len(walkers) == len(steps) and {*counters} <= walkers
-        return Access(
+        return AccessSummary(
             statement,
             statement.buffer,
             isinstance(statement, ir.Store),
@@ -131,7 +140,7 @@ class Accesses:
         )
 
 
-def _box(access: Access, shape: tuple[int, ...], values: Mapping[str, Any]) -> Window:
+def _box(access: AccessSummary, shape: tuple[int, ...], values: Mapping[str, Any]) -> Window:
     pairs = zip(access.intervals, shape, strict=True)
     return tuple(
         (max(low.at(values), 0), min(high.at(values) + 1, length)) for (low, high), length in pairs
@@ -139,11 +148,12 @@ def _box(access: Access, shape: tuple[int, ...], values: Mapping[str, Any]) -> W
 
 
 def as_index(window: Window) -> tuple[Any, ...]:
-    """It gives a view, even of an array without axes."""
+    """Return a NumPy index for the window. It gives a view, even of a 0-d array."""
     return (*(slice(*ends) for ends in window), ...)
 
 
 def volume(box: Window) -> int:
+    """Return how many elements a box holds."""
     return math.prod(max(stop - start, 0) for start, stop in box)
 
 

@@ -1,4 +1,4 @@
-"""A rough count of what one work-item does, in simple operations."""
+"""Estimates how much one work-item does, counted in simple operations such as an addition."""
 
 import math
 from collections.abc import Iterable
@@ -15,6 +15,7 @@ _MOST_LIKELY_ROUNDS = 2**30
 
 
 def weight(statement: ir.Statement) -> int:
+    """Return the cost of one statement, without the statements inside it."""
     if isinstance(statement, ir.Assign):
         return OPERATIONS[statement.operation].cost
     if isinstance(statement, ir.Atomic | ir.Collective):
@@ -23,7 +24,10 @@ def weight(statement: ir.Statement) -> int:
 
 
 def operations(body: ir.Body, ranges: Ranges) -> Formula:
-    """Both arms of a branch count, as they do in SIMD lanes."""
+    """Return the cost of a body, as a formula in the launch's inputs.
+
+    Both sides of a branch count, because SIMD lanes may have to run both.
+    """
     simple, loops = 0, formula(0)
     for statement in body:
         if statement in ranges.facts_at:
@@ -34,7 +38,10 @@ def operations(body: ir.Body, ranges: Ranges) -> Formula:
 
 
 def is_countable(body: ir.Body, ranges: Ranges) -> bool:
-    """Whether `operations` is near the truth: all its loops run, for as long as the launch says."""
+    """Return whether `operations` is close to the true count.
+
+    That needs every loop to run to its end, for a number of rounds that the launch fixes.
+    """
     loops = [each for each in body if contains([each], ir.For, ir.Loop)]
     return not (loops and escaping_labels(body)) and all(
         isinstance(each, ir.For)
@@ -47,13 +54,13 @@ def is_countable(body: ir.Body, ranges: Ranges) -> bool:
 
 
 def is_bounded(body: ir.Body, ranges: Ranges) -> bool:
-    """Whether `operations` is an upper bound: it guesses the length of no loop."""
+    """Return whether `operations` is an upper bound, because it guesses no loop's length."""
     reached = (each for each in walk(body) if each in ranges.facts_at)
     return all(_most_rounds(each, ranges) is not None for each in reached)
 
 
 def most_atomics(body: ir.Body, buffers: frozenset[ir.Buffer]) -> float:
-    """How often one work-item can update those arrays."""
+    """Return the most atomics that one work-item can make on these arrays; inf if in a loop."""
 
     def count(statements: Iterable[ir.Statement]) -> int:
         return sum(
@@ -74,6 +81,7 @@ def _rounds(statement: ir.Statement, ranges: Ranges) -> Formula:
 
 
 def _most_rounds(statement: ir.Statement, ranges: Ranges) -> Formula | None:
+    """Return the most times that a statement runs its body, or None if data decides that."""
     if not isinstance(statement, ir.For):
         return None if isinstance(statement, ir.Loop) else formula(1)
     distance = _length(statement, ranges)

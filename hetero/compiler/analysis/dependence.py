@@ -1,4 +1,4 @@
-"""Whether two accesses can reach one element from different work-items of a given launch."""
+"""Dependence analysis: whether two work-items of a given launch can touch the same element."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from hetero.compiler.ir import nodes as ir
 
 
 class Reach(NamedTuple):
-    """An index is the sum of each id times its weight, plus something from `low` to `high`."""
+    """The values of one index: the sum of each id times its weight, plus `low` to `high`."""
 
     weights: tuple[int, ...]
     low: int
@@ -21,6 +21,8 @@ Reaches = tuple[Reach, ...]  # for each axis of the array
 
 
 def reaches(access: ir.Access, ranges: Ranges, values: Mapping[str, Any]) -> Reaches:
+    """Return the `Reach` of each index of an access, for a launch with these input values."""
+
     def reach(index: Formula) -> Reach:
         steps, rest = split_index(index, ranges.ids)
         weights = tuple(steps[id].at(values) if id in steps else 0 for id in ranges.ids)
@@ -31,7 +33,12 @@ def reaches(access: ir.Access, ranges: Ranges, values: Mapping[str, Any]) -> Rea
 
 
 def shared_axes(first: Reaches, second: Reaches, shape: Sequence[int]) -> set[int]:
-    """The axes of the launch on which two work-items may differ, and still reach one element."""
+    """Return the launch's axes along which two work-items may differ, yet touch one element.
+
+    One work-item makes the first access and the other makes the second. For `a[i]` and `a[i]` in a
+    launch over `i` and `j`, that is the axis of `j`. An empty set means that no two different
+    work-items meet.
+    """
     open_axes = {axis for axis, length in enumerate(shape) if length > 1}
     for one, other in zip(first, second, strict=True):
         (low, high), (other_low, other_high) = _ends(one, shape), _ends(other, shape)
@@ -44,13 +51,18 @@ def shared_axes(first: Reaches, second: Reaches, shape: Sequence[int]) -> set[in
 
 
 def _ends(reach: Reach, shape: Sequence[int]) -> tuple[int, int]:
+    """Return the lowest and highest value of an index over the whole launch."""
     spans = [weight * (length - 1) for weight, length in zip(reach.weights, shape, strict=True)]
     below, above = sum(min(each, 0) for each in spans), sum(max(each, 0) for each in spans)
     return reach.low + below, reach.high + above
 
 
 def _pinned_axes(weights: Sequence[int], width: int, shape: Sequence[int]) -> set[int]:
-    """The ids that the index gives away, as a number gives away its digits."""
+    """Return the axes whose ids must be equal if two indices with these weights are equal.
+
+    If `j` is below 10, then `10 * i + j` decides both `i` and `j`, as a number decides its digits.
+    `width` is how far the remaining terms of the two indices can differ.
+    """
     axes = [axis for axis, length in enumerate(shape) if length > 1]
     axes.sort(key=lambda axis: abs(weights[axis]))
     pinned = set()

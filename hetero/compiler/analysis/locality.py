@@ -1,4 +1,4 @@
-"""Guesses how far apart in memory the neighbours along each axis of a launch work."""
+"""Estimates how far apart in memory two neighbouring work-items read and write."""
 
 import math
 from collections import Counter
@@ -9,33 +9,41 @@ from hetero.compiler.analysis.affine import Affine, Steps
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import bodies, operands, target
 
-_LINE = 64  # bytes, and so also a step that is certain to leave a cache line
+_LINE = 64  # bytes in a cache line; a step of this many elements is certain to leave the line
 _ROUNDS_OF_A_LOOP = 8
 
 
 class Locality:
-    """For one axis. It only guides choices that change no result, so it need not be right."""
+    """The estimate for one axis of a launch.
+
+    It uses the exact step of an index where there is one, and otherwise guesses. It guides only
+    choices that change no result, so a wrong guess costs speed at most.
+    """
 
     def __init__(self, body: ir.Body, id: ir.Variable, affine: Affine) -> None:
         self._id, self._affine = id, affine
-        self._guesses: Counter[ir.Atom] = Counter({id: 1})  # in size, from neighbour to neighbour
+        # How much each value may differ between neighbours.
+        self._guesses: Counter[ir.Atom] = Counter({id: 1})
         self._accesses: Counter[tuple[ir.Buffer, tuple[int, ...]]] = Counter()
         self._survey(body, 1)
 
     def traffic(self, sizes: Mapping[str, Any]) -> int:
-        """The new bytes that one more work-item brings into the cache, weighted by their use."""
+        """Return the bytes that one more work-item brings into the cache, weighted by use."""
         return sum(weight * min(span, _LINE) for span, weight in self._spans(sizes))
 
     def reach(self, sizes: Mapping[str, Any]) -> int:
+        """Return the distance in bytes between neighbours' accesses, weighted by use."""
         return sum(weight * span for span, weight in self._spans(sizes))
 
     def _spans(self, sizes: Mapping[str, Any]) -> list[tuple[int, int]]:
+        """Return each access's distance between neighbours, and how often it is likely to run."""
+
         def span(buffer: ir.Buffer, steps: tuple[int, ...]) -> int:
             strides = (
                 sizes[each.key] if isinstance(each, ir.Input) else 1 for each in buffer.strides
             )
             elements = sum(step * abs(each) for step, each in zip(steps, strides, strict=True))
-            # Loading one element for all costs about as much as loading neighbours.
+            # One element that all work-items share costs about as much as consecutive elements.
             return int(max(elements, 1) * buffer.type.bits // 8)
 
         return [(span(*access), weight) for access, weight in self._accesses.items()]
@@ -57,6 +65,7 @@ class Locality:
         return self._guesses[index] if step is None else min(abs(step), _LINE)
 
     def _guess(self, statement: ir.Statement) -> int:
+        """Guess the size of a step that is not constant. `min(i + 1, n)` moves about like `i`."""
         atoms = [statement.start] if isinstance(statement, ir.For) else operands(statement)
         step = max((self._guesses[each] for each in atoms), default=0)
         if isinstance(statement, ir.Access):

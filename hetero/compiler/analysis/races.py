@@ -1,6 +1,8 @@
-"""Refuses a launch in which two work-items certainly update the same element without an atomic.
+"""Refuses a launch in which two work-items certainly update one element without an atomic.
 
-A few work-items are followed through the kernel, as far as the ids and sizes decide their way.
+An example is `total[0] += a[i]`. The check simulates a few work-items, for as long as their ids and
+the launch's sizes decide what they do. It never refuses a kernel on suspicion, so it does not find
+every race.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -22,7 +24,11 @@ _MOST_CLEARED = 1024
 
 
 class RaceCheck:
-    """The check of one kernel. Its verdict depends on the launch's shape, and on `inputs` alone."""
+    """The race check of one kernel.
+
+    Its verdict depends only on the launch's shape and on the inputs that `inputs` names, so it
+    remembers the launches that it has passed.
+    """
 
     def __init__(self, function: ir.Function, stores: set[ir.Store]) -> None:
         self._function, self._stores = function, stores
@@ -30,7 +36,7 @@ class RaceCheck:
         self._cleared: set[tuple[Any, ...]] = set()
 
     def race(self, sizes: Mapping[str, Any]) -> ir.Store | None:
-        """A store by which two work-items certainly update one element, if there is one."""
+        """Return a store by which two work-items certainly update one element, or None."""
         ids = tuple(
             (axis, id)
             for axis in self._function.axes
@@ -59,17 +65,17 @@ class RaceCheck:
     def _races(
         self, ids: tuple[tuple[ir.Axis, int], ...], sizes: Mapping[str, Any]
     ) -> Iterator[ir.Store]:
-        """Compares the first work-item with each of `ids`."""
-        rehearse = partial(_Rehearsal, self._function, self._stores, sizes)
-        first = rehearse({}).updated
+        """Compare the updates of the first work-item with those of each work-item in `ids`."""
+        simulate = partial(_Simulation, self._function, self._stores, sizes)
+        first = simulate({}).updated
         for axis, id in ids if first else ():
-            for store, index in rehearse({axis: id}).updated.items():
+            for store, index in simulate({axis: id}).updated.items():
                 if first.get(store) == index and (store.buffer.space == "global" or id < axis.side):
                     yield store
 
 
 def race_check(function: ir.Function, accesses: Callable[[], Accesses]) -> RaceCheck | None:
-    """None if no launch of the kernel can have a certain race."""
+    """Return the check for a kernel, or None if none of its launches can fail that check."""
     if not (stores := set(_updates(function))):
         return None
     stores -= {each.statement for each in accesses().all if each.separates_neighbours}
@@ -77,8 +83,8 @@ def race_check(function: ir.Function, accesses: Callable[[], Accesses]) -> RaceC
 
 
 def _deciding_inputs(body: ir.Body, stores: set[ir.Store]) -> set[str]:
-    """The keys of the inputs that may decide where `stores` go, or whether they run."""
-    # Only what a rehearsal can know has an entry, so nothing that was loaded from an array.
+    """Return the keys of the inputs that may decide where `stores` write, or whether they run."""
+    # A value that was loaded from an array gets no entry, since a simulation cannot know it.
     sources: dict[ir.Atom, set[str]] = {}
     assigned = set(map(target, walk(body)))
     deciding: set[str] = set()
@@ -98,9 +104,9 @@ def _deciding_inputs(body: ir.Body, stores: set[ir.Store]) -> set[str]:
 
 
 def _updates(function: ir.Function) -> list[ir.Store]:
-    """Stores of a value that was computed from the same element."""
+    """Return the stores whose value was computed from the same element, as in `a[k] += 1`."""
     if may_wait_for_others(function.body):
-        return []  # that may be a lock
+        return []  # the kernel may guard its updates with a lock
     written: dict[ir.Atom, ir.Atom] = {}  # an index as the user wrote it, before its check
     sources: dict[ir.Atom, set[Element]] = {}
     found = []
@@ -122,13 +128,16 @@ def _updates(function: ir.Function) -> list[ir.Store]:
 
 
 def _sets_flag(statement: ir.Assign) -> bool:
-    """Doing that twice does no harm."""
+    """Return whether this sets or clears constant bits, which does no harm if done twice."""
     has_constant = any(isinstance(each, ir.Constant) for each in statement.operands)
     return has_constant and statement.operation in ("bitwise_or", "bitwise_and")
 
 
-class _Rehearsal:
-    """One work-item's certain updates. Of a loop, only the first round is followed."""
+class _Simulation:
+    """Follows one work-item, and notes in `updated` the elements that it certainly updates.
+
+    It follows only the first round of each loop.
+    """
 
     def __init__(
         self,
@@ -158,7 +167,7 @@ class _Rehearsal:
                 yield value
 
     def _run(self, body: ir.Body) -> bool:
-        """Whether it certainly gets to the end."""
+        """Follow `body`, and return whether the work-item certainly gets to its end."""
         return all(map(self._step, body))
 
     def _step(self, statement: ir.Statement) -> bool:
@@ -181,6 +190,7 @@ class _Rehearsal:
         return not isinstance(statement, ir.Exit | ir.Fail)
 
     def _enter(self, statement: ir.If | ir.For | ir.Loop | ir.Block) -> bool:
+        """Follow as much of a statement as is certain, then forget the values that it assigns."""
         if isinstance(statement, ir.Block) and self._run(statement.body):
             return True
         if isinstance(statement, ir.Loop):

@@ -5,7 +5,7 @@ from hetero.compiler.ir.walk import bodies, escaping_labels, operands, target, w
 
 
 def may_wait_for_others(body: ir.Body) -> bool:
-    """Whether the result of an atomic may decide when a `while` loop ends."""
+    """Return whether the result of an atomic may decide when a `while` loop ends."""
     return any(_may_spin(each) for each in walk(body) if isinstance(each, ir.Loop))
 
 
@@ -20,9 +20,9 @@ def _may_spin(loop: ir.Loop) -> bool:
 
 
 def _spread(body: ir.Body, affected: set[object], *, is_decided: bool) -> None:
-    """Add the variables, arrays and labels that depend on those in `affected`.
+    """Add to `affected` the variables, arrays and labels that depend on those already in it.
 
-    `is_decided` says that one of those decides whether `body` runs at all.
+    `is_decided` says that one of them decides whether `body` runs at all.
     """
     for statement in body:
         sources = [*operands(statement), getattr(statement, "buffer", None)]

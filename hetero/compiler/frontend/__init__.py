@@ -1,1 +1,1 @@
-"""Python source to typed IR. Every type and cast is fixed here, once."""
+"""The front end translates Python source to typed IR. It decides every type and every cast."""

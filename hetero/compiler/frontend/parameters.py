@@ -20,7 +20,7 @@ from hetero.compiler.signature import (
 
 
 def launch_axes(rank: int, group: tuple[int, ...] | None) -> tuple[ir.Axis, ...]:
-    """A launch of shape () is one of shape (1,) whose id nobody can ask for."""
+    """Return the IR's axes for a launch. A launch of shape () gets one hidden axis of length 1."""
     rank = max(rank, 1)
     return tuple(
         ir.Axis(
@@ -45,7 +45,11 @@ def _lengths(name: str, role: str, rank: int, leaf: int) -> tuple[ir.Atom, ...]:
 
 
 class Parameters:
-    """Numbers the arrays and scalars in the order in which the runtime flattens them."""
+    """Makes the value of each parameter.
+
+    It numbers the arrays and scalars (the *leaves*) in the order in which the runtime flattens the
+    arguments, so that both sides agree on the name of each input.
+    """
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -59,7 +63,7 @@ class Parameters:
         if isinstance(type, ListType):
             if type.parts:
                 parts = tuple(self.value(name, each) for each in type.parts.items)
-                self.context.lists.append(lists.List(self.context, parts))
+                self.context.lists.append(lists.KernelList(self.context, parts))
             return Static(self.context.lists[type.number])
         if isinstance(type, RecordType):
             return self._records(name, type)
@@ -84,7 +88,7 @@ class Parameters:
         )
 
     def _records(self, name: str, type: RecordType) -> Value:
-        """Each field is a leaf. They all go by the first one's shape."""
+        """Make an array of records. Each field is a leaf, and all use the first field's shape."""
         leaves = [(field, next(self.leaf_numbers)) for field in type.fields]
         whole, waiting = _lengths(name, "shape", type.ndim, leaves[0][1]), iter(leaves)
 

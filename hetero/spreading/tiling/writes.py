@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise, product
 
 from hetero.compiler.analysis import dependence
-from hetero.compiler.analysis.accesses import Access, Window, volume
+from hetero.compiler.analysis.accesses import AccessSummary, Window, volume
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.passes.workgroup.privatisation import find_accumulators
@@ -50,7 +50,7 @@ def _are_apart(windows: Iterable[Window], strides: Sequence[int]) -> bool:
     )
 
 
-def _pairs(accesses: list[Access]) -> Iterable[tuple[ir.Access, ir.Access]]:
+def _pairs(accesses: list[AccessSummary]) -> Iterable[tuple[ir.Access, ir.Access]]:
     writes = [each.statement for each in accesses if each.writes]
     return product(writes, [each.statement for each in accesses if not each.writes])
 

@@ -1,7 +1,9 @@
-"""The conditions under which a kernel's proved variant is right. The launcher tests them.
+"""The conditions that a launch must meet to run the variant of a kernel with fewer checks.
 
-Any condition is safe to adopt, since a launch that breaks it runs the general variant. But that
-is slower, so only conditions that hold for an ordinary launch are worth adopting.
+For `a[i]`, the analysis may assume that the launch is no longer than `a`. The launcher tests every
+such condition, and runs the general variant if one fails, so any condition is safe to adopt. But
+the general variant is slower, so a condition is adopted only if it holds for a *sample*, an
+imagined ordinary launch.
 """
 
 from collections.abc import Callable
@@ -24,14 +26,17 @@ def _sample(length: Callable[[int], int], scalar: int) -> Sample:
     return value_of
 
 
-# Imagined launches, in which every array has the launch's shape.
-SMALL = _sample(lambda rank: SMALL_LENGTH, scalar=3)  # where scalars are radii or offsets
-SIZED = _sample(lambda rank: SMALL_LENGTH, scalar=SMALL_LENGTH)  # where they are lengths
-LARGE = _sample(lambda rank: 2 ** (26 // rank), scalar=1000)  # to judge overflow by
-MODEST = _sample(lambda rank: 2 ** (18 // rank), scalar=1000)  # if each work-item does a lot
+# In each sample, every array has the launch's shape.
+SMALL = _sample(lambda rank: SMALL_LENGTH, scalar=3)  # scalars are radii or offsets
+SIZED = _sample(lambda rank: SMALL_LENGTH, scalar=SMALL_LENGTH)  # scalars are lengths
+LARGE = _sample(lambda rank: 2 ** (26 // rank), scalar=1000)  # a large launch, to judge overflow
+# The same, for a kernel whose work-items each do much work.
+MODEST = _sample(lambda rank: 2 ** (18 // rank), scalar=1000)
 
 
 class Assumptions:
+    """The conditions adopted so far. If `allowed` is False, none is ever adopted."""
+
     def __init__(self, *, allowed: bool) -> None:
         self.allowed = allowed
         # Of conditions that differ by a constant, only the strongest is kept.
@@ -44,16 +49,20 @@ class Assumptions:
 
     @property
     def conditions(self) -> list[Formula]:
-        """Formulas that must not be negative."""
+        """The formulas that must not be negative for a launch to meet the assumptions."""
         return [variable + margin for variable, margin in self._margins.items()]
 
     def know(self, value: Formula) -> bool:
-        """Whether `value >= 0` follows from what is assumed already."""
+        """Return whether `value >= 0` follows from what is assumed already."""
         variable, margin = _split(value)
         return self._margins.get(variable, margin + 1) <= margin or is_never_negative(value)
 
     def grant(self, *values: Formula, if_true_of: tuple[Sample, ...] = ()) -> bool:
-        """Assume that all `values >= 0`, if that can hold, and does in one of the samples."""
+        """Try to assume that all of `values` are at least 0, and return whether they now are.
+
+        Each new condition must be able to hold. If `if_true_of` names samples, it must also hold in
+        one of them. If any condition is refused, none is adopted.
+        """
         new = [value for value in values if not self.know(value)]
         for value in new:
             is_likely = not if_true_of or any(value.evaluate(each) >= 0 for each in if_true_of)

@@ -1,7 +1,9 @@
-"""What is known about integers at one place in a kernel.
+"""What is known about the integers at one place in a kernel.
 
-An integer is a formula in the launch's symbols and in local factors: ids, loop counters, and
-values that are no polynomial of the others. Its interval is a pair of formulas free of those.
+Each integer is a formula in two kinds of factor. The launch's inputs are the same for all
+work-items. *Local* factors vary: they are ids, loop counters, and values that are not a polynomial
+of other values, such as a loaded one. The *interval* of an integer is a pair of formulas without
+local factors, so it can be evaluated before the launch.
 """
 
 from collections.abc import Iterable
@@ -18,10 +20,12 @@ from hetero.compiler.analysis.integers.symbolic import (
     one_if_zero,
 )
 
-_LONGEST_BOUND = 300  # characters; beyond, a bound falls back to a plain number
+_LONGEST_BOUND = 300  # characters; a longer bound is replaced by a plain number
 
 
 class Interval(NamedTuple):
+    """The integers from `low` to `high`, both included."""
+
     low: Formula
     high: Formula
 
@@ -45,12 +49,15 @@ class Interval(NamedTuple):
         return self.scaled(other.low).hull(self.scaled(other.high))
 
     def hull(self, other: "Interval") -> "Interval":
+        """Return the smallest interval that holds both."""
         return Interval(least(self.low, other.low), greatest(self.high, other.high)).shortened()
 
     def meet(self, other: "Interval") -> "Interval":
+        """Return the intersection of the two."""
         return Interval(greatest(self.low, other.low), least(self.high, other.high)).shortened()
 
     def shortened(self) -> "Interval":
+        """Replace an end whose formula has grown too long by a looser, constant one."""
         return Interval(
             *(
                 end if len(end.text) <= _LONGEST_BOUND else formula(end.limits[side])
@@ -64,7 +71,7 @@ def between(low: Formula | int, high: Formula | int) -> Interval:
 
 
 class Relation(NamedTuple):
-    """`left <= right`, or `left != right`."""
+    """The statement `left <= right`, or `left != right` if `differs` is set."""
 
     left: Formula
     right: Formula
@@ -72,7 +79,11 @@ class Relation(NamedTuple):
 
 
 class Facts:
-    """Immutable, but for `definitions`, which all places share and which only grows."""
+    """The relations that hold at one place, and the intervals that follow from them.
+
+    It never changes, except for `definitions`. That has the interval of each local factor, is
+    shared by all places, and only gains entries.
+    """
 
     def __init__(
         self,
@@ -89,11 +100,12 @@ class Facts:
         return self._of_local(local).plus(Interval(fixed, fixed))
 
     def is_at_most(self, left: Formula, right: Formula) -> bool:
-        """Whether that is so for every launch."""
+        """Return whether `left <= right` holds here in every launch."""
         gap = right - left
         return gap.limits[0] >= 0 or is_never_negative(self.interval(gap).low)
 
     def given(self, relations: Iterable[Relation]) -> "Facts":
+        """Return new facts in which `relations` hold too."""
         facts = self
         for relation in relations:
             facts = Facts(self.definitions, (*facts.path, relation), dict(facts._narrowed))
@@ -119,7 +131,7 @@ class Facts:
             self._narrowed[local] = interval.plus(Interval(-fixed, -fixed)).shortened()
             self._narrowed[-local] = self._narrowed[local].negated()
         if len(local.terms) == 1 and (scale := abs(*local.terms.values())) > 1:
-            # What is known of `64 * group` tells of `group`, and so of `64 * group + local`.
+            # A bound on `64 * group` also bounds `group`, and so `64 * group + local`.
             unit = Formula({monomial: weight // scale for monomial, weight in local.terms.items()})
             low, high = self._narrowed[local]
             ends = (floor_divided(each, formula(scale)) for each in (low + (scale - 1), high))

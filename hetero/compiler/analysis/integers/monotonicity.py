@@ -1,4 +1,7 @@
-"""Which way a loop moves a variable, where it only ever moves it one way."""
+"""Monotonicity analysis: finds the variables that a loop moves in only one direction.
+
+After `k = 0`, a loop whose only change to `k` is `k += 1` never makes it negative.
+"""
 
 from collections import defaultdict
 
@@ -6,7 +9,8 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.ir.walk import walk
 
-# With steps this short, no computer lives to see a count from 2**62 wrap round.
+# A count that starts below 2**62 and takes steps of at most 2**10 would need over 2**51 rounds to
+# wrap, so the analysis takes it that it never does.
 FARTHEST_START = 2**62
 _LONGEST_STEP = 2**10
 _LONGEST_CHAIN = 24
@@ -15,6 +19,8 @@ UP, DOWN, TO_ZERO, ANY_WAY = "up", "down", "towards zero", "any way"
 
 
 class Trends:
+    """The directions in which one loop's body moves its variables."""
+
     def __init__(self, body: ir.Body) -> None:
         self._assignments: dict[ir.Atom, list[ir.Assign]] = defaultdict(list)
         for each in walk(body):
@@ -22,6 +28,7 @@ class Trends:
                 self._assignments[each.target].append(each)
 
     def of(self, variable: ir.Variable) -> str:
+        """Return UP, DOWN or TO_ZERO if all assignments move the variable so, or else ANY_WAY."""
         moves: set[str] = set()
         seen: set[ir.Atom] = {variable}
         waiting = list(self._assignments[variable]) if variable.type == INT64 else []
@@ -40,7 +47,7 @@ class Trends:
 
 
 def _move(statement: ir.Assign) -> tuple[str, ir.Atom]:
-    """How it changes which operand."""
+    """Return a direction, and the operand that it moves. A copy has the direction "" instead."""
     match statement.operation, statement.operands:
         case "copy", (source,):
             return "", source

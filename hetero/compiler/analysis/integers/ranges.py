@@ -1,6 +1,7 @@
-"""Walks a kernel once, and works out what is known of every integer and comparison in it.
+"""Range analysis: one walk through a kernel finds what is known of each integer and comparison.
 
-This decides which checks can go, so a wrong answer is a memory bug. "Unknown" is always safe.
+The result decides which bounds checks are removed, so a wrong answer is a memory bug. The answer
+"unknown" is always safe.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,10 +22,11 @@ from hetero.compiler.ir.operations import COMPARISONS
 from hetero.compiler.ir.types import BOOL, INT64, Type
 from hetero.compiler.ir.walk import target, walk
 
-# An index whose bound is past this even in a small launch is bounded by its type alone.
+# If an index can exceed this even in a small launch, then only its type bounds it. Assuming that
+# such an index is in range would almost never hold.
 _LARGEST_LIKELY_INDEX = 2**30
 
-Relations = tuple[Relation, ...] | None  # None: this cannot happen
+Relations = tuple[Relation, ...] | None  # None means that this case cannot happen
 
 
 class Truth(NamedTuple):
@@ -34,30 +36,42 @@ class Truth(NamedTuple):
     if_false: Relations = ()
 
 
-Known = Formula | Truth | None  # of an integer, a boolean and a float
+Known = Formula | Truth | None  # what is known of an integer, a boolean and a float, in that order
 
 
 class State(NamedTuple):
+    """What is known at one place: relations between integers, and each mutable variable's value."""
+
     facts: Facts
     mutables: dict[ir.Variable, Known]
 
 
 class Verdict(NamedTuple):
+    """What the analysis could not rule out for one check, and what code must therefore handle."""
+
     may_be_negative: bool
     may_fail: bool
 
 
 class Ranges:
+    """The range analysis of one function. Creating it runs it.
+
+    `values` has what is known of each immutable variable, and `facts_at` what holds before each
+    statement. `replacements` maps a variable to a simpler atom with the same value, and `verdicts`
+    has the outcome of each check. All of it holds only for launches that meet `assumptions`, to
+    which the analysis adds conditions as it goes.
+    """
+
     def __init__(
         self,
         function: ir.Function,
         assumptions: Assumptions,
         numbers: Mapping[str, Any] | None = None,
     ) -> None:
-        """With `numbers` for the inputs, the result is tighter, but holds for that launch alone."""
+        """With `numbers` for the inputs, the result is tighter but holds only for that launch."""
         self.assumptions, self._numbers = assumptions, numbers or {}
         self.values: dict[ir.Variable, Known] = {}
-        self.facts_at: dict[ir.Statement, Facts] = {}  # has only what can be reached
+        self.facts_at: dict[ir.Statement, Facts] = {}  # unreachable statements have no entry
         self.replacements: dict[ir.Variable, ir.Atom] = {}
         self.cannot_wrap: set[ir.Variable] = set()
         self.verdicts: dict[ir.Statement, Verdict] = {}
@@ -75,6 +89,7 @@ class Ranges:
         self._run(function.body, State(Facts(self._definitions), {}))
 
     def formula(self, atom: ir.Atom) -> Formula:
+        """Return the formula of an immutable integer."""
         if isinstance(atom, ir.Constant):
             return formula(int(atom.value))
         if isinstance(atom, ir.Input) and atom.key in self._numbers:
@@ -84,22 +99,28 @@ class Ranges:
         return known
 
     def factor(self, counter: ir.Variable) -> Factor:
+        """Return the symbol that stands for an id or a loop counter in formulas."""
         return next(self.formula(counter).symbols())
 
     def fits(self, value: Formula, type: Type, facts: Facts) -> bool:
+        """Return whether `value` is in the range of `type`. This may add an assumption."""
         if type.holds(*value.limits):
             return True
         low, high = facts.interval(value)
         return self.assumptions.grant(low - type.lowest, -high + type.highest, if_true_of=(LARGE,))
 
     def at_most(self, left: Formula, right: Formula, facts: Facts, operation: str) -> bool | None:
-        """Whether `left <= right` always holds, never does, or is open."""
+        """Return True if `left <= right` always holds, False if it never does, and else None.
+
+        `operation` is the operation that asks. Only subclasses use it.
+        """
         for answer, gap in ((True, right - left), (False, left - right - 1)):
             if gap.limits[0] >= 0 or self.assumptions.know(facts.interval(gap).low):
                 return answer
         return None
 
     def _local(self, interval: Interval, type: Type) -> Formula:
+        """Return a new symbol for a varying value, of which only the interval is known."""
         interval = interval.shortened()
         low, high = (
             max(interval.low.limits[0], type.lowest),
@@ -155,7 +176,7 @@ class Ranges:
         )
 
     def _forget(self, body: ir.Body, state: State) -> State:
-        """What holds of the mutable variables in every round of a loop."""
+        """Return a state that holds at the start of every round of the loop with this body."""
         assigned, moving, mutables = set(map(target, walk(body))), monotonicity.Trends(body), {}
         for variable, known in state.mutables.items():
             if variable not in assigned:
@@ -168,6 +189,7 @@ class Ranges:
         return State(state.facts, mutables)
 
     def _reach(self, trend: str, start: Interval) -> Interval | None:
+        """Return the values that a loop can give a variable which it moves only one way."""
         if trend == monotonicity.TO_ZERO:
             return start.hull(between(0, 0))
         far = monotonicity.FARTHEST_START
@@ -202,6 +224,7 @@ class Ranges:
         return state
 
     def _join(self, before: State, ends: Sequence[State | None]) -> State | None:
+        """Return what holds where several paths meet, given the state at the end of each."""
         states = [state for state in ends if state is not None]
         if len(states) <= 1:
             return states[0] if states else None
@@ -224,7 +247,7 @@ class Ranges:
         facts: list[Facts],
         learnt: Sequence[tuple[Relation, ...]],
     ) -> Known:
-        """What is known of a value that is `knowns[k]` where `facts[k]` hold."""
+        """Return what is known of a value that is `knowns[k]` on the path where `facts[k]` hold."""
         if type == BOOL:
             sides = zip(*knowns, strict=True)
             return Truth(*(_common(map(_both, learnt, side)) for side in sides))
@@ -238,6 +261,7 @@ class Ranges:
     # --- checks
 
     def _index(self, check: ir.Index, state: State) -> State:
+        """Try to prove that an index is in range, if need be by assuming it of the launch."""
         index, length, facts = self.formula(check.index), self.formula(check.length), state.facts
         low, high = facts.interval(index)
         grant = self.assumptions.grant
@@ -361,7 +385,7 @@ class Ranges:
         return self._local(bounds, result.type)
 
     def _kept_operand(self, operation: str, values: list[Formula], facts: Facts) -> int | None:
-        """Which operand the operation certainly passes on unchanged."""
+        """Return the position of the operand that is certainly the result, if there is one."""
         if operation in ("minimum", "maximum"):
             for small in (0, 1):
                 if self.at_most(values[small], values[1 - small], facts, operation):
@@ -384,6 +408,7 @@ _VISITORS: dict[type, Callable[[Ranges, Any, State], State | None]] = {
 
 
 def _fork(state: State, relations: Iterable[Relation] | None) -> State | None:
+    """Return the state inside a branch where `relations` hold, or None if it never runs."""
     return None if relations is None else State(state.facts.given(relations), dict(state.mutables))
 
 
@@ -392,7 +417,7 @@ def _both(first: Relations, second: Relations) -> Relations:
 
 
 def _common(cases: Iterable[Relations]) -> Relations:
-    """What holds in every case that can happen."""
+    """Return the relations that hold in every case that can happen."""
     possible = [case for case in cases if case is not None]
     if not possible:
         return None

@@ -1,6 +1,8 @@
-"""Exact integer formulas: polynomials whose factors are symbols, or min, max and // of formulas.
+"""Exact integer formulas, such as `2 * shape_0_0 + min(scalar_1, 3)`.
 
-They are mathematical integers, which never wrap. `str()` of one is a Python expression.
+A formula is a polynomial. Each factor is a symbol, or the min, max or floor division of other
+formulas. The values are mathematical integers, which never wrap. `str()` of a formula is a Python
+expression.
 """
 
 import math
@@ -14,12 +16,15 @@ from hetero.compiler.ir import nodes as ir
 
 
 class Factor(str):
-    """Its text is its identity. `low` and `high` bound it whatever the launch."""
+    """A symbol, or a function of formulas. Two factors are equal if their text is.
+
+    `low` and `high` bound its value in every launch.
+    """
 
     low: int
     high: int
-    input: ir.Input | None  # what the launcher passes for it
-    is_local: bool  # differs between work-items, or between rounds of a loop
+    input: ir.Input | None  # the input that it stands for, if any
+    is_local: bool  # whether it differs between work-items, or between rounds of a loop
     function: Callable[..., int] | None
     arguments: tuple["Formula", ...]
 
@@ -38,6 +43,8 @@ _FUNCTIONS: dict[str, Any] = {"__builtins__": {"min": min, "max": max}}
 
 
 class Formula:
+    """A polynomial in factors. `terms` maps each product of factors to its weight."""
+
     _uses = 0
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
@@ -82,12 +89,12 @@ class Formula:
 
     @property
     def value(self) -> int | None:
-        """The number, if it is one."""
+        """The formula's value if it is a constant, and otherwise None."""
         return None if any(self.terms) else self.terms.get((), 0)
 
     @cached_property
     def limits(self) -> tuple[int, int]:
-        """Bounds that hold whatever the launch."""
+        """A lower and an upper bound that hold in every launch."""
         low = high = 0
         for monomial, weight in self.terms.items():
             ends = [weight]
@@ -99,17 +106,18 @@ class Formula:
 
     @cached_property
     def parts(self) -> tuple["Formula", "Formula"]:
-        """The terms with a local factor, and the terms that the launch fixes."""
+        """The terms that have a local factor, and the terms that are constant within a launch."""
         local = {m: weight for m, weight in self.terms.items() if any(f.is_local for f in m)}
         fixed = {m: weight for m, weight in self.terms.items() if m not in local}
         return Formula(local), Formula(fixed)
 
     @property
     def is_fixed(self) -> bool:
+        """Whether it has one value for all the work-items and loop rounds of a launch."""
         return not self.parts[0].terms
 
     def split(self, factor: Factor) -> tuple["Formula", "Formula"]:
-        """(a, b) such that this is `a * factor + b`, and b is free of `factor`."""
+        """Return `(a, b)` such that this formula is `a * factor + b`, with no `factor` in `b`."""
         inside = {}
         for monomial, weight in self.terms.items():
             if factor in monomial:
@@ -134,7 +142,7 @@ class Formula:
         return sum(weight * math.prod(map(of, monomial)) for monomial, weight in self.terms.items())
 
     def at(self, values: Mapping[str, Any]) -> int:
-        """The value for a launch's flattened arguments."""
+        """Return the value for a launch's inputs. A formula that is often asked for is compiled."""
         self._uses += 1
         if self._uses < _USES_BEFORE_COMPILING:
             return self.evaluate(values.__getitem__)
@@ -142,7 +150,7 @@ class Formula:
 
     @cached_property
     def _code(self) -> CodeType:
-        """Its text has only numbers and the keys of inputs: nothing that a user wrote."""
+        """The compiled formula. It is safe to run: its text holds nothing that a user wrote."""
         return compile(self.text, "<hetero formula>", "eval")
 
 
@@ -153,9 +161,10 @@ def formula(value: Formula | Factor | int) -> Formula:
 
 
 def symbol(input: ir.Input) -> Formula:
+    """Return the formula that stands for an input, bounded by its type or by the longest axis."""
     is_length = input.key.startswith(("shape", "size", "origin", "extent"))
     low, high = (0, ir.LONGEST_AXIS) if is_length else (input.type.lowest, input.type.highest)
-    # An empty launch runs nothing, so a work-item can count on its own launch's lengths.
+    # An empty launch runs nothing, so inside a kernel the launch's lengths are at least 1.
     low += input.key.startswith(("size", "extent"))
     return formula(Factor(input.key, low, high, input=input))
 
@@ -168,7 +177,7 @@ def _applied(
 
 
 def is_never_negative(value: Formula, effort: int = 4) -> bool:
-    """True only if that holds for every launch."""
+    """Return True only if `value >= 0` in every launch. False means that this was not proved."""
     if value.limits[0] >= 0:
         return True
     for monomial, weight in value.terms.items():
@@ -200,7 +209,10 @@ def greatest(first: Formula, second: Formula) -> Formula:
 
 
 def floor_divided(value: Formula, divisor: Formula) -> Formula:
-    """A divisor below 1 counts as 1, so that evaluating never raises."""
+    """Return `value
+
+    divisor`. A divisor below 1 counts as 1, so evaluating never raises.
+    """
     divisor = greatest(divisor, formula(1))
     ends = [
         top // bottom

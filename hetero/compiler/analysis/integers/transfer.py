@@ -1,4 +1,4 @@
-"""What each integer operation makes of its operands' formulas or intervals."""
+"""Transfer functions: the formula or interval of an operation's result, from its operands'."""
 
 from collections.abc import Callable, Sequence
 
@@ -18,19 +18,23 @@ _HIGHEST_DEGREE = 8
 
 
 def exact(operation: str, values: Sequence[Formula]) -> Formula | None:
-    """The result before any wrapping, where that is a polynomial."""
+    """Return the result before any wrapping, or None if it is not a polynomial."""
     rule = OPERATIONS[operation].polynomial
     return rule(*values) if rule else None
 
 
 def is_small(value: Formula) -> bool:
-    """Larger formulas are boxed into an interval, or products of them would grow without end."""
+    """Return whether a formula is small enough to keep.
+
+    The analysis keeps only the interval of a larger one. Otherwise repeated products would make
+    formulas grow exponentially.
+    """
     degree = max(map(len, value.terms), default=0)
     return len(value.terms) <= _MOST_TERMS and degree <= _HIGHEST_DEGREE and len(value.text) < 600
 
 
 def bounds(operation: str, intervals: Sequence[Interval]) -> Interval | None:
-    """For the divisions, the caller has made sure that the divisor is positive."""
+    """Return the result's interval, or None. A divisor must be known to be positive."""
     rule = OPERATIONS[operation].bounds
     return _BOUNDS[rule](*intervals) if rule else None
 
@@ -61,7 +65,11 @@ def _bitwise_and(first: Interval, second: Interval) -> Interval | None:
 
 
 def _bitwise_or(first: Interval, second: Interval) -> Interval | None:
-    """Only where all ends are plain numbers: `i ^ 1` is rarely as large as any bound of it."""
+    """Bound `|` and `^`, but only if the ends of both intervals are constants.
+
+    A bound in terms of the launch's size would be too loose to be useful: `i ^ 1` is close to `i`,
+    but its bound is the next power of two.
+    """
     ends = [end.value for end in (*first, *second)]
     numbers = [end for end in ends if end is not None and end >= 0]
     return between(0, (1 << max(numbers).bit_length()) - 1) if len(numbers) == len(ends) else None

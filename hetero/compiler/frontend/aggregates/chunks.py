@@ -1,15 +1,16 @@
-"""Runs a kernel that appends in two passes: first to COUNT, with no effects, and then to FILL.
+"""Translates the two runs of a kernel that appends to a list: one counts, and one fills.
 
-One thread takes a chunk of neighbouring work-items in turn. In a long chunk, counting also marks
-those that append, with a bit each. Filling goes from mark to mark, so it reads nothing for the
-others, and a CPU has no branch to guess for each.
+The counting run writes nothing but the counts. In both runs, one thread takes a *chunk* of
+neighbouring work-items in turn. In a long chunk, counting also sets a bit, a *mark*, for each
+work-item that appends. Filling then runs only the marked work-items. So it reads no data for the
+others, and a CPU has no branch to predict for each of them.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from hetero.compiler.frontend.aggregates.lists import List, load, store
+from hetero.compiler.frontend.aggregates.lists import KernelList, load, store
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import Number, python_int
 from hetero.compiler.ir import nodes as ir
@@ -22,7 +23,7 @@ from hetero.compiler.signature import COUNT, FILL_DENSELY, MARKED_CHUNK, MARKS
 
 @contextmanager
 def in_chunks(context: Context, size: int) -> Iterator[None]:
-    """What is written meanwhile runs for each work-item of a chunk of the last axis."""
+    """Run the code that the `with` block writes for each work-item in a chunk of the last axis."""
     chunk, axes = _Chunk(context, size), context.axes
     is_counting = context.signature.appending == COUNT
     if not is_counting:
@@ -39,15 +40,18 @@ def in_chunks(context: Context, size: int) -> Iterator[None]:
 
 
 class _Chunk:
+    """Emits the code that one thread runs for its chunk."""
+
     def __init__(self, context: Context, size: int) -> None:
         self.context, self.has_marks = context, size == MARKED_CHUNK
-        self.lists: list[List] = context.lists
+        self.lists: list[KernelList] = context.lists
         _, self.marks, length = self.lists[0].others
         assert isinstance(length, Number) and isinstance(length.atom, ir.Input)
         self.length, self.id = length.atom, ir.Variable("id", INT64)
         self.place = list[ir.Atom](axis.id for axis in context.axes)
 
     def find_slots(self) -> None:
+        """Load where this chunk's entries start in each list, and how many there are."""
         for found in self.lists:
             found.room = load(self.context, found.counts, self.place)
             end = load(self.context, found.others[0], self.place)
@@ -79,15 +83,17 @@ class _Chunk:
                 context.draft.append(loop)
 
     def _has_other_effects(self, loop: ir.For) -> bool:
+        """Return whether the kernel writes other arrays too. Then no work-item may be skipped."""
         own = set().union(*(found.buffers for found in self.lists))
         return any(is_global_write(each) and each.buffer not in own for each in walk(loop.body))
 
     def _words(self) -> ir.Atom:
-        """Of marks, along the last axis."""
+        """Return how many words of marks the last axis has."""
         emit = self.context.emit
         return emit("floor_divide", emit("add", self.length, MARKS.bits - 1), MARKS.bits)
 
     def _mark(self, number: ir.Atom, body: ir.Body, totals: list[ir.Variable]) -> None:
+        """Count for the work-items of word `number`, and store that word of marks."""
         context = self.context
         word = context.variable("marks", constant(0, MARKS))
         with context.inside(_over(context, self.id, number, MARKS.bits, self.length)):
@@ -102,7 +108,11 @@ class _Chunk:
         store(context, self.marks, [*self.place[:-1], number], marks)
 
     def _follow_marks(self, body: ir.Body) -> None:
-        """The words are marked in their turn, since a test of each would be hard to guess too."""
+        """Run `body` for each marked work-item.
+
+        One more word gets a bit for each word of marks that is not zero. Testing the words one by
+        one would be another branch that a CPU cannot predict.
+        """
         context, (*outer, chunk), words = self.context, self.place, self._words()
         used, each = context.variable("used", constant(0, MARKS)), ir.Variable("word", INT64)
         with context.inside(_over(context, each, chunk, MARKS.bits, words)):
@@ -114,7 +124,7 @@ class _Chunk:
 
 
 def _over(context: Context, counter: ir.Variable, part: ir.Atom, size: int, end: ir.Atom) -> ir.For:
-    """A loop over one of the parts, of `size` each, of the numbers below `end`."""
+    """Return a loop from `part * size` over the next `size` numbers, which stops early at `end`."""
     start = context.emit("multiply", part, size)
     stop = context.emit("minimum", context.emit("add", start, size), end)
     return ir.For(counter, start, stop, 1, ())
@@ -131,18 +141,20 @@ def _set_bit_if_any(context: Context, word: ir.Variable, number: ir.Atom, value:
 def _each_set_bit(
     context: Context, word: ir.Atom, part: ir.Atom, end: ir.Atom
 ) -> Iterator[ir.Atom]:
-    """Like `_over`, but only for the numbers that have their bit set."""
+    """Loop over the numbers that `_over` would give, but only those whose bit in `word` is set."""
     emit, left, finished = context.emit, context.variable("left", word), ir.Label()
     start, last = emit("multiply", part, MARKS.bits), emit("subtract", end, 1)
     with context.inside(ir.Block(finished, ())), context.inside(ir.Loop(())):
         bits = context.read(left)
         context.exit_if(emit("equal", bits, 0), finished)
         context.assign(left, emit("bitwise_and", bits, emit("subtract", bits, 1)))
-        # As a float, a power of two has its place, plus 127, in the exponent.
+        # To find the lowest set bit, convert it to a float32: the exponent is its position plus
+        # 127.
         lowest = context.convert(emit("bitwise_xor", bits, context.read(left)), FLOAT32)
         exponent = emit("right_shift", emit("reinterpret", lowest, type=INT32), 23)
         place = emit("subtract", context.convert(exponent, INT64), 127)
-        # The two limits change nothing, but let the checks of indices be proved.
+        # The mask and the minimum change no value. They let the range analysis prove that indices
+        # are in bounds.
         yield emit("minimum", emit("add", start, emit("bitwise_and", place, MARKS.bits - 1)), last)
 
 

@@ -1,7 +1,10 @@
-"""`found.append(value)`, in each of the ways in which a launch fills a list.
+"""Translates `found.append(value)`, for each of the ways in which a launch fills a list.
 
-To RESERVE, a work-item takes the next slot with an atomic, and notes who it is, so that the
-entries can be put in order afterwards. Otherwise the kernel runs twice (`chunks.py`).
+With RESERVE, a work-item takes the list's next slot with an atomic. For an ordered list it also
+stores its own number, so that the entries can be sorted afterwards.
+
+Otherwise the kernel runs twice, as `chunks.py` describes: with COUNT to count the entries, and then
+with FILL or FILL_DENSELY to store them. The last is for lists that many work-items append to.
 """
 
 from hetero.compiler.directives import Directives
@@ -26,23 +29,28 @@ from hetero.compiler.ir.types import INT64
 from hetero.compiler.signature import COUNT, FILL_DENSELY, RESERVE
 
 
-class List:
-    """To reserve, its parts are values, counter and, if it is ordered, items and turns.
+class KernelList:
+    """A list inside a kernel, made from the arrays and numbers that the runtime passes for it.
 
-    Otherwise they are values, the counts of the chunks and their running sums, and then two that
-    all lists share: the marks of the work-items, and the length of the launch's last axis.
+    With RESERVE, `parts` has the values and the counter. An ordered list adds two arrays: for each
+    entry, the work-item that appended it and how many that work-item had appended before.
+
+    Otherwise `parts` has the values, each chunk's count, and the running sums of the counts. Two
+    more are shared by all lists: the marks of the work-items, and the length of the last axis.
     """
 
     def __init__(self, context: Context, parts: tuple[Value, ...]) -> None:
         self.values, self.counts, *self.others = parts
         self.buffers = buffers_in(Tuple(parts))
-        self.appended = context.variable("appended", integer(0))  # by this work-item, or chunk
-        self.first: ir.Atom = integer(0)  # to fill: the chunk's slots
+        # How many entries this work-item, or this chunk, has appended.
+        self.appended = context.variable("appended", integer(0))
+        # When filling: the chunk's first slot, and how many it has.
+        self.first: ir.Atom = integer(0)
         self.room: ir.Atom = integer(0)
 
 
 def append(context: Context, owner: Static, value: Value, /) -> Value:
-    found: List = owner.object
+    found: KernelList = owner.object
     if isinstance(found.values, View):
         if isinstance(value, Tuple | Vector | Record) or (isinstance(value, View) and value.shape):
             raise Diagnostic(
@@ -60,13 +68,13 @@ def append(context: Context, owner: Static, value: Value, /) -> Value:
     return NONE
 
 
-def _fill(context: Context, found: List, value: Value, turn: ir.Atom) -> None:
+def _fill(context: Context, found: KernelList, value: Value, turn: ir.Atom) -> None:
     with context.inside(ir.If(context.emit("less", turn, found.room), ())):
         store(context, found.values, [context.emit("add", found.first, turn)], value)
 
 
 def directives(context: Context) -> Directives:
-    """What the passes have to know of the way in which this kernel appends."""
+    """Return what the passes must know about the way in which this kernel appends."""
     way, lists = context.signature.appending, context.lists
     if way == RESERVE:
         return Directives(counters=frozenset().union(*(buffers_in(each.counts) for each in lists)))
@@ -80,7 +88,7 @@ def directives(context: Context) -> Directives:
     )
 
 
-def _reserve(context: Context, found: List, value: Value, turn: ir.Atom) -> None:
+def _reserve(context: Context, found: KernelList, value: Value, turn: ir.Atom) -> None:
     slot, (counter,) = ir.Variable("slot", INT64), buffers_in(found.counts)
     context.add(ir.Atomic(counter, (integer(0),), "add", (integer(1),), slot))
     values = found.values
@@ -96,7 +104,7 @@ def _reserve(context: Context, found: List, value: Value, turn: ir.Atom) -> None
 
 
 def _element(context: Context, array: Value, indices: list[ir.Atom]) -> Value:
-    """For indices that are known to be in range."""
+    """Return `array[indices]` without a check. The indices must be in range."""
     for index in indices:
         if isinstance(array, Record):
             array = records.row(context, array, index)

@@ -1,4 +1,4 @@
-"""Records. An array of them is a view for each field, whatever its layout in memory."""
+"""Records. An array of records has one view for each field, whatever its layout in memory."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -30,7 +30,7 @@ FieldMaker = Callable[[str, np.dtype[Any], tuple[ir.Atom, ...]], View]
 def assembled(
     name: str, dtype: np.dtype[Any], shape: tuple[ir.Atom, ...], field: FieldMaker
 ) -> Value:
-    """An array of `dtype`. `field` makes the view of each field of numbers, in order."""
+    """Return an array of `dtype`. `field` is called to make the view of each field of numbers."""
     dtype, shape = dtype.base, shape + tuple(map(integer, dtype.shape))
     if dtype.subdtype:
         return assembled(name, dtype, shape, field)
@@ -45,7 +45,7 @@ def shape_of(record: Record) -> tuple[ir.Atom, ...]:
 
 
 def place_of(record: Record, key: object) -> int:
-    """Of a field, by its name or by its number."""
+    """Return the position of a field, given its name or its number."""
     key = key.object if isinstance(key, Static) else getattr(key, "constant", key)
     if isinstance(key, int) and -len(record.names) <= key < len(record.names):
         return key
@@ -57,12 +57,16 @@ def place_of(record: Record, key: object) -> int:
 
 
 def read(context: Context, value: Value) -> Value:
-    """A field that is one number is read at once, as NumPy's is."""
+    """Load a field that is a single number, as NumPy does. Return any other value unchanged."""
     return views.load(context, value) if isinstance(value, View) and not value.shape else value
 
 
 def subscript(context: Context, record: Record, subscripts: Sequence[views.Subscript]) -> Record:
-    """One view carries all the fields through the indexing, so that each index is checked once."""
+    """Index an array of records.
+
+    The sources of all the fields are put in one view and indexed together, so that each index is
+    checked only once.
+    """
     fields = list(views_in(record))
     sources = tuple(source for each in fields for source in each.sources)
     carrier = fields[0]._replace(shape=shape_of(record), sources=sources)
@@ -81,16 +85,18 @@ def subscript(context: Context, record: Record, subscripts: Sequence[views.Subsc
 
 
 def copy(context: Context, record: Value, /) -> Value:
+    """Load a record or a row, and return a value that later stores to the array do not change."""
     if not isinstance(record, Record):
         value = rows.loaded(context, record)
-        return Vector(value.items) if isinstance(value, Vector) else value  # under no other name
+        # A new object, so that `warn_if_shared` sees no other name for it.
+        return Vector(value.items) if isinstance(value, Vector) else value
     if record.rank:
         return Vector(tuple(copy(context, each) for each in parts(context, record)))
     return record._replace(items=tuple(copy(context, each) for each in record.items), is_copy=True)
 
 
 def store(context: Context, place: Value, value: Value) -> None:
-    """Field by field in order, as NumPy assigns records."""
+    """Assign to a record or a row. Fields are matched by position, as in NumPy."""
     if isinstance(place, View):
         rows.store(context, place, value)
         return
@@ -108,7 +114,7 @@ def store(context: Context, place: Value, value: Value) -> None:
 
 
 def replaced(context: Context, old: Value, new: Value) -> Value:
-    """`new` with the type and the length of `old`, which is a part of a value."""
+    """Convert `new` to the type and length of `old`, the part of a vector or record it replaces."""
     if isinstance(old, Number):
         number = views.as_number(context, new)
         takes_type = old.type.weak and number.type.kind in "fc"
@@ -122,6 +128,7 @@ def replaced(context: Context, old: Value, new: Value) -> Value:
 
 
 def parts(context: Context, record: Record) -> Sequence[Value]:
+    """Split an array of records along its first axis, whose length must be constant."""
     length = shape_of(record)[0]
     if not isinstance(length, ir.Constant):
         raise Diagnostic(
@@ -133,7 +140,7 @@ def parts(context: Context, record: Record) -> Sequence[Value]:
 
 
 def row(context: Context, record: Record, index: ir.Atom) -> Record:
-    """For an index that is known to be in range."""
+    """Return `record[index]` without a check. The index must be in range."""
     items = [
         row(context, each, index)
         if isinstance(each, Record)

@@ -1,4 +1,4 @@
-"""Short rows of arrays as vectors: how long they are, and their loads and stores."""
+"""Treats short rows of arrays as vectors: finds their lengths, and loads and stores them."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -21,21 +21,26 @@ from hetero.compiler.ir.builder import integer
 LONGEST_VECTOR = 16
 _DEEPEST_SUM = 8
 _LONGEST_SUB_ARRAY = 1024
-_LONGEST_FIXED_AXIS = 32  # a slice of a longer one must not cost a compile for each length
+# A longer axis is not compiled in for a slice of it, since each new length would need a new
+# compile.
+_LONGEST_FIXED_AXIS = 32
 
 
 def is_vector(value: Value) -> bool:
-    """Or a small array of constant shape, such as a matrix in a record."""
+    """Return whether a value is a vector, a 1-D view, or a view of constant shape.
+
+    An example of the last is a matrix in a record.
+    """
     if isinstance(value, View) and len(value.shape) > 1:
         return all(isinstance(each, ir.Constant) for each in value.shape)
     return isinstance(value, Vector) or (isinstance(value, View) and len(value.shape) == 1)
 
 
 def as_vector(context: Context, value: Value, expected: int | None = None) -> Vector:
-    """`expected` is the length to assume where only the launch can tell."""
+    """Load a row, or convert a tuple. `expected` is the length to assume if it is not known."""
     if isinstance(value, Vector) and isinstance(value.items[0], Number):
         return Vector(value.items)
-    if isinstance(value, Tuple):  # NumPy makes an array of it
+    if isinstance(value, Tuple):  # as in NumPy, a tuple becomes an array with a definite dtype
         numbers = [promotion.strong(views.as_number(context, each)) for each in value.items]
         return of_one_type(context, numbers)
     if not isinstance(value, View) or len(value.shape) != 1:
@@ -44,6 +49,7 @@ def as_vector(context: Context, value: Value, expected: int | None = None) -> Ve
 
 
 def of_one_type(context: Context, numbers: list[Number]) -> Vector:
+    """Return a vector of these numbers, promoted to their common type."""
     if not numbers:
         raise Diagnostic(f"a vector has 2 to {LONGEST_VECTOR} elements, not none.")
     type = promotion.promoted(context, numbers)
@@ -53,7 +59,7 @@ def of_one_type(context: Context, numbers: list[Number]) -> Vector:
 
 
 def parts(context: Context, view: View, expected: int | None = None) -> list[View]:
-    """Along the first axis."""
+    """Split a view along its first axis. If the length is a guess, check it at run time."""
     length = view.shape[0]
     count = _known_length(context, length, ir.LONGEST_AXIS)
     is_known = count is not None
@@ -73,7 +79,7 @@ def parts(context: Context, view: View, expected: int | None = None) -> list[Vie
 
 
 def store(context: Context, place: View, value: Value) -> None:
-    """As NumPy assigns: all of `value` is read before anything is written."""
+    """Assign to an element or a row. As in NumPy, all of `value` is read before any is written."""
     if not place.shape:
         views.store(context, place, value)
         return
@@ -90,7 +96,7 @@ def store(context: Context, place: View, value: Value) -> None:
 
 
 def loaded(context: Context, value: Value, expected: int | None = None) -> Value:
-    """Views become values."""
+    """Return `value` with each view in it loaded, as a number or a vector."""
     if isinstance(value, Tuple):
         return Tuple(tuple(loaded(context, each) for each in value.items))
     if not isinstance(value, View):
@@ -101,7 +107,10 @@ def loaded(context: Context, value: Value, expected: int | None = None) -> Value
 
 
 def spread(value: Value, rank: int, count: int) -> list[Value]:
-    """Along the first axis of a result with `rank` axes, broadcast as in NumPy."""
+    """Broadcast `value` as NumPy does, and return its `count` items along the first axis.
+
+    `rank` is the number of axes of the broadcast result.
+    """
     if not isinstance(value, Vector | Tuple) or rank_of(value) < rank:
         return [value] * count
     if len(value.items) not in (1, count):
@@ -114,7 +123,11 @@ def rank_of(value: Value) -> int:
 
 
 def _known_length(context: Context, length: ir.Atom, most: int) -> int | None:
-    """An axis's own length is compiled in, up to `most`."""
+    """Return a length as a number, or None if it is not known while compiling.
+
+    If it depends on the length of an array's axis, and that is at most `most`, this launch's length
+    is compiled in. A launch with another length then compiles the kernel again.
+    """
     if isinstance(length, ir.Constant):
         return int(length.value)
     if isinstance(length, ir.Input):
@@ -131,6 +144,7 @@ def _known_length(context: Context, length: ir.Atom, most: int) -> int | None:
 
 
 def _likely_length(context: Context, view: View, expected: int | None) -> int:
+    """Guess the length of a view. The caller must check the guess at run time."""
     length, earlier = view.shape[0], dict(view.before_join)
     while earlier.get(length, length) != length:
         length = earlier.pop(length)
@@ -144,7 +158,7 @@ def _likely_length(context: Context, view: View, expected: int | None) -> int:
 
 
 def _span(context: Context, length: ir.Atom) -> int | None:
-    """A slice's length, if its axis is long enough. It is checked when the kernel runs."""
+    """Return the length that a slice such as `a[k : k + 4]` has if the axis is long enough."""
     _, start, stop, step = context.slices.get(length, (None,) * 4)
     if not isinstance(step, ir.Constant):
         return None
@@ -159,7 +173,10 @@ def _span(context: Context, length: ir.Atom) -> int | None:
 
 
 def _terms(context: Context, atom: ir.Atom, depth: int = _DEEPEST_SUM) -> Counter[Hashable]:
-    """As a sum of multiples of what is not a sum. The constant term is under None."""
+    """Return an integer as a sum of multiples of other values, with the constant term under None.
+
+    This ignores wrapping, and so is good only for a guess that is checked at run time.
+    """
     if isinstance(atom, ir.Constant):
         return Counter({None: int(atom.value) if atom.type.is_integer else 0})
     operation, operands = context.definitions.get(atom, ("copy", ()))

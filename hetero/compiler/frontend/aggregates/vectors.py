@@ -24,11 +24,11 @@ from hetero.compiler.frontend.core.values import (
 from hetero.compiler.frontend.numbers import arithmetic, casts, promotion
 from hetero.language import vectors
 
-_PAIRWISE = 8  # NumPy sums this many at a time
+_PAIRWISE = 8  # NumPy's sum keeps this many partial sums
 
 
 def elementwise(context: Context, function: Callable[..., Value], *values: Value) -> Value:
-    """`function` takes numbers."""
+    """Apply a function of numbers to each element of the vectors in `values`, with broadcasting."""
     if not any(map(rows.is_vector, values)):
         return function(*values)
     given = max((len(each.items) for each in values if isinstance(each, Vector)), default=None)
@@ -48,7 +48,7 @@ def elementwise(context: Context, function: Callable[..., Value], *values: Value
     results = [elementwise(context, function, *each) for each in columns]
     if rank > 1:
         return Vector(tuple(results))
-    if isinstance(results[0], Tuple):  # as of divmod
+    if isinstance(results[0], Tuple):  # a function such as divmod gives a tuple of vectors
         by_place = zip(*(each.items for each in results if isinstance(each, Tuple)), strict=True)
         return Tuple(tuple(_gathered(context, each) for each in by_place))
     return _gathered(context, results)
@@ -61,7 +61,7 @@ def works_on_vectors(function: Any) -> bool:
 
 
 def with_type_of(context: Context, old: Vector, new: Value) -> Vector:
-    """For `old += x`, which keeps the type and the length of an array."""
+    """Convert the result of `old += x` to the type of `old`, as NumPy does for an array."""
     if isinstance(old.items[0], Vector) and isinstance(new, Vector):
         pairs = zip(old.items, new.items, strict=False)
         return Vector(tuple(with_type_of(context, *pair) for pair in pairs))
@@ -110,7 +110,7 @@ def _widened(context: Context, a: Value) -> list[Number]:
 
 
 def _sum(context: Context, a: Value, /) -> Value:
-    """In NumPy's order, so that `precision="exact"` gives its bits."""
+    """Add the elements in NumPy's order, so that `precision="exact"` gives the same bits."""
     items, add = _widened(context, a), _operator(context, "add")
     if whole := len(items) // _PAIRWISE * _PAIRWISE:
         sums = [reduce(add, items[place:whole:_PAIRWISE]) for place in range(_PAIRWISE)]

@@ -44,6 +44,7 @@ EVERYTHING = Slice(NONE, NONE, NONE)
 
 
 def as_number(context: Context, value: Value) -> Number:
+    """Return a number, or load a 0-d view. Refuse anything else, with advice."""
     if isinstance(value, Number):
         return value
     if isinstance(value, View) and not value.shape:
@@ -67,7 +68,7 @@ def as_numbers(context: Context, values: Iterable[Value]) -> list[Number]:
 
 
 def as_index(context: Context, value: Value) -> ir.Atom:
-    """An int64. What is too large for one is out of range anyway, so it saturates."""
+    """Convert a value to an int64 index. A larger value saturates, and so stays out of range."""
     number = as_number(context, value)
     if number.type.kind not in "iu" and not (number.type.weak and number.type.kind == "b"):
         cure = "Use `//` to divide, or convert with int(...)."
@@ -83,7 +84,7 @@ def as_index(context: Context, value: Value) -> ir.Atom:
 
 
 def as_int64(context: Context, value: Value) -> ir.Atom:
-    """An operand of a function on whole numbers, such as `math.gcd`. It has to fit."""
+    """Convert an operand of a function such as `math.gcd` to int64. It is an error if too large."""
     number = as_number(context, value)
     if number.type.is_python_int and number.constant is not None:
         number = promotion.as_operand(context, number, PYTHON_INT)
@@ -96,6 +97,7 @@ def as_int64(context: Context, value: Value) -> ir.Atom:
 def checked_index(
     context: Context, index: ir.Atom, length: ir.Atom, failure: ir.Failure
 ) -> ir.Atom:
+    """Return an index with a negative value counted from the end. In checked kernels, check it."""
     target = ir.Variable("index", INT64)
     context.add(ir.Index(target, index, length, failure if context.signature.checked else None))
     return target
@@ -112,6 +114,7 @@ def tuple_item(context: Context, value: Tuple | Vector, index: ir.Atom) -> Value
 
 
 def subscript(context: Context, view: View, subscripts: Sequence[Subscript]) -> View:
+    """Return the view that indices and slices select. A single element is a 0-d view."""
     axis = 0
     for each in _expand(view, subscripts):
         if isinstance(each, Slice):
@@ -127,6 +130,7 @@ def subscript(context: Context, view: View, subscripts: Sequence[Subscript]) -> 
 
 
 def _expand(view: View, subscripts: Sequence[Subscript]) -> list[Subscript]:
+    """Replace `...` by as many whole slices as it stands for."""
     if any(not isinstance(each, Slice) and is_none(each) for each in subscripts):
         raise Diagnostic(
             "None cannot add an axis in a kernel. Reshape the array before the launch."
@@ -147,9 +151,10 @@ def is_ellipsis(subscript: Subscript) -> bool:
 
 
 def _index_failure(context: Context, view: View, axis: int) -> ir.Failure:
+    """Return the `IndexError` for an index on this axis, with the array's name and shape."""
     source = view.sources[0]
     buffer, whole = source.buffer, source.buffer.shape[source.axes[axis]]
-    is_given = isinstance(whole, ir.Input)  # so not an axis within a record's field
+    is_given = isinstance(whole, ir.Input)  # false for an axis inside a record's field
     names = [each.buffer.name for each in view.sources]
     names = list(dict.fromkeys(name.partition("['")[0] if is_given else name for name in names))
     subject = " or ".join(f"`{name}`" for name in names).replace("{", "{{").replace("}", "}}")
@@ -168,7 +173,7 @@ def _index_failure(context: Context, view: View, axis: int) -> ir.Failure:
 
 
 def drop_axis(context: Context, view: View, axis: int, index: ir.Atom) -> View:
-    """Fix one axis at an index that is known to be in range."""
+    """Return the view at `index` along one axis, without a check. The index must be in range."""
     sources = []
     for source in view.sources:
         moved = _moved(context, source, axis, index)
@@ -218,11 +223,13 @@ def nonzero_step(context: Context, value: Value, owner: str) -> ir.Atom:
 
 
 def integer_routine(context: Context, routine: object, *atoms: ir.Atom) -> ir.Atom:
+    """Inline a function from `routines.py` on int64 atoms, and return its int64 result."""
     result = as_number(context, context.inline(routine, *map(python_int, atoms)))
     return promotion.cast(context, result, PYTHON_INT).atom
 
 
 def _moved(context: Context, source: Source, axis: int, index: ir.Atom) -> Source:
+    """Return the source with its start moved `index` steps along one axis of the view."""
     place = source.axes[axis]
     start = context.emit(
         "add", source.starts[place], context.emit("multiply", index, source.steps[axis])
@@ -262,6 +269,8 @@ def _part_indices(element: View, source: Source) -> list[tuple[ir.Atom, ...]]:
 
 
 def for_chosen_source(context: Context, view: View, action: Callable[[Source], Value]) -> Value:
+    """Emit `action` for each source of a view, under a branch that picks the right one."""
+
     def among(numbers: range) -> Value:
         if len(numbers) == 1:
             return action(view.sources[numbers[0]])

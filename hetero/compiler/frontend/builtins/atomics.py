@@ -1,4 +1,4 @@
-"""`ht.atomic_add` and its kin."""
+"""Translates `ht.atomic_add` and the other atomics."""
 
 from functools import partial
 
@@ -31,6 +31,7 @@ _OPERATIONS = {
 
 
 def _element(context: Context, operation: str, array: Value, index: Value) -> View:
+    """Return the element that an atomic updates, or refuse an unsuitable array or index."""
     if not isinstance(array, View):
         raise Diagnostic(
             f"an atomic takes an array and an index, not {describe(array)}. "

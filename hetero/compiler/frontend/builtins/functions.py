@@ -1,6 +1,7 @@
 """NumPy's functions and Python's builtins, and the table of all functions on single numbers.
 
-`HANDLERS` maps each to a function with the same parameters, after the context.
+`HANDLERS` maps each function to a handler that translates a call of it. The handler takes the
+context, and then the same parameters as the function.
 """
 
 from functools import partial, reduce
@@ -74,7 +75,8 @@ def _clip(context: Context, a: Value, a_min: Value, a_max: Value) -> Value:
             continue
         limit = as_number(context, bound)
         if limit.type.is_python_int and number.type.kind in "iu":
-            # A limit beyond the type's own clips nothing, and NumPy allows it.
+            # NumPy allows a limit outside the type's range, as in `np.clip(uint8, -1, 300)`. Such a
+            # limit clips nothing.
             own = number.type.part.lowest if inward == "maximum" else number.type.part.highest
             if limit.constant is not None or own < 2**63:
                 limit = arithmetic.extreme(context, inward, limit, python_int(own))

@@ -1,4 +1,4 @@
-"""Ids, local and private arrays, barriers, and what a group computes together."""
+"""Translates ids, local and private arrays, barriers, and collectives such as `ht.group_sum`."""
 
 import math
 from collections.abc import Callable
@@ -50,6 +50,7 @@ def _cooperate(context: Context, name: str) -> None:
 def _per_axis(
     fact: Callable[[Context, ir.Axis], ir.Atom], context: Context, axis: Value = NONE
 ) -> Value:
+    """Translate a call such as `ht.global_id(axis)`. `fact` gives its value for one axis."""
     rank = context.signature.rank
     facts = tuple(python_int(fact(context, each)) for each in context.axes[:rank])
     if is_none(axis):
@@ -107,7 +108,7 @@ def _lengths(context: Context, shape: Value) -> tuple[int, ...]:
 
 
 def _array(context: Context, space: str, shape: Value, dtype: Value) -> Value:
-    """Records get an array for each field."""
+    """Make a local or private array. An array of records gets one buffer for each field."""
     given = dtype.object if isinstance(dtype, Static) else None
     element = given if isinstance(given, np.dtype) and given.names else None
     return records.assembled(
@@ -127,7 +128,8 @@ def _numbers(
     buffer = ir.scratch(name, type, lengths + (2,) * (element.kind == "c"), space)
     context.scratch.append(buffer)
     view = whole_view(buffer, element.dtype, shape)
-    # An optimiser may take a value that was never set for anything, and so drop a check of it.
+    # A driver's optimiser may assume any value for memory that was never set, and so remove the
+    # bounds check of an index that is read from it. Clearing the array prevents that.
     is_small = math.prod(lengths) <= _LARGEST_CLEARED_ARRAY
     if space == "private" and context.signature.checked and is_small:
         rows.store(context, view, python_int(0))
@@ -141,6 +143,7 @@ def _barrier(context: Context) -> Value:
 
 
 def _together(context: Context, operation: str, atom: ir.Atom, is_scan: bool = False) -> ir.Atom:
+    """Emit a collective. A value narrower than 32 bits is widened for it."""
     value = atom if atom.type.bits >= 32 else context.convert(atom, INT32)
     result = ir.Variable("total", value.type)
     context.add(ir.Collective(result, operation, value, is_scan))

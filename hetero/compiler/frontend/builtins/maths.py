@@ -1,4 +1,4 @@
-"""The functions of `math` and `cmath`."""
+"""Translates calls of the functions in `math` and `cmath`."""
 
 import cmath
 import math
@@ -47,11 +47,13 @@ def _cmath(name: str, context: Context, value: Value, /) -> Value:
 
 
 def _python_truth(value: Value) -> Value:
+    """Make a bool a Python bool, as `math.isnan` returns. Leave other values unchanged."""
     is_bool = isinstance(value, Number) and value.type.kind == "b"
     return with_weakness(value, True) if is_bool else value
 
 
 def with_exponent(context: Context, pair: Value, type: NumberType) -> Value:
+    """Convert the exponent that `frexp` gives. It is a Python int in `math`, but int32 in NumPy."""
     assert isinstance(pair, Tuple)
     return Tuple((pair.items[0], promotion.cast(context, as_number(context, pair.items[1]), type)))
 
@@ -64,7 +66,7 @@ def _logarithm(natural: Handler, context: Context, value: Value, base: Value = N
 
 
 def whole(name: str, context: Context, value: Value, /) -> Value:
-    """`math.floor` and its kin give Python ints."""
+    """Translate `math.floor`, `ceil`, `trunc` or `round`, which give Python ints."""
     number = as_number(context, value)
     if number.type.kind == "f":
         return casts.rounded(context, name, number)
@@ -72,6 +74,7 @@ def whole(name: str, context: Context, value: Value, /) -> Value:
 
 
 def _integer_function(function: Any, routine: Any, context: Context, /, *values: Value) -> Value:
+    """Call `function` now if the arguments are small constants, and else inline `routine`."""
     atoms = [views.as_int64(context, value) for value in values]
     known = [atom.value for atom in atoms if isinstance(atom, ir.Constant)]
     if len(known) == len(atoms) and all(0 <= value < 1000 for value in known):

@@ -1,4 +1,4 @@
-"""`print`, as pieces of text and the numbers that go between them."""
+"""Translates `print` to pieces of text, and the numbers that go between them."""
 
 from typing import Any
 

@@ -21,7 +21,11 @@ Variables = dict[str, Value]
 
 
 class Edge(NamedTuple):
-    """One way to reach a join: where its assignments go, and the variables on that way."""
+    """One path into a *join*, a place where paths meet.
+
+    `variables` are the values at the end of that path. `place` is an empty spot there, which later
+    gets the assignments that carry those values across the join.
+    """
 
     place: Draft
     variables: Variables
@@ -29,41 +33,46 @@ class Edge(NamedTuple):
 
 
 @dataclass
-class Target:
-    """Where `break`, `continue` or `return` leads."""
+class JumpTarget:
+    """The place that a `break`, `continue` or `return` jumps to, and the paths that reach it."""
 
     label: ir.Label = field(default_factory=ir.Label)
     edges: list[Edge] = field(default_factory=list)
 
 
-class Loop(NamedTuple):
-    breaks: Target
-    continues: Target
+class LoopTargets(NamedTuple):
+    """The places that `break` and `continue` jump to in one loop."""
+
+    breaks: JumpTarget
+    continues: JumpTarget
 
 
 @dataclass
 class Frame:
-    """One call of the kernel or of a helper."""
+    """The state of the kernel's own function, or of one call of a helper that is being inlined."""
 
     function: FunctionType
-    lines: list[str] | None  # None for the compiler's own routines, which errors never show
+    # The source; None for the compiler's own routines, which errors never show.
+    lines: list[str] | None
     caller: ir.Position | None
     variables: Variables
     reachable: bool = True
-    returns: Target = field(default_factory=Target)
-    loops: list[Loop] = field(default_factory=list)
-    settling: int = 0  # how many loops round this place may still be translated again
+    returns: JumpTarget = field(default_factory=JumpTarget)
+    loops: list[LoopTargets] = field(default_factory=list)
+    settling: int = 0  # how many of the enclosing loops may still be translated again
     unset_reads: list[tuple[Exception, ir.Position | None]] = field(default_factory=list)
 
 
 class Context(Builder, ABC):
+    """Builds the IR of one kernel, and holds what the translation has found out so far."""
+
     def __init__(
         self, signature: Signature, axes: tuple[ir.Axis, ...], sizes: Mapping[str, Any]
     ) -> None:
         super().__init__()
-        self.sizes = sizes  # of the launch that is being compiled for
-        self.fixed: dict[str, int] = {}  # those that are compiled in, as lengths of vectors
-        # For the length of a slice: that of its axis, and its start, stop and step.
+        self.sizes = sizes  # the sizes of the launch that caused this compile
+        self.fixed: dict[str, int] = {}  # the sizes that are compiled in, as vectors' lengths
+        # Maps the length of each slice to the length of its axis, and to its start, stop and step.
         self.slices: dict[ir.Atom, tuple[ir.Atom | None, ...]] = {}
         self.definitions: dict[ir.Atom, tuple[str, tuple[ir.Atom, ...]]] = {}
         self.signature = signature
@@ -71,22 +80,25 @@ class Context(Builder, ABC):
         self.axes_asked: set[int] = set()
         self.frames: list[Frame] = []
         self.loop_depth = 0
-        self.unsigned_operands = 0  # how often a Python int variable has had to become a uint64
-        self.lists: list[Any] = []  # by number
+        self.unsigned_operands = 0  # how often a Python int variable was converted to uint64
+        self.lists: list[Any] = []  # the lists that the kernel appends to, by `ListType.number`
         self.scratch: list[ir.Buffer] = []  # the local and private arrays so far
-        self.cooperates = False  # whether a group has to run together
-        self.assigning: str | None = None  # the variable that is being assigned, to name arrays
+        self.cooperates = False  # whether the work-items of a group must run together
+        self.assigning: str | None = None  # the variable being assigned; a new array takes its name
         self.captures: dict[tuple[int, str], captures.Capture] = {}
         self.warnings: dict[ir.Position | None, str] = {}
 
     @abstractmethod
-    def evaluate(self, node: ast.expr) -> Value: ...
+    def evaluate(self, node: ast.expr) -> Value:
+        """Translate an expression, and return its value."""
 
     @abstractmethod
-    def execute(self, statements: Sequence[ast.stmt]) -> None: ...
+    def execute(self, statements: Sequence[ast.stmt]) -> None:
+        """Translate statements, until one of them jumps away."""
 
     @abstractmethod
-    def inline(self, function: Any, /, *arguments: Value, **keywords: Value) -> Value: ...
+    def inline(self, function: Any, /, *arguments: Value, **keywords: Value) -> Value:
+        """Translate a call of a Python function, by translating its body here."""
 
     @property
     def frame(self) -> Frame:
@@ -100,6 +112,7 @@ class Context(Builder, ABC):
         return result
 
     def point_at(self, node: ast.expr | ast.stmt) -> None:
+        """Make `node` the place that errors and new statements refer to."""
         if lines := self.frame.lines:
             text = lines[node.lineno - 1]
             stop = node.end_col_offset if node.end_lineno == node.lineno else None
@@ -109,6 +122,7 @@ class Context(Builder, ABC):
             )
 
     def capture(self, owner: object, name: str) -> object:
+        """Read a value from outside the kernel, and note it so that a launch can see it change."""
         value = captures.read(owner, name)
         if self.frame.lines:
             self.captures[id(owner), name] = captures.Capture(owner, name, value)
@@ -116,6 +130,7 @@ class Context(Builder, ABC):
 
     @contextmanager
     def repeating(self, loop: ir.For | ir.Loop) -> Iterator[None]:
+        """Add `loop`. The statements that the `with` block writes become its body."""
         self.loop_depth += 1
         try:
             with self.inside(loop):
@@ -126,7 +141,7 @@ class Context(Builder, ABC):
     def edge(self, variables: Variables) -> Edge:
         return Edge(self.placeholder(), variables, self.loop_depth)
 
-    def jump(self, target: Target, variables: Variables) -> None:
+    def jump(self, target: JumpTarget, variables: Variables) -> None:
         target.edges.append(self.edge(variables))
         self.add(ir.Exit(target.label))
         self.frame.reachable = False
@@ -135,13 +150,13 @@ class Context(Builder, ABC):
         return ir.Failure(exception, message, self.position)
 
     def derived_type(self, dtype: np.dtype[Any], weak: bool = False) -> NumberType:
-        """A type that promotion gave. It is single precision where the device has no double."""
+        """Return a type that promotion chose, in single precision if the device lacks float64."""
         if dtype.char in "dD" and not self.signature.float64:
             dtype = np.dtype(dtype.char.replace("d", "f").replace("D", "F"))
         return NumberType(canonical(dtype), weak)
 
     def named_type(self, dtype: np.dtype[Any], what: str) -> NumberType:
-        """A type that the user chose, which is never lowered."""
+        """Return a type that the user chose. If the device lacks it, raise a `DeviceError`."""
         if dtype.char in "dD" and not self.signature.float64:
             raise DeviceError(
                 f"{what} is {dtype}, but the device has no float64. "

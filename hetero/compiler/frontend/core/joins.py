@@ -1,7 +1,9 @@
-"""Where control flow meets: one type for each variable, and the copies that bring it about.
+"""Joins: where paths meet, each variable gets one type, and each path copies its value in.
 
-A *form* is a value whose atoms do not matter. `unify` finds the form that two values share,
-`leaves` lists a value's atoms in that form, and `rebuild` fills a form with atoms.
+After `x = 1` on one path and `x = a[i]` on another, `x` needs a type that holds both. A *form*
+describes such a type: it is a value whose atoms are ignored. `unify` finds the form that two values
+share, `leaves` converts a value to a form and lists its atoms, and `rebuild` makes a value from a
+form and new atoms.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -32,7 +34,8 @@ from hetero.compiler.ir.operations import constant
 from hetero.compiler.ir.types import BOOL
 
 RESULT = "result "  # not an identifier, so no variable can have this name
-# Longer chains of `elif`, `and` and the like are laid out flat, as code cannot nest without limit.
+# Longer chains of `elif`, `and` and the like are laid out flat, because generated code cannot nest
+# without limit.
 LONGEST_NESTED_CHAIN = 8
 BRANCH_HINT = (
     "Call each function in its own branch, as in `f(x) if k == 0 else g(x)` or with `if` and "
@@ -44,6 +47,7 @@ Compound = Tuple | Vector | Record
 
 
 def unify(context: Context, first: Value, second: Value) -> Value:
+    """Return a form that can hold either value, or a `Conflict` that says why there is none."""
     match first, second:
         case Conflict(), _:
             return first
@@ -100,7 +104,10 @@ def _unify_numbers(context: Context, first: Number, second: Number) -> Value:
 
 
 def or_unset(value: Value) -> Value:
-    """The form of a variable that is `value` or unset. An unset view reads as an empty one."""
+    """Return the form of a variable that is either `value` or unset.
+
+    An unset number reads as 0, and an unset view as an empty one.
+    """
     if isinstance(value, Compound):
         items = list(map(or_unset, value.items))
         is_lost = isinstance(value, Record) and any(isinstance(each, Conflict) for each in items)
@@ -113,7 +120,7 @@ def or_unset(value: Value) -> Value:
 
 
 def outline(form: Value) -> Hashable:
-    """Equal for equal forms."""
+    """Return a key by which forms can be compared. It ignores their atoms."""
     match form:
         case Number():
             estimate = form.estimate and (form.estimate.value.type, *form.estimate[2:])
@@ -128,7 +135,7 @@ def outline(form: Value) -> Hashable:
 
 
 def leaves(context: Context, value: Value | None, form: Value) -> list[ir.Atom]:
-    """None stands for an unset variable, and gives zeros."""
+    """Convert `value` to `form`, and return its atoms. An unset variable, None, gives zeros."""
     if isinstance(form, Number):
         if isinstance(value, Number):
             return _number_leaves(context, value, form)
@@ -170,6 +177,8 @@ def _view_leaves(context: Context, view: View | None, form: View) -> list[ir.Ato
 
 
 def rebuild(form: Value, atoms: Iterator[ir.Atom]) -> Value:
+    """Return a value of this form. It takes its atoms in the order in which `leaves` gives them."""
+
     def take(count: int) -> tuple[ir.Atom, ...]:
         return tuple(next(atoms) for _ in range(count))
 
@@ -197,8 +206,13 @@ def rebuild(form: Value, atoms: Iterator[ir.Atom]) -> Value:
 
 
 def merge(context: Context, edges: Sequence[Edge], before: Variables) -> Variables:
-    """The variables after `edges` meet. Call it once the statement that holds them is added."""
-    # A value leaves a loop only through a mutable variable, so that SIMD lanes can keep theirs.
+    """Return the variables after `edges` meet.
+
+    Call this after adding the statement that holds the edges, since it emits code that follows that
+    statement.
+    """
+    # A value always leaves a loop through a mutable variable. SIMD lanes may leave in different
+    # rounds, and each must keep the value from its own last round.
     leaves_loop = any(edge.loop_depth > context.loop_depth for edge in edges)
     merged = {}
     for name in dict.fromkeys(name for edge in edges for name in edge.variables):
@@ -215,6 +229,7 @@ def merge(context: Context, edges: Sequence[Edge], before: Variables) -> Variabl
 def _merge_one(
     context: Context, name: str, edges: Sequence[Edge], values: list[Value | None], force: bool
 ) -> Value:
+    """Merge one variable. With `force`, even an atom that all paths share is copied."""
     present = [value for value in values if value is not None]
     form = reduce(lambda first, second: unify(context, first, second), present)
     if len(present) < len(values):
@@ -243,7 +258,7 @@ def choose(
     if_true: Callable[[], Value],
     if_false: Callable[[], Value],
 ) -> Value:
-    """A conditional expression: only the chosen side runs."""
+    """Translate `if_true() if condition else if_false()`. Only the chosen side runs."""
     if isinstance(condition, ir.Constant):
         return if_true() if condition.value else if_false()
     drafts: list[Draft] = [[], []]
@@ -256,7 +271,10 @@ def choose(
 
 
 def by_signedness(context: Context, compute: Callable[..., Value], *numbers: Number) -> Value:
-    """`compute(*numbers)`, with each that is either a uint64 or a Python int as what it is."""
+    """Return `compute(*numbers)`, where a number may be a uint64 or a Python int at run time.
+
+    Each such number gets a branch, so that `compute` sees only numbers of one definite type.
+    """
     for place, number in enumerate(numbers):
         if number.is_unsigned:
             readings = (
@@ -274,7 +292,7 @@ def by_signedness(context: Context, compute: Callable[..., Value], *numbers: Num
 
 
 def pick(context: Context, items: Sequence[Value], index: ir.Atom) -> Value:
-    """`items[index]`, for an index that is in range but not known while compiling."""
+    """Return `items[index]`. The index must be in range, but need not be constant."""
     if isinstance(index, ir.Constant):
         return items[int(index.value)]
     form = usable(reduce(lambda *pair: unify(context, *pair), items), "an item of this tuple")
@@ -287,6 +305,7 @@ def pick(context: Context, items: Sequence[Value], index: ir.Atom) -> Value:
 
 
 def usable(value: Value, subject: str) -> Value:
+    """Return `value`, or raise its error if it is a `Conflict`."""
     if isinstance(value, Conflict):
         raise Diagnostic(f"{subject} {value.reason}")
     return value

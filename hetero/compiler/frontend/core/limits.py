@@ -1,4 +1,4 @@
-"""How large a kernel may be. Past these, compiling would take minutes, or exhaust the stack."""
+"""The limits on a kernel's size. Past them, compiling would take minutes or exhaust the stack."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,7 +10,8 @@ from hetero.compiler.ir.walk import bodies
 
 DEEPEST_CALL = 40
 _MOST_OPERATIONS = 20_000
-_MOST_STEPS = 160_000  # of the translation, which goes over a loop again when a type widens
+# Steps of the translation, which repeats a loop's body when a variable's type widens.
+_MOST_STEPS = 160_000
 MOST_ITEMS = 4096
 _MOST_BITS = 2**16
 _DEEPEST_NESTING = 64
@@ -36,7 +37,7 @@ def check_steps(context: Context, steps: int) -> None:
 
 
 def check_body(context: Context, body: ir.Body) -> None:
-    """A refusal points at the first line that is past the limit."""
+    """Refuse a body that is too long or too deep, and point at the first line past the limit."""
     position = None
     for count, (statement, depth) in enumerate(_with_depths(body, 0), start=1):
         position = statement.position or position
@@ -46,9 +47,12 @@ def check_body(context: Context, body: ir.Body) -> None:
 
 
 def check_tuple(items: Iterable[Any]) -> None:
-    """Of values, or of Python's own objects. Tuples within it count with all their items."""
+    """Refuse a tuple with too many items, counting those of nested tuples.
+
+    The items may be the front end's values, or plain Python objects.
+    """
     waiting = list(items)
-    for item in waiting:  # grows as it goes
+    for item in waiting:  # the list grows while the loop runs
         inner = getattr(item, "items", ()) if isinstance(item, Value) else item
         waiting += inner if isinstance(inner, tuple) else ()
         if len(waiting) > MOST_ITEMS:
@@ -64,7 +68,8 @@ def check_constant(bits: int) -> None:
 
 def _with_depths(body: ir.Body, depth: int) -> Iterator[tuple[ir.Statement, int]]:
     for statement in body:
-        is_label = isinstance(statement, ir.Block)  # neither an operation nor a level
+        # A block counts as neither an operation nor a level.
+        is_label = isinstance(statement, ir.Block)
         if not is_label:
             yield statement, depth
         for inner in bodies(statement):

@@ -1,4 +1,4 @@
-"""Warnings of assignments that are allowed, but unlikely to do what was meant."""
+"""Warnings about assignments that are allowed, but unlikely to do what the user meant."""
 
 import ast
 
@@ -14,7 +14,10 @@ from hetero.compiler.frontend.core.values import (
 
 
 def warn_if_shared(context: Context, target: ast.expr, value: Value) -> None:
-    """NumPy would change it under its other names too."""
+    """Warn if a vector or record that has several names is changed in place.
+
+    After `w = v`, NumPy would let `v[0] = 1` change `w` too. In a kernel it changes only `v`.
+    """
     variables = [each for frame in context.frames for each in frame.variables.values()]
     parts = [part for each in variables if isinstance(each, Record | Tuple) for part in each.items]
     if isinstance(target, ast.Name) and sum(each is value for each in variables + parts) > 1:
@@ -25,6 +28,7 @@ def warn_if_shared(context: Context, target: ast.expr, value: Value) -> None:
 
 
 def look_for_totals(context: Context, target: ast.expr, source: ast.expr, value: Value) -> None:
+    """Find assignments such as `total = total + x`, and check the type of each total."""
     match target, source, value:
         case ast.Name(name), ast.BinOp(op=operator), _ if name in _terms(source):
             warn_of_narrow_total(context, name, operator, value)
@@ -34,6 +38,7 @@ def look_for_totals(context: Context, target: ast.expr, source: ast.expr, value:
 
 
 def warn_of_narrow_total(context: Context, name: str, operator: ast.operator, new: Value) -> None:
+    """Warn if a total that started as a constant becomes an 8 or 16-bit integer, and may wrap."""
     old = context.frame.variables.get(name)
     if isinstance(old, Vector) and isinstance(new, Vector):
         old, new = old.items[0], new.items[0]
@@ -47,7 +52,7 @@ def warn_of_narrow_total(context: Context, name: str, operator: ast.operator, ne
 
 
 def _terms(node: ast.expr) -> list[str]:
-    """The variables that a chain of operators works on."""
+    """Return the names of the variables in a chain of operators, such as `a + b * c`."""
     names = []
     while isinstance(node, ast.BinOp):
         names += _terms(node.right)

@@ -14,28 +14,35 @@ from hetero.compiler.signature import PYTHON_INT, NumberType
 
 
 class Diagnostic(Exception):  # noqa: N818
-    """Becomes a `CompileError` at the place that is being translated."""
+    """A mistake in the user's kernel. It becomes a `CompileError` that shows the current line."""
 
 
 class MissingGroup(Diagnostic):
-    """Becomes a `ValueError`, since it is the kernel's options that are wrong."""
+    """The kernel needs the `group` option. This becomes a `ValueError`, as bad options do."""
 
 
 class Estimate(NamedTuple):
-    """A Python int as a float, which stands in for it where int64 is too narrow."""
+    """A float that is kept beside a Python int, for when the int is too large for int64.
+
+    `math.floor(1e30)` saturates as an int64, but its estimate is still 1e30.
+    """
 
     value: ir.Atom
     is_huge: ir.Atom  # whether the int64 has saturated or wrapped
     is_exact: bool = False  # whether `value` is right for small ints too
-    signs: frozenset[int] = frozenset((-1, 1))  # those that a huge value may have
+    signs: frozenset[int] = frozenset((-1, 1))  # the signs that a huge value may have
 
 
 class Number(NamedTuple):
+    """A scalar. The last three fields are set only for a Python int."""
+
     type: NumberType
-    parts: tuple[ir.Atom, ...]  # two for a complex number
-    literals: tuple[int, int] | None = None  # a Python int that comes from constants: its range
-    estimate: Estimate | None = None  # a Python int that comes from a float
-    is_unsigned: ir.Atom | None = None  # a Python int joined with a uint64: whether it is that
+    parts: tuple[ir.Atom, ...]  # one atom, or two for a complex number
+    # Its lowest and highest value, if it is one of several constants.
+    literals: tuple[int, int] | None = None
+    estimate: Estimate | None = None  # set if it comes from a float
+    # If it is a uint64 on some paths: a boolean that says at run time whether it is one.
+    is_unsigned: ir.Atom | None = None
 
     @property
     def atom(self) -> ir.Atom:
@@ -43,7 +50,7 @@ class Number(NamedTuple):
 
     @property
     def constant(self) -> Any:
-        """The value, if it is known while compiling; else None."""
+        """The value if it is known while compiling, and otherwise None."""
         values = [part.value for part in self.parts if isinstance(part, ir.Constant)]
         if len(values) < len(self.parts) or self.is_unsigned:
             return None
@@ -51,29 +58,42 @@ class Number(NamedTuple):
 
 
 class Tuple(NamedTuple):
+    """A tuple. A named tuple has the names of its items in `fields`."""
+
     items: tuple["Value", ...]
     fields: tuple[str, ...] = ()
-    is_id: bool = False  # straight from ht.global_id()
+    is_id: bool = False  # whether it comes straight from ht.global_id(), which improves some errors
 
 
 class Vector(NamedTuple):
-    """Numbers of one type; from a record's sub-array, also vectors or records."""
+    """A short vector of numbers of one type, held as values and not in memory.
+
+    The copy of a record's sub-array is a vector too, and its items may be vectors or records.
+    """
 
     items: tuple[Any, ...]
 
 
 class Record(NamedTuple):
-    """A record, or an array of them. Each field's view has the record's `rank` axes first."""
+    """One record, or an array of records with `rank` axes.
+
+    `items` has a view for each field. Its first `rank` axes are those of the array, and any others
+    are the field's own.
+    """
 
     items: tuple["Value", ...]
     names: tuple[str, ...]
     rank: int
     dtype: np.dtype[Any]
-    is_copy: bool = False  # its fields are values, not views
+    is_copy: bool = False  # whether the fields are loaded values instead of views
 
 
 class Source(NamedTuple):
-    """Maps a view onto a parameter: `index[axes[k]] = starts[axes[k]] + steps[k] * view[k]`."""
+    """Says where in a buffer the elements of a view are.
+
+    Index `i` on the view's axis `k` is index `starts[axes[k]] + steps[k] * i` on the buffer's axis
+    `axes[k]`. On the buffer's other axes, the index is the one in `starts`.
+    """
 
     buffer: ir.Buffer
     axes: tuple[int, ...]
@@ -82,13 +102,18 @@ class Source(NamedTuple):
 
 
 class View(NamedTuple):
-    """An array or a part of one. After `a if c else b`, `selector` says which source it is."""
+    """An array, or a part of one.
+
+    After `a if c else b` a view has several sources, and `selector` holds the position of the one
+    that was chosen at run time.
+    """
 
     dtype: np.dtype[Any]
     shape: tuple[ir.Atom, ...]
     sources: tuple[Source, ...]
     selector: ir.Atom
-    before_join: tuple[tuple[ir.Atom, ir.Atom], ...] = ()  # a length, and what it was on one path
+    # Pairs of a length after paths have met, and that length on one of the paths.
+    before_join: tuple[tuple[ir.Atom, ir.Atom], ...] = ()
 
 
 class Static(NamedTuple):
@@ -98,12 +123,14 @@ class Static(NamedTuple):
 
 
 class Method(NamedTuple):
+    """A bound method, such as `row.sum`."""
+
     owner: "Value"
-    handler: "Handler"  # takes the owner first
+    handler: "Handler"  # it takes the owner as its first argument after the context
 
 
 class Conflict(NamedTuple):
-    """A variable whose branches disagree. That is an error only if it is read."""
+    """A variable that different paths set to incompatible things. Only reading it is an error."""
 
     reason: str
 
@@ -122,6 +149,7 @@ def python_int(value: ir.Atom | int) -> Number:
 
 
 def python_int_type(highest: int) -> NumberType:
+    """Return the type that holds a Python int: int64, or uint64 for a constant from 2**63 up."""
     return PYTHON_INT if highest < 2**63 else NumberType(np.dtype(np.uint64), weak=True)
 
 
@@ -135,13 +163,13 @@ def whole_view(buffer: ir.Buffer, dtype: np.dtype[Any], shape: tuple[ir.Atom, ..
 
 
 def holding(form: Any, items: Iterable[Value]) -> Value:
-    """A tuple, vector or record like `form`, of other items."""
+    """Return a tuple, vector or record like `form`, but with these items."""
     value: Value = form._replace(items=tuple(items))
     return value
 
 
 def views_in(value: Value) -> Iterator[View]:
-    """Through tuples, vectors and records."""
+    """Yield the views in a value, including those inside tuples, vectors and records."""
     if isinstance(value, View):
         yield value
     for item in getattr(value, "items", ()):
@@ -157,6 +185,7 @@ def is_none(value: Value) -> bool:
 
 
 def describe(value: Value) -> str:
+    """Return words for a value in an error message, such as "a 2-D array of float32"."""
     match value:
         case Number():
             return f"{'an' if str(value.type)[0] == 'i' else 'a'} {value.type}"

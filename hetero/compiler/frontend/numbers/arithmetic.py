@@ -1,4 +1,7 @@
-"""Python's operators on numbers: NumPy's rules, or Python's where both operands are Python's."""
+"""Translates Python's operators on numbers.
+
+They follow NumPy's rules, or Python's own if all the operands are Python numbers.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -53,7 +56,11 @@ def operate(context: Context, name: str, *numbers: Number) -> Value:
 
 
 def _operate_by_signedness(context: Context, name: str, numbers: Sequence[Number]) -> Value:
-    """On Python ints that may be uint64s. A constant that fits only one of the two decides."""
+    """Apply an operator to Python ints that may be uint64 at run time.
+
+    A constant operand can decide the type: one from 2**63 up needs uint64, and a negative one needs
+    int64. Otherwise the code branches at run time.
+    """
     ends = [end for each in numbers for end in each.literals or ()]
     if name == "divide":
         return apply(context, name, promotion.inexact(context, numbers), numbers)
@@ -65,6 +72,7 @@ def _operate_by_signedness(context: Context, name: str, numbers: Sequence[Number
 
 
 def apply(context: Context, name: str, type: NumberType | None, numbers: Sequence[Number]) -> Value:
+    """Convert the numbers to `type`, and compute the ufunc `name` in that type."""
     if type is None or name not in RECIPES[type.kind]:
         raise Diagnostic(_unsupported(name, numbers))
     return compute(context, name, [promotion.as_operand(context, each, type) for each in numbers])
@@ -87,7 +95,10 @@ def compare(context: Context, name: str, first: Number, second: Number) -> Numbe
 
 
 def extreme(context: Context, name: str, first: Number, second: Number) -> Number:
-    """Python's `min` or `max`: the first, unless the second beats it. That settles NaN."""
+    """Translate Python's `min` or `max`, which gives the first number unless the second beats it.
+
+    So `min(nan, 1)` is NaN, but `min(1, nan)` is 1.
+    """
     result = joins.by_signedness(context, partial(_extreme, context, name), first, second)
     assert isinstance(result, Number)
     if result.type == PYTHON_INT and not result.is_unsigned:
@@ -122,7 +133,7 @@ def _integer_truth(context: Context, name: str, first: Number, second: Number) -
 
 
 def _compare_integers(context: Context, name: str, first: Number, second: Number) -> ir.Atom:
-    """Exact for any two integer types, and for constants of any size."""
+    """Compare exactly, for any two integer types and for constants of any size."""
     for type in (first.type, second.type, PYTHON_INT):
         if type.kind != "b" and all(_converts_exactly(each, type) for each in (first, second)):
             atoms = [promotion.cast(context, each, type).atom for each in (first, second)]
@@ -131,7 +142,8 @@ def _compare_integers(context: Context, name: str, first: Number, second: Number
         pair = [each.constant if each.constant is not None else 0 for each in (first, second)]
         if _is_out_of_reach(first, second) or _is_out_of_reach(second, first):
             return ir.Constant(COMPARISONS[name](*pair), BOOL)
-    # A uint64 against a signed number: a negative one is less, and any other converts exactly.
+    # One is a uint64 and the other is signed. If the signed one is negative, it is the smaller.
+    # Otherwise it converts to uint64 exactly.
     signed = first if first.type.kind == "i" else second
     if_negative = COMPARISONS[name](*((-1, 0) if signed is first else (0, -1)))
     unsigned = context.emit(name, *(context.convert(each.atom, UINT64) for each in (first, second)))
@@ -140,6 +152,7 @@ def _compare_integers(context: Context, name: str, first: Number, second: Number
 
 
 def _is_out_of_reach(known: Number, other: Number) -> bool:
+    """Return whether `known` is a constant that decides a comparison with `other` in advance."""
     value = known.constant
     return value is not None and (
         other.constant is not None or not other.type.part.holds(value, value)
@@ -147,6 +160,7 @@ def _is_out_of_reach(known: Number, other: Number) -> bool:
 
 
 def _fold_exactly(context: Context, name: str, numbers: Sequence[Number]) -> Number | None:
+    """Compute an operator on integer constants with Python's own ints, or return None."""
     values = [number.constant for number in numbers]
     if name not in _EXACT or not all(isinstance(value, int) for value in values):
         return None
@@ -154,16 +168,18 @@ def _fold_exactly(context: Context, name: str, numbers: Sequence[Number]) -> Num
         return None
     if name in ("power", "left_shift") and values[1] > _LONGEST_EXACT_POWER:
         return None
-    if name in ("power", "multiply"):  # the only ones that grow fast
+    if name in ("power", "multiply"):  # only these can make a huge constant in a few steps
         first, second = (each.bit_length() for each in values)
         limits.check_constant((first - 1) * values[1] if name == "power" else first + second - 1)
     try:
         return promotion.number_from(context, _EXACT[name](*values))
-    except (ArithmeticError, ValueError):  # kernels have an answer where Python raises
+    # For `1 // 0` and the like, a kernel gives a value where Python raises.
+    except (ArithmeticError, ValueError):
         return None
 
 
 def _python_type(context: Context, name: str, numbers: Sequence[Number]) -> NumberType:
+    """Return the type in which Python computes an operator on its own numbers."""
     type = promotion.promoted(context, numbers)
     exponent = numbers[-1].constant if name == "power" else None
     if name == "divide" or (isinstance(exponent, int) and exponent < 0):

@@ -1,4 +1,4 @@
-"""From one type of number to another: `int(x)`, `np.float32(x)`, `.real`, and truth."""
+"""Translates conversions between numbers: `int(x)`, `np.float32(x)`, `.real` and `bool(x)`."""
 
 from functools import partial
 from typing import Any
@@ -28,7 +28,7 @@ from hetero.compiler.signature import PYTHON_BOOL, PYTHON_INT, NumberType, is_su
 
 
 def condition(context: Context, value: Value) -> ir.Atom:
-    """Python's truth of a value."""
+    """Return a boolean that says whether a value counts as true in Python."""
     if isinstance(value, Tuple):
         return ir.Constant(bool(value.items), BOOL)
     if isinstance(value, Static):
@@ -45,6 +45,7 @@ def cast_to(dtype: np.dtype[Any], context: Context, value: Value = ZERO, /) -> V
 
 
 def named_dtype(context: Context, dtype: Value) -> NumberType:
+    """Return the type that a `dtype` argument names, or refuse it."""
     thing = dtype.object if isinstance(dtype, Static) else None
     try:
         named = None if thing is None else np.dtype(thing)
@@ -57,7 +58,7 @@ def named_dtype(context: Context, dtype: Value) -> NumberType:
 
 
 def part_of(index: int, context: Context, value: Value, /) -> Number:
-    """`.real` or `.imag`."""
+    """Return `.real` if `index` is 0, or `.imag` if it is 1."""
     number = as_number(context, value)
     type = NumberType(number.type.part.dtype, number.type.weak)
     if number.type.kind != "c" and index == 0:
@@ -79,7 +80,7 @@ def as_int(context: Context, value: Value = ZERO, /) -> Value:
 
 
 def rounded(context: Context, operation: str, number: Number) -> Number:
-    """A float as a Python int, by "floor", "ceil", "trunc" or "rint"."""
+    """Round a float to a Python int. `operation` is "floor", "ceil", "trunc" or "rint"."""
     whole = context.emit(operation, number.atom)
     result = python_int(context.convert(number.atom if operation == "trunc" else whole, INT64))
     return result._replace(estimate=large_ints.of_float(context, whole))

@@ -1,4 +1,8 @@
-"""Complex functions that the compiler inlines. Each takes and gives real and imaginary parts."""
+"""Complex functions that the compiler inlines, written in the kernel language itself.
+
+Each takes a complex number as two arguments, its real and imaginary parts, and returns a complex
+result as a pair.
+"""
 
 import math
 from typing import Any
@@ -22,7 +26,7 @@ def multiply(a: Real, b: Real, c: Real, d: Real) -> Pair:
 
 
 def divide(a: Real, b: Real, c: Real, d: Real) -> Pair:
-    """Smith's method, which does not overflow on the way."""
+    """Divide by Smith's method, which avoids overflow in the intermediate results."""
     if c == 0 and d == 0:
         return a / abs(c), b / abs(d)
     if not abs(c) >= abs(d):
@@ -118,11 +122,11 @@ def rint(x: Real, y: Real) -> Pair:
 
 
 def sign(x: Real, y: Real) -> Pair:
-    """The number of size 1 in the same direction."""
+    """Return the number in the same direction whose absolute value is 1."""
     zero = x.dtype.type(0)
     if math.isinf(x) != math.isinf(y):
         return (math.copysign(1, x), zero) if math.isinf(x) else (zero, math.copysign(1, y))
-    if abs(x) + abs(y) == math.inf:  # the size may overflow
+    if abs(x) + abs(y) == math.inf:  # `hypot` may overflow
         x, y = x / 2, y / 2
     size = math.hypot(x, y)
     return (x / size, y / size) if size != 0 else (zero, zero)
@@ -179,9 +183,9 @@ def log1p(x: Real, y: Real) -> Pair:
 def log(x: Real, y: Real) -> Pair:
     size = math.hypot(x, y)
     large, small = max(abs(x), abs(y)), min(abs(x), abs(y))
-    if 0.7 < size < 1.4:  # where the logarithm of a rounded size would lose its digits
+    if 0.7 < size < 1.4:  # near 1, the logarithm of a rounded size would lose its digits
         return math.log1p((large - 1) * (large + 1) + small * small) / 2, phase(x, y)
-    if size == math.inf:  # it may only have overflowed
+    if size == math.inf:  # `hypot` may have overflowed though both parts are finite
         return math.log(math.hypot(x / 2, y / 2)) + math.log(2), phase(x, y)
     return math.log(size), phase(x, y)
 
@@ -205,7 +209,7 @@ def cosh(x: Real, y: Real) -> Pair:
 
 
 def tanh(x: Real, y: Real) -> Pair:
-    """Kahan's form."""
+    """Compute tanh by Kahan's formula."""
     if abs(x) > 20:
         if math.isinf(x) and not math.isfinite(y):
             y = x.dtype.type(0)
@@ -231,7 +235,10 @@ def tan(x: Real, y: Real) -> Pair:
 
 
 def is_far(x: Real, y: Real) -> Real:
-    """Whether 1 is as nothing beside it. The usual formulas would overflow out there."""
+    """Return whether the number is so large that adding 1 is negligible.
+
+    The usual formulas for the inverse functions would overflow there.
+    """
     return abs(x) + abs(y) > 2.0**40
 
 

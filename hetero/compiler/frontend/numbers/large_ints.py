@@ -1,7 +1,8 @@
-"""Python ints that come from floats, as `math.floor(x)` does, and so may be too large for int64.
+"""Python ints that come from floats, as `math.floor(x)` does, and may be too large for int64.
 
-Such an int keeps an `Estimate` beside its int64, for when it is used as a float again. Where it
-never is, the estimate is dead code, and costs nothing.
+Such an int has an `Estimate`, a float, beside its int64. That is used if the int is compared or
+becomes a float again, so `x - math.floor(x)` is 0 even for `x = 1e30`. If neither happens, the
+estimate is dead code and costs nothing.
 """
 
 from collections.abc import Sequence
@@ -20,13 +21,17 @@ _ON_FLOATS = {
 
 
 def of_float(context: Context, whole: ir.Atom) -> Estimate | None:
-    """For the int that a float without a fraction becomes. NaN and -0.0 become 0."""
+    """Return the estimate of the int made from `whole`, a float with no fraction.
+
+    NaN and -0.0 become 0. The result is None if the int is known to be small.
+    """
     value = context.emit("select", context.emit("less", 0, context.emit("fabs", whole)), whole, 0)
     is_huge = _is_huge(context, whole)
     return None if is_huge == _NEVER else Estimate(value, is_huge, is_exact=True)
 
 
 def as_float(context: Context, number: Number, type: Type) -> ir.Atom:
+    """Convert an int with an estimate to a float. Use the estimate if the int64 may be wrong."""
     assert number.estimate
     value = context.convert(number.estimate.value, type)
     if number.estimate.is_exact:
@@ -36,7 +41,7 @@ def as_float(context: Context, number: Number, type: Type) -> ir.Atom:
 
 
 def in_type(context: Context, number: Number, type: Type) -> Estimate:
-    """The estimate of any integer."""
+    """Return an estimate in this float type for any integer, even one that had no estimate."""
     if number.estimate:
         return number.estimate._replace(value=context.convert(number.estimate.value, type))
     if isinstance(number.atom, ir.Constant):
@@ -46,7 +51,7 @@ def in_type(context: Context, number: Number, type: Type) -> Estimate:
 
 
 def shared_form(numbers: Sequence[Number]) -> Estimate | None:
-    """For where `numbers` meet. Only the types of its atoms matter."""
+    """Return the form of the estimate where `numbers` meet, or None if none of them has one."""
     estimates = [each.estimate for each in numbers if each.estimate]
     if not estimates:
         return None
@@ -58,7 +63,7 @@ def shared_form(numbers: Sequence[Number]) -> Estimate | None:
 
 
 def after(context: Context, name: str, numbers: Sequence[Number]) -> Estimate | None:
-    """The estimate for the result of an operator on Python ints."""
+    """Return the estimate of an operator's result, or None if it needs or can have none."""
     if name not in _ON_FLOATS or not (estimates := _of_each(context, numbers)):
         return None
     value = context.emit(_ON_FLOATS[name], *(each.value for each in estimates))
@@ -72,7 +77,11 @@ def after(context: Context, name: str, numbers: Sequence[Number]) -> Estimate | 
 
 
 def after_extreme(context: Context, name: str, first: Number, second: Number) -> Estimate | None:
-    """A bound from an ordinary int rules out one sign, so a clamped int needs no estimate."""
+    """Return the estimate of `min` or `max` of two ints.
+
+    `min(x, 100)` cannot be huge and positive, and `max(x, 0)` cannot be huge and negative. So an
+    int that is clamped on both sides needs no estimate.
+    """
     if not (estimates := _of_each(context, (first, second))):
         return None
     old, new = estimates
@@ -87,7 +96,11 @@ def after_extreme(context: Context, name: str, first: Number, second: Number) ->
 
 
 def compare(context: Context, name: str, first: Number, second: Number, usual: ir.Atom) -> ir.Atom:
-    """`usual` compares their int64s. Saturating keeps the order, unless both may be that large."""
+    """Compare two ints, given `usual`, which is the comparison of their int64 values.
+
+    That is right unless both may be huge, since two huge ints saturate to the same value. In that
+    case the estimates are compared.
+    """
     if not (_may_be_huge(first) and _may_be_huge(second)):
         return usual
     if not (estimates := _of_each(context, (first, second))):
@@ -99,7 +112,7 @@ def compare(context: Context, name: str, first: Number, second: Number, usual: i
 
 
 def _of_each(context: Context, numbers: Sequence[Number]) -> list[Estimate]:
-    """In one type; or none, if no number has an estimate of its own."""
+    """Return an estimate for each number, all in one type, or [] if no number has its own."""
     form = shared_form(numbers)
     return [in_type(context, each, form.value.type) for each in numbers] if form else []
 
@@ -111,7 +124,8 @@ def _is_huge(context: Context, value: ir.Atom) -> ir.Atom:
 def _is_exact(number: Number) -> bool:
     if number.estimate:
         return number.estimate.is_exact
-    return bool(number.literals and max(map(abs, number.literals)) <= 2**24)  # even as float32
+    # Float32 holds these exactly.
+    return bool(number.literals and max(map(abs, number.literals)) <= 2**24)
 
 
 def _may_be_huge(number: Number) -> bool:

@@ -1,4 +1,8 @@
-"""Which type an operation has, and how numbers get there. NumPy itself decides where it can."""
+"""Type promotion: finds the type of an operation, and converts its operands to that type.
+
+NumPy itself is asked wherever it can be. A *weak* type is that of a Python number, which takes the
+type of a NumPy operand: `0.5 * x` is float32 if `x` is.
+"""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -21,7 +25,7 @@ _PYTHON_TYPES: dict[str, Any] = {"b": bool, "i": int, "u": int, "f": float, "c":
 
 
 def number_from(context: Context, value: Any) -> Number:
-    """A Python or NumPy scalar as a constant."""
+    """Return a Python or NumPy scalar as a constant."""
     if isinstance(value, np.generic):
         if not is_supported(value.dtype):
             raise Diagnostic(f"kernels have no {value.dtype}. Use float32 or float64.")
@@ -41,11 +45,12 @@ def typed(type: NumberType, *parts: ir.Atom) -> Number:
 
 
 def strong(number: Number) -> Number:
+    """Return the same value as a NumPy number, which keeps its type beside other operands."""
     return Number(NumberType(number.type.dtype), number.parts)
 
 
 def promoted(context: Context, numbers: Sequence[Number]) -> NumberType:
-    """NumPy's `result_type`; among Python numbers, Python's."""
+    """Return the common type, as `np.result_type` does. It is weak if all the numbers are."""
     samples = [
         _PYTHON_TYPES[each.type.kind](0) if each.type.weak else each.type.dtype for each in numbers
     ]
@@ -54,13 +59,13 @@ def promoted(context: Context, numbers: Sequence[Number]) -> NumberType:
 
 
 def inexact(context: Context, numbers: Sequence[Number]) -> NumberType:
-    """The type of a function such as `sqrt`: integers give float64."""
+    """Return the type of a function such as `sqrt`, for which integers give float64."""
     type = promoted(context, numbers)
     return type if type.kind in "fc" else context.derived_type(np.dtype(float), type.weak)
 
 
 def loop_type(context: Context, ufunc: np.ufunc, numbers: Sequence[Number]) -> NumberType | None:
-    """The type that NumPy converts the operands of `ufunc` to, or None if it refuses them."""
+    """Return the type that NumPy converts a ufunc's operands to, or None if it refuses them."""
     dtypes = [
         _PYTHON_TYPES[each.type.kind]
         if each.type.weak and each.type.kind != "b"
@@ -75,7 +80,11 @@ def loop_type(context: Context, ufunc: np.ufunc, numbers: Sequence[Number]) -> N
 
 
 def joined(context: Context, first: Number, second: Number) -> Number:
-    """The type where two values meet, as a number without parts."""
+    """Return the form of a variable that may be either number: a number with no atoms.
+
+    A uint8 and a Python int give a Python int, so that no value is lost. If the Python int is a
+    constant that fits in a uint8, they give a uint8.
+    """
     form, pair = _joined_type(context, first, second), (first, second)
     if form.type != PYTHON_INT:
         return form
@@ -99,7 +108,7 @@ def _joined_type(context: Context, first: Number, second: Number) -> Number:
 
 
 def cast(context: Context, number: Number, type: NumberType) -> Number:
-    """As a store or `np.int8(x)` converts: integers wrap and floats saturate."""
+    """Convert as a store or `np.int8(x)` does: in an integer type, ints wrap and floats clamp."""
     if type.kind == "b":
         return Number(type, (truth(context, number),))
     if number.type.kind == "c" and type.kind != "c":
@@ -123,8 +132,9 @@ def cast(context: Context, number: Number, type: NumberType) -> Number:
 
 
 def as_operand(context: Context, number: Number, type: NumberType) -> Number:
-    """As an operator converts: a Python int has to fit an integer type."""
-    if number.is_unsigned and type.part == UINT64:  # only the Python int has to fit
+    """Convert as an operator does. It is an error if a Python int does not fit an integer type."""
+    # Check the range only where it is a Python int at run time.
+    if number.is_unsigned and type.part == UINT64:
         as_operand(
             context, python_int(context.emit("select", number.is_unsigned, 0, number.atom)), type
         )
@@ -144,7 +154,7 @@ def as_operand(context: Context, number: Number, type: NumberType) -> Number:
 
 
 def signed(context: Context, number: Number) -> Number:
-    """A Python int that may be a uint64 as a plain one, which it has to fit."""
+    """Convert a number that may be a uint64 at run time to a Python int, and check that it fits."""
     if not number.is_unsigned:
         return number
     if context.signature.checked:
@@ -158,12 +168,13 @@ def signed(context: Context, number: Number) -> Number:
 
 
 def is_past_int64(context: Context, number: Number) -> ir.Atom:
+    """Return a boolean that says at run time whether the number is a uint64 of 2**63 or more."""
     assert number.is_unsigned
     return context.emit("bitwise_and", number.is_unsigned, context.emit("less", number.atom, 0))
 
 
 def for_summing(context: Context, number: Number) -> Number:
-    """As `np.sum` converts: bools and narrow integers get 64 bits."""
+    """Convert as `np.sum` does, which widens bools and narrow integers to 64 bits."""
     return cast(context, number, NumberType(np.zeros(0, number.type.dtype).sum().dtype))
 
 
@@ -187,7 +198,7 @@ def _too_wide(value: int, type: NumberType) -> str:
 
 
 def shortened(value: int) -> str:
-    """For a message. Python refuses to write out a very long int."""
+    """Return an int as text for a message. Python refuses to write out a very long one."""
     return str(value) if value.bit_length() <= 128 else f"{Decimal(value):.3e}"
 
 

@@ -1,4 +1,8 @@
-"""`round` and `np.round`. Python rounds a float's exact value, and NumPy its scaled value."""
+"""Translates `round` and `np.round`.
+
+Python rounds the exact value of a float, so `round(2.675, 2)` is 2.67. NumPy multiplies by a power
+of ten and rounds the product, so `np.round(2.675, 2)` is 2.68.
+"""
 
 from typing import Any
 
@@ -24,7 +28,7 @@ from hetero.compiler.frontend.numbers.ufuncs import with_weakness
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.signature import PYTHON_BOOL, PYTHON_INT, NumberType
 
-# For floats of so many bits, the highest power of ten that they hold exactly.
+# For each width of float, the exponent of the highest power of ten that it holds exactly.
 _EXACT_PLACES = {32: 10, 64: 22}
 _MOST_DIGITS = 400  # any more give the same result
 
@@ -67,7 +71,7 @@ def _digits(context: Context, value: Value) -> ir.Atom:
 
 
 def _scaling(context: Context, x: Number, digits: ir.Atom) -> tuple[Number, Number]:
-    """Ten to the size of `digits` in the type of `x`, and whether to divide by it."""
+    """Return `10 ** abs(digits)` in the type of `x`, and whether `x` is to be divided by it."""
     places = context.emit("maximum", digits, context.emit("negative", digits))
     if isinstance(places, ir.Constant):
         scale = promotion.number_from(context, routines.numpy_scale(places.value))
@@ -78,6 +82,7 @@ def _scaling(context: Context, x: Number, digits: ir.Atom) -> tuple[Number, Numb
 
 
 def _to_tens(context: Context, number: Number, places: ir.Atom) -> Value:
+    """Round an integer to a multiple of `10 ** places`."""
     if number.type.weak and isinstance(number.constant, int) and isinstance(places, ir.Constant):
         return python_int(round(number.constant, -int(places.value)))
     is_python = number.type.weak or number.type.kind == "b"

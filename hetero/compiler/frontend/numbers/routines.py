@@ -12,11 +12,11 @@ Real = Any
 
 
 def fused(a: Real, b: Real, c: Real) -> Real:
-    """`a * b + c` with one rounding. The front end knows this function; it is never run."""
+    """Return `a * b + c` with one rounding. The front end replaces a call by one operation."""
 
 
 def binary_exponent(x: Real) -> Real:
-    """C's `logb`. The front end knows this function; it is never run."""
+    """Return C's `logb(x)`. The front end replaces a call by one operation."""
 
 
 def same(x: Real) -> Real:
@@ -68,7 +68,7 @@ def integer_power(base: Real, exponent: Real) -> Real:
 def modular_product(a: Real, b: Real, modulus: Real) -> Real:
     if modulus <= 2**32:
         return a * b % modulus
-    result = np.uint64(0)  # by doubling, because the product may not fit
+    result = np.uint64(0)  # multiply by doubling and adding, since `a * b` may overflow
     while b > 0:
         if b & 1:
             result = (result + a) % modulus
@@ -90,7 +90,7 @@ def modular_power(base: Real, exponent: Real, modulus: Real) -> Real:
 
 
 def integer_round(x: Real, places: Real) -> Real:
-    """To a multiple of `10 ** places`. Unsigned, so that the size of any integer fits."""
+    """Round to a multiple of `10 ** places`. It uses uint64, which holds `abs` of any integer."""
     size = -np.uint64(x) if x < 0 else np.uint64(x)
     unit = np.uint64(10) ** np.uint64(places)
     units, rest = divmod(size, unit)
@@ -102,7 +102,7 @@ def integer_round(x: Real, places: Real) -> Real:
 
 
 def bitwise_count(x: Real) -> Real:
-    """Adds up the bits of the size in pairs, then in fours, then in bytes."""
+    """Count the set bits of `abs(x)`, by adding them in pairs, then in fours, then in bytes."""
     bits = -np.uint64(x) if x < 0 else np.uint64(x)
     bits -= (bits >> 1) & 0x5555555555555555
     bits = (bits & 0x3333333333333333) + ((bits >> 2) & 0x3333333333333333)
@@ -171,11 +171,12 @@ def float_divmod(a: Real, b: Real) -> tuple[Real, Real]:
 
 
 def half_power(x: Real) -> Real:
+    """Return `x ** 0.5`, which differs from `sqrt(x)` at -inf and -0.0."""
     return math.inf if x == -math.inf else abs(math.sqrt(x))
 
 
 def numpy_scale(places: Real) -> Real:
-    """`10.0 ** places` as NumPy's `round` makes it, with a rounding error from each step."""
+    """Return `10.0 ** places` as NumPy's `round` computes it, with a rounding at each step."""
     scale = 1.0
     for _ in range(min(places, 309)):
         scale *= 10
@@ -183,12 +184,12 @@ def numpy_scale(places: Real) -> Real:
 
 
 def float_round(x: Real, scale: Real, shrink: Real) -> Real:
-    """NumPy's way, which rounds the scaled value."""
+    """Round as NumPy does: scale, round to a whole number, and scale back."""
     return np.rint(x / scale) * scale if shrink else np.rint(x * scale) / scale
 
 
 def python_round(x: Real, scale: Real, shrink: Real) -> Real:
-    """Python's way, for a `scale` that is a power of ten exactly."""
+    """Round as Python does, from the exact value of `x`. `scale` must be an exact power of ten."""
     scaled = x / scale if shrink else x * scale
     whole = nearest(scaled, fused(-scaled, scale, x) if shrink else fused(x, scale, -scaled))
     if not abs(scaled) < 2 / np.finfo(x.dtype).eps:
@@ -197,14 +198,18 @@ def python_round(x: Real, scale: Real, shrink: Real) -> Real:
 
 
 def nearest(x: Real, error: Real) -> Real:
-    """The whole number nearest `x + error`, where the error only decides what looks like a tie."""
+    """Return the whole number nearest `x + error`. The tiny `error` matters only in a tie."""
     if abs(x - np.trunc(x)) == 0.5 and error != 0:
         return np.ceil(x) if error > 0 else np.floor(x)
     return np.rint(x)
 
 
 def python_round_far(x: Real, digits: Real) -> Real:
-    """Python's way, for any digits: 10 ** n is 2 ** n, and 5 ** n as a pair of floats."""
+    """Round as Python does, for any number of digits.
+
+    A float may not hold `10 ** n` exactly. So this scales by `2 ** n`, which is exact, and by `5 **
+    n`, which is held as a pair of floats (see `pair_sum`).
+    """
     zero = x.dtype.type(0)
     five = pair_power(x.dtype.type(5), abs(digits))
     shifted = math.ldexp(x, digits), zero
@@ -221,7 +226,7 @@ def python_round_far(x: Real, digits: Real) -> Real:
 
 
 def pair_sum(large: Real, small: Real) -> tuple[Real, Real]:
-    """A *pair* is a float and its rounding error, which together have twice the digits."""
+    """Return the sum as a *pair*: a float and its rounding error, which double the precision."""
     total = large + small
     return total, (large - total) + small
 
@@ -348,7 +353,7 @@ def product(values: Real, *, start: Real = 1) -> Real:
 
 
 def accurate_sum(values: Real) -> Real:
-    """Neumaier's compensated sum."""
+    """Add by Neumaier's compensated summation, which keeps track of the rounding errors."""
     total = lost = 0.0
     for value in values:
         following = total + value
@@ -378,12 +383,13 @@ def range_length(start: Real, stop: Real, step: Real) -> Real:
     low, high = (start, stop) if step > 0 else (stop, start)
     if step == 1 or step == -1:  # noqa: PLR1714
         return max(high - low, 0)
-    # Unsigned, because the distance between two int64 may not be one.
+    # This uses uint64, because the distance between two int64 values may not fit in an int64.
     steps = (np.uint64(high) - np.uint64(low) - 1) // np.uint64(abs(step))
     return int(steps) + 1 if low < high else 0
 
 
 def slice_end(end: Real, length: Real, step: Real) -> Real:
+    """Return the start or stop of a slice within the axis, as `slice.indices` does."""
     if end < 0:
         end += length
     return min(max(end, 0), length) if step > 0 else min(max(end, -1), length - 1)

@@ -14,7 +14,7 @@ from hetero.compiler.ir.operations import OPERATIONS, Operation
 from hetero.compiler.ir.types import UINT64
 from hetero.compiler.signature import NumberType
 
-# An IR operation, or a routine to inline.
+# A recipe is the name of an IR operation, or a routine to inline.
 Recipe = str | Callable[..., Any]
 
 
@@ -80,7 +80,7 @@ _LONGEST_FLOAT_POWER = 8
 
 
 def compute(context: Context, name: str, numbers: Sequence[Number]) -> Value:
-    """The result is a Python number if the operands are."""
+    """Compute a ufunc of numbers that have one type. Python numbers give a Python number."""
     type = numbers[0].type
     if name == "power" and (result := _constant_power(context, *numbers)):
         return result
@@ -99,6 +99,7 @@ def compute(context: Context, name: str, numbers: Sequence[Number]) -> Value:
 
 
 def with_weakness(value: Value, weak: bool) -> Value:
+    """Return the same numbers as Python numbers if `weak` is set, and else as NumPy numbers."""
     if isinstance(value, Tuple):
         return Tuple(tuple(with_weakness(item, weak) for item in value.items))
     assert isinstance(value, Number)
@@ -106,7 +107,10 @@ def with_weakness(value: Value, weak: bool) -> Value:
 
 
 def _shift(context: Context, operation: str, /, value: ir.Atom, count: ir.Atom) -> ir.Atom:
-    """NumPy shifts everything out where hardware takes the count modulo the width."""
+    """Shift as NumPy does: a count of at least the type's width shifts every bit out.
+
+    Hardware would take the count modulo the width.
+    """
     bits = value.type.bits
     in_range = context.emit("less", context.convert(count, UINT64), bits)
     if operation == "right_shift" and value.type.kind == "i":
@@ -116,6 +120,7 @@ def _shift(context: Context, operation: str, /, value: ir.Atom, count: ir.Atom) 
 
 
 def _constant_power(context: Context, base: Number, exponent: Number) -> Value | None:
+    """Compute a power such as `x ** 3` or `x ** 0.5` without `pow`, or return None."""
     value = exponent.constant
     if value is None or value.imag or (base.constant is not None and base.type.kind == "f"):
         return None

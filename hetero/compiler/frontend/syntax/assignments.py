@@ -1,4 +1,4 @@
-"""Assignment: to variables, to elements, rows and records, and to parts of values."""
+"""Translates assignments to variables, to parts of arrays, and to parts of vectors and records."""
 
 import ast
 import copy
@@ -26,6 +26,7 @@ Part = ast.Subscript | ast.Attribute
 
 
 def bind(context: Context, target: ast.expr, value: Value) -> None:
+    """Translate `target = value`."""
     context.point_at(target)
     match target:
         case ast.Name():
@@ -46,18 +47,23 @@ def bind(context: Context, target: ast.expr, value: Value) -> None:
 
 
 def is_value(owner: Value | None) -> bool:
+    """Return whether `owner` is a vector or a copied record, which is not held in an array."""
     return isinstance(owner, Vector) or (isinstance(owner, Record) and owner.is_copy)
 
 
 def root_name(target: ast.AST) -> str:
-    """The `a` of `a[i].x`, if that is a variable."""
+    """Return the name `a` for a target such as `a[i].x`, or "" if it starts with no name."""
     while isinstance(target, Part):
         target = target.value
     return target.id if isinstance(target, ast.Name) else ""
 
 
 def _with_indices_run(context: Context, target: Part) -> Part:
-    """A part of a value is read and then replaced, but its indices may have effects."""
+    """Evaluate the indices of a target such as `v[f(i)]` once, and put the results in its tree.
+
+    Assigning to a part of a vector or a copied record visits the target more than once, and the
+    indices may have side effects.
+    """
     if not is_value(context.frame.variables.get(root_name(target))):
         return target
     target = copy.copy(target)
@@ -75,7 +81,7 @@ def _run(context: Context, index: ast.expr) -> ast.expr:
         case ast.Starred():
             index.value = _run(context, index.value)
         case ast.Slice():
-            pass  # a value's slice has constant bounds
+            pass  # a slice of a vector has constant bounds, so it has no side effects
         case _:
             evaluated = ast.copy_location(expressions.Evaluated(), index)
             evaluated.value = context.evaluate(index)
@@ -84,6 +90,7 @@ def _run(context: Context, index: ast.expr) -> ast.expr:
 
 
 def _place(context: Context, owner: Value, target: Part) -> Value:
+    """Return the view or record in memory that `target` names."""
     if isinstance(target, ast.Subscript) and isinstance(owner, View):
         return subscripts.select(context, owner, target.slice)[0]
     if isinstance(owner, Record):
@@ -96,7 +103,10 @@ def _place(context: Context, owner: Value, target: Part) -> Value:
 
 
 def _with_part(context: Context, owner: Value, target: Part, value: Value) -> Value:
-    """A value never changes: its variable gets a new one."""
+    """Return a copy of `owner` in which the part that `target` names is `value`.
+
+    Vectors and copied records are immutable here, so `v[0] = x` binds `v` to a new vector.
+    """
     if isinstance(target, ast.Attribute):
         return _with_keys(context, owner, [Static(target.attr)], value)
     keys = subscripts.keys_of(context, target.slice, rows.rank_of(owner))
@@ -141,7 +151,8 @@ def augmented_assign(context: Context, node: ast.AugAssign) -> None:
     else:
         place = context.evaluate(target)
     old = records.read(context, place)
-    operand = context.evaluate(node.value)  # before a row is read, since it may change the row
+    # Evaluate this before the row is loaded, since it may change the row.
+    operand = context.evaluate(node.value)
     context.point_at(node)
     old = rows.loaded(context, old) if rows.is_vector(old) else old
     value = expressions.binary(context, node.op, old, operand)

@@ -1,4 +1,4 @@
-"""Calls: finds the handler of what is called, and gives it the arguments."""
+"""Translates calls. Each function that a kernel may call has a *handler* that emits its IR."""
 
 import ast
 import inspect
@@ -69,10 +69,13 @@ def call(
     values: Sequence[Any],
     keywords: dict[str, Value],
 ) -> Result:
+    """Call a handler. If the arguments do not match its parameters, report the user's mistake."""
     try:
         return handler(context, *values, **keywords)
     except TypeError:
-        try:  # Was it the call that did not fit? Asking first would slow every call down.
+        # The arguments are checked only after a failure, because checking first would slow every
+        # call.
+        try:
             inspect.signature(handler).bind(context, *values, **keywords)
         except TypeError as mismatch:
             raise Diagnostic(f"{name}() in a kernel: {mismatch}.") from None

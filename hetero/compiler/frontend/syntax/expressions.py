@@ -1,4 +1,4 @@
-"""Python's operators, and the table of all kinds of expression."""
+"""Translates Python's operators, and lists the function for each kind of expression."""
 
 import ast
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 from hetero.compiler.frontend.aggregates import records, vectors, views
 from hetero.compiler.frontend.aggregates.views import as_number
 from hetero.compiler.frontend.core import joins, limits
-from hetero.compiler.frontend.core.context import Context, Target
+from hetero.compiler.frontend.core.context import Context, JumpTarget
 from hetero.compiler.frontend.core.values import (
     Diagnostic,
     Number,
@@ -46,7 +46,7 @@ _OTHER_OPERATORS: dict[type, str] = {
 
 
 class Evaluated(ast.expr):
-    """Stands in the tree for an expression that has run already."""
+    """A syntax node that stands for an expression which has been evaluated already."""
 
     value: Value
 
@@ -80,7 +80,10 @@ def _operate(context: Context, name: str, *values: Value) -> Value:
 
 
 def test(context: Context, node: ast.expr) -> ir.Atom:
-    """The truth of an expression. The operands of `and` and `or` need no common type here."""
+    """Translate an expression that is used as a condition, and return its boolean.
+
+    Only their truth matters here, so the operands of `and` and `or` need no common type.
+    """
     if isinstance(node, ast.BoolOp):
         operands = [partial(_as_python_bool, context, value) for value in node.values]
         return condition(context, _short_circuit(context, isinstance(node.op, ast.And), operands))
@@ -96,7 +99,8 @@ def _as_python_bool(context: Context, node: ast.expr) -> Value:
 def _short_circuit(
     context: Context, is_and: bool, operands: Sequence[Callable[[], Value]]
 ) -> Value:
-    if len(operands) > joins.LONGEST_NESTED_CHAIN:  # in halves, so that it nests less
+    """Translate a chain of `and` or of `or`. Each operand runs only if it is needed."""
+    if len(operands) > joins.LONGEST_NESTED_CHAIN:  # split it in halves, so that it nests less
         halves = operands[: len(operands) // 2], operands[len(operands) // 2 :]
         operands = [partial(_short_circuit, context, is_and, half) for half in halves]
     first = operands[0]()
@@ -106,7 +110,8 @@ def _short_circuit(
         first = as_number(context, first)
     truth = condition(context, first)
     if isinstance(first, Number) and first.type.kind == "b":
-        first = Number(first.type, (ir.Constant(not is_and, BOOL),))  # all it can be, if it stays
+        # `a and b` gives `a` only if that is False, and `a or b` only if it is True.
+        first = Number(first.type, (ir.Constant(not is_and, BOOL),))
     sides: list[Callable[[], Value]] = [
         lambda: _short_circuit(context, is_and, operands[1:]),
         lambda: first,
@@ -158,7 +163,7 @@ def _unary_op(context: Context, node: ast.UnaryOp) -> Value:
 
 
 def _bin_op(context: Context, node: ast.BinOp) -> Value:
-    chain = [node]  # a long sum leans left: walk down it, to spare Python's stack
+    chain = [node]  # a long sum nests to the left; a loop avoids deep recursion
     while isinstance(chain[-1].left, ast.BinOp):
         chain.append(chain[-1].left)
     value = context.evaluate(chain[-1].left)
@@ -181,7 +186,8 @@ def _if_exp(context: Context, node: ast.IfExp) -> Value:
 
 
 def _flat_if_exp(context: Context, chain: list[ast.IfExp]) -> Value:
-    end, last = Target(), chain[-1].orelse
+    """Translate a long chain of `x if c else y` as consecutive `if`s that each jump to its end."""
+    end, last = JumpTarget(), chain[-1].orelse
     with context.inside(ir.Block(end.label, ())):
         for link in chain:
             truth = test(context, link.test)

@@ -1,4 +1,4 @@
-"""What a `for` loop can run over, reduced to a length and a way to get each item."""
+"""Reduces whatever a `for` loop runs over to a length, and a function that gives each item."""
 
 import ast
 from collections.abc import Callable
@@ -26,16 +26,21 @@ from hetero.compiler.ir.builder import integer
 
 
 class Counting(NamedTuple):
+    """The bounds of a `range` whose step is constant."""
+
     start: ir.Atom
     stop: ir.Atom
     step: int
 
 
 class Iteration(NamedTuple):
+    """What a `for` loop runs over. `item` emits the code that gets the item at an index."""
+
     length: ir.Atom
     item: Callable[[ir.Atom], Value]
-    unrolled: int | None = None  # a tuple's items may differ in type, so each gets its own code
-    counting: Counting | None = None  # for a plain range, whose items the loop can count itself
+    # The number of rounds, if the loop must be unrolled because a tuple's items may differ in type.
+    unrolled: int | None = None
+    counting: Counting | None = None  # set for a plain range; the loop's counter is then the item
 
 
 def iterate(context: Context, node: ast.expr) -> Iteration:

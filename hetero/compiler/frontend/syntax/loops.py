@@ -1,11 +1,15 @@
-"""`for` and `while`. A body is translated again until the types at its head stop changing."""
+"""Translates `for` and `while`.
+
+A loop may change the type of a variable: after `total = 0`, the line `total += a[k]` makes it a
+float. So the body is translated again with the wider types, until they stop changing.
+"""
 
 import ast
 from collections.abc import Callable
 from typing import Any
 
 from hetero.compiler.frontend.core import joins
-from hetero.compiler.frontend.core.context import Context, Loop, Target, Variables
+from hetero.compiler.frontend.core.context import Context, JumpTarget, LoopTargets, Variables
 from hetero.compiler.frontend.core.values import Conflict, Number, Value, buffers_in, python_int
 from hetero.compiler.frontend.numbers.promotion import NUMPY_UINT64
 from hetero.compiler.frontend.syntax import assignments, expressions, statements
@@ -17,7 +21,7 @@ from hetero.compiler.signature import PYTHON_INT
 
 
 class _Carried:
-    """The variables that a loop assigns, held in mutable IR variables from round to round."""
+    """The variables that a loop assigns. Mutable IR variables carry them from round to round."""
 
     def __init__(self, context: Context, node: ast.For | ast.While) -> None:
         self.context = context
@@ -31,6 +35,7 @@ class _Carried:
         self.settled = False
 
     def start(self) -> None:
+        """Begin a try at the loop: before it, copy each variable into its mutable IR variables."""
         self.tries += 1
         self.settled = True
         for name, form in self.forms.items():
@@ -38,13 +43,14 @@ class _Carried:
             self.slots[name] = [self.context.variable(name, atom) for atom in atoms]
 
     def read(self) -> None:
+        """Bind each Python variable to what its mutable IR variables hold now."""
         variables = dict(self.before)
         for name, slots in self.slots.items():
             variables[name] = joins.rebuild(self.forms[name], map(self.context.read, slots))
         self.context.frame.variables, self.context.frame.reachable = variables, True
 
     def write(self) -> None:
-        """End a round. If a variable has outgrown its form, the loop needs another try."""
+        """End a round. If a variable now needs a wider type, the loop needs another try."""
         context, variables = self.context, self.context.frame.variables
         if not context.frame.reachable:
             return
@@ -67,7 +73,11 @@ class _Carried:
         return value if self._is_hash(form, value) else joins.unify(self.context, form, value)
 
     def _is_hash(self, start: Value, value: Value) -> bool:
-        """A hash starts from a Python int, which its first round makes a uint64 in any case."""
+        """Return whether a Python int should simply become a uint64, as the state of a hash does.
+
+        In `h = seed`, then `h = h * PRIME ^ keys[k]` with uint64 keys, the first round converts `h`
+        in any case. So the loop need not track at run time which of the two types `h` has.
+        """
         if self.tries > 1 or self.context.unsigned_operands == self.unsigned_operands:
             return False
         if not isinstance(start, Number) or not isinstance(value, Number):
@@ -81,7 +91,10 @@ def _outlines(forms: Variables) -> dict[str, object]:
 
 
 def _assigned_names(node: ast.For | ast.While, before: Variables) -> list[str]:
-    """Assigning to a part of a value counts, but not to a part of a view."""
+    """Return the names of the variables that a loop assigns.
+
+    `v[0] = x` assigns `v` if that is a vector or a copied record, but not if it is an array.
+    """
     roots = [*node.body, node.target] if isinstance(node, ast.For) else node.body
     names = []
     for target in (each for root in roots for each in ast.walk(root)):
@@ -92,8 +105,10 @@ def _assigned_names(node: ast.For | ast.While, before: Variables) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _settle(context: Context, carried: _Carried, breaks: Target, write: Callable[[], None]) -> None:
-    """Call `write` until the types hold still, and keep only its last try."""
+def _settle(
+    context: Context, carried: _Carried, breaks: JumpTarget, write: Callable[[], None]
+) -> None:
+    """Call `write` to translate the loop until its types stop changing, and keep the last try."""
     frame = context.frame
     records: list[list[Any]] = [breaks.edges, frame.returns.edges, frame.unset_reads]
     lengths = [len(record) for record in records]
@@ -110,9 +125,10 @@ def _settle(context: Context, carried: _Carried, breaks: Target, write: Callable
         raise error
 
 
-def _round(context: Context, node: ast.For | ast.While, breaks: Target) -> None:
-    before, continues = dict(context.frame.variables), Target()
-    context.frame.loops.append(Loop(breaks, continues))
+def _round(context: Context, node: ast.For | ast.While, breaks: JumpTarget) -> None:
+    """Translate the loop's body once, with a place at its end for `continue` to jump to."""
+    before, continues = dict(context.frame.variables), JumpTarget()
+    context.frame.loops.append(LoopTargets(breaks, continues))
     with context.inside(ir.Block(continues.label, ())):
         context.execute(node.body)
         statements.fall_into(context, continues)
@@ -121,7 +137,7 @@ def _round(context: Context, node: ast.For | ast.While, breaks: Target) -> None:
 
 
 def _loop(context: Context, node: ast.For | ast.While) -> None:
-    before, breaks = dict(context.frame.variables), Target()
+    before, breaks = dict(context.frame.variables), JumpTarget()
     with context.inside(ir.Block(breaks.label, ())):
         if isinstance(node, ast.While):
             _while(context, node, breaks)
@@ -134,8 +150,8 @@ def _loop(context: Context, node: ast.For | ast.While) -> None:
     statements.resume(context, breaks.edges, before)
 
 
-def _while(context: Context, node: ast.While, breaks: Target) -> None:
-    carried, finished = _Carried(context, node), Target()
+def _while(context: Context, node: ast.While, breaks: JumpTarget) -> None:
+    carried, finished = _Carried(context, node), JumpTarget()
 
     def write() -> None:
         finished.edges.clear()
@@ -151,14 +167,14 @@ def _while(context: Context, node: ast.While, breaks: Target) -> None:
     statements.resume(context, finished.edges, carried.before)
 
 
-def _leave_unless(context: Context, truth: ir.Atom, target: Target) -> None:
+def _leave_unless(context: Context, truth: ir.Atom, target: JumpTarget) -> None:
     if truth != ir.Constant(True, BOOL):
         with context.inside(ir.If(context.emit("invert", truth), ())):
             context.jump(target, dict(context.frame.variables))
         context.frame.reachable = isinstance(truth, ir.Variable)
 
 
-def _counted(context: Context, node: ast.For, breaks: Target, iteration: Iteration) -> None:
+def _counted(context: Context, node: ast.For, breaks: JumpTarget, iteration: Iteration) -> None:
     carried = _Carried(context, node)
     start, stop, step = iteration.counting or Counting(integer(0), iteration.length, 1)
 
@@ -176,7 +192,7 @@ def _counted(context: Context, node: ast.For, breaks: Target, iteration: Iterati
             assignments.bind(context, node.target, item)
             _round(context, node, breaks)
             carried.write()
-            if abs(step) > 1:  # the next step could wrap round, past the stop
+            if abs(step) > 1:  # leave now if one more step would wrap round and miss the stop
                 limits = (
                     (INT64.highest - step, counter) if step > 0 else (counter, INT64.lowest - step)
                 )
@@ -186,8 +202,8 @@ def _counted(context: Context, node: ast.For, breaks: Target, iteration: Iterati
     carried.read()
 
 
-def _unrolled(context: Context, node: ast.For, breaks: Target, iteration: Iteration) -> None:
-    before, finished = dict(context.frame.variables), Target()
+def _unrolled(context: Context, node: ast.For, breaks: JumpTarget, iteration: Iteration) -> None:
+    before, finished = dict(context.frame.variables), JumpTarget()
     with context.inside(ir.Block(finished.label, ())):
         for index in map(integer, range(iteration.unrolled or 0)):
             if context.frame.reachable:

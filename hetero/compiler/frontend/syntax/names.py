@@ -1,4 +1,4 @@
-"""Names and attributes: local variables, captured constants, and facts about arrays."""
+"""Looks up names and attributes: local variables, captured constants, `a.shape` and so on."""
 
 import builtins
 from functools import partial
@@ -31,13 +31,16 @@ from hetero.compiler.ir.builder import integer
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type(np.clip), type)
 _STATIC = (*_FUNCTIONS, ModuleType, np.dtype, str, type(None), type(Ellipsis))
 _WITH_FIXED_ATTRIBUTES = (np.dtype, np.finfo, np.iinfo)
-# Nobody rebinds their members, so launches do not spend time on checking.
+# The members of these modules are taken to be constant, so launches spend no time checking them.
 _FIXED_MODULES = ("math", "cmath", "numpy", "hetero")
 RANDOM_HINT = "Use ht.random.uniform(seed, index) or ht.random.normal(seed, index)."
 
 
 class UnsetVariable(Diagnostic):
-    """Inside a loop this is no error yet: a later line may set the variable for the next round."""
+    """A variable is read before any assignment to it.
+
+    Inside a loop this is not yet an error, since a later line may set it for the next round.
+    """
 
 
 def is_function_or_type(value: object) -> bool:
@@ -45,6 +48,7 @@ def is_function_or_type(value: object) -> bool:
 
 
 def look_up(context: Context, name: str) -> Value:
+    """Return the value of a local variable, a closure's variable, a global or a builtin."""
     frame = context.frame
     if name in frame.variables:
         return joins.usable(frame.variables[name], f"`{name}`")
@@ -63,7 +67,7 @@ def look_up(context: Context, name: str) -> Value:
 
 
 def _mangled(name: str, code: CodeType) -> str:
-    """Within a class, Python knows `__name` as `_Class__name`."""
+    """Return the name that Python uses. Inside a class, `__name` becomes `_Class__name`."""
     known = (*code.co_freevars, *code.co_names)
     if not name.startswith("__") or name in known:
         return name
@@ -71,6 +75,7 @@ def _mangled(name: str, code: CodeType) -> str:
 
 
 def from_python(context: Context, value: Any, name: str) -> Value:
+    """Convert a Python object from outside the kernel to a constant, or refuse it."""
     if isinstance(value, int | float | complex | np.number | np.bool):
         return promotion.number_from(context, value)
     if isinstance(value, tuple):
@@ -86,6 +91,7 @@ def from_python(context: Context, value: Any, name: str) -> Value:
 
 
 def _instead_of(value: Any) -> str:
+    """Return advice on what to write in place of an object that a kernel cannot use."""
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     if items and all(map(callable, items)):
         return joins.BRANCH_HINT
@@ -118,7 +124,7 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
             found = owner.items[owner.fields.index(name)]
         case Static(thing) if isinstance(thing, (ModuleType, *_WITH_FIXED_ATTRIBUTES)):
             return _of_static(context, thing, name)
-        case Static(lists.List()):
+        case Static(lists.KernelList()):
             if name != "append":
                 raise Diagnostic(f"a kernel can only append to a list. Use .{name} on the host.")
             return Method(owner, lists.append)

@@ -1,11 +1,11 @@
-"""One function for each kind of Python statement but loops and assignments."""
+"""Translates each kind of Python statement, except loops and assignments."""
 
 import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from hetero.compiler.frontend.core import joins
-from hetero.compiler.frontend.core.context import Context, Edge, Target, Variables
+from hetero.compiler.frontend.core.context import Context, Edge, JumpTarget, Variables
 from hetero.compiler.frontend.core.values import NONE, Diagnostic
 from hetero.compiler.frontend.syntax import assignments, expressions
 from hetero.compiler.ir import nodes as ir
@@ -13,12 +13,13 @@ from hetero.compiler.ir.builder import Draft, integer, unfinished
 
 
 def resume(context: Context, edges: Sequence[Edge], before: Variables) -> None:
-    """Carry on where `edges` meet."""
+    """Continue the translation at the place where `edges` meet."""
     context.frame.variables = joins.merge(context, edges, before)
     context.frame.reachable = bool(edges)
 
 
-def fall_into(context: Context, target: Target) -> None:
+def fall_into(context: Context, target: JumpTarget) -> None:
+    """Count the current path as one that reaches `target`, unless it has already jumped away."""
     if context.frame.reachable:
         target.edges.append(context.edge(context.frame.variables))
 
@@ -34,7 +35,7 @@ def _if(context: Context, node: ast.If) -> None:
     if isinstance(truth, ir.Constant):
         context.execute(node.body if truth.value else node.orelse)
         return
-    before, end = context.frame.variables, Target()
+    before, end = context.frame.variables, JumpTarget()
     drafts: list[Draft] = [[], []]
     for draft, statements in zip(drafts, (node.body, node.orelse), strict=True):
         context.frame.variables, context.frame.reachable = dict(before), True
@@ -47,7 +48,8 @@ def _if(context: Context, node: ast.If) -> None:
 
 
 def _flat_chain(context: Context, chain: list[ast.If]) -> None:
-    before, end = context.frame.variables, Target()
+    """Translate a long chain of `elif` as consecutive `if`s that each jump to its end."""
+    before, end = context.frame.variables, JumpTarget()
     last = chain[-1].orelse
     with context.inside(ir.Block(end.label, ())):
         for link in chain:

@@ -1,4 +1,4 @@
-"""What `owner[...]` means, for each kind of owner."""
+"""Translates `owner[...]` for arrays, records, tuples and vectors."""
 
 import ast
 
@@ -39,14 +39,14 @@ def evaluate(context: Context, node: ast.Subscript) -> Value:
 
 
 def select(context: Context, view: View, node: ast.expr) -> tuple[View, bool]:
-    """The part of `view` that a subscript names, and whether that is an element."""
+    """Return the part of `view` that a subscript names, and whether that is a single element."""
     subscripts = keys_of(context, node, len(view.shape))
     part = views.subscript(context, view, subscripts)
     return part, not part.shape and not any(map(views.is_ellipsis, subscripts))
 
 
 def of_record(context: Context, record: Record, node: ast.expr) -> Value:
-    """A field, by name or by number, or else some of an array's records."""
+    """Return a field, chosen by name or by number, or else a part of an array of records."""
     subscripts = keys_of(context, node, record.rank)
     only = subscripts[0] if len(subscripts) == 1 else None
     is_name = isinstance(only, Static) and isinstance(only.object, str)
@@ -56,6 +56,7 @@ def of_record(context: Context, record: Record, node: ast.expr) -> Value:
 
 
 def keys_of(context: Context, node: ast.expr, rank: int) -> list[views.Subscript]:
+    """Evaluate a subscript to its indices and slices. In `a[t]`, a tuple `t` gives several."""
     nodes = node.elts if isinstance(node, ast.Tuple) else [node]
     subscripts: list[views.Subscript] = []
     for each in nodes:

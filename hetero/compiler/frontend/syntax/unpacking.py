@@ -1,4 +1,4 @@
-"""Taking a tuple, a row or a record apart: `*values`, and `a, b = values`."""
+"""Unpacks a tuple, a row or a record, for `*values` and for `a, b = values`."""
 
 import ast
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ from hetero.compiler.frontend.core.values import (
 
 
 def _items_of(context: Context, value: Value, expected: int | None = None) -> list[Value] | None:
-    """What unpacking gives, if it can be unpacked."""
+    """Return the items that unpacking gives, or None if the value cannot be unpacked."""
     if isinstance(value, Tuple | Vector):
         return list(value.items)
     if isinstance(value, Record) and value.rank:
@@ -30,6 +30,7 @@ def _items_of(context: Context, value: Value, expected: int | None = None) -> li
 
 
 def unpacked(context: Context, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
+    """Evaluate the arguments of a call or the items of a tuple, and expand each `*values`."""
     values: list[Value] = []
     for node in nodes:
         if not isinstance(node, ast.Starred):
@@ -44,7 +45,7 @@ def unpacked(context: Context, nodes: Sequence[ast.expr]) -> tuple[Value, ...]:
 def matched(
     context: Context, targets: list[ast.expr], value: Value
 ) -> list[tuple[ast.expr, Value]]:
-    """Each target with its share of `value`."""
+    """Pair each target of `a, *b = value` with the part of `value` that it gets."""
     items = _items_of(context, value, len(targets))
     if items is None:
         cure = "ht.global_id() is a tuple only if the launch has several axes."
