@@ -96,7 +96,7 @@ class Plan:
 
     def replay_for(self, stream: StreamState) -> Replay:
         """Kernels that may fail are recorded for each thread, since each has its own errors."""
-        errors = stream.own.ledger.queued
+        errors = stream.own.error_log.queued
         if (key := errors if self._pending_errors else stream) not in self._replays:
             kept: list[object] = []
             recording = self._record(stream, errors, kept)

@@ -17,7 +17,13 @@ from hetero.runtime.arguments.flattening import map_leaves
 from hetero.runtime.arguments.foreign import is_foreign
 from hetero.runtime.device.devices import Device
 from hetero.runtime.launch.interceptors import refuse_in_capture
-from hetero.runtime.launcher import Launcher, named_device
+from hetero.runtime.launcher import (
+    Launcher,
+    bound_values,
+    flattened,
+    launch_with_values,
+    named_device,
+)
 from hetero.runtime.support import display
 from hetero.runtime.support.packings import LAYOUTS
 
@@ -79,8 +85,8 @@ def compare(launcher: Launcher, /, *arguments: Any, **keywords: Any) -> Comparis
     if not isinstance(launcher, Launcher):
         raise TypeError(f"compare takes a kernel with its shape, kernel[shape], not {launcher!r}.")
     refuse_in_capture("layout.compare", "Compare first, and capture with the best layout.")
-    values = launcher._bind(arguments, keywords)
-    named = named_device(launcher._flatten(values))
+    values = bound_values(launcher, arguments, keywords)
+    named = named_device(flattened(launcher, values))
     device = registry.device_or_default(named.device if named else None)
     originals: dict[int, Array] = {}
     _replaced(values, lambda each: originals.setdefault(id(each), array(each, device=device)))
@@ -107,7 +113,9 @@ class _Trial:
             for key, each in originals.items()
         }
         self._pairs = list(zip(copies.values(), originals.values(), strict=True))
-        self._run = partial(launcher._with_values, _replaced(values, lambda each: copies[id(each)]))
+        self._run = partial(
+            launch_with_values, launcher, _replaced(values, lambda each: copies[id(each)])
+        )
 
     def launch(self) -> float:
         """Each time from the same values, since a kernel's work may depend on them."""

@@ -11,7 +11,7 @@ from hetero.rounding import divided_up, rounded_up
 from hetero.runtime import registry
 from hetero.runtime.device.devices import Device
 from hetero.runtime.launcher import Launcher
-from hetero.runtime.memory.storage import Region, allocator
+from hetero.runtime.memory.storage import Region, allocator, region_of
 from hetero.runtime.support import display
 
 _MOST_PLANS = 256
@@ -21,7 +21,7 @@ _MOST_IN_A_RECORD = 2**22  # fields; each takes Python's time and memory, even a
 class _Plan(NamedTuple):
     """All that it takes to interleave again, for device arrays of the same forms."""
 
-    forms: list[object]  # kept alive, since its key has their ids
+    forms: Sequence[object]  # kept alive, since its key has their ids
     allocate: Callable[[], Region]
     launcher: Launcher
     zeros: tuple[int, ...]
@@ -69,7 +69,7 @@ def interleave(
     if key and device and padded <= MOST_FIELDS and movable(result) is result:
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
-        forms = [field._region.form for field in fields]
+        forms = [region_of(field).form for field in fields]
         _plans[key] = _Plan(forms, allocator(device, shape, result.dtype), launcher, zeros)
     return result if out is None else out
 
@@ -101,7 +101,7 @@ def _key(fields: Any, width: object) -> tuple[object, ...] | None:
     key = [width]
     try:
         for field in fields:
-            key.append(id(field._region.form))
+            key.append(id(region_of(field).form))
     except AttributeError:  # not all are device arrays
         return None
     return tuple(key)

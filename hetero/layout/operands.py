@@ -12,7 +12,7 @@ from hetero.runtime import registry
 from hetero.runtime.arguments.flattening import AnyArray, fields_of
 from hetero.runtime.device.devices import Device
 from hetero.runtime.dtypes import element_type
-from hetero.runtime.memory.storage import HostArray, Region, outline_of
+from hetero.runtime.memory.storage import HostArray, Region, outline_of, region_of
 
 Operand = Array | HostArray
 
@@ -26,7 +26,7 @@ def _public(array: AnyArray) -> Operand:
 
 
 def _inner(array: Operand) -> AnyArray:
-    return array._region if isinstance(array, Array) else array
+    return region_of(array) if isinstance(array, Array) else array
 
 
 def whole_number(value: Any, name: str, least: int = 1) -> int:
@@ -89,7 +89,7 @@ def movable(array: Operand) -> Operand:
     bits = np.dtype(f"u{array.dtype.itemsize}").newbyteorder(array.dtype.byteorder)
     if not isinstance(array, Array):
         return array.view(bits)
-    region = array._region
+    region = region_of(array)
     return Array(region.like(canonical(bits), region.shape, region.strides))
 
 

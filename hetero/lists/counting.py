@@ -22,6 +22,7 @@ from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.jit.specialisations import Definition, Specialisation
 from hetero.runtime.kernel import Kernel
 from hetero.runtime.launch.launch import Launch
+from hetero.runtime.launcher import launch_with_values
 from hetero.runtime.memory.storage import Region
 
 _FEWEST_ITEMS = 2**16  # for fewer, the launches cost more than a sort
@@ -107,7 +108,7 @@ class TwoPassLaunch:
             return ListBuffers(number, (*(Array(each[number]) for each in arrays), self._length))
 
         launcher = _kernel(self._definition, way, self._chunk)[self._shape]
-        launcher._with_values(map_leaves(buffers_for, values))
+        launch_with_values(launcher, map_leaves(buffers_for, values))
 
     def _scratch(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Region:
         try:

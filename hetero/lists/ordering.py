@@ -17,7 +17,7 @@ from hetero.rounding import divided_up
 from hetero.runtime.arguments.flattening import AnyArray
 from hetero.runtime.device.devices import state_of
 from hetero.runtime.kernel import kernel
-from hetero.runtime.memory.storage import HostArray, Region
+from hetero.runtime.memory.storage import HostArray, Region, region_of
 
 _MOST_SORTED_ON_HOST = 2**12
 _SPARSEST_ON_DEVICE = 2**15  # work-items for each entry; each takes a bit, and its share of a sum
@@ -55,7 +55,7 @@ def _sorted_on_device(*arrays: Array, count: int) -> Region:
     result = empty(total, values.dtype)
     _rank[total](items, lengths, turns, marks, scan(counts))
     _place[total](result, values, items, turns, lengths, scan(lengths))
-    return result._region
+    return region_of(result)
 
 
 def _ones(word: Any) -> int:

@@ -57,15 +57,15 @@ def explain(launch: Launch, choice: Choice) -> Explanation:
     return Explanation(title, choice.device, choice.reason, reads, writes, tuple(notes))
 
 
-def _notes(layout: LaunchPlan) -> list[str]:
-    launch = layout.launch
-    up, down = map(display.size, bytes_moved(layout.pieces))
+def _notes(plan: LaunchPlan) -> list[str]:
+    launch = plan.launch
+    up, down = map(display.size, bytes_moved(plan.pieces))
     notes = [f"moves {up} to the device, and {down} back"]
     for leaf in sorted(launch.snapshots):
         name = launch.arguments.names[leaf]
         notes.append(f"`{name}` overlaps an array that is written, so it is copied first")
-    notes.append(f"schedule: {layout.program.schedule}")
-    checks = _lines(launch, (failure.position for failure in layout.program.failures))
+    notes.append(f"schedule: {plan.program.schedule}")
+    checks = _lines(launch, (failure.position for failure in plan.program.failures))
     notes += [f"a check is left in at {line}" for line in checks] or ["no checks are left in"]
     doubles = _lines(launch, (each.position for each in launch.specialisation.float64_statements))
     return notes + [f"float64 is used at {line}" for line in doubles]

@@ -83,7 +83,7 @@ class Launcher:
         return tuple(bound.arguments.values())
 
     def _with_values(self, values: tuple[Any, ...]) -> None:
-        """Launch with what `_bind` gave."""
+        """Launch with one value for each parameter, as `_bind` returns them."""
         if not any(stub(values) for stub in self._stubs):
             self._submit(values)
 
@@ -136,6 +136,20 @@ class Launcher:
             launch = Launch(self._definition, self._shape, self._flatten(values))
             compiler = registry.compiler_without_hardware(registry.backend_named(backend))
         return compiler, LaunchPlan(launch, compiler).program
+
+
+def bound_values(
+    launcher: Launcher, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[Any, ...]:
+    """One value for each parameter of the kernel, with the defaults filled in."""
+    return launcher._bind(arguments, keywords)
+
+
+def flattened(launcher: Launcher, values: tuple[Any, ...]) -> Arguments:
+    return launcher._flatten(values)
+
+
+launch_with_values = Launcher._with_values  # takes a launcher, and the result of `bound_values`
 
 
 def named_device(arguments: Arguments) -> Choice | None:

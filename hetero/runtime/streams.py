@@ -1,7 +1,8 @@
 """`ht.Stream` and `ht.Event`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 
 from hetero.backends.interface import DeviceEvent
 from hetero.language.errors import DeviceError, Error
@@ -16,17 +17,17 @@ class Event:
     """The end of some queued work, from `ht.copy`, `stream.record()` or `graph.run()`."""
 
     __module__ = "hetero"
-    __slots__ = ("__weakref__", "_device", "_doubt", "_event", "_stream")
+    __slots__ = ("__weakref__", "_device", "_event", "_stream", "_unchecked")
 
     def __init__(self, device: Device, stream: StreamState, event: DeviceEvent | None) -> None:
         self._device, self._stream, self._event = device, stream, event
-        self._doubt = stream.own.ledger.doubt
+        self._unchecked = stream.own.error_log.unchecked
 
     def wait(self) -> None:
         """Return when the work has ended. Raises the failure of any launch before it."""
         event = self._place()
         self._stream.wait_until(event)
-        self._doubt.raise_any()
+        self._unchecked.raise_any()
         if isinstance(event, Promise) and event.playback.is_stopped:
             raise Error(
                 "this work was stopped by Ctrl-C or a fork, so some steps may not have run."
@@ -78,11 +79,11 @@ class Stream:
 
     def __init__(self, device: Device | str | None = None) -> None:
         self._device = registry.device_or_default(device)
-        self._own = state_of(self._device).take_stream()
+        self._state = state_of(self._device).take_stream()
 
     def __del__(self) -> None:
-        if hasattr(self, "_own"):  # else __init__ has raised
-            state_of(self._device).spare_streams.append(self._own)
+        if hasattr(self, "_state"):  # else __init__ has raised
+            state_of(self._device).spare_streams.append(self._state)
 
     @property
     def device(self) -> Device:
@@ -92,44 +93,48 @@ class Stream:
     def record(self) -> Event:
         """An event that ends with all the work queued here so far."""
         refuse_in_capture("stream.record()", "Use the event that the graph's run() returns.")
-        return Event(self._device, self._own, self._own.record())
+        return Event(self._device, self._state, self._state.record())
 
     def wait(self, event: Event) -> None:
         """Work queued here from now on starts after `event`, which may be of any device."""
         _check_event(event, "event")
         refuse_in_capture("stream.wait()", "A graph keeps its program order without it.")
-        self._own.follow(event._stream, event._place())
+        self._state.follow(event._stream, event._place())
 
     def synchronize(self) -> None:
         """Wait for all work queued here, and raise any failure of that work."""
-        self._own.synchronize()
+        self._state.synchronize()
 
     def __enter__(self) -> "Stream":
-        scope.enter(self._device, self._own)
+        scope.enter(self._device, self._state)
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:
         scope.leave()
         try:
-            self._own.record(timed=False)  # whoever needs this work need not wait for later work
+            self._state.record(timed=False)  # whoever needs this work need not wait for later work
         except DeviceError:
             if kind is None:
                 raise
-
-    @contextmanager
-    def _unmarked(self) -> Iterator[None]:
-        """A quicker `with`, for work that is waited for inside it."""
-        scope.enter(self._device, self._own)
-        try:
-            yield
-        finally:
-            scope.leave()
 
     def __repr__(self) -> str:
         return f"<hetero.Stream on {self._device}>"
 
     def __reduce__(self) -> str:
         raise TypeError("a stream cannot be copied or pickled. Make a new ht.Stream.")
+
+
+stream_state_of: Callable[[Stream], StreamState] = attrgetter("_state")
+
+
+@contextmanager
+def without_final_event(stream: Stream) -> Iterator[None]:
+    """Like `with stream:`, but quicker, since it records no event. Wait for the work inside it."""
+    scope.enter(stream.device, stream_state_of(stream))
+    try:
+        yield
+    finally:
+        scope.leave()
 
 
 def _check_event(event: object, name: str) -> None:

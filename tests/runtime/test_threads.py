@@ -112,13 +112,13 @@ def test_the_failure_of_an_ended_thread_is_raised_once(hetero_device, way, wait)
 
 
 def test_short_threads_leave_nothing_behind(hetero_device):
-    good, ledgers = Lookup(3), state_of(hetero_device).stream._ledgers.every
-    before = len(ledgers)
+    good, error_logs = Lookup(3), state_of(hetero_device).stream._error_logs.every
+    before = len(error_logs)
     for _ in range(30):
         with thread_on(hetero_device) as other:
             other(good.launch)
         assert good.out.numpy().tolist() == [7] * 4
-    assert len(ledgers) <= before + 2
+    assert len(error_logs) <= before + 2
 
 
 @pytest.mark.parametrize("length", [64, 2**17])

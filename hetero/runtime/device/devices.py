@@ -127,16 +127,18 @@ class Device:
         return f"<hetero.Device {self._name}: {self.model}>"
 
     def _repr_html_(self) -> str:
-        return display.table(f"Device {self._name}", self._description())
+        return display.table(f"Device {self._name}", description_of(self))
 
-    def _description(self) -> dict[str, object]:
-        return {
-            "model": self.model,
-            "memory": display.size(self.memory),
-            "local memory": display.size(self.local_memory),
-            "largest group": self.max_group_size,
-            "float64": "yes" if self.supports_float64 else "no",
-        }
+
+def description_of(device: Device) -> dict[str, object]:
+    """The facts about a device that are shown to people."""
+    return {
+        "model": device.model,
+        "memory": display.size(device.memory),
+        "local memory": display.size(device.local_memory),
+        "largest group": device.max_group_size,
+        "float64": "yes" if device.supports_float64 else "no",
+    }
 
 
 class DeviceState:

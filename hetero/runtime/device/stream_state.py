@@ -24,7 +24,7 @@ from hetero.backends.interface import (
 )
 from hetero.backends.waiting import PASSED
 from hetero.language.errors import Error
-from hetero.runtime.device.ledgers import Doubt, Ledger, Ledgers
+from hetero.runtime.device.error_logs import ErrorLog, ErrorLogs, UncheckedWork
 from hetero.runtime.device.pool import Pool
 from hetero.runtime.device.reports import ErrorRecord, PendingError
 from hetero.runtime.device.submission import Promise, SubmissionThread, is_queued, queued
@@ -56,14 +56,14 @@ class Used(Protocol):
     uses: "dict[StreamState, Epoch]"  # since its last write, and with it
     writer: Epoch
     is_shared: bool
-    doubt: Doubt | None  # of the last launch that wrote it, and that may fail
+    unchecked: UncheckedWork | None  # of the last launch that wrote it, and that may fail
 
 
 Storages = Collection[Used]
 
 
 class Replay(NamedTuple):
-    """A recording for one ledger's channel, with all that has to stay alive for it."""
+    """A recording for one error_log's channel, with all that has to stay alive for it."""
 
     recording: Recording
     reads: Storages
@@ -77,8 +77,8 @@ class StreamState:
     def __init__(self, hardware: Hardware, pool: Pool) -> None:
         self.queue, self._hardware = hardware.new_queue(), hardware
         self.epoch = Epoch(self)
-        self._ledgers = Ledgers(partial(ErrorRecord, self.queue, pool, hardware))
-        self.own = self._ledgers.own  # `own.ledger` is that of the calling thread
+        self._error_logs = ErrorLogs(partial(ErrorRecord, self.queue, pool, hardware))
+        self.own = self._error_logs.own  # `own.error_log` is that of the calling thread
         # The CPU's queue does its work on the calling thread, so threads have to take turns.
         self.turn = threading.RLock()
         self.writing: Storages = ()  # by the thread whose turn it is
@@ -138,25 +138,27 @@ class StreamState:
     def replay(self, replay: Replay, times: int) -> DeviceEvent:
         """Returns at once, however long the work takes to queue."""
         with self.turn:
-            return self._replay(replay, times, self.own.ledger)
+            return self._replay(replay, times, self.own.error_log)
 
-    def _replay(self, replay: Replay, times: int, ledger: Ledger) -> DeviceEvent:
+    def _replay(self, replay: Replay, times: int, error_log: ErrorLog) -> DeviceEvent:
         after = self._obstacles(replay.reads, replay.writes)
 
         def work(playback: Playback) -> DeviceEvent:
             self._queue_waits(after)
             replay.recording.play(times, playback)
-            ledger.queued.pending_errors.update(replay.pending_errors)
+            error_log.queued.pending_errors.update(replay.pending_errors)
             return self._mark(timed=True, borrowed=replay.hosts or None)
 
         if replay.pending_errors:
             for storage in replay.writes:
-                storage.doubt = ledger.doubt
+                storage.unchecked = error_log.unchecked
         if self.epoch.has_work:  # whoever needs that work need not wait for this
             self._end_of(self.epoch)
         epoch, is_free = Epoch(self), not self._submitter.is_busy and all(map(is_queued, after))
         is_brief = is_free and replay.recording.is_brief(times)
-        event = work(_UNWATCHED) if is_brief else self._submitter.add(work, ledger, replay.writes)
+        event = (
+            work(_UNWATCHED) if is_brief else self._submitter.add(work, error_log, replay.writes)
+        )
         self.epoch, epoch.event, self._last = Epoch(self), event, event
         self.note(replay.reads, replay.writes, epoch)
         if isinstance(event, Promise):
@@ -170,7 +172,7 @@ class StreamState:
         self.epoch, before = Epoch(self), self.epoch
         mark = partial(self._mark, timed=timed, borrowed=borrowed)
         if self._submitter.is_busy:
-            event: DeviceEvent = self._submitter.add(lambda _: mark(), self.own.ledger)
+            event: DeviceEvent = self._submitter.add(lambda _: mark(), self.own.error_log)
             self._submitter.wake()
         else:
             event = mark()
@@ -207,7 +209,7 @@ class StreamState:
         return epoch.event
 
     def _mark(self, *, timed: bool = False, borrowed: object = None) -> DeviceEvent:
-        self._ledgers.publish()
+        self._error_logs.publish()
         event = self.queue.mark(timed=timed)
         if borrowed is not None:
             self._return_borrowed()
@@ -215,8 +217,8 @@ class StreamState:
         return event
 
     def _depend_on(self, other: "StreamState", event: DeviceEvent) -> None:
-        upstream = self.own.ledger.upstream
-        upstream |= other.own.ledger.upstream | {other: event}
+        upstream = self.own.error_log.upstream
+        upstream |= other.own.error_log.upstream | {other: event}
         upstream.pop(self, None)
 
     # --- waiting
@@ -235,27 +237,27 @@ class StreamState:
 
     def wait(self) -> None:
         """Wait for all work, and raise this thread's failure in it, or in work that it followed."""
-        ended, ledger = len(self._ledgers.of_ended_threads), self.own.ledger
+        ended, error_log = len(self._error_logs.of_ended_threads), self.own.error_log
         self.drain()
         if ended:
-            self._ledgers.settle(ended)
-        if ledger.upstream:
-            _raise_upstream(ledger)
-        ledger.raise_any()
+            self._error_logs.settle(ended)
+        if error_log.upstream:
+            _raise_upstream(error_log)
+        error_log.raise_any()
 
     def synchronize(self) -> None:
         """As `wait`, and it also raises a failure that an ended thread has left behind."""
         self.wait()
-        self._ledgers.raise_unheard()
+        self._error_logs.raise_unheard()
 
     def wait_to_read(self, storage: Used) -> None:
         """After a copy of it is queued. If a launch failed to write it, this raises that."""
-        doubt = storage.doubt
-        if doubt and doubt.ledger and doubt.ledger is not self.own.ledger:
-            self._ledgers.publish()
+        unchecked = storage.unchecked
+        if unchecked and unchecked.error_log and unchecked.error_log is not self.own.error_log:
+            self._error_logs.publish()
         self.wait()
-        if doubt:
-            doubt.raise_any()
+        if unchecked:
+            unchecked.raise_any()
 
     def forget_failures(self) -> None:
         """For work whose caller is raising another error."""
@@ -265,13 +267,13 @@ class StreamState:
     def wait_until(self, event: DeviceEvent) -> None:
         self._await(event)
         self._return_borrowed()
-        _raise_upstream(self.own.ledger)
-        self.own.ledger.raise_published()
+        _raise_upstream(self.own.error_log)
+        self.own.error_log.raise_published()
 
     @property
     def is_at_rest(self) -> bool:
         """Whether what was recorded has ended well."""
-        return self._last.done() and not self._ledgers.has_failed
+        return self._last.done() and not self._error_logs.has_failed
 
     def _await(self, event: DeviceEvent) -> None:
         waiting.wait_for(queued(event), is_gpu=self._hardware.properties.is_gpu)
@@ -296,11 +298,11 @@ class StreamState:
         self.turn, self.writing, self._returning = threading.RLock(), (), threading.Lock()
 
 
-def _raise_upstream(ledger: Ledger) -> None:
-    for other, event in list(ledger.upstream.items()):
+def _raise_upstream(error_log: ErrorLog) -> None:
+    for other, event in list(error_log.upstream.items()):
         if event.done():
-            del ledger.upstream[other]
-            other.own.ledger.raise_published()
+            del error_log.upstream[other]
+            other.own.error_log.raise_published()
 
 
 _on_host: list[StreamState] = []

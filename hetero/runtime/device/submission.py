@@ -14,7 +14,7 @@ from typing import Any
 from hetero.backends import forks
 from hetero.backends.interface import DeviceEvent, Playback
 from hetero.backends.waiting import PASSED, Latch
-from hetero.runtime.device.ledgers import Ledger
+from hetero.runtime.device.error_logs import ErrorLog
 
 _IDLE_SECONDS = 0.5  # after which the thread ends
 _GRACE_SECONDS = 0.25  # for a step of a stopped run to end by itself, and so leave whole results
@@ -29,9 +29,13 @@ class Promise(DeviceEvent):
     """The end of work that may not be queued yet."""
 
     def __init__(
-        self, submitter: "SubmissionThread", work: Work, ledger: Ledger, writes: Collection[Any]
+        self,
+        submitter: "SubmissionThread",
+        work: Work,
+        error_log: ErrorLog,
+        writes: Collection[Any],
     ) -> None:
-        self._submitter, self.ledger, self.writes = submitter, ledger, writes
+        self._submitter, self.error_log, self.writes = submitter, error_log, writes
         self.work: Work | None = work
         self.begun, self.kept = Latch(), Latch()
         self.playback = Playback(self.begun.open)
@@ -83,9 +87,9 @@ class SubmissionThread:
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._has_thread, self._deciding, self._serving = False, threading.Lock(), threading.Lock()
 
-    def add(self, work: Work, ledger: Ledger, writes: Collection[Any] = ()) -> Promise:
+    def add(self, work: Work, error_log: ErrorLog, writes: Collection[Any] = ()) -> Promise:
         """Call `wake` next."""
-        self._latest = promise = Promise(self, work, ledger, writes)
+        self._latest = promise = Promise(self, work, error_log, writes)
         self.promises.append(promise)
         return promise
 
@@ -121,7 +125,7 @@ class SubmissionThread:
                     assert promise.work
                     promise.keep(promise.work(promise.playback))
                 except Exception as error:
-                    promise.ledger.exceptions.append(error)
+                    promise.error_log.exceptions.append(error)
                     promise.keep(PASSED)
                 self.promises.popleft()
 

@@ -135,26 +135,26 @@ def _unit_axis(array: AnyArray, strides: Shape) -> int | None:
 class Staged:
     """A launch's arrays on a device. Keep it until the launch has ended, if it has pieces."""
 
-    def __init__(self, layout: LaunchPlan, device: Device) -> None:
+    def __init__(self, plan: LaunchPlan, device: Device) -> None:
         self._device, self._queue, self._pieces = (
             device,
             state_of(device).stream.queue,
-            layout.pieces,
+            plan.pieces,
         )
         self._copies: dict[int, Region] = {}
         self._uploading: list[HostArray] = []
         self.inputs: dict[str, Any] = {}
         self.reads: list[Storage] = []
         self.writes: list[Storage] = []
-        for leaf in layout.launch.specialisation.used:
-            array = layout.launch.arguments.arrays[leaf]
-            if leaf in layout.pieces:
-                array = self._copies[leaf] = self._upload(array, layout.pieces[leaf])
-            elif isinstance(array, Region) and leaf in layout.launch.snapshots:
+        for leaf in plan.launch.specialisation.used:
+            array = plan.launch.arguments.arrays[leaf]
+            if leaf in plan.pieces:
+                array = self._copies[leaf] = self._upload(array, plan.pieces[leaf])
+            elif isinstance(array, Region) and leaf in plan.launch.snapshots:
                 array = self._copies[leaf] = snapshot(array)
             if isinstance(array, Region):
                 self.inputs[input_key("offset", leaf)] = array.first
-                is_written = leaf in layout.launch.specialisation.writes
+                is_written = leaf in plan.launch.specialisation.writes
                 (self.writes if is_written else self.reads).append(array.storage)
             data = array.handle if isinstance(array, Region) else address_of(array)
             self.inputs[input_key("data", leaf)] = data

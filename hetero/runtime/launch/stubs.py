@@ -40,7 +40,7 @@ from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.launch.rules import Choices, Rule, rules_for_stub
 from hetero.runtime.launch.submit import Repeat
-from hetero.runtime.memory.storage import DeviceArgument, Region, region_of
+from hetero.runtime.memory.storage import REGION, DeviceArgument, Region, region_of
 
 Stub = Callable[[tuple[Any, ...]], bool]
 
@@ -145,7 +145,7 @@ class StubWriter:
                 self._records(name, value)
             elif isinstance(value, DeviceArgument):
                 self._require_type(name, value)
-                self._region(f"{name}._region", region_of(value), next(self._leaves))
+                self._region(f"{name}.{REGION}", region_of(value), next(self._leaves))
             elif isinstance(kind, ArrayType):
                 self._host_array(name, value, next(self._leaves))
             else:
@@ -174,7 +174,7 @@ class StubWriter:
 
     def _records(self, name: str, value: Any) -> None:
         self._require_type(name, value)
-        whole = f"{name}._region" if isinstance(value, DeviceArgument) else name
+        whole = f"{name}.{REGION}" if isinstance(value, DeviceArgument) else name
         array = as_array(value, name)
         self.require(f"{whole}.dtype == {self.known(array.dtype)}")
         self.lines.append(f"fields = {self.known(fields_of)}({whole})")
@@ -269,8 +269,8 @@ class StubWriter:
     def _run(self, device: Device, repeat: Repeat) -> None:
         self.find_stream(device, repeat)
         if repeat.pending_error:
-            self.lines.append("ledger = stream.own.ledger")
-            self.lines.append(f"record = ledger.{'waited' if repeat.waits else 'queued'}")
+            self.lines.append("error_log = stream.own.error_log")
+            self.lines.append(f"record = error_log.{'waited' if repeat.waits else 'queued'}")
             self.varying["errors"] = "record.memory.handle"
             pending_error = self.pending_error(repeat)
         values = [self.varying.get(each.key, each.key) for each in repeat.program.inputs]
@@ -281,7 +281,10 @@ class StubWriter:
                 lines = ["try:", *_indented([*lines, "record.raise_any()"])]
                 lines += ["except BaseException:", "    record.forget()", "    raise"]
             else:
-                lines += [f"{each}.doubt = ledger.doubt" for each in self._storages(written=True)]
+                lines += [
+                    f"{each}.unchecked = error_log.unchecked"
+                    for each in self._storages(written=True)
+                ]
         self.lines += lines
 
     def pending_error(self, repeat: Repeat) -> str:

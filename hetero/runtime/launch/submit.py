@@ -65,43 +65,43 @@ def check_runnable(launch: Launch, device: Device) -> None:
         raise _refusal(launch, device, problem)
 
 
-def load(layout: LaunchPlan, device: Device) -> Executable:
-    launch = layout.launch
-    needed = layout.program.local_bytes  # with what the compiler has added
-    if needed > device.local_memory and not layout.program.takes_range:
+def load(plan: LaunchPlan, device: Device) -> Executable:
+    launch = plan.launch
+    needed = plan.program.local_bytes  # with what the compiler has added
+    if needed > device.local_memory and not plan.program.takes_range:
         problem = _too_much_local_memory(needed, device)
-        if launch.specialisation.private_bytes and layout.program.computes_range:
+        if launch.specialisation.private_bytes and plan.program.computes_range:
             problem += " or private ones, which a CPU's driver keeps there across a barrier"
         raise _refusal(launch, device, problem)
-    executable = launch.specialisation.executable(device, layout.program)
-    if (group := layout.program.function.group) and math.prod(group) > executable.max_group_size:
+    executable = launch.specialisation.executable(device, plan.program)
+    if (group := plan.program.function.group) and math.prod(group) > executable.max_group_size:
         raise _refusal(launch, device, _group_too_large(group, executable.max_group_size))
     return executable
 
 
-def runs_of(layout: LaunchPlan, executable: Executable, inputs: dict[str, Any]) -> list[Run]:
+def runs_of(plan: LaunchPlan, executable: Executable, inputs: dict[str, Any]) -> list[Run]:
     """One, unless the launch is too large for the device's grid."""
     runs = []
-    for box, workload in _boxes(layout, layout.launch.box, executable):
+    for box, workload in _boxes(plan, plan.launch.box, executable):
         values = inputs | box.inputs()
-        keys = (each.key for each in layout.program.inputs)
+        keys = (each.key for each in plan.program.inputs)
         runs.append(Run(executable, workload, tuple(map(values.__getitem__, keys))))
     return runs
 
 
-def submit(launch: Launch, device: Device, layout: LaunchPlan | None = None) -> Outcome:
+def submit(launch: Launch, device: Device, plan: LaunchPlan | None = None) -> Outcome:
     check_runnable(launch, device)
     if not launch.count:
         return Outcome(0, None)
-    layout = layout or LaunchPlan(launch, state_of(device).hardware.compiler)
-    executable = load(layout, device)
+    plan = plan or LaunchPlan(launch, state_of(device).hardware.compiler)
+    executable = load(plan, device)
     start = time.perf_counter()
-    repeat = _run(layout, device, executable)
+    repeat = _run(plan, device, executable)
     return Outcome(time.perf_counter() - start, repeat)
 
 
-def _run(layout: LaunchPlan, device: Device, executable: Executable) -> Repeat | None:
-    launch, program, stream = layout.launch, layout.program, state_of(device).stream
+def _run(plan: LaunchPlan, device: Device, executable: Executable) -> Repeat | None:
+    launch, program, stream = plan.launch, plan.program, state_of(device).stream
     regions = [each for each in launch.arguments.arrays.values() if isinstance(each, Region)]
     is_shared = any(region.storage.is_shared for region in regions)
     is_immediate = state_of(device).hardware.compiler.shares_host_memory
@@ -111,18 +111,18 @@ def _run(layout: LaunchPlan, device: Device, executable: Executable) -> Repeat |
         state_of(device).hardware.wait_for_other_libraries()
     if regions or not is_immediate:  # NumPy arrays on the CPU need not wait for a graph
         stream.order((), ())
-    ledger = stream.own.ledger
-    errors = ledger.waited if waits else ledger.queued
+    error_log = stream.own.error_log
+    errors = error_log.waited if waits else error_log.queued
     pending_error = PendingError(program, launch.sizes) if program.failures else None
     printout = Printout(stream.queue, state_of(device).pool, program) if program.prints else None
-    staged = Staged(layout, device)
-    inputs = layout.sizes | staged.inputs
+    staged = Staged(plan, device)
+    inputs = plan.sizes | staged.inputs
     inputs |= {
         "errors": errors.memory.handle,
         "launch_id": pending_error and pending_error.launch_id,
     }
     inputs["printed"] = printout and printout.memory.handle
-    runs = runs_of(layout, executable, inputs)
+    runs = runs_of(plan, executable, inputs)
     with (
         _awaited(stream, (staged, printout)) if waits else nullcontext(),
         stream.using(staged.reads, staged.writes) if regions else nullcontext(),
@@ -132,19 +132,19 @@ def _run(layout: LaunchPlan, device: Device, executable: Executable) -> Repeat |
     if pending_error:
         errors.pending_errors.add(pending_error)
         for storage in () if waits else staged.writes:
-            storage.doubt = ledger.doubt
+            storage.unchecked = error_log.unchecked
     if printout:
         printout.show()
     if waits:
         errors.raise_any()
     elif errors.is_crowded:
         stream.wait()
-    if layout.pieces:
+    if plan.pieces:
         launch.has_written_to_host = True
         staged.bring_back()
     if waits and regions:
         stream.wait()
-    is_plain = len(runs) == 1 and not (layout.pieces or launch.snapshots or printout)
+    is_plain = len(runs) == 1 and not (plan.pieces or launch.snapshots or printout)
     if is_plain and waits == is_immediate and not launch.arguments.has_foreign:
         return Repeat(program, executable, runs[0].workload, inputs, pending_error, waits)
     return None
@@ -158,20 +158,20 @@ def _awaited(stream: StreamState, in_use: object) -> Iterator[None]:
         stream.queue.synchronize()
     except BaseException:
         with suppress(DeviceError):
-            stream.own.ledger.waited.forget()
+            stream.own.error_log.waited.forget()
             stream.record(in_use, timed=False)
         raise
 
 
-def _boxes(layout: LaunchPlan, box: Box, executable: Executable) -> Iterator[tuple[Box, Workload]]:
-    program, group = layout.program, layout.launch.definition.group
+def _boxes(plan: LaunchPlan, box: Box, executable: Executable) -> Iterator[tuple[Box, Workload]]:
+    program, group = plan.program, plan.launch.definition.group
     extent, sides = program.in_order(box.extent), group and program.in_order(group)
-    workload = Workload(extent, layout.launch.operations, sides)
+    workload = Workload(extent, plan.launch.operations, sides)
     if (place := executable.oversized_axis(workload)) is None:
         yield box, workload
         return
     for half in box.halves(program.order[place], sides[place] if sides else 1):
-        yield from _boxes(layout, half, executable)
+        yield from _boxes(plan, half, executable)
 
 
 def _group_too_large(group: tuple[int, ...], most: int) -> str:

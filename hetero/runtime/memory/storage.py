@@ -13,7 +13,7 @@ from hetero.backends.interface import Memory, Shape
 from hetero.compiler.ir.nodes import Blocks
 from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.runtime.device.devices import Device, scope, state_of
-from hetero.runtime.device.ledgers import Doubt
+from hetero.runtime.device.error_logs import UncheckedWork
 from hetero.runtime.device.stream_state import Epoch
 from hetero.runtime.support.packings import Packing, Place, dense_strides, packing_of
 
@@ -25,12 +25,12 @@ class Storage:
 
     __slots__ = (
         "device",
-        "doubt",
         "is_borrowed",
         "is_read_only",
         "is_shared",
         "memory",
         "packing",
+        "unchecked",
         "uses",
         "writer",
     )
@@ -55,7 +55,7 @@ class Storage:
         self.is_borrowed = borrowed is not None  # it is another library's
         self.is_shared = self.is_borrowed  # another library may be using it, outside our queues
         self.is_read_only = False
-        self.doubt: Doubt | None = None
+        self.unchecked: UncheckedWork | None = None
         self.packing = packing  # if it holds records
 
     def __del__(self) -> None:
@@ -217,7 +217,8 @@ class DeviceArgument:
         self._region = region
 
 
-region_of: Callable[[DeviceArgument], Region] = attrgetter("_region")
+REGION = "_region"  # for launch stubs, which read the attribute directly to save a call
+region_of: Callable[[DeviceArgument], Region] = attrgetter(REGION)
 
 
 def address_of(array: HostArray) -> int:

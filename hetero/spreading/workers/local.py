@@ -20,6 +20,7 @@ from hetero.runtime.launch.launch import Launch
 from hetero.runtime.launch.plan import LaunchPlan
 from hetero.runtime.launch.submit import check_runnable, load, submit
 from hetero.runtime.memory.storage import Region, Storage
+from hetero.runtime.streams import stream_state_of, without_final_event
 from hetero.spreading.tiling.list_results import Yield
 from hetero.spreading.workers.interface import Part, Phase, Result, Stint, Task, Worker
 from hetero.spreading.workers.lanes import check_interrupt
@@ -59,7 +60,7 @@ class LocalWorker(Worker):
                 with copier.stream:
                     result = function(item)
             except BaseException:
-                copier.stream._own.forget_failures()
+                stream_state_of(copier.stream).forget_failures()
                 raise
             copier.stream.synchronize()
         return result
@@ -93,7 +94,7 @@ class _LocalStint(Stint):
             buffers = self._spare_buffers.pop()
         except IndexError:
             buffers = {}
-        with _copier(self._device) as copier, copier.stream._unmarked():
+        with _copier(self._device) as copier, without_final_event(copier.stream):
             result = _Trip(self, task, copier, buffers).run()
         self._spare_buffers.append(buffers)
         return result
@@ -109,7 +110,7 @@ class _Trip:
         self, stint: _LocalStint, task: Task, copier: TileCopier, buffers: dict[int, Storage]
     ) -> None:
         self.stint, self.task, self.copier, self.buffers = stint, task, copier, buffers
-        self.device, self.stream = copier.device, copier.stream._own
+        self.device, self.stream = copier.device, stream_state_of(copier.stream)
         self.phases: list[Phase] = []
 
     def run(self) -> Result:

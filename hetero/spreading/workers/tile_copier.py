@@ -12,7 +12,7 @@ from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.launch.plan import as_bytes, plain
 from hetero.runtime.memory import pinning
 from hetero.runtime.memory.storage import HostArray
-from hetero.runtime.streams import Stream
+from hetero.runtime.streams import Stream, stream_state_of
 
 _PINNED_BYTES = 4 * 2**20  # they stay in a cache between the core and the link
 
@@ -24,7 +24,7 @@ class TileCopier:
 
     def __init__(self, device: Device) -> None:
         self.device, self.stream = device, Stream(device)
-        self._queue = self.stream._own.queue
+        self._queue = stream_state_of(self.stream).queue
 
     def upload(self, loads: Sequence[Load]) -> None:
         self._carry(

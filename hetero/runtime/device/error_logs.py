@@ -14,7 +14,7 @@ from hetero.backends.interface import DeviceEvent
 from hetero.runtime.device.reports import ErrorRecord
 
 
-class Ledger:
+class ErrorLog:
     """What one thread has queued on one channel, and has yet to hear the outcome of."""
 
     def __init__(self, new_record: Callable[[], ErrorRecord]) -> None:
@@ -24,7 +24,7 @@ class Ledger:
         self.upstream: dict[
             Any, DeviceEvent
         ] = {}  # by channel: work whose failure would spoil this
-        self.doubt = Doubt(self)
+        self.unchecked = UncheckedWork(self)
         self.thread: int | None = None
 
     @property
@@ -42,59 +42,59 @@ class Ledger:
         if self.exceptions:
             raise self.exceptions.pop(0)
         if self.queued.pending_errors:
-            self.doubt.ledger, self.doubt = None, Doubt(self)
+            self.unchecked.error_log, self.unchecked = None, UncheckedWork(self)
             self.queued.raise_any()
 
 
-class Doubt:
-    """Stands for a ledger's launches since its last wait. Their arrays and events carry it."""
+class UncheckedWork:
+    """Stands for a error_log's launches since its last wait. Their arrays and events carry it."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger: Ledger | None = ledger
+    def __init__(self, error_log: ErrorLog) -> None:
+        self.error_log: ErrorLog | None = error_log
         self.failure: Exception | None = None  # that its thread left behind
 
     def raise_any(self) -> None:
         """For whoever uses the results, once a marker after those launches has been passed."""
-        ledger, failure, self.failure = self.ledger, self.failure, None
-        if ledger and ledger.thread == threading.get_ident():
-            ledger.raise_published()
-        elif ledger:
-            failure = ledger.queued.published_failure()
+        error_log, failure, self.failure = self.error_log, self.failure, None
+        if error_log and error_log.thread == threading.get_ident():
+            error_log.raise_published()
+        elif error_log:
+            failure = error_log.queued.published_failure()
         if failure:
             failure.add_note("Another thread made this launch, and this one uses its results.")
             raise failure
 
 
-class Ledgers:
+class ErrorLogs:
     """Those of one channel. A new thread takes over an ended thread's, once that is settled."""
 
     def __init__(self, new_record: Callable[[], ErrorRecord]) -> None:
         self._new_record = new_record
-        self.every: list[Ledger] = []
-        self.of_ended_threads: deque[Ledger] = deque()
-        self._spares: deque[Ledger] = deque()
-        self._unheard: deque[Doubt] = deque()
+        self.every: list[ErrorLog] = []
+        self.of_ended_threads: deque[ErrorLog] = deque()
+        self._spares: deque[ErrorLog] = deque()
+        self._unheard: deque[UncheckedWork] = deque()
         self.own = _Own(self)
 
     def publish(self) -> None:
-        for ledger in self.every:
-            ledger.queued.publish()
+        for error_log in self.every:
+            error_log.queued.publish()
 
     def settle(self, count: int) -> None:
         """Judge the work of that many ended threads. It has ended too."""
         for _ in range(count):
             try:
-                ledger = self.of_ended_threads.popleft()
+                error_log = self.of_ended_threads.popleft()
             except IndexError:
                 return
-            doubt = ledger.doubt
+            unchecked = error_log.unchecked
             try:
-                ledger.raise_any()
+                error_log.raise_any()
             except Exception as error:
-                doubt.failure = error
-                self._unheard.append(doubt)
-            ledger.exceptions.clear()
-            self._spares.append(ledger)
+                unchecked.failure = error
+                self._unheard.append(unchecked)
+            error_log.exceptions.clear()
+            self._spares.append(error_log)
 
     def raise_unheard(self) -> None:
         while self._unheard:
@@ -104,24 +104,26 @@ class Ledgers:
     def has_failed(self) -> bool:
         return bool(self._unheard) or any(each.has_failed for each in self.every)
 
-    def take(self) -> Ledger:
+    def take(self) -> ErrorLog:
         try:
-            ledger = self._spares.pop()
+            error_log = self._spares.pop()
         except IndexError:
-            self.every.append(ledger := Ledger(self._new_record))
-        ledger.thread, ledger.upstream = threading.get_ident(), {}
-        return ledger
+            self.every.append(error_log := ErrorLog(self._new_record))
+        error_log.thread, error_log.upstream = threading.get_ident(), {}
+        return error_log
 
-    def give_back(self, ledger: Ledger) -> None:
-        ledger.thread = None
-        (self.of_ended_threads if ledger.queued.pending_errors else self._spares).append(ledger)
+    def give_back(self, error_log: ErrorLog) -> None:
+        error_log.thread = None
+        (self.of_ended_threads if error_log.queued.pending_errors else self._spares).append(
+            error_log
+        )
 
 
 class _Own(threading.local):
-    def __init__(self, ledgers: Ledgers) -> None:
-        self.ledger = ledgers.take()
+    def __init__(self, error_logs: ErrorLogs) -> None:
+        self.error_log = error_logs.take()
         self._life = life = _Life()
-        weakref.finalize(life, ledgers.give_back, self.ledger).atexit = False
+        weakref.finalize(life, error_logs.give_back, self.error_log).atexit = False
 
 
 class _Life:
