@@ -11,7 +11,7 @@ import pytest
 import hetero as ht
 from hetero.backends.interface import pci_identity
 from hetero.backends.opencl.identity import NVIDIA, identities
-from hetero.backends.opencl.queue import _Event
+from hetero.backends.opencl.queue import OpenCLEvent
 from hetero.runtime import registry
 from hetero.runtime.device.devices import Device, state_of
 from tests.helpers import add, gather, python, script, weakened
@@ -177,12 +177,12 @@ def test_a_launch_runs_though_nothing_waits_for_it(opencl):
 )
 def test_a_command_that_failed_is_not_done(opencl, status, error):
     event = cl.UserEvent(state_of(opencl).hardware._context)
-    assert not _Event(event).done()
+    assert not OpenCLEvent(event).done()
     event.set_status(cl.command_execution_status.COMPLETE)
-    assert _Event(event).done()
+    assert OpenCLEvent(event).done()
     failed = SimpleNamespace(command_execution_status=getattr(cl.status_code, status))
     with pytest.raises(error, match=status):
-        _Event(failed).done()
+        OpenCLEvent(failed).done()
 
 
 @on_linux

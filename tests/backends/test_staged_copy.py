@@ -10,7 +10,7 @@ import pytest
 import hetero as ht
 from hetero.backends.interface import Rows
 from hetero.backends.llvm import staged_copy
-from hetero.backends.llvm.calls import Call, address_of
+from hetero.backends.llvm.calls import NativeCall, address_of
 from hetero.runtime.device.devices import state_of
 
 
@@ -59,8 +59,8 @@ def test_a_buffer_is_waited_for_only_when_it_is_needed_again(hardware, monkeypat
     log, queue = [], hardware.new_queue()
     note = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int64)(lambda event: log.append(event) or 0)
     driver = driver_for(queue)._replace(
-        record=lambda event: Call(address_of(note), (event,)),
-        wait=lambda event: Call(address_of(note), (-event,)),
+        record=lambda event: NativeCall(address_of(note), (event,)),
+        wait=lambda event: NativeCall(address_of(note), (-event,)),
     )
     copier, memory = copier_for(hardware), hardware.allocate(4000)
     copier.copy(Rows(memory, 0, np.zeros((1, 4000), np.uint8)), False, driver)

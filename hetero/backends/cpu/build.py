@@ -1,47 +1,34 @@
 """Python to object code, through numba and LLVM. Only a miss in the cache imports this."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
 from typing import Any
 
-from llvmlite import binding
 from llvmlite import ir as llvm
 from numba import types
-from numba.core import (
-    bytecode,
-    compiler,
-    funcdesc,
-    interpreter,
-    lowering,
-    postproc,
-    targetconfig,
-    typed_passes,
-)
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from hetero.backends.cpu.lowering import CpuLowering
 from hetero.backends.cpu.threads.words import OUT_OF_MEMORY, STOPPED
-from hetero.backends.llvm import machine
 from hetero.backends.llvm.intrinsics import numba_type, python_function
-from hetero.backends.llvm.lowering import BIT, WORD, Value, call, llvm_type
+from hetero.backends.llvm.lowering import BIT, LONG, WORD, Value, call, llvm_type
+from hetero.backends.llvm.numba_modules import Invoke, lowered_module, optimised, target_machine
 from hetero.compiler.codegen.python import emit_python
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program
 
-LONG = llvm.IntType(64)
-
-Invoke = Callable[[Sequence[Value]], Value]  # calls the function that numba has compiled
-Entry = Callable[[Any, Sequence[Value], Invoke], Value]  # writes the C function round that call
-
 _ALIGNMENT = 64
 
-target_machine = cache(machine.new_target_machine)
+
+def object_code(program: Program, symbol: str) -> bytes:
+    return bytes(target_machine().emit_object(_kernel_module(program, symbol)))
 
 
-def kernel_module(program: Program, symbol: str) -> Any:
+def assembly(program: Program, symbol: str) -> str:
+    return str(target_machine().emit_assembly(_kernel_module(program, symbol)))
+
+
+def _kernel_module(program: Program, symbol: str) -> Any:
     """`symbol(block, begin, end)` runs a range of work-items on the inputs packed in `block`.
 
     It returns why the launch was stopped, or 0.
@@ -61,8 +48,8 @@ def kernel_module(program: Program, symbol: str) -> Any:
         return builder.load_atomic(builder.gep(watch, [WORD(STOPPED // 8)]), "monotonic", 8)
 
     signature = types.none(*map(numba_type, source.parameters))
-    module = _module(function, signature, symbol, 3, entry)
-    return _optimised(module, vectorise=program.items_per_thread == 1)
+    module = lowered_module(function, signature, symbol, 3, entry)
+    return optimised(module, vectorise=program.items_per_thread == 1)
 
 
 @contextmanager
@@ -84,79 +71,3 @@ def _allocated(builder: Any, buffers: Sequence[ir.Buffer], watch: Value) -> Iter
             yield arrays
     for block in blocks:
         call(builder, "free", llvm.VoidType(), block)
-
-
-def plain_module(function: Any, symbol: str) -> Any:
-    """For a function that takes int64 values, and returns one."""
-    count = function.__code__.co_argcount
-    signature = types.int64(*[types.int64] * count)
-    module = _module(function, signature, symbol, count, lambda _, values, invoke: invoke(values))
-    return _optimised(module, vectorise=False)
-
-
-class _Library:
-    """Stands in for numba's code library, which would optimise and link each function itself."""
-
-    def create_ir_module(self, name: str) -> Any:
-        return llvm.Module(name)
-
-    def add_ir_module(self, module: Any) -> None:
-        """The caller takes the module from the lowering."""
-
-    def add_linking_library(self, library: Any) -> None:
-        """Numba offers its runtime for allocations, which kernels never make."""
-
-
-@cache
-def _context() -> Any:
-    return cpu_target.target_context.subtarget(enable_nrt=False)
-
-
-def _module(function: Any, signature: Any, symbol: str, count: int, entry: Entry) -> Any:
-    """Only numba's type inference and lowering: its other passes have nothing to do here."""
-    typing, library = cpu_target.typing_context, _Library()
-    parameters, result = list(signature.args), signature.return_type
-    with global_compiler_lock, targetconfig.ConfigStack().enter(compiler.Flags()):
-        context = _context()
-        typing.refresh()
-        context.refresh()
-        code = _numba_ir(function)
-        typed = typed_passes.type_inference_stage(typing, context, code, parameters, result)
-        description = funcdesc.PythonFunctionDescriptor.from_specialized_function(
-            code, typed.typemap, typed.return_type, typed.calltypes,
-            mangler=context.mangler, inline=False, noalias=False, abi_tags=(),
-        )  # fmt: skip
-        with context.push_code_library(library):
-            lowered = lowering.Lower(context, library, description, code, metadata={})
-            lowered.lower()
-        lowered.function.linkage = "internal"
-        lowered.function.attributes.add("alwaysinline")
-        outer = llvm.Function(lowered.module, llvm.FunctionType(LONG, [LONG] * count), symbol)
-        outer.attributes.add("nounwind")
-        builder = llvm.IRBuilder(outer.append_basic_block())
-        invoke = partial(context.call_conv.call_function, builder, lowered.function, result)
-        builder.ret(entry(builder, outer.args, lambda values: invoke(parameters, values)[1]))
-    return lowered.module
-
-
-def _numba_ir(function: Any) -> Any:
-    """Without the analysis of live variables, which is unused here, and slow for many branches."""
-    identity = bytecode.FunctionIdentity.from_function(function)
-    code = interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity))
-    code.variable_lifetime, code.generator_info = postproc.VariableLifetime(code.blocks), None
-    return code
-
-
-def _optimised(module: Any, *, vectorise: bool) -> Any:
-    module.triple = binding.get_process_triple()
-    module.data_layout = str(target_machine().target_data)
-    parsed = binding.parse_assembly(str(module))
-    parsed.verify()
-    for variable in parsed.global_variables:  # numba's, for objects that kernels never use
-        variable.linkage = "internal"
-    options = binding.PipelineTuningOptions(speed_level=3 if vectorise else 2)
-    options.loop_vectorization, options.slp_vectorization = vectorise, False
-    options.loop_unrolling = True
-    passes = binding.PassBuilder(target_machine(), options)
-    passes.getModulePassManager().run(parsed, passes)
-    return parsed

@@ -13,7 +13,7 @@ from hetero.backends.cpu.threads.pool import pool_of
 from hetero.backends.cpu.threads.watches import Watch, of_thread
 from hetero.backends.interface import Compiler, Executable, Workload
 from hetero.backends.llvm import machine
-from hetero.backends.llvm.calls import Call
+from hetero.backends.llvm.calls import NativeCall
 from hetero.backends.packing import block_of
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
@@ -48,8 +48,7 @@ class CpuCompiler(Compiler):
     def assembly(self, program: Program) -> str:
         from hetero.backends.cpu import build
 
-        module = build.kernel_module(program, emit_python(program).entry)
-        return str(build.target_machine().emit_assembly(module))
+        return build.assembly(program, emit_python(program).entry)
 
 
 def _address_of(program: Program) -> int:
@@ -60,7 +59,7 @@ def _address_of(program: Program) -> int:
     def object_code() -> bytes:
         from hetero.backends.cpu import build
 
-        return bytes(build.target_machine().emit_object(build.kernel_module(program, symbol)))
+        return build.object_code(program, symbol)
 
     if key not in _addresses:
         _addresses[key] = machine.load(disk.cached(key, object_code), symbol)
@@ -97,15 +96,15 @@ class CpuExecutable(Executable):
 
         return run
 
-    def as_call(self, watch: Watch, workload: Workload, values: tuple[Any, ...]) -> Call:
+    def as_call(self, watch: Watch, workload: Workload, values: tuple[Any, ...]) -> NativeCall:
         """Teams have to be started before it is made."""
         job, block = map(ctypes.create_string_buffer, (self._job(workload)[0], self._pack(*values)))
         word(start := ctypes.addressof(block)).value = watch.address
         count, _, members = self._shares(workload)
         if members <= 1:
-            return Call(self._address, (start, 0, count), block)
+            return NativeCall(self._address, (start, 0, count), block)
         arguments = (ctypes.addressof(job), start, watch.address)
-        return Call(routine("launch"), arguments, (job, block))
+        return NativeCall(routine("launch"), arguments, (job, block))
 
     def _job(self, workload: Workload) -> tuple[bytes, bool]:
         """What `workers.launch` takes, and whether that needs the team."""

@@ -29,14 +29,14 @@ from hetero.backends.interface import (
     Rows,
     Run,
 )
-from hetero.backends.llvm.calls import Call, Script, address_of
+from hetero.backends.llvm.calls import NativeCall, Script, address_of
 from hetero.compiler.program import Program
 
 _ALIGNMENT = 64
 _DLPACK_CPU = 1
 
 
-class _Passed(DeviceEvent):
+class _CpuEvent(DeviceEvent):
     def __init__(self) -> None:
         self._time = time.perf_counter()
 
@@ -46,12 +46,12 @@ class _Passed(DeviceEvent):
     def done(self) -> bool:
         return True
 
-    def seconds_since(self, earlier: "_Passed") -> float:
+    def seconds_since(self, earlier: "_CpuEvent") -> float:
         return self._time - earlier._time
 
 
 class _CpuRecording(Recording):
-    def __init__(self, calls: Sequence[Call], watch: Watch) -> None:
+    def __init__(self, calls: Sequence[NativeCall], watch: Watch) -> None:
         self.script, self._watch = Script(calls), watch
 
     def is_brief(self, times: int) -> bool:
@@ -86,15 +86,15 @@ class _CpuQueue(Queue):
     def chain(self, parts: Sequence[tuple[_CpuRecording, int]], seconds: float) -> Recording:
         return _CpuRecording([each.script.as_call(times) for each, times in parts], self._watch)
 
-    def _as_call(self, command: Run | Copy) -> Call:
+    def _as_call(self, command: Run | Copy) -> NativeCall:
         if isinstance(command, Copy):
             arguments = (*command.addresses(), command.nbytes)
-            return Call(address_of(ctypes.memmove), arguments, has_status=False)
+            return NativeCall(address_of(ctypes.memmove), arguments, has_status=False)
         assert isinstance(command.executable, CpuExecutable)
         return command.executable.as_call(self._watch, command.workload, command.values)
 
     def mark(self, *, timed: bool = False) -> DeviceEvent:
-        return _Passed()
+        return _CpuEvent()
 
     def wait_for(self, event: DeviceEvent) -> None:
         """Nothing is ever pending."""

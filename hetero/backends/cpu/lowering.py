@@ -1,6 +1,6 @@
 """What the CPU adds to the shared lowering: SIMD lanes, and its math library."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -16,8 +16,11 @@ from hetero.backends.llvm.lowering import (
     WORD,
     Lowering,
     Value,
+    any_lane,
+    branch_if_any,
     broadcast,
     call,
+    call_intrinsic,
     end_to_end,
     llvm_type,
     shuffle,
@@ -32,18 +35,15 @@ class CpuLowering(Lowering):
     def function(self, operation: str, *operands: Value) -> Value:
         name = OPERATIONS[operation].cpu
         if name.startswith("llvm."):
-            return self._llvm_intrinsic(name, *operands)
+            return call_intrinsic(self.builder, name, self.result, *operands)
         if name in elementary.FUNCTIONS:
             return elementary.inline(self.builder, name, self.result, operands)
         return library_call(self.builder, name, self.result, operands)
 
-    def _llvm_intrinsic(self, name: str, *operands: Value) -> Value:
-        return call(self.builder, f"{name}.{suffix(self.result)}", operands[0].type, *operands)
-
     def multiply_add(self, first: Value, second: Value, addend: Value) -> Value:
         if self.precision == "fast":  # apart, so that a sum can be reordered
             return self.instruction("add", self.instruction("multiply", first, second), addend)
-        return self._llvm_intrinsic("llvm.fmuladd", first, second, addend)
+        return call_intrinsic(self.builder, "llvm.fmuladd", self.result, first, second, addend)
 
     def new_private(self) -> Value:
         """Cleared, or LLVM could take an unset index for anything, and drop the check of it."""
@@ -67,61 +67,45 @@ class CpuLowering(Lowering):
                 cause.callee.attributes.add(attribute)
             return builder.icmp_unsigned("!=", cause, cause.type(0))
 
-        return self._unless(
-            builder.icmp_unsigned("!=", is_due, is_due.type(0)), lambda: BIT(0), attend
-        )
+        must_attend = builder.icmp_unsigned("!=", is_due, is_due.type(0))
+        return branch_if_any(builder, must_attend, attend, lambda: BIT(0))
 
     def convert(self, value: Value) -> Value:
         if not (self.result.is_float and self._is_slow_to_convert(self.first_type)):
             return super().convert(value)
         short = self.builder.trunc(value, llvm_type(INT32.with_lanes(self.result.lanes)))
-        return self._unless(
+        return branch_if_any(
+            self.builder,
             self.compare("!=", self.builder.sext(short, value.type), value),
-            lambda: self.builder.sitofp(short, llvm_type(self.result)),
             partial(super().convert, value),
+            lambda: self.builder.sitofp(short, llvm_type(self.result)),
         )
 
     def truncate(self, value: Value) -> Value:
         if not self._is_slow_to_convert(self.result):
             return super().truncate(value)
         builder, short = self.builder, llvm_type(INT32.with_lanes(self.result.lanes))
-        size = call(builder, f"llvm.fabs.{suffix(self.first_type)}", value.type, value)
-        return self._unless(
+        size = call_intrinsic(builder, "llvm.fabs", self.first_type, value)
+        return branch_if_any(
+            self.builder,
             self.compare(">=", size, self.constant(2.0**31, self.first_type)),
-            lambda: builder.sext(builder.fptosi(value, short), llvm_type(self.result)),
             partial(super().truncate, value),
+            lambda: builder.sext(builder.fptosi(value, short), llvm_type(self.result)),
         )
 
     def _is_slow_to_convert(self, type: Type) -> bool:
         """Before AVX-512, only 32-bit lanes go to and from floats."""
         return type.lanes > 1 and type.with_lanes(1) == INT64 and machine.lanes() < 16
 
-    def _unless(self, mask: Value, usual: Callable[[], Value], rare: Callable[[], Value]) -> Value:
-        """The value of `usual`, or that of `rare` if any lane is set."""
-        incoming = []
-        with self.builder.if_else(self.any(mask), likely=False) as arms:
-            for arm, make in zip(arms, (rare, usual), strict=True):
-                with arm:
-                    incoming.append((make(), self.builder.block))
-        result = self.builder.phi(llvm_type(self.result))
-        for pair in incoming:
-            result.add_incoming(*pair)
-        return result
-
     def lane_numbers(self, step: Value) -> Value:
         return self.builder.mul(step, step.type(list(range(self.result.lanes))))
 
     def any(self, mask: Value) -> Value:
-        if not isinstance(mask.type, llvm.VectorType):
-            return mask
-        bits = self._bits(mask)
-        return self.builder.icmp_unsigned("!=", bits, bits.type(0))
+        return any_lane(self.builder, mask)
 
     def first(self, mask: Value, vector: Value) -> Value:
-        return self.builder.extract_element(vector, self.builder.cttz(self._bits(mask), BIT(1)))
-
-    def _bits(self, mask: Value) -> Value:
-        return self.builder.bitcast(mask, llvm.IntType(mask.type.count))
+        bits = self.builder.bitcast(mask, llvm.IntType(mask.type.count))
+        return self.builder.extract_element(vector, self.builder.cttz(bits, BIT(1)))
 
     def load(self, pointer: Value, index: Value, mask: Value = None) -> Value:
         type = self.result

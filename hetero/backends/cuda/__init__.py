@@ -4,7 +4,8 @@ import ctypes
 import os
 
 from hetero.backends import versions
-from hetero.backends.cuda.compiler import INSTALL, CudaCompiler
+from hetero.backends.cuda.compiler import CudaCompiler
+from hetero.backends.cuda.install import INSTALL
 from hetero.backends.interface import Compiler, Hardware
 from hetero.language.errors import DeviceError
 

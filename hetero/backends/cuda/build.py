@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 from cuda.bindings import nvjitlink
 
-from hetero.backends.cuda.compiler import INSTALL
+from hetero.backends.cuda.install import INSTALL
 from hetero.backends.cuda.lowering import CudaLowering
 from hetero.backends.llvm.intrinsics import numba_type, python_function
 from hetero.compiler.codegen.python import emit_python

@@ -4,6 +4,7 @@ from types import ModuleType
 
 from hetero.backends import cache as disk
 from hetero.backends import versions, workarounds
+from hetero.backends.cuda.install import INSTALL
 from hetero.backends.interface import Compiler
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
@@ -11,10 +12,6 @@ from hetero.compiler.program import Program
 from hetero.compiler.target import GRID, Target
 from hetero.language.errors import DeviceError
 
-INSTALL = (
-    'run `pip install ".[cuda]"` in hetero\'s folder (".[cuda12]" for a driver older than 580, '
-    "or a GPU below compute capability 7.5)."
-)
 _FIRST_TO_ADD_FLOAT64 = (6, 0)  # atomically
 
 

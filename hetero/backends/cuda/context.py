@@ -27,7 +27,7 @@ def check(status: int) -> None:
     checked((driver.CUresult(status),))
 
 
-class Context:
+class CudaContext:
     """A device's primary context, which other libraries share."""
 
     def __init__(self, device: Any, library: ctypes.CDLL) -> None:

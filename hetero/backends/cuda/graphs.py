@@ -10,9 +10,9 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from hetero.backends.cuda.context import Context, check
+from hetero.backends.cuda.context import CudaContext, check
 from hetero.backends.interface import Copy, Playback, Recording
-from hetero.backends.llvm.calls import Call, Script, address_of
+from hetero.backends.llvm.calls import NativeCall, Script, address_of
 
 AddNode = Callable[[Any, list[Any]], Any]  # to a graph, after those nodes
 
@@ -24,7 +24,7 @@ _MOST_BRIEF_LAUNCHES = 64
 
 class CudaRecording(Recording):
     def __init__(
-        self, context: Context, stream: Any, nodes: Sequence[AddNode], seconds: float
+        self, context: CudaContext, stream: Any, nodes: Sequence[AddNode], seconds: float
     ) -> None:
         self._context, self._stream = context, int(stream)
         self._batch = max(
@@ -46,7 +46,7 @@ class CudaRecording(Recording):
         playback.begin()
         check(self._context.within(last.repeat, rounds, playback))
 
-    def as_calls(self, times: int) -> list[Call]:
+    def as_calls(self, times: int) -> list[NativeCall]:
         return [script.as_call(count) for script, count in self._rounds(times)]
 
     def _rounds(self, times: int) -> list[tuple[Script, int]]:
@@ -69,7 +69,7 @@ class CudaRecording(Recording):
             ready = context.call(driver.cuGraphInstantiate, graph, 0)
         finally:
             context.call(driver.cuGraphDestroy, graph)
-        launch = Call(address_of(context.library.cuGraphLaunch), (int(ready), self._stream))
+        launch = NativeCall(address_of(context.library.cuGraphLaunch), (int(ready), self._stream))
         script = Script([launch], _drain(context, self._stream), seconds)
         weakref.finalize(script, context.release, driver.cuGraphExecDestroy, ready).atexit = False
         return script
@@ -79,7 +79,7 @@ class CudaChain(Recording):
     """Several graphs, of which some repeat."""
 
     def __init__(
-        self, context: Context, stream: int, calls: Sequence[Call], seconds: float
+        self, context: CudaContext, stream: int, calls: Sequence[NativeCall], seconds: float
     ) -> None:
         self._context, self._script = context, Script(calls, _drain(context, stream), seconds)
 
@@ -90,15 +90,15 @@ class CudaChain(Recording):
         playback.begin()
         check(self._context.within(self._script.repeat, times, playback))
 
-    def as_calls(self, times: int) -> list[Call]:
+    def as_calls(self, times: int) -> list[NativeCall]:
         return [self._script.as_call(times)]
 
 
-def _drain(context: Context, stream: int) -> Call:
-    return Call(address_of(context.library.cuStreamSynchronize), (stream,))
+def _drain(context: CudaContext, stream: int) -> NativeCall:
+    return NativeCall(address_of(context.library.cuStreamSynchronize), (stream,))
 
 
-def copy_node(context: Context, copy: Copy) -> AddNode:
+def copy_node(context: CudaContext, copy: Copy) -> AddNode:
     description = driver.CUDA_MEMCPY3D()
     description.dstDevice, description.srcDevice = copy.addresses()
     description.dstMemoryType = driver.CUmemorytype.CU_MEMORYTYPE_UNIFIED

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from hetero.backends.cuda.compiler import INSTALL, CudaCompiler
-from hetero.backends.cuda.context import Context, checked
+from hetero.backends.cuda.compiler import CudaCompiler
+from hetero.backends.cuda.context import CudaContext, checked
+from hetero.backends.cuda.install import INSTALL
 from hetero.backends.cuda.queue import CudaExecutable, CudaQueue
 from hetero.backends.interface import (
     Bytes,
@@ -54,7 +55,7 @@ class Gpu(Hardware):
     def __init__(self, ordinal: int, library: ctypes.CDLL) -> None:
         self._ordinal = ordinal
         device = checked(driver.cuDeviceGet(ordinal))
-        self._context = Context(device, library)
+        self._context = CudaContext(device, library)
 
         def attribute(name: str) -> int:
             which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")

@@ -9,7 +9,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from hetero.backends import waiting
-from hetero.backends.cuda.context import Context, check
+from hetero.backends.cuda.context import CudaContext, check
 from hetero.backends.cuda.graphs import AddNode, CudaChain, CudaRecording, copy_node
 from hetero.backends.grids import Planner
 from hetero.backends.interface import (
@@ -24,7 +24,7 @@ from hetero.backends.interface import (
     Run,
     Workload,
 )
-from hetero.backends.llvm.calls import Call, address_of
+from hetero.backends.llvm.calls import NativeCall, address_of
 from hetero.backends.llvm.staged_copy import DriverCalls, ParallelCopier, staged_copy
 from hetero.backends.packing import block_of
 from hetero.caching import cached_property
@@ -53,10 +53,10 @@ class _Configuration(ctypes.Structure):
     )
 
 
-class _Event(DeviceEvent):
+class _CudaEvent(DeviceEvent):
     _event: Any = None
 
-    def __init__(self, context: Context, stream: Any, timed: bool) -> None:
+    def __init__(self, context: CudaContext, stream: Any, timed: bool) -> None:
         self._context, self._spares = context, context.spare_events[timed]
         self._event = context.new_event(timed=timed)
         context.call(driver.cuEventRecord, self._event, stream)
@@ -72,7 +72,7 @@ class _Event(DeviceEvent):
     def done(self) -> bool:
         return bool(self._context.call(self._query))
 
-    def seconds_since(self, earlier: "_Event") -> float:
+    def seconds_since(self, earlier: "_CudaEvent") -> float:
         return (
             float(self._context.call(driver.cuEventElapsedTime, earlier._event, self._event)) / 1e3
         )
@@ -82,10 +82,10 @@ class _Event(DeviceEvent):
         return (0, False) if code == driver.CUresult.CUDA_ERROR_NOT_READY else (code, True)
 
 
-class _End(DeviceEvent):
+class _EndOfStream(DeviceEvent):
     """Of all that is on a stream. Asking the stream itself costs less than an event."""
 
-    def __init__(self, context: Context, stream: Any) -> None:
+    def __init__(self, context: CudaContext, stream: Any) -> None:
         self._context, self._stream = context, ctypes.c_void_p(int(stream))
 
     def wait(self) -> None:
@@ -102,12 +102,12 @@ class _End(DeviceEvent):
 
 
 class CudaQueue(Queue):
-    def __init__(self, context: Context, copier: ParallelCopier) -> None:
+    def __init__(self, context: CudaContext, copier: ParallelCopier) -> None:
         self._context, self._copier = context, copier
         flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
         self.stream = context.call(driver.cuStreamCreate, flags)
         weakref.finalize(self, context.release, driver.cuStreamDestroy, self.stream).atexit = False
-        self._end = _End(context, self.stream)
+        self._end = _EndOfStream(context, self.stream)
 
     def copy(self, copy: Copy) -> None:
         places = (*copy.addresses(), copy.nbytes)
@@ -153,9 +153,9 @@ class CudaQueue(Queue):
         """The calls for a staged copy with one buffer, which waits for the whole stream."""
         library, stream = self._context.library, int(self.stream)
         memcpy = address_of(library.cuMemcpyAsync)
-        drain = Call(address_of(library.cuStreamSynchronize), (stream,))
+        drain = NativeCall(address_of(library.cuStreamSynchronize), (stream,))
         return DriverCalls(
-            copy=lambda copy: Call(memcpy, (*copy.addresses(), copy.nbytes, stream)),
+            copy=lambda copy: NativeCall(memcpy, (*copy.addresses(), copy.nbytes, stream)),
             wait=lambda event: drain,
         )
 
@@ -166,8 +166,8 @@ class CudaQueue(Queue):
         wait, record = address_of(library.cuEventSynchronize), address_of(library.cuEventRecord)
         return DriverCalls(
             copy=self._calls.copy,
-            wait=lambda event: Call(wait, (event,)),
-            record=lambda event: Call(record, (event, stream)),
+            wait=lambda event: NativeCall(wait, (event,)),
+            record=lambda event: NativeCall(record, (event, stream)),
         )
 
     def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
@@ -186,9 +186,9 @@ class CudaQueue(Queue):
         return command.executable.node(command.workload, command.values)
 
     def mark(self, *, timed: bool = False) -> DeviceEvent:
-        return _Event(self._context, self.stream, timed)
+        return _CudaEvent(self._context, self.stream, timed)
 
-    def wait_for(self, event: _Event) -> None:
+    def wait_for(self, event: _CudaEvent) -> None:
         self._context.call(driver.cuStreamWaitEvent, self.stream, event._event, 0)
 
     def synchronize(self) -> None:
@@ -201,7 +201,7 @@ class CudaQueue(Queue):
 
 
 class CudaExecutable(Executable):
-    def __init__(self, context: Context, program: Program, cubin: bytes) -> None:
+    def __init__(self, context: CudaContext, program: Program, cubin: bytes) -> None:
         self._context, self._launch = context, context.library.cuLaunchKernelEx
         module = context.call(driver.cuModuleLoadData, cubin)
         weakref.finalize(self, context.release, driver.cuModuleUnload, module).atexit = False

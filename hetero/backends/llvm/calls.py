@@ -17,14 +17,14 @@ from hetero.backends.locks import compiling
 MOST_ARGUMENTS = 9  # every call passes this many; C functions ignore those that they do not take
 _ROW = 2 + MOST_ARGUMENTS  # words: the function, a mask for its status, and the arguments
 _ZEROS = (0,) * MOST_ARGUMENTS
-_WORD = llvm.IntType(64)
+_LONG = llvm.IntType(64)
 _STOPPED = 2**31 - 1  # the status of a script whose playback was stopped; no driver uses it
 
 _MOST_QUEUED_SECONDS = 0.05  # by estimate; what is queued cannot be stopped
 _MOST_QUEUED_CALLS = 512
 
 
-class Call(NamedTuple):
+class NativeCall(NamedTuple):
     function: int
     arguments: tuple[int, ...]  # integers and addresses
     owner: object = None  # of what the addresses point to
@@ -38,7 +38,7 @@ class Script:
     """`drain` waits for what the calls have queued. One round takes about `seconds`."""
 
     def __init__(
-        self, calls: Sequence[Call], drain: Call | None = None, seconds: float = 0
+        self, calls: Sequence[NativeCall], drain: NativeCall | None = None, seconds: float = 0
     ) -> None:
         self._calls = [*calls, *([drain] if drain else [])]
         rows = [
@@ -63,17 +63,17 @@ class Script:
         status: int = self._repeat(*self._arguments(times), playback.address)
         return 0 if status == _STOPPED else status
 
-    def as_call(self, times: int) -> Call:
+    def as_call(self, times: int) -> NativeCall:
         """For another script, which then has a loop in it."""
         arguments, commands = self._arguments(times), self.commands * times
-        return Call(address_of(self._repeat), arguments, self, commands=commands)
+        return NativeCall(address_of(self._repeat), arguments, self, commands=commands)
 
     def _arguments(self, times: int) -> tuple[int, ...]:
         counts = (self._count, len(self._table), self.rounds_between_drains, times)
         return (self._address, *counts, *_ZEROS)[:MOST_ARGUMENTS]
 
 
-def callable_of(call: Call) -> Callable[[], int]:
+def callable_of(call: NativeCall) -> Callable[[], int]:
     """It gives the status. Without argument types, ctypes has nothing to convert."""
     arguments = map(ctypes.c_int64.from_param, (*call.arguments, *_ZEROS)[:MOST_ARGUMENTS])
     function = partial(ctypes.CFUNCTYPE(ctypes.c_int32)(call.function), *arguments)
@@ -117,8 +117,8 @@ def _module() -> Any:
     """
     module = llvm.Module()
     module.triple = binding.get_process_triple()
-    parameters = [_WORD] * (MOST_ARGUMENTS + 1)
-    function = llvm.Function(module, llvm.FunctionType(_WORD, parameters), "hetero_repeat")
+    parameters = [_LONG] * (MOST_ARGUMENTS + 1)
+    function = llvm.Function(module, llvm.FunctionType(_LONG, parameters), "hetero_repeat")
     table, count, with_drain, period, times, *_, flag = function.args
     entry, top, start, row, advance, failed, finished = (
         function.append_basic_block() for _ in range(7)
@@ -127,38 +127,38 @@ def _module() -> Any:
     builder.branch(top)
 
     def word(address: Any, place: int = 0) -> Any:
-        pointer = builder.inttoptr(builder.add(address, _WORD(8 * place)), _WORD.as_pointer())
+        pointer = builder.inttoptr(builder.add(address, _LONG(8 * place)), _LONG.as_pointer())
         return builder.load_atomic(pointer, "monotonic", 8)
 
     builder.position_at_end(top)
-    done = builder.phi(_WORD)
-    is_wanted = builder.icmp_signed("==", word(flag), _WORD(0))
+    done = builder.phi(_LONG)
+    is_wanted = builder.icmp_signed("==", word(flag), _LONG(0))
     is_unfinished = builder.icmp_signed("<", done, times)
-    outcome = builder.select(is_unfinished, _WORD(_STOPPED), _WORD(0))
+    outcome = builder.select(is_unfinished, _LONG(_STOPPED), _LONG(0))
     builder.cbranch(builder.and_(is_wanted, is_unfinished), start, finished)
 
     builder.position_at_end(start)
-    begun = builder.add(done, _WORD(1))
-    is_due = builder.icmp_signed("==", builder.urem(begun, period), _WORD(0))
+    begun = builder.add(done, _LONG(1))
+    is_due = builder.icmp_signed("==", builder.urem(begun, period), _LONG(0))
     is_due = builder.and_(is_due, builder.icmp_signed("<", begun, times))
     end = builder.add(
-        table, builder.mul(builder.select(is_due, with_drain, count), _WORD(8 * _ROW))
+        table, builder.mul(builder.select(is_due, with_drain, count), _LONG(8 * _ROW))
     )
     builder.branch(row)
 
     builder.position_at_end(row)
-    place = builder.phi(_WORD)
+    place = builder.phi(_LONG)
     address, mask, *arguments = (word(place, each) for each in range(_ROW))
     signature = llvm.FunctionType(llvm.IntType(32), parameters)
     returned = builder.call(builder.inttoptr(address, signature.as_pointer()), [*arguments, flag])
-    status = builder.and_(builder.sext(returned, _WORD), mask)
-    builder.cbranch(builder.icmp_signed("==", status, _WORD(0)), advance, failed)
+    status = builder.and_(builder.sext(returned, _LONG), mask)
+    builder.cbranch(builder.icmp_signed("==", status, _LONG(0)), advance, failed)
 
     builder.position_at_end(advance)
-    following = builder.add(place, _WORD(8 * _ROW))
+    following = builder.add(place, _LONG(8 * _ROW))
     builder.cbranch(builder.icmp_unsigned("<", following, end), row, top)
     for phi, incoming in (
-        (done, ((_WORD(0), entry), (begun, advance))),
+        (done, ((_LONG(0), entry), (begun, advance))),
         (place, ((table, start), (following, advance))),
     ):
         for value, block in incoming:

@@ -1,7 +1,7 @@
 """The LLVM instructions for each intrinsic, as far as the CPU and CUDA agree on them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -15,6 +15,7 @@ Value = Any  # llvmlite has no annotations
 
 BIT = llvm.IntType(1)
 WORD = llvm.IntType(32)
+LONG = llvm.IntType(64)
 
 # These say for themselves what to do with scalar operands.
 _NOT_LANE_BY_LANE = (
@@ -44,6 +45,39 @@ def call(builder: Any, name: str, result: Any, *arguments: Value) -> Value:
         signature = llvm.FunctionType(result, [each.type for each in arguments])
         function = llvm.Function(builder.module, signature, name)
     return builder.call(function, arguments)
+
+
+def call_intrinsic(builder: Any, name: str, type: Type, *operands: Value) -> Value:
+    """Call an LLVM intrinsic, such as "llvm.sqrt", whose operands and result all have `type`."""
+    return call(builder, f"{name}.{suffix(type)}", llvm_type(type), *operands)
+
+
+def instruction_for(builder: Any, operation: str, type: Type) -> Any:
+    """Return the builder's method that the table of operations names for this type."""
+    return getattr(builder, OPERATIONS[operation].llvm[{"i": 0, "f": 2}.get(type.kind, 1)])
+
+
+def any_lane(builder: Any, mask: Value) -> Value:
+    """Return whether any lane of a mask is true. The mask may be a single bool."""
+    if not isinstance(mask.type, llvm.VectorType):
+        return mask
+    bits = builder.bitcast(mask, llvm.IntType(mask.type.count))
+    return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+
+def branch_if_any(
+    builder: Any, mask: Value, rare: Callable[[], Value], usual: Callable[[], Value]
+) -> Value:
+    """Emit a branch, and return `rare()` if any lane of the mask is true, else `usual()`."""
+    incoming = []
+    with builder.if_else(any_lane(builder, mask), likely=False) as arms:
+        for arm, compute in zip(arms, (rare, usual), strict=True):
+            with arm:
+                incoming.append((compute(), builder.block))
+    result = builder.phi(incoming[0][0].type)
+    for value, block in incoming:
+        result.add_incoming(value, block)
+    return result
 
 
 def shuffle(builder: Any, first: Value, second: Value, places: Sequence[int]) -> Value:
@@ -92,11 +126,10 @@ class Lowering(ABC):
         return self.function(operation, *operands)
 
     def instruction(self, operation: str, *operands: Value) -> Value:
-        name = OPERATIONS[operation].llvm[{"i": 0, "f": 2}.get(self.result.kind, 1)]
         flags = ["nsw"] * self.intrinsic.cannot_wrap
         if self.result.is_float and self.precision == "fast":
             flags = ["reassoc", "contract", "arcp", "nsz"]
-        return getattr(self.builder, name)(*operands, flags=flags)
+        return instruction_for(self.builder, operation, self.result)(*operands, flags=flags)
 
     def compare(self, relation: str, left: Value, right: Value) -> Value:
         if self.first_type.is_float:

@@ -24,7 +24,7 @@ import numpy as np
 from hetero.backends.copy_threads import CopyThreads
 from hetero.backends.cores import usable_cores
 from hetero.backends.interface import Bytes, Copy, Playback, Rows
-from hetero.backends.llvm.calls import MOST_ARGUMENTS, Call, Script, address_of
+from hetero.backends.llvm.calls import MOST_ARGUMENTS, NativeCall, Script, address_of
 from hetero.caching import cached_property
 from hetero.rounding import rounded_up
 
@@ -43,9 +43,9 @@ class DriverCalls(NamedTuple):
     A backend without `record` must wait for the whole queue, whichever event it is given.
     """
 
-    copy: Callable[[Copy], Call]  # queues a transfer between a pinned buffer and the device
-    wait: Callable[[int], Call]  # blocks until an event is reached
-    record: Callable[[int], Call] | None = None  # puts an event at the end of the queue
+    copy: Callable[[Copy], NativeCall]  # queues a transfer between a pinned buffer and the device
+    wait: Callable[[int], NativeCall]  # blocks until an event is reached
+    record: Callable[[int], NativeCall] | None = None  # puts an event at the end of the queue
 
 
 class _PinnedBuffer(NamedTuple):
@@ -114,12 +114,12 @@ class ParallelCopier:
 
 def _calls(
     batches: Iterable[_Batch], buffers: list[_PinnedBuffer], to_host: bool, driver: DriverCalls
-) -> Iterator[Call]:
+) -> Iterator[NativeCall]:
     """Yield the calls that move the batches through the buffers, which are used in turn.
 
     A buffer's transfer is waited for only when the buffer is needed again, or at the end.
     """
-    endings: deque[list[Call]] = deque()  # for each buffer in use, the calls that free it
+    endings: deque[list[NativeCall]] = deque()  # for each buffer in use, the calls that free it
     for (pinned, event), batch in zip(cycle(buffers), batches):
         if len(endings) == len(buffers):
             yield from endings.popleft()
@@ -138,12 +138,12 @@ def _calls(
         yield from ending
 
 
-def _memmove(pinned: int, rows: Bytes, to_host: bool) -> Call:
+def _memmove(pinned: int, rows: Bytes, to_host: bool) -> NativeCall:
     """Return the call that packs the rows together at the address `pinned`, or unpacks them."""
     height, width = rows.shape
     order = -1 if to_host else 1
     places, steps = (pinned, rows.ctypes.data)[::order], (width, rows.strides[0])[::order]
-    return Call(_MEMMOVE, (*places, width), has_status=False, repeats=height, steps=steps)
+    return NativeCall(_MEMMOVE, (*places, width), has_status=False, repeats=height, steps=steps)
 
 
 def _batches(moves: Sequence[Rows], size: int) -> Iterator[_Batch]:
@@ -171,7 +171,7 @@ def _pieces(move: Rows, most: int) -> Iterator[Rows]:
             )
 
 
-def _call_each(calls: Iterable[Call]) -> int:
+def _call_each(calls: Iterable[NativeCall]) -> int:
     """Make the calls from Python, each once, and return the first status that is not 0, if any."""
     for call in calls:
         padding = (0,) * (MOST_ARGUMENTS - len(call.arguments))

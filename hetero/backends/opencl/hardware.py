@@ -43,7 +43,7 @@ _STRETCH = 2**42
 _stretches = itertools.count()
 
 
-class _Buffer(cl.Buffer):
+class _OpenCLBuffer(cl.Buffer):
     """Equal only to itself: a driver may give a freed buffer's handle to the next one."""
 
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
@@ -170,9 +170,9 @@ class OpenCLDevice(Hardware):
         """Drivers put off allocating until the first use, when PoCL aborts if there is no room."""
         with guard, self._allocating, _as_memory_error():
             if self._is_cpu:
-                buffer = _Buffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
+                buffer = _OpenCLBuffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
             else:
-                buffer = _Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
+                buffer = _OpenCLBuffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
                 flags = cl.mem_migration_flags.CONTENT_UNDEFINED
                 cl.enqueue_migrate_mem_objects(self._housekeeping, [buffer], flags=flags).wait()
         return Memory(buffer, (next(_stretches) % 2**20 + 1) * _STRETCH, nbytes)

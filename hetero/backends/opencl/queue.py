@@ -26,7 +26,7 @@ from hetero.backends.interface import (
     Run,
     Workload,
 )
-from hetero.backends.llvm.calls import Call, callable_of
+from hetero.backends.llvm.calls import NativeCall, callable_of
 from hetero.backends.llvm.staged_copy import DriverCalls, staged_copy
 from hetero.backends.opencl.faults import faults_of
 from hetero.backends.opencl.guard import guard, translated
@@ -49,7 +49,7 @@ _LARGEST_INLINE_UPLOAD = 2**14  # bytes, which a driver puts in the queue withou
 _EXIT_SECONDS = 2.0  # for the work of a queue to end; a kernel may be endless
 
 
-class _Event(DeviceEvent):
+class OpenCLEvent(DeviceEvent):
     def __init__(self, event: cl.Event, stamp: cl.Event | None = None) -> None:
         self.event, self._stamp = event, stamp or event
 
@@ -63,7 +63,7 @@ class _Event(DeviceEvent):
         check_status(min(status, 0))  # a negative one is the error that ended the command
         return bool(status == cl.command_execution_status.COMPLETE)
 
-    def seconds_since(self, earlier: "_Event") -> float:
+    def seconds_since(self, earlier: "OpenCLEvent") -> float:
         with guard:
             cl.wait_for_events([self._stamp, earlier._stamp])
             return float(self._stamp.profile.end - earlier._stamp.profile.end) / 1e9
@@ -140,14 +140,14 @@ class OpenCLQueue(Queue):
             event = cl.enqueue_marker(self.queue)
             self.queue.flush()
             if not timed:
-                return _Event(event)
+                return OpenCLEvent(event)
             # NVIDIA's driver gives a marker no time, so a fill stands for it.
             queue, scrap = self._stopwatch
             stamp = cl.enqueue_fill_buffer(queue, scrap, np.zeros(1, np.uint32), 0, 4, [event])
             queue.flush()
-        return _Event(event, stamp)
+        return OpenCLEvent(event, stamp)
 
-    def wait_for(self, event: _Event) -> None:
+    def wait_for(self, event: OpenCLEvent) -> None:
         with guard:
             cl.enqueue_barrier(self.queue, [event.event])
 
@@ -172,7 +172,7 @@ class OpenCLQueue(Queue):
         scrap = cl.Buffer(self.queue.context, cl.mem_flags.WRITE_ONLY, 4)
         return cl.CommandQueue(self.queue.context, self.queue.device, profiling), scrap
 
-    def _as_call(self, command: Run | Copy) -> Call:
+    def _as_call(self, command: Run | Copy) -> NativeCall:
         if isinstance(command, Copy):
             return copy_call(self.queue, command)
         assert isinstance(command.executable, OpenCLExecutable)
@@ -263,7 +263,9 @@ class OpenCLExecutable(Executable):
 
         return run
 
-    def as_call(self, queue: OpenCLQueue, workload: Workload, values: tuple[Any, ...]) -> Call:
+    def as_call(
+        self, queue: OpenCLQueue, workload: Workload, values: tuple[Any, ...]
+    ) -> NativeCall:
         kernel, count = cl.Kernel(self._built, self._entry), self._buffer_count
         for place, value in enumerate((*values[:count], self._numbers.pack(*values[count:]))):
             kernel.set_arg(place, value)

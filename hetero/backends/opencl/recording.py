@@ -1,7 +1,7 @@
 """Commands as calls of the driver, which compiled code makes."""
 
 import ctypes
-import importlib
+import inspect
 import os
 from collections.abc import Sequence
 from functools import cache
@@ -10,7 +10,7 @@ from typing import Any
 import pyopencl as cl
 
 from hetero.backends.interface import Copy, Memory, Playback, Recording
-from hetero.backends.llvm.calls import Call, Script, address_of
+from hetero.backends.llvm.calls import NativeCall, Script, address_of
 from hetero.backends.opencl.guard import error_for, guard
 
 _MOST_BRIEF_CALLS = 8  # about as long as waking another thread takes
@@ -19,7 +19,7 @@ _Sizes: Any = ctypes.c_size_t * 3
 
 
 class OpenCLRecording(Recording):
-    def __init__(self, queue: cl.CommandQueue, calls: Sequence[Call], seconds: float) -> None:
+    def __init__(self, queue: cl.CommandQueue, calls: Sequence[NativeCall], seconds: float) -> None:
         self.script = Script(calls, finish_call(queue), seconds)
 
     def is_brief(self, times: int) -> bool:
@@ -37,24 +37,24 @@ def check_status(status: int) -> None:
         raise error_for(status, _STATUSES.to_string(status, "error %d"))
 
 
-def finish_call(queue: cl.CommandQueue) -> Call:
+def finish_call(queue: cl.CommandQueue) -> NativeCall:
     return _call("clFinish", queue, owner=queue)
 
 
-def flush_call(queue: cl.CommandQueue) -> Call:
+def flush_call(queue: cl.CommandQueue) -> NativeCall:
     return _call("clFlush", queue, owner=queue)
 
 
 def kernel_call(
     queue: cl.CommandQueue, kernel: cl.Kernel, threads: Sequence[int], group: Sequence[int]
-) -> Call:
+) -> NativeCall:
     """It runs with whatever arguments the kernel then holds."""
     sizes = _Sizes(*threads), _Sizes(*group)
     addresses = map(ctypes.addressof, sizes)
     return _call("clEnqueueNDRangeKernel", queue, kernel, 3, 0, *addresses, owner=(kernel, sizes))
 
 
-def copy_call(queue: cl.CommandQueue, copy: Copy) -> Call:
+def copy_call(queue: cl.CommandQueue, copy: Copy) -> NativeCall:
     to, to_offset, source, offset, nbytes = copy
     if not isinstance(to, Memory):
         assert isinstance(source, Memory)
@@ -66,14 +66,14 @@ def copy_call(queue: cl.CommandQueue, copy: Copy) -> Call:
     return _call("clEnqueueCopyBuffer", queue, source.handle, to.handle, offset, to_offset, nbytes)
 
 
-def _call(name: str, *arguments: Any, owner: object = None) -> Call:
+def _call(name: str, *arguments: Any, owner: object = None) -> NativeCall:
     """The arguments that are left out, which are about events, are 0."""
     numbers = tuple(int(getattr(each, "int_ptr", each)) for each in arguments)
-    return Call(address_of(getattr(loader(), name)), numbers, owner)
+    return NativeCall(address_of(getattr(loader(), name)), numbers, owner)
 
 
 @cache
 def loader() -> ctypes.CDLL:
     """The one that pyopencl is linked with, which may be its own copy."""
-    extension = importlib.import_module("pyopencl._cl").__file__
+    extension = inspect.getfile(cl.Platform)  # pyopencl's compiled module
     return ctypes.CDLL(extension if os.name == "posix" else "OpenCL.dll")

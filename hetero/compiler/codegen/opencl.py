@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hetero.caching import cached_property
 from hetero.compiler.codegen.emitter import Emitter
-from hetero.compiler.codegen.opencl_lanes import Lanes
+from hetero.compiler.codegen.opencl_lanes import LaneEmitter
 from hetero.compiler.codegen.opencl_numbers import expression, literal, type_name
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import ATOMIC_NAMES, LIBRARY
@@ -96,7 +96,7 @@ class _OpenCL(Emitter):
         self.numbers = [each for each in program.inputs if isinstance(each, ir.Input)]
         self.variables = list(dict.fromkeys(filter(None, map(target, self.statements))))
         # Otherwise a vector is neighbouring elements that one work-item loads or stores at once.
-        self.lanes = Lanes(self._text, program.precision) if program.computes_range else None
+        self.lanes = LaneEmitter(self._text, program.precision) if program.computes_range else None
 
     @cached_property
     def extensions(self) -> list[str]:

@@ -19,7 +19,7 @@ _LANE_BY_LANE = {*product(("sin", "cos", "tan", "fmod", "remainder"), (32, 64)),
 _LOOSE = "typedef struct __attribute__((packed, may_alias)) {{ {0} lanes; }} loose_{0};"
 
 
-class Lanes:
+class LaneEmitter:
     def __init__(self, text: Callable[[ir.Atom | ir.Buffer], str], precision: str) -> None:
         self.text, self.precision = text, precision
         self.outliner = Outliner(text)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero.backends.cpu.maths.numbers import Number, Operand, by_case, call_defined
+from hetero.backends.cpu.maths.numbers import Operand, SimdValue, by_case, call_defined
 from hetero.backends.cpu.maths.series import (
     ASIN,
     ATAN,
@@ -31,14 +31,14 @@ from hetero.backends.cpu.maths.series import (
 from hetero.backends.llvm.lowering import Value
 from hetero.compiler.ir.types import Type
 
-Pair = tuple[Number, Number]
+Pair = tuple[SimdValue, SimdValue]
 
 _MOST_INLINED = 48  # in one body; then they are called, as LLVM's time grows faster than the code
 
 
 def inline(builder: Any, name: str, type: Type, operands: Sequence[Value]) -> Value:
     def define(inside: Any, *parameters: Value) -> Value:
-        return FUNCTIONS[name](*(Number(inside, type, each) for each in parameters)).value
+        return FUNCTIONS[name](*(SimdValue(inside, type, each) for each in parameters)).value
 
     uses = vars(builder.module).setdefault("uses_of_math", Counter())
     uses[type.lanes] += 1
@@ -46,22 +46,22 @@ def inline(builder: Any, name: str, type: Type, operands: Sequence[Value]) -> Va
     return call_defined(builder, f"{name}_{type}_{attribute}", attribute, operands, define)
 
 
-def _format(x: Number) -> "np.finfo[Any]":
+def _format(x: SimdValue) -> "np.finfo[Any]":
     return np.finfo(x.type.dtype)
 
 
-def _nearest(x: Number, factor: float) -> Pair:
+def _nearest(x: SimdValue, factor: float) -> Pair:
     """The whole number nearest `x * factor`, as a float and as an integer."""
     shifter = x.like(1.5 * 2.0 ** _format(x).nmant)  # a float whose last digit is the units
     shifted = x.times_plus(factor, shifter)
     return shifted - shifter, shifted.recast() - shifter.recast()
 
 
-def _power_of_two(exponent: Number, like: Number) -> Number:
+def _power_of_two(exponent: SimdValue, like: SimdValue) -> SimdValue:
     return ((exponent + (_format(like).maxexp - 1)) << _format(like).nmant).recast()
 
 
-def _sum(large: Number, small: Number) -> Pair:
+def _sum(large: SimdValue, small: SimdValue) -> Pair:
     total = large + small
     return total, (large - total) + small
 
@@ -73,22 +73,24 @@ def _product(first: Pair, second: Sequence[Operand]) -> Pair:
     )
 
 
-def _with_sign_of(size: Number, x: Number) -> Number:
+def _with_sign_of(size: SimdValue, x: SimdValue) -> SimdValue:
     return size.apply("copysign", x)
 
 
 # --- exponentials
 
 
-def _exponential(x: Number, unit: float, reduced: Callable[[Number, Number], Number]) -> Number:
+def _exponential(
+    x: SimdValue, unit: float, reduced: Callable[[SimdValue, SimdValue], SimdValue]
+) -> SimdValue:
     """2 ** (x / unit). `reduced(x, n)` is that over 2 ** n."""
     form = _format(x)
 
-    def in_range() -> Number:
+    def in_range() -> SimdValue:
         whole, exponent = _nearest(x, 1 / unit)
         return (reduced(x, whole).recast() + (exponent << form.nmant)).recast()
 
-    def anywhere() -> Number:
+    def anywhere() -> SimdValue:
         vanishes, top = x < (form.minexp - form.nmant - 2) * unit, (form.maxexp + 1) * unit
         # Underflow is very slow on some processors, so it is not left to the multiplication.
         clamped = x.unless(x > top, top).unless(vanishes, 0)
@@ -97,28 +99,28 @@ def _exponential(x: Number, unit: float, reduced: Callable[[Number, Number], Num
         scaled = reduced(clamped, whole) * _power_of_two(half, x)
         return (scaled * _power_of_two(exponent - half, x)).unless(vanishes, 0)
 
-    return by_case(~(abs(x) < (form.maxexp - 3) * unit), in_range, anywhere)
+    return by_case(x.type, ~(abs(x) < (form.maxexp - 3) * unit), in_range, anywhere)
 
 
-def _less_ln2s(x: Number, count: Number) -> Number:
+def _less_ln2s(x: SimdValue, count: SimdValue) -> SimdValue:
     high, low = parts(LN2, x)
     return count.times_plus(-low, count.fused(-high, x))
 
 
-def _small_expm1(r: Number) -> Number:
+def _small_expm1(r: SimdValue) -> SimdValue:
     return (r * r).times_plus(EXP(r), r)
 
 
-def exp(x: Number) -> Number:
+def exp(x: SimdValue) -> SimdValue:
     return _exponential(x, float(LN2), lambda x, whole: 1 + _small_expm1(_less_ln2s(x, whole)))
 
 
-def exp2(x: Number) -> Number:
+def exp2(x: SimdValue) -> SimdValue:
     return _exponential(x, 1, lambda x, whole: 1 + _small_expm1((x - whole) * float(LN2)))
 
 
-def _exp_of_pair(x: Number, tail: Number) -> Number:
-    def reduced(x: Number, whole: Number) -> Number:
+def _exp_of_pair(x: SimdValue, tail: SimdValue) -> SimdValue:
+    def reduced(x: SimdValue, whole: SimdValue) -> SimdValue:
         high, low = parts(LN2, x)
         r, correction = whole.fused(-high, x), whole.fused(-low, tail)
         linear, lost = _sum(x.like(1), r)
@@ -128,7 +130,7 @@ def _exp_of_pair(x: Number, tail: Number) -> Number:
     return _exponential(x, float(LN2), reduced)
 
 
-def expm1(x: Number) -> Number:
+def expm1(x: SimdValue) -> SimdValue:
     top = (_format(x).maxexp + 0.25) * float(LN2)
     clamped = x.unless(x > top, top).unless(x < -40, -40)
     whole, exponent = _nearest(clamped, float(1 / LN2))
@@ -137,22 +139,22 @@ def expm1(x: Number) -> Number:
     return result.unless(abs(x) < _format(x).eps / 4, x)
 
 
-def _is_near_overflow(x: Number) -> Number:
+def _is_near_overflow(x: SimdValue) -> SimdValue:
     return abs(x) > (_format(x).maxexp - 1) * float(LN2)
 
 
-def sinh(x: Number) -> Number:
+def sinh(x: SimdValue) -> SimdValue:
     grown = expm1(abs(x))
     result = _with_sign_of(0.5 * (grown + grown / (grown + 1)), x)
     return result.unless_hard(_is_near_overflow(x), "sinh", x)
 
 
-def cosh(x: Number) -> Number:
+def cosh(x: SimdValue) -> SimdValue:
     grown = exp(abs(x))
     return grown.fused(0.5, 0.5 / grown).unless_hard(_is_near_overflow(x), "cosh", x)
 
 
-def tanh(x: Number) -> Number:
+def tanh(x: SimdValue) -> SimdValue:
     grown = expm1(2 * abs(x).unless(abs(x) > 20, 20))
     return _with_sign_of(grown / (grown + 2), x)
 
@@ -160,36 +162,37 @@ def tanh(x: Number) -> Number:
 # --- logarithms
 
 
-def _split(x: Number) -> Pair:
+def _split(x: SimdValue) -> Pair:
     """(m, e) such that a normal x is m * 2 ** e, and m is within a factor of sqrt(2) of 1."""
     digits = _format(x).nmant
     exponent = (x.recast() - x.like(math.sqrt(0.5)).recast()) >> digits
     return (x.recast() - (exponent << digits)).recast(), exponent.recast("sitofp")
 
 
-def _split_any(x: Number) -> Pair:
+def _split_any(x: SimdValue) -> Pair:
     digits, is_subnormal = _format(x).nmant, x < _format(x).tiny
     mantissa, exponent = _split(x.unless(is_subnormal, x * 2.0**digits))
     return mantissa, exponent.unless(is_subnormal, exponent - digits)
 
 
-def _is_not_normal(x: Number) -> Number:
+def _is_not_normal(x: SimdValue) -> SimdValue:
     return ~((x >= float(_format(x).tiny)) & (x < math.inf))
 
 
-def _logarithm(x: Number, of_split: Callable[[Number, Number], Number]) -> Number:
+def _logarithm(x: SimdValue, of_split: Callable[[SimdValue, SimdValue], SimdValue]) -> SimdValue:
     return by_case(
+        x.type,
         _is_not_normal(x),
         lambda: of_split(*_split(x)),
         lambda: _mend_logarithm(of_split(*_split_any(x)), x),
     )
 
 
-def _mend_logarithm(result: Number, x: Number) -> Number:
+def _mend_logarithm(result: SimdValue, x: SimdValue) -> SimdValue:
     return result.unless(~(x < math.inf), x).unless(x < 0, math.nan).unless(x.equals(0), -math.inf)
 
 
-def _small_log(mantissa: Number) -> Number:
+def _small_log(mantissa: SimdValue) -> SimdValue:
     f = mantissa - 1
     s = f / (mantissa + 1)
     z = s * s
@@ -197,16 +200,16 @@ def _small_log(mantissa: Number) -> Number:
     return s.times_plus(rest, f)
 
 
-def log(x: Number) -> Number:
+def log(x: SimdValue) -> SimdValue:
     high, low = parts(LN2, x)
     return _logarithm(x, lambda m, e: e.fused(high, e.times_plus(low, _small_log(m))))
 
 
-def log2(x: Number) -> Number:
+def log2(x: SimdValue) -> SimdValue:
     return _logarithm(x, lambda m, e: _small_log(m).fused(float(1 / LN2), e))
 
 
-def _log_as_pair(mantissa: Number, exponent: Number) -> Pair:
+def _log_as_pair(mantissa: SimdValue, exponent: SimdValue) -> Pair:
     above, below = mantissa - 1, mantissa + 1
     inverse = 1 / below
     s = above * inverse
@@ -221,30 +224,30 @@ def _log_as_pair(mantissa: Number, exponent: Number) -> Pair:
     return _sum(total, total_lost + large[1] + (small_lost + ratio[1].fused(2, curve[1])))
 
 
-def log10(x: Number) -> Number:
+def log10(x: SimdValue) -> SimdValue:
     """With extra digits, because people count on log10(1000) being 3."""
     factor = parts(1 / LN10, x)
     return _logarithm(x, lambda m, e: operator.add(*_product(_log_as_pair(m, e), factor)))
 
 
-def log1p(x: Number) -> Number:
+def log1p(x: SimdValue) -> SimdValue:
     near = 1 + x
     lost = ((x - (near - 1)) / near).unless(near.equals(0) | near.equals(math.inf), 0)
     return (log(near) + lost).unless(x.equals(0), x)
 
 
-def power(x: Number, y: Number) -> Number:
+def power(x: SimdValue, y: SimdValue) -> SimdValue:
     size = abs(x)
     high, low = _log_as_pair(*_split_any(size))
     is_special = _is_not_normal(x) | ~(abs(y) < math.inf)
-    high = by_case(is_special, lambda: high, lambda: _mend_logarithm(high, size))
+    high = by_case(x.type, is_special, lambda: high, lambda: _mend_logarithm(high, size))
     product = high * y
     tail = low.fused(y, high.fused(y, -product)).unless(~(abs(product) < 1000), 0)
     result = _exp_of_pair(product, tail)
-    return by_case(is_special, lambda: result, lambda: _mend_power(result, x, y))
+    return by_case(x.type, is_special, lambda: result, lambda: _mend_power(result, x, y))
 
 
-def _mend_power(of_size: Number, x: Number, y: Number) -> Number:
+def _mend_power(of_size: SimdValue, x: SimdValue, y: SimdValue) -> SimdValue:
     result = of_size.unless(abs(x).equals(1) & y.equals(y), 1)
     is_whole, half = y.apply("trunc").equals(y), 0.5 * y
     is_odd = is_whole & ~half.apply("trunc").equals(half)
@@ -256,7 +259,7 @@ def _mend_power(of_size: Number, x: Number, y: Number) -> Number:
 # --- angles
 
 
-def _quarter_turns(x: Number) -> tuple[Number, Number, Number]:
+def _quarter_turns(x: SimdValue) -> tuple[SimdValue, SimdValue, SimdValue]:
     """The whole quarter turns in |x|, and the sine and cosine of what is left."""
     whole, turns = _nearest(abs(x), float(2 / PI))
     rest = abs(x)
@@ -266,42 +269,42 @@ def _quarter_turns(x: Number) -> tuple[Number, Number, Number]:
     return turns, (rest * z).times_plus(SIN(z), rest), z.times_plus(COS(z), 1)
 
 
-def _is_far(x: Number) -> Number:
+def _is_far(x: SimdValue) -> SimdValue:
     return abs(x) > (2.0**16 if x.type.bits == 32 else 2.0**40)
 
 
-def _sine_after(turns: Number, sine: Number, cosine: Number) -> Number:
+def _sine_after(turns: SimdValue, sine: SimdValue, cosine: SimdValue) -> SimdValue:
     value = cosine.unless((turns & 1).equals(0), sine)
     return (value.recast() ^ ((turns & 2) << (value.type.bits - 2))).recast()
 
 
-def _odd(value: Number, x: Number) -> Number:
+def _odd(value: SimdValue, x: SimdValue) -> SimdValue:
     """An odd function's value at x, from that at |x|."""
     return (value.recast() ^ (x.recast() & x.like(-0.0).recast())).recast()
 
 
-def sin(x: Number) -> Number:
+def sin(x: SimdValue) -> SimdValue:
     return _odd(_sine_after(*_quarter_turns(x)), x).unless_hard(_is_far(x), "sin", x)
 
 
-def cos(x: Number) -> Number:
+def cos(x: SimdValue) -> SimdValue:
     turns, sine, cosine = _quarter_turns(x)
     return _sine_after(turns + 1, sine, cosine).unless_hard(_is_far(x), "cos", x)
 
 
-def tan(x: Number) -> Number:
+def tan(x: SimdValue) -> SimdValue:
     turns, sine, cosine = _quarter_turns(x)
     is_even = (turns & 1).equals(0)
     ratio = (-cosine).unless(is_even, sine) / sine.unless(is_even, cosine)
     return _odd(ratio, x).unless_hard(_is_far(x), "tan", x)
 
 
-def _angle_less(angle: Fraction, x: Number) -> Number:
+def _angle_less(angle: Fraction, x: SimdValue) -> SimdValue:
     high, low = parts(angle, x)
     return high - (x - low)
 
 
-def _first_quadrant(rise: Number, run: Number) -> Number:
+def _first_quadrant(rise: SimdValue, run: SimdValue) -> SimdValue:
     is_steep = rise > run
     small, large = rise.unless(is_steep, run), run.unless(is_steep, rise)
     is_wide = small > large * math.tan(math.pi / 8)
@@ -312,18 +315,18 @@ def _first_quadrant(rise: Number, run: Number) -> Number:
     return angle.unless(is_steep, _angle_less(PI / 2, angle))
 
 
-def atan(x: Number) -> Number:
+def atan(x: SimdValue) -> SimdValue:
     return _with_sign_of(_first_quadrant(abs(x), x.like(1)), x)
 
 
-def atan2(y: Number, x: Number) -> Number:
+def atan2(y: SimdValue, x: SimdValue) -> SimdValue:
     size = abs(y) + abs(x)
     angle = _first_quadrant(abs(y), abs(x)).unless(size.equals(0), 0)
     angle = _with_sign_of(angle.unless(x.recast() < 0, _angle_less(PI, angle)), y)
     return angle.unless_hard(size.equals(math.inf), "atan2", y, x)
 
 
-def _folded_asin(x: Number) -> Pair:
+def _folded_asin(x: SimdValue) -> Pair:
     """Whether |x| is over a half; then acos(|x|) / 2, else asin(|x|)."""
     is_large = abs(x) > 0.5
     z = (x * x).unless(is_large, 0.5 * (1 - abs(x)))
@@ -331,12 +334,12 @@ def _folded_asin(x: Number) -> Pair:
     return is_large, (s * z).fused(ASIN(z), s)
 
 
-def asin(x: Number) -> Number:
+def asin(x: SimdValue) -> SimdValue:
     is_large, angle = _folded_asin(x)
     return _with_sign_of(angle.unless(is_large, _angle_less(PI / 2, 2 * angle)), x)
 
 
-def acos(x: Number) -> Number:
+def acos(x: SimdValue) -> SimdValue:
     is_large, angle = _folded_asin(x)
     near_end = (2 * angle).unless(x < 0, _angle_less(PI, 2 * angle))
     return _angle_less(PI / 2, _with_sign_of(angle, x)).unless(is_large, near_end)
@@ -345,21 +348,21 @@ def acos(x: Number) -> Number:
 # --- the rest
 
 
-def erf(x: Number) -> Number:
+def erf(x: SimdValue) -> SimdValue:
     size = abs(x).unless(abs(x) > 6, 6)
     square = size * size
     far = 1 - exp(-square) * ERFC[x.type.bits]((size - 2) / (size + 2))
     return _with_sign_of(far.unless(size < 1, size * ERF(square)), x)
 
 
-def hypot(x: Number, y: Number) -> Number:
+def hypot(x: SimdValue, y: SimdValue) -> SimdValue:
     squares, form = x.fused(x, y * y), _format(x)
     is_safe = (squares > form.tiny / form.eps) & (squares < math.inf)
     is_safe = is_safe | (x.equals(0) & y.equals(0))
     return squares.apply("sqrt").unless_hard(~is_safe, "hypot", x, y)
 
 
-def fmod(x: Number, y: Number) -> Number:
+def fmod(x: SimdValue, y: SimdValue) -> SimdValue:
     times = (abs(x) / abs(y)).apply("trunc")
     rest = times.fused(-abs(y), abs(x))
     rest = _with_sign_of(rest.unless(rest < 0, rest + abs(y)), x)  # the quotient had rounded up
@@ -368,7 +371,7 @@ def fmod(x: Number, y: Number) -> Number:
     return rest.unless_hard(~is_exact, "fmod", x, y)
 
 
-FUNCTIONS: dict[str, Callable[..., Number]] = {
+FUNCTIONS: dict[str, Callable[..., SimdValue]] = {
     "exp": exp, "exp2": exp2, "expm1": expm1, "sinh": sinh, "cosh": cosh, "tanh": tanh,
     "log": log, "log2": log2, "log10": log10, "log1p": log1p, "pow": power,
     "sin": sin, "cos": cos, "tan": tan, "asin": asin, "acos": acos, "atan": atan, "atan2": atan2,

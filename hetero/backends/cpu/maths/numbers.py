@@ -7,77 +7,85 @@ from typing import Any, Union
 from llvmlite import ir as llvm
 
 from hetero.backends.llvm import machine
-from hetero.backends.llvm.lowering import WORD, Value, call, llvm_type, suffix
+from hetero.backends.llvm.lowering import (
+    WORD,
+    Value,
+    branch_if_any,
+    call,
+    call_intrinsic,
+    instruction_for,
+    llvm_type,
+)
 from hetero.compiler.ir.types import BOOL, Type
 
-Operand = Union["Number", float]
+Operand = Union["SimdValue", float]
 
 
 def _operator(
-    for_integers: str, for_floats: str = "", *, mirrored: bool = False
-) -> Callable[["Number", Operand], "Number"]:
-    def apply(self: "Number", other: Operand) -> "Number":
+    operation: str, *, mirrored: bool = False
+) -> Callable[["SimdValue", Operand], "SimdValue"]:
+    def apply(self: "SimdValue", other: Operand) -> "SimdValue":
         operands = [self.value, self.like(other).value]
-        method = getattr(self.builder, for_floats if self.type.is_float else for_integers)
-        return Number(self.builder, self.type, method(*operands[:: -1 if mirrored else 1]))
+        method = instruction_for(self.builder, operation, self.type)
+        return SimdValue(self.builder, self.type, method(*operands[:: -1 if mirrored else 1]))
 
     return apply
 
 
-def _comparison(relation: str) -> Callable[["Number", Operand], "Number"]:
-    def apply(self: "Number", other: Operand) -> "Number":
+def _comparison(relation: str) -> Callable[["SimdValue", Operand], "SimdValue"]:
+    def apply(self: "SimdValue", other: Operand) -> "SimdValue":
         compare = self.builder.fcmp_ordered if self.type.is_float else self.builder.icmp_signed
         truth = compare(relation, self.value, self.like(other).value)
-        return Number(self.builder, BOOL.with_lanes(self.type.lanes), truth)
+        return SimdValue(self.builder, BOOL.with_lanes(self.type.lanes), truth)
 
     return apply
 
 
-class Number:
+class SimdValue:
     def __init__(self, builder: Any, type: Type, value: Value) -> None:
         self.builder, self.type, self.value = builder, type, value
 
-    __add__ = __radd__ = _operator("add", "fadd")
-    __sub__ = _operator("sub", "fsub")
-    __rsub__ = _operator("sub", "fsub", mirrored=True)
-    __mul__ = __rmul__ = _operator("mul", "fmul")
-    __truediv__ = _operator("sdiv", "fdiv")
-    __rtruediv__ = _operator("sdiv", "fdiv", mirrored=True)
-    __and__ = _operator("and_")
-    __or__ = _operator("or_")
-    __xor__ = _operator("xor")
-    __lshift__ = _operator("shl")
-    __rshift__ = _operator("ashr")
+    __add__ = __radd__ = _operator("add")
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", mirrored=True)
+    __mul__ = __rmul__ = _operator("multiply")
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", mirrored=True)
+    __and__ = _operator("bitwise_and")
+    __or__ = _operator("bitwise_or")
+    __xor__ = _operator("bitwise_xor")
+    __lshift__ = _operator("left_shift")
+    __rshift__ = _operator("right_shift")
     __lt__ = _comparison("<")
     __le__ = _comparison("<=")
     __gt__ = _comparison(">")
     __ge__ = _comparison(">=")
     equals = _comparison("==")
 
-    def __neg__(self) -> "Number":
+    def __neg__(self) -> "SimdValue":
         return -0.0 - self if self.type.is_float else 0 - self
 
-    def __invert__(self) -> "Number":
+    def __invert__(self) -> "SimdValue":
         return self ^ -1
 
-    def __abs__(self) -> "Number":
+    def __abs__(self) -> "SimdValue":
         return self.apply("fabs")
 
-    def like(self, other: Operand) -> "Number":
-        if isinstance(other, Number):
+    def like(self, other: Operand) -> "SimdValue":
+        if isinstance(other, SimdValue):
             return other
         scalar = llvm_type(self.type.with_lanes(1))(float(other) if self.type.is_float else other)
         constant = (
             scalar if self.type.lanes == 1 else llvm_type(self.type)([scalar] * self.type.lanes)
         )
-        return Number(self.builder, self.type, constant)
+        return SimdValue(self.builder, self.type, constant)
 
-    def apply(self, intrinsic: str, *others: Operand) -> "Number":
+    def apply(self, intrinsic: str, *others: Operand) -> "SimdValue":
         operands = [self.like(each).value for each in (self, *others)]
-        name = f"llvm.{intrinsic}.{suffix(self.type)}"
-        return Number(self.builder, self.type, call(self.builder, name, self.value.type, *operands))
+        result = call_intrinsic(self.builder, f"llvm.{intrinsic}", self.type, *operands)
+        return SimdValue(self.builder, self.type, result)
 
-    def fused(self, factor: Operand, addend: Operand) -> "Number":
+    def fused(self, factor: Operand, addend: Operand) -> "SimdValue":
         """`self * factor + addend`, rounded once."""
         if machine.has_fma():
             return self.apply("fma", factor, addend)
@@ -85,44 +93,44 @@ class Number:
         emulate = _fused_in_float64 if self.type.bits == 32 else _fused_from_halves
         return emulate(self, self.like(factor), self.like(addend))
 
-    def times_plus(self, factor: Operand, addend: Operand) -> "Number":
+    def times_plus(self, factor: Operand, addend: Operand) -> "SimdValue":
         """`self * factor + addend`, where a second rounding does no harm."""
         return self.apply("fmuladd", factor, addend)
 
-    def resized(self, instruction: str, bits: int) -> "Number":
+    def resized(self, instruction: str, bits: int) -> "SimdValue":
         type = self.type._replace(bits=bits)
-        return Number(
+        return SimdValue(
             self.builder, type, getattr(self.builder, instruction)(self.value, llvm_type(type))
         )
 
-    def unless(self, condition: "Number", other: Operand) -> "Number":
+    def unless(self, condition: "SimdValue", other: Operand) -> "SimdValue":
         chosen = self.builder.select(condition.value, self.like(other).value, self.value)
-        return Number(self.builder, self.type, chosen)
+        return SimdValue(self.builder, self.type, chosen)
 
-    def recast(self, instruction: str = "bitcast") -> "Number":
+    def recast(self, instruction: str = "bitcast") -> "SimdValue":
         """A float as an integer of its width, or the other way round."""
         type = self.type._replace(kind="i" if self.type.is_float else "f")
-        return Number(
+        return SimdValue(
             self.builder, type, getattr(self.builder, instruction)(self.value, llvm_type(type))
         )
 
-    def unless_hard(self, is_hard: "Number", name: str, *operands: "Number") -> "Number":
+    def unless_hard(self, is_hard: "SimdValue", name: str, *operands: "SimdValue") -> "SimdValue":
         """This, but the C library's `name` in the lanes that are hard. Those should be rare."""
 
-        def mended() -> Number:
+        def mended() -> SimdValue:
             slow = library_call(self.builder, name, self.type, [each.value for each in operands])
-            return self.unless(is_hard, Number(self.builder, self.type, slow))
+            return self.unless(is_hard, SimdValue(self.builder, self.type, slow))
 
-        return by_case(is_hard, lambda: self, mended)
+        return by_case(self.type, is_hard, lambda: self, mended)
 
 
-def _fused_in_float64(*operands: Number) -> Number:
+def _fused_in_float64(*operands: SimdValue) -> SimdValue:
     """The product of two float32 is exact in float64."""
     a, b, c = (each.resized("fpext", 64) for each in operands)
     return (a * b + c).resized("fptrunc", 32)
 
 
-def _fused_from_halves(a: Number, b: Number, c: Number) -> Number:
+def _fused_from_halves(a: SimdValue, b: SimdValue, c: SimdValue) -> SimdValue:
     """Adds back what the product lost, by Dekker's method, and what the sum lost, by Knuth's."""
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     product = a * b
@@ -133,24 +141,20 @@ def _fused_from_halves(a: Number, b: Number, c: Number) -> Number:
     return total.unless((abs(lost) > 0) & (abs(lost) < math.inf), total + lost)
 
 
-def _halves(x: Number) -> tuple[Number, Number]:
+def _halves(x: SimdValue) -> tuple[SimdValue, SimdValue]:
     """Two float64 of 26 digits each, so that their products are exact."""
     high = ((x.recast() + 2**26) & -(2**27)).recast()
     return high, x - high
 
 
-def by_case(is_hard: Number, easy: Callable[[], Number], hard: Callable[[], Number]) -> Number:
+def by_case(
+    type: Type, is_hard: SimdValue, easy: Callable[[], SimdValue], hard: Callable[[], SimdValue]
+) -> SimdValue:
     """`hard()` if any lane is hard, else `easy()`. In an easy lane the two must agree."""
-    builder, ends = is_hard.builder, []
-    bits = builder.bitcast(is_hard.value, llvm.IntType(is_hard.type.lanes))
-    with builder.if_else(builder.icmp_unsigned("!=", bits, bits.type(0)), likely=False) as arms:
-        for arm, compute in zip(arms, (hard, easy), strict=True):
-            with arm:
-                ends.append((compute(), builder.block))
-    result = builder.phi(ends[0][0].value.type)
-    for number, block in ends:
-        result.add_incoming(number.value, block)
-    return Number(builder, ends[0][0].type, result)
+    value = branch_if_any(
+        is_hard.builder, is_hard.value, lambda: hard().value, lambda: easy().value
+    )
+    return SimdValue(is_hard.builder, type, value)
 
 
 def call_defined(

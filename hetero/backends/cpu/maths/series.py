@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hetero.backends.cpu.maths.numbers import Number
+from hetero.backends.cpu.maths.numbers import SimdValue
 
 _TERMS = 36
 _DIGITS = Context(prec=60)
@@ -28,13 +28,13 @@ class Series(NamedTuple):
     single_degree: int
     double_degree: int
 
-    def __call__(self, x: Number) -> Number:
+    def __call__(self, x: SimdValue) -> SimdValue:
         degree = self.single_degree if x.type.bits == 32 else self.double_degree
         highest, *others = _economised(self, degree)
         return _polynomial(x, highest, *others)
 
 
-class Fit(NamedTuple):
+class ChebyshevFit(NamedTuple):
     """A function that is interpolated at Chebyshev's points."""
 
     function: Callable[[float], float]
@@ -42,14 +42,14 @@ class Fit(NamedTuple):
     high: float
     degree: int
 
-    def __call__(self, x: Number) -> Number:
+    def __call__(self, x: SimdValue) -> SimdValue:
         fitted = np.polynomial.Chebyshev.interpolate(
             np.vectorize(self.function), self.degree, self[1:3]
         )
         return _polynomial(x, *map(float, fitted.convert(kind=np.polynomial.Polynomial).coef[::-1]))
 
 
-def _polynomial(x: Number, highest: float, *others: float) -> Number:
+def _polynomial(x: SimdValue, highest: float, *others: float) -> SimdValue:
     total = x.like(highest)
     for coefficient in others:
         total = total.times_plus(x, coefficient)
@@ -67,7 +67,7 @@ def _economised(series: Series, degree: int) -> list[float]:
     return list(map(float, coefficients))
 
 
-def parts(value: Fraction, like: Number, count: int = 2) -> list[float]:
+def parts(value: Fraction, like: SimdValue, count: int = 2) -> list[float]:
     """Floats of `like`'s type whose sum is ever closer to `value`."""
     found = []
     for _ in range(count):
@@ -98,4 +98,7 @@ def _scaled_erfc(t: float) -> float:
 
 
 # erfc(x) = exp(-x**2) * ERFC[bits]((x - 2) / (x + 2)), for x from 1 to 6
-ERFC = {32: Fit(_scaled_erfc, -1 / 3, 0.5, 7), 64: Fit(_scaled_erfc, -1 / 3, 0.5, 17)}
+ERFC = {
+    32: ChebyshevFit(_scaled_erfc, -1 / 3, 0.5, 7),
+    64: ChebyshevFit(_scaled_erfc, -1 / 3, 0.5, 17),
+}

@@ -13,12 +13,11 @@ from llvmlite import ir as llvm
 from numba import types
 from numba.extending import intrinsic
 
-from hetero.backends.cpu import build
-from hetero.backends.cpu.build import LONG
 from hetero.backends.cpu.threads import words as at
 from hetero.backends.cpu.threads.words import ASLEEP, IDLE, INVITED, WORKING
 from hetero.backends.llvm.intrinsics import typed_intrinsic
-from hetero.backends.llvm.lowering import WORD, Value, call
+from hetero.backends.llvm.lowering import LONG, WORD, Value, call
+from hetero.backends.llvm.numba_modules import plain_module, target_machine
 
 _SPINS_BEFORE_SLEEP = 2**14  # about half a millisecond
 _SPINS_BEFORE_YIELD = 2**9
@@ -173,10 +172,10 @@ def work(pool: int, seat: int) -> int:
 def object_code() -> bytes:
     functions: tuple[Callable[..., int], ...] = (launch, attend, tick, sleep, lead, serve, work)
     functions += (launch_from_python, address_of_array)
-    module, *others = (build.plain_module(each, f"hetero_{each.__name__}") for each in functions)
+    module, *others = (plain_module(each, f"hetero_{each.__name__}") for each in functions)
     for other in others:
         module.link_in(other)
-    return bytes(build.target_machine().emit_object(module))
+    return bytes(target_machine().emit_object(module))
 
 
 def _primitive(generate: Callable[..., Value], count: int | None = None) -> Callable[..., int]:
