@@ -61,6 +61,18 @@ def test_a_sum_of_floats_keeps_the_order_of_its_loop(hetero_device, precision):
     assert np.array_equal(out, a.cumsum(axis=1)[:, -1])
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.uint16])
+def test_a_float_constant_is_joined_with_a_narrow_integer(hetero_device, dtype):
+    @ht.kernel
+    def at_least_three(out, a):
+        i = ht.global_id()
+        out[i] = max(np.float32(3), np.float32(a[i]))
+
+    a, out = np.array([0, 7, np.iinfo(dtype).min, np.iinfo(dtype).max], dtype), np.zeros(4, "f4")
+    at_least_three[4](out, a)
+    assert np.array_equal(out, np.maximum(a, 3))
+
+
 def test_a_long_loop_is_never_cut_short_in_silence(hetero_device):
     @ht.kernel
     def count(last, rounds):

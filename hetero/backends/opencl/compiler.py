@@ -20,6 +20,7 @@ class OpenCLCompiler(Compiler):
         has_64_bit_atomics: bool = True,
         divides_in_float64: bool = False,
         reorders_sums: bool = False,
+        narrows_floats: bool = False,
         cuts_loops: bool = False,
     ) -> None:
         """With `lanes`, it is for a CPU, and gets the schedule of the CPU backend.
@@ -39,10 +40,11 @@ class OpenCLCompiler(Compiler):
             item_workarounds=workarounds.FOR_PTXAS if is_nvidia else (),
             thread_workarounds=workarounds.FOR_LLVMPIPE if cuts_loops else (),
         )
-        self._reorders_sums, self._functions = reorders_sums, FLOAT_ATOMICS if is_nvidia else {}
+        self._functions = FLOAT_ATOMICS if is_nvidia else {}
+        self._faults = {"reorders_sums": reorders_sums, "narrows_floats": narrows_floats}
 
     def emit(self, program: Program) -> OpenCLSource:
-        return emit_opencl(program, self._functions, reorders_sums=self._reorders_sums)
+        return emit_opencl(program, self._functions, **self._faults)
 
     def source(self, program: Program) -> str:
         return self.emit(program).text

@@ -12,6 +12,7 @@ class Faults(NamedTuple):
     finishes_early: bool  # clFinish does not wait for commands that were flushed before it
     blocks_on_copies: bool  # a copy of pageable memory first waits for the queue
     reorders_sums: bool  # it vectorises a loop that adds up floats
+    narrows_floats: bool  # it garbles a float constant that is joined with a converted int16
     cuts_loops: bool  # a thread gets 65,535 rounds in all
 
 
@@ -23,5 +24,6 @@ def faults_of(device: cl.Device) -> Faults:
         finishes_early=is_rusticl,
         blocks_on_copies=NVIDIA in device.extensions,
         reorders_sums=is_cpu and "Intel" in device.platform.vendor,
+        narrows_floats=is_rusticl,
         cuts_loops="llvmpipe" in device.name,
     )

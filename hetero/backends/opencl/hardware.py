@@ -124,6 +124,7 @@ class OpenCLDevice(Hardware):
             has_64_bit_atomics=has_64_bit_atomics,
             divides_in_float64=has_float64 and not rounds_division,
             reorders_sums=faults.reorders_sums,
+            narrows_floats=faults.narrows_floats,
             cuts_loops=faults.cuts_loops,
         )
         self._allocating = threading.Lock()  # NVIDIA's driver crashes if two threads do it at once

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from hetero.caching import cached_property
 from hetero.compiler.codegen.emitter import Emitter
 from hetero.compiler.codegen.opencl_lanes import LaneEmitter
-from hetero.compiler.codegen.opencl_numbers import expression, literal, type_name
+from hetero.compiler.codegen.opencl_numbers import expression, is_narrow, literal, type_name
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import ATOMIC_NAMES, LIBRARY
-from hetero.compiler.ir.types import FLOAT64, Type
+from hetero.compiler.ir.types import FLOAT32, FLOAT64, Type
 from hetero.compiler.ir.walk import lanes_of, operands, scratch_buffers, target, walk
 from hetero.compiler.program import Program
 
@@ -55,13 +55,14 @@ class OpenCLSource(NamedTuple):
 
 
 def emit_opencl(
-    program: Program, functions: Mapping[str, str], *, reorders_sums: bool
+    program: Program, functions: Mapping[str, str], *, reorders_sums: bool, narrows_floats: bool
 ) -> OpenCLSource:
     """`functions` has the backend's own helpers in C, by name, such as `add_global`.
 
-    `reorders_sums` is for a driver that vectorises a loop of floats unless it is told not to.
+    The other options are faults of the driver, which the source has to keep clear of.
     """
-    emitter = _OpenCL(program, guards_loops=reorders_sums and program.precision != "fast")
+    guards_loops = reorders_sums and program.precision != "fast"
+    emitter = _OpenCL(program, guards_loops=guards_loops, hides_widening=narrows_floats)
     emitter.prelude({**_FUNCTIONS, **functions})
     emitter.function()
     return OpenCLSource("\n".join(emitter.lines) + "\n", emitter.entry, emitter.extensions)
@@ -81,6 +82,11 @@ def _padding(numbers: list[ir.Input]) -> int:
     return -used % max(each.itemsize for each in dtypes)
 
 
+def _widens_to_float(statement: ir.Assign) -> bool:
+    is_conversion = statement.operation == "convert" and statement.target.type == FLOAT32
+    return is_conversion and is_narrow(statement.operands[0].type)
+
+
 def _computes_floats(body: ir.Body) -> bool:
     return any(isinstance(each, ir.Assign) and each.target.type.is_float for each in walk(body))
 
@@ -88,9 +94,9 @@ def _computes_floats(body: ir.Body) -> bool:
 class _OpenCL(Emitter):
     comment = "//"
 
-    def __init__(self, program: Program, *, guards_loops: bool) -> None:
+    def __init__(self, program: Program, *, guards_loops: bool, hides_widening: bool) -> None:
         super().__init__(program)
-        self.guards_loops = guards_loops
+        self.guards_loops, self.hides_widening = guards_loops, hides_widening
         self.statements = list(walk(program.function.body))
         self.buffers = [each for each in program.inputs if isinstance(each, ir.Buffer)]
         self.numbers = [each for each in program.inputs if isinstance(each, ir.Input)]
@@ -207,6 +213,8 @@ class _OpenCL(Emitter):
         if self.lanes and any(each.type.lanes > 1 for each in atoms):
             return self.lanes.expression(statement)
         texts = list(map(self._text, statement.operands))
+        if self.hides_widening and _widens_to_float(statement):  # exact, and no bare conversion
+            return f"(float)((int){texts[0]} + 65536) - 65536.0f"
         return expression(statement, texts, self.program.precision)
 
     def _element(self, buffer: ir.Buffer, index: ir.Atom, type: Type) -> str:

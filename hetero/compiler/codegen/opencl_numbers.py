@@ -24,7 +24,7 @@ def literal(constant: ir.Constant) -> str:
     if type.is_float and not math.isfinite(value):
         return f"(({type_name(type)}){repr(value).upper().replace('INF', 'INFINITY')})"
     suffix = {"float": "f", "uint": "U", "long": "L", "ulong": "UL"}.get(type_name(type), "")
-    if type.is_integer and type.bits < 32:
+    if is_narrow(type):
         return f"(({type_name(type)}){value})"
     if type.kind == "i" and value == type.lowest:  # C reads it as minus a number that is too large
         return f"({value + 1}{suffix} - 1)"
@@ -41,7 +41,10 @@ def expression(statement: ir.Assign, texts: list[str], precision: str) -> str:
         return f"{texts[0]}.s{texts[1].removesuffix('L')}"
     if type.kind == "b" and operation == "invert":
         return f"!{texts[0]}"
-    if operation == "select" and type.is_integer and type.bits < 32:  # `?:` crashes llvmpipe
+    # For narrow integers, the plain spellings of these two crash llvmpipe.
+    if operation == "convert" and type.is_float and is_narrow(statement.operands[0].type):
+        return f"({type_name(type)})(int){texts[0]}"
+    if operation == "select" and is_narrow(type):
         return f"select({texts[2]}, {texts[1]}, ({type_name(type)}){texts[0]})"
     if may_overflow(statement):
         # Only unsigned arithmetic wraps in C, and narrow types are promoted to signed int.
@@ -49,6 +52,10 @@ def expression(statement: ir.Assign, texts: list[str], precision: str) -> str:
         wrapping = applied(operation, [f"({unsigned}){each}" for each in texts], type, precision)
         return f"({type_name(type)})({wrapping})"
     return applied(operation, texts, type, precision)
+
+
+def is_narrow(type: Type) -> bool:
+    return type.is_integer and type.bits < 32
 
 
 def applied(operation: str, texts: list[str], type: Type, precision: str) -> str:
