@@ -13,7 +13,7 @@ pytest_plugins = ["pytester"]
 # HYPOTHESIS_PROFILE=thorough searches for longer, and from a new seed each time.
 settings.register_profile(
     "seeded",
-    max_examples=16,
+    max_examples=40,
     derandomize=True,
     deadline=None,
     database=None,

@@ -113,7 +113,7 @@ SIZES = [
 ]
 
 
-@settings(max_examples=2 * settings().max_examples)
+@settings(max_examples=5 * settings().max_examples)
 @given(seed=st.integers(0, 2**32))
 def test_what_is_proved_is_true(seed):
     function = generated(seed)

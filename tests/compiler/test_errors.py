@@ -1,6 +1,7 @@
 """What users are told when something is wrong."""
 
 import statistics
+import sys
 import traceback
 
 import numpy as np
@@ -303,6 +304,7 @@ def test_a_sliding_window_cannot_be_written(hetero_device):
     assert np.flatnonzero(base == 0).tolist() == [0, 2, 3, 4, 5, 7]
 
 
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="the limit is that of Python 3.11")
 def test_loops_that_nest_too_deeply():
     loops = "".join(" " * depth + f" for k{depth} in range(n):\n" for depth in range(19))
     deep = ht.kernel(define(f"def deep(a, n):\n{loops}{' ' * 20}a[ht.global_id()] += 1\n"))

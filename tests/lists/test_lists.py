@@ -211,7 +211,7 @@ def test_an_expensive_kernel_runs_once_when_the_list_remembers(monkeypatch):
 
 
 def test_a_list_follows_its_launches_unless_it_has_a_device(other_device):
-    found, x = ht.List(float), np.arange(3.0)
+    found, x = ht.List("f4"), np.arange(3, dtype="f4")
     assert found.device is None and found.numpy().shape == (0,)
     for device in (other_device, ht.device("cpu"), other_device):
         keep[3](found, ht.array(x, device=device), 0)
@@ -219,7 +219,7 @@ def test_a_list_follows_its_launches_unless_it_has_a_device(other_device):
     assert found.array().numpy().tolist() == [1, 2] * 3
     assert keep[3].explain(found, x, 0).writes == {"found"}
     with pytest.raises(ht.DeviceError, match="`found` is on cpu"):
-        keep[3](ht.List(float, device="cpu"), ht.array(x, device=other_device), 0)
+        keep[3](ht.List("f4", device="cpu"), ht.array(x, device=other_device), 0)
 
 
 def test_misuse():

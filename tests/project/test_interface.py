@@ -32,7 +32,7 @@ def spelt(name, value, is_method=False):
 
 def members(name, kind):
     """Each with its docstring. A field is described by its class's."""
-    fields = dict.fromkeys(vars(kind).get("__annotations__", ()), kind)
+    fields = dict.fromkeys(inspect.get_annotations(kind), kind)
     for member, value in (vars(kind) | fields).items():
         if not member.startswith("_") and (member in fields or hasattr(kind, member)):
             yield (

@@ -162,7 +162,7 @@ def test_records_and_tuples(hetero_device):
 
 
 def test_a_shared_array_goes_once_and_memory_is_capped(other_device, monkeypatch):
-    table, places, out = np.arange(1000.0), np.arange(100_000) % 1000, np.zeros(100_000)
+    table, places, out = np.arange(1000), np.arange(100_000) % 1000, np.zeros(100_000, int)
     taken, take = [], state_of(other_device).pool.take
     monkeypatch.setattr(
         state_of(other_device).pool,
@@ -185,7 +185,7 @@ def test_a_shared_array_goes_once_and_memory_is_capped(other_device, monkeypatch
 
 
 def test_the_cpu_works_in_place_and_the_report_adds_up(other_device, capsys):
-    a = np.ones(10_000)
+    a = np.ones(10_000, int)
     with ht.device("cpu"), ht.spread(["cpu", other_device], tile=1000, progress=True) as run:
         ht.kernel(add.__wrapped__)[a.shape](a, a, a)
     assert (a == 2).all() and sum(run.tiles.values()) == 10 and all(run.tiles.values())
@@ -197,7 +197,7 @@ def test_the_cpu_works_in_place_and_the_report_adds_up(other_device, capsys):
 
 
 def test_the_default_counts_hardware_once_and_any_mix_works(tmp_path):
-    if not any(state_of(each).properties.identity == "cpu" for each in ht.devices("opencl")):
+    if not any(each.model.startswith(("pthread-", "cpu-")) for each in ht.devices("opencl")):
         pytest.skip("there is no PoCL")
     path = script(
         tmp_path,
