@@ -38,10 +38,15 @@ def bodies(statement: ir.Statement) -> list[ir.Body]:
 
 def walk(body: Iterable[ir.Statement]) -> Iterator[ir.Statement]:
     """Every statement, nested ones included, in program order."""
-    for statement in body:
-        yield statement
-        for name in _BODY_FIELDS.get(type(statement), ()):
-            yield from walk(getattr(statement, name))
+    unfinished = [iter(body)]  # with recursion, each statement would cost as much as it is deep
+    while unfinished:
+        for statement in unfinished[-1]:
+            yield statement
+            if type(statement) in _BODY_FIELDS:
+                unfinished += map(iter, reversed(bodies(statement)))
+                break
+        else:
+            unfinished.pop()
 
 
 def contains(body: Iterable[ir.Statement], *kinds: type) -> bool:
@@ -100,9 +105,10 @@ def with_operands(statement: AnyStatement, change: Callable[[ir.Atom], ir.Atom])
 
 
 def with_bodies(statement: AnyStatement, change: Callable[[ir.Body], ir.Body]) -> AnyStatement:
-    names = _BODY_FIELDS.get(type(statement), ())
+    if not (names := _BODY_FIELDS.get(type(statement))):
+        return statement
     changes: dict[str, Any] = {name: change(getattr(statement, name)) for name in names}
-    return replace(statement, **changes) if changes else statement
+    return replace(statement, **changes)
 
 
 def clone(body: ir.Body, renamed: dict[Any, Any]) -> ir.Body:

@@ -77,6 +77,7 @@ class Ranges:
         self.verdicts: dict[ir.Statement, Verdict] = {}
         self._definitions: dict[str, Interval] = {}
         self._exits: dict[ir.Label, list[State]] = {}
+        self._changes: list[ir.Variable] = []  # of mutable variables: a join looks only at these
         for axis in function.axes:
             origin = self.formula(axis.origin)
             ends = (origin, origin + self.formula(axis.extent) - 1)
@@ -163,25 +164,26 @@ class Ranges:
         self._exits[statement.label].append(state)
 
     def _block(self, block: ir.Block, state: State) -> State | None:
-        self._exits[block.label] = []
+        self._exits[block.label], start = [], len(self._changes)
         end = self._run(block.body, _fork(state, ()))
-        return self._join(state, [*self._exits.pop(block.label), end])
+        return self._join(state, [*self._exits.pop(block.label), end], start)
 
     def _if(self, branch: ir.If, state: State) -> State | None:
         truth = self._known(branch.condition, state)
         assert isinstance(truth, Truth)
         arms = zip((branch.body, branch.otherwise), truth, strict=True)
-        return self._join(
-            state, [self._run(body, _fork(state, relations)) for body, relations in arms]
-        )
+        start = len(self._changes)
+        ends = [self._run(body, _fork(state, relations)) for body, relations in arms]
+        return self._join(state, ends, start)
 
     def _forget(self, body: ir.Body, state: State) -> State:
         """Return a state that holds at the start of every round of the loop with this body."""
-        assigned, moving, mutables = set(map(target, walk(body))), monotonicity.Trends(body), {}
-        for variable, known in state.mutables.items():
-            if variable not in assigned:
-                mutables[variable] = known
-            elif isinstance(known, Formula):
+        moving, mutables = monotonicity.Trends(body), dict(state.mutables)
+        for variable in dict.fromkeys(map(target, walk(body))):
+            if variable is None or variable not in mutables:
+                continue
+            self._changes.append(variable)
+            if isinstance(known := mutables.pop(variable), Formula):
                 reach = self._reach(moving.of(variable), state.facts.interval(known))
                 mutables[variable] = (
                     self._local(reach, INT64) if reach else self._unknown(variable.type)
@@ -223,18 +225,21 @@ class Ranges:
         )
         return state
 
-    def _join(self, before: State, ends: Sequence[State | None]) -> State | None:
-        """Return what holds where several paths meet, given the state at the end of each."""
+    def _join(self, before: State, ends: Sequence[State | None], start: int) -> State | None:
+        """Return what holds where several paths meet, given the state at the end of each.
+
+        `start` is how many changes of variables had been noted when the paths parted.
+        """
         states = [state for state in ends if state is not None]
         if len(states) <= 1:
             return states[0] if states else None
         learnt = [state.facts.path[len(before.facts.path) :] for state in states]
-        mutables = {}
-        for variable, first in states[0].mutables.items():
+        mutables = dict(states[0].mutables)
+        for variable in dict.fromkeys(self._changes[start:]):
             knowns = [state.mutables.get(variable, ...) for state in states]
-            if all(known is first for known in knowns):
-                mutables[variable] = first
-            elif not any(known is ... for known in knowns):
+            if any(known is ... for known in knowns):
+                mutables.pop(variable, None)
+            elif any(known is not knowns[0] for known in knowns):
                 mutables[variable] = self._either(
                     variable.type, knowns, [each.facts for each in states], learnt
                 )
@@ -315,6 +320,8 @@ class Ranges:
         else:
             known = self._unknown(result.type)
         (state.mutables if result.mutable else self.values)[result] = known
+        if result.mutable:
+            self._changes.append(result)
         if not result.mutable and isinstance(known, Truth) and None in known:
             self.replacements[result] = ir.Constant(known.if_false is None, BOOL)
         if not result.mutable and isinstance(known, Formula) and known.value is not None:

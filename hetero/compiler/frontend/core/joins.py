@@ -214,15 +214,14 @@ def merge(context: Context, edges: Sequence[Edge], before: Variables) -> Variabl
     # A value always leaves a loop through a mutable variable. SIMD lanes may leave in different
     # rounds, and each must keep the value from its own last round.
     leaves_loop = any(edge.loop_depth > context.loop_depth for edge in edges)
-    merged = {}
-    for name in dict.fromkeys(name for edge in edges for name in edge.variables):
+    merged: Variables = {}
+    for edge in edges:
+        merged |= edge.variables
+    ways = [edge.variables for edge in edges] + [before] * leaves_loop
+    differing = {name for way in ways for name in merged if way.get(name) is not merged[name]}
+    for name in [each for each in merged if each in differing]:
         values = [edge.variables.get(name) for edge in edges]
-        first = values[0]
-        agree = all(value is first for value in values)
-        if first is not None and agree and (not leaves_loop or first is before.get(name)):
-            merged[name] = first
-        else:
-            merged[name] = _merge_one(context, name, edges, values, leaves_loop)
+        merged[name] = _merge_one(context, name, edges, values, leaves_loop)
     return merged
 
 
