@@ -28,6 +28,9 @@ from hetero.compiler.passes.scalar.if_conversion import is_cheap
 from hetero.compiler.passes.vector.cost_model import CostModel, is_contiguous
 from hetero.compiler.passes.vector.lane_memory import LaneMemory
 
+# LLVM takes a time that grows with the square of a run of selects. A real branch ends the run.
+_MOST_EXITS_IN_LINE = 16
+
 
 @applies_schedule(vector_width=1)
 def vectorise(body: ir.Body, compilation: Compilation) -> ir.Body:
@@ -82,6 +85,7 @@ class _Vectoriser(LaneMemory):
         self.active = self.variable("active", ir.Constant(True, BOOL), self.mask_type)
         self.vectors: dict[ir.Variable, ir.Variable] = {}
         self.waiting: dict[ir.Label, ir.Variable] = {}
+        self.exit_count = 0
         for variable in uniformity.masked.values():  # an assignment under a mask reads it too
             if variable not in self.vectors:
                 self.assign(self._vector(variable), 0)
@@ -216,7 +220,10 @@ class _Vectoriser(LaneMemory):
             end = ir.Label()
             with self.into() as draft, self.inside(ir.Block(end, ())):
                 self.write(arm, end)
-            if is_cheap(arm[:-1] if arm and isinstance(arm[-1], ir.Exit) else arm):
+            leaves = bool(arm) and isinstance(arm[-1], ir.Exit)
+            self.exit_count += leaves
+            is_due = leaves and self.exit_count % _MOST_EXITS_IN_LINE == 0
+            if is_cheap(arm[:-1] if leaves else arm) and not is_due:
                 self.draft.append(draft)
             else:
                 self.add(ir.If(self.emit("any", self.active, type=BOOL), freeze(draft)))
