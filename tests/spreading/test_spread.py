@@ -427,7 +427,7 @@ def test_ctrl_c_leaves_a_device_that_cannot_stop_and_takes_no_more_from_it(other
             return submit(*arguments)
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        local.submit, a = held_up, np.ones(9)
+        local.submit, a = held_up, np.ones(9, np.float32)
         try:
             with ht.spread(sys.argv[1], tile=9):
                 add[9](a, a, a)
