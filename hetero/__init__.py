@@ -113,7 +113,7 @@ _LATE = {
     "spread": "hetero.spreading.run:spread",
 }
 
-if _TYPE_CHECKING:  # which would let any name pass, if it saw `__getattr__`
+if _TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any name
     from hetero import layout, linalg
     from hetero.arrays.reductions import reduce, scan
     from hetero.graphs.graph import Graph, capture

@@ -1,6 +1,7 @@
 """A `cached_property` that takes no lock.
 
-That of Python 3.11 has one lock for all instances, which a forked child may find taken for good.
+In Python 3.11, `functools.cached_property` has one lock for all instances. If another thread holds
+that lock during a fork, the child would wait for it for ever.
 """
 
 from collections.abc import Callable

@@ -11,5 +11,5 @@ def rounded_up(total: int, unit: int) -> int:
 
 
 def power_of_two_within(most: int) -> int:
-    """The largest that is at most `most`, which is positive."""
+    """The largest power of two that is at most `most`, which must be positive."""
     return 1 << (most.bit_length() - 1)

@@ -33,7 +33,7 @@ class Array(DeviceArgument):
 
     __module__ = "hetero"
     __slots__ = ("__weakref__",)
-    __array_ufunc__ = None  # or NumPy would quietly compute on a copy
+    __array_ufunc__ = None  # without this, NumPy's ufuncs would silently work on a copy
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, region: Region) -> None:
@@ -235,7 +235,7 @@ class Array(DeviceArgument):
         return display.table(f"Array on {self.device}", rows | {"values": self._values()})
 
     def _values(self) -> str:
-        """Leaves a pending failure for the program's own next wait to raise."""
+        """The elements as text. A kernel's failure is not raised here, but by the next wait."""
         if self.size > _LARGEST_SHOWN or scope.is_capturing:
             return "..."
         host = np.empty(self.shape, self.dtype)
@@ -248,7 +248,7 @@ class Array(DeviceArgument):
 
 
 def _read_only_copy(region: Region) -> HostArray:
-    """Its records look like views, but a store to one would be lost."""
+    """Copy to the host, read-only: its records look like views, but stores would be lost."""
     host = copying.to_host(region)
     host.flags.writeable = False
     return host

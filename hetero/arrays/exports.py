@@ -8,7 +8,7 @@ from hetero.runtime.device.devices import state_of
 from hetero.runtime.launch.interceptors import refuse_in_capture
 from hetero.runtime.memory.storage import Region
 
-_NO_STREAM = -1  # the consumer will not wait for one
+_NO_STREAM = -1  # DLPack's value for "do not synchronise with any stream"
 
 
 def dlpack_device(region: Region) -> dlpack.DeviceId:
@@ -71,7 +71,7 @@ def _check_move(region: Region, to: tuple[int, ...], copy: bool | None) -> None:
 
 
 def _check_stream(stream: Any, place: dlpack.DeviceId) -> None:
-    """Which one it is does not matter, since all work on the array ends before it is handed out."""
+    """Check that `stream` is valid. It is not used, since all work ends before the export."""
     if stream is None:
         return
     if not isinstance(stream, int):

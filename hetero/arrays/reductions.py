@@ -1,4 +1,4 @@
-"""`ht.reduce` and `ht.scan`: their arguments and their results."""
+"""`ht.reduce` and `ht.scan`. This checks their arguments, and `primitives` has their kernels."""
 
 import math
 import os
@@ -15,7 +15,7 @@ import numpy as np
 from hetero.arrays import results, transfers
 from hetero.language.errors import CompileError, KernelWarning
 from hetero.primitives import copying, scanning
-from hetero.primitives.geometry import Axis, along, axes_of, merged, part
+from hetero.primitives.geometry import SharedAxis, along, axes_of, merged, part
 from hetero.primitives.operators import Operator, operator_for, operator_into, wrapping_warning
 from hetero.primitives.reducing import Reduction
 from hetero.runtime import registry
@@ -131,7 +131,7 @@ def _axes(axis: Any, rank: int) -> tuple[int, ...]:
 def _room(
     to: AnyArray | None, shape: tuple[int, ...], dtype: np.dtype[Any], source: AnyArray
 ) -> AnyArray:
-    """Where the kernels write: `to` itself, unless that is narrower than the type they work in."""
+    """The array that the kernels write. It is `to`, unless that is missing or has another type."""
     if to is None:
         return results.room_for(None, shape, dtype, [source])
     is_narrower = element_type(to.dtype, "out") != dtype
@@ -149,9 +149,9 @@ def _deliver(to: AnyArray | None, result: AnyArray) -> None:
 
 
 def _about_op(error: CompileError, op: Op, caller: str) -> CompileError:
-    """The same problem, with the user's lines but not those of the kernels that called `op`."""
+    """Reword a compile error so that it shows the lines of `op`, but not those of our kernels."""
     problem = re.sub(r"^in kernel `\w+`: ", "", _OWN_LINES.sub("", str(error)))
-    if isinstance(op, FunctionType) and "\n" not in problem:  # it lies in none of op's lines
+    if isinstance(op, FunctionType) and "\n" not in problem:  # no line of op is named
         code = op.__code__
         problem += (
             " An op takes two numbers, and returns one.\n"
@@ -163,7 +163,10 @@ def _about_op(error: CompileError, op: Op, caller: str) -> CompileError:
 def _identity(
     given: Any, op: Op, operator: Operator, to: AnyArray | None, *, is_neutral: bool
 ) -> Any:
-    """It is a result, so it has to fit `to`. `is_neutral`: whether a built-in op's own will do."""
+    """The identity in the type of the result, or None if there is none.
+
+    If none is given and `is_neutral` is set, a built-in operator's neutral element is used.
+    """
     dtype = operator.dtype if to is None else element_type(to.dtype, "out")
     if given is None:
         neutral = operator_for(op, dtype).neutral if is_neutral else None
@@ -178,7 +181,10 @@ def _identity(
 
 
 def _place(*arrays: AnyArray) -> Device:
-    """Host arrays stay on the CPU unless a device is named: a copy takes longer than the work."""
+    """The device to run on. For host arrays that is the CPU, unless a device is named.
+
+    Copying them to a GPU would take longer than the work itself.
+    """
     for array in arrays:
         if isinstance(array, Region):
             return array.device
@@ -186,7 +192,7 @@ def _place(*arrays: AnyArray) -> Device:
 
 
 def _flat(array: AnyArray) -> AnyArray:
-    axes = merged(axes_of(array)) or [Axis(1, (array.dtype.itemsize,))]
+    axes = merged(axes_of(array)) or [SharedAxis(1, (array.dtype.itemsize,))]
     if len(axes) > 1:
         return _flat(copying.dense(array)) if isinstance(array, Region) else array.ravel()
     flat: AnyArray = along(array, axes)

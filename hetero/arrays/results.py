@@ -1,4 +1,4 @@
-"""Checks what library functions are given, and makes room for their results."""
+"""Checks what library functions are given, and allocates their results."""
 
 from collections.abc import Sequence
 from numbers import Number
@@ -32,7 +32,7 @@ def operand(value: object, subject: str, *, takes_records: bool = False) -> AnyA
 
 
 def output(out: object, shape: tuple[int, ...], inputs: Sequence[AnyArray]) -> AnyArray:
-    """`out`, once all but its type is checked."""
+    """Check the kind, device, shape and writability of `out`, but not its dtype."""
     if not transfers.is_array(out):
         raise TypeError(
             f"out is {display.kind_of(out)}, which cannot be written in place. Pass an array, such "
@@ -49,7 +49,7 @@ def output(out: object, shape: tuple[int, ...], inputs: Sequence[AnyArray]) -> A
 def room_for(
     out: object, shape: tuple[int, ...], dtype: np.dtype[Any], inputs: Sequence[AnyArray]
 ) -> AnyArray:
-    """`out` once it is checked, or else a new array where the inputs are."""
+    """Check and return `out`. If it is None, allocate an array on the device of the inputs."""
     if out is not None:
         result = output(out, shape, inputs)
         if element_type(result.dtype, "out") != dtype:
@@ -76,7 +76,7 @@ def _device_of(arrays: Sequence[AnyArray]) -> Device | None:
 
 
 def given_back(result: AnyArray, out: object) -> Any:
-    """A whole reduction on the host is a NumPy scalar, as NumPy's own is."""
+    """What the user gets: `out` if it was given. A 0-d result on the host becomes a scalar."""
     if out is not None:
         return out
     return Array(result) if isinstance(result, Region) else result if result.ndim else result[()]

@@ -75,7 +75,7 @@ def _has_float64(dtype: np.dtype[Any]) -> bool:
 def copied(
     source: AnyArray, dtype: np.dtype[Any], device: Device, layout: str | None = None
 ) -> Region:
-    """Records keep their layout, unless one is given."""
+    """A copy of `source` on `device`. Records keep their layout, unless another is given."""
     if layout is None and dtype.names and isinstance(source, Region):
         layout = source.layout
     result = allocate(device, source.shape, dtype, layout)
@@ -88,7 +88,7 @@ def is_array(value: object) -> bool:
 
 
 def as_source(value: Any, dtype: np.dtype[Any] | None, subject: str) -> AnyArray:
-    """An array as it is; anything else through NumPy, which knows what fits `dtype`."""
+    """Return an array unchanged. Convert anything else with NumPy, which checks that it fits."""
     if is_array(value):
         return as_array(value, subject)
     if isinstance(value, list | tuple) and any(map(is_masked, set(map(type, value)))):
@@ -103,7 +103,10 @@ def as_source(value: Any, dtype: np.dtype[Any] | None, subject: str) -> AnyArray
 
 
 def assign(to: Region, value: Any) -> None:
-    """As NumPy assigns: with broadcasting and casting. Host data has been read on return."""
+    """Do `to[...] = value`, with NumPy's broadcasting and casting.
+
+    Data on the host has been read by the time this returns, so the caller may change it.
+    """
     source = as_source(value, to.dtype, "the value")
 
     def broadcast(array: HostArray) -> HostArray:
@@ -121,7 +124,7 @@ def assign(to: Region, value: Any) -> None:
 
     if not isinstance(source, Region):
         broadcast(source)
-        # A graph would fix a fill's value, but reads pinned memory anew in each run.
+        # One element is a fill, unless a graph has to read it from pinned memory in each run.
         if source.size == 1 and not (scope.is_capturing and pinning.is_pinned(source, to.device)):
             copying.fill(to, source.astype(to.dtype).flat[0])
             return
@@ -140,7 +143,7 @@ def assign_array(to: Region, source: AnyArray) -> None:
 
 
 def _send(to: Region, source: AnyArray) -> object:
-    """Queue a copy of one shape. Returns the host memory that it uses, if any."""
+    """Queue a copy between arrays of one shape. Return the host memory that it uses, if any."""
     if isinstance(source, Region):
         if source.device is to.device:
             copying.copy(to, source)

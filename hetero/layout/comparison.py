@@ -118,7 +118,7 @@ class _Trial:
         )
 
     def launch(self) -> float:
-        """Each time from the same values, since a kernel's work may depend on them."""
+        """Time one launch. The arrays are restored first, since the work may depend on them."""
         self._restore(self._pairs)
         return self._timed(self._run)
 
@@ -139,6 +139,7 @@ class _Trial:
 
 
 def _in_turns(trials: dict[str, Callable[[], float]]) -> dict[str, float]:
+    """The median time of each trial. They take turns, so that noise affects all of them alike."""
     for trial in [*trials.values()] * _WARM_UPS:
         trial()
     rounds: list[list[float]] = []
@@ -149,7 +150,7 @@ def _in_turns(trials: dict[str, Callable[[], float]]) -> dict[str, float]:
 
 
 def _replaced(value: Any, change: Callable[[Any], Array]) -> Any:
-    """With each array changed, through tuples."""
+    """Apply `change` to each array in `value`, also inside tuples."""
     return map_leaves(
         lambda each: (
             change(each) if isinstance(each, np.ndarray | Array) or is_foreign(each) else each

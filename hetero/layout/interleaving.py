@@ -15,13 +15,13 @@ from hetero.runtime.memory.storage import Region, allocator, region_of
 from hetero.runtime.support import display
 
 _MOST_PLANS = 256
-_MOST_IN_A_RECORD = 2**22  # fields; each takes Python's time and memory, even an empty one
+_MOST_IN_A_RECORD = 2**22  # fields, since even an empty one costs time and memory in Python
 
 
 class _Plan(NamedTuple):
-    """All that it takes to interleave again, for device arrays of the same forms."""
+    """What is needed to repeat an `interleave` on device arrays of the same shapes and types."""
 
-    forms: Sequence[object]  # kept alive, since its key has their ids
+    forms: Sequence[object]  # kept alive, since the plan's key holds their ids
     allocate: Callable[[], Region]
     launcher: Launcher
     zeros: tuple[int, ...]
@@ -77,7 +77,7 @@ def interleave(
 def _to_records(
     out: Operand, columns: list[Operand], device: Device | None
 ) -> tuple[Launcher, tuple[int, ...]]:
-    """Returns the last launch, and the zeros that it padded with."""
+    """Interleave `columns` into `out`. Return the last launcher and its zeros for padding."""
     length, width = out.shape[:2]
     if width > MOST_FIELDS:  # one launch must not overwrite what the next reads
         columns = [each.copy() if operands.overlap(each, out) else each for each in columns]

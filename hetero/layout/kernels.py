@@ -1,8 +1,9 @@
 """The kernels that interleave and deinterleave up to 16 fields, and the choice between them.
 
-By rows, a work-item moves one record. That is a vector access on a GPU, and SIMD shuffles on a
-CPU. But a GPU's neighbouring work-items then touch memory a whole record apart, so records that
-are wider than a vector go by tiles: a group turns them in local memory.
+In the `rows_` kernels, a work-item moves one record. That becomes a vector access on a GPU, and
+SIMD shuffles on a CPU. But a GPU's neighbouring work-items then touch memory a whole record apart,
+which is slow for records that are wider than a vector. Those use the `tiles_` kernels, in which a
+group transposes a tile of records in local memory.
 """
 
 from functools import cache
@@ -16,12 +17,12 @@ from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.kernel import Kernel, kernel
 from hetero.runtime.launcher import Launcher
 
-# The longest vector. An OpenCL device need only take 1024 bytes of arguments, too.
+# This is the longest vector. It also fits the 1024 bytes of arguments that OpenCL guarantees.
 MOST_FIELDS = 16
 
 _GROUP = 256
 _TILE_BYTES = 2**13
-_SHORTEST_TILE = 128  # records, unless they would take more than twice the bytes
+_SHORTEST_TILE = 128  # a tile with fewer records than this is made twice as long
 _FEWEST_TILES = 128  # fewer would leave most of a GPU idle
 
 
@@ -64,7 +65,7 @@ def tiles_to_records(width: int, length: int, size: int) -> Kernel:
     @kernel(group=size)
     def tiles_to_records(out: Any, fields: Any, zeros: Any) -> None:
         first, local = group_id() * length, local_id()
-        tile = local_array((length, width | 1), out.dtype)  # odd, against bank conflicts
+        tile = local_array((length, width | 1), out.dtype)  # an odd width avoids bank conflicts
         for start in range(0, length, size):
             i = min(first + start + local, len(out) - 1)
             for k, value in enumerate(_record(fields, zeros, i)):
@@ -117,7 +118,10 @@ def from_blocks(out: Any, records: Any) -> None:
 def launcher_for(
     device: Device | None, count: int, width: int, itemsize: int, *, to_records: bool
 ) -> Launcher:
-    """For `count` records of `width` elements. A device of None is the dispatcher's choice."""
+    """Choose the kernel and its shape for `count` records of `width` elements.
+
+    `device` is None if the dispatcher is to choose one.
+    """
     is_one_vector = to_records and width * itemsize <= WIDEST_VECTOR and width in (1, 2, 4)
     if device and state_of(device).properties.is_gpu and not is_one_vector:
         tile = tile_for(width, itemsize, device.max_group_size)

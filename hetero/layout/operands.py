@@ -1,4 +1,4 @@
-"""Checks what the layout functions are given, and makes room for their results."""
+"""Checks what the layout functions are given, and allocates their results."""
 
 import operator
 from typing import Any
@@ -62,13 +62,13 @@ def check_alike(fields: list[Operand]) -> None:
 
 
 def result_for(out: object, shape: tuple[int, ...], inputs: list[Operand]) -> Operand:
-    """`out` once it is checked, or else a new array where the inputs are."""
+    """Check and return `out`. If it is None, allocate an array on the device of the inputs."""
     arrays = list(map(_inner, inputs))
     return _public(results.room_for(out, shape, element_type(inputs[0].dtype, "a field"), arrays))
 
 
 def numbers_of(records: Operand) -> list[Operand]:
-    """An array of the same shape for each number in a record."""
+    """Split records into one view for each number that a record holds."""
     fields = fields_of(_inner(records))
     return [
         _public(field)[(..., *index)]
@@ -83,7 +83,10 @@ def device_of(arrays: list[Operand]) -> Device | None:
 
 
 def movable(array: Operand) -> Operand:
-    """As integers, where a kernel would change bits (a bool's) or a device might refuse them."""
+    """View the array as unsigned integers if a kernel could not move it unchanged.
+
+    A kernel would turn each bool into 0 or 1, and a device may refuse a host array of float64.
+    """
     if array.dtype.kind != "b" and (isinstance(array, Array) or array.dtype.char != "d"):
         return array
     bits = np.dtype(f"u{array.dtype.itemsize}").newbyteorder(array.dtype.byteorder)

@@ -13,7 +13,7 @@ from hetero.compiler.ir.walk import is_global_write, walk
 from hetero.compiler.signature import COUNT, FILL, FILL_DENSELY, MARKED_CHUNK, MARKS
 from hetero.lists.reserving import allocate
 from hetero.primitives import copying, scanning
-from hetero.primitives.geometry import Axis, along, section
+from hetero.primitives.geometry import SharedAxis, along, section
 from hetero.primitives.operators import Operator
 from hetero.rounding import divided_up
 from hetero.runtime.arguments.flattening import map_leaves
@@ -131,7 +131,7 @@ class TwoPassLaunch:
 
 
 def _flat(dense: Region) -> Region:
-    flat: Region = along(dense, [Axis(math.prod(dense.shape), (dense.dtype.itemsize,))])
+    flat: Region = along(dense, [SharedAxis(math.prod(dense.shape), (dense.dtype.itemsize,))])
     return flat
 
 

@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 
 from hetero.language.ids import global_id
-from hetero.primitives.geometry import Axis, along, argument, axes_of, in_memory_order, merged, part
+from hetero.primitives.geometry import (
+    SharedAxis,
+    along,
+    argument,
+    axes_of,
+    in_memory_order,
+    merged,
+    part,
+)
 from hetero.runtime.device.devices import scope, state_of
 from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
 from hetero.runtime.launch.interceptors import Transfer, refuse_in_capture
@@ -27,7 +35,7 @@ def copy_elements(to: Any, source: Any) -> None:
 
 
 def fill(to: Region, value: np.generic) -> None:
-    """`value` has the region's type."""
+    """Set every element to `value`, which must have the region's dtype."""
     if to.dtype.names:
         for field, numbers in zip(to.fields, host_fields(np.array(value)), strict=True):
             if _is_uniform(numbers):
@@ -46,13 +54,13 @@ def fill(to: Region, value: np.generic) -> None:
 
 
 def _is_uniform(numbers: HostArray) -> bool:
-    """Bit for bit, since 0.0 equals -0.0."""
+    """Whether all the numbers have the same bits. `==` would not tell 0.0 from -0.0."""
     bits = numbers.ravel().view(_bits_type(numbers.dtype)).reshape(numbers.size, -1)
     return bool((bits.min(axis=0) == bits.max(axis=0)).all())
 
 
 def copy(to: Region, source: Region) -> None:
-    """Between regions of one shape and device. They may overlap; another type is cast."""
+    """Copy between regions of one shape and device. They may overlap or differ in dtype."""
     if (to.dtype.names or source.dtype.names) and not _is_one_piece(to, source):
         _copy_fields(to, source)
         return
@@ -75,7 +83,7 @@ def _is_one_piece(to: Region, source: Region) -> bool:
 
 
 def _copy_fields(to: Region, source: Region) -> None:
-    """By their order, as in NumPy."""
+    """Copy records field by field. As in NumPy, fields are matched by position, not by name."""
     shapes = [[field.shape for field in each.fields if each.layout] for each in (to, source)]
     if shapes[0] != shapes[1]:
         raise TypeError(f"{source.dtype} cannot become {to.dtype}. Assign field by field.")
@@ -110,11 +118,15 @@ def upload(to: Region, host: HostArray) -> object:
 
 
 def download(host: HostArray, source: Region, *, is_new: bool = False) -> None:
-    """Queue a copy into an array of the same shape. If NumPy has to help, it ends at once."""
+    """Queue a copy into a host array of the same shape.
+
+    If NumPy has to convert or rearrange the elements, the copy is finished before this returns.
+    """
     if source.dtype.names and not _can_be_dense(source):
         for field, given in zip(host_fields(host), source.fields, strict=True):
             field[...] = to_host(given)
-    elif source.dtype.names and not is_new:  # its gaps may hold fields that the view hides
+    # `host` may be a view of some fields, with others in its gaps.
+    elif source.dtype.names and not is_new:
         for field, numbers in zip(host_fields(host), host_fields(to_host(source)), strict=True):
             field[...] = numbers
     elif not is_plain(host) or host.dtype != source.dtype:
@@ -141,7 +153,10 @@ def _can_be_dense(records: Region) -> bool:
 
 
 def settle(*regions: Region) -> None:
-    """Memory that another library can see has no queue that orders its use, so wait for all."""
+    """If another library can see any of this memory, wait for all work on the device.
+
+    That library's work is not in hetero's queues, so there is no event to wait for.
+    """
     if not scope.is_capturing and any(region.storage.is_shared for region in regions):
         state_of(regions[0].device).hardware.wait_for_other_libraries()
 
@@ -151,7 +166,10 @@ def _bits_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _as_bits(region: Region) -> Region:
-    """As unsigned integers, which keep NaN payloads, and need fewer kernels and no float64."""
+    """View the elements as unsigned integers of the same size.
+
+    Copying those keeps NaN payloads, needs fewer compiled kernels, and works without float64.
+    """
     bits = _bits_type(region.dtype)
     halves = region.dtype.kind == "c"
     shape, strides = region.shape + (2,) * halves, region.strides + (bits.itemsize,) * halves
@@ -162,7 +180,7 @@ def _launch(elementwise: Kernel, regions: list[Region], *scalars: Any) -> None:
     if not regions[0].nbytes:
         return
     axes = merged(in_memory_order(axes_of(*regions)))
-    axes = axes or [Axis(1, tuple(region.dtype.itemsize for region in regions))]
+    axes = axes or [SharedAxis(1, tuple(region.dtype.itemsize for region in regions))]
     regions = [along(region, axes, which) for which, region in enumerate(regions)]
     shape = regions[0].shape
     if len(shape) <= MOST_AXES:

@@ -1,4 +1,4 @@
-"""Views of host and device arrays alike, made quickly from shapes and strides."""
+"""Makes views quickly from shapes and strides, for host arrays and device arrays alike."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from hetero.runtime.arguments.flattening import AnyArray
 from hetero.runtime.memory.storage import DeviceArgument, Region
 
 
-class Axis(NamedTuple):
+class SharedAxis(NamedTuple):
     """An axis that some arrays share."""
 
     length: int
@@ -17,31 +17,31 @@ class Axis(NamedTuple):
 
 
 def argument(array: AnyArray) -> Any:
-    """What a kernel takes for it."""
+    """The array in a form that can be passed to a kernel."""
     return DeviceArgument(array) if isinstance(array, Region) else array
 
 
-def axes_of(*arrays: AnyArray) -> list[Axis]:
+def axes_of(*arrays: AnyArray) -> list[SharedAxis]:
     strides = zip(*(each.strides for each in arrays), strict=True)
-    return list(map(Axis, arrays[0].shape, strides))
+    return list(map(SharedAxis, arrays[0].shape, strides))
 
 
-def in_memory_order(axes: Iterable[Axis]) -> list[Axis]:
-    """That of the first array."""
+def in_memory_order(axes: Iterable[SharedAxis]) -> list[SharedAxis]:
+    """Sort the axes by the first array's strides, from the longest to the shortest."""
     return sorted(axes, key=lambda axis: -abs(axis.strides[0]))
 
 
-def merged(axes: Iterable[Axis]) -> list[Axis]:
-    """The same elements in the same order, on the fewest axes."""
-    result: list[Axis] = []
+def merged(axes: Iterable[SharedAxis]) -> list[SharedAxis]:
+    """Merge neighbouring axes where every array allows it. The elements keep their order."""
+    result: list[SharedAxis] = []
     for length, strides in (axis for axis in axes if axis.length != 1):
         follows = result and result[-1].strides == tuple(stride * length for stride in strides)
-        result.append(Axis(length * result.pop().length if follows else length, strides))
+        result.append(SharedAxis(length * result.pop().length if follows else length, strides))
     return result
 
 
-def along(array: AnyArray, axes: Sequence[Axis], which: int = 0) -> Any:
-    """A view from the array's first element, with each axis's stride number `which`."""
+def along(array: AnyArray, axes: Sequence[SharedAxis], which: int = 0) -> Any:
+    """A view of `array` that has these axes. `which` says which of their strides are its own."""
     shape = tuple(axis.length for axis in axes)
     strides = tuple(axis.strides[which] for axis in axes)
     if (shape, strides) == (array.shape, array.strides):

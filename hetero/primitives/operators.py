@@ -12,7 +12,7 @@ import numpy as np
 class Operator(NamedTuple):
     function: Callable[[Any, Any], Any]
     dtype: np.dtype[Any]  # of the results
-    # Only the built-in operators have one. They are commutative too, so any order will do.
+    # Only built-in operators have a neutral element. They also commute, so any order will do.
     neutral: np.generic | None
 
 
@@ -35,21 +35,22 @@ def operator_for(op: Any, dtype: np.dtype[Any]) -> Operator:
 
 
 def operator_into(op: Any, dtype: np.dtype[Any], out: np.dtype[Any]) -> Operator:
-    """For results that go to an array of type `out`. As in NumPy, it works in the wider type."""
+    """The operator for results of type `out`. As in NumPy, it computes in the wider type."""
     usual = operator_for(op, dtype)
     if out.kind not in _KINDS_OF_OUT[usual.dtype.kind]:
         raise TypeError(
             f"out is {out}, but the result is {usual.dtype}. Only its width may differ: convert "
             "x, or pass another out."
         )
-    if out.kind in "iu" and usual.function in _WIDENING_NAMES:  # these wrap alike in any width
+    # The low bits of a sum or product are the same in any width.
+    if out.kind in "iu" and usual.function in _WIDENING_NAMES:
         return Operator(usual.function, out, None if callable(op) else out.type(op == "prod"))
     wider = np.promote_types(dtype, out)
     return operator_for(op, wider) if wider.kind in _KINDS_OF_OUT[dtype.kind] else usual
 
 
 def wrapping_warning(operator: Operator) -> str | None:
-    """If it adds or multiplies in a narrower type than NumPy's own reduction would."""
+    """A warning, if the operator adds or multiplies in a narrower type than NumPy would."""
     dtype, function = operator.dtype, operator.function
     if dtype.kind not in "biu" or dtype.itemsize == 8 or function not in _WIDENING_NAMES:
         return None
@@ -65,7 +66,10 @@ def wrapping_warning(operator: Operator) -> str | None:
 
 
 def _for_kernels(function: Any) -> Any:
-    """A lambda that is written in the call is a new object each time, and would compile anew."""
+    """Return one object for all equivalent functions, so that kernels are compiled only once.
+
+    In `ht.reduce(x, lambda a, b: a | b)`, the lambda is a new object at each call.
+    """
     if not isinstance(function, FunctionType):
         return _OPERATORS.get(function, function)
     if function.__closure__ or function.__defaults__ or function.__kwdefaults__:
@@ -109,10 +113,10 @@ _OPERATORS: dict[Any, np.ufunc] = {
     operator.xor: np.bitwise_xor,
 }
 _WIDENING_NAMES: dict[Any, str] = {np.add: "sum", np.multiply: "prod"}
-_KINDS_OF_OUT = {"b": "biu", "i": "iu", "u": "iu", "f": "f", "c": "c"}  # by that of the result
+_KINDS_OF_OUT = {"b": "biu", "i": "iu", "u": "iu", "f": "f", "c": "c"}  # by the result's kind
 _COMPLEX_FUNCTIONS = {"min": _complex_minimum, "max": _complex_maximum}
 
 
 def combine(op: Any, kind: Any, first: Any, second: Any) -> Any:
-    """For kernels."""
+    """Apply `op` inside a kernel, with both operands and the result cast to `kind`."""
     return kind(op(kind(first), kind(second)))

@@ -9,7 +9,15 @@ from typing import Any
 
 from hetero.language.groups import barrier, group_id, local_array, local_id
 from hetero.language.ids import global_id
-from hetero.primitives.geometry import Axis, along, argument, axes_of, in_memory_order, merged, part
+from hetero.primitives.geometry import (
+    SharedAxis,
+    along,
+    argument,
+    axes_of,
+    in_memory_order,
+    merged,
+    part,
+)
 from hetero.primitives.operators import Operator, combine
 from hetero.rounding import divided_up, power_of_two_within
 from hetero.runtime.arguments.flattening import AnyArray
@@ -17,8 +25,8 @@ from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
 from hetero.runtime.memory.storage import Region
 
-TREE = 16  # values that a work-item of a group loads at once
-_MOST_TREES = 16  # that it then combines one after another
+TREE = 16  # a work-item loads this many values at once, and combines them as a tree
+_MOST_TREES = 16  # the most trees that one work-item then combines in sequence
 _ENOUGH_GROUPS = 4096
 _GPU_GROUP = 256
 _RUN = 33  # one value and four trees of eight; more rows at once defeat a CPU's prefetcher
@@ -40,10 +48,10 @@ def _ids(out: Any) -> Any:
     return (global_id(),) if out.ndim == 1 else global_id()
 
 
-# Messages show the name of a kernel, so these have that of the function that the user called.
+# Error messages show a kernel's name, so these are named after the function that users call.
 @kernel
 def reduce(out: Any, x: Any, op: Any, run: int) -> None:
-    """A work-item combines a run of the first axis, in order."""
+    """Each work-item combines `run` consecutive elements of the first axis, in their order."""
     number, *others = _ids(out)
     column, kind = x[:, *others], out.dtype.type
     start, stop = number * run, min(number * run + run, len(x))
@@ -57,7 +65,10 @@ def reduce(out: Any, x: Any, op: Any, run: int) -> None:
 
 @cache
 def _fold_stretches(rank: int, size: int) -> Kernel:
-    """A group combines a stretch of the last axis, with neighbours on neighbouring elements."""
+    """A kernel in which each group combines `stretch` consecutive elements of the last axis.
+
+    Neighbouring work-items read neighbouring elements, so that a GPU's loads are coalesced.
+    """
     tile, halvings = TREE * size, size.bit_length() - 1
 
     @kernel(group=(1,) * (rank - 1) + (size,))
@@ -87,14 +98,14 @@ def _fold_stretches(rank: int, size: int) -> Kernel:
 
 
 def group_for(device: Device) -> int:
-    """A power of two."""
+    """The size of the groups in a reduction on this device. It is a power of two."""
     if state_of(device).properties.is_gpu:
         return min(_GPU_GROUP, power_of_two_within(device.max_group_size))
     return 2 * max(state_of(device).hardware.compiler.target.lanes, 8)
 
 
 class Reduction:
-    """No array is empty, and `device` is where the launches run."""
+    """Launches the kernels of a reduction on `device`. None of the arrays may be empty."""
 
     def __init__(self, device: Device, operator: Operator, group: int | None = None) -> None:
         self.device, self.operator, self.group = device, operator, group or group_for(device)
@@ -105,7 +116,7 @@ class Reduction:
         kept = [axis for number, axis in enumerate(every) if number not in axes]
         if self.operator.neutral is not None:
             reduced = in_memory_order(reduced)
-        *earlier, last = merged(reduced) or [Axis(1, (x.dtype.itemsize,))]
+        *earlier, last = merged(reduced) or [SharedAxis(1, (x.dtype.itemsize,))]
         if not earlier:
             self._reduce_last(out, along(x, [*kept, last]))
             return
@@ -119,7 +130,7 @@ class Reduction:
     def _reduce_last(self, out: AnyArray, x: AnyArray) -> None:
         *others, last = axes_of(x)
         kept = merged(in_memory_order(axes_of(along(x, others), out)))
-        x, one = along(x, [*kept, last]), Axis(1, (0, out.dtype.itemsize))
+        x, one = along(x, [*kept, last]), SharedAxis(1, (0, out.dtype.itemsize))
         if len(kept) >= MOST_AXES:
             for index in range(kept[0].length):
                 self._reduce_last(part(along(out, kept, 1), index), part(x, index))
@@ -137,14 +148,17 @@ class Reduction:
         self.runs(along(out, [one, *kept], 1), x, _RUN)
 
     def _stretch(self, x: AnyArray) -> int:
-        """Long, to leave little for the next launch, but short enough to keep a GPU busy."""
+        """How many elements one group combines.
+
+        More leaves less for the next launch, but there must be enough groups to keep a GPU busy.
+        """
         tile = TREE * self.group
         trees = divided_up(x.nbytes, x.dtype.itemsize * tile * _ENOUGH_GROUPS)
         is_short = x.shape[-1] <= tile * _MOST_TREES // 4
         return tile * (_MOST_TREES if is_short else min(trees, _MOST_TREES))
 
     def stretches(self, out: AnyArray, x: AnyArray, stretch: int) -> AnyArray:
-        """`stretch` is a multiple of the group's size."""
+        """Reduce each `stretch` elements of the last axis. The group's size must divide that."""
         shape, (function, _, neutral) = (*out.shape[:-1], out.shape[-1] * self.group), self.operator
         launcher = _fold_stretches(len(shape), self.group)[shape]
         launcher(argument(out), argument(x), function, neutral, stretch)

@@ -1,4 +1,8 @@
-"""Inclusive scans: the totals of chunks, a scan of those, and then each chunk from its carry."""
+"""Inclusive scans.
+
+A scan has three steps. It finds the total of each chunk, and then scans those totals to get each
+chunk's carry, which combines all chunks before it. Last, it scans each chunk from its carry.
+"""
 
 from functools import cache
 from typing import Any
@@ -19,10 +23,10 @@ _LONGEST_ORDERED_RUN = 64
 _TILE_BYTES = 2**14
 
 
-# Messages show the name of a kernel, so these have that of the function that the user called.
+# Error messages show a kernel's name, so these are named after the function that users call.
 @kernel
 def scan(out: Any, x: Any, op: Any, carries: Any) -> None:
-    """A work-item scans a run. Its blocks start afresh, to keep a float sum accurate."""
+    """Each work-item scans one chunk. It totals short blocks separately, for accurate sums."""
     number, kind = global_id(), out.dtype.type
     start, stop = number * _RUN, min(number * _RUN + _RUN, len(x))
     carry = base = total = kind(carries[max(number - 1, 0)])
@@ -43,12 +47,13 @@ def _scan_tiles(size: int) -> Kernel:
     @kernel(group=size)
     def scan(out: Any, x: Any, op: Any, carries: Any) -> None:
         local, number, kind = local_id(), group_id(), out.dtype.type
-        tile = local_array((size, TREE + 1), out.dtype)  # padded, against bank conflicts
+        tile = local_array((size, TREE + 1), out.dtype)  # padded to avoid bank conflicts
         totals = local_array((2, size), out.dtype)
         carry = kind(carries[max(number - 1, 0)])
         row, column = divmod(local, TREE)
         first = number * TREE * size
-        if first + TREE * size <= len(x):  # with no clamp, all the loads are under way at once
+        # Without the `min`, a GPU starts all of the loads at once.
+        if first + TREE * size <= len(x):
             for step in range(TREE):
                 tile[step * (size // TREE) + row, column] = x[first + step * size + local]
         else:
@@ -79,7 +84,7 @@ def _scan_tiles(size: int) -> Kernel:
 
 
 def scan_into(device: Device, operator: Operator, out: AnyArray, x: AnyArray) -> None:
-    """Both are 1-D, and not empty."""
+    """Write the inclusive scan of `x` to `out`. Both must be 1-D, and not empty."""
     group = min(group_for(device), _TILE_BYTES // TREE // operator.dtype.itemsize)
     has_tiles = state_of(device).properties.is_gpu and group >= TREE
     chunk = group * TREE if has_tiles else _RUN

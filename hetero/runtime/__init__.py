@@ -1,1 +1,1 @@
-"""Storage, kernels, launches and the dispatcher."""
+"""Runs kernels: devices and their memory, compiling at first use, launches, and placement."""

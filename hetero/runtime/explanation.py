@@ -72,7 +72,7 @@ def _notes(plan: LaunchPlan) -> list[str]:
 
 
 def _lines(launch: Launch, positions: Iterable[ir.Position | None]) -> list[str]:
-    """Those of helpers come with their file."""
+    """Describe each position once. A line outside the kernel's own function also gets its file."""
     code = launch.definition.function.__code__
     own = {(code.co_filename, line) for _, _, line in code.co_lines()}
 

@@ -20,7 +20,7 @@ from hetero.runtime.launcher import Launcher
 from hetero.runtime.support import hints
 
 MOST_AXES = 8
-_MOST_WORK_ITEMS = 2**62  # threads count them in int64, and count a little past the end
+_MOST_WORK_ITEMS = 2**62  # threads count work-items in int64, and go a little past the last
 _MOST_SHAPES = 256
 
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
@@ -42,7 +42,7 @@ class Kernel:
 
     def __getitem__(self, shape: Any) -> Launcher:
         try:
-            # 3.0 would find the launcher of 3.
+            # Check the type first, since 3.0 equals 3 and would find the launcher for 3.
             if type(shape) is int or (isinstance(shape, tuple) and type(sum(shape)) is int):
                 return self._launchers[shape]
         except (KeyError, TypeError):
@@ -68,14 +68,14 @@ class Kernel:
         hint = hints.METHOD if "self" in self._definition.parameters.parameters else NUMBA_HINT
         raise TypeError(f"a kernel is launched with a shape: {self.__name__}[shape](...). {hint}")
 
-    # Or Python would iterate through `__getitem__`, for ever.
+    # Without this, `for x in kernel` would call `__getitem__` with 0, 1, 2 and so on for ever.
     __iter__ = None
 
     def __repr__(self) -> str:
         return f"<hetero kernel {self.__qualname__}{self._definition.parameters}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name where another process can import it; else whole, with its source."""
+        """Pickle it by name if another process can import it, and otherwise with its source."""
         if (
             self.__module__ != "__main__"
             and _find(f"{self.__module__}:{self.__qualname__}") is self
@@ -107,13 +107,13 @@ def _find(name: str) -> object:
 
 
 def _restore(function: bytes, texts: dict[str, list[str]], options: dict[str, Any]) -> Kernel:
-    """Pickles name this function."""
+    """Unpickle a kernel. Saved pickles name this function, so it must not move."""
     unpickled = pickle.loads(function)
     try:
         source.adopt(unpickled, texts)
         if any(texts.values()):
             source.definition(unpickled)
-    except (Diagnostic, LookupError, ValueError):  # `dis` stumbles over another Python's bytecode
+    except (Diagnostic, LookupError, ValueError):  # `dis` fails on another Python's bytecode
         raise pickle.UnpicklingError(
             f"kernel `{unpickled.__name__}` does not match the source that was saved with it, as "
             "happens when another version of Python saved it. Load it with that version, or "

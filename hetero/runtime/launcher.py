@@ -1,4 +1,4 @@
-"""`kernel[shape]`: what is called to launch, or asked what a launch would do."""
+"""The object that `kernel[shape]` returns. It launches, or explains what a launch would do."""
 
 from typing import Any
 
@@ -22,19 +22,21 @@ from hetero.runtime.placement.dispatcher import Choice
 from hetero.runtime.support import hints
 
 _MOST_STUBS = 8
-_DETOURS_FOR_A_STUB = 64  # through a resizing one, which is a few times slower
+# A resizing stub is a few times slower than a stub for one shape. So after this many launches that
+# no stub of a launcher could do, one goes the slow way, which makes such a stub.
+_MISSES_FOR_A_STUB = 64
 
 
 class Launcher:
     """A kernel with the shape of its launch. Call it with the kernel's arguments."""
 
-    __slots__ = ("_definition", "_detours", "_is_positional", "_resizings", "_shape", "_stubs")
+    __slots__ = ("_definition", "_is_positional", "_misses", "_resizings", "_shape", "_stubs")
 
     def __init__(self, definition: Definition, shape: Shape, resizings: Resizings) -> None:
         self._definition, self._shape, self._resizings = definition, shape, resizings
         self._is_positional = definition.is_positional
         self._stubs: tuple[Stub, ...] = ()
-        self._detours = 0  # launches that none of those took
+        self._misses = 0  # the launches that none of these stubs could do
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
         """Run one work-item for each index of the shape."""
@@ -45,7 +47,7 @@ class Launcher:
         try:
             self._launch(arguments, keywords)
         except CompileError as error:
-            raise error.with_traceback(None) from None  # its message has the line that matters
+            raise error.with_traceback(None) from None  # the message shows the user's line
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> Explanation:
         """Where this launch would run, why, and at what cost. Nothing is run."""
@@ -67,7 +69,7 @@ class Launcher:
         return f"<launch of {self._definition.function.__name__} with shape {self._shape}>"
 
     def _bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
-        """One value for each parameter."""
+        """Match the arguments to the kernel's parameters, and return one value for each."""
         parameters = self._definition.parameters
         if self._is_positional != self._definition.is_positional:  # the function was reloaded
             self._stubs, self._is_positional = (), self._definition.is_positional
@@ -104,8 +106,8 @@ class Launcher:
         if scope.interceptor:
             scope.interceptor.launch(self._definition, self._shape, self._flatten(values))
             return
-        self._detours += 1
-        if self._detours % _DETOURS_FOR_A_STUB and self._resizings.run(self._shape, values):
+        self._misses += 1
+        if self._misses % _MISSES_FOR_A_STUB and self._resizings.run(self._shape, values):
             return
         launch, named = self._prepare(values)
         (self._run_with_lists if launch.arguments.lists else self._run)(launch, named)
@@ -117,12 +119,12 @@ class Launcher:
             choice, outcome = dispatcher.dispatch(launch)
         if outcome.repeat and choice.is_settled:
             self._resizings.learn(launch, choice.device, outcome.repeat)
-            if self._detours > 1:  # a shape that is used once does not repay a shortcut
+            if self._misses > 1:  # a shape that is used once is not worth a stub
                 self._remember(make_stub(launch, choice.device, outcome.repeat))
 
     def _run_with_lists(self, launch: Launch, named: Choice | None) -> None:
         rerun = launch.arguments.lists[0].run(launch, named)
-        if rerun and self._detours > 1 and not launch.arguments.has_foreign:
+        if rerun and self._misses > 1 and not launch.arguments.has_foreign:
             self._remember(make_list_stub(launch, rerun))
 
     def _remember(self, stub: Stub) -> None:
@@ -153,7 +155,7 @@ launch_with_values = Launcher._with_values  # takes a launcher, and the result o
 
 
 def named_device(arguments: Arguments) -> Choice | None:
-    """The device that the arrays, a `with` or the environment has settled on."""
+    """The device that the arrays, a `with` or HETERO_DEVICE decide on, or None if none does."""
     holders: dict[Device, str] = {}
     for leaf, array in arguments.arrays.items():
         if isinstance(array, Region):

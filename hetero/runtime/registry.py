@@ -12,7 +12,7 @@ from hetero.backends.locks import compiling
 from hetero.language.errors import DeviceError
 from hetero.runtime.device.devices import Device, scope, state_of
 
-BACKENDS = ("cpu", "cuda", "opencl")  # of two ways to the same hardware, the earlier is better
+BACKENDS = ("cpu", "cuda", "opencl")  # if two can use the same hardware, the earlier is preferred
 VARIABLE = "HETERO_DEVICE"
 
 
@@ -72,7 +72,7 @@ def synchronize() -> None:
 
 
 def gpus() -> Iterator[Device]:
-    """Each usable GPU once, under its best backend. A backend is started only when reached."""
+    """Yield each usable GPU once, under its best backend. Backends are started as needed."""
     seen = set()
     for backend in BACKENDS:
         for each in _discover(backend).devices:
@@ -91,7 +91,7 @@ def physical_devices() -> list[Device]:
 
 
 def device_or_default(name: str | Device | None) -> Device:
-    """Where a new array goes.
+    """The named device, or else the one on which a new array goes by default.
 
     The choice ignores the array's dtype, so that arrays which are used together land together.
     It therefore passes over a GPU without float64, which is the default dtype.

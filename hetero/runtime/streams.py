@@ -63,7 +63,7 @@ class Event:
 
 
 def event_after_work(device: Device, borrowed: object = None) -> Event:
-    """`borrowed` is host memory that the work so far uses, and is kept alive for it."""
+    """An event after the current stream's work. `borrowed` is host memory to keep until then."""
     stream = state_of(device).stream
     return Event(device, stream, None if scope.is_capturing else stream.record(borrowed))
 
@@ -82,7 +82,7 @@ class Stream:
         self._state = state_of(self._device).take_stream()
 
     def __del__(self) -> None:
-        if hasattr(self, "_state"):  # else __init__ has raised
+        if hasattr(self, "_state"):  # it is missing if __init__ has raised
             state_of(self._device).spare_streams.append(self._state)
 
     @property
@@ -112,7 +112,7 @@ class Stream:
     def __exit__(self, kind: object, *exception: object) -> None:
         scope.leave()
         try:
-            self._state.record(timed=False)  # whoever needs this work need not wait for later work
+            self._state.record(timed=False)  # so a wait for this work need not wait for later work
         except DeviceError:
             if kind is None:
                 raise

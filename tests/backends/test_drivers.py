@@ -172,7 +172,7 @@ def test_both_of_nvidias_drivers_give_a_gpu_one_identity(gpu):
 
 def test_a_launch_runs_though_nothing_waits_for_it(opencl):
     a = ht.full(100, 1, np.int32)
-    for _ in range(4):  # the last goes by a shortcut
+    for _ in range(4):  # the last goes through a launch stub
         opencl.synchronize()
         add[100](a, a, a)
     # Another queue of the driver, which neither waits for the launch's nor flushes it.

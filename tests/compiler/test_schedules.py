@@ -84,7 +84,7 @@ def smeared(volume):
 def test_a_launch_whose_first_axis_is_the_dense_one(hetero_device):
     host = np.random.default_rng(0).integers(0, 99, (23, 19, 70), np.int32)
     out, volume, expected = ht.zeros(host.shape, np.int32), ht.array(host), np.zeros_like(host)
-    for width in range(70, 60, -1):  # enough changes for a shortcut that reads the lengths
+    for width in range(70, 60, -1):  # enough changes to get a resizing stub
         smear[width, 19, 23](out, volume)
         expected[..., :width] += smeared(host[..., :width])
     assert np.array_equal(out.numpy(), expected)

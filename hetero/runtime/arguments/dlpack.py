@@ -19,7 +19,7 @@ CPU, CUDA = 1, 2
 HOST: DeviceId = (CPU, 0)
 HOST_KINDS = (CPU, 3, 11)  # pageable, and pinned by CUDA or by ROCm
 CUDA_KINDS = (CUDA, 13)  # plain and managed
-_IS_COPIED = 2  # among the flags
+_IS_COPIED = 2  # a bit of the `flags` field
 _NUMPYS_TYPES = (0, 1, 2, 5, 6)  # the codes of int, uint, float, complex and bool
 
 
@@ -57,9 +57,9 @@ _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char
 
 
 class Contents(NamedTuple):
-    array: HostArray  # only an outline, unless `kind` is one of the host's
+    array: HostArray  # an unreadable `Outline`, unless `kind` is in HOST_KINDS
     kind: int
-    is_versioned: bool  # else it has no flags, and NumPy makes the array read-only
+    is_versioned: bool  # an old capsule has no flags, so NumPy makes its array read-only
     is_copied: bool
 
 
@@ -99,6 +99,6 @@ def _structures(capsule: object) -> tuple[_Tensor, _Versioned | None]:
     if name != b"dltensor_versioned":
         raise BufferError("its capsule has been used already, or is not one of DLPack.")
     header = _Versioned.from_address(_pointer_of(capsule, name))
-    if header.major > VERSION[0]:  # all else may lie elsewhere
+    if header.major > VERSION[0]:  # a later major version may have moved the other fields
         raise BufferError(f"it uses DLPack {header.major}, and hetero reads up to {VERSION[0]}.")
     return header.tensor, header

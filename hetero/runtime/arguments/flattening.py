@@ -32,15 +32,19 @@ _PYTHON_NUMBERS: dict[type, types.NumberType] = {
 
 
 class Arguments:
-    """Arrays and numbers are leaves, which are numbered in order, through tuples too."""
+    """The arguments of a launch, flattened into arrays and numbers, which are called leaves.
+
+    Leaves are numbered from left to right. In `kernel[n](a, (b, 2.0))`, `a` is leaf 0, `b` is leaf
+    1 and `2.0` is leaf 2. Each field of an array of records is a leaf of its own.
+    """
 
     def __init__(self, names: Sequence[str], values: Sequence[object]) -> None:
         self.given = tuple(values)
-        self.names: list[str] = []  # of the leaves
+        self.names: list[str] = []  # the name of each leaf, for messages
         self.arrays: dict[int, AnyArray] = {}
-        self.sizes: dict[str, Any] = {}  # the inputs that are the same on any device
+        self.sizes: dict[str, Any] = {}  # lengths and scalars, which are the same on any device
         self.owners: dict[int, int] = {}  # for a field of records, the leaf of their first field
-        self.has_foreign = False  # something that no shortcut can recognise
+        self.has_foreign = False  # whether some argument is of a kind that stubs cannot check
         self.lists: list[Any] = []  # the `ListState` of each list
         self.list_parameters: list[ListParameter] = []
         self.list_leaves: set[int] = set()
@@ -127,7 +131,7 @@ class Arguments:
 
 
 def _is_too_long(items: tuple[Any, ...]) -> bool:
-    """Asked before it is taken apart, which could take for ever."""
+    """Whether nested tuples hold too many items. This stops early, so it is always quick."""
     waiting, count = [items], 0
     while waiting and (count := count + len(waiting[-1])) <= limits.MOST_ITEMS:
         waiting += [each for each in waiting.pop() if isinstance(each, tuple)]
@@ -135,7 +139,7 @@ def _is_too_long(items: tuple[Any, ...]) -> bool:
 
 
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
-    """With all that is no tuple changed, through tuples."""
+    """Apply `change` to `value`, or if that is a tuple, to each item in it at any depth."""
     if isinstance(value, tuple):
         return getattr(value, "_make", tuple)(map_leaves(change, each) for each in value)
     return change(value)
@@ -146,7 +150,7 @@ def fields_of(records: AnyArray) -> tuple[AnyArray, ...]:
 
 
 def is_masked(kind: type) -> bool:
-    # Asking NumPy for `ma` would import it, and whoever has a masked array has done so.
+    # `np.ma` would import that module, which is slow. If nobody has, there are no masked arrays.
     return "numpy.ma" in sys.modules and issubclass(kind, np.ma.MaskedArray)
 
 

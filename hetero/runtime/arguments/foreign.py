@@ -1,7 +1,8 @@
 """Borrows the arrays of other libraries, through DLPack and the CUDA array interface.
 
-Neither protocol says all that an owner means by its array, so this asks for the rest by name. What
-may be read but not written is lent read-only, together with the reason.
+Neither protocol tells everything about an array, such as that a tensor requires grad or that JAX
+arrays are immutable. So this module also looks for the attributes and class names of well-known
+libraries. An array that may be read but not written is marked read-only, and keeps the reason.
 """
 
 from contextlib import suppress
@@ -18,28 +19,28 @@ from hetero.runtime.dtypes import element_type
 from hetero.runtime.memory.storage import HostArray, Outline, Region, Storage, address_of, part_size
 from hetero.runtime.support.packings import dense_strides
 
-# By the attribute that is true of such a tensor.
+# Why a tensor cannot be read, by the name of the attribute that is True for it.
 _UNREADABLE = {
     "requires_grad": "requires grad, and kernels record none. Pass its .detach().",
     "is_meta": "is a meta tensor, which has a shape but no elements. Make it on a real device.",
     "is_quantized": "is a quantized tensor. To read it, pass its .dequantize() or .int_repr().",
     "is_nested": "is a nested tensor. Pass the tensors of its .unbind() one at a time.",
 }
-# By the name of its class, or of a base class.
+# The same, by the name of the tensor's class or of a base class.
 _UNREADABLE_CLASSES = {
     "Tracer": "is being traced by JAX, and has no elements yet. Call hetero outside jit and grad.",
     "FakeTensor": "is a fake tensor, which has a shape but no elements. Pass a real one.",
     "MaskedTensor": "is a masked tensor. Pass its .get_data() and .get_mask() as two arrays.",
 }
-# PyTorch only notes these changes, so the memory holds other numbers than the tensor.
+# PyTorch applies these changes lazily, so the tensor's memory does not hold its values.
 _LAZY = {"is_neg": ("negated", "resolve_neg"), "is_conj": ("conjugated", "resolve_conj")}
-# By their packages. Their capsules need not say so.
+# The libraries whose arrays are immutable, by package. Their capsules do not always say so.
 _IMMUTABLE = {"jax": "JAX", "jaxlib": "JAX", "tensorflow": "TensorFlow", "pyarrow": "Arrow"}
 _COPIED = "Its library hands out only a copy of it, so what is written would be lost."
 
 
 class _Shared(NamedTuple):
-    array: HostArray  # only an outline, if it is on a GPU
+    array: HostArray  # an unreadable `Outline`, if it is on a GPU
     is_on_gpu: bool
     is_writable: bool
     is_copy: bool = False
@@ -57,7 +58,7 @@ def is_foreign(value: object) -> bool:
 
 
 def borrow(value: Any, subject: str) -> HostArray | Region:
-    """The same elements, as a NumPy array or a region on a GPU."""
+    """Another library's array as a NumPy array, or as a region if it is on a GPU."""
     if problem := _why_unreadable(value):
         raise TypeError(f"{subject} {problem}")
     try:
@@ -80,7 +81,7 @@ def borrow(value: Any, subject: str) -> HostArray | Region:
 
 
 def why_read_only(array: HostArray | Region) -> str:
-    """A sentence, if the array is borrowed and more is known than its flag."""
+    """A sentence that says why a borrowed array is read-only, or "" if no reason is known."""
     base: Any = array.storage.memory.owner if isinstance(array, Region) else array
     while base is not None and not isinstance(base, _Loan):
         base = getattr(base, "base", None)
@@ -106,7 +107,7 @@ def _answers_yes(value: object, question: str) -> bool:
 
 
 def _resolved(value: Any) -> tuple[Any, str]:
-    """A tensor whose memory holds its values, and if that is a copy, the reason."""
+    """A tensor whose memory really holds its values, and the reason if that took a copy."""
     reason = ""
     for question, (state, method) in _LAZY.items():
         if _answers_yes(value, question):
@@ -123,7 +124,7 @@ def _immutability(value: object) -> str:
 
 
 def _share(value: Any) -> _Shared:
-    """In place if there is any way, and else as a copy."""
+    """Get at the array's memory in place if there is any way to, and otherwise get a copy."""
     if not hasattr(value, "__dlpack__"):
         return _from_interface(value)
     kind = value.__dlpack_device__()[0]
@@ -144,7 +145,7 @@ def _check_reachable(kind: int) -> None:
 
 
 def _capsule(value: Any, copy: bool | None) -> object:
-    """Older producers know fewer keywords."""
+    """Ask for a DLPack capsule, with fewer keywords each time an older library refuses them."""
     with suppress(TypeError):
         return value.__dlpack__(max_version=dlpack.VERSION, copy=copy)
     with suppress(TypeError):
@@ -158,14 +159,14 @@ def _from_capsule(value: Any, capsule: object, *, is_copy: bool) -> _Shared:
     is_on_gpu = kind in dlpack.CUDA_KINDS
     if is_versioned:
         return _Shared(array, is_on_gpu, array.flags.writeable, is_copy or is_flagged)
-    # An old capsule has no flags, so the answers are sought elsewhere.
+    # An old capsule has no flags, so find out in other ways whether it is writable or a copy.
     has_interface = is_on_gpu and hasattr(value, "__cuda_array_interface__")
     is_writable = not has_interface or _from_interface(value).is_writable
     return _Shared(array, is_on_gpu, is_writable, is_copy or _exports_copies(value, array))
 
 
 def _exports_copies(value: Any, first: HostArray) -> bool:
-    """Whether a second export lies elsewhere than the first."""
+    """Whether the library exports copies, which shows when a second export has another address."""
     try:
         second = dlpack.unpack(_capsule(value, copy=False)).array
     except Exception:  # some can be exported only once
@@ -196,7 +197,7 @@ def _from_interface(value: Any) -> _Shared:
 
 
 def _lent(shared: _Shared, reason: str) -> HostArray:
-    """With the right flag, and with the `reason` why it is read-only, if there is one."""
+    """The array with its `writeable` flag set correctly. A `reason` makes it read-only."""
     array, is_writable = shared.array, shared.is_writable and not reason
     if array.flags.writeable == is_writable and not reason:
         return array

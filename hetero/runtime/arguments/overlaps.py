@@ -10,11 +10,11 @@ from hetero.runtime.device.devices import state_of
 from hetero.runtime.memory.storage import Region, address_of, byte_bounds, is_read_only, outline_of
 
 _MOST_OVERLAP_WORK = 10_000
-_MOST_WORK_TO_REFUSE = 1_000_000  # where a doubt costs an error, and not just a copy
+_MOST_WORK_TO_REFUSE = 1_000_000  # search longer where giving up means an error, not just a copy
 
 
-class Place(NamedTuple):
-    space: object  # None for the host's
+class MemorySpan(NamedTuple):
+    space: object  # the address space, which is None for the host's
     address: int
     low: int
     high: int
@@ -29,12 +29,12 @@ class Overlap(NamedTuple):
     touching: range  # the distances at which their bounds would meet
 
 
-def place_of(array: AnyArray) -> Place:
+def place_of(array: AnyArray) -> MemorySpan:
     if not isinstance(array, Region):
-        return Place(None, address_of(array), *byte_bounds(array))
+        return MemorySpan(None, address_of(array), *byte_bounds(array))
     is_host = state_of(array.device).hardware.compiler.shares_host_memory
     space = (array.device, array.blocks) if array.blocks or not is_host else None
-    return Place(space, array.address, *byte_bounds(array))
+    return MemorySpan(space, array.address, *byte_bounds(array))
 
 
 def may_overlap(first: AnyArray, second: AnyArray) -> bool:
@@ -49,7 +49,7 @@ def may_share(first: AnyArray, second: AnyArray, work: Any = _MOST_OVERLAP_WORK)
 
 
 def overlaps_itself(array: AnyArray) -> bool:
-    """As a broadcast array or a sliding window does."""
+    """Whether two of its elements share memory, as in a broadcast array or a sliding window."""
     axes = [axis for axis, length in enumerate(array.shape) if length > 1]
     reach = array.dtype.itemsize
     for axis in sorted(axes, key=lambda axis: abs(array.strides[axis])):

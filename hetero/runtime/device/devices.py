@@ -1,4 +1,4 @@
-"""A device as users see it, and which one is current."""
+"""`ht.Device`, its internal state, and the current device and streams of each thread."""
 
 import threading
 from collections import deque
@@ -24,13 +24,15 @@ _MOST_EXECUTABLES = 4096
 
 
 class _Scope(threading.local):
-    """The `with` blocks of this thread."""
+    """What the enclosing `with` blocks of this thread have set."""
 
     device: "Device | None" = None
-    streams: "Mapping[Device, StreamState]" = MappingProxyType({})  # of the innermost streams
-    interceptor: Any = None  # an `Interceptor`, which gets the launches
+    # The current stream of each device.
+    streams: "Mapping[Device, StreamState]" = MappingProxyType({})
+    interceptor: Any = None  # an `Interceptor`, which takes over all launches
     is_capturing = False
-    summary: object = None  # the device, if nothing else is set: one look-up for the fast path
+    # This is `device` if no stream or interceptor is set, so a stub needs only one look-up.
+    summary: object = None
     _outer: dict[str, Any]
 
     def enter(self, device: "Device | None", stream: StreamState | None = None) -> None:
@@ -161,11 +163,14 @@ class DeviceState:
 
     @property
     def stream(self) -> StreamState:
-        """That of the current stream."""
+        """The stream to which this thread's work on the device goes."""
         return scope.streams.get(self._device) or self.default_stream
 
     def take_stream(self) -> StreamState:
-        """Channels are never closed, so `synchronize` finds the work of a dropped stream too."""
+        """The state for a new `ht.Stream`: that of a dropped stream if one is idle, or a new one.
+
+        These are never closed, so `synchronize` also finds the work of a dropped stream.
+        """
         self.hardware.check_usable()
         for _ in range(len(self.spare_streams)):
             with suppress(IndexError):
@@ -180,7 +185,7 @@ class DeviceState:
         return stream
 
     def load(self, program: Program) -> Executable:
-        """Kernels that generate the same code share it. Call this while holding `compiling`."""
+        """Compile a program, or reuse one with the same code. The caller must hold `compiling`."""
         text = without_comments(self.hardware.compiler.source(program))
         key = (text, program.precision, program.function.group)
         if key not in self._executables:

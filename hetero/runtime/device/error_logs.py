@@ -1,6 +1,7 @@
-"""Who hears of a failure: the thread whose launch failed, at its next wait.
+"""Decides in which thread a kernel's failure is raised.
 
-Another thread hears of it only if it uses the results first, by reading an array or by waiting for
+It is raised in the thread that made the launch, the next time that thread waits. Another thread
+gets the error too only if it uses the results before then, by reading an array or by waiting for
 an event. If the thread has ended, the next `synchronize` raises the failure in its place.
 """
 
@@ -15,15 +16,14 @@ from hetero.runtime.device.reports import ErrorRecord
 
 
 class ErrorLog:
-    """What one thread has queued on one channel, and has yet to hear the outcome of."""
+    """The errors that may come from the work that one thread has queued on one stream."""
 
     def __init__(self, new_record: Callable[[], ErrorRecord]) -> None:
         self.queued = new_record()  # for launches that return before they end
-        self.waited = new_record()  # for the others, which raise their own failures at once
-        self.exceptions: list[Exception] = []  # from queueing graphs on another thread
-        self.upstream: dict[
-            Any, DeviceEvent
-        ] = {}  # by channel: work whose failure would spoil this
+        self.waited = new_record()  # for launches that wait, and so raise their own errors
+        self.exceptions: list[Exception] = []  # raised on the submission thread, by this work
+        # For each other stream, the end of the work there that this work depends on.
+        self.upstream: dict[Any, DeviceEvent] = {}
         self.unchecked = UncheckedWork(self)
         self.thread: int | None = None
 
@@ -32,13 +32,13 @@ class ErrorLog:
         return self.queued.has_published_failure or bool(self.exceptions)
 
     def raise_published(self) -> None:
-        """The failure of work before a marker that has been passed."""
+        """Raise the failure, if any, of the work before an event that is known to be done."""
         if self.exceptions:
             raise self.exceptions.pop(0)
         self.queued.raise_published()
 
     def raise_any(self) -> None:
-        """All of its work has ended."""
+        """Raise the failure, if any, of all the work in this log. That work must have ended."""
         if self.exceptions:
             raise self.exceptions.pop(0)
         if self.queued.pending_errors:
@@ -47,14 +47,18 @@ class ErrorLog:
 
 
 class UncheckedWork:
-    """Stands for a error_log's launches since its last wait. Their arrays and events carry it."""
+    """The launches in an `ErrorLog` since its thread last waited.
+
+    The arrays that they write and the events after them refer to this object. That is how another
+    thread that uses the results finds out whether a launch has failed.
+    """
 
     def __init__(self, error_log: ErrorLog) -> None:
         self.error_log: ErrorLog | None = error_log
-        self.failure: Exception | None = None  # that its thread left behind
+        self.failure: Exception | None = None  # set if the thread ended without waiting
 
     def raise_any(self) -> None:
-        """For whoever uses the results, once a marker after those launches has been passed."""
+        """Raise their failure, if any. An event after those launches must be done."""
         error_log, failure, self.failure = self.error_log, self.failure, None
         if error_log and error_log.thread == threading.get_ident():
             error_log.raise_published()
@@ -66,7 +70,10 @@ class UncheckedWork:
 
 
 class ErrorLogs:
-    """Those of one channel. A new thread takes over an ended thread's, once that is settled."""
+    """The error logs of one stream, one for each thread.
+
+    When a thread ends, its log is checked for failures and then reused for a new thread.
+    """
 
     def __init__(self, new_record: Callable[[], ErrorRecord]) -> None:
         self._new_record = new_record
@@ -81,7 +88,7 @@ class ErrorLogs:
             error_log.queued.publish()
 
     def settle(self, count: int) -> None:
-        """Judge the work of that many ended threads. It has ended too."""
+        """Check the logs of `count` ended threads, whose work has ended, and keep any failures."""
         for _ in range(count):
             try:
                 error_log = self.of_ended_threads.popleft()
@@ -127,4 +134,4 @@ class _Own(threading.local):
 
 
 class _Life:
-    """Is dropped when its thread ends."""
+    """Only a thread-local variable holds this, so it is finalised when the thread ends."""

@@ -1,7 +1,8 @@
 """Keeps some freed device memory for reuse, since drivers are slow to allocate and to free.
 
-It takes no lock: memory comes back from finalisers, which can run at any point in any thread.
-Whoever pops a block has it. The totals may drift when threads race, until a trim counts afresh.
+The pool takes no lock, because memory comes back from finalisers, which can run at any point in any
+thread. Popping a block from a deque is atomic, so only one thread gets it. The totals of idle bytes
+and blocks may become slightly wrong when threads race, and `_trim` counts them again.
 """
 
 import gc
@@ -17,9 +18,9 @@ from hetero.runtime.support import display
 
 _SMALLEST_BLOCK = 512
 _MOST_IDLE_BLOCKS = 128
-_MOST_IDLE_BYTES = 2**26  # and on a GPU one large array more, whose temporaries then fit too
+_MOST_IDLE_BYTES = 2**26  # a GPU keeps 1 GiB more, so that large temporaries are reused too
 
-Uses = Mapping[Any, Any]  # for each channel that has used a block, the epoch of its last use
+Uses = Mapping[Any, Any]  # for each stream that has used a block, the epoch of its last use
 Block = tuple[Memory, Uses]
 _UNUSED: Uses = MappingProxyType({})
 
@@ -31,11 +32,11 @@ class Pool:
         self._most_idle_bytes = min(
             properties.memory // 8, _MOST_IDLE_BYTES + 2**30 * properties.is_gpu
         )
-        self._idle: dict[int, deque[Block]] = {}  # by size, of which a doubling has 16
+        self._idle: dict[int, deque[Block]] = {}  # by size; there are 16 sizes in each doubling
         self._idle_bytes = self._idle_blocks = 0
 
     def take(self, nbytes: int, stream: object = None, is_exact: bool = False) -> Memory:
-        """No work still uses it, unless that work is on `channel`."""
+        """A block of at least `nbytes`. Only work on `stream` can still be using it."""
         self._hardware.check_usable()
         largest = self._hardware.properties.largest_allocation
         if nbytes > largest:
@@ -87,7 +88,10 @@ class Pool:
         return block
 
     def _trim(self, most_bytes: int, last: int = 0) -> None:
-        """Blocks of size `last` go last: it is the likeliest to be wanted again."""
+        """Free idle blocks until the pool is within its limits.
+
+        Blocks of size `last` are freed last, since that size is the likeliest to be needed again.
+        """
         idle = self._idle.copy()
         self._idle_bytes = sum(size * len(blocks) for size, blocks in idle.items())
         self._idle_blocks = sum(map(len, idle.values()))
@@ -106,6 +110,6 @@ class Pool:
 
 @lru_cache(maxsize=1024)
 def _rounded(nbytes: int, most: int) -> int:
-    """Up by at most a sixteenth, so that similar sizes can share blocks."""
+    """Round a size up by at most a sixteenth, so that similar sizes can share blocks."""
     unit = max(_SMALLEST_BLOCK, 1 << max(nbytes.bit_length() - 5, 0))
     return min(rounded_up(max(nbytes, 1), unit), most)

@@ -30,7 +30,10 @@ _pending_errors: "weakref.WeakValueDictionary[int, PendingError]" = weakref.Weak
 
 
 class PendingError:
-    """A launch that may fail. A kernel names it by its ticket."""
+    """What is needed to build the exception for a launch, should one of its checks fail.
+
+    The kernel is given `launch_id`, and writes it into the `ErrorRecord` when it fails.
+    """
 
     def __init__(self, program: Program, sizes: Mapping[str, Any]) -> None:
         self.launch_id = next(_launch_ids) % _MOST_LAUNCH_IDS + 1
@@ -46,7 +49,10 @@ class PendingError:
 
 
 class ErrorRecord:
-    """Device memory that the first failing work-item claims. It lasts as long as its queue."""
+    """Device memory in which the first work-item that fails a check writes the details.
+
+    It lasts as long as its queue, and many launches share it.
+    """
 
     def __init__(self, queue: Queue, pool: Pool, hardware: Hardware) -> None:
         self._queue, self._hardware = queue, hardware
@@ -61,7 +67,10 @@ class ErrorRecord:
         return len(self.pending_errors) > _MOST_PENDING_ERRORS
 
     def publish(self) -> None:
-        """Queue a copy for the host, so that a wait for one event need not wait for later work."""
+        """Queue a copy of the record to the host.
+
+        A wait for one event can then read that copy, and need not wait for later work.
+        """
         if self.pending_errors:
             if (published := self._published) is None:
                 published = self._hardware.allocate_pinned(_NO_ERROR.nbytes)
@@ -75,12 +84,16 @@ class ErrorRecord:
         return published is not None and published.tobytes() != _NO_ERROR.tobytes()
 
     def published_failure(self) -> Exception | None:
-        """It stays to be raised."""
+        """The failure in the host's copy, if any. It is left there to be raised later."""
         published = self._published
         return None if published is None else _failure(*published.view(np.int64).tolist())
 
     def raise_published(self) -> None:
-        """Copies that are queued already would show it again, so they get to keep their array."""
+        """Raise the failure in the host's copy, if any, and clear it.
+
+        Copies that are queued already would show the same failure again. So their array is set
+        aside, and later copies go to a new one.
+        """
         published = self._published
         if published is not None and self.has_published_failure:
             self._published, words = None, published.view(np.int64).tolist()
@@ -89,7 +102,7 @@ class ErrorRecord:
             _raise(*words)
 
     def forget(self) -> None:
-        """Any failure of the launches that are queued so far."""
+        """Discard any failure of the launches that are queued so far."""
         self._queue.upload(self.memory, 0, _NO_ERROR)
 
     def raise_any(self) -> None:
@@ -120,7 +133,7 @@ def _raise(*words: int) -> None:
 
 @contextmanager
 def holding_prints() -> Iterator[list[str]]:
-    """What this thread's launches print goes to the list."""
+    """Inside this `with`, what this thread's launches print goes to a list and not to stdout."""
     lines: list[str] = []
     _holder.write = lines.append
     try:

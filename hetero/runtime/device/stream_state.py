@@ -1,8 +1,9 @@
-"""A device's queue, and how its work is ordered with that of the other queues.
+"""The internal state of a stream: its queue, and how its work is ordered with other streams'.
 
-A channel's work falls into epochs, and each allocation knows the last epoch in which each channel
-used it. An epoch gets a marker only when something has to wait for it, so a launch on the arrays
-of the launch before costs one comparison for each.
+A stream's work is divided into epochs, which are runs of consecutive commands. Each allocation
+remembers the last epoch in which each stream used it. An epoch ends, and gets an event, only when
+something has to wait for it. So a launch that uses the same arrays as the one before it costs just
+one comparison for each array.
 """
 
 import threading
@@ -35,6 +36,8 @@ _LONGEST_WAIT_FOR_GRAPHS = 0.25  # seconds, before a fork
 
 
 class Epoch:
+    """Consecutive commands of one stream. `event` marks their end, once the epoch is closed."""
+
     __slots__ = ("event", "has_work", "stream")
 
     def __init__(self, stream: "StreamState") -> None:
@@ -48,22 +51,25 @@ class Epoch:
 
 
 _NOWHERE: Any = None
-_LOST = Epoch(_NOWHERE)  # in a forked child, of the work that the parent's threads had in hand
+# In a forked child, this is the epoch of work that the parent's other threads were still doing.
+_LOST = Epoch(_NOWHERE)
 _LOST.event = PASSED
 
 
 class Used(Protocol):
-    uses: "dict[StreamState, Epoch]"  # since its last write, and with it
+    """The attributes of a `Storage` by which work on it is ordered."""
+
+    uses: "dict[StreamState, Epoch]"  # each stream's latest use, from the last write onwards
     writer: Epoch
     is_shared: bool
-    unchecked: UncheckedWork | None  # of the last launch that wrote it, and that may fail
+    unchecked: UncheckedWork | None  # set by the last launch that wrote it and may fail
 
 
 Storages = Collection[Used]
 
 
 class Replay(NamedTuple):
-    """A recording for one error_log's channel, with all that has to stay alive for it."""
+    """A graph's recording for one stream and thread, with everything that it must keep alive."""
 
     recording: Recording
     reads: Storages
@@ -74,15 +80,17 @@ class Replay(NamedTuple):
 
 
 class StreamState:
+    """What stands behind a `ht.Stream`, or behind a device's default stream."""
+
     def __init__(self, hardware: Hardware, pool: Pool) -> None:
         self.queue, self._hardware = hardware.new_queue(), hardware
         self.epoch = Epoch(self)
         self._error_logs = ErrorLogs(partial(ErrorRecord, self.queue, pool, hardware))
-        self.own = self._error_logs.own  # `own.error_log` is that of the calling thread
+        self.own = self._error_logs.own  # `own.error_log` is the calling thread's log
         # The CPU's queue does its work on the calling thread, so threads have to take turns.
         self.turn = threading.RLock()
-        self.writing: Storages = ()  # by the thread whose turn it is
-        self.bound: dict[object, Callable[..., None]] = {}  # launches that repeat on this queue
+        self.writing: Storages = ()  # what the thread that holds `turn` is writing
+        self.bound: dict[object, Callable[..., None]] = {}  # launches that are bound to this queue
         self._submitter = SubmissionThread()
         self._last: DeviceEvent = PASSED
         self._borrowed: deque[tuple[DeviceEvent, object]] = deque()
@@ -100,6 +108,7 @@ class StreamState:
 
     @contextmanager
     def using(self, reads: Storages, writes: Storages) -> Iterator[Queue]:
+        """Inside this `with`, queue work that reads and writes those storages."""
         with self.turn:
             self.order(reads, writes)
             try:
@@ -110,16 +119,20 @@ class StreamState:
                 self.note(reads, writes)
 
     def order(self, reads: Storages, writes: Storages) -> None:
-        """What is queued next starts after all earlier work on these."""
+        """Make the work that is queued next wait for all conflicting work on these storages."""
         if self._submitter.promises:
             self._submitter.wait()
         self._queue_waits(self._obstacles(reads, writes))
 
     def note(self, reads: Storages, writes: Storages, epoch: Epoch | None = None) -> None:
-        """After the work is queued, since another thread may have ended the epoch meanwhile."""
+        """Remember that this stream has used these storages.
+
+        Call it after queueing the work, because another thread may end the epoch in between.
+        """
         epoch = epoch or self.epoch
         epoch.has_work = True
-        # Work on shared memory is waited for at once, and must never look like a mere repeat.
+        # Memory that another library can see is left out. Work on it must always be waited for, and
+        # a stub skips that wait for memory that the current epoch has used.
         for storage in reads:
             if not storage.is_shared:
                 storage.uses[self] = epoch
@@ -128,7 +141,7 @@ class StreamState:
                 storage.uses, storage.writer = {self: epoch}, epoch
 
     def follow(self, other: "StreamState", event: DeviceEvent) -> None:
-        """What is queued next starts after a place in another channel, of any device."""
+        """Make the work that is queued next wait for an event of another stream, on any device."""
         self._depend_on(other, event)
         if other._hardware is self._hardware:
             self._queue_waits([event])
@@ -136,7 +149,7 @@ class StreamState:
             other._await(event)
 
     def replay(self, replay: Replay, times: int) -> DeviceEvent:
-        """Returns at once, however long the work takes to queue."""
+        """Run a graph `times` times. This returns at once, even if queueing that takes long."""
         with self.turn:
             return self._replay(replay, times, self.own.error_log)
 
@@ -152,7 +165,7 @@ class StreamState:
         if replay.pending_errors:
             for storage in replay.writes:
                 storage.unchecked = error_log.unchecked
-        if self.epoch.has_work:  # whoever needs that work need not wait for this
+        if self.epoch.has_work:  # close it, so that waiting for it does not wait for the graph
             self._end_of(self.epoch)
         epoch, is_free = Epoch(self), not self._submitter.is_busy and all(map(is_queued, after))
         is_brief = is_free and replay.recording.is_brief(times)
@@ -163,12 +176,13 @@ class StreamState:
         self.note(replay.reads, replay.writes, epoch)
         if isinstance(event, Promise):
             self._submitter.wake()
-            if is_free:  # or its thread would first have to win the GIL from a busy caller
+            # Let the submission thread start, or a busy caller would keep the GIL from it.
+            if is_free:
                 event.begun.wait()
         return event
 
     def record(self, borrowed: object = None, *, timed: bool = True) -> DeviceEvent:
-        """The end of all work so far. Host memory that it uses, `borrowed`, is kept alive."""
+        """An event after all work so far. `borrowed` is host memory to keep alive until then."""
         self.epoch, before = Epoch(self), self.epoch
         mark = partial(self._mark, timed=timed, borrowed=borrowed)
         if self._submitter.is_busy:
@@ -180,6 +194,7 @@ class StreamState:
         return event
 
     def _obstacles(self, reads: Storages, writes: Storages) -> list[DeviceEvent]:
+        """The events of other streams that work on these storages has to wait for."""
         epochs = {each.writer for each in reads if self not in each.uses}
         for storage in writes:
             epochs.update(storage.uses.copy().values())
@@ -201,7 +216,10 @@ class StreamState:
                 self.queue.wait_for(event)
 
     def _end_of(self, epoch: Epoch) -> DeviceEvent:
-        """An open epoch's work is all queued, so any later marker will do: this needs no lock."""
+        """The event at the end of an epoch. If the epoch is still open, this closes it.
+
+        No lock is needed: all of an open epoch's work is queued, so any later event will do.
+        """
         if epoch.event is None:
             if self.epoch is epoch:
                 self.epoch = Epoch(self)
@@ -224,7 +242,7 @@ class StreamState:
     # --- waiting
 
     def drain(self) -> None:
-        """Wait for all work, and leave its failures for a later wait to raise."""
+        """Wait for all work, but do not raise its failures. A later `wait` will."""
         if (last := self._last) is not PASSED:
             self._await(last)
         self.epoch, before = Epoch(self), self.epoch
@@ -236,7 +254,7 @@ class StreamState:
             self._return_borrowed()
 
     def wait(self) -> None:
-        """Wait for all work, and raise this thread's failure in it, or in work that it followed."""
+        """Wait for all work. Raise any failure of this thread's work, or of work it depends on."""
         ended, error_log = len(self._error_logs.of_ended_threads), self.own.error_log
         self.drain()
         if ended:
@@ -246,12 +264,12 @@ class StreamState:
         error_log.raise_any()
 
     def synchronize(self) -> None:
-        """As `wait`, and it also raises a failure that an ended thread has left behind."""
+        """Like `wait`, but also raise any failure that an ended thread has left behind."""
         self.wait()
         self._error_logs.raise_unheard()
 
     def wait_to_read(self, storage: Used) -> None:
-        """After a copy of it is queued. If a launch failed to write it, this raises that."""
+        """Wait for a queued download of `storage`. If the launch that wrote it failed, raise."""
         unchecked = storage.unchecked
         if unchecked and unchecked.error_log and unchecked.error_log is not self.own.error_log:
             self._error_logs.publish()
@@ -260,7 +278,7 @@ class StreamState:
             unchecked.raise_any()
 
     def forget_failures(self) -> None:
-        """For work whose caller is raising another error."""
+        """Wait for all work and discard its failures, because the caller has another error."""
         with suppress(Exception):
             self.wait()
 
@@ -272,7 +290,7 @@ class StreamState:
 
     @property
     def is_at_rest(self) -> bool:
-        """Whether what was recorded has ended well."""
+        """Whether the work up to the last recorded event has ended, with no failure."""
         return self._last.done() and not self._error_logs.has_failed
 
     def _await(self, event: DeviceEvent) -> None:
@@ -286,13 +304,13 @@ class StreamState:
     # --- forks
 
     def pause(self) -> bool:
-        """Let running work end, if it does so soon. Returns whether this thread got the turn."""
+        """Before a fork, wait briefly for running work. Return whether `turn` was acquired."""
         has_turn = self.turn.acquire(timeout=forks.seconds_left())
         self._submitter.wait_at_most(_LONGEST_WAIT_FOR_GRAPHS)
         return has_turn
 
     def lose_work(self) -> None:
-        """In the child, which has none of the threads that were doing it."""
+        """In a forked child, mark the arrays that other threads were writing as incomplete."""
         for storage in (*self.writing, *self._submitter.writes):
             storage.uses, storage.writer = {_NOWHERE: _LOST}, _LOST
         self.turn, self.writing, self._returning = threading.RLock(), (), threading.Lock()

@@ -1,4 +1,4 @@
-"""Work that another thread puts on a queue, since the caller would be held up for long."""
+"""A thread that puts long runs of a graph on a device's queue, so that the caller need not wait."""
 
 import _thread
 import atexit
@@ -16,9 +16,10 @@ from hetero.backends.interface import DeviceEvent, Playback
 from hetero.backends.waiting import PASSED, Latch
 from hetero.runtime.device.error_logs import ErrorLog
 
-_IDLE_SECONDS = 0.5  # after which the thread ends
-_GRACE_SECONDS = 0.25  # for a step of a stopped run to end by itself, and so leave whole results
-_EXIT_SECONDS = 1.0  # for a device that cannot end a running kernel
+_IDLE_SECONDS = 0.5  # the thread ends after this long without work
+# A stopped run gets this long to finish its step, so that the results are whole.
+_GRACE_SECONDS = 0.25
+_EXIT_SECONDS = 1.0  # the longest wait at exit, since some devices cannot stop a kernel
 
 Work = Callable[[Playback], DeviceEvent]
 
@@ -26,7 +27,11 @@ _submitters: "weakref.WeakSet[SubmissionThread]" = weakref.WeakSet()
 
 
 class Promise(DeviceEvent):
-    """The end of work that may not be queued yet."""
+    """An event for work that the submission thread may not have queued yet.
+
+    The promise is "kept" once the work is queued, and the backend's own event then stands behind
+    it.
+    """
 
     def __init__(
         self,
@@ -47,7 +52,11 @@ class Promise(DeviceEvent):
         self.begun.open()
 
     def queued(self) -> DeviceEvent:
-        """Ctrl-C stops all backlogs, or a run of a billion steps would block what follows."""
+        """Wait until the work is queued, and return the backend's event for its end.
+
+        Ctrl-C during the wait stops the work of every submission thread. Otherwise a run of a
+        billion steps would block everything after it.
+        """
         if not self.kept.is_open:
             try:
                 self._submitter.wake()  # in case that was interrupted
@@ -68,7 +77,7 @@ class Promise(DeviceEvent):
 
 
 def queued(event: DeviceEvent) -> DeviceEvent:
-    """The backend's own marker. This waits until there is one."""
+    """The backend's own event. For a `Promise`, this waits until its work is queued."""
     return event.queued() if isinstance(event, Promise) else event
 
 
@@ -78,7 +87,7 @@ def is_queued(event: DeviceEvent) -> bool:
 
 class SubmissionThread:
     def __init__(self) -> None:
-        self.promises: deque[Promise] = deque()  # each stays until it is kept
+        self.promises: deque[Promise] = deque()  # each is removed once its work is queued
         self._latest: DeviceEvent = PASSED
         self._without_thread()
         _submitters.add(self)
@@ -88,7 +97,7 @@ class SubmissionThread:
         self._has_thread, self._deciding, self._serving = False, threading.Lock(), threading.Lock()
 
     def add(self, work: Work, error_log: ErrorLog, writes: Collection[Any] = ()) -> Promise:
-        """Call `wake` next."""
+        """Add work for the thread to queue. The caller must call `wake` afterwards."""
         self._latest = promise = Promise(self, work, error_log, writes)
         self.promises.append(promise)
         return promise
@@ -110,7 +119,7 @@ class SubmissionThread:
         return [storage for promise in list(self.promises) for storage in promise.writes]
 
     def wait(self) -> None:
-        """Until all is queued."""
+        """Wait until all of the work is on the device's queue."""
         for promise in list(self.promises):
             promise.queued()
 
@@ -145,7 +154,7 @@ def _wait_at_most(promises: list[Promise], seconds: float) -> None:
 
 
 def _stop_all() -> list[Promise]:
-    """No more steps start. Returns the work that this concerns."""
+    """Keep any more steps of graphs from starting, and return the promises that are affected."""
     every = (promise for submitter in list(_submitters) for promise in list(submitter.promises))
     promises = [each for each in every if not each.kept.is_open]
     for promise in promises:
@@ -171,7 +180,7 @@ def _end_at_exit() -> None:
 
 
 def _forget_threads() -> None:
-    """They do not survive a fork."""
+    """In a forked child, drop the work of the submission threads, which do not exist there."""
     _stop_all()
     for submitter in list(_submitters):
         submitter._without_thread()

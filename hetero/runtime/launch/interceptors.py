@@ -1,4 +1,4 @@
-"""How a higher layer takes over the launches and copies inside its `with`."""
+"""Lets `ht.capture` and `ht.spread` take over the launches and copies inside their `with`."""
 
 from abc import ABC, abstractmethod
 from typing import NamedTuple
@@ -39,7 +39,7 @@ class Transfer(NamedTuple):
         return Copy(to, self.to_offset, source, self.offset, self.nbytes)
 
     def queue(self) -> None:
-        """On the current stream, unless a graph is being captured."""
+        """Queue the copy on the current stream, or record it if a graph is being captured."""
         if scope.is_capturing:
             scope.interceptor.transfer(self)
             return

@@ -27,27 +27,27 @@ from hetero.runtime.memory.storage import (
 from hetero.runtime.support.packings import dense_strides
 
 _LONGEST_FIXED_STRIDE = 64  # elements
-_FEWEST_POINTS = 256  # fewer would not repay compiling for each length of a point
+_FEWEST_POINTS = 256  # a shorter array is not worth compiling for the stride between its points
 
 
 class Piece(NamedTuple):
     """The part of a host array that is copied. The copy is dense, in the axis order of `host`."""
 
     host: HostArray
-    strides: Shape  # of the copy, for the whole array's axes
-    offset: int  # of the whole array's first element, which may lie outside the copy
+    strides: Shape  # the copy's strides, in the order of the original array's axes
+    offset: int  # where the original's first element would be, which may be outside the copy
     is_uploaded: bool
     is_downloaded: bool
 
 
 class LaunchPlan:
-    """How a launch's arrays would lie on one kind of device, and the program for that."""
+    """Which arrays a launch must copy to one kind of device, and the program for their strides."""
 
     def __init__(self, launch: Launch, compiler: Compiler) -> None:
         self.launch = launch
         self.pieces: dict[int, Piece] = {}
         self.sizes = dict(launch.sizes)
-        arrangements = []
+        specialised = []
         for leaf in launch.specialisation.used:
             array = launch.arguments.arrays[leaf]
             if not isinstance(array, Region) and (
@@ -56,17 +56,21 @@ class LaunchPlan:
             ):
                 self.pieces[leaf] = piece_of(launch, leaf)
             strides = self.pieces.get(leaf, array).strides
-            arrangements.append(self._arrangement(leaf, compiler))
+            specialised.append(self._strides_to_compile_in(leaf, compiler))
             unit = part_size(array.dtype)
             for axis, stride in enumerate(strides):
                 self.sizes[input_key("stride", leaf, axis)] = stride // unit
         programs = launch.specialisation.programs(
-            launch.variant, compiler.target, tuple(arrangements), self.sizes
+            launch.variant, compiler.target, tuple(specialised), self.sizes
         )
         self.program = next(each for each in programs if hold(each.conditions, self.sizes))
 
-    def _arrangement(self, leaf: int, compiler: Compiler) -> StrideSpecialisation:
-        """The unit stride is compiled in, and the short ones of vectors, records and points."""
+    def _strides_to_compile_in(self, leaf: int, compiler: Compiler) -> StrideSpecialisation:
+        """Choose which of an array's strides become constants in the program.
+
+        They are the unit stride, and the short strides within and between vectors, records and
+        points. A point is a short row, such as one of an array of shape `(n, 3)`.
+        """
         array, piece = self.launch.arguments.arrays[leaf], self.pieces.get(leaf)
         strides, unit = (piece or array).strides, part_size(array.dtype)
         translation = self.launch.specialisation.translation
@@ -91,7 +95,7 @@ class LaunchPlan:
 
 
 def is_usable_in_place(array: HostArray) -> bool:
-    """By a device that shares the host's memory."""
+    """Whether a device that shares the host's memory can use the array without a copy."""
     return array.dtype.isnative and array.flags.aligned
 
 
@@ -117,7 +121,7 @@ def piece_in(array: Any, touched: Window, is_uploaded: bool, is_written: bool) -
 
 
 def bytes_moved(pieces: Mapping[int, Piece]) -> tuple[int, int]:
-    """To the device, and back."""
+    """The number of bytes that are copied to the device, and the number that are copied back."""
     return (
         sum(piece.host.nbytes for piece in pieces.values() if piece.is_uploaded),
         sum(piece.host.nbytes for piece in pieces.values() if piece.is_downloaded),
@@ -125,7 +129,7 @@ def bytes_moved(pieces: Mapping[int, Piece]) -> tuple[int, int]:
 
 
 def _unit_axis(array: AnyArray, strides: Shape) -> int | None:
-    """The axis whose elements are neighbours."""
+    """The axis along which elements lie side by side in memory, if there is one."""
     for axis in reversed(range(len(strides))):
         if strides[axis] == array.dtype.itemsize:
             return axis
@@ -133,7 +137,10 @@ def _unit_axis(array: AnyArray, strides: Shape) -> int | None:
 
 
 class Staged:
-    """A launch's arrays on a device. Keep it until the launch has ended, if it has pieces."""
+    """A launch's arrays once they are on the device. Creating this queues the uploads.
+
+    It owns the copies, so it must be kept until the launch has ended.
+    """
 
     def __init__(self, plan: LaunchPlan, device: Device) -> None:
         self._device, self._queue, self._pieces = (
@@ -182,7 +189,7 @@ class Staged:
 
 
 def snapshot(region: Region) -> Region:
-    """A copy with the same strides and alignment."""
+    """Copy a region on its device. The copy has the same strides and alignment."""
     low, high = byte_bounds(region)
     if region.blocks:
         low, high = -region.offset, region.storage.memory.nbytes - region.offset

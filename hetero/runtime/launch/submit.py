@@ -20,7 +20,7 @@ _MOST_PRIVATE_BYTES = 2**16
 
 
 class Repeat(NamedTuple):
-    """All that it takes to do a launch again, on other arrays of the same form."""
+    """What a stub needs to repeat a launch on other arrays of the same types and strides."""
 
     program: Program
     executable: Executable
@@ -31,12 +31,12 @@ class Repeat(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    seconds: float  # without compiling; only means something if the launch was waited for
+    seconds: float  # excludes compiling, and is only meaningful if the launch was waited for
     repeat: Repeat | None
 
 
 def obstacle(launch: Launch, device: Device) -> str | None:
-    """Why the device cannot run the launch."""
+    """The reason why the device cannot run the launch, or None if it can."""
     definition = launch.definition
     if definition.precision == "exact" and not state_of(device).properties.supports_exact:
         return 'it cannot round as precision="exact" needs. Use "standard", or another device'
@@ -67,7 +67,7 @@ def check_runnable(launch: Launch, device: Device) -> None:
 
 def load(plan: LaunchPlan, device: Device) -> Executable:
     launch = plan.launch
-    needed = plan.program.local_bytes  # with what the compiler has added
+    needed = plan.program.local_bytes  # this includes local arrays that the compiler has added
     if needed > device.local_memory and not plan.program.takes_range:
         problem = _too_much_local_memory(needed, device)
         if launch.specialisation.private_bytes and plan.program.computes_range:
@@ -80,7 +80,7 @@ def load(plan: LaunchPlan, device: Device) -> Executable:
 
 
 def runs_of(plan: LaunchPlan, executable: Executable, inputs: dict[str, Any]) -> list[Run]:
-    """One, unless the launch is too large for the device's grid."""
+    """The calls that make up a launch. There is one, unless the device's grid is too small."""
     runs = []
     for box, workload in _boxes(plan, plan.launch.box, executable):
         values = inputs | box.inputs()
@@ -152,7 +152,11 @@ def _run(plan: LaunchPlan, device: Device, executable: Executable) -> Repeat | N
 
 @contextmanager
 def _awaited(stream: StreamState, in_use: object) -> Iterator[None]:
-    """After Ctrl-C a device may go on with the launch, whose outcome then concerns nobody."""
+    """Wait for the work that is queued inside this `with`.
+
+    After Ctrl-C the device may go on with that work. Its failures are then discarded, and `in_use`
+    is kept alive until it has ended.
+    """
     try:
         yield
         stream.queue.synchronize()

@@ -36,14 +36,14 @@ def _too_large(nbytes: int, why: str) -> MemoryError:
 
 
 def backend_of(array: HostArray) -> str | None:
-    """The one that has locked the array's memory."""
+    """The name of the backend that has locked the array's memory, or None if it is not pinned."""
     low, high = (address_of(array) + each for each in byte_bounds(array))
     blocks = list(_blocks.values())
     return next((backend for where, backend in blocks if low in where and high in where), None)
 
 
 def is_pinned(array: HostArray, device: Device) -> bool:
-    """For that device. The CPU can use what any device has locked."""
+    """Whether the array counts as pinned for `device`. For the CPU, any backend's pinning does."""
     backend = backend_of(array)
     is_host = state_of(device).hardware.compiler.shares_host_memory
     return backend is not None if is_host else backend == device.backend

@@ -1,4 +1,4 @@
-"""Device memory, and the regions of it that arrays are."""
+"""Allocations of device memory, and the views of them that make up arrays."""
 
 import math
 from collections.abc import Callable
@@ -15,13 +15,13 @@ from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.error_logs import UncheckedWork
 from hetero.runtime.device.stream_state import Epoch
-from hetero.runtime.support.packings import Packing, Place, dense_strides, packing_of
+from hetero.runtime.support.packings import FieldPlace, Packing, dense_strides, packing_of
 
 HostArray = np.ndarray[Any, Any]
 
 
 class Storage:
-    """One allocation, which all views of it share. It knows the work that has used it."""
+    """One allocation, which all of its views share. It remembers which streams have used it."""
 
     __slots__ = (
         "device",
@@ -43,20 +43,20 @@ class Storage:
         borrowed: Memory | None = None,
         is_exact: bool = False,
     ) -> None:
-        self.is_borrowed = True  # until there is something to give back
+        self.is_borrowed = True  # so that `__del__` frees nothing if allocating fails
         stream = scope.streams.get(device) or state_of(device).default_stream
         self.device, self.memory = (
             device,
             borrowed or state_of(device).pool.take(nbytes, stream, is_exact),
         )
-        # Allocating counts as a write: this channel may still be using the block's last contents.
+        # Allocating counts as a write: this stream may still be using the block's last contents.
         self.writer = Epoch(stream) if borrowed else stream.epoch
         self.uses = {stream: self.writer}
-        self.is_borrowed = borrowed is not None  # it is another library's
+        self.is_borrowed = borrowed is not None  # another library owns the memory
         self.is_shared = self.is_borrowed  # another library may be using it, outside our queues
         self.is_read_only = False
         self.unchecked: UncheckedWork | None = None
-        self.packing = packing  # if it holds records
+        self.packing = packing  # where the fields lie, if it holds records
 
     def __del__(self) -> None:
         if not self.is_borrowed:
@@ -68,7 +68,8 @@ class Storage:
 class Region:
     """An array's elements within a storage. Strides and offset count bytes, as NumPy's do.
 
-    Those of records are NumPy's whatever the layout: only their `fields` tell where the bytes are.
+    For records, the strides and offset are those that NumPy would use, whatever the layout. Only
+    the regions in `fields` say where the bytes really are.
     """
 
     __slots__ = (
@@ -98,7 +99,8 @@ class Region:
         self.storage, self.dtype, self.shape = storage, dtype, shape
         self.strides, self.offset, self.blocks = strides, offset, blocks
         self._fields: tuple[Region, ...] = ()
-        # What a repeated launch needs, ready to hand. The form's last item is the shape.
+        # The rest is worked out ahead for launch stubs. A stub suits any region with the same
+        # `form`. The shape comes last in it, so that a resizing stub can leave it out.
         device, memory = storage.device, storage.memory
         self.address = address = memory.address + offset
         self.form = form or _shared(
@@ -126,12 +128,12 @@ class Region:
 
     @property
     def fields(self) -> "tuple[Region, ...]":
-        """Of records: a region for each field of numbers."""
+        """For an array of records, a region for each numeric field. Otherwise it is empty."""
         if not self._fields and self.storage.packing:
             self._fields = tuple(map(self._field, self.storage.packing.places))
         return self._fields
 
-    def _field(self, place: Place) -> "Region":
+    def _field(self, place: FieldPlace) -> "Region":
         size, stride = self.dtype.itemsize, place.record_stride
         offset, *strides = (each // size * stride for each in (self.offset, *self.strides))
         shape, offset = self.shape + place.shape, offset + place.offset
@@ -182,7 +184,7 @@ class Region:
 def allocator(
     device: Device, shape: Shape, dtype: np.dtype[Any], layout: str | None = None
 ) -> Callable[[], Region]:
-    """A function that allocates such an array. Libraries do that for each call, so it is quick."""
+    """A function that allocates such an array quickly, for library functions that do so often."""
     count, strides = math.prod(shape), dense_strides(shape, dtype.itemsize)
     packing = packing_of(dtype, layout or "aos", count) if dtype.names else None
     nbytes = packing.nbytes if packing else count * dtype.itemsize
@@ -196,11 +198,13 @@ def allocator(
 
 @lru_cache(maxsize=4096)
 def _shared(form: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Mostly one object for equal forms, which makes comparing them quick."""
+    """Return the same object for equal forms, usually, so that `is` can compare them."""
     return form
 
 
 class Outline(np.ndarray[Any, Any]):
+    """A NumPy array at a device's address. It has a shape and strides, but cannot be read."""
+
     def __repr__(self) -> str:
         """Debuggers print local variables, and reading these elements would crash."""
         return f"<outline of {self.shape} {self.dtype}>"
@@ -209,7 +213,7 @@ class Outline(np.ndarray[Any, Any]):
 
 
 class DeviceArgument:
-    """How higher layers pass device memory to a launch."""
+    """The base class of `ht.Array`: a region that can be passed to a kernel. See `region_of`."""
 
     __slots__ = ("_region",)
 
@@ -244,7 +248,7 @@ def part_size(dtype: np.dtype[Any]) -> int:
 
 
 def byte_bounds(array: HostArray | Region) -> tuple[int, int]:
-    """Where its bytes start and stop, from the address of its first element."""
+    """Where an array's bytes start and stop, counted from the address of its first element."""
     if 0 in array.shape:
         return 0, 0
     low, high = 0, array.dtype.itemsize

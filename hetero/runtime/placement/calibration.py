@@ -1,4 +1,4 @@
-"""How fast a device is: measured once, and kept in the disk cache. Until then, round figures."""
+"""Measures the speed of a device once, and keeps it on disk. Until then, rough guesses serve."""
 
 from types import FunctionType
 from typing import Any, NamedTuple, cast
@@ -18,11 +18,11 @@ _OPERATIONS_PER_LANE, _BYTES_PER_CORE = 2e9, 8e9
 
 
 class Rates(NamedTuple):
-    """Of launches on NumPy arrays, so a GPU's bytes are those of its link."""
+    """A device's speed on NumPy arrays. For a GPU, `nbytes` is thus the speed of copying to it."""
 
-    operations: float  # a second
-    nbytes: float  # a second
-    latency: float
+    operations: float  # per second
+    nbytes: float  # per second
+    latency: float  # the seconds that the smallest launch takes
     is_measured: bool = False
 
 
@@ -32,7 +32,7 @@ _known: dict[Device, Rates] = {}
 
 
 def of(device: Device) -> Rates:
-    """Measures nothing."""
+    """The device's stored rates, or a guess if there are none. This never measures."""
     if device not in _known:
         content = disk.look_up(_key(device))
         _known[device] = _from_bytes(content) if content else _guess(device)
@@ -40,7 +40,7 @@ def of(device: Device) -> Rates:
 
 
 def measure(device: Device) -> None:
-    """Takes up to a second, the first time on a machine."""
+    """Measure the device's rates, unless they are stored already. That takes up to a second."""
     if not of(device).is_measured:
         content = disk.cached(_key(device), lambda: np.array(_measured(device)).tobytes())
         _known[device] = _from_bytes(content)

@@ -1,8 +1,9 @@
 """Chooses the device for a launch on host arrays, when the user has named none.
 
 It predicts each device's time from the launch's bytes and operations, until it has measured one.
-The CPU goes first, because it needs no start-up and no copies, unless the prediction is safe and
-says that one launch repays a GPU. Otherwise a GPU is tried once a kernel has lost enough time.
+A kernel starts on the CPU, which needs no start-up and no copies. The exception is a kernel whose
+work can be counted exactly, and is so large that a single launch is worth starting a GPU for.
+Any other kernel is tried on a GPU once it has lost enough time by staying on the CPU.
 """
 
 import warnings
@@ -22,9 +23,9 @@ from hetero.runtime.support.display import duration
 _UNKNOWN_STARTUP = 2.0  # seconds, for a GPU's driver and a first kernel's compiling
 _PREPARING = 2e-4  # seconds of Python that a launch with copies takes, besides what is measured
 _LEAST_GAIN = 1.15
-_CAUTION = 3  # the factor by which a prediction may be too slow
+_CAUTION = 3  # a predicted time may be too long by this factor
 _HORIZON = 20  # a loop is expected to go on for this many times as long as it has run
-_TRIALS = 2  # a first run pays for page faults and for buffers
+_TRIALS = 2  # runs to time on a device, since the first also pays for page faults and buffers
 
 
 class Choice(NamedTuple):
@@ -35,20 +36,21 @@ class Choice(NamedTuple):
 
 
 @dataclass
-class Record:
-    """How a kernel has done on one device, at one scale of work."""
+class Timings:
+    """The measured times of a kernel on one device, for launches with a similar amount of work."""
 
-    rates: list[float] = field(default_factory=list)  # seconds for an operation, latest last
+    rates: list[float] = field(default_factory=list)  # seconds per operation, oldest first
     runs: int = 0
-    lost_seconds: float = 0.0  # against a GPU
-    is_chosen: bool = False  # for good
+    lost_seconds: float = 0.0  # the time that a GPU would have saved so far
+    is_chosen: bool = False  # later launches go to this device without a new comparison
 
 
 def dispatch(launch: Launch) -> tuple[Choice, Outcome]:
-    """Chooses, runs, and learns from it."""
+    """Choose a device, run the launch there, and remember how long it took."""
     choice = choose(launch)
     device = choice.device
-    # If the device has no float64, the kernel does no work in it, but may be passed some.
+    # A device without float64 is only chosen if the kernel computes none, but it may still be
+    # passed Python floats.
     on_device = launch if device.supports_float64 else launch.without_float64()
     try:
         if state_of(device).properties.is_gpu:
@@ -103,6 +105,7 @@ def choose(launch: Launch, *, is_asked: bool = False) -> Choice:
 
 
 def _by_trial(launch: Launch, gpu: Device, on_cpu: float, guess: float, cost: str) -> Choice:
+    """Choose between the CPU and a GPU by timing the kernel on both."""
     cpu = registry.device("cpu")
     if _record(launch, gpu).runs < _TRIALS:
         return Choice(gpu, f"{cost}, and should take {duration(guess)} on {gpu} with copies", False)
@@ -117,14 +120,14 @@ def _by_trial(launch: Launch, gpu: Device, on_cpu: float, guess: float, cost: st
 
 
 def _started_gpu(launch: Launch) -> Device | None:
-    """One that has the kernel compiled already."""
+    """A GPU for which the kernel is compiled already, if there is one."""
     devices = (each for each, _ in (*launch.specialisation.records, *launch.specialisation.loaded))
     started = [each for each in devices if state_of(each).properties.is_gpu]
     return next((each for each in registry.gpus() if each in started), None) if started else None
 
 
 def _budget(launch: Launch, cpu: Device, gain: float) -> float:
-    """The seconds of start-up that a GPU would repay."""
+    """How many seconds starting a GPU may take and still be worth it."""
     record = _record(launch, cpu)
     if not record.runs:
         return gain / _CAUTION if launch.variant.is_countable else 0.0
@@ -141,25 +144,24 @@ def guess_on_cpu(launch: Launch) -> float:
 
 
 def _calibrate(gpu: Device) -> None:
-    """Now that a GPU is in use, later choices can go by real rates, in other processes too."""
+    """Measure the CPU and a GPU that is now in use, so that later choices can use real rates."""
     calibration.measure(registry.device("cpu"))
     calibration.measure(gpu)
 
 
 def observe(launch: Launch, choice: Choice, seconds: float) -> None:
-    record = launch.specialisation.records.setdefault((choice.device, _scale(launch)), Record())
+    record = launch.specialisation.records.setdefault((choice.device, _scale(launch)), Timings())
     record.rates = [*record.rates[-2:], seconds / max(_work(launch), 1)]
     record.runs += 1
-    record.is_chosen = (
-        choice.is_settled and state_of(choice.device).properties.is_gpu
-    )  # the CPU has shortcuts
+    # The CPU needs no such flag, since a launch stub repeats its launches without asking here.
+    record.is_chosen = choice.is_settled and state_of(choice.device).properties.is_gpu
     if choice.gpu_seconds is not None and record.runs > 1:
         record.lost_seconds += max(seconds - choice.gpu_seconds, 0)
 
 
 def _pass_over(launch: Launch, device: Device) -> None:
-    """The device could not run it after all."""
-    launch.specialisation.records[device, _scale(launch)] = Record([float("inf")], _TRIALS)
+    """Remember that the device failed to run the launch, so that it is not chosen again."""
+    launch.specialisation.records[device, _scale(launch)] = Timings([float("inf")], _TRIALS)
 
 
 def _suits(launch: Launch, gpu: Device, pieces: dict[int, Piece]) -> bool:
@@ -181,8 +183,8 @@ def _scale(launch: Launch) -> int:
     return _work(launch).bit_length() // 2
 
 
-def _record(launch: Launch, device: Device) -> Record:
-    record: Record = launch.specialisation.records.get((device, _scale(launch))) or Record()
+def _record(launch: Launch, device: Device) -> Timings:
+    record: Timings = launch.specialisation.records.get((device, _scale(launch))) or Timings()
     return record
 
 

@@ -17,13 +17,13 @@ def duration(seconds: float) -> str:
 
 
 def kind_of(value: object) -> str:
-    """Such as "a list" or "an int"."""
+    """The value's type for a message, such as "a list" or "an int"."""
     name = type(value).__name__
     return "None" if value is None else f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"
 
 
 def table(title: str, rows: Mapping[str, object]) -> str:
-    """HTML, in which all that is passed stays text."""
+    """An HTML table. The title and the cells are escaped, so they cannot add markup."""
     import html
 
     cell = '<{0} style="text-align: left; white-space: pre-wrap">{1}</{0}>'

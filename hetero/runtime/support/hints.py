@@ -1,4 +1,4 @@
-"""What to write instead of a name that another library has."""
+"""Error messages for attributes that users know from other libraries, but that hetero lacks."""
 
 from collections.abc import Mapping
 
@@ -45,6 +45,9 @@ class _Hint:
 
 
 def add_to(kind: type, owner: str, hints: Mapping[str, str]) -> None:
-    """A `__getattr__` would slow every look-up, and those are on the path of a launch."""
+    """Give a class a descriptor for each missing name, which raises the hint.
+
+    A `__getattr__` would be simpler, but would slow down every attribute look-up in a launch.
+    """
     for name in hints:
         setattr(kind, name, _Hint(missing(owner, name, hints)))

@@ -19,11 +19,11 @@ _FIELD_ALIGNMENT = 128  # elements
 Path = tuple[str, ...]
 
 
-class Place(NamedTuple):
-    """Of one field of numbers. Strides and offset count bytes."""
+class FieldPlace(NamedTuple):
+    """Where one numeric field of the records lies. Strides and offset count bytes."""
 
     dtype: np.dtype[Any]
-    shape: Shape  # of a sub-array
+    shape: Shape  # that of a sub-array field, or () for one number
     strides: Shape
     offset: int
     record_stride: int
@@ -33,13 +33,13 @@ class Place(NamedTuple):
 class Packing(NamedTuple):
     layout: str
     nbytes: int
-    places: tuple[Place, ...]
-    is_numpys: bool  # byte for byte
+    places: tuple[FieldPlace, ...]
+    is_numpys: bool  # the bytes lie exactly as they do in a NumPy array
 
 
 @lru_cache(maxsize=256)
 def paths_of(dtype: np.dtype[Any]) -> tuple[Path, ...]:
-    """To each field of numbers, through nested records."""
+    """The names that lead to each numeric field, such as `("position", "x")` for a nested one."""
     if dtype.subdtype:
         return paths_of(dtype.base)
     if dtype.names is None:
@@ -82,15 +82,15 @@ def dense_strides(shape: Shape, itemsize: int) -> Shape:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def _nbytes(place: Place) -> int:
+def _nbytes(place: FieldPlace) -> int:
     return math.prod(place.shape) * place.dtype.itemsize
 
 
 @lru_cache(maxsize=256)
-def _numpys_places(dtype: np.dtype[Any]) -> tuple[Place, ...]:
+def _numpys_places(dtype: np.dtype[Any]) -> tuple[FieldPlace, ...]:
     sample = np.empty(1, dtype)
     return tuple(
-        Place(
+        FieldPlace(
             each.dtype,
             each.shape[1:],
             each.strides[1:],
@@ -101,7 +101,7 @@ def _numpys_places(dtype: np.dtype[Any]) -> tuple[Place, ...]:
     )
 
 
-def _is_aligned(place: Place) -> bool:
+def _is_aligned(place: FieldPlace) -> bool:
     numbers = (place.offset, place.record_stride, *place.strides)
     return not any(each % place.dtype.alignment for each in numbers)
 
@@ -114,8 +114,8 @@ def _padded(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype([(name, _padded(dtype[name])) for name in dtype.names], align=True)
 
 
-def _one_after_another(places: tuple[Place, ...], length: int) -> Iterator[Place]:
-    """Each element of a sub-array is an array of its own too."""
+def _one_after_another(places: tuple[FieldPlace, ...], length: int) -> Iterator[FieldPlace]:
+    """The places in the "soa" layout. Even each element of a sub-array gets its own array."""
     offset = 0
     for place in places:
         size = place.dtype.itemsize
@@ -124,10 +124,10 @@ def _one_after_another(places: tuple[Place, ...], length: int) -> Iterator[Place
         offset += length * _nbytes(place)
 
 
-def _in_blocks(places: tuple[Place, ...], stride: int) -> Iterator[Place]:
+def _in_blocks(places: tuple[FieldPlace, ...], stride: int) -> Iterator[FieldPlace]:
     start = 0
     for place in places:
         blocks = Blocks(start, RECORDS_IN_A_BLOCK * _nbytes(place), stride)
         strides = dense_strides(place.shape, place.dtype.itemsize)
-        yield Place(place.dtype, place.shape, strides, 0, _nbytes(place), blocks)
+        yield FieldPlace(place.dtype, place.shape, strides, 0, _nbytes(place), blocks)
         start += blocks.length
