@@ -1,4 +1,4 @@
-"""Linear algebra that streams a host matrix through the devices."""
+"""Linear algebra on matrices that may be larger than any device's memory."""
 
 import copy
 from functools import cache
@@ -22,49 +22,57 @@ from hetero.runtime.device.devices import scope, state_of
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.kernel import Kernel, ShapeLike, kernel
 from hetero.runtime.memory.storage import HostArray, Region
-from hetero.spreading.run import Spreader, checked_tile, spread
-from hetero.spreading.scheduling.worker_sets import Crew
+from hetero.spreading.run import Spreader, checked_tile
+from hetero.spreading.scheduling.worker_sets import WorkerSet
 
 __all__ = ["matvec"]
 
 _ROWS_ON_CPU = 4  # a core fetches several runs of memory at once faster than one
-_LONGEST_STRETCH = 2**16  # columns in one partial sum
-_COLUMN_STRETCH = 256
+_LONGEST_CHUNK = 2**16  # columns in one partial sum
+_COLUMN_CHUNK = 256
 _ENOUGH_GROUPS = 1024
 _SMALLEST_SPREAD = 2**26  # bytes; less would not repay starting a GPU
 
 
 def _term(kind: Any, row: Any, vector: Any, k: int) -> Any:
+    """Return one product of a dot product, computed in the type `kind`."""
     return kind(row[k]) * kind(vector[k])
 
 
-def _four(kind: Any, row: Any, vector: Any, k: int, step: int) -> Any:
+def _four_terms(kind: Any, row: Any, vector: Any, k: int, step: int) -> Any:
+    """Return the sum of four products, `step` apart, added in pairs."""
     first = _term(kind, row, vector, k) + _term(kind, row, vector, k + step)
     return first + (_term(kind, row, vector, k + 2 * step) + _term(kind, row, vector, k + 3 * step))
 
 
-def _some(kind: Any, row: Any, vector: Any, k: int, step: int, count: int) -> Any:
-    """Four terms, or eight."""
-    first = _four(kind, row, vector, k, step)
-    return first + _four(kind, row, vector, k + 4 * step, step) if count == 8 else first
+def _several_terms(kind: Any, row: Any, vector: Any, k: int, step: int, count: int) -> Any:
+    """Return the sum of `count` products, `step` apart. `count` is 4 or 8."""
+    first = _four_terms(kind, row, vector, k, step)
+    return first + _four_terms(kind, row, vector, k + 4 * step, step) if count == 8 else first
 
 
 @cache
 def _along_rows(size: int, rows: int) -> Kernel:
-    """A group sums a stretch of `rows` rows, with neighbours on neighbouring elements."""
+    """Return a kernel in which a group of `size` work-items sums a chunk of each of `rows` rows.
+
+    Neighbouring work-items read neighbouring elements, which suits long rows that are dense in
+    memory. The sum of chunk `c` of row `i` goes to `sums[c, i]`.
+    """
     terms = 8 if rows == 1 else 4
 
     @kernel(group=(1, size))
-    def matvec(sums: Any, matrix: Any, vector: Any, stretch: int) -> None:
+    def matvec(sums: Any, matrix: Any, vector: Any, chunk: int) -> None:
         kind, local, totals = sums.dtype.type, local_id(1), private_array(rows, sums.dtype)
-        top, (height, width), start = global_id(0) * rows, matrix.shape, group_id(1) * stretch
-        stop = min(start + stretch, width)
+        top, (height, width), start = global_id(0) * rows, matrix.shape, group_id(1) * chunk
+        stop = min(start + chunk, width)
         for number in range(rows):
             totals[number] = 0
         for end in range(start + terms * size, stop + 1, terms * size):
             for number in range(rows):
                 row = matrix[min(top + number, height - 1), :]
-                totals[number] += _some(kind, row, vector, end - terms * size + local, size, terms)
+                totals[number] += _several_terms(
+                    kind, row, vector, end - terms * size + local, size, terms
+                )
         for k in range(max(stop - (stop - start) % (terms * size), start), stop, size):
             for number in range(rows):
                 if k + local < stop:
@@ -79,14 +87,14 @@ def _along_rows(size: int, rows: int) -> Kernel:
 
 
 @kernel
-def matvec_across_rows(sums: Any, matrix: Any, vector: Any, stretch: int) -> None:
-    """A work-item sums a stretch of one row: for short rows, or where columns are dense."""
+def matvec_across_rows(sums: Any, matrix: Any, vector: Any, chunk: int) -> None:
+    """Each work-item sums a chunk of one row. This suits short rows, and column-major matrices."""
     number, i = global_id()
     kind, row = sums.dtype.type, matrix[i, :]
-    start = number * stretch
-    stop, total = min(start + stretch, len(row)), kind(0)
+    start = number * chunk
+    stop, total = min(start + chunk, len(row)), kind(0)
     for end in range(start + 4, stop + 1, 4):
-        total = kind(total + _four(kind, row, vector, end - 4, 1))
+        total = kind(total + _four_terms(kind, row, vector, end - 4, 1))
     for k in range(max(stop - (stop - start) % 4, start), stop):
         total = kind(total + _term(kind, row, vector, k))
     sums[number, i] = total
@@ -95,11 +103,11 @@ def matvec_across_rows(sums: Any, matrix: Any, vector: Any, stretch: int) -> Non
 def matvec(
     matrix: Any, vector: Any, *, tile: ShapeLike | None = None, devices: Any = None, out: Any = None
 ) -> Any:
-    """`matrix @ vector`.
+    """Return `matrix @ vector`.
 
-    A host matrix is streamed through `devices` in tiles of `tile` rows and columns, as by
-    `ht.spread`; inside one, with its settings and in its report. A device matrix is used where it
-    is, and gives a `ht.Array`.
+    A host matrix is streamed through `devices` in tiles of `tile` rows and columns, as `ht.spread`
+    would do. Inside a `ht.spread`, it takes that one's settings and adds to its report. A device
+    matrix is used where it is, and the result is a `ht.Array`.
     """
     rows, numbers = results.operand(matrix, "matrix"), results.operand(vector, "vector")
     if len(rows.shape) != 2 or numbers.shape != rows.shape[1:]:
@@ -126,7 +134,8 @@ def matvec(
 
 
 def _check_stays(matrix: Region, devices: Any) -> None:
-    named = [each.name for each in Crew(devices).workers()] if devices is not None else []
+    """Raise if `devices` is given and leaves out the device that holds the matrix."""
+    named = [each.name for each in WorkerSet(devices).workers()] if devices is not None else []
     if named and matrix.device.name not in named:
         raise DeviceError(
             f"matrix is on {matrix.device}, but devices names {', '.join(named)}. Nothing moves by "
@@ -135,6 +144,7 @@ def _check_stays(matrix: Region, devices: Any) -> None:
 
 
 def _has_long_rows(matrix: AnyArray, group: int) -> bool:
+    """Return whether `_along_rows` suits the matrix better than `matvec_across_rows`."""
     down, along = map(abs, matrix.strides)
     return matrix.shape[1] >= 2 * group and (along <= down or matrix.shape[0] < group)
 
@@ -144,17 +154,18 @@ def _rows_at_once(height: int) -> int:
 
 
 def _on_device(out: Any, matrix: Region, vector: AnyArray, dtype: np.dtype[Any]) -> None:
+    """Multiply a matrix that is on a device: sum chunks of its rows, and then add up the chunks."""
     (height, width), device = matrix.shape, matrix.device
     warp = state_of(device).properties.warp_size
     group = min(group_for(device), max(warp, 1 << (width // 16).bit_length()))
     lanes = state_of(device).hardware.compiler.target.lanes
     group, rows = (lanes, _rows_at_once(height)) if lanes else (group, 1)
     has_groups = _has_long_rows(matrix, group)
-    if has_groups:  # few rows are cut, so that all cores have work
-        stretch = max(8 * group, min(width * height // _ENOUGH_GROUPS, _LONGEST_STRETCH))
+    if has_groups:  # if there are few rows, cut them into chunks so that all cores have work
+        chunk = max(8 * group, min(width * height // _ENOUGH_GROUPS, _LONGEST_CHUNK))
     else:
-        stretch = _COLUMN_STRETCH
-    count = divided_up(width, stretch)
+        chunk = _COLUMN_CHUNK
+    count = divided_up(width, chunk)
     with device:
         numbers = argument(vector) if isinstance(vector, Region) else array(vector)
         is_direct = count == 1 and isinstance(out, Array)
@@ -165,7 +176,7 @@ def _on_device(out: Any, matrix: Region, vector: AnyArray, dtype: np.dtype[Any])
             launcher = _along_rows(group, rows)[divided_up(height, rows), count * group]
         else:
             launcher = matvec_across_rows[count, height]
-        launcher(sums, argument(matrix), numbers, stretch)
+        launcher(sums, argument(matrix), numbers, chunk)
         if not is_direct:
             reduce(sums, np.add, axis=0, out=out)
 
@@ -173,20 +184,25 @@ def _on_device(out: Any, matrix: Region, vector: AnyArray, dtype: np.dtype[Any])
 def _streamed(
     matrix: HostArray, vector: HostArray, dtype: np.dtype[Any], tile: Any, devices: Any
 ) -> HostArray:
-    """Each tile has its own partial sums, so the order in which tiles end does not matter."""
+    """Multiply a host matrix in tiles.
+
+    Each tile writes its own partial sums, so the result does not depend on the order in which tiles
+    finish.
+    """
     height, width = matrix.shape
     spreader = _spreader(devices, is_small=matrix.nbytes < _SMALLEST_SPREAD and tile is None)
     tile = tile or spreader.tile
     if tile and len(tile) != 2:
         raise ValueError(f"the tile of ht.spread is {tile}, but matvec needs (rows, columns).")
-    # One SIMD register, so that a CPU reads a row in order. A GPU waits for its link anyway.
+    # A group is as wide as a SIMD register, so that a CPU reads each row in order. The size hardly
+    # matters to a GPU, which is limited by the upload.
     group = state_of(registry.device("cpu")).hardware.compiler.target.lanes
     has_groups = _has_long_rows(matrix, group)
-    usual = _LONGEST_STRETCH if has_groups else max(_COLUMN_STRETCH, width // _COLUMN_STRETCH)
+    usual = _LONGEST_CHUNK if has_groups else max(_COLUMN_CHUNK, width // _COLUMN_CHUNK)
     if spreader.memory:  # a few tiles of a row and its part of the vector have to fit
         usual = min(usual, max(spreader.memory // (8 * dtype.itemsize), group))
-    stretch = tile[1] if tile else usual
-    count = divided_up(width, stretch)
+    chunk = tile[1] if tile else usual
+    count = divided_up(width, chunk)
     sums = np.zeros((count, height), dtype)
     if has_groups:
         is_free = not (spreader.memory or (tile and tile[0] % _ROWS_ON_CPU))
@@ -197,7 +213,7 @@ def _streamed(
         launcher, spreader.tile = matvec_across_rows[count, height], tile and (1, tile[0])
     scope.enter_interceptor(spreader)
     try:
-        launcher(sums, matrix, vector, stretch)
+        launcher(sums, matrix, vector, chunk)
     finally:
         scope.leave()
     with np.errstate(all="ignore"):
@@ -206,12 +222,12 @@ def _streamed(
 
 
 def _spreader(devices: Any, *, is_small: bool) -> Spreader:
-    """One of its own, so that its tile can be changed."""
+    """Return a new spreader, or a copy of the enclosing one, so that its tile can be changed."""
     if isinstance(scope.interceptor, Spreader):
         spreader = copy.copy(scope.interceptor)
         if devices is not None:
-            spreader.crew = Crew(devices)
+            spreader.worker_set = WorkerSet(devices)
         return spreader
     if devices is None:
         devices = registry.current_device() or ("cpu" if is_small else None)
-    return spread(devices)._spreader
+    return Spreader(WorkerSet(devices))

@@ -1,4 +1,4 @@
-"""What a list holds: a segment for each launch, left where that launch made it."""
+"""The entries of a list. Each launch adds a segment, which stays on the device that made it."""
 
 import math
 import os
@@ -17,11 +17,13 @@ from hetero.runtime.arguments.lists import ListState
 from hetero.runtime.device.devices import Device
 from hetero.runtime.memory.storage import Region, new_host_array
 
-_FIRST_GUESSES = 2**10, 2**20  # at least and at most; between them, one for each work-item
+_FIRST_GUESSES = 2**10, 2**20  # the least and the most entries that a first guess can be
 _LARGEST_MERGED = 2**20  # bytes
 
 
 class ListContents(ListState):
+    """The entries of one `ht.List`, and what it has learnt about the room that launches need."""
+
     def __init__(
         self,
         dtype: np.dtype[Any],
@@ -43,16 +45,22 @@ class ListContents(ListState):
 
     @property
     def room(self) -> float:
+        """How many more entries the list's `limit` allows."""
         return math.inf if self._limit is None else self._limit - self.length
 
     def request(self, items: int) -> RoomRequest:
-        """How many entries to make room for, in a launch of that many work-items."""
+        """Guess how much room a launch of `items` work-items needs.
+
+        The guess is the user's `capacity`, or else one entry for each work-item. It is raised to a
+        little more than recent launches have needed.
+        """
         least, most = _FIRST_GUESSES
         first = min(max(items, least), most) if self._capacity is None else self._capacity
         capacity = min(max(first, self._needed + self._needed // 8), self.room)
         return RoomRequest(int(capacity), self.room)
 
     def check_room(self, count: int, name: str) -> None:
+        """Raise `MemoryError` if `count` more entries would exceed the limit of the list `name`."""
         if count > self.room:
             raise MemoryError(
                 f"`{name}` would need {self.length + count} elements, and its limit is "
@@ -61,6 +69,7 @@ class ListContents(ListState):
             )
 
     def extend(self, segment: AnyArray, device: Device | None) -> None:
+        """Add the entries of a launch that ran on `device`, which is None under `ht.spread`."""
         with self._lock:
             count = segment.shape[0]
             self._needed, self.last_device = max(count, self._needed // 2), device
@@ -78,7 +87,7 @@ class ListContents(ListState):
         return self._joined(self._segments, device)
 
     def _joined(self, segments: Sequence[AnyArray], device: Device | None) -> Any:
-        """A new array, on the host if `device` is None."""
+        """Join the segments in a new array, which is on the host if `device` is None."""
         shape, start = (sum(each.shape[0] for each in segments),), 0
         if not device and len(segments) == 1 and isinstance(segments[0], Region):
             return copying.to_host(segments[0])
@@ -101,6 +110,10 @@ def _device_of(segment: AnyArray) -> Device | None:
 
 
 def _should_merge(first: AnyArray, second: AnyArray) -> bool:
-    """Small ones of about one size, so that many launches leave few segments, at little cost."""
+    """Return whether two neighbouring segments are small, similar in size, and on one device.
+
+    Merging only those leaves few segments after many launches, and copies each entry only a few
+    times.
+    """
     is_alike = _device_of(first) is _device_of(second) and first.nbytes <= 2 * second.nbytes
     return is_alike and first.nbytes + second.nbytes <= _LARGEST_MERGED

@@ -1,4 +1,10 @@
-"""Fills the lists of a cheap kernel in two passes, which need no atomics and no sorting."""
+"""Fills the lists of a cheap kernel in two passes, which need no atomics and no sorting.
+
+The first pass only counts what each chunk of neighbouring work-items appends. The running sums of
+those counts say where each chunk's entries belong, and the second pass writes them there. On a CPU
+the first pass also sets a bit, its mark, for each work-item that appends, so that the second can
+skip the others.
+"""
 
 import math
 import weakref
@@ -25,11 +31,12 @@ from hetero.runtime.launch.launch import Launch
 from hetero.runtime.launcher import launch_with_values
 from hetero.runtime.memory.storage import Region
 
-_FEWEST_ITEMS = 2**16  # for fewer, the launches cost more than a sort
-_MOST_OPERATIONS = 64  # of a work-item that may as well run twice
+_FEWEST_ITEMS = 2**16  # with fewer work-items, the extra launches cost more than a sort
+_MOST_OPERATIONS = 64  # a work-item that does more is too expensive to run twice
 _CHUNK_ON_GPU = 8
-# From this share of work-items that append, a CPU fills without branches: it beats following the
-# marks, or, where other effects make every work-item run, guessing.
+# If more than this share of the work-items append, a CPU's second pass runs them all without
+# branches, which is faster than following the marks. The share is lower for a kernel that also
+# writes arrays, since all its work-items must run anyway, and their branches are hard to predict.
 _DENSE, _DENSE_WITH_EFFECTS = 0.3, 0.02
 
 _passes: "weakref.WeakKeyDictionary[Definition, dict[object, Kernel]]" = weakref.WeakKeyDictionary()
@@ -37,6 +44,7 @@ _are_pure: "weakref.WeakKeyDictionary[Specialisation, bool]" = weakref.WeakKeyDi
 
 
 def applies(launch: Launch, device: Device) -> bool:
+    """Return whether two passes are correct for this launch, and faster than reserving slots."""
     definition, specialisation = launch.definition, launch.specialisation
     if launch.count < _FEWEST_ITEMS or definition.group or definition.precision == "fast":
         return False
@@ -50,7 +58,10 @@ def applies(launch: Launch, device: Device) -> bool:
 
 
 def _is_pure(specialisation: Specialisation) -> bool:
-    """Whether what it appends does not depend on what it writes."""
+    """Return whether the kernel would append the same entries if it ran a second time.
+
+    It must not print, use the result of an atomic, or read an array that it writes.
+    """
     statements = list(walk(specialisation.proved.function.body))
     counters = specialisation.translation.directives.counters
     loaded = {each.buffer for each in statements if isinstance(each, ir.Load)}
@@ -63,7 +74,10 @@ def _is_pure(specialisation: Specialisation) -> bool:
 
 
 class TwoPassLaunch:
-    """How to run a launch, and any other with arguments of the same form. It holds none."""
+    """Runs a launch in two passes.
+
+    It keeps no arguments, so it can be called again with any others of the same form.
+    """
 
     def __init__(self, launch: Launch, device: Device) -> None:
         self._definition, self._device = launch.definition, device
@@ -101,6 +115,8 @@ class TwoPassLaunch:
     def _launch(
         self, way: str, values: tuple[Any, ...], lists: list[Any], *arrays: list[Region]
     ) -> None:
+        """Launch one pass. The kernel gets `each[n]` for each of `arrays` in place of list `n`."""
+
         def buffers_for(value: Any) -> Any:
             if not isinstance(value, ListArgument):
                 return value
@@ -126,6 +142,7 @@ class TwoPassLaunch:
         return ends
 
     def _room(self, found: Any, parameter: ListParameter, total: int) -> Region:
+        """Allocate the segment for `total` new entries of a list, if its limit allows them."""
         found.check_room(total, parameter.name)
         return allocate(self._device, total, parameter.dtype, parameter.name)
 
@@ -136,11 +153,13 @@ def _flat(dense: Region) -> Region:
 
 
 def _last(dense: Region) -> int:
+    """Fetch the last element of a dense array from its device."""
     flat = _flat(dense)
     return int(copying.to_host(section(flat, flat.shape[0] - 1, 1))[0])
 
 
 def _kernel(definition: Definition, way: str, chunk: int) -> Kernel:
+    """Return the version of the user's kernel that does one of the passes."""
     kernels = _passes.setdefault(definition, {})
     if (way, chunk) not in kernels:
         options = (definition.group, definition.precision, definition.checked)

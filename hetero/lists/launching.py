@@ -1,4 +1,4 @@
-"""Runs a launch that appends to lists, so that nothing is dropped and all else happens once."""
+"""Runs a launch that appends to lists, so that no entry is lost and other effects happen once."""
 
 import time
 from typing import Any
@@ -20,6 +20,11 @@ from hetero.runtime.placement.dispatcher import Choice
 
 
 def run(launch: Launch, named: Choice | None) -> Rerun | None:
+    """Run the launch in two passes if it is cheap, and otherwise by reserving slots.
+
+    `named` is the device that the user chose, if any. If the launch can be repeated without
+    planning it again, return a function that does so.
+    """
     choice = named or dispatcher.choose(launch)
     device, lists = choice.device, launch.arguments.lists
     on_device = launch if named or device.supports_float64 else launch.without_float64()
@@ -44,7 +49,7 @@ def run(launch: Launch, named: Choice | None) -> Rerun | None:
 
 
 def _by_reserving(launch: Launch, device: Device) -> tuple[list[AnyArray], float]:
-    """If a list turns out too short, the arrays are put back as they were, and it runs again."""
+    """Return the new segment for each list, and the seconds that the last attempt took."""
     lists, parameters = launch.arguments.lists, launch.arguments.list_parameters
     requests = [each.request(launch.count) for each in lists]
     may_overflow = min(reserving.first_capacities(launch, device, requests)) < launch.most_appends
@@ -64,7 +69,12 @@ def _by_reserving(launch: Launch, device: Device) -> tuple[list[AnyArray], float
 
 
 def _backups(launch: Launch) -> list[tuple[AnyArray, AnyArray]]:
-    """Copies of what a second run would not simply write again, each with its place."""
+    """Copy the parts of arrays that must be restored before a retry. Return (part, copy) pairs.
+
+    An array that the kernel only writes needs no copy, since the retry writes the same elements
+    again. That does not hold if the kernel uses the result of an atomic, which may differ between
+    runs.
+    """
     specialisation = launch.specialisation
     atomics = (each for each in walk(launch.variant.function.body) if isinstance(each, ir.Atomic))
     counters = specialisation.translation.directives.counters

@@ -1,4 +1,4 @@
-"""`ht.List`."""
+"""`ht.List`, as users see it."""
 
 import operator
 from collections.abc import Iterator
@@ -29,11 +29,12 @@ class _RunnableContents(ListContents):
 
 
 class List(ListArgument):
-    """Results whose number is not known. A kernel calls `found.append(value)`, and it grows.
+    """A list that a kernel appends to with `found.append(value)`, and that grows as needed.
 
-    Its order is that of a plain loop over the launch's indices, unless `ordered` is False.
-    `capacity` is a first guess at how many one launch appends. More than `limit` in all is a
-    `MemoryError`. With no `device`, it follows the launches that use it.
+    Its elements are in the order that a plain loop over the launch's indices would give, unless
+    `ordered` is False. `capacity` is a first guess at how many elements one launch appends. Having
+    more than `limit` elements in all is a `MemoryError`. With no `device`, the list follows the
+    launches that use it.
     """
 
     __module__ = "hetero"
@@ -59,7 +60,9 @@ class List(ListArgument):
         counts = _count(capacity, "capacity"), _count(limit, "limit")
         self._state = _RunnableContents(element_type(dtype, "dtype"), bool(ordered), named, *counts)
         if named:
-            transfers.allocate(named, (0,), self._state.dtype)  # it may lack float64
+            transfers.allocate(
+                named, (0,), self._state.dtype
+            )  # raises if the device lacks the type
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -68,11 +71,11 @@ class List(ListArgument):
 
     @property
     def device(self) -> Device | None:
-        """The one that it was made for; else that of the last launch, if there has been one."""
+        """The device that it was made for, or else that of its last launch, or else None."""
         return self._state.device or self._state.last_device
 
     def append(self, value: Any) -> None:
-        """In a kernel: add a number, or a tuple for a record."""
+        """Add a number, or a tuple for a record. This works only inside a kernel."""
         raise TypeError(
             "append works inside a kernel. On the host, join results with np.concatenate."
         )
@@ -87,18 +90,18 @@ class List(ListArgument):
         raise TypeError("a ht.List cannot be indexed. Index its .numpy() or .array().")
 
     def clear(self) -> None:
-        """Drop its elements. It remembers how much room a launch needed."""
+        """Drop all its elements. It still remembers how much room a launch needed."""
         refuse_in_capture("a ht.List", "Clear it outside.")
         self._state.clear()
 
     def numpy(self) -> HostArray:
-        """A copy of its elements on the host."""
+        """Return a copy of its elements on the host."""
         refuse_in_capture("a ht.List", "Read it outside.")
         elements: HostArray = self._state.copy_to(None)
         return elements
 
     def array(self) -> Array:
-        """A copy of its elements on its device, or else where `ht.array` would put one."""
+        """Return a copy of its elements on its device, or else where `ht.array` would put one."""
         refuse_in_capture("a ht.List", "Read it outside.")
         return Array(self._state.copy_to(registry.device_or_default(self.device)))
 

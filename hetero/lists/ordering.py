@@ -1,4 +1,4 @@
-"""Puts reserved entries in the order of their work-items."""
+"""Sorts a list's new entries into the order of the work-items that appended them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -20,14 +20,17 @@ from hetero.runtime.kernel import kernel
 from hetero.runtime.memory.storage import HostArray, Region, region_of
 
 _MOST_SORTED_ON_HOST = 2**12
-_SPARSEST_ON_DEVICE = 2**15  # work-items for each entry; each takes a bit, and its share of a sum
+_SPARSEST_ON_DEVICE = 2**15  # work-items for each entry; with more, their bits cost too much
 _MOST_MARKED = 2**34
 
 
 def in_order(appended: Appended, items: int) -> AnyArray:
-    """Of a launch of that many work-items. Its device is current."""
+    """Return the entries of a launch of `items` work-items, sorted if the list is ordered.
+
+    The device that holds them must be current.
+    """
     values, *keys = appended.filled()
-    if not keys or appended.total < 2:  # a view would keep all the room that was guessed
+    if not keys or appended.total < 2:  # if much room is unused, copy, to free it
         return values if 2 * appended.total > appended.capacity else copying.duplicate(values, None)
     is_few = appended.total <= _MOST_SORTED_ON_HOST or items > min(
         appended.total * _SPARSEST_ON_DEVICE, _MOST_MARKED
@@ -38,14 +41,21 @@ def in_order(appended: Appended, items: int) -> AnyArray:
 
 
 def sorted_on_host(values: Sequence[HostArray], items: Sequence[HostArray]) -> HostArray:
-    """One work-item's slots rise, so a stable sort keeps its own order."""
+    """Join the values, and sort them by the work-item numbers in `items`.
+
+    A work-item's later appends get later slots, so a stable sort keeps them in order.
+    """
     order = np.argsort(np.concatenate(items), kind="stable")
     return np.concatenate(values, dtype=values[0].dtype)[order]
 
 
 def _sorted_on_device(*arrays: Array, count: int) -> Region:
-    """With no comparisons: a bit for each work-item ranks those that have appended."""
-    values, items, turns = arrays
+    """Sort the entries of a launch of `count` work-items, with a counting sort.
+
+    A bit is set for each work-item that appended. The number of set bits before its own is the
+    work-item's rank. The running sums of the entries of each rank then say where its entries go.
+    """
+    values, items, positions = arrays
     total, words = len(values), divided_up(count, 32)
     marks, counts = zeros(words, np.uint32), empty(words, np.int32)
     _mark[total](marks, items)
@@ -53,12 +63,13 @@ def _sorted_on_device(*arrays: Array, count: int) -> Region:
     # Some devices have no 64-bit atomics. They never hold more entries than int32 counts.
     lengths = zeros(total, np.int32 if total <= INT32.highest else np.int64)
     result = empty(total, values.dtype)
-    _rank[total](items, lengths, turns, marks, scan(counts))
-    _place[total](result, values, items, turns, lengths, scan(lengths))
+    _rank[total](items, lengths, positions, marks, scan(counts))
+    _place[total](result, values, items, positions, lengths, scan(lengths))
     return region_of(result)
 
 
-def _ones(word: Any) -> int:
+def _popcount(word: Any) -> int:
+    """Return the number of bits that are set in a uint32."""
     word -= word >> 1 & 0x55555555
     word = (word & 0x33333333) + (word >> 2 & 0x33333333)
     return int((word + (word >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24)
@@ -72,19 +83,19 @@ def _mark(marks: Any, items: Any) -> None:
 
 @kernel
 def _count_marks(counts: Any, marks: Any) -> None:
-    counts[global_id()] = _ones(marks[global_id()])
+    counts[global_id()] = _popcount(marks[global_id()])
 
 
 @kernel
-def _rank(items: Any, lengths: Any, turns: Any, marks: Any, sums: Any) -> None:
-    """Each item's number becomes its rank."""
+def _rank(items: Any, lengths: Any, positions: Any, marks: Any, sums: Any) -> None:
+    """Replace each entry's work-item by its rank, and count each rank's entries in `lengths`."""
     item = items[global_id()]
-    rank = sums[item >> 5] - _ones(marks[item >> 5] >> np.uint32(item & 31))
+    rank = sums[item >> 5] - _popcount(marks[item >> 5] >> np.uint32(item & 31))
     items[global_id()] = rank
-    atomic_max(lengths, rank, turns[global_id()] + 1)
+    atomic_max(lengths, rank, positions[global_id()] + 1)
 
 
 @kernel
-def _place(result: Any, values: Any, ranks: Any, turns: Any, lengths: Any, ends: Any) -> None:
+def _place(result: Any, values: Any, ranks: Any, positions: Any, lengths: Any, ends: Any) -> None:
     rank = ranks[global_id()]
-    result[ends[rank] - lengths[rank] + turns[global_id()]] = values[global_id()]
+    result[ends[rank] - lengths[rank] + positions[global_id()]] = values[global_id()]

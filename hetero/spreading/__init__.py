@@ -1,1 +1,1 @@
-"""One launch, or many tasks, on several devices."""
+"""Runs one launch (`ht.spread`) or many calls of a function (`ht.imap`) on several devices."""

@@ -1,4 +1,4 @@
-"""A progress bar that appears only where somebody is watching a long run."""
+"""A progress bar that by default appears only on long runs, in a terminal or a notebook."""
 
 import reprlib
 import sys
@@ -10,6 +10,8 @@ _LONG_RUN = 2.0  # seconds
 
 
 class Progress:
+    """With `wanted=True` the bar appears at once, with False never, and with None by default."""
+
     def __init__(self, wanted: bool | None, title: str, total: int | None, unit: str) -> None:
         is_watched = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         delay = 0 if wanted else _LONG_RUN if wanted is None and is_watched else float("inf")
@@ -36,4 +38,4 @@ def check_progress(progress: object) -> None:
 def _bar_type() -> Any:
     from tqdm import tqdm  # slow to import, and seldom needed
 
-    return type("Bar", (tqdm,), {"monitor_interval": 0})  # or it would leave a thread behind
+    return type("Bar", (tqdm,), {"monitor_interval": 0})  # tqdm's monitor thread never ends

@@ -1,4 +1,4 @@
-"""What the devices did in a `ht.spread`, as numbers, text and a plot."""
+"""Reports what the devices did inside a `ht.spread`, as text and as a plot."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,7 +21,7 @@ class Span(NamedTuple):
 
 
 def summary(tiles: dict[str, int], timeline: Sequence[Span]) -> tuple[str, dict[str, str]]:
-    """A title, and a line for each device."""
+    """Return a title for the whole run, and a line of text for each device."""
     rows = {}
     for device, count in tiles.items():
         own = [each for each in timeline if each.device == device]
@@ -38,6 +38,7 @@ def summary(tiles: dict[str, int], timeline: Sequence[Span]) -> tuple[str, dict[
 
 
 def _covered(spans: Iterable[Span]) -> float:
+    """Return the seconds during which at least one of the spans was under way."""
     total = reached = 0.0
     for span in sorted(spans, key=lambda each: each.start):
         total += max(span.end - max(span.start, reached), 0)
@@ -46,6 +47,7 @@ def _covered(spans: Iterable[Span]) -> float:
 
 
 def plot(devices: Iterable[str], timeline: Sequence[Span], axes: Any) -> Any:
+    """Draw a row of bars for each phase of each device, and return the matplotlib axes."""
     rows = [(device, phase) for device in devices for phase in _COLOURS]
     bars = defaultdict(list)
     for span in timeline:

@@ -1,4 +1,4 @@
-"""`ht.spread`."""
+"""`ht.spread`, which cuts each launch inside its `with` into tiles for several devices."""
 
 import operator
 import time
@@ -20,14 +20,14 @@ from hetero.spreading import report
 from hetero.spreading.progress import Progress, check_progress
 from hetero.spreading.report import Span
 from hetero.spreading.scheduling.job import Job
-from hetero.spreading.scheduling.scheduler import Scheduler
-from hetero.spreading.scheduling.throughput import helpful, total_rate
-from hetero.spreading.scheduling.worker_sets import Crew
-from hetero.spreading.workers.interface import Result, Worker
+from hetero.spreading.scheduling.throughput import helpful_workers, total_rate
+from hetero.spreading.scheduling.tile_scheduler import TileScheduler
+from hetero.spreading.scheduling.worker_sets import WorkerSet
+from hetero.spreading.workers.interface import TileResult, Worker
 
 
 class Run:
-    """What `ht.spread` gives: the report of all the launches inside its `with`."""
+    """What `with ht.spread() as run` gives: a report of all the launches inside the `with`."""
 
     tiles: dict[str, int]
     """How many tiles each device has done, by its name."""
@@ -37,8 +37,8 @@ class Run:
     def __init__(
         self, devices: Any, tile: Shape | None, memory: int | None, progress: bool | None
     ) -> None:
-        self.tiles, self.timeline = {}, []
-        self._spreader = Spreader(self, Crew(devices), tile, memory, progress)
+        self._spreader = Spreader(WorkerSet(devices), tile, memory, progress)
+        self.tiles, self.timeline = self._spreader.tiles, self._spreader.timeline
 
     def __enter__(self) -> "Run":
         refuse_in_capture("ht.spread", "A graph runs on one device, on arrays that are there.")
@@ -63,12 +63,21 @@ class Run:
 
 
 class Spreader(Interceptor):
+    """Takes over the launches inside a `ht.spread`, runs each in tiles, and records the tiles."""
+
     def __init__(
-        self, run: Run, crew: Crew, tile: Shape | None, memory: int | None, progress: bool | None
+        self,
+        worker_set: WorkerSet,
+        tile: Shape | None = None,
+        memory: int | None = None,
+        progress: bool | None = None,
     ) -> None:
-        self._tiles, self._timeline = run.tiles, run.timeline
-        self.crew, self.tile, self.memory, self._progress = crew, tile, memory, progress
-        self.start, self._numbered = time.perf_counter(), [0]  # a list, which copies share
+        self.tiles: dict[str, int] = {}
+        self.timeline: list[Span] = []
+        self.worker_set, self.tile, self.memory, self._progress = worker_set, tile, memory, progress
+        self.start = time.perf_counter()
+        # How many tiles have been numbered. It is in a list so that `copy.copy` shares it.
+        self._numbered = [0]
 
     def launch(self, definition: Definition, shape: Shape, arguments: Arguments) -> None:
         for leaf, array in arguments.arrays.items():
@@ -84,20 +93,21 @@ class Spreader(Interceptor):
             )
         launch = Launch(definition, shape, arguments)
         if launch.count:
-            self._spread(launch, self.crew.workers())
+            self._spread(launch, self.worker_set.workers())
 
     def _spread(self, launch: Launch, workers: list[Worker]) -> None:
-        self._tiles |= {each.name: self._tiles.get(each.name, 0) for each in workers}
-        paces = helpful(launch, workers)
-        rate = total_rate(paces.values())
+        """Choose the workers and the tiles for one launch, run it, and fill its lists."""
+        self.tiles |= {each.name: self.tiles.get(each.name, 0) for each in workers}
+        throughputs = helpful_workers(launch, workers)
+        rate = total_rate(throughputs.values())
         seconds = launch.count / rate if rate else dispatcher.guess_on_cpu(launch)
-        job = Job(launch, list(paces), self.tile, self.memory, seconds)
+        job = Job(launch, list(throughputs), self.tile, self.memory, seconds)
         first = self._numbered[0]
         self._numbered[0] += job.tiling.total
 
-        def note(worker: Worker, number: int, result: Result) -> None:
-            self._tiles[worker.name] = self._tiles.get(worker.name, 0) + 1
-            self._timeline += [
+        def record(worker: Worker, number: int, result: TileResult) -> None:
+            self.tiles[worker.name] = self.tiles.get(worker.name, 0) + 1
+            self.timeline += [
                 Span(
                     worker.name, first + number, phase, start - self.start, end - self.start, nbytes
                 )
@@ -106,10 +116,10 @@ class Spreader(Interceptor):
 
         progress = Progress(self._progress, launch.name, job.tiling.total, "tile")
         try:
-            Scheduler(job, self.crew, note).run(paces, progress)
+            TileScheduler(job, self.worker_set, throughputs, progress, record).run()
         finally:
             progress.close()
-        job.harvest.deliver()
+        job.list_results.deliver()
 
 
 def spread(
@@ -121,10 +131,10 @@ def spread(
 ) -> Run:
     """`with ht.spread() as run:` cuts each launch on NumPy arrays into tiles, for several devices.
 
-    `devices` is a list or a `dask.distributed.Client`; by default, each physical device once.
-    `tile` counts work-items on each axis of the launch; by default it is chosen from memory and
-    speed. `memory` caps the bytes used on each device. `progress` shows a bar; by default, on long
-    runs in a terminal or a notebook.
+    `devices` is a list of devices or a `dask.distributed.Client`. By default, each physical device
+    is used once. `tile` is the number of work-items on each axis of a tile. By default it is chosen
+    from the devices' memory and speed. `memory` caps the bytes used on each device. `progress`
+    shows a bar. By default there is one on long runs in a terminal or a notebook.
     """
     check_progress(progress)
     return Run(devices, checked_tile(tile), _checked_memory(memory), progress)

@@ -117,7 +117,7 @@ def slow_lookup(out, table):
 
 
 def test_a_result_that_is_slow_to_fetch_or_cannot_be_pickled(client, monkeypatch):
-    monkeypatch.setattr("hetero.spreading.workers.remote._GLANCE", 0.002)
+    monkeypatch.setattr("hetero.spreading.workers.remote._POLL_SECONDS", 0.002)
     assert next(ht.imap(np.ones, [2**22], devices=client)).sum() == 2**22
     with pytest.raises(TypeError, match="cannot be copied or pickled"):
         next(ht.imap(ht.List, [int], devices=client))
@@ -221,7 +221,7 @@ class Team:
 
 @pytest.fixture
 def team(monkeypatch):
-    monkeypatch.setattr("hetero.spreading.workers.remote._GLANCE", 0.02)
+    monkeypatch.setattr("hetero.spreading.workers.remote._POLL_SECONDS", 0.02)
     monkeypatch.setattr("hetero.spreading.workers.membership._RECENT", 0.05)
     monkeypatch.setattr("hetero.runtime.registry.physical_devices", lambda: [ht.device("cpu")])
     with (
@@ -374,7 +374,7 @@ def test_a_worker_that_is_added_joins_in(team, work, monkeypatch):
 
 @both_ways
 def test_tasks_that_the_scheduler_drops_in_silence_run_again(team, work, monkeypatch):
-    monkeypatch.setattr("hetero.spreading.workers.remote_tasks._INQUIRY", 0.2)
+    monkeypatch.setattr("hetero.spreading.workers.remote_tasks._STATUS_PERIOD", 0.2)
     name = team.client.id
 
     def drop_all(dask_scheduler):
@@ -411,10 +411,10 @@ def test_closing_waits_for_the_call_under_way_and_starts_no_other(team, tmp_path
 
     results = ht.imap(os.mkdir, inputs(), devices=team.client, prefetch=4)
     next(results)
-    gate, before = Gate(worker, monkeypatch), set(service._fates)
+    gate, before = Gate(worker, monkeypatch), set(service._may_start)
     is_first_taken.set()
     until(lambda: gate.is_reached.is_set() and len(worker.state.ready) == 3)
-    thread = gate.once_reached(lambda: until(lambda: len(service._fates.keys() - before) == 4))
+    thread = gate.once_reached(lambda: until(lambda: len(service._may_start.keys() - before) == 4))
     results.close()
     assert gate.passed == 1 and len(list(tmp_path.iterdir())) == 2
     thread.join()
@@ -452,7 +452,7 @@ def test_a_worker_with_another_release_is_named(team, monkeypatch):
 def test_dask_knows_the_size_of_what_it_holds():
     from dask.sizeof import sizeof
 
-    parcel = service.Parcel(("a tile", {0: np.zeros(2**20), 1: np.zeros(2**20)}))
+    parcel = service.OpaqueValue(("a tile", {0: np.zeros(2**20), 1: np.zeros(2**20)}))
     assert 2**24 < sizeof(parcel) < 2**24 + 2**12
 
 

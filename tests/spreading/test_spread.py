@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import hetero as ht
 from hetero.backends.interface import Executable
 from hetero.runtime.device.devices import Device, state_of
-from hetero.spreading.scheduling.throughput import paces_of
+from hetero.spreading.scheduling.throughput import throughputs_of
 from tests.helpers import add, define, gather, python, script
 from tests.runtime.test_devices import weakened
 
@@ -289,9 +289,9 @@ UPDATE = kernel_of("out[i, j] += 1\nht.atomic_add(a, (0, j % 3), out[i, j])")
 )
 def test_a_failed_devices_tiles_are_done_again_and_count_once(other_device, name, n, monkeypatch):
     # The faulty one gets every tile until it fails, even if it is a GPU that has been slow.
-    monkeypatch.setattr("hetero.spreading.run.helpful", paces_of)
+    monkeypatch.setattr("hetero.spreading.run.helpful_workers", throughputs_of)
     monkeypatch.setattr(
-        "hetero.spreading.scheduling.throughput.Runner.should_take",
+        "hetero.spreading.scheduling.throughput.TimedWorker.should_take",
         lambda self, items, left, runners: "faulty" in self.worker.name or runners[0].failure,
     )
     with pytest.warns(ht.KernelWarning, match=f"faulty-{name} failed.*injected"):

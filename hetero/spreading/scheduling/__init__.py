@@ -1,1 +1,1 @@
-"""Decides which worker gets which tile, and what happens when one fails."""
+"""Decides which worker gets which tile or task, and what happens when a worker fails."""

@@ -1,4 +1,4 @@
-"""The workers behind a `devices` argument, and the record of those that fail."""
+"""Turns a `devices` argument into workers, and keeps a record of those that fail."""
 
 import inspect
 import sys
@@ -11,13 +11,15 @@ from hetero.language.errors import DeviceError, KernelWarning
 from hetero.runtime import registry
 from hetero.runtime.device.devices import Device
 from hetero.spreading.workers import remote
-from hetero.spreading.workers.interface import AbsenceError, Worker
+from hetero.spreading.workers.interface import Worker, WorkerUnavailableError
 from hetero.spreading.workers.local import LocalWorker
 
 _MOST_TRIES = 3
 
 
-class Crew:
+class WorkerSet:
+    """The workers that `devices` stands for: fixed local ones, or those of a Dask cluster."""
+
     def __init__(self, devices: Any) -> None:
         distributed = sys.modules.get("distributed")
         self._cluster, self._workers = None, list[Worker]()
@@ -29,12 +31,16 @@ class Crew:
     def workers(self) -> list[Worker]:
         return self._cluster.workers() if self._cluster else self._workers
 
-    def newcomers(self, known: Collection[Worker], *, wait: bool) -> list[Worker]:
-        """The workers of a Dask cluster that have been added, have restarted, or have resumed."""
-        return self._cluster.newcomers(known, wait=wait) if self._cluster else []
+    def new_workers(self, known: Collection[Worker], *, wait: bool) -> list[Worker]:
+        """Return the workers of a Dask cluster that were added, restarted or resumed.
+
+        Those in `known` are left out. With `wait`, this blocks for as long as one may still come.
+        """
+        return self._cluster.new_workers(known, wait=wait) if self._cluster else []
 
 
 def _listed(devices: Any) -> list[Device]:
+    """Return the local devices that `devices` names, each once, or raise a helpful error."""
     if devices is None:
         return registry.physical_devices()
     address = getattr(devices, "scheduler_address", devices)
@@ -56,34 +62,42 @@ def _listed(devices: Any) -> list[Device]:
     return listed
 
 
-class Failures:
-    """Workers are known here by name, and tiles and items by number."""
+class FailureLog:
+    """Records why workers failed during one run, for the warnings and the final error.
+
+    Workers are identified by name, and tiles or items by number.
+    """
 
     def __init__(self) -> None:
         self._causes: dict[str, Exception] = {}
-        self._absences: dict[str, Exception] = {}  # these are no failures, so nobody is warned
+        self._unavailable: dict[str, Exception] = {}  # left in good order, so no warning
         self._told: set[str] = set()
         self._tries: Counter[int] = Counter()
 
     def add(self, name: str, cause: Exception, number: int | None = None) -> None:
-        """`number` is that of the tile or the item that the worker had."""
-        if isinstance(cause, AbsenceError):
-            record = self._causes if cause.is_failure else self._absences
+        """Record a failure. `number` is the tile or the item that the worker had, if any."""
+        if isinstance(cause, WorkerUnavailableError):
+            record = self._causes if cause.is_failure else self._unavailable
             record.setdefault(name, DeviceError(*cause.args))  # a traceback would keep its data
         else:
             self._causes.setdefault(name, cause)
             self._tries.update([] if number is None else [number])
 
     def clear(self, number: int) -> None:
-        """The tile or the item is done, so it was not what its workers failed of."""
+        """Forget the failures on a tile or an item that has now succeeded, so was not to blame."""
         self._tries.pop(number, None)
 
     @property
-    def allow_newcomers(self) -> bool:
-        """Not for work that kills each worker that takes it."""
+    def allows_new_workers(self) -> bool:
+        """False once three workers have failed on the same unfinished tile or item.
+
+        That piece of work probably kills any worker, so waiting for Dask to replace them would go
+        on for ever.
+        """
         return max(list(self._tries.values()), default=0) < _MOST_TRIES
 
     def warn(self, what: str) -> None:
+        """Warn once about each failed worker. `what` names its work, such as "its tiles"."""
         for name, cause in list(self._causes.items()):
             if name not in self._told:
                 self._told.add(name)
@@ -91,7 +105,8 @@ class Failures:
                 warnings.warn(message, KernelWarning, stacklevel=_depth_of_user())
 
     def error(self, subject: str) -> Exception:
-        causes = list((self._absences | self._causes).items())
+        """Return the error to raise when no worker is left. It lists the cause for each."""
+        causes = list((self._unavailable | self._causes).items())
         lines = [f"  {name}: {_worded(cause)}" for name, cause in causes]
         is_memory = all(isinstance(cause, MemoryError) for _, cause in causes)
         kind = OutOfMemoryError if is_memory else DeviceError
@@ -109,6 +124,7 @@ def _worded(cause: Exception) -> str:
 
 
 def _depth_of_user() -> int:
+    """Return the `stacklevel` that makes a warning point at the user's own line."""
     frame, depth = inspect.currentframe(), 0
     while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("hetero."):
         frame, depth = frame.f_back, depth + 1

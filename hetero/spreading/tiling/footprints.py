@@ -1,4 +1,4 @@
-"""Which part of each array a box of work-items touches."""
+"""Finds which part of each array a box of work-items touches."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -13,46 +13,50 @@ _MOST_LAUNCHES = 16
 
 
 class Footprint(NamedTuple):
-    window: Window
-    is_overwritten: bool
+    """What a box of work-items does to one array."""
+
+    window: Window  # holds every element that is touched
+    is_overwritten: bool  # the window's old contents are not needed, so need no upload
 
 
 Footprints = Mapping[int, Footprint]  # by leaf
 
 
-class _Known(NamedTuple):
+class _CachedFootprints(NamedTuple):
     boxes: dict[Box, Footprints]
     needs_numbers: bool
 
 
-_known: dict[object, _Known] = {}  # a loop repeats its launches
+_cache: dict[object, _CachedFootprints] = {}  # for loops that repeat the same launch
 
 
-class Surveyor:
-    """Formulas give most footprints at once.
+class FootprintFinder:
+    """Finds the footprints of boxes of one launch, and remembers them.
 
-    They hold for every box, though, so they take in a mirrored or wrapped edge even for a box far
-    from it. Such a kernel is analysed again for each box, with numbers in place of symbols.
+    The compiler gives formulas for a footprint in terms of the box, and evaluating those is quick.
+    But a formula must hold for every box. For a kernel that mirrors or wraps indices at the edges,
+    it includes the edge even for a box in the middle. Such a kernel is analysed again for each box,
+    with the box's own numbers in place of the symbols.
     """
 
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         integers = (each for each in launch.sizes.items() if isinstance(each[1], int))
         key = (launch.specialisation, *integers)
-        if (known := _known.get(key)) is None:
-            if len(_known) >= _MOST_LAUNCHES:
-                _known.clear()
-            known = _known[key] = _Known({}, self._gains_from_numbers())
+        if (known := _cache.get(key)) is None:
+            if len(_cache) >= _MOST_LAUNCHES:
+                _cache.clear()
+            known = _cache[key] = _CachedFootprints({}, self._gains_from_numbers())
         self._boxes, self._needs_numbers = known
 
     def of(self, box: Box) -> Footprints:
         if (footprints := self._boxes.get(box)) is None:
             if len(self._boxes) >= _MOST_BOXES:
                 self._boxes.clear()
-            footprints = self._boxes[box] = self._survey(box, with_numbers=self._needs_numbers)
+            footprints = self._boxes[box] = self._find(box, with_numbers=self._needs_numbers)
         return footprints
 
-    def _survey(self, box: Box, *, with_numbers: bool) -> Footprints:
+    def _find(self, box: Box, *, with_numbers: bool) -> Footprints:
         launch = self._launch.narrowed(box)
         specialisation = launch.specialisation
         windows = {leaf: launch.window(leaf) for leaf in launch.given_leaves}
@@ -62,27 +66,30 @@ class Surveyor:
                 function, Ranges(function, Assumptions(allowed=False), launch.sizes)
             )
             for leaf, window in windows.items():
-                windows[leaf] = meet(window, accesses.window(*launch.access_question(leaf)))
+                windows[leaf] = intersection(window, accesses.window(*launch.access_question(leaf)))
         return {
             leaf: Footprint(window, leaf in specialisation.writes and launch.overwrites(leaf))
             for leaf, window in windows.items()
         }
 
     def _gains_from_numbers(self) -> bool:
-        """Judged by the smallest box in the middle."""
+        """Return whether analysing each box again is worthwhile.
+
+        It is, if that more than halves some window of the smallest box in the middle of the launch.
+        """
         unit = unit_of(self._launch)
         sides = zip(self._launch.box.extent, unit, strict=True)
         box = Box(tuple(length // 2 // side * side for length, side in sides), unit)
-        loose, tight = (self._survey(box, with_numbers=each) for each in (False, True))
+        loose, tight = (self._find(box, with_numbers=each) for each in (False, True))
         return any(volume(loose[leaf].window) > 2 * volume(tight[leaf].window) for leaf in loose)
 
 
 def unit_of(launch: Launch) -> tuple[int, ...]:
-    """What a tile's sides are multiples of."""
+    """Return the sides of the smallest possible tile: one work-group, or else one work-item."""
     return launch.specialisation.proved.function.group or (1,) * len(launch.box.extent)
 
 
-def meet(first: Window, second: Window) -> Window:
+def intersection(first: Window, second: Window) -> Window:
     pairs = zip(first, second[: len(first)], strict=True)
     ends = [(max(one[0], other[0]), min(one[1], other[1])) for one, other in pairs]
     return tuple((start, max(start, stop)) for start, stop in ends)

@@ -9,12 +9,15 @@ import numpy as np
 
 from hetero.runtime.memory.storage import HostArray, address_of, byte_bounds
 
-_SMALLEST_MAP = 2**24  # bytes; a smaller one may as well stay
+_SMALLEST_MAP = 2**24  # bytes; a smaller map may as well stay in memory
 _PIECE = 2**24
 
 
 def map_behind(array: HostArray) -> "np.memmap[Any, Any] | None":
-    """The large map that the array is a view of, unless its changes exist only in memory."""
+    """Return the large `np.memmap` that the array is a view of, if there is one.
+
+    A map in mode "c" does not count. Its changes exist only in memory, so its pages must stay.
+    """
     while isinstance(array.base, np.ndarray):
         array = array.base
     if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap):
@@ -23,7 +26,7 @@ def map_behind(array: HostArray) -> "np.memmap[Any, Any] | None":
 
 
 def release(part: HostArray) -> None:
-    """Give up the pages of a part of a map. The system keeps their contents, changes included."""
+    """Drop the pages of a part of a map from this process. No data is lost, not even changes."""
     whole: Any = map_behind(part)
     if whole is not None and part.size and hasattr(mmap, "MADV_DONTNEED"):
         first = address_of(part) - address_of(whole) + whole.offset % mmap.ALLOCATIONGRANULARITY
@@ -33,7 +36,7 @@ def release(part: HostArray) -> None:
 
 
 def copy_of(array: HostArray) -> HostArray:
-    """That of a map is in a temporary file."""
+    """Return a copy of the array. The copy of a large map is kept in a temporary file."""
     if map_behind(array) is None:
         return array.copy(order="K")
     with tempfile.TemporaryFile() as file:
@@ -48,7 +51,7 @@ def copy_of(array: HostArray) -> HostArray:
 def _pieces(
     array: HostArray, nbytes: int, outer: tuple[Any, ...] = ()
 ) -> Iterator[tuple[Any, ...]]:
-    """Indices that cut the array into views of at most `nbytes`, in C order."""
+    """Yield indices that cut the array into views of at most `nbytes`, in C order."""
     part = array[(*outer, ...)]
     if part.nbytes <= nbytes:
         yield (*outer, ...)

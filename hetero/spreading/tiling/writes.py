@@ -1,4 +1,4 @@
-"""How the writes of different tiles to one array come together, if they can."""
+"""Decides how the writes of different tiles to one array are merged, or that they cannot be."""
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise, product
@@ -10,25 +10,30 @@ from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.passes.workgroup.privatisation import find_accumulators
 from hetero.language.errors import Error
 from hetero.runtime.launch.launch import Launch
-from hetero.spreading.tiling.footprints import Surveyor
+from hetero.spreading.tiling.footprints import FootprintFinder
 from hetero.spreading.tiling.tiles import Tiling
 
-APART = "apart"  # each tile's window is its own
-MINGLED = "mingled"  # windows overlap, so only the elements that a tile has changed are taken
-# Any other way is the operation of a tally: each tile makes its own, and they are combined.
+DISJOINT = "disjoint"  # no two tiles touch the same window, so each is simply copied back
+OVERLAPPING = "overlapping"  # only the elements that a tile has changed are copied back
+# Any other rule is an atomic operation. Each tile accumulates into a private copy of the array, and
+# that operation combines the copies.
 
 
-def way_of(launch: Launch, leaf: int, tiling: Tiling, surveyor: Surveyor) -> str:
+def merge_rule(launch: Launch, leaf: int, tiling: Tiling, footprints: FootprintFinder) -> str:
+    """Return `DISJOINT`, `OVERLAPPING`, or the name of an atomic operation such as "add".
+
+    Raises `Error` if one tile might read what another writes.
+    """
     cut = [axis for axis, count in enumerate(tiling.counts) if count > 1]
 
     def windows(axis: int, most: int | None) -> list[Window]:
         starts = range(0, tiling.shape[axis], tiling.tile[axis])[:most]
-        return [surveyor.of(tiling.slab(axis, start))[leaf].window for start in starts]
+        return [footprints.of(tiling.slab(axis, start))[leaf].window for start in starts]
 
     strides = launch.arguments.arrays[leaf].strides
-    # Where they are not, the first two mostly show it, and there may be millions.
-    if all(_are_apart(windows(axis, most), strides) for most in (2, None) for axis in cut):
-        return APART
+    # There may be millions of slabs, and an overlap usually shows in the first two, so try those.
+    if all(_are_disjoint(windows(axis, most), strides) for most in (2, None) for axis in cut):
+        return DISJOINT
     variant, buffer = launch.variant, launch.specialisation.translation.buffers[leaf]
     if operation := find_accumulators(variant.function.body).get(buffer):
         return operation
@@ -38,11 +43,11 @@ def way_of(launch: Launch, leaf: int, tiling: Tiling, surveyor: Surveyor) -> str
             dependence.shared_axes(next(reaches), next(reaches), tiling.shape) & {*cut}
         ):
             raise Error(_refusal(launch, leaf, write, read, axes[0]))
-    return MINGLED
+    return OVERLAPPING
 
 
-def _are_apart(windows: Iterable[Window], strides: Sequence[int]) -> bool:
-    """Whether they follow each other along some axis."""
+def _are_disjoint(windows: Iterable[Window], strides: Sequence[int]) -> bool:
+    """Return whether there is an axis of the array along which no two windows overlap."""
     touched = list(filter(volume, windows))
     return len(touched) < 2 or any(
         stride and all(first[1] <= second[0] for first, second in pairwise(sorted(spans)))
@@ -51,6 +56,7 @@ def _are_apart(windows: Iterable[Window], strides: Sequence[int]) -> bool:
 
 
 def _pairs(accesses: list[AccessSummary]) -> Iterable[tuple[ir.Access, ir.Access]]:
+    """Return every pair of a statement that writes and one that only reads."""
     writes = [each.statement for each in accesses if each.writes]
     return product(writes, [each.statement for each in accesses if not each.writes])
 

@@ -1,4 +1,4 @@
-"""What runs tiles and tasks: the interface that local devices and Dask's share."""
+"""The interface of a worker, which runs tiles and tasks on a local device or a Dask worker's."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -8,77 +8,94 @@ from hetero.language.errors import DeviceError
 from hetero.lists.reserving import RoomRequest
 from hetero.runtime.launch.launch import Box, Launch
 from hetero.runtime.launch.plan import Piece
-from hetero.spreading.tiling.list_results import Yield
+from hetero.spreading.tiling.list_results import TileEntries
 
 
-class AbsenceError(DeviceError):
-    """A worker has left, or takes no work for now, and the work at hand is not to blame.
+class WorkerUnavailableError(DeviceError):
+    """A worker has left or paused, for a reason that has nothing to do with its current work.
 
-    It gets no more work. If it comes back, it does so as another `Worker`.
+    It gets no more work. If it comes back, it does so as a new `Worker` object.
     """
 
     def __init__(self, message: str, *, is_failure: bool = False) -> None:
         super().__init__(message)
-        self.is_failure = is_failure  # it has died, which the user should be told
+        self.is_failure = is_failure  # True if it has died, which the user is warned of
 
 
-class Part(NamedTuple):
+class ArrayPart(NamedTuple):
     """What one tile needs of one array."""
 
     piece: Piece
-    is_shared: bool  # every tile reads it
-    is_direct: bool  # a download that fails halfway does no harm to it
+    is_shared: bool  # every tile reads the same part, so it is uploaded only once
+    is_direct: bool  # it can be downloaded in place, since a half-done download would do no harm
 
 
-class Task(NamedTuple):
+class TileTask(NamedTuple):
+    """All that a worker needs, besides the launch, to run one tile."""
+
     box: Box
-    parts: dict[int, Part]  # by leaf; any other array is used in place
+    parts: dict[int, ArrayPart]  # by leaf; any other array is used in place
     requests: tuple[RoomRequest, ...] = ()  # for each list
 
 
-class Phase(NamedTuple):
+class TilePhase(NamedTuple):
+    """The upload, compute or download of one tile. Times are those of `time.perf_counter`."""
+
     name: str
     start: float
     end: float
     nbytes: int
 
 
-class Result(NamedTuple):
-    phases: list[Phase]
-    yields: tuple[Yield, ...] = ()
+class TileResult(NamedTuple):
+    """What a finished tile returns, besides the arrays that it has written."""
+
+    phases: list[TilePhase]
+    entries: tuple[TileEntries, ...] = ()
 
 
-class Stint(ABC):
-    """A worker's state for one launch."""
+class TileRunner(ABC):
+    """Runs the tiles of one launch on one worker, and keeps the buffers that they reuse."""
 
     @abstractmethod
-    def run(self, task: Task) -> Result:
-        """The parts' hosts get what is written: all of it, or if this raises, nothing that matters.
+    def run(self, task: TileTask) -> TileResult:
+        """Run one tile, and store what it writes in the host arrays of its parts.
 
-        Several threads call this at once.
+        If this raises, the tile can safely run again on another worker. Several threads call this
+        at once.
         """
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Free the buffers."""
 
 
 class Worker(ABC):
     name: str
-    lanes: int  # tiles that it likes to have in flight
-    memory: int  # that it may use for them
-    works_in_place = is_local_gpu = False
-    shortest_tile = 4e-3  # seconds, beside which handing one out costs little
+    most_in_flight: int  # the number of tiles that it can usefully work on at once
+    memory: int  # the bytes that it may use for tiles
+    works_in_place = False  # True for the local CPU, which uses the host's arrays without copying
+    is_local_gpu = False
+    shortest_tile = 4e-3  # seconds that a tile should take, to repay the cost of handing it out
 
     @abstractmethod
-    def open(self, launch: Launch, *, may_lower_precision: bool) -> Stint: ...
+    def open(self, launch: Launch, *, may_lower_precision: bool) -> TileRunner:
+        """Prepare to run the tiles of a launch.
+
+        On a device without float64, a kernel that uses it is refused, unless `may_lower_precision`
+        allows it to run in float32.
+        """
 
     @abstractmethod
     def call(self, function: Callable[[Any], Any], item: Any) -> Any:
-        """With its device current, and a stream of its own, which is waited for."""
+        """Return `function(item)`, called with the device and a stream of its own current.
+
+        The work that the function has queued on that stream is waited for.
+        """
 
     def abandon(self) -> None:  # noqa: B027
-        """Nobody needs the calls in flight any more, so those that have not started never do."""
+        """Keep the calls that have not started yet from starting, since nobody needs them."""
 
     def successor(self) -> "Worker":
-        """Itself, or after an `AbsenceError` a new worker for the same device."""
+        """Return this worker, or a new one for the same device if this one became unavailable."""
         return self

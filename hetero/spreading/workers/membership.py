@@ -1,4 +1,4 @@
-"""Which workers a Dask cluster has, and how those that are gone have left."""
+"""Tracks which workers a Dask cluster has, and how those that are gone have left."""
 
 import os
 import threading
@@ -19,10 +19,10 @@ _owners: "weakref.WeakKeyDictionary[Any, int]" = weakref.WeakKeyDictionary()
 
 
 def in_background(function: Callable[..., Value], *arguments: Any) -> "Future[Value]":
-    """Call the function in a thread that the caller is free to stop waiting for.
+    """Call the function in a new thread, and return a future that nobody has to wait for.
 
-    Any call of a Dask client may block for ever. A pool would not do, since Python shuts pools down
-    when the main thread ends.
+    Any call of a Dask client may block for ever. A thread pool would not do, since Python shuts
+    pools down when the main thread ends.
     """
 
     def call(answer: "Future[Value]") -> None:
@@ -38,18 +38,22 @@ def in_background(function: Callable[..., Value], *arguments: Any) -> "Future[Va
 
 
 class Member(NamedTuple):
-    """A Dask worker, from its start to its end."""
+    """Identifies a Dask worker. After a restart it is a new member, even at the same address."""
 
     address: str
     directory: str  # new at each start, so it tells a restarted worker from its predecessor
 
 
 class Departure(NamedTuple):
+    """How a Dask worker left the cluster."""
+
     is_orderly: bool = False  # it was retired, restarted or closed, and did not just die
-    keys: Collection[str] = ()  # of the tasks that it had
+    keys: Collection[str] = ()  # the Dask keys of the tasks that it had
 
 
-class Roster:
+class Membership:
+    """The status of each worker of a Dask cluster, as the scheduler last reported it."""
+
     def __init__(self, client: Any) -> None:
         self.client, self._owner = client, _owners.setdefault(client, os.getpid())
         self.statuses: dict[Member, str] = {}  # Dask's words, such as "running" and "paused"
@@ -58,6 +62,7 @@ class Roster:
         self.check_client()
 
     def check_client(self) -> None:
+        """Raise `DeviceError` if the client is closed, or belongs to the parent of a fork."""
         if self._owner != os.getpid():
             raise DeviceError(
                 "the Dask client was made before this process was forked, and cannot survive a "
@@ -70,6 +75,7 @@ class Roster:
             )
 
     def update(self) -> None:
+        """Ask the scheduler for the statuses, and wait for its answer."""
         with self._asking:
             # `Client.scheduler_info` gives only the first few workers in some releases.
             workers = self.client.sync(self.client.scheduler.identity)["workers"]
@@ -80,13 +86,13 @@ class Roster:
             self._due = time.monotonic() + _RECENT
 
     def refresh(self) -> None:
-        """Start an update if one is due. All the work in flight shares it, and none waits."""
+        """Start an update in the background, unless there is a recent one or one is under way."""
         if time.monotonic() >= self._due and not self._asking.locked():
             self._due = time.monotonic() + _RECENT
             in_background(self.update)
 
     def state_of(self, key: str) -> str | None:
-        """None if the scheduler does not know the task."""
+        """Return Dask's state of a task, or None if the scheduler does not know the task."""
         states: dict[str, str | None] = self.client.sync(
             self.client.scheduler.get_task_status, keys=[key]
         )
@@ -97,7 +103,7 @@ class Roster:
 
 
 def _last_departure(events: Iterable[dict[str, Any]]) -> Departure:
-    """The events are those that the scheduler has logged for one address."""
+    """Find how the last worker at an address left, from the scheduler's log for that address."""
     departure, is_orderly = Departure(), False
     for event in events:
         match event:

@@ -1,4 +1,4 @@
-"""One task's way to a Dask worker and back, while workers pause, retire, restart and die."""
+"""Runs one task on a Dask worker, and copes if that worker pauses, retires, restarts or dies."""
 
 import time
 import uuid
@@ -10,125 +10,152 @@ from typing import Any, Protocol
 
 from hetero.language.errors import DeviceError
 from hetero.spreading.workers import service
-from hetero.spreading.workers.interface import AbsenceError
-from hetero.spreading.workers.membership import Member, Roster, in_background
-from hetero.spreading.workers.service import Parcel
+from hetero.spreading.workers.interface import WorkerUnavailableError
+from hetero.spreading.workers.membership import Member, Membership, in_background
+from hetero.spreading.workers.service import OpaqueValue
 
 _LARGEST_INLINE = 2**18  # bytes that go through the scheduler, inside the task
 _LONGEST_SCATTER = 30.0  # seconds for which the scheduler holds data for a paused worker
-_LAST_WORD = 0.3  # seconds for an interrupt to reach the worker, since Python may exit next
-_INQUIRY = 3.0  # seconds between questions to the scheduler about a task that takes long
-_MOST_DENIALS = 2  # at the first, the task may still be on its way there
-_NOTICE = 2.0  # seconds by which Dask's error may come before a worker is seen to leave
+_INTERRUPT_SECONDS = 0.3  # seconds for an interrupt to reach the worker, since Python may exit next
+_STATUS_PERIOD = 3.0  # seconds between questions to the scheduler about a task that takes long
+_MOST_TIMES_UNKNOWN = 2  # the first time, the task may still be on its way to the scheduler
+_DEPARTURE_LAG = 2.0  # seconds by which Dask's error may come before a worker is seen to leave
 
 # What Dask raises when a connection breaks, a worker is unknown, or a restart cancels all tasks.
-_MISHAPS = (OSError, KeyError, CancelledError)
+_TRANSIENT_ERRORS = (OSError, KeyError, CancelledError)
 
 
 class Destination(Protocol):
-    """What an errand needs of the remote device that it goes to."""
+    """What a `RemoteTask` needs to know about the remote device that it runs on."""
 
     member: Member
-    roster: Roster
+    membership: Membership
     is_abandoned: bool
 
-    def has_come(self, answer: "Future[Any]") -> bool:
-        """Wait a moment for it. Raises `KeyboardInterrupt` if this lane is interrupted."""
+    def has_arrived(self, answer: "Future[Any]") -> bool:
+        """Wait a moment for the answer, and return whether it has come.
 
-    def mishap(self, error: BaseException) -> DeviceError:
-        """What to raise for an error of Dask's after which the worker is still there."""
+        Raises `KeyboardInterrupt` if the calling thread has been interrupted.
+        """
+
+    def transient_error(self, error: BaseException) -> DeviceError:
+        """Count an error of Dask's that the worker has survived, and return what to raise."""
 
 
-class Errand:
-    """Its methods raise `AbsenceError` if the work should go to another worker.
+class RemoteTask:
+    """Sends one task's data to a particular Dask worker, runs it there, and fetches its result.
 
-    Dask itself would wait for ever for a worker that has gone, so every wait watches the roster.
+    The methods raise `WorkerUnavailableError` if the work should go to another worker. Dask itself
+    would wait for ever for a worker that has gone, so every wait here also watches the membership.
     """
 
     def __init__(self, to: Destination) -> None:
         self._to = to
-        self._roster, self._member, self._client = to.roster, to.member, to.roster.client
+        self._membership, self._member, self._client = (
+            to.membership,
+            to.member,
+            to.membership.client,
+        )
         self._key = f"hetero-{uuid.uuid4().hex}"
-        self._denials, self._next_inquiry = 0, time.monotonic() + _INQUIRY
+        self._times_unknown, self._next_status_check = 0, time.monotonic() + _STATUS_PERIOD
 
     def send(self, contents: Any, *, is_reused: bool = False) -> Any:
-        """Return what stands for the contents among the arguments of `run`.
+        """Send data to the worker, and return a handle to pass to `run` in its place.
 
-        Dask cannot make scattered data again, so it is sent to each worker that needs it.
+        Small data just travels inside the task. Dask cannot recreate scattered data that is lost,
+        so data is sent separately to each worker that needs it.
         """
-        parcel = Parcel(contents)
-        if parcel.nbytes <= _LARGEST_INLINE and not is_reused:
-            return parcel
-        while not self._is_recalled():
-            sending = in_background(self._scatter, parcel)
-            if self._wait(sending, self._is_recalled) and (sent := self._result(sending)):
+        wrapped = OpaqueValue(contents)
+        if wrapped.nbytes <= _LARGEST_INLINE and not is_reused:
+            return wrapped
+        while not self._should_not_start():
+            sending = in_background(self._scatter, wrapped)
+            if self._wait(sending, self._should_not_start) and (sent := self._result(sending)):
                 return sent
-        raise AbsenceError("the Dask worker takes no work for now.")
+        raise WorkerUnavailableError("the Dask worker takes no work for now.")
 
-    def _scatter(self, parcel: Parcel) -> Any:
-        """Return None if the worker stays paused."""
+    def _scatter(self, wrapped: OpaqueValue) -> Any:
+        """Put the data on the worker, and return its future, or None if the worker stays paused."""
         with suppress(TimeoutError):
             workers = [self._member.address]
-            return self._client.scatter(parcel, workers, hash=False, timeout=_LONGEST_SCATTER)
+            return self._client.scatter(wrapped, workers, hash=False, timeout=_LONGEST_SCATTER)
         return None
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Return what the function returns on the worker, or raise what it raises there."""
-        self._roster.check_client()
-        if self._is_recalled():
-            raise AbsenceError("the Dask worker takes no work for now.")
+        self._membership.check_client()
+        if self._should_not_start():
+            raise WorkerUnavailableError("the Dask worker takes no work for now.")
+        label = OpaqueValue((self._key, self._member.directory))
         try:
             future = self._client.submit(
-                service.guarded, Parcel((self._key, self._member.directory)), function, *arguments,
+                service.guarded, label, function, *arguments,
                 workers=[self._member.address], pure=False, key=self._key,
             )  # fmt: skip
         except CancelledError as error:  # an argument was lost
             raise self._explained(error) from None
         try:
-            fetch = in_background(future.result)  # after a timeout, Dask would fetch it anew
-            has_come = self._wait(fetch, lambda: self._is_recalled() or self._is_forgotten())
-            if not has_come and self._withdraw():
-                raise AbsenceError("the Dask worker takes no work for now.")
+            fetch = in_background(future.result)  # a timeout would restart the transfer
+            has_arrived = self._wait(
+                fetch, lambda: self._should_not_start() or self._is_forgotten()
+            )
+            if not has_arrived and self._withdraw():
+                raise WorkerUnavailableError("the Dask worker takes no work for now.")
             if not self._wait(fetch, self._is_forgotten):
                 raise self._explained(CancelledError("the scheduler has forgotten the task"))
-            parcel = self._result(fetch)
+            wrapped = self._result(fetch)
         except KeyboardInterrupt:
-            wait([self._ask(service.interrupt)], _LAST_WORD)
+            wait([self._ask(service.interrupt)], _INTERRUPT_SECONDS)
             raise
         finally:
             future.release()
-        if parcel is None:
+        if wrapped is None:
             raise self._explained(CancelledError("another worker has taken its address"))
-        return parcel.opened()
+        return wrapped.unwrapped()
 
-    def _is_recalled(self) -> bool:
-        """Whether the task should not start. It waits for a paused worker if no other runs."""
-        statuses = self._roster.statuses
+    def _should_not_start(self) -> bool:
+        """Return whether the task is no longer wanted, or should go to another worker.
+
+        A task does wait for a paused worker if no other worker is running.
+        """
+        statuses = self._membership.statuses
         status = statuses.get(self._member, "running")  # `_wait` finds out why it has gone
         is_held_up = "running" in statuses.values() if status == "paused" else status != "running"
         return is_held_up or self._to.is_abandoned
 
     def _is_forgotten(self) -> bool:
-        """The scheduler can drop a task without a word, as when a restart fails halfway."""
-        if self._denials < _MOST_DENIALS and time.monotonic() >= self._next_inquiry:
-            state = self._result(in_background(self._roster.state_of, self._key))
-            self._denials = 0 if state else self._denials + 1
-            self._next_inquiry = time.monotonic() + _INQUIRY
-        return self._denials >= _MOST_DENIALS
+        """Return whether the scheduler has lost the task.
+
+        It can do so without any error, for example when a restart fails halfway.
+        """
+        if (
+            self._times_unknown < _MOST_TIMES_UNKNOWN
+            and time.monotonic() >= self._next_status_check
+        ):
+            state = self._result(in_background(self._membership.state_of, self._key))
+            self._times_unknown = 0 if state else self._times_unknown + 1
+            self._next_status_check = time.monotonic() + _STATUS_PERIOD
+        return self._times_unknown >= _MOST_TIMES_UNKNOWN
 
     def _withdraw(self) -> bool:
-        """Keep the task from starting, if it has not. Cancelling would not say which it is."""
+        """Keep the task from starting, and return whether that was in time.
+
+        Dask's own `cancel` would not tell us whether the task had started.
+        """
         return bool(self._result(self._ask(service.withdraw))[self._member.address])
 
     def _ask(self, function: Callable[[str], Any]) -> "Future[Any]":
-        """Call it with the task's key on the worker, ahead of all tasks."""
+        """Call the function on the worker with the task's key, ahead of any queued tasks."""
         workers = [self._member.address]
         return in_background(partial(self._client.run, function, self._key, workers=workers))
 
     def _wait(self, answer: "Future[Any]", until: Callable[[], bool] = lambda: False) -> bool:
-        """Return whether the answer has come."""
-        while not self._to.has_come(answer):
-            if self._member not in self._roster.statuses:
+        """Return True when the answer comes, or False if `until()` becomes true first.
+
+        Raises if the worker leaves the cluster meanwhile.
+        """
+        while not self._to.has_arrived(answer):
+            if self._member not in self._membership.statuses:
                 raise self._departure()
             if until():
                 return False
@@ -136,30 +163,39 @@ class Errand:
 
     def _result(self, answer: "Future[Any]") -> Any:
         self._wait(answer)
-        if error := answer.exception():  # Dask's own, since a task's error travels in its parcel
+        if error := answer.exception():  # Dask's own, since a task's error comes back as a result
             raise self._explained(error)
         return answer.result()
 
     def _explained(self, error: BaseException) -> DeviceError:
-        """Dask's errors mostly mean that the worker is about to be found gone."""
-        end, never = time.monotonic() + _NOTICE, Future[None]()
-        self._wait(in_background(self._roster.update))
-        is_mishap = isinstance(error, _MISHAPS)
-        if is_mishap and self._member in self._roster.statuses:
+        """Return the error to raise for one of Dask's own.
+
+        Most of those mean that the worker has left, which the scheduler may learn only a little
+        later.
+        """
+        end, never = time.monotonic() + _DEPARTURE_LAG, Future[None]()
+        self._wait(in_background(self._membership.update))
+        is_transient = isinstance(error, _TRANSIENT_ERRORS)
+        if is_transient and self._member in self._membership.statuses:
             self._wait(never, lambda: time.monotonic() >= end)
-        if self._member not in self._roster.statuses:
+        if self._member not in self._membership.statuses:
             return self._departure()
-        return self._to.mishap(error) if is_mishap else DeviceError(f"Dask reports {error!r}.")
+        return (
+            self._to.transient_error(error)
+            if is_transient
+            else DeviceError(f"Dask reports {error!r}.")
+        )
 
     def _departure(self) -> DeviceError:
-        asking = in_background(self._roster.departure, self._member)
-        while not self._to.has_come(asking):
+        """Return the error for a worker that has left, according to how it left."""
+        asking = in_background(self._membership.departure, self._member)
+        while not self._to.has_arrived(asking):
             pass
         if error := asking.exception():
             return DeviceError(f"the Dask worker is gone, and Dask reports {error!r}.")
         is_orderly, keys = asking.result()
         if is_orderly:
-            return AbsenceError("the Dask worker was retired or restarted.")
+            return WorkerUnavailableError("the Dask worker was retired or restarted.")
         if self._key in keys:
             return DeviceError("the Dask worker died while it had this work.")
-        return AbsenceError("the Dask worker died.", is_failure=True)
+        return WorkerUnavailableError("the Dask worker died.", is_failure=True)

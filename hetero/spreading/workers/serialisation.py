@@ -1,4 +1,4 @@
-"""Launches and functions as bytes that another process can run, even if they are a notebook's."""
+"""Turns launches and functions into bytes that another process can run, even from a notebook."""
 
 import pickle
 from dataclasses import dataclass
@@ -20,25 +20,25 @@ from hetero.runtime.memory.storage import HostArray
 
 
 @dataclass
-class _Outline:
-    """Stands for an array, whose parts travel with the tiles."""
+class _ArrayOutline:
+    """Stands for an array in a packed launch. Its contents are sent later, with each tile."""
 
     shape: Shape
     dtype: np.dtype[Any]
 
 
 @dataclass
-class _Function:
+class _PackedFunction:
     packed: bytes
 
 
 def pack_function(function: Any) -> bytes:
-    """With the source of what it calls, which kernels are compiled from."""
+    """Pickle a function, with the source text that compiling it and its helpers will need."""
     texts = source.remember(function) if isinstance(function, FunctionType) else {}
     return pickle.dumps((cloudpickle.dumps(function), texts))
 
 
-@lru_cache(maxsize=64)  # the same object each time, or it would be compiled anew
+@lru_cache(maxsize=64)  # a new function object each time would be compiled each time
 def unpack_function(packed: bytes) -> Any:
     code, texts = pickle.loads(packed)
     function = pickle.loads(code)
@@ -48,7 +48,7 @@ def unpack_function(packed: bytes) -> Any:
 
 
 def pack_item(item: Any) -> tuple[bytes, list[HostArray]]:
-    """Its arrays stay outside the pickle, so they are not copied."""
+    """Pickle an item of `ht.imap`. Its arrays stay outside the pickle, so they are not copied."""
     buffers: list[pickle.PickleBuffer] = []
     pickled = cloudpickle.dumps(item, protocol=5, buffer_callback=buffers.append)
     return pickled, [np.frombuffer(each.raw(), np.uint8) for each in buffers]
@@ -59,14 +59,16 @@ def unpack_item(packed: tuple[bytes, list[HostArray]]) -> Any:
 
 
 def pack_launch(launch: Launch) -> bytes:
+    """Pickle a launch's kernel, shape and arguments, without the contents of its arrays."""
+
     def stand_in(value: Any) -> Any:
         if isinstance(value, ListArgument):
             state = state_of_list(value)
             return map_leaves(stand_in, state.placeholder(launch.arguments.lists.index(state)))
         if isinstance(value, np.ndarray) or is_foreign(value):
             array = as_array(value, "an argument")
-            return _Outline(array.shape, array.dtype)
-        return _Function(pack_function(value)) if isinstance(value, FunctionType) else value
+            return _ArrayOutline(array.shape, array.dtype)
+        return _PackedFunction(pack_function(value)) if isinstance(value, FunctionType) else value
 
     definition = launch.definition
     options = (definition.group, definition.precision, definition.checked)
@@ -78,12 +80,12 @@ def pack_launch(launch: Launch) -> bytes:
 
 
 def unpack_launch(packed: bytes) -> Launch:
-    """Its arrays have the right shapes, and no contents."""
+    """Rebuild a launch. Its arrays have the right shapes and types, but take no memory."""
 
     def restored(value: Any) -> Any:
-        if isinstance(value, _Outline):
+        if isinstance(value, _ArrayOutline):
             return np.broadcast_to(np.zeros((), value.dtype), value.shape)
-        return unpack_function(value.packed) if isinstance(value, _Function) else value
+        return unpack_function(value.packed) if isinstance(value, _PackedFunction) else value
 
     function, options, shape, given = pickle.loads(packed)
     definition = _definition(function, options)

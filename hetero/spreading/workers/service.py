@@ -1,4 +1,4 @@
-"""What a Dask worker does for `remote.py`."""
+"""The functions that run on a Dask worker, when `remote.py` sends it work."""
 
 import pickle
 import sys
@@ -15,25 +15,29 @@ from hetero.compiler.signature import canonical
 from hetero.runtime import registry
 from hetero.runtime.memory.storage import HostArray
 from hetero.spreading.workers import serialisation
-from hetero.spreading.workers.interface import Part, Result, Stint
-from hetero.spreading.workers.lanes import Lanes
+from hetero.spreading.workers.interface import ArrayPart, TileResult, TileRunner
 from hetero.spreading.workers.local import LocalWorker
+from hetero.spreading.workers.threads import ThreadGroup
 
-_MOST_STINTS = 16  # a client that dies never closes its own
-_MOST_FATES = 2**12
+_MOST_RUNNERS = 16  # the oldest is dropped, since a client that dies never closes its runners
+_MOST_DECISIONS = 2**12
 _PACKAGE = Path(__file__).parents[1]
 
-_stints: dict[str, Stint] = {}
+_runners: dict[str, TileRunner] = {}
 _opening = threading.Lock()
 
-# By their keys, the tasks that are running, and whether each recent one was allowed to start.
-_running: dict[str, Lanes] = {}
-_fates: dict[str, bool] = {}
+# The tasks that are running, and whether each recent task was allowed to start, by Dask key.
+_running: dict[str, ThreadGroup] = {}
+_may_start: dict[str, bool] = {}
 _deciding = threading.Lock()
 
 
-class Parcel:
-    """Dask would look inside a container for its own tasks, and treat an exception as its own."""
+class OpaqueValue:
+    """Wraps an argument, a result or an error, so that Dask passes it on untouched.
+
+    Dask would otherwise search a container for tasks of its own, and handle an exception as the
+    failure of a Dask task.
+    """
 
     def __init__(self, contents: Any, *, is_error: bool = False) -> None:
         self._contents, self._is_error = contents, is_error
@@ -45,30 +49,37 @@ class Parcel:
         return int(sizeof(self._contents))
 
     def __sizeof__(self) -> int:
-        """Dask spills data to disk by this measure."""
+        """Report the size of the contents, from which Dask decides what to spill to disk."""
         return self.nbytes
 
-    def opened(self) -> Any:
+    def unwrapped(self) -> Any:
+        """Return the contents, or raise them if they are an error."""
         if self._is_error:
             raise self._contents
         return self._contents
 
 
-def guarded(label: Parcel, function: Callable[..., Any], *arguments: Any) -> Parcel | None:
-    """Return None for a task that must not run.
+def guarded(
+    label: OpaqueValue, function: Callable[..., Any], *arguments: Any
+) -> OpaqueValue | None:
+    """Call the function, and return its result or its error, wrapped. Every task runs through here.
 
-    Either it was withdrawn, or it was meant for an earlier worker at this address.
+    Return None without calling it if the task was withdrawn, or was meant for an earlier worker
+    that had the same address. `label` holds the task's key and the directory of the intended
+    worker.
     """
     from distributed import get_worker
 
-    key, directory = label.opened()
+    key, directory = label.unwrapped()
     if directory != get_worker().local_directory or not _decide(key, may_start=True):
         return None
     try:
-        opened = (each.opened() if isinstance(each, Parcel) else each for each in arguments)
-        return Parcel(_running[key].run(function, *opened))
+        unwrapped = (
+            each.unwrapped() if isinstance(each, OpaqueValue) else each for each in arguments
+        )
+        return OpaqueValue(_running[key].run(function, *unwrapped))
     except BaseException as error:  # a `SystemExit` would close the worker
-        return Parcel(_for_client(error), is_error=True)
+        return OpaqueValue(_for_client(error), is_error=True)
     finally:
         _running.pop(key, None)
 
@@ -80,23 +91,26 @@ def withdraw(key: str) -> bool:
 
 def interrupt(key: str) -> None:
     """Keep a task from starting, or else stop its launches on the CPU."""
-    if not withdraw(key) and (lanes := _running.get(key)):
-        lanes.interrupt()
+    if not withdraw(key) and (group := _running.get(key)):
+        group.interrupt()
 
 
 def _decide(key: str, *, may_start: bool) -> bool:
-    """The first decision about a task stands, and is returned."""
+    """Decide whether a task may start, unless that was decided before, and return the decision.
+
+    A task and the request to withdraw it can arrive in either order, and the first one wins.
+    """
     with _deciding:
-        starts = _fates.setdefault(key, may_start or key in _running)
+        starts = _may_start.setdefault(key, may_start or key in _running)
         if starts and may_start:
-            _running[key] = Lanes()
-        if len(_fates) > _MOST_FATES:
-            del _fates[next(iter(_fates))]
+            _running[key] = ThreadGroup()
+        if len(_may_start) > _MOST_DECISIONS:
+            del _may_start[next(iter(_may_start))]
     return starts
 
 
 def _for_client(error: BaseException) -> BaseException:
-    """The error in a form that can be pickled, with the user's line that raised it."""
+    """Return the error in a form that can be pickled, with a note of the user's line."""
     frames = [
         each
         for each in traceback.extract_tb(error.__traceback__)
@@ -116,6 +130,7 @@ def release() -> str:
 
 
 def describe(clients_release: str) -> list[tuple[str, int]]:
+    """Return the name and the memory of each device that this Dask worker should use."""
     if clients_release != release():
         raise ImportError(f"it has hetero {release()}, and the client has {clients_release}")
     named = registry.current_device()
@@ -124,21 +139,30 @@ def describe(clients_release: str) -> list[tuple[str, int]]:
 
 
 def call(device: str, function: bytes, item: Any) -> bytes:
-    """A result that cannot be pickled is the task's failure, not the worker's."""
+    """Run one call of `ht.imap`, and return its pickled result.
+
+    Pickling here makes a result that cannot be pickled an error of the task, and not a failure of
+    the worker.
+    """
     worker = LocalWorker(registry.device(device))
     result = worker.call(serialisation.unpack_function(function), serialisation.unpack_item(item))
     return bytes(cloudpickle.dumps(result))
 
 
-def outlined(part: Part) -> Part:
-    """With only the shape and the type of its host array."""
+def outlined(part: ArrayPart) -> ArrayPart:
+    """Return the part with its host array replaced by just the array's shape and type."""
     outline: Any = (part.piece.host.shape, part.piece.host.dtype)
     return part._replace(piece=part.piece._replace(host=outline))
 
 
 def run_tile(
     device: str, token: str, opening: tuple[bytes, bool], sent: Any, *shared: HostArray
-) -> tuple[dict[int, HostArray], Result]:
+) -> tuple[dict[int, HostArray], TileResult]:
+    """Run one tile, and return the parts that it has written, by leaf, and its result.
+
+    `token` identifies the launch, and `opening` has what is needed to open a runner for it. `sent`
+    holds the task, the contents of its own parts, and the leaves of the arrays in `shared`.
+    """
     task, hosts, shared_leaves = sent
     hosts = hosts | dict(zip(shared_leaves, shared, strict=True))
     parts, written = {}, {}
@@ -148,19 +172,20 @@ def run_tile(
         if part.piece.is_downloaded:  # Dask may run this task again, on the same inputs
             host = written[leaf] = host.copy() if leaf in hosts else host
         parts[leaf] = part._replace(piece=part.piece._replace(host=host), is_direct=True)
-    return written, _stint(device, token, *opening).run(task._replace(parts=parts))
+    return written, _runner(device, token, *opening).run(task._replace(parts=parts))
 
 
-def _stint(device: str, token: str, launch: bytes, may_lower_precision: bool) -> Stint:
+def _runner(device: str, token: str, launch: bytes, may_lower_precision: bool) -> TileRunner:
+    """Return the runner for a launch, which the first tile to arrive here opens."""
     with _opening:
-        if token not in _stints:
-            if len(_stints) >= _MOST_STINTS:
-                del _stints[next(iter(_stints))]
-            _stints[token] = LocalWorker(registry.device(device)).open(
+        if token not in _runners:
+            if len(_runners) >= _MOST_RUNNERS:
+                del _runners[next(iter(_runners))]
+            _runners[token] = LocalWorker(registry.device(device)).open(
                 serialisation.unpack_launch(launch), may_lower_precision=may_lower_precision
             )
-        return _stints[token]
+        return _runners[token]
 
 
 def close(token: str) -> None:
-    _stints.pop(token, None)
+    _runners.pop(token, None)

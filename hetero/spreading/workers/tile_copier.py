@@ -1,4 +1,4 @@
-"""Carries the parts of host arrays, whatever their strides, to and from dense device memory."""
+"""Copies the parts of host arrays, whatever their strides, to and from dense device memory."""
 
 from collections.abc import Sequence
 
@@ -14,50 +14,42 @@ from hetero.runtime.memory import pinning
 from hetero.runtime.memory.storage import HostArray
 from hetero.runtime.streams import Stream, stream_state_of
 
-_PINNED_BYTES = 4 * 2**20  # they stay in a cache between the core and the link
+_PINNED_BYTES = 4 * 2**20  # small enough to stay in the CPU's cache until the GPU has read it
 
-Load = tuple[Memory, HostArray]
+TileCopy = tuple[Memory, HostArray]
 
 
 class TileCopier:
-    """Serves one thread at a time, on a stream of its own, and waits for its copies."""
+    """Has a stream and a pinned buffer, for one thread at a time. Its copies are waited for."""
 
     def __init__(self, device: Device) -> None:
         self.device, self.stream = device, Stream(device)
         self._queue = stream_state_of(self.stream).queue
 
-    def upload(self, loads: Sequence[Load]) -> None:
-        self._carry(
-            [
-                (memory, host if _as_rows(host) is not None else plain(host))
-                for memory, host in loads
-            ],
-            to_host=False,
-        )
-
-    def download(self, loads: Sequence[Load]) -> None:
-        landings = [
-            (
-                memory,
-                host if _as_rows(host) is not None else np.empty(host.shape, canonical(host.dtype)),
-            )
-            for memory, host in loads
+    def upload(self, copies: Sequence[TileCopy]) -> None:
+        sources = [
+            (memory, plain(host) if _as_rows(host) is None else host) for memory, host in copies
         ]
-        self._carry(landings, to_host=True)
-        for (_, host), (_, landing) in zip(loads, landings, strict=True):
-            if landing is not host:
-                host[...] = landing
+        self._copy(sources, to_host=False)
 
-    def _carry(self, loads: Sequence[Load], *, to_host: bool) -> None:
-        """A GPU's link is fast only from pinned memory."""
-        pageable = []
+    def download(self, copies: Sequence[TileCopy]) -> None:
+        targets = [(memory, _download_target(host)) for memory, host in copies]
+        self._copy(targets, to_host=True)
+        for (_, host), (_, target) in zip(copies, targets, strict=True):
+            if target is not host:
+                host[...] = target
+
+    def _copy(self, copies: Sequence[TileCopy], *, to_host: bool) -> None:
+        """Copy arrays whose memory is evenly spaced rows.
+
+        A GPU's link is fast only from pinned memory, so pageable arrays take a staged copy.
+        """
+        pageable, is_gpu = [], state_of(self.device).properties.is_gpu
         try:
-            for memory, host in loads:
+            for memory, host in copies:
                 if (rows := _as_rows(host)) is None:  # it is empty
                     continue
-                if state_of(self.device).properties.is_gpu and not pinning.is_pinned(
-                    host, self.device
-                ):
+                if is_gpu and not pinning.is_pinned(host, self.device):
                     pageable.append(Rows(memory, 0, rows))
                 else:
                     self._queue.copy_rows(Rows(memory, 0, rows), to_host=to_host)
@@ -66,7 +58,7 @@ class TileCopier:
         except BaseException:
             self._queue.synchronize()  # host memory is in use until then
             raise
-        if loads and not pageable:
+        if copies and not pageable:
             self._queue.synchronize()
 
     @cached_property
@@ -74,8 +66,13 @@ class TileCopier:
         return state_of(self.device).hardware.allocate_pinned(_PINNED_BYTES)
 
 
+def _download_target(host: HostArray) -> HostArray:
+    """Return the array itself if a driver can write to it directly, or else a dense new one."""
+    return np.empty(host.shape, canonical(host.dtype)) if _as_rows(host) is None else host
+
+
 def _as_rows(host: HostArray) -> HostArray | None:
-    """The same bytes as evenly spaced rows, if they lie that way."""
+    """View the array as a 2-D array of bytes with dense rows. Return None if that is impossible."""
     if not host.size or not host.dtype.isnative:
         return None
     if host.flags.c_contiguous:

@@ -1,4 +1,4 @@
-"""The threads of one job, and how Ctrl-C reaches them, since Python tells only the main one."""
+"""Groups of threads that Ctrl-C can stop, although Python tells only the main thread of it."""
 
 import signal
 import threading
@@ -19,7 +19,9 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 1e-3, 0.05
 _of_thread = threading.local()
 
 
-class Lanes:
+class ThreadGroup:
+    """The threads of one run, which can be waited for or interrupted together."""
+
     def __init__(self) -> None:
         self.is_interrupted = False
         self._threads: list[threading.Thread] = []
@@ -38,8 +40,8 @@ class Lanes:
         thread.start()
 
     def run(self, function: Callable[..., Value], *arguments: Any) -> Value:
-        """Run the function in this thread, as one of the lanes."""
-        _of_thread.lanes = self
+        """Run the function in the calling thread, which meanwhile counts as one of the group."""
+        _of_thread.group = self
         with self._lock:
             self._busy.add(threading.get_ident())
         try:
@@ -48,14 +50,15 @@ class Lanes:
         finally:
             with self._lock:
                 self._busy.remove(threading.get_ident())
-            _of_thread.lanes = None
+            _of_thread.group = None
 
     def join(self) -> None:
+        """Wait for all the threads, unless the caller's own group is interrupted first."""
         while not self.join_within(_LONGEST_PAUSE):
             check_interrupt()
 
     def join_within(self, seconds: float) -> bool:
-        """Return whether all have ended."""
+        """Wait for at most `seconds`, and return whether all the threads have ended."""
         end = time.monotonic() + seconds
         others = [each for each in self._threads if each is not threading.current_thread()]
         for thread in filter(threading.Thread.is_alive, others):
@@ -63,7 +66,7 @@ class Lanes:
         return not any(each.is_alive() for each in others)
 
     def interrupt(self) -> None:
-        """Stop the lanes' launches on the CPU, and any that they make from now on."""
+        """Stop the threads' launches on the CPU, including any that they start later."""
         if not self.is_interrupted:
             self.is_interrupted = True
             stopper = threading.Thread(target=self._stop_launches, name="hetero-stop", daemon=True)
@@ -71,7 +74,7 @@ class Lanes:
             stopper.start()
 
     def _stop_launches(self) -> None:
-        """Again and again, since a lane may be between two launches, or compiling one."""
+        """Keep stopping launches, since a thread may be between two of them, or still compiling."""
         cpu, pause = state_of(registry.device("cpu")).hardware, _SHORTEST_PAUSE
         while self._busy:
             with self._lock:  # a later thread may get the number of one that has ended
@@ -80,25 +83,29 @@ class Lanes:
             time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
 
 
-def cut_short(*all_lanes: Lanes) -> None:
-    """Interrupt the lanes, and wait only a moment for them to end."""
+def interrupt_all(*groups: ThreadGroup) -> None:
+    """Interrupt the groups, and wait only a moment for their threads to end."""
     end = time.monotonic() + _LONGEST_WAIT
-    for lanes in all_lanes:
-        lanes.interrupt()
-    for lanes in all_lanes:
-        lanes.join_within(end - time.monotonic())
+    for group in groups:
+        group.interrupt()
+    for group in groups:
+        group.join_within(end - time.monotonic())
 
 
 def check_interrupt() -> None:
-    """Raise in a lane that has been interrupted. It may be waiting for a job of its own."""
-    if (lanes := getattr(_of_thread, "lanes", None)) and lanes.is_interrupted:
+    """Raise `KeyboardInterrupt` if the calling thread's group has been interrupted.
+
+    Waiting loops call this too, since a task of `ht.imap` may itself be waiting in a `ht.spread`.
+    """
+    if (group := getattr(_of_thread, "group", None)) and group.is_interrupted:
         raise KeyboardInterrupt
 
 
 class _CtrlCCounter:
-    """A generator is told that its loop has been left, but not whether Ctrl-C was the cause.
+    """A handler for Ctrl-C that acts like Python's own, and also counts the presses.
 
-    So this stands in for Python's own handler, and never for a program's.
+    When a loop over `ht.imap` is left, the generator is not told whether the cause was `break` or
+    Ctrl-C. The count tells them apart. A handler that the program has installed is never replaced.
     """
 
     count = 0
