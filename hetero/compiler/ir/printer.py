@@ -1,6 +1,7 @@
 """Names for variables, and the IR as text for people who work on the compiler."""
 
 import re
+from collections import Counter
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import bodies, carried, operands, target
@@ -20,11 +21,26 @@ class Names(dict[object, str]):
         return self[thing]
 
 
+class _ShortNames(dict[object, str]):
+    """Names for people to read. A second thing with the name `t` is called `t.2`."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+
+    def __missing__(self, thing: object) -> str:
+        if isinstance(thing, ir.Constant):
+            return repr(thing.value)
+        word = safe_word(str(getattr(thing, "hint", None) or getattr(thing, "name", "label")))
+        self._counts[word] += 1
+        self[thing] = word if self._counts[word] == 1 else f"{word}.{self._counts[word]}"
+        return self[thing]
+
+
 def show(body: ir.Body) -> str:
-    return "\n".join(_lines(body, Names()))
+    return "\n".join(_lines(body, _ShortNames()))
 
 
-def _lines(body: ir.Body, names: Names) -> list[str]:
+def _lines(body: ir.Body, names: _ShortNames) -> list[str]:
     lines = []
     for statement in body:
         lines.append(_heading(statement, names))
@@ -35,21 +51,27 @@ def _lines(body: ir.Body, names: Names) -> list[str]:
     return lines
 
 
-def _heading(statement: ir.Statement, names: Names) -> str:
-    words = [getattr(statement, "operation", type(statement).__name__.lower())]
-    words += [
-        names[getattr(statement, part)] for part in ("label", "buffer") if hasattr(statement, part)
-    ]
-    words += [
-        repr(atom.value) if isinstance(atom, ir.Constant) else names[atom]
-        for atom in operands(statement)
-    ]
-    if result := target(statement):
-        words.insert(0, f"{names[result]}: {result.type} =")
+def _heading(statement: ir.Statement, names: _ShortNames) -> str:
+    """One statement without its bodies, such as `t: float32 = add x 1.0`."""
+    words, atoms = [type(statement).__name__.lower()], operands(statement)
+    if name := getattr(statement, "operation", getattr(statement, "function", None)):
+        words = [name] if isinstance(statement, ir.Assign) else [*words, name]
+    if isinstance(statement, ir.Access):
+        words.append(
+            f"{names[statement.buffer]}[{', '.join(map(names.__getitem__, statement.indices))}]"
+        )
+        atoms = atoms[len(statement.indices) :]
+    elif isinstance(statement, ir.Block | ir.Exit):
+        words.append(names[statement.label])
+    elif isinstance(statement, ir.Fail):
+        words.append(statement.failure.exception.__name__)
+    words += [names[each] for each in atoms]
     if isinstance(statement, ir.For):
         words.append(f"step {statement.step}")
     if isinstance(statement, ir.For | ir.Loop) and (variables := carried(statement.body)):
         words.append(f"carrying {', '.join(names[each] for each in variables)}")
+    if result := target(statement):
+        words.insert(0, f"{'mutable ' * result.mutable}{names[result]}: {result.type} =")
     return " ".join(words)
 
 
