@@ -181,14 +181,14 @@ def test_scalars_that_cannot_cause_a_race_are_not_judged_again(monkeypatch):
         if b[i * step] < limit:
             b[i * step] += shift
 
-    rehearsals, rehearsal = [], races._Rehearsal
+    simulations, simulation = [], races._Simulation
     monkeypatch.setattr(
-        races, "_Rehearsal", lambda *given: rehearsals.append(1) or rehearsal(*given)
+        races, "_Simulation", lambda *given: simulations.append(1) or simulation(*given)
     )
     a, b = np.zeros((2, 100))
     for shift in range(20):
         update[8](a, b, 3, shift, shift / 2)
-    assert len(rehearsals) == 1
+    assert len(simulations) == 1
 
 
 def test_the_random_search_reaches_both_kinds_of_fast_path(hetero_device, monkeypatch):
