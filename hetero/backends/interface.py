@@ -77,7 +77,7 @@ class DeviceEvent(ABC):
         """Both are timed, done, and of one device."""
 
 
-class Run(NamedTuple):
+class KernelCall(NamedTuple):
     """A kernel's launch, with a value for each input of its program."""
 
     executable: "Executable"
@@ -174,7 +174,7 @@ class Queue(ABC):
         self.synchronize()
 
     @abstractmethod
-    def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
+    def record(self, commands: Sequence[KernelCall | Copy], seconds: float) -> Recording:
         """Host memory in them is pinned. `seconds` is a guess at the time that they take."""
 
     @abstractmethod

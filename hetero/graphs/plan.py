@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from hetero.backends.interface import Copy, Executable, Recording, Run
+from hetero.backends.interface import Copy, Executable, KernelCall, Recording
 from hetero.graphs.fusing import Group
 from hetero.graphs.recorder import Loop, Recorder, Step
 from hetero.runtime.device.devices import Device, scope, state_of
@@ -173,7 +173,9 @@ class Plan:
         return staged
 
 
-def _with_errors(commands: list[_Kernel | Transfer], errors: ErrorRecord) -> Iterator[Run | Copy]:
+def _with_errors(
+    commands: list[_Kernel | Transfer], errors: ErrorRecord
+) -> Iterator[KernelCall | Copy]:
     for command in commands:
         if isinstance(command, Transfer):
             yield command.as_copy()

@@ -22,12 +22,12 @@ from hetero.backends.interface import (
     DeviceProperties,
     Executable,
     Hardware,
+    KernelCall,
     Memory,
     Playback,
     Queue,
     Recording,
     Rows,
-    Run,
 )
 from hetero.backends.llvm.calls import NativeCall, Script, address_of
 from hetero.compiler.program import Program
@@ -80,13 +80,13 @@ class _CpuQueue(Queue):
         dense = owner[rows.offset : rows.offset + rows.host.size].reshape(rows.host.shape)
         np.copyto(*((rows.host, dense) if to_host else (dense, rows.host)))
 
-    def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
+    def record(self, commands: Sequence[KernelCall | Copy], seconds: float) -> Recording:
         return _CpuRecording(list(map(self._as_call, commands)), self._watch)
 
     def chain(self, parts: Sequence[tuple[_CpuRecording, int]], seconds: float) -> Recording:
         return _CpuRecording([each.script.as_call(times) for each, times in parts], self._watch)
 
-    def _as_call(self, command: Run | Copy) -> NativeCall:
+    def _as_call(self, command: KernelCall | Copy) -> NativeCall:
         if isinstance(command, Copy):
             arguments = (*command.addresses(), command.nbytes)
             return NativeCall(address_of(ctypes.memmove), arguments, has_status=False)

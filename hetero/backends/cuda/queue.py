@@ -17,11 +17,11 @@ from hetero.backends.interface import (
     Copy,
     DeviceEvent,
     Executable,
+    KernelCall,
     Memory,
     Queue,
     Recording,
     Rows,
-    Run,
     Workload,
 )
 from hetero.backends.llvm.calls import NativeCall, address_of
@@ -170,7 +170,7 @@ class CudaQueue(Queue):
             record=lambda event: NativeCall(record, (event, stream)),
         )
 
-    def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
+    def record(self, commands: Sequence[KernelCall | Copy], seconds: float) -> Recording:
         return CudaRecording(self._context, self.stream, list(map(self._node, commands)), seconds)
 
     def chain(
@@ -179,7 +179,7 @@ class CudaQueue(Queue):
         calls = [call for each, times in parts for call in each.as_calls(times)]
         return CudaChain(self._context, int(self.stream), calls, seconds)
 
-    def _node(self, command: Run | Copy) -> AddNode:
+    def _node(self, command: KernelCall | Copy) -> AddNode:
         if isinstance(command, Copy):
             return copy_node(self._context, command)
         assert isinstance(command.executable, CudaExecutable)

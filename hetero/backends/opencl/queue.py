@@ -19,11 +19,11 @@ from hetero.backends.interface import (
     Copy,
     DeviceEvent,
     Executable,
+    KernelCall,
     Memory,
     Queue,
     Recording,
     Rows,
-    Run,
     Workload,
 )
 from hetero.backends.llvm.calls import NativeCall, callable_of
@@ -127,7 +127,7 @@ class OpenCLQueue(Queue):
             check_status(staged_copy(moves, pinned, to_host, driver))
             self._forget_finished_copies()
 
-    def record(self, commands: Sequence[Run | Copy], seconds: float) -> Recording:
+    def record(self, commands: Sequence[KernelCall | Copy], seconds: float) -> Recording:
         with guard:
             return OpenCLRecording(self.queue, list(map(self._as_call, commands)), seconds)
 
@@ -172,7 +172,7 @@ class OpenCLQueue(Queue):
         scrap = cl.Buffer(self.queue.context, cl.mem_flags.WRITE_ONLY, 4)
         return cl.CommandQueue(self.queue.context, self.queue.device, profiling), scrap
 
-    def _as_call(self, command: Run | Copy) -> NativeCall:
+    def _as_call(self, command: KernelCall | Copy) -> NativeCall:
         if isinstance(command, Copy):
             return copy_call(self.queue, command)
         assert isinstance(command.executable, OpenCLExecutable)

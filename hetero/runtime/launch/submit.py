@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
-from hetero.backends.interface import Executable, Run, Workload
+from hetero.backends.interface import Executable, KernelCall, Workload
 from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 from hetero.runtime.device.devices import Device, state_of
@@ -79,13 +79,13 @@ def load(plan: LaunchPlan, device: Device) -> Executable:
     return executable
 
 
-def runs_of(plan: LaunchPlan, executable: Executable, inputs: dict[str, Any]) -> list[Run]:
+def runs_of(plan: LaunchPlan, executable: Executable, inputs: dict[str, Any]) -> list[KernelCall]:
     """The calls that make up a launch. There is one, unless the device's grid is too small."""
     runs = []
     for box, workload in _boxes(plan, plan.launch.box, executable):
         values = inputs | box.inputs()
         keys = (each.key for each in plan.program.inputs)
-        runs.append(Run(executable, workload, tuple(map(values.__getitem__, keys))))
+        runs.append(KernelCall(executable, workload, tuple(map(values.__getitem__, keys))))
     return runs
 
 
