@@ -1,1 +1,1 @@
-"""Devices, their memory and their queues, behind one interface."""
+"""The backends, which provide devices, their memory and their queues behind one interface."""

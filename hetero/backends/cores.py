@@ -1,4 +1,4 @@
-"""How many threads the host may run."""
+"""Decides how many threads hetero may run on the host."""
 
 import os
 

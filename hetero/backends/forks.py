@@ -1,7 +1,8 @@
-"""What is done round a fork, of which only the forking thread survives.
+"""Runs hetero's hooks before and after a fork. Only the forking thread survives in the child.
 
-A fork first waits for any compile, or the child would inherit locks that nobody releases and
-modules that are half imported. All other steps follow that wait, so none can block the compile.
+A fork first waits for any compile to end. Otherwise the child would inherit locks that nobody
+releases, and modules that are half imported. The other hooks run after that wait, so none of them
+can block the compile.
 """
 
 # Python runs the latest fork hook first, and that of `logging` takes a lock which the compilers
@@ -15,13 +16,14 @@ from hetero.backends.locks import compiling
 
 Step = Callable[[], object]
 
-_LONGEST_WAIT = 3.0  # seconds, for running kernels, of which one may be endless
+# A fork waits at most this many seconds for running kernels, since one may never end.
+_LONGEST_WAIT = 3.0
 
 _deadline = [0.0]
 
 
 def seconds_left() -> float:
-    """For the steps before this fork to wait."""
+    """Return how much longer the hooks before this fork may wait."""
     return max(_deadline[0] - time.monotonic(), 0)
 
 
@@ -36,11 +38,13 @@ _in_child: list[Step] = [compiling.release]
 
 
 def in_child(step: Step) -> None:
+    """Register a function to be called in the child after each fork."""
     _in_child.append(step)
 
 
 def around(before: Step, in_parent: Step, in_child: Step) -> None:
-    with compiling:  # so not during a fork
+    """Register functions to be called before each fork, and after it in each process."""
+    with compiling:  # A fork holds this lock, so it sees all three hooks or none.
         _before.append(before)
         _in_parent.append(in_parent)
         _in_child.append(in_child)

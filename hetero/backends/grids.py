@@ -1,4 +1,4 @@
-"""The shape of the groups, and their number, for a launch on a grid of x, y and z."""
+"""Chooses the shape and the number of groups for a launch on a grid with axes x, y and z."""
 
 import math
 from typing import NamedTuple
@@ -9,13 +9,13 @@ from hetero.rounding import divided_up
 
 Triple = tuple[int, int, int]
 
-_MOST_GROUPS = 65535  # on y and z
+_MOST_GROUPS = 65535  # This limit applies to the axes y and z.
 _MOST_COLUMNS = 2**30
 _MOST_STRIDING_GROUPS = 2048
 _MOST_LONE_THREADS = 256
 _NARROWEST_GROUP = 32
 _DEEPEST_GROUP = 64
-_WIDEST_TILE = 128  # a group of several rows shares a stencil's loads
+_WIDEST_TILE = 128  # A narrower group has several rows, which share a stencil's loads.
 
 
 class Grid(NamedTuple):
@@ -24,8 +24,10 @@ class Grid(NamedTuple):
 
 
 class Planner(NamedTuple):
+    """Lays out the launches of one program."""
+
     program: Program
-    group_size: int  # where the kernel has no wish
+    group_size: int  # This is used if the kernel does not ask for a group shape.
     max_group_size: int
 
     def grid(self, workload: Workload) -> Grid:
@@ -34,7 +36,8 @@ class Planner(NamedTuple):
         grid = self._whole_grid(workload)
         if self.program.items_per_thread:
             return grid
-        # Threads stride, so a few waves of groups do: each then has many updates to combine.
+        # In this program each thread loops over many work-items. A few thousand groups fill the
+        # device, and each can then combine many atomic updates into one.
         most = _MOST_STRIDING_GROUPS
         x = min(grid.groups[0], most)
         y = min(grid.groups[1], most // x)
@@ -45,7 +48,8 @@ class Planner(NamedTuple):
             return None
         counts = self._counts(workload)
         _, rows, planes = self._whole_grid(workload).groups
-        if not self.program.items_per_thread:  # threads stride, so only 32-bit offsets limit them
+        # Threads that loop over work-items are limited only by their 32-bit offsets.
+        if not self.program.items_per_thread:
             rows, planes = (
                 divided_up(each * _MOST_GROUPS, _MOST_COLUMNS) for each in _three_axes(counts)[1:]
             )
@@ -56,11 +60,12 @@ class Planner(NamedTuple):
         return counts.index(max(counts[:-2])) if planes > _MOST_GROUPS else None
 
     def _lone_threads(self, workload: Workload) -> int:
+        """Count the threads for a CPU driver. Each is a group, and runs many work-items."""
         shares = workload.shares(self.program.items_per_thread)
         return max(1, min(shares, math.prod(self._counts(workload)), _MOST_LONE_THREADS))
 
     def _counts(self, workload: Workload) -> tuple[int, ...]:
-        """On each axis, of what cannot be split: work-items, or groups that cooperate."""
+        """Return the number of work-items on each axis, or that of groups if they cooperate."""
         sides = self.program.function.group
         return tuple(map(int.__floordiv__, workload.extent, sides)) if sides else workload.extent
 
@@ -71,7 +76,7 @@ class Planner(NamedTuple):
         threads = (divided_up(columns, max(self.program.items_per_thread, 1)), rows, planes)
         group = _three_axes(workload.group) if workload.group else None
         if not group or math.prod(group) > self.max_group_size or group[2] > _DEEPEST_GROUP:
-            group = self._group(threads)  # no result depends on it
+            group = self._group(threads)  # These work-items do not cooperate, so any shape will do.
         x, y, z = (divided_up(count, side) for count, side in zip(threads, group, strict=True))
         return Grid((x, y, z), group)
 
@@ -90,5 +95,6 @@ class Planner(NamedTuple):
 
 
 def _three_axes(shape: tuple[int, ...]) -> Triple:
+    """Map a shape to x, y and z. The last axis is x, and all before the last two share z."""
     *planes, rows, columns = (1, *shape)
     return columns, rows, math.prod(planes)

@@ -1,8 +1,8 @@
-"""All that the runtime knows of a backend.
+"""The interface between the runtime and a backend.
 
-A backend is a package with two functions: `discover()` lists its `Hardware` or raises
-`DeviceError` with the reason and the cure, and `compiler()` gives a `Compiler` that needs no
-hardware.
+A backend is a package with two functions. `discover()` returns a list of its `Hardware`, or raises
+a `DeviceError` that says what is wrong and how to mend it. `compiler()` returns a `Compiler` that
+works without any hardware.
 """
 
 import ctypes
@@ -17,54 +17,61 @@ from hetero.compiler.program import Program
 from hetero.compiler.target import Target
 from hetero.language.errors import DeviceError
 
-Bytes = np.ndarray[Any, np.dtype[np.uint8]]  # 1-D and contiguous
+Bytes = np.ndarray[Any, np.dtype[np.uint8]]  # It is 1-D and contiguous.
 Shape = tuple[int, ...]
 
 
 class DeviceProperties(NamedTuple):
     model: str
-    identity: str  # the same for one piece of hardware under any backend
+    identity: str  # One piece of hardware has the same identity under every backend.
     memory: int
     largest_allocation: int
     local_memory: int
     max_group_size: int
     is_gpu: bool
     supports_float64: bool = True
-    supports_exact: bool = True  # correctly rounded division and roots, and subnormals
-    dlpack_device: tuple[int, int] | None = None  # None: other libraries cannot see its memory
-    argument_bytes: int = 4096  # the most that one kernel takes
+    # It has subnormals, and correctly rounded division and square roots.
+    supports_exact: bool = True
+    # This is None if other libraries cannot use the device's memory.
+    dlpack_device: tuple[int, int] | None = None
+    argument_bytes: int = 4096  # The largest size of all of one kernel's arguments.
     supports_64_bit_atomics: bool = True
-    warp_size: int = 1  # how many work-items of a GPU run in lockstep
+    warp_size: int = 1  # The number of work-items that a GPU runs in lockstep.
 
 
 def pci_identity(domain: int, bus: int, slot: int, function: int = 0) -> str:
-    """The identity of a GPU, as lspci writes it. Several GPUs may share a bus."""
+    """Return a GPU's PCI address as lspci writes it. The bus alone would not tell GPUs apart."""
     return f"pci {domain:04x}:{bus:02x}:{slot:02x}.{function}"
 
 
 class Memory(NamedTuple):
-    handle: Any  # what a kernel is given
-    address: int  # where a device has no pointers, a made-up one that serves to find overlaps
+    """One allocation on a device."""
+
+    handle: Any  # This is what is passed to a kernel.
+    # If the device has no pointers, this is made up, and serves only to find overlaps.
+    address: int
     nbytes: int
-    owner: object = None  # is kept alive
+    owner: object = None  # This object holds the memory, and must be kept alive.
 
 
-# In operations of one SIMD instruction each: a few microseconds, which repay one more thread.
+# A thread is worth waking for this many SIMD instructions, which take a few microseconds.
 _SMALLEST_SHARE = 12_000
 
 
 class Workload(NamedTuple):
+    """The size of a launch, from which a backend chooses its threads and groups."""
+
     extent: Shape
-    operations: int  # of one work-item, roughly
+    operations: int  # An estimate for one work-item.
     group: Shape | None
 
     def shares(self, lanes: int) -> int:
-        """How many of a CPU's threads it would repay."""
+        """Return how many CPU threads this launch has enough work for."""
         return math.prod(self.extent) * self.operations // lanes // _SMALLEST_SHARE
 
 
 class DeviceEvent(ABC):
-    """A place in a queue."""
+    """A point in a queue. It is done when all the work that was queued before it has ended."""
 
     @abstractmethod
     def wait(self) -> None: ...
@@ -74,7 +81,7 @@ class DeviceEvent(ABC):
 
     @abstractmethod
     def seconds_since(self, earlier: Any) -> float:
-        """Both are timed, done, and of one device."""
+        """Return the time between two events of one device. Both must be timed, and done."""
 
 
 class KernelCall(NamedTuple):
@@ -86,7 +93,7 @@ class KernelCall(NamedTuple):
 
 
 class Copy(NamedTuple):
-    """At least one side is a device's memory. The two ranges do not overlap."""
+    """A copy of bytes. At least one side is device memory, and the two ranges do not overlap."""
 
     to: Memory | Bytes
     to_offset: int
@@ -95,7 +102,7 @@ class Copy(NamedTuple):
     nbytes: int
 
     def addresses(self) -> tuple[int, int]:
-        """To where and from where, on a device that has pointers."""
+        """Return the addresses of the destination and the source. The device must have pointers."""
         to, source = (
             each.address if isinstance(each, Memory) else each.ctypes.data
             for each in (self.to, self.source)
@@ -113,14 +120,14 @@ class Copy(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """Evenly spaced rows of bytes on the host, and where they lie side by side on a device."""
+    """Evenly spaced rows of bytes on the host, and the place on a device where they are packed."""
 
     memory: Memory
     offset: int
-    host: Bytes  # 2-D
+    host: Bytes  # Unlike other `Bytes`, this is 2-D.
 
     def as_copy(self, *, to_host: bool) -> Copy:
-        """For a single row."""
+        """Describe the move as a plain copy. There must be only one row."""
         memory, offset, (row,) = self
         return (
             Copy(row, 0, memory, offset, row.size)
@@ -130,29 +137,33 @@ class Rows(NamedTuple):
 
 
 class Playback:
-    """What other threads see of a recording that is being played."""
+    """Lets other threads follow and stop a recording while it is being played."""
 
     def __init__(self, begin: Callable[[], object] = lambda: None) -> None:
-        self.begin = begin  # is called just before compiled code takes over
-        self.is_stopped = ctypes.c_int64()  # set it, and no more steps start
+        self.begin = begin  # It is called just before compiled code takes over.
+        self.is_stopped = ctypes.c_int64()  # Once this is set, no more steps start.
         self.address = ctypes.addressof(self.is_stopped)
-        self.abort: Callable[[], None] | None = None  # ends the running step, where a device can
+        # On devices that can end a running step, this does so.
+        self.abort: Callable[[], None] | None = None
 
 
 class Recording(ABC):
-    """The commands of one step, in a form that is queued without Python's help."""
+    """The commands of one step of a graph, in a form that compiled code can queue many times."""
 
     @abstractmethod
     def is_brief(self, times: int) -> bool:
-        """Whether `play` would return at once."""
+        """Return whether `play` would return at once, without waiting for the device."""
 
     @abstractmethod
     def play(self, times: int, playback: Playback) -> None:
-        """Returns when the last step is queued."""
+        """Queue the step `times` times, and return when the last one is queued."""
 
 
 class Queue(ABC):
-    """Does its work in order. Host memory has to stay as it is until that work is done."""
+    """A queue of commands that run in order.
+
+    Host memory that a command uses must not be changed or freed until the command has ended.
+    """
 
     @abstractmethod
     def copy(self, copy: Copy) -> None: ...
@@ -165,7 +176,7 @@ class Queue(ABC):
 
     @abstractmethod
     def copy_rows(self, rows: Rows, *, to_host: bool) -> None:
-        """In one rectangular copy."""
+        """Queue one rectangular copy that moves all the rows."""
 
     def staged_copy(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
         """Copy pageable memory, by way of `pinned` if that is faster, and wait for the queue."""
@@ -175,40 +186,49 @@ class Queue(ABC):
 
     @abstractmethod
     def record(self, commands: Sequence[KernelCall | Copy], seconds: float) -> Recording:
-        """Host memory in them is pinned. `seconds` is a guess at the time that they take."""
+        """Record commands for replay. `seconds` is an estimate of the time that they take.
+
+        Any host memory that they use must be pinned.
+        """
 
     @abstractmethod
     def chain(self, parts: Sequence[tuple[Any, int]], seconds: float) -> Recording:
-        """One step of it plays some of this queue's recordings in turn, each that many times."""
+        """Join recordings of this queue into one. Each part is a recording and its repeat count."""
 
     @abstractmethod
-    def mark(self, *, timed: bool = False) -> DeviceEvent: ...
+    def mark(self, *, timed: bool = False) -> DeviceEvent:
+        """Put an event at the end of the queue."""
 
     @abstractmethod
     def wait_for(self, event: Any) -> None:
-        """Later work starts after a place in another queue of the device."""
+        """Make later commands wait for an event in another queue of the same device."""
 
     @abstractmethod
     def synchronize(self) -> None: ...
 
 
 class Executable(ABC):
-    max_group_size: int  # may be less than the device's, for a kernel of many registers
+    """A compiled kernel that is loaded on a device."""
+
+    max_group_size: int  # A kernel that needs many registers may allow less than its device does.
     # Finds a NumPy array's address quickly. Only a device that shares the host's memory has it.
     address_of: Callable[[np.ndarray[Any, Any]], int]
 
     def oversized_axis(self, workload: Workload) -> int | None:
-        """An axis to cut the box along, if it is too large for one launch."""
+        """Return the axis along which to split a launch that is too large, or None if it fits."""
         return None
 
     @abstractmethod
     def bind(self, queue: Any, workload: Workload) -> Callable[..., None]:
-        """A function that queues the launch. It takes a value for each input of the program."""
+        """Return a function that queues the launch, given a value for each input of the program."""
 
 
 class Compiler(ABC):
+    """Describes a device to the passes, in `target`, and shows the code that is made for it."""
+
     target: Target
-    shares_host_memory = False  # kernels use NumPy arrays in place, and run before they return
+    # If this is true, kernels use NumPy arrays in place, and a launch has ended when it returns.
+    shares_host_memory = False
 
     @abstractmethod
     def source(self, program: Program) -> str: ...
@@ -218,7 +238,7 @@ class Compiler(ABC):
 
 
 class Hardware(ABC):
-    """Cheap to make: a driver's context is started by the first use."""
+    """One device. Making this object is cheap, since the driver's context starts at first use."""
 
     properties: DeviceProperties
     compiler: Compiler
@@ -228,11 +248,11 @@ class Hardware(ABC):
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
-        """Raises `MemoryError` if there is no room."""
+        """Allocate device memory, or raise `MemoryError` if there is no room."""
 
     @abstractmethod
     def free(self, memory: Memory) -> None:
-        """Work that is still queued may be using it."""
+        """Free device memory. This must be safe even if queued work still uses it."""
 
     @abstractmethod
     def allocate_pinned(self, nbytes: int) -> Bytes: ...
@@ -244,18 +264,18 @@ class Hardware(ABC):
     def load(self, program: Program) -> Executable: ...
 
     def startup_seconds(self) -> float:
-        """Roughly what is left to pay before one more kernel can run."""
+        """Estimate how long starting the driver and compiling would delay a new kernel."""
         return 0.0
 
     def owns(self, address: int) -> bool:
-        """Whether another library's pointer is to this device's memory."""
+        """Return whether a pointer from another library points into this device's memory."""
         return False
 
     def stop_launch(self, thread: int) -> None:  # noqa: B027
-        """End the launch that another thread is running, if the device can. It then raises."""
+        """Make the launch that another thread is running stop and raise, if the device can."""
 
     def wait_for_other_libraries(self) -> None:  # noqa: B027
-        """Only a device whose memory they can see has anything to wait for."""
+        """Wait for the work that other libraries have queued, if they can use this memory."""
 
     def check_usable(self) -> None:  # noqa: B027
         """Raise `DeviceError` if the driver was started before this process was forked."""

@@ -1,4 +1,4 @@
-"""A program's inputs as one block of bytes, laid out like a C struct."""
+"""Packs a program's inputs into one block of bytes, laid out like a C struct."""
 
 import struct
 from collections.abc import Iterable
@@ -7,7 +7,10 @@ from hetero.compiler.ir import nodes as ir
 
 
 def block_of(inputs: Iterable[ir.Input | ir.Buffer], *, padded: bool = False) -> struct.Struct:
-    """`padded` adds the padding that C puts after the last member, and a byte if there is none."""
+    """Return the layout of the block.
+
+    With `padded`, it ends with the padding that C adds to a struct, and is never empty.
+    """
     codes = ["P" if isinstance(each, ir.Buffer) else each.type.dtype.char for each in inputs]
     if padded:
         codes.append(f"0{max(codes, key=struct.calcsize)}" if codes else "x")

@@ -1,4 +1,4 @@
-"""Which build of a tool is installed, found without the time that importing it takes."""
+"""Tells which build of a package is installed, without the slow step of importing it."""
 
 import os
 from functools import cache
@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 @cache
 def stamp(package: str) -> tuple[str, int] | None:
-    """Changes whenever the package is installed anew. None if it is absent."""
+    """Return a value that changes when the package is reinstalled, or None if it is absent."""
     spec = find_spec(package)
     if spec is None or spec.origin is None:
         return None

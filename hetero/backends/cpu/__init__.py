@@ -1,4 +1,4 @@
-"""The CPU: numba for the code, SIMD lanes within a core, and a team of threads across cores."""
+"""The backend for the CPU. numba compiles, and a launch uses SIMD lanes and a thread pool."""
 
 from hetero.backends.cpu.executable import CpuCompiler
 from hetero.backends.cpu.hardware import Cpu

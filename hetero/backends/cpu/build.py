@@ -1,4 +1,4 @@
-"""Python to object code, through numba and LLVM. Only a miss in the cache imports this."""
+"""Compiles a kernel to object code with numba and LLVM. It is imported only on a cache miss."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,9 +29,10 @@ def assembly(program: Program, symbol: str) -> str:
 
 
 def _kernel_module(program: Program, symbol: str) -> Any:
-    """`symbol(block, begin, end)` runs a range of work-items on the inputs packed in `block`.
+    """Return a module with the C function `symbol(block, begin, end)`.
 
-    It returns why the launch was stopped, or 0.
+    That function runs the work-items from `begin` to `end`, on the inputs that are packed in
+    `block`. It returns the reason why the launch was stopped, or 0.
     """
     source = emit_python(program)
     function = python_function(source, program.precision, CpuLowering, intrinsic)
@@ -44,7 +45,7 @@ def _kernel_module(program: Program, symbol: str) -> Any:
         watch, *inputs = map(builder.load, fields)
         with _allocated(builder, program.on_heap, watch) as arrays:
             invoke([watch, *inputs, *arguments[1:], *arrays])
-        builder.fence("seq_cst")  # stores that go past the cache are not ordered otherwise
+        builder.fence("seq_cst")  # Other threads may not see non-temporal stores without this.
         return builder.load_atomic(builder.gep(watch, [WORD(STOPPED // 8)]), "monotonic", 8)
 
     signature = types.none(*map(numba_type, source.parameters))
@@ -54,7 +55,10 @@ def _kernel_module(program: Program, symbol: str) -> Any:
 
 @contextmanager
 def _allocated(builder: Any, buffers: Sequence[ir.Buffer], watch: Value) -> Iterator[list[Value]]:
-    """Cleared arrays on the heap. Without the memory, the code inside is skipped."""
+    """Emit code that allocates zeroed arrays on the heap, and frees them after the `with` block.
+
+    If there is no memory, the block's code is skipped, and the watch records why.
+    """
     pointer, is_missing = llvm.IntType(8).as_pointer(), BIT(0)
     sizes = (LONG(each.nbytes + _ALIGNMENT) for each in buffers)
     blocks = [call(builder, "calloc", pointer, LONG(1), size) for size in sizes]

@@ -23,7 +23,7 @@ from hetero.language.errors import DeviceError
 from hetero.rounding import divided_up, rounded_up
 
 _GRAINS_IN_A_SHARE = 32
-_MOST_SCRATCH_BYTES = 2**22  # for the local and private arrays of one thread
+_MOST_SCRATCH_BYTES = 2**22  # This limits the local and private arrays of one thread.
 _JOB = struct.Struct("5q")
 
 _addresses: dict[str, int] = {}
@@ -79,7 +79,8 @@ class CpuExecutable(Executable):
         self._sides = program.function.group
         self._launch, self.address_of = builtin("launch_from_python"), builtin("address_of_array")
         self._address = _address_of(program)
-        self._pack = struct.Struct(f"8x{block_of(program.inputs).format}").pack  # after the watch
+        # The block's first 8 bytes are for the address of the watch.
+        self._pack = struct.Struct(f"8x{block_of(program.inputs).format}").pack
         self._lanes = program.items_per_thread
         self._threads = usable_cores()
         self._pool = pool_of(self._threads)
@@ -97,7 +98,7 @@ class CpuExecutable(Executable):
         return run
 
     def as_call(self, watch: Watch, workload: Workload, values: tuple[Any, ...]) -> NativeCall:
-        """Teams have to be started before it is made."""
+        """Return the launch as a native call. The thread pools must be started before it runs."""
         job, block = map(ctypes.create_string_buffer, (self._job(workload)[0], self._pack(*values)))
         word(start := ctypes.addressof(block)).value = watch.address
         count, _, members = self._shares(workload)
@@ -107,14 +108,14 @@ class CpuExecutable(Executable):
         return NativeCall(routine("launch"), arguments, (job, block))
 
     def _job(self, workload: Workload) -> tuple[bytes, bool]:
-        """What `workers.launch` takes, and whether that needs the team."""
+        """Return the packed job for `workers.launch`, and whether it needs the thread pool."""
         count, grain, members = self._shares(workload)
         return _JOB.pack(self._pool.address, self._address, count, grain, members), members > 1
 
     def _shares(self, workload: Workload) -> tuple[int, int, int]:
-        """The length of the range, how much of it a thread takes at a time, and the threads."""
+        """Return the range's length, how much a thread takes at once, and the thread count."""
         shares = workload.shares(self._lanes)
-        if self._sides:  # its range counts groups
+        if self._sides:  # If work-items cooperate, the range counts groups.
             groups = tuple(map(int.__floordiv__, workload.extent, self._sides))
             workload = workload._replace(extent=groups)
         count = math.prod(workload.extent)
@@ -122,7 +123,7 @@ class CpuExecutable(Executable):
         return count, self._grain(workload, members, shares) if members > 1 else count, members
 
     def _grain(self, workload: Workload, members: int, shares: int) -> int:
-        """Work-items to take at a time: whole rows or whole vectors, where there are enough."""
+        """Return how many work-items a thread takes at once: whole rows or vectors, if possible."""
         grains = members * min(_GRAINS_IN_A_SHARE, shares // members)
         count = math.prod(workload.extent)
         grain = divided_up(count, grains)

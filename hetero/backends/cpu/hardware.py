@@ -41,7 +41,7 @@ class _CpuEvent(DeviceEvent):
         self._time = time.perf_counter()
 
     def wait(self) -> None:
-        """Nothing is ever pending."""
+        """The CPU's work has always ended already."""
 
     def done(self) -> bool:
         return True
@@ -70,7 +70,7 @@ class _CpuRecording(Recording):
 
 class _CpuQueue(Queue):
     def __init__(self) -> None:
-        self._watch = Watch()  # its recordings are played one at a time
+        self._watch = Watch()  # One is enough, as a queue plays one recording at a time.
 
     def copy(self, copy: Copy) -> None:
         ctypes.memmove(*copy.addresses(), copy.nbytes)
@@ -97,10 +97,10 @@ class _CpuQueue(Queue):
         return _CpuEvent()
 
     def wait_for(self, event: DeviceEvent) -> None:
-        """Nothing is ever pending."""
+        """The CPU's work has always ended already."""
 
     def synchronize(self) -> None:
-        """Nothing is ever pending."""
+        """The CPU's work has always ended already."""
 
 
 class Cpu(Hardware):
@@ -126,10 +126,10 @@ class Cpu(Hardware):
         return Memory(block.ctypes.data, block.ctypes.data, nbytes, block)
 
     def free(self, memory: Memory) -> None:
-        """NumPy frees it with its owner."""
+        """NumPy frees the memory when the last reference to its owner is dropped."""
 
     def allocate_pinned(self, nbytes: int) -> Bytes:
-        """No bus lies between this device and the host, so there is nothing to lock pages for."""
+        """Return ordinary aligned memory. The CPU reads it directly, so it needs no pinning."""
         block = np.empty(nbytes + _ALIGNMENT, np.uint8)
         start = -block.ctypes.data % _ALIGNMENT
         return block[start : start + nbytes]
@@ -154,5 +154,5 @@ def _model() -> str:
 
 def _physical_memory() -> int:
     if not hasattr(os, "sysconf"):
-        return 2**40  # unknown: allocating will tell
+        return 2**40  # The size is unknown, so an allocation that is too large fails by itself.
     return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

@@ -41,12 +41,16 @@ class CpuLowering(Lowering):
         return library_call(self.builder, name, self.result, operands)
 
     def multiply_add(self, first: Value, second: Value, addend: Value) -> Value:
-        if self.precision == "fast":  # apart, so that a sum can be reordered
+        if self.precision == "fast":  # Separate instructions let LLVM reorder a sum.
             return self.instruction("add", self.instruction("multiply", first, second), addend)
         return call_intrinsic(self.builder, "llvm.fmuladd", self.result, first, second, addend)
 
     def new_private(self) -> Value:
-        """Cleared, or LLVM could take an unset index for anything, and drop the check of it."""
+        """Allocate a zeroed array.
+
+        If an index were read from uninitialised memory, LLVM could assume that it has any value,
+        and remove its bounds check.
+        """
         pointer = super().new_private()
         nbytes = llvm_type(INT64)(int(self.intrinsic.detail) * self.result.element.bits // 8)
         start = self.builder.bitcast(pointer, llvm.IntType(8).as_pointer())
@@ -54,10 +58,10 @@ class CpuLowering(Lowering):
         call(self.builder, "llvm.memset.p0.i64", llvm.VoidType(), *arguments)
         return pointer
 
-    new_local = new_private  # one thread runs a whole group
+    new_local = new_private  # One thread runs a whole group.
 
     def safepoint(self, watch: Value) -> Value:
-        """Whether to return. The load is atomic, or LLVM would move it out of the loop."""
+        """Return whether the kernel must stop. An atomic load keeps LLVM from hoisting the test."""
         builder, address = self.builder, self.builder.ptrtoint(watch, llvm_type(INT64))
         is_due = builder.load_atomic(self.advance(watch, WORD(IS_DUE // 8)), "monotonic", 8)
 
@@ -94,7 +98,7 @@ class CpuLowering(Lowering):
         )
 
     def _is_slow_to_convert(self, type: Type) -> bool:
-        """Before AVX-512, only 32-bit lanes go to and from floats."""
+        """Return whether `type` is int64 lanes, which only AVX-512 converts to and from floats."""
         return type.lanes > 1 and type.with_lanes(1) == INT64 and machine.lanes() < 16
 
     def lane_numbers(self, step: Value) -> Value:
@@ -189,7 +193,7 @@ class CpuLowering(Lowering):
     def _rows(
         self, pointer: Value, own: Value, shared: Value, type: Type
     ) -> tuple[list[Value], int]:
-        """The address of each lane's row, and their width."""
+        """Return the address of each lane's row, and the number of elements in a row."""
         builder, lanes, start = self.builder, own.type.count, self.advance(pointer, shared)
         row = llvm_type(type.with_lanes(type.lanes // lanes))
         offsets = (builder.extract_element(own, WORD(lane)) for lane in range(lanes))
@@ -197,7 +201,10 @@ class CpuLowering(Lowering):
         return [builder.bitcast(each, row.as_pointer()) for each in addresses], row.count
 
     def stream(self, pointer: Value, index: Value, value: Value, past_cache: Value) -> None:
-        """In pieces of 16 bytes, which is the alignment that NumPy's arrays have."""
+        """Store a vector, bypassing the cache if `past_cache` is true and the address allows it.
+
+        The address needs to be a multiple of only 16 bytes, which is how NumPy aligns its arrays.
+        """
         builder, address = self.builder, self.advance(pointer, index)
         offset = builder.trunc(builder.ptrtoint(address, llvm_type(INT64)), llvm.IntType(4))
         is_aligned = builder.icmp_unsigned("==", offset, offset.type(0))
@@ -209,7 +216,7 @@ class CpuLowering(Lowering):
                 self.store(pointer, index, value)
 
     def _far_apart(self, index: Value, type: Type) -> Value:
-        """Each lane's own index, where that is quicker than wide accesses and shuffles."""
+        """Make an index for each lane if the step is so long that a gather is quicker."""
         if self.intrinsic.step <= LONGEST_SHUFFLED_STEP:
             return index
         offsets = [lane * self.intrinsic.step for lane in range(type.lanes)]
@@ -227,8 +234,10 @@ class CpuLowering(Lowering):
     def _stretches(
         self, pointer: Value, index: Value, type: Type
     ) -> Iterator[tuple[Value, dict[int, int]]]:
-        """Whole vectors that cover the lanes' elements and stay within them: each one's address,
-        and the place in it of each lane that it serves.
+        """Cover the lanes' elements with contiguous vectors, none of which reaches beyond them.
+
+        For each vector this yields its address, and a dict from each lane that it serves to that
+        lane's place in it. With four lanes and a step of 2, the vectors start at elements 0 and 3.
         """
         lanes = type.lanes
         offsets = [lane * self.intrinsic.step for lane in range(lanes)]
@@ -243,7 +252,7 @@ class CpuLowering(Lowering):
             yield self.builder.bitcast(address, llvm_type(type).as_pointer()), places
 
     def _spread(self, vector: Value, places: dict[int, int], type: Type) -> Value:
-        """Each lane moved to its place, and zeros between."""
+        """Move each lane to the place that `places` gives it, and fill the rest with zeros."""
         if self.intrinsic.step == 1:
             return vector
         lane_at = {place: lane for lane, place in places.items()}

@@ -1,6 +1,7 @@
-"""Moves a short row for each SIMD lane between memory and one vector for each column.
+"""Loads and stores a short row for each SIMD lane, and holds the rows as one vector per column.
 
-LLVM finds poor shuffles for that by itself. These stay within the 16 bytes of a row.
+This is a transposition, for which LLVM would choose slow shuffles. The shuffles here move values
+only within 16 bytes, which is fast on every processor.
 """
 
 from typing import Any
@@ -9,7 +10,7 @@ from hetero.backends.llvm.lowering import Value, end_to_end, shuffle
 
 
 def load_columns(builder: Any, addresses: list[Value], width: int) -> Value:
-    """The columns, end to end."""
+    """Load a row of `width` elements from each address, and return the columns end to end."""
     rows = [builder.load(each, align=1) for each in addresses]
     squares = [end_to_end(builder, rows[place::width]) for place in range(width)]
     return end_to_end(builder, _transposed(builder, squares))
@@ -27,7 +28,11 @@ def piece_of(builder: Any, whole: Value, place: int, length: int) -> Value:
 
 
 def _transposed(builder: Any, vectors: list[Value]) -> list[Value]:
-    """Together they are squares side by side. Riffling a square's halves turns it in the end."""
+    """Transpose each square of a matrix whose rows are `vectors`.
+
+    Four vectors of eight lanes are two 4 x 4 squares side by side. Interleaving the upper rows with
+    the lower rows, log2(width) times, transposes every square.
+    """
     width, lanes = len(vectors), vectors[0].type.count
     half = width // 2
     lower = [lane - lane % width + lane % width // 2 + lane % 2 * lanes for lane in range(lanes)]

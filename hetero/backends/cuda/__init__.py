@@ -1,4 +1,4 @@
-"""NVIDIA GPUs: numba.cuda for the code, and the driver's own interface for everything else."""
+"""The backend for NVIDIA GPUs. numba.cuda compiles, and the driver's API does all the rest."""
 
 import ctypes
 import os

@@ -1,4 +1,4 @@
-"""Python to PTX and on to a cubin. Only a miss in the cache imports this."""
+"""Compiles generated Python to PTX, and PTX to a cubin. It is imported only on a cache miss."""
 
 import math
 import re
@@ -27,10 +27,10 @@ with mock.patch.object(np, "row_stack", vars(np).get("row_stack", np.vstack), cr
 
 
 _GROUP_THAT_ALWAYS_FITS = 256
-# For later GPUs NVVM takes another dialect of LLVM, in which CUDA 12 rejects our code. The linker
-# makes their machine code from this PTX.
+# PTX is never made for a newer GPU than this, because NVVM would switch to a dialect of LLVM in
+# which CUDA 12 rejects our code. The linker compiles this PTX for newer GPUs.
 _NEWEST_PTX = (9, 0)
-_LINKER_IS_OLDER = "Unsupported .version"  # in its log
+_LINKER_IS_OLDER = "Unsupported .version"  # The linker's log says this.
 
 
 def ptx(program: Program, capability: tuple[int, int]) -> str:
@@ -38,14 +38,16 @@ def ptx(program: Program, capability: tuple[int, int]) -> str:
     function = python_function(source, program.precision, CudaLowering, intrinsic)
     parameters = tuple(map(numba_type, source.parameters))
     try:
-        with warnings.catch_warnings(action="ignore"):  # about code that the user never wrote
+        # Any warning would be about code that the user never wrote.
+        with warnings.catch_warnings(action="ignore"):
             text, _ = cuda.compile_ptx(function, parameters, cc=min(capability, _NEWEST_PTX))
     except (CCSupportError, NvvmSupportError) as error:
         raise DeviceError(
             f"NVIDIA's compiler cannot be used ({error}). To mend it, {INSTALL}"
         ) from None
     mangled = re.findall(r"\.entry (\w+)", text)[0]
-    # The assembler must leave registers for a large group. Told of a small one, it wastes them.
+    # A large group fits only if the assembler is told to limit each thread's registers. A small
+    # group is not declared, because the assembler would then use more registers than it needs.
     if (size := math.prod(program.function.group or ())) > _GROUP_THAT_ALWAYS_FITS:
         bound = rf"\1\n.maxntid {size}, 1, 1"
         text = re.sub(r"(\.entry \w+\([^)]*\))", bound, text)
@@ -53,11 +55,12 @@ def ptx(program: Program, capability: tuple[int, int]) -> str:
 
 
 def cubin(text: str, capability: tuple[int, int]) -> bytes:
-    """The driver could do this itself, but only for PTX that is no newer than it is."""
+    """Assemble PTX. The driver could do this too, but it refuses PTX that is newer than itself."""
     code = text.encode()
     try:
         linker = nvjitlink.create(1, ["-arch=sm_{}{}".format(*capability)])
-    except (nvjitlink.nvJitLinkError, RuntimeError) as error:  # the latter if it is missing
+    # RuntimeError means that the linker is missing.
+    except (nvjitlink.nvJitLinkError, RuntimeError) as error:
         raise DeviceError(
             "NVIDIA's linker cannot make code for compute capability {}.{} ".format(*capability)
             + f"({error}). To get one that can, {INSTALL}"

@@ -1,4 +1,4 @@
-"""From a program to a cubin, by way of the disk cache."""
+"""Compiles a program to a cubin, or finds the cubin in the disk cache."""
 
 from types import ModuleType
 
@@ -12,7 +12,7 @@ from hetero.compiler.program import Program
 from hetero.compiler.target import GRID, Target
 from hetero.language.errors import DeviceError
 
-_FIRST_TO_ADD_FLOAT64 = (6, 0)  # atomically
+_FIRST_TO_ADD_FLOAT64 = (6, 0)  # Older GPUs have no atomic addition of float64.
 
 
 class CudaCompiler(Compiler):
@@ -35,7 +35,7 @@ class CudaCompiler(Compiler):
         return str(_build().ptx(program, self.capability))
 
     def cubin(self, program: Program) -> bytes:
-        """Its one kernel is called as `emit_python` says."""
+        """Return a cubin with one kernel, whose name is the `entry` that `emit_python` gives."""
         text = without_comments(self.source(program))
         tools = [versions.stamp(name) for name in ("numba", "numba_cuda", "llvmlite")]
         key = disk.key(text, program.precision, program.function.group, self.capability, tools)

@@ -1,4 +1,4 @@
-"""Calls into the driver: each in its device's context, and with its result checked."""
+"""Calls the CUDA driver in the right device's context, and checks the result."""
 
 import ctypes
 import sys
@@ -14,6 +14,7 @@ from hetero.language.errors import DeviceError
 
 
 def checked(outcome: tuple[Any, ...]) -> Any:
+    """Take what a function of cuda.bindings returned, and raise its error or give its results."""
     code, *results = outcome
     if code:
         _, text = driver.cuGetErrorString(code)
@@ -23,7 +24,7 @@ def checked(outcome: tuple[Any, ...]) -> Any:
 
 
 def check(status: int) -> None:
-    """For the status of a call through ctypes."""
+    """Raise the error for a status that a call through ctypes returned, unless it is 0."""
     checked((driver.CUresult(status),))
 
 
@@ -32,13 +33,16 @@ class CudaContext:
 
     def __init__(self, device: Any, library: ctypes.CDLL) -> None:
         self.device, self.library = device, library
-        self.spare_events: tuple[list[Any], list[Any]] = ([], [])  # untimed, and timed
-        # These keep the GIL, which takes far longer to get back from other threads.
+        # The first list has untimed events, and the second has timed ones.
+        self.spare_events: tuple[list[Any], list[Any]] = ([], [])
+        # These calls keep the GIL, since getting it back would take far longer than they do.
         self._push = ctypes.PYFUNCTYPE(ctypes.c_int)(("cuCtxPushCurrent_v2", library))
         self._pop = ctypes.PYFUNCTYPE(ctypes.c_int)(("cuCtxPopCurrent_v2", library))
-        self._popped = ctypes.byref(ctypes.c_void_p())  # is never read
+        # The driver writes here, and nobody reads it.
+        self._popped = ctypes.byref(ctypes.c_void_p())
         self.is_forked = False
-        self._is_exiting = sys.is_finalizing  # kept here, since by then modules may be emptied
+        # This is kept here because modules may be emptied while Python exits.
+        self._is_exiting = sys.is_finalizing
         forks.in_child(lambda: setattr(self, "is_forked", True))
 
     @cached_property
@@ -54,18 +58,19 @@ class CudaContext:
         return "handle" in vars(self)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """For a function of cuda.bindings, which returns a status and then its results."""
+        """Call a function of cuda.bindings in this context. Return its results, or raise."""
         return checked(self.within(function, *arguments))
 
     def within(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call any function with this context current, and then put back the thread's own.
+        """Call any function with this context current, and then restore the thread's own context.
 
-        PyTorch and CuPy take the current context for their current device, and none for device 0.
+        PyTorch and CuPy work out their current device from the current context, so leaving ours in
+        place could move their work to another GPU.
         """
         if self.is_forked:
             raise forked_error("CUDA")
         ours, refusal = self._pointer, 0
-        try:  # the push is inside, since Ctrl-C may strike as soon as it returns
+        try:  # The push is inside the `try`, because Ctrl-C may arrive just after it.
             if refusal := self._push(ours):
                 check(refusal)
             return function(*arguments)
@@ -74,7 +79,10 @@ class CudaContext:
                 self._pop(self._popped)
 
     def release(self, function: Callable[..., Any], handle: Any) -> None:
-        """For finalisers, which must not raise. After a fork the handle is the parent's."""
+        """Free a handle without ever raising, as a finaliser needs.
+
+        In a forked child this does nothing, because the handle belongs to the parent.
+        """
         try:
             if not self._is_exiting():
                 self.call(function, handle)

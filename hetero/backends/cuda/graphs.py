@@ -1,7 +1,7 @@
-"""Commands as a CUDA graph.
+"""Records commands as a CUDA graph.
 
-Its nodes are added one by one. Capturing a stream would break if another thread, or a finaliser,
-synchronised the device meanwhile.
+The nodes are added one by one. Capturing a stream would fail if another thread, or a finaliser,
+synchronised the device during the capture.
 """
 
 import weakref
@@ -14,11 +14,13 @@ from hetero.backends.cuda.context import CudaContext, check
 from hetero.backends.interface import Copy, Playback, Recording
 from hetero.backends.llvm.calls import NativeCall, Script, address_of
 
-AddNode = Callable[[Any, list[Any]], Any]  # to a graph, after those nodes
+# This adds a node to a graph, after the given nodes, and returns it.
+AddNode = Callable[[Any, list[Any]], Any]
 
-# Kernels follow each other faster within a graph than across two, so short steps go in batches.
+# The gap between kernels is shorter within a graph than between two graphs. So several repeats of a
+# short step are put in one graph, which is called a batch.
 _MOST_BATCHED_COMMANDS = 128
-_LONGEST_BATCH = 1e-3  # seconds, by estimate
+_LONGEST_BATCH = 1e-3  # This is in estimated seconds.
 _MOST_BRIEF_LAUNCHES = 64
 
 
@@ -31,7 +33,7 @@ class CudaRecording(Recording):
             1, min(_MOST_BATCHED_COMMANDS // len(nodes), int(_LONGEST_BATCH / seconds))
         )
         self._nodes, self._seconds = nodes, seconds
-        self._scripts: dict[int, Script] = {}  # by their number of steps
+        self._scripts: dict[int, Script] = {}  # The key is the number of steps in the graph.
         self._script(1)
         most = self._script(self._batch).rounds_between_drains
         self._brief_batches = min(_MOST_BRIEF_LAUNCHES, most)
@@ -50,7 +52,7 @@ class CudaRecording(Recording):
         return [script.as_call(count) for script, count in self._rounds(times)]
 
     def _rounds(self, times: int) -> list[tuple[Script, int]]:
-        """The scripts that together make that many steps, and how often each runs."""
+        """Return the scripts that together make `times` steps, each with its repeat count."""
         batches, rest = divmod(times, self._batch)
         sizes = ((rest, 1), (self._batch, batches))
         return [(self._script(steps), count) for steps, count in sizes if steps and count]
@@ -76,7 +78,7 @@ class CudaRecording(Recording):
 
 
 class CudaChain(Recording):
-    """Several graphs, of which some repeat."""
+    """A sequence of CUDA graphs, of which some may repeat."""
 
     def __init__(
         self, context: CudaContext, stream: int, calls: Sequence[NativeCall], seconds: float

@@ -1,4 +1,4 @@
-"""An NVIDIA GPU: what it is, and its memory."""
+"""An NVIDIA GPU, with its properties and its memory."""
 
 import ctypes
 import sys

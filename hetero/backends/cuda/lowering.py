@@ -6,7 +6,7 @@ from hetero.backends.llvm.lowering import BIT, WORD, Lowering, Value, call, llvm
 from hetero.compiler.ir.operations import OPERATIONS
 from hetero.compiler.strides import WIDEST_VECTOR
 
-_SHARED = 3  # the address space of local memory
+_SHARED = 3  # This is the address space of a group's local memory.
 _WHOLE_WARP, _BY_INDEX, _LAST_LANE = WORD(-1), WORD(0), WORD(31)
 
 
@@ -21,7 +21,7 @@ class CudaLowering(Lowering):
     def multiply(self, first: Value, second: Value) -> Value:
         if not self.result.is_float or self.precision == "fast":
             return self.instruction("multiply", first, second)
-        # NVVM would fuse a plain product with any sum. What is fused has been decided already.
+        # NVVM would fuse a plain product with any sum, but the FMA pass has chosen what to fuse.
         return self._libdevice("fmul_rn" if self.result.bits == 32 else "dmul_rn", first, second)
 
     def multiply_add(self, *operands: Value) -> Value:
@@ -59,12 +59,12 @@ class CudaLowering(Lowering):
     def update(self, address: Value, *values: Value) -> Value:
         if isinstance(values[0].type, llvm.IntType):
             return super().update(address, *values)
-        type = suffix(self.first_type.element)  # CUDA's LLVM is older than `atomicrmw fadd`
+        type = suffix(self.first_type.element)  # CUDA's version of LLVM has no `atomicrmw fadd`.
         name = f"llvm.nvvm.atomic.load.add.{type}.p0{type}"
         return call(self.builder, name, values[0].type, address, *values)
 
     def shuffle(self, lane: Value, value: Value) -> Value:
-        """32 bits at a time."""
+        """Read a value from another thread of the warp. The hardware moves 32 bits at a time."""
         words = self.builder.bitcast(value, llvm.VectorType(WORD, self.result.bits // 32))
         answer = llvm.LiteralStructType((WORD, BIT))
         for place in map(WORD, range(words.type.count)):
@@ -75,7 +75,11 @@ class CudaLowering(Lowering):
         return self.builder.bitcast(words, value.type)
 
     def _register(self, name: str, dimension: Value) -> Value:
-        """The dimension is a constant, which only the optimiser gets to see."""
+        """Read the x, y or z of a special register.
+
+        The dimension is a constant, but numba hides its value here. So this reads all three and
+        selects one, and the optimiser removes the other two.
+        """
         x, y, z = (
             call(self.builder, f"llvm.nvvm.read.ptx.sreg.{name}.{axis}", WORD) for axis in "xyz"
         )

@@ -34,9 +34,10 @@ from hetero.compiler.program import Program
 _GROUP_SIZE = 256
 _NOT_READY = int(driver.CUresult.CUDA_ERROR_NOT_READY)
 _SMALLEST_PARALLEL_COPY = 8 * 2**20  # bytes
-_LARGEST_INLINE_UPLOAD = 2**16  # bytes; the driver puts them in the stream without waiting
+# The driver queues an upload of up to this many bytes without waiting for the stream.
+_LARGEST_INLINE_UPLOAD = 2**16
 
-# The `extra` argument of a launch: a tag and the packed inputs, a tag and their size, and an end.
+# The `extra` argument of a launch holds a tag, the packed inputs, a tag, their size and a null.
 _Extra: Any = ctypes.c_char_p * 5
 _BLOCK_TAG, _SIZE_TAG = 1, 2
 _MOST_EXTRAS = 64
@@ -62,7 +63,7 @@ class _CudaEvent(DeviceEvent):
         context.call(driver.cuEventRecord, self._event, stream)
 
     def __del__(self) -> None:
-        """Recording an event again does not disturb the streams that wait for it."""
+        """Keep the event for reuse. Recording it again does not affect streams that wait for it."""
         if self._event is not None:
             self._spares.append(self._event)
 
@@ -83,7 +84,7 @@ class _CudaEvent(DeviceEvent):
 
 
 class _EndOfStream(DeviceEvent):
-    """Of all that is on a stream. Asking the stream itself costs less than an event."""
+    """Stands for all the work on a stream. Asking the stream costs less than recording an event."""
 
     def __init__(self, context: CudaContext, stream: Any) -> None:
         self._context, self._stream = context, ctypes.c_void_p(int(stream))
@@ -120,7 +121,7 @@ class CudaQueue(Queue):
             return
         is_inline = host is copy.source and copy.nbytes <= _LARGEST_INLINE_UPLOAD
         if not is_inline and not self._end.done() and self._is_pageable(host):
-            self.synchronize()  # as the copy itself would, but Ctrl-C can interrupt this
+            self.synchronize()  # The copy would wait anyway, but Ctrl-C can interrupt this wait.
         if copy.nbytes >= _SMALLEST_PARALLEL_COPY and self._is_pageable(host):
             check(self._copier.copy(copy.as_row(), host is copy.to, self._calls_with_events))
         else:
@@ -218,7 +219,7 @@ class CudaExecutable(Executable):
         return self._planner.oversized_axis(workload)
 
     def bind(self, queue: CudaQueue, workload: Workload) -> Callable[..., None]:
-        """Through ctypes, since cuda.bindings takes longer over the arguments than the launch."""
+        """Launch through ctypes, since cuda.bindings takes longer over the arguments than that."""
         configuration = ctypes.byref(
             _Configuration(*self._planner.grid(workload), 0, int(queue.stream))
         )
@@ -232,11 +233,12 @@ class CudaExecutable(Executable):
             block = pack(*values)
             try:
                 extra = extras[block]
-            except KeyError:  # making one takes a tenth of a launch's time
+            except KeyError:  # These are cached, since making one takes a tenth of a launch's time.
                 if len(extras) > _MOST_EXTRAS:
                     extras.clear()
                 extra = extras[block] = _Extra(_BLOCK_TAG, block, _SIZE_TAG, size)
-            # The stream names the context. Only a driver that wants it current too costs a switch.
+            # The stream tells the driver which context to use. The context is made current only if
+            # the launch fails without that, as it does with some drivers.
             if launch(configuration, function, None, extra) and (
                 status := within(launch, configuration, function, None, extra)
             ):

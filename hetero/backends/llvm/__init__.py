@@ -1,1 +1,1 @@
-"""The typed intrinsics that generated Python calls, for numba and numba.cuda."""
+"""The use of LLVM that the backends share: intrinsics for numba, and loading of machine code."""

@@ -14,28 +14,39 @@ from hetero.backends.interface import Playback
 from hetero.backends.llvm import machine
 from hetero.backends.locks import compiling
 
-MOST_ARGUMENTS = 9  # every call passes this many; C functions ignore those that they do not take
-_ROW = 2 + MOST_ARGUMENTS  # words: the function, a mask for its status, and the arguments
+# Every call passes this many arguments. A C function ignores those that it does not take.
+MOST_ARGUMENTS = 9
+# A row of the table holds the function, a mask for its status, and the arguments.
+_ROW = 2 + MOST_ARGUMENTS
 _ZEROS = (0,) * MOST_ARGUMENTS
 _LONG = llvm.IntType(64)
-_STOPPED = 2**31 - 1  # the status of a script whose playback was stopped; no driver uses it
+# A script returns this status when its playback is stopped. No driver uses it.
+_STOPPED = 2**31 - 1
 
-_MOST_QUEUED_SECONDS = 0.05  # by estimate; what is queued cannot be stopped
+# Queued work cannot be stopped, so only about this much is queued at a time.
+_MOST_QUEUED_SECONDS = 0.05
 _MOST_QUEUED_CALLS = 512
 
 
 class NativeCall(NamedTuple):
+    """A call of a C function, with its arguments."""
+
     function: int
-    arguments: tuple[int, ...]  # integers and addresses
-    owner: object = None  # of what the addresses point to
-    has_status: bool = True  # an int32, which is 0 for success
-    repeats: int = 1  # times in a row, with the first arguments moved on by `steps` each time
+    arguments: tuple[int, ...]  # These are integers and addresses.
+    owner: object = None  # This keeps alive whatever the addresses point to.
+    has_status: bool = True  # The function returns an int32 that is 0 for success.
+    # The call is made this many times, and each time `steps` is added to the first arguments.
+    repeats: int = 1
     steps: tuple[int, ...] = ()
-    commands: int = 1  # how many it queues
+    commands: int = 1  # The number of commands that it puts in a device's queue.
 
 
 class Script:
-    """`drain` waits for what the calls have queued. One round takes about `seconds`."""
+    """A list of calls that compiled code can repeat.
+
+    `seconds` estimates how long the device takes over one round. After every few rounds the script
+    calls `drain`, which waits for the device, so that the queue stays short.
+    """
 
     def __init__(
         self, calls: Sequence[NativeCall], drain: NativeCall | None = None, seconds: float = 0
@@ -54,17 +65,17 @@ class Script:
             start += call.repeats
         self._address, self._count = self._table.ctypes.data, sum(counts[: len(calls)])
         fitting = int(_MOST_QUEUED_SECONDS / max(seconds, 1e-9))
-        self.commands = sum(each.commands for each in calls)  # in one round
+        self.commands = sum(each.commands for each in calls)  # This counts one round.
         self.rounds_between_drains = max(1, min(fitting, _MOST_QUEUED_CALLS // self.commands))
         self._repeat = _repeater()
 
     def repeat(self, times: int, playback: Playback) -> int:
-        """Returns the first status that is not 0, if any."""
+        """Make the calls `times` times. Stop at the first failure and return its status, or 0."""
         status: int = self._repeat(*self._arguments(times), playback.address)
         return 0 if status == _STOPPED else status
 
     def as_call(self, times: int) -> NativeCall:
-        """For another script, which then has a loop in it."""
+        """Return a call that repeats this script, so that it can be a loop in another script."""
         arguments, commands = self._arguments(times), self.commands * times
         return NativeCall(address_of(self._repeat), arguments, self, commands=commands)
 
@@ -74,7 +85,10 @@ class Script:
 
 
 def callable_of(call: NativeCall) -> Callable[[], int]:
-    """It gives the status. Without argument types, ctypes has nothing to convert."""
+    """Return a Python function that makes the call and returns its status.
+
+    The arguments are converted here, once, so that ctypes need not do it at each call.
+    """
     arguments = map(ctypes.c_int64.from_param, (*call.arguments, *_ZEROS)[:MOST_ARGUMENTS])
     function = partial(ctypes.CFUNCTYPE(ctypes.c_int32)(call.function), *arguments)
     vars(function)["owner"] = call.owner
@@ -87,7 +101,7 @@ def address_of(function: Any) -> int:
 
 @cache
 def _repeater() -> Any:
-    """Later calls need not wait for other threads' compiling."""
+    """Return the compiled loop. Only the first call takes the lock, and so waits for compiles."""
     with compiling:
         return _compiled()
 
@@ -104,7 +118,7 @@ def _compiled() -> Any:
 
 
 def _module() -> Any:
-    """Written without numba, which a process with all its kernels cached never imports.
+    """Write the loop below in LLVM. Numba is not used, so that an OpenCL program never loads it.
 
     for round in range(times):
         if flag.is_stopped: return STOPPED

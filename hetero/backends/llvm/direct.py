@@ -1,8 +1,8 @@
-"""Lowers generated Python to LLVM statement by statement, for kernels too long for numba.
+"""Lowers generated Python to LLVM one statement at a time, for kernels too long for numba.
 
 Numba spends a millisecond on each statement, and its analyses grow faster than the number of
-branches. Generated Python needs none of them: it has only `if`, `while True`, copies, and calls
-of intrinsics whose types are known.
+branches. Generated Python needs none of them: it has only `if`, `while True`, copies, and calls of
+intrinsics whose types are known. The intrinsics go through the same `Lowering` either way.
 """
 
 import ast
@@ -15,11 +15,11 @@ from hetero.backends.llvm.lowering import Lowering, Value, llvm_type
 from hetero.compiler.codegen.python import PythonSource
 from hetero.compiler.ir.types import BOOL
 
-_MOST_UNROLLED_LOOPS = 100  # after unrolling one, LLVM goes over the whole function again
+_MOST_UNROLLED_LOOPS = 100  # After it unrolls a loop, LLVM goes over the whole function again.
 
 
 class DirectLowering:
-    """A variable that changes, or outlives its branch, gets a slot on the stack."""
+    """Lowers one function. A variable that changes, or outlives its branch, lives on the stack."""
 
     def __init__(
         self, builder: Any, source: PythonSource, precision: str, lowering: type[Lowering]
@@ -35,9 +35,9 @@ class DirectLowering:
         self._end = builder.append_basic_block()
 
     def function(self, definition: ast.FunctionDef) -> None:
-        """Write its body into the function that numba is making, which has the same parameters."""
+        """Write the body into the function that numba is making, which has the same parameters."""
         names = [each.arg for each in definition.args.args]
-        values = self._builder.function.args[::-1]  # numba's own parameters come first
+        values = self._builder.function.args[::-1]  # Numba puts its own parameters first.
         self._in_slots = _needing_slots(definition)
         start = self._builder.append_basic_block()
         self._builder.branch(start)
@@ -85,7 +85,7 @@ class DirectLowering:
                 assert isinstance(statement, ast.Pass)
 
     def _value(self, node: ast.expr, type: Any = None) -> Value:
-        """`type` is needed for a constant, and for a variable that no earlier line has set."""
+        """Lower an expression. `type` is needed for a constant, or a variable not yet assigned."""
         match node:
             case ast.Call(ast.Name(name), arguments):
                 intrinsic = self._source.intrinsics[name]
@@ -113,7 +113,7 @@ class DirectLowering:
 
 
 def _keep_rolled(module: Any, back_edge: Any) -> None:
-    """LLVM wants a node for each loop that starts with a reference to itself."""
+    """Tell LLVM not to unroll a loop. Its format needs a metadata node that refers to itself."""
     option = module.add_metadata(["llvm.loop.unroll.disable"])
     node = llvm.MDValue(module, [], name=str(len(module.metadata)))
     node.operands = (node, option)
@@ -121,7 +121,7 @@ def _keep_rolled(module: Any, back_edge: Any) -> None:
 
 
 def _needing_slots(definition: ast.FunctionDef) -> set[str]:
-    """The variables that are assigned twice, or read where their assignment may not have run."""
+    """Find the variables that are assigned twice, or read where they may not be assigned."""
     assigned = {each.arg for each in definition.args.args}
     certain, found = set(assigned), set()
 

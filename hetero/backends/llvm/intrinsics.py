@@ -43,7 +43,7 @@ def numba_type(type: Type | Pointer | None) -> Any:
 def python_function(
     source: PythonSource, precision: str, lowering: type[Lowering], decorator: Callable[..., Any]
 ) -> Any:
-    """`decorator` is the target's own `intrinsic`."""
+    """Return the generated source as a function. `decorator` is numba's `intrinsic`, or CUDA's."""
     namespace: dict[str, Any] = {"__name__": "hetero_generated", "inf": math.inf, "nan": math.nan}
     try:
         if without_comments(source.text).count("\n") > _MOST_LINES_FOR_NUMBA:
@@ -53,7 +53,8 @@ def python_function(
             for name, intrinsic in source.intrinsics.items():
                 namespace[name] = _intrinsic(intrinsic, precision, lowering, decorator)
         exec(compile(text, "<hetero>", "exec"), namespace)
-    except SyntaxError:  # Python allows 20 loops and 100 levels, and some are the compiler's own
+    # Python allows 20 nested loops and 100 levels of indentation, and passes add some of their own.
+    except SyntaxError:
         raise CompileError(
             f"in kernel `{source.entry.removesuffix('_kernel')}`: with its helpers, it nests loops "
             "or branches too deeply. Keep to 12 loops, or split it into several kernels."
@@ -64,7 +65,10 @@ def python_function(
 def _as_one_call(
     source: PythonSource, precision: str, lowering: type[Lowering], decorator: Any
 ) -> tuple[str, Any]:
-    """The text of a function that only calls `body`, and that intrinsic."""
+    """Return a function that only calls `body()`, as text, and the intrinsic `body`.
+
+    That intrinsic writes the whole kernel with `DirectLowering`, so numba sees just one statement.
+    """
     definition: Any = ast.parse(source.text).body[0]
 
     def generate(builder: Any, _: Any) -> None:
@@ -75,7 +79,7 @@ def _as_one_call(
 
 
 def typed_intrinsic(decorator: Any, signature: Any, generate: Callable[..., Any]) -> Any:
-    """An intrinsic of one signature. `generate` takes a builder and the operands."""
+    """Make an intrinsic with one signature. `generate(builder, operands)` writes its code."""
 
     def lower(context: Any, builder: Any, _: Any, operands: Any) -> Any:
         result = generate(builder, operands)

@@ -1,4 +1,4 @@
-"""The LLVM instructions for each intrinsic, as far as the CPU and CUDA agree on them."""
+"""Writes the LLVM instructions for the intrinsics that are the same on the CPU and on CUDA."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -11,13 +11,13 @@ from hetero.compiler.codegen.python import Intrinsic, Pointer
 from hetero.compiler.ir.operations import ATOMIC_NAMES, COMPARISONS, OPERATIONS
 from hetero.compiler.ir.types import INT32, INT64, Type
 
-Value = Any  # llvmlite has no annotations
+Value = Any  # This is an LLVM value. llvmlite has no type annotations.
 
 BIT = llvm.IntType(1)
 WORD = llvm.IntType(32)
 LONG = llvm.IntType(64)
 
-# These say for themselves what to do with scalar operands.
+# Other operations have their scalar operands broadcast to every lane. These do not.
 _NOT_LANE_BY_LANE = (
     "load", "load_rows", "store", "any", "first", "vector", "part", "columns", "column",
 )  # fmt: skip
@@ -34,12 +34,13 @@ def llvm_type(type: Type | Pointer) -> Any:
 
 
 def suffix(type: Type) -> str:
-    """How LLVM spells a type in the name of an overloaded function."""
+    """Return LLVM's spelling of a type in the name of an intrinsic, such as "v8f32"."""
     scalar = "i1" if type.kind == "b" else f"{'f' if type.is_float else 'i'}{type.bits}"
     return scalar if type.lanes == 1 else f"v{type.lanes}{scalar}"
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Value) -> Value:
+    """Call a function by name, and declare it first if the module does not have it yet."""
     function = builder.module.globals.get(name)
     if function is None:
         signature = llvm.FunctionType(result, [each.type for each in arguments])
@@ -85,7 +86,7 @@ def shuffle(builder: Any, first: Value, second: Value, places: Sequence[int]) ->
 
 
 def end_to_end(builder: Any, vectors: Sequence[Value]) -> Value:
-    """With zeros after them, unless their number is a power of two."""
+    """Concatenate vectors. If their number is not a power of two, zeros fill the rest."""
     while len(vectors) > 1:
         pairs = zip_longest(vectors[::2], vectors[1::2], fillvalue=vectors[0].type(None))
         vectors = [shuffle(builder, *pair, range(2 * pair[0].type.count)) for pair in pairs]
@@ -100,9 +101,13 @@ def broadcast(builder: Any, value: Value, lanes: int) -> Value:
 
 
 class Lowering(ABC):
-    """One call of an intrinsic. An operation is a row of a table, or the method of its name."""
+    """Writes the LLVM code for one call of an intrinsic.
 
-    ordering = "seq_cst"  # of atomics
+    If there is a method with the operation's name, it does the work. Otherwise the operation's row
+    in the table of operations names an instruction or a function.
+    """
+
+    ordering = "seq_cst"  # The memory ordering of atomics.
 
     def __init__(self, builder: Any, intrinsic: Intrinsic, precision: str) -> None:
         self.builder, self.intrinsic, self.precision = builder, intrinsic, precision
@@ -111,7 +116,7 @@ class Lowering(ABC):
 
     @abstractmethod
     def function(self, operation: str, *operands: Value) -> Value:
-        """A float function of the math library."""
+        """Call the float function that the operation's row names for this target."""
 
     def lower(self, operands: Sequence[Value]) -> Value:
         operation = self.intrinsic.operation
@@ -155,7 +160,7 @@ class Lowering(ABC):
         return self.select(self.compare("<", first, second), second, first)
 
     def negative(self, value: Value) -> Value:
-        if self.result.is_float:  # CUDA's LLVM is older than `fneg`
+        if self.result.is_float:  # CUDA's version of LLVM has no `fneg`.
             return self.builder.fsub(self.constant(-0.0, self.result), value)
         return self.builder.sub(value.type(None), value)
 
@@ -186,7 +191,7 @@ class Lowering(ABC):
         return self.builder.gep(pointer, [index], source_etype=pointer.type.pointee)
 
     def load(self, pointer: Value, index: Value) -> Value:
-        """A vector is aligned to its whole size."""
+        """Load a number or a vector. A vector's address must be a multiple of its whole size."""
         address = self.advance(pointer, index)
         return self.builder.load(self.builder.bitcast(address, llvm_type(self.result).as_pointer()))
 
@@ -201,7 +206,7 @@ class Lowering(ABC):
                 whole = self.builder.insert_element(whole, value, WORD(place))
             return whole
         count, lanes = len(values), values[0].type.count
-        whole = end_to_end(self.builder, values)  # the form that LLVM knows shuffles for
+        whole = end_to_end(self.builder, values)  # LLVM has good shuffles for this form.
         places = [part * lanes + lane for lane in range(lanes) for part in range(count)]
         return shuffle(self.builder, whole, whole, places)
 
@@ -235,8 +240,9 @@ class Lowering(ABC):
         return self.builder.atomic_rmw(name, address, *values, self.ordering)
 
     def report(self, errors: Value, launch_id: Value, *words: Value) -> None:
+        """Record a failed check in `errors`, unless an earlier failure is already there."""
         claim = self.builder.bitcast(errors, llvm_type(Pointer(INT32)))
-        # Look first: a million failing work-items would queue up for the exchange.
+        # A plain load comes first, or a million failing work-items would queue for the exchange.
         is_free = self.builder.icmp_signed("==", self.builder.load(claim), WORD(0))
         with self.builder.if_then(is_free):
             old = self.builder.cmpxchg(claim, WORD(0), launch_id, "monotonic", "monotonic")
@@ -245,5 +251,6 @@ class Lowering(ABC):
                     self.builder.store(word, self.advance(errors, llvm_type(INT64)(place)))
 
     def reserve(self, printed: Value) -> Value:
+        """Take the next free place in the buffer of printed lines, and return its number."""
         count = self.builder.bitcast(printed, llvm_type(Pointer(INT32)))
         return self.builder.atomic_rmw("add", count, WORD(1), "monotonic")

@@ -1,4 +1,4 @@
-"""This processor as LLVM sees it, and the loading of object code. None of it needs numba."""
+"""Describes this processor as LLVM sees it, and loads object code. None of this needs numba."""
 
 from functools import cache
 from typing import Any
@@ -7,7 +7,7 @@ from llvmlite import binding
 
 from hetero.backends import versions
 
-# Each doubles the float32 lanes of the 128-bit registers that every processor has.
+# Every processor has 128-bit registers. Each of these features doubles their width.
 _WIDER_REGISTERS = ("+avx2", "+avx512f")
 
 
@@ -17,18 +17,19 @@ def _features() -> str:
 
 
 def lanes() -> int:
+    """Return how many float32 values fit in one SIMD register."""
     return 4 << sum(feature in _features().split(",") for feature in _WIDER_REGISTERS)
 
 
 def has_fma() -> bool:
-    """Whether it has a fused multiply-add, which only some x86 processors lack."""
+    """Return whether the processor has a fused multiply-add. Only some x86 processors lack it."""
     is_x86 = binding.get_process_triple().startswith("x86")
     return not is_x86 or not {"+fma", "+fma4"}.isdisjoint(_features().split(","))
 
 
 @cache
 def identity() -> tuple[object, ...]:
-    """All that object code depends on, besides its source."""
+    """Return everything besides the source that object code depends on, for use in cache keys."""
     tools = (versions.stamp("numba"), versions.stamp("llvmlite"))
     return binding.get_process_triple(), binding.get_host_cpu_name(), _features(), tools
 
@@ -53,7 +54,7 @@ def _engine() -> Any:
 
 
 def load(object_code: bytes, symbol: str) -> int:
-    """The address of a function, which stays loaded for good."""
+    """Load object code for the life of the process, and return the address of one function."""
     engine = _engine()
     engine.add_object_file(binding.ObjectFileRef.from_data(object_code))
     engine.finalize_object()
@@ -61,10 +62,10 @@ def load(object_code: bytes, symbol: str) -> int:
 
 
 def address(symbol: str) -> int:
-    """Of a function that is loaded already."""
+    """Return the address of a function that is already loaded."""
     return int(_engine().get_function_address(symbol))
 
 
 def define(symbol: str, function: int) -> None:
-    """Let code that is loaded later call a function by that name."""
+    """Give a name to the function at an address, so that code loaded later can call it."""
     binding.add_symbol(symbol, function)

@@ -23,14 +23,16 @@ from numba.core.registry import cpu_target
 from hetero.backends.llvm import machine
 from hetero.backends.llvm.lowering import LONG, Value
 
-Invoke = Callable[[Sequence[Value]], Value]  # calls the function that numba has compiled
-Entry = Callable[[Any, Sequence[Value], Invoke], Value]  # writes the C function round that call
+# This emits a call of the function that numba has compiled.
+Invoke = Callable[[Sequence[Value]], Value]
+# This emits the body of the C function that wraps that call.
+Entry = Callable[[Any, Sequence[Value], Invoke], Value]
 
 target_machine = cache(machine.new_target_machine)
 
 
 def plain_module(function: Any, symbol: str) -> Any:
-    """For a function that takes int64 values, and returns one."""
+    """Compile a function whose arguments and result are all int64, as the C function `symbol`."""
     count = function.__code__.co_argcount
     signature = types.int64(*[types.int64] * count)
     module = lowered_module(
@@ -46,10 +48,10 @@ class _Library:
         return llvm.Module(name)
 
     def add_ir_module(self, module: Any) -> None:
-        """The caller takes the module from the lowering."""
+        """Do nothing, since `lowered_module` takes the module straight from numba's lowering."""
 
     def add_linking_library(self, library: Any) -> None:
-        """Numba offers its runtime for allocations, which kernels never make."""
+        """Do nothing. Numba offers its memory allocator here, and kernels never use it."""
 
 
 @cache
@@ -58,7 +60,11 @@ def _context() -> Any:
 
 
 def lowered_module(function: Any, signature: Any, symbol: str, count: int, entry: Entry) -> Any:
-    """Only numba's type inference and lowering: its other passes have nothing to do here."""
+    """Return a module with the C function `symbol`, which takes `count` int64 arguments.
+
+    `entry` writes the body of that function, which calls `function`. Only numba's type inference
+    and lowering are run, because its other passes have nothing to do here.
+    """
     typing, library = cpu_target.typing_context, _Library()
     parameters, result = list(signature.args), signature.return_type
     with global_compiler_lock, targetconfig.ConfigStack().enter(compiler.Flags()):
@@ -85,7 +91,7 @@ def lowered_module(function: Any, signature: Any, symbol: str, count: int, entry
 
 
 def _numba_ir(function: Any) -> Any:
-    """Without the analysis of live variables, which is unused here, and slow for many branches."""
+    """Translate bytecode to numba's IR, but skip the slow and unused analysis of live variables."""
     identity = bytecode.FunctionIdentity.from_function(function)
     code = interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity))
     code.variable_lifetime, code.generator_info = postproc.VariableLifetime(code.blocks), None
@@ -97,7 +103,7 @@ def optimised(module: Any, *, vectorise: bool) -> Any:
     module.data_layout = str(target_machine().target_data)
     parsed = binding.parse_assembly(str(module))
     parsed.verify()
-    for variable in parsed.global_variables:  # numba's, for objects that kernels never use
+    for variable in parsed.global_variables:  # These are numba's, and kernels never use them.
         variable.linkage = "internal"
     options = binding.PipelineTuningOptions(speed_level=3 if vectorise else 2)
     options.loop_vectorization, options.slp_vectorization = vectorise, False

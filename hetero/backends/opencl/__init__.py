@@ -1,4 +1,4 @@
-"""Any device with an OpenCL 1.2 driver, through pyopencl."""
+"""The backend for any device that has an OpenCL 1.2 driver. It uses pyopencl."""
 
 from hetero.backends.interface import Compiler, Hardware
 from hetero.backends.opencl.compiler import OpenCLCompiler

@@ -1,7 +1,7 @@
-"""Lets OpenCL work where the user's cache folder cannot be written.
+"""Lets OpenCL work when the user's cache folder cannot be written.
 
-PoCL lists no device without a folder for its cache, and pyopencl cannot make a kernel. Both go by
-XDG_CACHE_HOME, and read it once, as they start.
+Without a folder for their caches, PoCL lists no device and pyopencl cannot make a kernel. Both find
+that folder through XDG_CACHE_HOME, which they read only once, when they start.
 """
 
 import atexit
@@ -21,7 +21,7 @@ _FOLDERS = ("pocl/kcache", "pytools", "pyopencl")
 
 @cache
 def stand_in() -> str | None:
-    """A folder that lasts as long as the process, if the usual one will not do."""
+    """Return a temporary cache folder for this process, or None if the usual one is writable."""
     root = platformdirs.user_cache_path()
     if all(_is_writable(root / name) for name in _FOLDERS):
         return None
@@ -32,7 +32,7 @@ def stand_in() -> str | None:
 
 @contextmanager
 def writable_caches() -> Iterator[None]:
-    """The drivers are to be started inside. Afterwards the environment is as it was."""
+    """Point the environment at a writable cache while the drivers start, and then restore it."""
     if not (folder := stand_in()):
         yield
         return
@@ -41,7 +41,7 @@ def writable_caches() -> Iterator[None]:
     before = {name: os.environ[name] for name in settings if name in os.environ}
     os.environ.update(settings)
     try:
-        importlib.import_module("pyopencl.invoker")  # it opens its cache on import
+        importlib.import_module("pyopencl.invoker")  # This module opens its cache on import.
         yield
     finally:
         for name in settings:
@@ -50,7 +50,7 @@ def writable_caches() -> Iterator[None]:
 
 
 def obstacle() -> str | None:
-    """What keeps PoCL from starting, even so."""
+    """Return a message if the user's POCL_CACHE_DIR keeps PoCL from starting, else None."""
     folder = os.environ.get("POCL_CACHE_DIR")
     if folder is None or (folder and _is_writable(Path(folder))):
         return None
@@ -68,5 +68,5 @@ def _is_writable(folder: Path) -> bool:
 
 
 def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child must leave it to its parent
+    if os.getpid() == owner:  # A forked child must leave the folder for its parent.
         shutil.rmtree(folder, ignore_errors=True)

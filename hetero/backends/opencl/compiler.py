@@ -1,4 +1,4 @@
-"""OpenCL C for a program. The driver compiles it, and keeps its own cache of the result."""
+"""Generates OpenCL C for a program. The driver compiles it, and caches the result itself."""
 
 from hetero.backends import workarounds
 from hetero.backends.interface import Compiler
@@ -7,7 +7,7 @@ from hetero.compiler.codegen.opencl import OpenCLSource, emit_opencl
 from hetero.compiler.program import Program
 from hetero.compiler.target import GRID, THREADS_ON_GRID, Target
 
-_WIDEST_VECTOR = 16  # lanes, in OpenCL C
+_WIDEST_VECTOR = 16  # OpenCL C has no vectors with more lanes.
 
 
 class OpenCLCompiler(Compiler):
@@ -23,10 +23,10 @@ class OpenCLCompiler(Compiler):
         narrows_floats: bool = False,
         cuts_loops: bool = False,
     ) -> None:
-        """With `lanes`, it is for a CPU, and gets the schedule of the CPU backend.
+        """Give `lanes` for a CPU device, which then gets the same schedule as the CPU backend.
 
-        Such a driver would vectorise only straight code by itself. Its barriers are slow, too,
-        and PoCL mistranslates those under conditions.
+        Left to itself, a driver for CPUs vectorises only code without loops or branches. Its
+        barriers are also slow, and PoCL miscompiles a barrier inside an `if`.
         """
         self.target = Target(
             THREADS_ON_GRID if lanes else GRID,

@@ -1,4 +1,4 @@
-"""Where drivers depart from the specification, and the code that drives them has to know."""
+"""The known ways in which OpenCL drivers depart from the specification."""
 
 from typing import NamedTuple
 
@@ -8,12 +8,12 @@ from hetero.backends.opencl.identity import NVIDIA
 
 
 class Faults(NamedTuple):
-    understates_groups: bool  # a kernel claims less than the group that it was built for
-    finishes_early: bool  # clFinish does not wait for commands that were flushed before it
-    blocks_on_copies: bool  # a copy of pageable memory first waits for the queue
-    reorders_sums: bool  # it vectorises a loop that adds up floats
+    understates_groups: bool  # A kernel's reported group limit is less than it was built for.
+    finishes_early: bool  # clFinish does not wait for commands that were flushed before it.
+    blocks_on_copies: bool  # A copy of pageable memory first waits for the whole queue.
+    reorders_sums: bool  # The compiler vectorises loops that add floats, which changes the sum.
     narrows_floats: bool  # it garbles a float constant that is joined with a converted int16
-    cuts_loops: bool  # a thread gets 65,535 rounds in all
+    cuts_loops: bool  # A thread may run only 65,535 rounds of all its loops together.
 
 
 def faults_of(device: cl.Device) -> Faults:

@@ -1,4 +1,4 @@
-"""Keeps a forked child out of the driver, and words pyopencl's errors."""
+"""Keeps a forked child from calling the driver, and turns pyopencl's errors into hetero's."""
 
 from types import TracebackType
 
@@ -12,7 +12,7 @@ _NO_MEMORY = (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.OUT_O
 
 
 class _Guard:
-    """A context for every call of the driver."""
+    """The context manager that surrounds every call of the driver."""
 
     def __init__(self) -> None:
         self.is_forked = False

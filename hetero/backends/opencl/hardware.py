@@ -1,4 +1,4 @@
-"""An OpenCL device: what it is, its memory, and the building of programs for it."""
+"""An OpenCL device, with its properties and its memory. It also builds programs."""
 
 import itertools
 import threading
@@ -38,13 +38,13 @@ _PROBE = "kernel void probe(global long *x) { x[get_global_id(0)] *= 2; }"
 _USUAL_WARP_SIZE = 32
 _ROUNDS_DIVISION = cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
 
-# Buffers have no addresses, so each is given its own stretch of made-up ones.
+# OpenCL buffers have no addresses, so each gets its own range of made-up ones, of this length.
 _STRETCH = 2**42
 _stretches = itertools.count()
 
 
 class _OpenCLBuffer(cl.Buffer):
-    """Equal only to itself: a driver may give a freed buffer's handle to the next one."""
+    """A buffer that equals only itself, since a driver may reuse the handle of a freed buffer."""
 
     __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
@@ -52,7 +52,7 @@ class _OpenCLBuffer(cl.Buffer):
 def discover() -> list[Hardware]:
     with caches.writable_caches():
         try:
-            platforms = dict.fromkeys(cl.get_platforms())  # a driver may be registered twice
+            platforms = dict.fromkeys(cl.get_platforms())  # A driver may be registered twice.
         except cl.Error as error:
             raise DeviceError(f"no OpenCL driver was found ({error}). {_CURE}") from None
         found = [each for platform in platforms for each in _hardware(platform)]
@@ -73,7 +73,7 @@ def _hardware(platform: cl.Platform) -> list[Hardware]:
     try:
         devices = _devices(platform)
         return list(map(OpenCLDevice, devices, identities(devices)))
-    except cl.Error:  # one broken driver must not hide the others
+    except cl.Error:  # One broken driver must not hide the others.
         return []
 
 
@@ -88,7 +88,7 @@ def _context(platform: cl.Platform) -> cl.Context:
 
 @contextmanager
 def _as_memory_error() -> Iterator[None]:
-    """Elsewhere, OUT_OF_RESOURCES may also stand for a kernel's fault."""
+    """Raise `MemoryError` for OUT_OF_RESOURCES. Outside allocation it may mean a kernel's fault."""
     try:
         yield
     except cl.Error as error:
@@ -153,7 +153,7 @@ class OpenCLDevice(Hardware):
 
     @cached_property
     def _defect(self) -> str | None:
-        """A driver may list a device, and then fail to build anything for it."""
+        """The reason why the driver cannot build even a trivial kernel for this device, or None."""
         try:
             self._build(_PROBE, [])
         except cl.Error as error:
@@ -168,7 +168,11 @@ class OpenCLDevice(Hardware):
         return max(1, min(16, width // (2 if dtype.kind == "c" else 1)))
 
     def allocate(self, nbytes: int) -> Memory:
-        """Drivers put off allocating until the first use, when PoCL aborts if there is no room."""
+        """Allocate a buffer, and make the driver find the memory for it now.
+
+        Drivers otherwise wait until the first use, and PoCL then aborts the process if there is no
+        room.
+        """
         with guard, self._allocating, _as_memory_error():
             if self._is_cpu:
                 buffer = _OpenCLBuffer(self._context, cl.mem_flags.ALLOC_HOST_PTR, nbytes)
@@ -218,7 +222,8 @@ class OpenCLDevice(Hardware):
                 raise DeviceError(self._defect)
 
     def _build(self, text: str, options: list[str]) -> cl.Program:
-        with warnings.catch_warnings(action="ignore"):  # about code that the user never wrote
+        # Any warning would be about code that the user never wrote.
+        with warnings.catch_warnings(action="ignore"):
             program = cl.Program(self._context, text)
             program.build(["-cl-std=CL1.2", "-w", *options], [self._device], caches.stand_in())
         return program

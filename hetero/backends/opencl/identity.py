@@ -16,7 +16,10 @@ _PCI_BUS_INFO = 0x410F  # CL_DEVICE_PCI_BUS_INFO_KHR, which pyopencl does not of
 
 
 def identities(devices: list[cl.Device]) -> Iterator[str]:
-    """For the devices of one driver, which are different GPUs even if it gives them one address."""
+    """Yield an identity for each device of one driver.
+
+    A driver never lists a GPU twice, so GPUs for which it gives the same address are numbered.
+    """
     seen: Counter[str] = Counter()
     for identity in map(_identity, devices):
         yield f"{identity} #{seen[identity]}" if seen[identity] and identity != CPU else identity
@@ -27,7 +30,8 @@ def _identity(device: cl.Device) -> str:
     if device.type & cl.device_type.CPU and not device.type & cl.device_type.GPU:
         return CPU
     for extension, ask in _ADDRESSES.items():
-        with suppress(cl.Error):  # a driver may name an extension, and not know all its queries
+        # A driver may list an extension without supporting all its queries.
+        with suppress(cl.Error):
             if extension in device.extensions and (address := ask(device)):
                 return pci_identity(*address)
     return f"opencl {device.int_ptr}"
@@ -41,15 +45,15 @@ def _standard_address(device: cl.Device) -> tuple[int, ...]:
 
 
 def _nvidia_address(device: cl.Device) -> tuple[int, ...]:
-    """The low three bits of its slot are the function, which CUDA does not tell."""
+    """Ask NVIDIA's driver. The slot's low three bits are dropped, as CUDA does not report them."""
     domain = 0
-    with suppress(cl.Error):  # drivers before CUDA 10.2 do not tell it
+    with suppress(cl.Error):  # Drivers older than CUDA 10.2 do not report the domain.
         domain = device.pci_domain_id_nv
     return domain, device.pci_bus_id_nv, device.pci_slot_id_nv >> 3
 
 
 def _amd_address(device: cl.Device) -> tuple[int, ...]:
-    """It has no domain, and its bytes are signed."""
+    """Ask AMD's driver, which reports no domain, and gives the bus as a signed byte."""
     place = device.topology_amd
     if place.type != cl.device_topology_type_amd.PCIE:
         return ()

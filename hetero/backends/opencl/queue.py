@@ -45,8 +45,9 @@ from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 
 _GROUP_SIZE = 256
-_LARGEST_INLINE_UPLOAD = 2**14  # bytes, which a driver puts in the queue without waiting
-_EXIT_SECONDS = 2.0  # for the work of a queue to end; a kernel may be endless
+# A driver queues an upload of up to this many bytes without waiting.
+_LARGEST_INLINE_UPLOAD = 2**14
+_EXIT_SECONDS = 2.0  # At exit, wait only this long for a queue, since a kernel may never end.
 
 
 class OpenCLEvent(DeviceEvent):
@@ -60,7 +61,7 @@ class OpenCLEvent(DeviceEvent):
     def done(self) -> bool:
         with guard:
             status = self.event.command_execution_status
-        check_status(min(status, 0))  # a negative one is the error that ended the command
+        check_status(min(status, 0))  # A negative status is the error that ended the command.
         return bool(status == cl.command_execution_status.COMPLETE)
 
     def seconds_since(self, earlier: "OpenCLEvent") -> float:
@@ -70,11 +71,11 @@ class OpenCLEvent(DeviceEvent):
 
 
 class OpenCLQueue(Queue):
-    """Each command is flushed, or a driver could hold it back until the host next waits."""
+    """A command queue. It flushes each command, which a driver might otherwise hold back."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self.queue, self._is_gpu = queue, bool(queue.device.type & cl.device_type.GPU)
-        # pyopencl waits for a copy when its event is dropped.
+        # These events are kept, because pyopencl waits for a copy when its event is dropped.
         self._copies: list[cl.Event] = []
         self._faults = faults_of(queue.device)
         atexit.register(self._leave)
@@ -82,7 +83,7 @@ class OpenCLQueue(Queue):
     def copy(self, copy: Copy) -> None:
         to, to_offset, source, offset, nbytes = copy
         if self._faults.blocks_on_copies and _may_block(copy):
-            self.synchronize()  # as the driver would, but Ctrl-C can interrupt this
+            self.synchronize()  # The driver would wait anyway, but Ctrl-C can interrupt this wait.
         with guard:
             if not isinstance(source, Memory):
                 assert isinstance(to, Memory)
@@ -141,7 +142,8 @@ class OpenCLQueue(Queue):
             self.queue.flush()
             if not timed:
                 return OpenCLEvent(event)
-            # NVIDIA's driver gives a marker no time, so a fill stands for it.
+            # NVIDIA's driver does not time markers, so a tiny fill after the marker is timed
+            # instead.
             queue, scrap = self._stopwatch
             stamp = cl.enqueue_fill_buffer(queue, scrap, np.zeros(1, np.uint32), 0, 4, [event])
             queue.flush()
@@ -152,13 +154,16 @@ class OpenCLQueue(Queue):
             cl.enqueue_barrier(self.queue, [event.event])
 
     def synchronize(self) -> None:
-        """By a marker, since Ctrl-C cannot interrupt clFinish."""
+        """Wait for a marker, because Ctrl-C cannot interrupt clFinish."""
         waiting.wait_for(self.mark(), is_gpu=self._is_gpu)
         with guard:
             self._forget_finished_copies()
 
     def _leave(self) -> None:
-        """At exit. Python must not free the events of unfinished copies, or it would wait."""
+        """Wait a short while for the queue at exit.
+
+        This object is leaked on purpose, since freeing the event of an unfinished copy would block.
+        """
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         with suppress(DeviceError, MemoryError):
             event, end = self.mark(), time.monotonic() + _EXIT_SECONDS
@@ -167,7 +172,7 @@ class OpenCLQueue(Queue):
 
     @cached_property
     def _stopwatch(self) -> tuple[cl.CommandQueue, cl.Buffer]:
-        """Profiling the queue itself would slow every launch."""
+        """A second queue and a buffer for timing. Profiling the main queue would slow launches."""
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         scrap = cl.Buffer(self.queue.context, cl.mem_flags.WRITE_ONLY, 4)
         return cl.CommandQueue(self.queue.context, self.queue.device, profiling), scrap
@@ -184,7 +189,7 @@ class OpenCLQueue(Queue):
         self.queue.flush()
 
     def _forget_finished_copies(self) -> None:
-        """One that has failed is raised, once."""
+        """Drop the events of copies that have ended. If one has failed, raise its error once."""
         statuses = [(event, event.command_execution_status) for event in self._copies]
         self._copies = [event for event, status in statuses if status > 0]
         for _, status in statuses:
@@ -215,8 +220,8 @@ class OpenCLExecutable(Executable):
         # A kernel should keep its program alive, but in Intel's driver for CPUs it does not.
         self._built, self._entry = built, entry
         self._kernel = kernel = cl.Kernel(built, entry)
-        self._lock = threading.Lock()  # a kernel holds its arguments until it is queued
-        self._values: tuple[Any, ...] | None = None  # those that the kernel holds
+        self._lock = threading.Lock()  # Setting arguments and queueing the kernel must be one step.
+        self._values: tuple[Any, ...] | None = None  # These are the arguments that were set last.
         self._floats = [
             place
             for place, each in enumerate(program.inputs)
@@ -224,7 +229,7 @@ class OpenCLExecutable(Executable):
         ]
         self._buffer_count = sum(isinstance(each, ir.Buffer) for each in program.inputs)
         self._numbers = block_of(program.inputs[self._buffer_count :], padded=True)
-        # Told the types, pyopencl need not try each kind of argument in turn.
+        # Given the types, pyopencl need not try each kind of argument in turn.
         kernel.set_scalar_arg_dtypes([*[None] * self._buffer_count, np.dtype(np.void)])
         needed = self._numbers.size + self._buffer_count * device.address_bits // 8
         if needed > device.max_parameter_size:
@@ -254,7 +259,7 @@ class OpenCLExecutable(Executable):
                 with lock:
                     if values != self._values:
                         self._set(values)
-                    if enqueue():  # it failed, and pyopencl may free memory, or will say why
+                    if enqueue():  # It failed. pyopencl retries after freeing memory, or says why.
                         cl.enqueue_nd_range_kernel(queue.queue, kernel, threads, group)
             except cl.Error as error:
                 raise translated(error) from None
@@ -275,5 +280,6 @@ class OpenCLExecutable(Executable):
     def _set(self, values: tuple[Any, ...]) -> None:
         self._values, count = None, self._buffer_count
         self._kernel.set_args(*values[:count], self._numbers.pack(*values[count:]))
-        if all(map(values.__getitem__, self._floats)):  # 0.0 would pass for -0.0
+        # A float zero is never remembered, since 0.0 equals -0.0.
+        if all(map(values.__getitem__, self._floats)):
             self._values = values

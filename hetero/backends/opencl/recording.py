@@ -1,4 +1,4 @@
-"""Commands as calls of the driver, which compiled code makes."""
+"""Records commands as calls of the OpenCL driver, so that compiled code can repeat them."""
 
 import ctypes
 import inspect
@@ -13,7 +13,7 @@ from hetero.backends.interface import Copy, Memory, Playback, Recording
 from hetero.backends.llvm.calls import NativeCall, Script, address_of
 from hetero.backends.opencl.guard import error_for, guard
 
-_MOST_BRIEF_CALLS = 8  # about as long as waking another thread takes
+_MOST_BRIEF_CALLS = 8  # This many calls take about as long as waking another thread.
 _STATUSES: Any = cl.status_code
 _Sizes: Any = ctypes.c_size_t * 3
 
@@ -48,7 +48,7 @@ def flush_call(queue: cl.CommandQueue) -> NativeCall:
 def kernel_call(
     queue: cl.CommandQueue, kernel: cl.Kernel, threads: Sequence[int], group: Sequence[int]
 ) -> NativeCall:
-    """It runs with whatever arguments the kernel then holds."""
+    """Return a call that queues a kernel, with the arguments that the kernel has at that time."""
     sizes = _Sizes(*threads), _Sizes(*group)
     addresses = map(ctypes.addressof, sizes)
     return _call("clEnqueueNDRangeKernel", queue, kernel, 3, 0, *addresses, owner=(kernel, sizes))
@@ -67,13 +67,13 @@ def copy_call(queue: cl.CommandQueue, copy: Copy) -> NativeCall:
 
 
 def _call(name: str, *arguments: Any, owner: object = None) -> NativeCall:
-    """The arguments that are left out, which are about events, are 0."""
+    """Return a call of the driver. The arguments that are left out are for events, and are 0."""
     numbers = tuple(int(getattr(each, "int_ptr", each)) for each in arguments)
     return NativeCall(address_of(getattr(loader(), name)), numbers, owner)
 
 
 @cache
 def loader() -> ctypes.CDLL:
-    """The one that pyopencl is linked with, which may be its own copy."""
-    extension = inspect.getfile(cl.Platform)  # pyopencl's compiled module
+    """Return the OpenCL library that pyopencl is linked with, which may be its own copy."""
+    extension = inspect.getfile(cl.Platform)  # This is pyopencl's compiled module.
     return ctypes.CDLL(extension if os.name == "posix" else "OpenCL.dll")

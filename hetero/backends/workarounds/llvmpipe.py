@@ -1,7 +1,8 @@
-"""Reports it when a driver has cut a thread's loops short.
+"""Raises an error when the llvmpipe driver has cut a thread's loops short.
 
-llvmpipe gives a thread 65,535 rounds for all its loops together, and from then on leaves each
-loop after one round, in silence. A last loop of two rounds finds out whether that has happened.
+llvmpipe allows a thread 65,535 rounds for all its loops together. After that it silently leaves
+each loop after one round. So this pass ends the kernel with a loop of two rounds, and checks that
+both ran.
 """
 
 from hetero.compiler.ir import nodes as ir
@@ -24,7 +25,7 @@ def detect_cut_loops(body: ir.Body, compilation: Compilation) -> ir.Body:
     if not contains(body, ir.For, ir.Loop):
         return body
     builder, zero = Builder(), ir.Constant(0, INT32)
-    # A ticket is positive, which the driver cannot know, so it cannot unroll the loop.
+    # A launch id is positive, so this is 2. The driver cannot know that, and so keeps the loop.
     two = builder.emit("add", builder.emit("right_shift", ir.LAUNCH_ID, 31), 2)
     rounds = builder.variable("rounds", zero)
     with builder.inside(ir.For(ir.Variable("round", INT32), zero, two, 1, ())):

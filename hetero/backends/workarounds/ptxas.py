@@ -1,8 +1,10 @@
-"""Keeps clear of two faults in NVIDIA's assembler, under CUDA and OpenCL alike.
+"""Avoids two bugs in ptxas, NVIDIA's assembler, which both CUDA and NVIDIA's OpenCL use.
 
-It folds a 16-bit negation into the widening that follows, so that -(-32768) is 32768; any sum or
-product may be simplified to a negation. And it takes `max(0.0, min(1.0, x))` for a saturation,
-which turns NaN into 0 and not 1. Both are hidden from it by a zero that it cannot see.
+First, it merges a 16-bit negation with a widening that follows, so -(-32768) gives 32768 where it
+should wrap. Any sum or product is at risk, since it may be simplified to a negation. Second, it
+replaces `max(0.0, min(1.0, x))` with a saturation, which turns NaN into 0 instead of 1.
+
+This pass hides both patterns. It XORs the value with a zero that is computed at run time.
 """
 
 from dataclasses import replace

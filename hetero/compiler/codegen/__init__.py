@@ -1,1 +1,1 @@
-"""Emitters. They only print: every decision has been made by a pass."""
+"""Emitters, which print the final IR as source code. The passes have made every decision."""

@@ -40,13 +40,14 @@ class Emitter(ABC):
                 self.statement(statement)
 
     def _quote(self, position: ir.Position | None) -> None:
+        """Print the user's line as a comment, unless it was the last line that was quoted."""
         if position and position[:2] != self._quoted:
             self._quoted = position[:2]
-            # Nothing may end the comment or extend it: no backslash, trigraph or line break.
+            # A line break would end the comment, and a backslash or trigraph could extend it.
             text = re.sub(r"[^ -~]|[\\?]", "_", position.text.strip())[:100]
             self.line(f"{self.comment} line {position.line}: {text}")
 
 
 def without_comments(source: str) -> str:
-    """What a cache should go by: moving a kernel down its file changes only the comments."""
+    """Remove the quoted lines, so that a kernel that moves within its file keeps its cache key."""
     return re.sub(r"(?m)^ *(#|//) line .*\n", "", source)

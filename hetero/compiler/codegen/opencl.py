@@ -31,7 +31,8 @@ int reserve(global long *printed)
     return atomic_inc((volatile global int *)printed);
 }
 """,
-    # The count stays exact. Slots repeat after 2**32, but such a list has overflowed by then.
+    # This counts in 64 bits with 32-bit atomics. The slots that it returns repeat after 2**32
+    # appends, but by then the list has overflowed.
     "next_slot": """\
 long next_slot(global long *count)
 {
@@ -47,19 +48,20 @@ long next_slot(global long *count)
 
 
 class OpenCLSource(NamedTuple):
-    """The kernel takes its buffers, then one struct that holds all its numbers."""
+    """A generated kernel called `entry`. It takes its buffers, then one struct of its numbers."""
 
     text: str
     entry: str
-    extensions: list[str]  # that the device must have
+    extensions: list[str]  # The device must have these.
 
 
 def emit_opencl(
     program: Program, functions: Mapping[str, str], *, reorders_sums: bool, narrows_floats: bool
 ) -> OpenCLSource:
-    """`functions` has the backend's own helpers in C, by name, such as `add_global`.
+    """Print a program as OpenCL C.
 
-    The other options are faults of the driver, which the source has to keep clear of.
+    `functions` has the C source of the backend's own helpers, such as `add_global`, by name. Set
+    `reorders_sums` for a driver that reorders float sums unless it is told not to vectorise.
     """
     guards_loops = reorders_sums and program.precision != "fast"
     emitter = _OpenCL(program, guards_loops=guards_loops, hides_widening=narrows_floats)
@@ -69,14 +71,14 @@ def emit_opencl(
 
 
 def _is_float_sum(atomic: ir.Atomic) -> bool:
-    """One is left only for a device whose backend has a function for it."""
+    """Return whether this adds floats, which passes allow only if the backend has a helper."""
     return atomic.values[0].type.is_float
 
 
 def _padding(numbers: list[ir.Input]) -> int:
-    """The bytes after the last member of a struct. rusticl leaves out any that are not declared."""
+    """Count the bytes of padding at the end of a struct. rusticl needs them to be declared."""
     if not numbers:
-        return 1  # a struct may not be empty
+        return 1  # C does not allow an empty struct.
     dtypes = [each.type.dtype for each in numbers]
     used = struct.calcsize("".join(each.char for each in dtypes))
     return -used % max(each.itemsize for each in dtypes)
@@ -101,7 +103,8 @@ class _OpenCL(Emitter):
         self.buffers = [each for each in program.inputs if isinstance(each, ir.Buffer)]
         self.numbers = [each for each in program.inputs if isinstance(each, ir.Input)]
         self.variables = list(dict.fromkeys(filter(None, map(target, self.statements))))
-        # Otherwise a vector is neighbouring elements that one work-item loads or stores at once.
+        # On a CPU, the lanes of a vector are work-items. On a GPU, a vector is only a run of
+        # neighbouring elements that one work-item loads or stores at once.
         self.lanes = LaneEmitter(self._text, program.precision) if program.computes_range else None
 
     @cached_property
@@ -155,7 +158,8 @@ class _OpenCL(Emitter):
         for number in self.numbers:
             name = self.names[number]
             self.line(f"const {type_name(number.type)} {name} = numbers.{name};")
-        # At the top, because a flag's guard may end C's scope before a variable's last use.
+        # Variables are declared at the top, because one that is assigned inside an `if` may be read
+        # after it.
         for type in dict.fromkeys(each.type for each in self.variables):
             names = [self.names[each] for each in self.variables if each.type == type]
             for start in range(0, len(names), 8):

@@ -1,4 +1,7 @@
-"""OpenCL C for work-items in SIMD lanes, as vector types. A mask's lanes are 0 or -1."""
+"""Prints OpenCL C for CPUs, where each lane of a vector type is a work-item.
+
+A mask is a vector of int whose lanes are -1 for true and 0 for false.
+"""
 
 from collections.abc import Callable, Iterable
 from itertools import product
@@ -12,10 +15,11 @@ from hetero.compiler.ir.walk import lanes_of
 
 _ON_MASKS = {"minimum": "bitwise_and", "maximum": "bitwise_or"}
 
-# PoCL's vector forms of these are wrong: the first three for a tiny angle beside a huge one, and
-# with AVX-512 the others for extreme values, on which `fmod` may never return.
+# These are computed one lane at a time, because PoCL's vector forms are wrong. sin, cos and tan
+# fail when one lane has a tiny angle and another a huge one. With AVX-512 the others fail for
+# extreme values, and `fmod` may never return.
 _LANE_BY_LANE = {*product(("sin", "cos", "tan", "fmod", "remainder"), (32, 64)), ("pow", 64)}
-# A vector at any address. PoCL does `vload` and `vstore` in small pieces.
+# This type reads or writes a vector at any alignment. PoCL's `vload` and `vstore` are slow.
 _LOOSE = "typedef struct __attribute__((packed, may_alias)) {{ {0} lanes; }} loose_{0};"
 
 
@@ -46,7 +50,7 @@ class LaneEmitter:
             return f"{texts[0]} * {_literal(type, list(map(str, range(type.lanes))))}"
         if operation in ("convert", "truncate"):
             return _converted(texts[0], source, type)
-        if operation == "select":  # it wants a mask as wide as what it picks
+        if operation == "select":  # The mask's lanes must be as wide as those of the values.
             texts[0] = _converted(texts[0], _as_wide(source), _as_wide(type))
         elif source.kind == "b":
             operation = _ON_MASKS.get(operation, operation)
@@ -87,6 +91,10 @@ class LaneEmitter:
         return lines
 
     def _either(self, access: ir.Access, whole: str, each_lane: Spell) -> list[str]:
+        """Choose between `whole`, which accesses one vector, and an access for each lane.
+
+        If the elements are neighbours but there is a mask, the choice is made at run time.
+        """
         lane_by_lane = self.outliner.lines(access, each_lane) if access.mask else each_lane(access)
         if access.step != 1 or access.indices[0].type.lanes > 1:
             return lane_by_lane
@@ -116,7 +124,11 @@ class LaneEmitter:
         return self._parts(access.mask, lanes_of(access))
 
     def _folded(self, mask: ir.Atom, operator: str) -> str:
-        """Its lanes as the bytes of one integer. PoCL's own `any` and `all` branch on each lane."""
+        """Pack a mask's lanes into the bytes of one integer, which can be tested all at once.
+
+        PoCL's own `any` and `all` would branch on each lane. Sixteen lanes make two integers, which
+        are joined by `operator`.
+        """
         lanes = mask.type.lanes
         if lanes == 1:
             return f"-{self.text(mask)}"
@@ -150,7 +162,7 @@ def _literal(type: Type, parts: list[str]) -> str:
 
 
 def _as_wide(type: Type) -> Type:
-    """The signed integers of its width, which is what a comparison of it gives."""
+    """Return the type that comparing values of `type` gives: signed integers of the same width."""
     return Type("i", 32 if type.kind == "b" else type.bits, type.lanes)
 
 

@@ -1,4 +1,4 @@
-"""OpenCL C for types, constants and operations on single numbers, clear of undefined behaviour."""
+"""Prints types, constants and scalar operations in OpenCL C, avoiding undefined behaviour."""
 
 import math
 
@@ -10,7 +10,7 @@ _INTEGER_NAMES = {8: "char", 16: "short", 32: "int", 64: "long"}
 
 
 def type_name(type: Type) -> str:
-    if type.lanes > 1:  # there are no vectors of bool, so a mask is one of int
+    if type.lanes > 1:  # OpenCL has no vectors of bool, so a mask is a vector of int.
         return f"{'int' if type.kind == 'b' else type_name(type.with_lanes(1))}{type.lanes}"
     if type.is_integer:
         return "u" * (type.kind == "u") + _INTEGER_NAMES[type.bits]
@@ -26,14 +26,15 @@ def literal(constant: ir.Constant) -> str:
     suffix = {"float": "f", "uint": "U", "long": "L", "ulong": "UL"}.get(type_name(type), "")
     if is_narrow(type):
         return f"(({type_name(type)}){value})"
-    if type.kind == "i" and value == type.lowest:  # C reads it as minus a number that is too large
+    # C would read the literal as the negation of a number that is too large for the type.
+    if type.kind == "i" and value == type.lowest:
         return f"({value + 1}{suffix} - 1)"
     text = f"{value!r}{suffix}"
     return f"({text})" if text.startswith("-") else text
 
 
 def expression(statement: ir.Assign, texts: list[str], precision: str) -> str:
-    """`texts` are its operands."""
+    """Print the right-hand side of an assignment. `texts` are its operands, already printed."""
     operation, type = statement.operation, statement.target.type
     if operation == "vector":
         return f"({type_name(type)})({', '.join(texts)})"
@@ -59,6 +60,7 @@ def is_narrow(type: Type) -> bool:
 
 
 def applied(operation: str, texts: list[str], type: Type, precision: str) -> str:
+    """Fill in the operation's template from the table of operations."""
     row = OPERATIONS[operation]
     is_fast = precision == "fast" and type.with_lanes(1) == FLOAT32 and row.opencl_fast
     template = row.opencl_fast if is_fast else row.opencl
@@ -67,5 +69,6 @@ def applied(operation: str, texts: list[str], type: Type, precision: str) -> str
 
 
 def may_overflow(statement: ir.Assign) -> bool:
+    """Return whether the operation must be done on unsigned integers to be defined in C."""
     is_candidate = statement.target.type.is_integer and OPERATIONS[statement.operation].may_overflow
     return is_candidate and (statement.operation == "left_shift" or not statement.cannot_wrap)

@@ -1,7 +1,7 @@
 """Moves bulky statements into functions of their own, once a kernel has many of them.
 
-A CPU's driver spells out each math function and each lane of a masked access in place, and then
-takes a time that grows with the square of their number.
+An OpenCL driver for CPUs inlines each math function, and each lane of a masked access. Its compile
+time then grows with the square of their number.
 """
 
 from collections.abc import Callable, Hashable
@@ -25,7 +25,7 @@ class Outliner:
         self._count = 0
 
     def lines(self, statement: ir.Assign | ir.Access, spell: Spell) -> list[str]:
-        """`spell(statement)`, or a call that does the same."""
+        """Print the first few statements with `spell`, and later ones as calls of a function."""
         self._count += 1
         if self._count <= _MOST_IN_PLACE:
             return spell(statement)

@@ -14,19 +14,26 @@ from hetero.compiler.program import Program
 
 
 class Pointer(NamedTuple):
+    """The type of an array in generated code."""
+
     element: Type
 
 
 class Intrinsic(NamedTuple):
+    """A function that generated Python calls. A backend's `Lowering` writes its LLVM code."""
+
     operation: str
     result: Type | Pointer | None
     operands: tuple[Type | Pointer, ...]
-    step: int = 1  # of an access
+    step: int = 1  # For a load or a store, the distance between the lanes' elements.
     cannot_wrap: bool = False
-    detail: str = ""  # an atomic's operation, the length of a new array, or the number of a part
+    # This is an atomic's operation, the length of a new array, or the number of a part.
+    detail: str = ""
 
 
 class PythonSource(NamedTuple):
+    """A generated function called `entry`, and the intrinsics that it calls, by their names."""
+
     text: str
     entry: str
     parameters: tuple[Type | Pointer, ...]
@@ -142,7 +149,7 @@ class _Python(Emitter):
 
 
 def _name(intrinsic: Intrinsic) -> str:
-    """Says all there is to an intrinsic, so that the text alone fixes the machine code."""
+    """Name an intrinsic after all its fields, so that the text alone can serve as a cache key."""
     types = [each for each in (intrinsic.result, *intrinsic.operands) if each]
     words = [str(each.element if isinstance(each, Pointer) else each) for each in types]
     if len(set(words)) == 1 or intrinsic.operation == "vector":

@@ -1,4 +1,4 @@
-"""Writing IR one statement at a time."""
+"""Builds IR one statement at a time."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,8 @@ from hetero.compiler.ir.operations import constant, fold, result_type
 from hetero.compiler.ir.types import INT64, Type
 from hetero.compiler.ir.walk import with_bodies
 
-# Statements under construction. A nested list is a place that can be filled in later.
+# A draft holds statements that are still being built. A nested list keeps a place for statements
+# that are added later.
 Draft = list[Union[ir.Statement, "Draft"]]
 Operand = ir.Atom | float
 
@@ -21,11 +22,12 @@ def integer(value: int) -> ir.Constant:
 
 
 def unfinished(draft: Draft) -> ir.Body:
-    """Let a statement hold a body that may still grow, until `freeze` reaches it."""
+    """Let a draft stand as a statement's body, so that it can grow until `freeze` is called."""
     return cast(ir.Body, draft)
 
 
 def freeze(draft: Draft | ir.Body) -> ir.Body:
+    """Turn a draft, and all the drafts inside it, into an immutable body."""
     if isinstance(draft, tuple):
         return draft
     body: list[ir.Statement] = []
@@ -35,6 +37,8 @@ def freeze(draft: Draft | ir.Body) -> ir.Body:
 
 
 class Builder:
+    """Appends statements to `draft`, and marks each with the source position in `position`."""
+
     def __init__(self) -> None:
         self.draft: Draft = []
         self.position: ir.Position | None = None
@@ -50,7 +54,11 @@ class Builder:
         hint: str = "t",
         cannot_wrap: bool = False,
     ) -> ir.Atom:
-        """Apply an operation. A bare Python number takes the type of the last real operand."""
+        """Apply an operation, and return its result. Nothing is added if the result can be folded.
+
+        An operand may be a Python number, which takes the type of the last operand that is an atom.
+        For example, `emit("add", x, 1)` adds a 1 of x's type.
+        """
         atoms = _as_atoms(operands)
         type = type or result_type(operation, atoms)
         folded = fold(operation, atoms, type)
@@ -72,13 +80,13 @@ class Builder:
         self.draft.append(ir.Assign(target, "copy", (atom,), position=self.position))
 
     def variable(self, hint: str, value: ir.Atom, type: Type | None = None) -> ir.Variable:
-        """A new mutable variable."""
+        """Make a mutable variable, and assign `value` to it."""
         target = ir.Variable(hint, type or value.type, mutable=True)
         self.assign(target, value)
         return target
 
     def read(self, variable: ir.Variable) -> ir.Atom:
-        """A mutable variable's value now, safe from later assignments."""
+        """Copy a mutable variable's present value, so that later assignments do not change it."""
         return self.emit("copy", variable, hint=variable.hint)
 
     def load(self, buffer: ir.Buffer, index: ir.Atom, lanes: int = 1) -> ir.Atom:
@@ -87,7 +95,7 @@ class Builder:
         return result
 
     def place_in_group(self, axes: Iterable[ir.Axis]) -> ir.Atom:
-        """A work-item's number within its group, in C order."""
+        """Compute a work-item's number within its group, counting in C order."""
         place: ir.Atom = integer(0)
         for axis in axes:
             first = self.emit("multiply", place, axis.side, cannot_wrap=True)
@@ -95,13 +103,14 @@ class Builder:
         return place
 
     def placeholder(self) -> Draft:
+        """Keep a place here for statements that are written later, with `into`."""
         place: Draft = []
         self.draft.append(place)
         return place
 
     @contextmanager
     def into(self, draft: Draft | None = None) -> Iterator[Draft]:
-        """Write to `draft`, or to a new one, and not to the current place."""
+        """Send the statements that the `with` block makes to `draft`, or to a new draft."""
         outer, self.draft = self.draft, [] if draft is None else draft
         try:
             yield self.draft
@@ -110,7 +119,7 @@ class Builder:
 
     @contextmanager
     def inside(self, statement: ir.If | ir.Loop | ir.For | ir.Block) -> Iterator[None]:
-        """Add `statement`, with what is written meanwhile as its body."""
+        """Add `statement`. The statements that the `with` block makes become its body."""
         position = self.position
         with self.into() as draft:
             yield
@@ -118,7 +127,10 @@ class Builder:
 
     @contextmanager
     def striding(self, start: ir.Atom, stop: ir.Atom, step: ir.Atom) -> Iterator[ir.Atom]:
-        """A loop whose step is positive, but need not be constant."""
+        """Add a loop like `range(start, stop, step)`, and yield its counter.
+
+        The step must be positive. Unlike that of a `For`, it need not be a constant.
+        """
         if isinstance(step, ir.Constant):
             counter = ir.Variable("counter", start.type)
             with self.inside(ir.For(counter, start, stop, int(step.value), ())):

@@ -1,7 +1,8 @@
-"""The IR: immutable, structured statements over scalar variables of one type each.
+"""The IR: immutable, structured statements over variables that each have one type.
 
-Every operation has its own `Assign`, so there are no expression trees. A variable is assigned
-once, unless it is `mutable`: those carry values out of branches and round loops.
+Every operation has its own `Assign`, so there are no expression trees. A variable is assigned only
+once unless it is `mutable`. Mutable variables carry values out of branches, and from one round of a
+loop to the next.
 """
 
 import math
@@ -18,7 +19,11 @@ _Class = TypeVar("_Class", bound=type)
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 def _node(kind: _Class) -> _Class:
-    """Only mypy guards against changes: frozen classes are slow to define and to instantiate."""
+    """Make a class into a node of the IR, which is compared by identity.
+
+    Only mypy stops code from changing a node, because frozen dataclasses are slow to define and to
+    instantiate.
+    """
     return cast(_Class, dataclass(slots=True, eq=False, repr=False)(kind))
 
 
@@ -34,10 +39,14 @@ class Position(NamedTuple):
 
 @_node
 class Variable:
-    hint: str  # emitters make a safe, unique name from it
+    """A value that is computed while the kernel runs."""
+
+    hint: str  # Emitters make a safe, unique name from this.
     type: Type
     mutable: bool = False
-    is_join: bool = False  # each path to where it is read assigns it once, and not in a loop
+    # This marks a mutable variable that only joins the arms of a branch: each path assigns it once
+    # before it is read, so it carries nothing round a loop.
+    is_join: bool = False
 
 
 @_node
@@ -45,16 +54,18 @@ class Input(Variable):
     """A value that the launcher passes. `key` names it among the flattened arguments."""
 
     key: str = ""
-    rank: int = 0  # for a length or an origin: how many axes its array or launch has
+    rank: int = 0  # For a length or an origin, this is the number of axes of its array or launch.
 
 
 @_node
 class Constant:
+    """A number that is known at compile time."""
+
     value: bool | int | float
     type: Type
     mutable: ClassVar = False
 
-    # Compared by text, so that 0.0 and -0.0 differ and NaN equals itself.
+    # Constants are compared by their text, so that 0.0 and -0.0 differ and NaN equals itself.
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Constant)
@@ -70,9 +81,10 @@ Atom = Variable | Constant
 
 
 class Blocks(NamedTuple):
-    """For an array that lies in pieces, as a field of AoSoA records does. All count bytes.
+    """The layout of an array that is stored in evenly spaced blocks, such as an AoSoA field.
 
-    What its offset and strides put at `x` really is at `start + x // length * stride + x % length`.
+    All three numbers count bytes. If the array's offset and strides put an element at `x`, its real
+    place is `start + x // length * stride + x % length`.
     """
 
     start: int
@@ -82,7 +94,10 @@ class Blocks(NamedTuple):
 
 @_node
 class Buffer:
-    """An array. Strides count elements of `type`; complex halves are a last axis."""
+    """An array. Its strides count elements of `type`.
+
+    A complex array is an array of floats with an extra last axis, for the real and imaginary parts.
+    """
 
     name: str
     key: str
@@ -90,8 +105,9 @@ class Buffer:
     offset: Input | None = None
     shape: tuple[Atom, ...] = ()
     strides: tuple[Atom, ...] = ()
-    space: str = "global"  # a parameter's; else "local", a group's, or "private", a work-item's
-    length: int = 0  # of one that is not global, in elements
+    # An argument is "global". A group shares a "local" array, and a work-item owns a "private" one.
+    space: str = "global"
+    length: int = 0  # The number of elements in a local or private array.
     blocks: Blocks | None = None
 
     @property
@@ -100,24 +116,27 @@ class Buffer:
 
 
 def scratch(name: str, type: Type, shape: tuple[int, ...], space: str) -> Buffer:
-    """A local or private array."""
+    """Make a local or private array, in C order."""
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     shapes = [tuple(Constant(each, INT64) for each in numbers) for numbers in (shape, strides)]
     return Buffer(name, "", type, None, shapes[0], shapes[1], space, math.prod(shape))
 
 
 class Failure(NamedTuple):
-    """What to raise when a check fails. `message` may use `{value}`, `{limit}` and `{shape}`."""
+    """The exception to raise when a check fails.
+
+    `message` may contain `{value}`, `{limit}` and `{shape}`, which are filled in on the host.
+    """
 
     exception: type[Exception]
     message: str
     position: Position | None
-    shape: tuple[str, ...] = ()  # keys of the inputs that make up `{shape}`
-    kernel: str = ""  # in a fused kernel, the name of the one that it came from
+    shape: tuple[str, ...] = ()  # The keys of the inputs that make up `{shape}`.
+    kernel: str = ""  # In a fused kernel, the name of the kernel that has this check.
 
 
 class Label:
-    """Names the end of a `Block`."""
+    """The name of a `Block`, by which an `Exit` says which block it leaves."""
 
 
 @_node
@@ -130,7 +149,11 @@ Body = tuple[Statement, ...]
 
 @_node
 class Assign(Statement):
-    """A pure operation. If the target has lanes, scalar operands go to every lane."""
+    """Applies a pure operation from the table in `operations`, and assigns the result.
+
+    If the target has SIMD lanes, every lane gets the same value of a scalar operand. `cannot_wrap`
+    promises that an integer result fits its type.
+    """
 
     target: Variable
     operation: str
@@ -140,11 +163,15 @@ class Assign(Statement):
 
 @_node
 class Access(Statement):
-    """One index for each axis, or after the `addresses` pass a single flat one.
+    """The base of the statements that read or write an array.
 
-    An access with lanes and a scalar index touches `index + lane * step`, where `mask` is set.
-    Merging may leave a vector and a scalar index: each lane then has neighbouring elements, from
-    the sum of the two, and the value is their `columns`.
+    At first there is one index for each axis. After index flattening there is a single index. If
+    the value has SIMD lanes and the index is a scalar, each lane touches the element `index + lane
+    * step`. Lanes in which `mask` is false do nothing.
+
+    The load and store vectoriser may leave two indices, a vector and a scalar. Each lane then
+    touches a short row of neighbouring elements, which starts at the sum of the two. The value
+    holds those rows in the layout of the operation `columns`.
     """
 
     buffer: Buffer
@@ -161,29 +188,35 @@ class Load(Access):
 @_node
 class Store(Access):
     value: Atom
-    past_cache: Atom | None = field(default=None, kw_only=True)  # if true, need not stay in cache
+    # If this is true at run time, the store is non-temporal: it may bypass the cache.
+    past_cache: Atom | None = field(default=None, kw_only=True)
 
 
 @_node
 class Atomic(Access):
-    """`operation` is one of `operations.COMBINATIONS`, "exchange" or "compare_exchange".
+    """Updates one element in a single step that no other work-item can interrupt.
 
-    The last takes the expected value first. Integer values act on the bits of a float element.
+    `operation` is one of `operations.COMBINATIONS`, "exchange" or "compare_exchange". The last has
+    two values, the expected one and then the new one. If the values are integers and the array
+    holds floats, the operation acts on the element's bits.
     """
 
     operation: str
     values: tuple[Atom, ...]
-    target: Variable | None = None  # for the old value
+    target: Variable | None = None  # It receives the element's old value.
 
 
 @_node
 class Barrier(Statement):
-    """Waits for the whole group, and orders its accesses."""
+    """Waits until the whole group gets here. Earlier writes are then visible to the group."""
 
 
 @_node
 class Collective(Statement):
-    """Combines a value over the whole group, or over the work-items up to and with this one."""
+    """Combines a value over the whole group.
+
+    A scan combines it only over this work-item and those before it in the group.
+    """
 
     target: Variable
     operation: str
@@ -200,39 +233,45 @@ class If(Statement):
 
 @_node
 class Loop(Statement):
-    """Repeats until an `Exit` leaves it. `walk.carried` names what its rounds hand on."""
+    """Repeats until an `Exit` leaves it. `walk.carried` finds the variables that it carries."""
 
     body: Body
 
 
 @_node
 class For(Statement):
-    """Counts like `range`. Whoever builds one makes sure that `target + step` cannot wrap."""
+    """Counts like `range`. Its builder must make sure that `target + step` cannot wrap."""
 
     target: Variable
     start: Atom
     stop: Atom
     step: int
     body: Body
-    is_parallel: bool = field(default=False, kw_only=True)  # each round is other work-items
+    # This marks a loop over work-items, whose rounds are independent of each other.
+    is_parallel: bool = field(default=False, kw_only=True)
 
 
 @_node
 class Block(Statement):
+    """A body that an `Exit` can leave early."""
+
     label: Label
     body: Body
 
 
 @_node
 class Exit(Statement):
-    """Goes to the end of an enclosing `Block`: `break`, `continue` and `return` are all this."""
+    """Jumps to the end of an enclosing `Block`. `break`, `continue` and `return` become this."""
 
     label: Label
 
 
 @_node
 class Index(Statement):
-    """Wraps a negative index, and fails (unless `failure` is None) if it is out of range."""
+    """Checks an index, and assigns it to `target`. A negative index counts from the end.
+
+    An index that is out of range fails, unless `failure` is None.
+    """
 
     target: Variable
     index: Atom
@@ -242,7 +281,7 @@ class Index(Statement):
 
 @_node
 class Fits(Statement):
-    """Fails unless an int64 is in the range of `type`."""
+    """Fails unless the int64 `value` is in the range of `type`."""
 
     value: Atom
     type: Type
@@ -260,15 +299,15 @@ class Fail(Statement):
 
 @_node
 class Print(Statement):
-    """Prints a line. Each piece is text, or the name of a type that takes its share of `values`."""
+    """Prints a line. Each piece is text, or a number whose parts come next in `values`."""
 
-    pieces: tuple[tuple[str, str], ...]  # ("text", text) or ("number", type name)
+    pieces: tuple[tuple[str, str], ...]  # Each is ("text", text) or ("number", type name).
     values: tuple[Atom, ...]
 
 
 @_node
 class Call(Statement):
-    """A step that a backend provides: `report`, `reserve`, `safepoint` or `next_slot`."""
+    """Calls a backend's function: `report`, `reserve`, `safepoint` or `next_slot`."""
 
     function: str
     buffer: Buffer
@@ -287,31 +326,37 @@ class Return(Statement):
 
 
 class Axis(NamedTuple):
-    """One axis of a launch. It runs ids from `origin`, for `extent`, out of the whole `size`."""
+    """One axis of a launch.
+
+    The whole launch has `size` ids on this axis. It may be run in several parts, and this part runs
+    `extent` ids, starting at `origin`.
+    """
 
     id: Variable
     origin: Input
     extent: Input
     size: Input
-    side: int  # of a group: `id` is `group * side + local`
+    side: int  # A group's length on this axis. `id` is `group * side + local`.
     group: Variable
     local: Variable
 
 
 @_node
 class Function:
-    """What one work-item does; after the work-item passes, what one thread does."""
+    """A kernel. Its body is one work-item's code, until passes map work-items to threads."""
 
     name: str
     axes: tuple[Axis, ...]
     body: Body
-    group: tuple[int, ...] | None = None  # if groups cooperate; a launch's box then has whole ones
+    # The shape of a group, if its work-items cooperate. Each part of a launch then consists of
+    # whole groups.
+    group: tuple[int, ...] | None = None
 
 
 # Inputs that belong to the runtime, not to any parameter.
 ERRORS = Buffer("errors", "errors", INT64)
 PRINTED = Buffer("printed", "printed", INT64)
-WATCH = Buffer("watch", "watch", INT64)  # tells a CPU thread's safepoints when to stop
+WATCH = Buffer("watch", "watch", INT64)  # It tells a CPU thread's safepoints when to stop.
 LAUNCH_ID = Input("launch_id", INT32, key="launch_id")
 BEGIN = Input("begin", INT64, key="begin")
 END = Input("end", INT64, key="end")

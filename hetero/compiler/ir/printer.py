@@ -8,7 +8,7 @@ from hetero.compiler.ir.walk import bodies, carried, operands, target
 
 
 def safe_word(hint: str) -> str:
-    """Lower-case ASCII letters, digits and underscores, starting with a letter."""
+    """Reduce a hint to lower-case ASCII letters, digits and underscores, with a letter first."""
     return re.sub(r"^[^a-z]+|[^a-z0-9_]", "", hint.lower())[:40] or "value"
 
 
@@ -76,7 +76,7 @@ def _heading(statement: ir.Statement, names: _ShortNames) -> str:
 
 
 def excerpt(position: ir.Position | None) -> str:
-    """The user's line as a traceback shows it, with carets under the span."""
+    """Show the user's line as a traceback does, with carets under the span."""
     if position is None:
         return ""
     encoded = position.text.encode()

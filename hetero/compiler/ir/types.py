@@ -8,7 +8,7 @@ _KIND_NAMES = {"i": "int", "u": "uint", "f": "float"}
 
 
 class Type(NamedTuple):
-    kind: str  # as in NumPy: "b", "i", "u" or "f"
+    kind: str  # This is "b", "i", "u" or "f", as in NumPy.
     bits: int
     lanes: int = 1
 
@@ -37,6 +37,7 @@ class Type(NamedTuple):
         return 1 if self.kind == "b" else self.lowest + (1 << self.bits) - 1
 
     def holds(self, low: float, high: float) -> bool:
+        """Return whether every integer from `low` to `high` fits this type."""
         return self.lowest <= low and high <= self.highest
 
     def with_lanes(self, lanes: int) -> "Type":
@@ -44,7 +45,7 @@ class Type(NamedTuple):
 
 
 def type_of(dtype: np.dtype[Any]) -> Type:
-    """The IR type of a NumPy number; for a complex number, that of each half."""
+    """Return the IR type of a NumPy dtype. For a complex dtype, that is the type of each part."""
     if dtype.kind == "c":
         return Type("f", dtype.itemsize * 4)
     return Type(dtype.kind, dtype.itemsize * 8)

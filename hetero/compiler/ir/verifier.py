@@ -10,7 +10,7 @@ from hetero.compiler.ir.walk import escaping_labels, operands, target, walk
 
 
 def verify(function: ir.Function, after: str = "translation") -> None:
-    """Raise `AssertionError` for the first broken rule. `after` names what made this IR."""
+    """Raise `AssertionError` for the first rule that is broken. `after` names the last pass."""
     for problem, statement in _problems(function):
         raise AssertionError(
             f"internal compiler error: after {after}, the IR of `{function.name}` {problem}:\n"
@@ -19,7 +19,8 @@ def verify(function: ir.Function, after: str = "translation") -> None:
 
 
 def _problems(function: ir.Function) -> Iterator[tuple[str, ir.Statement]]:
-    # Until work-items are mapped to threads, nothing assigns the ids. Afterwards each loop may.
+    # Ids need no assignment until work-items are mapped to threads. After that, several loops may
+    # each assign them.
     ids = {each for axis in function.axes for each in (axis.id, axis.group, axis.local)}
     assigned: set[ir.Variable] = set(ids)
     for statement in walk(function.body):

@@ -37,7 +37,7 @@ def bodies(statement: ir.Statement) -> list[ir.Body]:
 
 
 def walk(body: Iterable[ir.Statement]) -> Iterator[ir.Statement]:
-    """Every statement, nested ones included, in program order."""
+    """Yield every statement in program order, including those that are nested in others."""
     unfinished = [iter(body)]  # with recursion, each statement would cost as much as it is deep
     while unfinished:
         for statement in unfinished[-1]:
@@ -58,7 +58,7 @@ def is_global_write(statement: ir.Statement) -> TypeGuard[ir.Store | ir.Atomic]:
 
 
 def scratch_buffers(body: Iterable[ir.Statement]) -> list[ir.Buffer]:
-    """The local and private arrays, in the order of first use."""
+    """Return the local and private arrays, in the order of their first use."""
     buffers = dict.fromkeys(each.buffer for each in walk(body) if isinstance(each, ir.Access))
     return [each for each in buffers if each.space != "global"]
 
@@ -84,7 +84,7 @@ def target(statement: ir.Statement) -> ir.Variable | None:
 
 
 def definitions(body: ir.Body) -> dict[ir.Atom, ir.Assign]:
-    """Of the variables that are assigned once."""
+    """Map each variable that is not mutable to the `Assign` that gives it its value."""
     assignments = (each for each in walk(body) if isinstance(each, ir.Assign))
     return {each.target: each for each in assignments if not each.target.mutable}
 
@@ -112,7 +112,10 @@ def with_bodies(statement: AnyStatement, change: Callable[[ir.Body], ir.Body]) -
 
 
 def clone(body: ir.Body, renamed: dict[Any, Any]) -> ir.Body:
-    """A copy with its own variables and labels. `renamed` may hold replacements to start with."""
+    """Copy a body, giving the copy new variables and labels.
+
+    `renamed` maps old ones to new ones. The caller may put some replacements in it beforehand.
+    """
 
     def copy(statement: Any) -> ir.Statement:
         statement = with_operands(statement, lambda atom: renamed.get(atom, atom))
@@ -145,7 +148,11 @@ def _find_early_reads(
     early: dict[ir.Atom, None],
     at_exits: dict[ir.Label, list[set[ir.Atom]]],
 ) -> list[set[ir.Atom]]:
-    """Returns the mutable variables that are certainly assigned, for each way to the body's end."""
+    """Add to `early` the mutable variables that `body` may read before it assigns them.
+
+    Return a list with the set of variables that are certainly assigned at the end of the body. The
+    list is empty if control never gets there.
+    """
     for statement in body:
         early |= {
             each: None for each in operands(statement) if each.mutable and each not in assigned
@@ -169,7 +176,10 @@ def _find_early_reads(
 
 
 def outer_variables(loop: ir.For, assignments: Counter[ir.Variable | None]) -> list[ir.Variable]:
-    """Those that it assigns, and other code too. `assignments` counts for the whole function."""
+    """Return the variables that are assigned both inside and outside the loop.
+
+    `assignments` counts the assignments to each variable in the whole function.
+    """
     own = Counter(map(target, walk(loop.body)))
     return [each for each, count in own.items() if each and assignments[each] > count]
 
@@ -177,20 +187,20 @@ def outer_variables(loop: ir.For, assignments: Counter[ir.Variable | None]) -> l
 def rounds_of(
     loop: ir.For, assignments: Counter[ir.Variable | None]
 ) -> Callable[[ir.Body, ir.Atom], ir.Body]:
-    """A function that copies a body of the loop, for one value of its counter."""
+    """Return a function that copies the loop's body for one given value of its counter."""
     kept = {each: each for each in outer_variables(loop, assignments)}
     return lambda body, counter: clone(body, kept | {loop.target: counter})
 
 
 def escaping_labels(body: Iterable[ir.Statement]) -> set[ir.Label]:
-    """The labels outside `body` that it may exit to."""
+    """Return the labels of the blocks outside `body` that an `Exit` in it may leave."""
     statements = list(walk(body))
     exits = {statement.label for statement in statements if isinstance(statement, ir.Exit)}
     return exits - {statement.label for statement in statements if isinstance(statement, ir.Block)}
 
 
 def falls_through(body: ir.Body) -> bool:
-    """False only if control certainly never reaches the end of `body`, which has no `Break`."""
+    """Return whether control may reach the end of `body`, which must have no `Break`."""
     if not body:
         return True
     last = body[-1]

@@ -1,7 +1,7 @@
-"""exp, log, sin and their kin without branches or calls, so that they run in SIMD lanes.
+"""Computes exp, log, sin and similar functions inline, so that they can run in SIMD lanes.
 
-Scalar code uses them too: a result must not depend on whether its work-item got a lane.
-A `Pair` is a sum of two floats, which has twice the digits of one.
+Scalar code uses them too, because a result must not depend on whether its work-item ran in a lane.
+A `Pair` stands for the sum of two floats, which has twice the precision of one.
 """
 
 import math
@@ -33,7 +33,9 @@ from hetero.compiler.ir.types import Type
 
 Pair = tuple[SimdValue, SimdValue]
 
-_MOST_INLINED = 48  # in one body; then they are called, as LLVM's time grows faster than the code
+# After this many uses in one kernel the functions are called instead of inlined, because LLVM's
+# compile time grows faster than the code.
+_MOST_INLINED = 48
 
 
 def inline(builder: Any, name: str, type: Type, operands: Sequence[Value]) -> Value:
@@ -51,8 +53,8 @@ def _format(x: SimdValue) -> "np.finfo[Any]":
 
 
 def _nearest(x: SimdValue, factor: float) -> Pair:
-    """The whole number nearest `x * factor`, as a float and as an integer."""
-    shifter = x.like(1.5 * 2.0 ** _format(x).nmant)  # a float whose last digit is the units
+    """Return the whole number nearest to `x * factor`, both as a float and as an integer."""
+    shifter = x.like(1.5 * 2.0 ** _format(x).nmant)  # Adding this rounds away any fraction.
     shifted = x.times_plus(factor, shifter)
     return shifted - shifter, shifted.recast() - shifter.recast()
 
@@ -83,7 +85,7 @@ def _with_sign_of(size: SimdValue, x: SimdValue) -> SimdValue:
 def _exponential(
     x: SimdValue, unit: float, reduced: Callable[[SimdValue, SimdValue], SimdValue]
 ) -> SimdValue:
-    """2 ** (x / unit). `reduced(x, n)` is that over 2 ** n."""
+    """Return 2 ** (x / unit). `reduced(x, n)` must give that result divided by 2 ** n."""
     form = _format(x)
 
     def in_range() -> SimdValue:
@@ -95,7 +97,7 @@ def _exponential(
         # Underflow is very slow on some processors, so it is not left to the multiplication.
         clamped = x.unless(x > top, top).unless(vanishes, 0)
         whole, exponent = _nearest(clamped, 1 / unit)
-        half = exponent >> 1  # 2 ** n itself may be out of range
+        half = exponent >> 1  # Scale in two steps, since 2 ** n itself may be out of range.
         scaled = reduced(clamped, whole) * _power_of_two(half, x)
         return (scaled * _power_of_two(exponent - half, x)).unless(vanishes, 0)
 
@@ -163,7 +165,7 @@ def tanh(x: SimdValue) -> SimdValue:
 
 
 def _split(x: SimdValue) -> Pair:
-    """(m, e) such that a normal x is m * 2 ** e, and m is within a factor of sqrt(2) of 1."""
+    """Return (m, e) with x = m * 2 ** e and m between sqrt(1/2) and sqrt(2). x must be normal."""
     digits = _format(x).nmant
     exponent = (x.recast() - x.like(math.sqrt(0.5)).recast()) >> digits
     return (x.recast() - (exponent << digits)).recast(), exponent.recast("sitofp")
@@ -225,7 +227,7 @@ def _log_as_pair(mantissa: SimdValue, exponent: SimdValue) -> Pair:
 
 
 def log10(x: SimdValue) -> SimdValue:
-    """With extra digits, because people count on log10(1000) being 3."""
+    """Use extra precision, because people rely on log10(1000) being exactly 3."""
     factor = parts(1 / LN10, x)
     return _logarithm(x, lambda m, e: operator.add(*_product(_log_as_pair(m, e), factor)))
 
@@ -260,7 +262,7 @@ def _mend_power(of_size: SimdValue, x: SimdValue, y: SimdValue) -> SimdValue:
 
 
 def _quarter_turns(x: SimdValue) -> tuple[SimdValue, SimdValue, SimdValue]:
-    """The whole quarter turns in |x|, and the sine and cosine of what is left."""
+    """Return the number of quarter turns in |x|, and the sine and cosine of the remainder."""
     whole, turns = _nearest(abs(x), float(2 / PI))
     rest = abs(x)
     for part in parts(PI / 2, x, 3):
@@ -279,7 +281,7 @@ def _sine_after(turns: SimdValue, sine: SimdValue, cosine: SimdValue) -> SimdVal
 
 
 def _odd(value: SimdValue, x: SimdValue) -> SimdValue:
-    """An odd function's value at x, from that at |x|."""
+    """Return the value of an odd function at x, given its value at |x|."""
     return (value.recast() ^ (x.recast() & x.like(-0.0).recast())).recast()
 
 
@@ -327,7 +329,7 @@ def atan2(y: SimdValue, x: SimdValue) -> SimdValue:
 
 
 def _folded_asin(x: SimdValue) -> Pair:
-    """Whether |x| is over a half; then acos(|x|) / 2, else asin(|x|)."""
+    """Return whether |x| is over 1/2, and an angle: acos(|x|) / 2 if it is, else asin(|x|)."""
     is_large = abs(x) > 0.5
     z = (x * x).unless(is_large, 0.5 * (1 - abs(x)))
     s = abs(x).unless(is_large, z.apply("sqrt"))
@@ -365,7 +367,8 @@ def hypot(x: SimdValue, y: SimdValue) -> SimdValue:
 def fmod(x: SimdValue, y: SimdValue) -> SimdValue:
     times = (abs(x) / abs(y)).apply("trunc")
     rest = times.fused(-abs(y), abs(x))
-    rest = _with_sign_of(rest.unless(rest < 0, rest + abs(y)), x)  # the quotient had rounded up
+    # The quotient may have been rounded up.
+    rest = _with_sign_of(rest.unless(rest < 0, rest + abs(y)), x)
     form = _format(x)
     is_exact = (times < 2.0**form.nmant) & (abs(y) < float(form.max * form.eps) / 4)
     return rest.unless_hard(~is_exact, "fmod", x, y)

@@ -1,4 +1,4 @@
-"""Numbers whose operators write LLVM instructions, for math that is inlined in SIMD lanes."""
+"""LLVM values with Python's operators, so that math functions can be written as formulas."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -42,6 +42,8 @@ def _comparison(relation: str) -> Callable[["SimdValue", Operand], "SimdValue"]:
 
 
 class SimdValue:
+    """A number, or a vector of numbers. Applying an operator to it emits an LLVM instruction."""
+
     def __init__(self, builder: Any, type: Type, value: Value) -> None:
         self.builder, self.type, self.value = builder, type, value
 
@@ -72,6 +74,7 @@ class SimdValue:
         return self.apply("fabs")
 
     def like(self, other: Operand) -> "SimdValue":
+        """Turn a Python number into a constant of this value's type."""
         if isinstance(other, SimdValue):
             return other
         scalar = llvm_type(self.type.with_lanes(1))(float(other) if self.type.is_float else other)
@@ -86,7 +89,7 @@ class SimdValue:
         return SimdValue(self.builder, self.type, result)
 
     def fused(self, factor: Operand, addend: Operand) -> "SimdValue":
-        """`self * factor + addend`, rounded once."""
+        """Return `self * factor + addend`, rounded only once."""
         if machine.has_fma():
             return self.apply("fma", factor, addend)
         # LLVM would call the C library for each lane, which takes some fifty times as long.
@@ -94,7 +97,7 @@ class SimdValue:
         return emulate(self, self.like(factor), self.like(addend))
 
     def times_plus(self, factor: Operand, addend: Operand) -> "SimdValue":
-        """`self * factor + addend`, where a second rounding does no harm."""
+        """Return `self * factor + addend`. Use it where rounding twice would do no harm."""
         return self.apply("fmuladd", factor, addend)
 
     def resized(self, instruction: str, bits: int) -> "SimdValue":
@@ -104,18 +107,22 @@ class SimdValue:
         )
 
     def unless(self, condition: "SimdValue", other: Operand) -> "SimdValue":
+        """Return `other` in the lanes where `condition` is true, and this value in the rest."""
         chosen = self.builder.select(condition.value, self.like(other).value, self.value)
         return SimdValue(self.builder, self.type, chosen)
 
     def recast(self, instruction: str = "bitcast") -> "SimdValue":
-        """A float as an integer of its width, or the other way round."""
+        """Turn a float into an integer of the same width, or the other way round."""
         type = self.type._replace(kind="i" if self.type.is_float else "f")
         return SimdValue(
             self.builder, type, getattr(self.builder, instruction)(self.value, llvm_type(type))
         )
 
     def unless_hard(self, is_hard: "SimdValue", name: str, *operands: "SimdValue") -> "SimdValue":
-        """This, but the C library's `name` in the lanes that are hard. Those should be rare."""
+        """Return this value, but call the C library's `name` for lanes where `is_hard` is true.
+
+        The call is slow, so such lanes should be rare.
+        """
 
         def mended() -> SimdValue:
             slow = library_call(self.builder, name, self.type, [each.value for each in operands])
@@ -125,13 +132,16 @@ class SimdValue:
 
 
 def _fused_in_float64(*operands: SimdValue) -> SimdValue:
-    """The product of two float32 is exact in float64."""
+    """Emulate FMA for float32, using the fact that their product is exact in float64."""
     a, b, c = (each.resized("fpext", 64) for each in operands)
     return (a * b + c).resized("fptrunc", 32)
 
 
 def _fused_from_halves(a: SimdValue, b: SimdValue, c: SimdValue) -> SimdValue:
-    """Adds back what the product lost, by Dekker's method, and what the sum lost, by Knuth's."""
+    """Emulate FMA for float64, by adding back the rounding errors of the product and the sum.
+
+    Dekker's method finds the first error, and Knuth's finds the second.
+    """
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     product = a * b
     lost = (a_high * b_high - product) + a_high * b_low + a_low * b_high + a_low * b_low
@@ -142,7 +152,7 @@ def _fused_from_halves(a: SimdValue, b: SimdValue, c: SimdValue) -> SimdValue:
 
 
 def _halves(x: SimdValue) -> tuple[SimdValue, SimdValue]:
-    """Two float64 of 26 digits each, so that their products are exact."""
+    """Split a float64 into two parts of 26 bits each, so that products of the parts are exact."""
     high = ((x.recast() + 2**26) & -(2**27)).recast()
     return high, x - high
 
@@ -150,7 +160,10 @@ def _halves(x: SimdValue) -> tuple[SimdValue, SimdValue]:
 def by_case(
     type: Type, is_hard: SimdValue, easy: Callable[[], SimdValue], hard: Callable[[], SimdValue]
 ) -> SimdValue:
-    """`hard()` if any lane is hard, else `easy()`. In an easy lane the two must agree."""
+    """Return `hard()` if `is_hard` is true in any lane, else `easy()`. Both give a `type`.
+
+    The two must agree in lanes that are not hard, or a result would depend on its neighbours.
+    """
     value = branch_if_any(
         is_hard.builder, is_hard.value, lambda: hard().value, lambda: easy().value
     )
@@ -172,7 +185,7 @@ def call_defined(
 
 
 def library_call(builder: Any, name: str, type: Type, operands: Sequence[Value]) -> Value:
-    """A function of the C library, lane by lane."""
+    """Call a function of the C library, once for each lane."""
     scalar = type.with_lanes(1)
     if type.lanes == 1:
         return call(builder, name + "f" * (type.bits == 32), llvm_type(scalar), *operands)

@@ -35,7 +35,7 @@ class Series(NamedTuple):
 
 
 class ChebyshevFit(NamedTuple):
-    """A function that is interpolated at Chebyshev's points."""
+    """A polynomial that approximates a function by interpolating it at Chebyshev's points."""
 
     function: Callable[[float], float]
     low: float
@@ -58,7 +58,10 @@ def _polynomial(x: SimdValue, highest: float, *others: float) -> SimdValue:
 
 @cache
 def _economised(series: Series, degree: int) -> list[float]:
-    """Cancel the highest term with a Chebyshev polynomial, which adds the least error; repeat."""
+    """Shorten a Taylor series to `degree`, and return its coefficients, the highest first.
+
+    Each step cancels the highest term with a Chebyshev polynomial, which adds the least error.
+    """
     middle, half = (series.high + series.low) / 2, (series.high - series.low) / 2
     coefficients = np.array([series.term(power) for power in reversed(range(_TERMS))])
     for count in range(_TERMS - 1, degree, -1):
@@ -68,7 +71,7 @@ def _economised(series: Series, degree: int) -> list[float]:
 
 
 def parts(value: Fraction, like: SimdValue, count: int = 2) -> list[float]:
-    """Floats of `like`'s type whose sum is ever closer to `value`."""
+    """Split `value` into floats of `like`'s type. Each holds what the earlier ones left out."""
     found = []
     for _ in range(count):
         found.append(float(like.type.dtype.type(float(value))))

@@ -1,1 +1,1 @@
-"""The native threads that share a launch, and the way to stop them."""
+"""The pool of native threads that share a launch, and the means to stop a launch."""

@@ -12,7 +12,7 @@ from hetero.backends.llvm import machine
 from hetero.backends.llvm.calls import address_of
 from hetero.backends.locks import compiling
 
-# Calls through it keep the GIL, and raise any exception that they leave set.
+# Calls through this handle keep the GIL, and raise any exception that they leave set.
 python = ctypes.PyDLL(None) if os.name == "posix" else ctypes.pythonapi
 python.PyMem_RawCalloc.restype = python.PyThread_allocate_lock.restype = ctypes.c_void_p
 python.PyCFunction_NewEx.restype = ctypes.py_object
@@ -22,7 +22,10 @@ _FAST_CALL = 0x80  # METH_FASTCALL
 
 
 def routine(name: str) -> int:
-    """The address of a function of `workers.py`. A kernel's code can be loaded only after this."""
+    """Return the address of a function of `workers.py`, and load that code if need be.
+
+    Kernels call into that code, so this must be called before any kernel is loaded.
+    """
     with compiling:
         _load()
         return machine.address(f"hetero_{name}")
@@ -30,7 +33,7 @@ def routine(name: str) -> int:
 
 @cache
 def builtin(name: str) -> Callable[..., int]:
-    """A function of `workers.py` as a Python built-in, which is far quicker to call than ctypes."""
+    """Wrap a function of `workers.py` as a Python built-in, which is quicker than ctypes."""
     method = lasting_memory(_METHOD.size + len(name) + 1)
     content = _METHOD.pack(method + _METHOD.size, routine(name), _FAST_CALL, 0) + name.encode()
     ctypes.memmove(method, content, len(content))
@@ -51,7 +54,7 @@ def _load() -> None:
 
 
 def lasting_memory(nbytes: int) -> int:
-    """Cleared and aligned. It is never freed, since native threads outlive the interpreter."""
+    """Allocate zeroed, aligned memory. It is never freed, as native threads outlive Python."""
     return int(python.PyMem_RawCalloc(1, nbytes + LINE) + LINE) & -LINE
 
 

@@ -1,6 +1,7 @@
-"""A watch is a few words through which Python and a running launch reach each other.
+"""A watch is a small block of memory through which Python and a running launch communicate.
 
-Each thread has one for its launches, and each queue one for its graphs. It serves three ends:
+Each thread has one for its launches, and each queue has one for its graphs. A kernel reads it at
+safepoints, which are checks that the compiler puts in long loops. It has three uses:
 
 - Python runs signal handlers only on its main thread, and that may be inside a kernel. So ten times
   a second a timer sets a word in that thread's watch, and the next safepoint runs the handlers. If
@@ -42,16 +43,17 @@ class Watch:
         word(self.address + place).value = value
 
     def stop(self) -> None:
-        """From any thread. The running launch, or else the next one, ends at a safepoint."""
+        """End the running launch, or else the next, at a safepoint. Any thread may call this."""
         self[at.STOPPED] = at.BY_REQUEST
         self[at.IS_DUE] = 1
 
     def reset(self) -> None:
         self[at.STOPPED] = 0
-        self[at.IS_DUE] = self[at.HANDLES_SIGNALS]  # the first safepoint then starts the timer
+        # On the main thread, the first safepoint then starts the timer.
+        self[at.IS_DUE] = self[at.HANDLES_SIGNALS]
 
     def raise_cause(self) -> NoReturn:
-        """For a launch that was stopped. The next one will run as usual."""
+        """Raise the exception that says why the launch stopped, and reset the watch."""
         cause, exception = self[at.STOPPED], [self[at.EXCEPTION + 8 * each] for each in range(3)]
         self.reset()
         if cause == at.BY_HANDLER:
@@ -83,7 +85,11 @@ def stop_thread(thread: int) -> None:
 
 
 def _close_gate() -> None:
-    """A child must not find a NumPy array half written, but an endless launch must not hang it."""
+    """Before a fork, hold back new launches, and wait for those of other threads to end.
+
+    This keeps the child from seeing a half-written array. The wait is limited, since a launch may
+    never end.
+    """
     _gate.value = threading.get_ident()
     watches = (each() for each in _of_threads.valuerefs())
     others = [each for each in watches if each and each[at.THREAD] != _gate.value]
@@ -99,7 +105,8 @@ def _become_main_thread() -> None:
     _open_gate()
     _of_threads.clear()
     of_thread.adopt(is_main=True)
-    stop_thread(threading.get_ident())  # if a signal handler forked, the launch has lost its team
+    # If a signal handler forked during a launch, that launch has lost its threads.
+    stop_thread(threading.get_ident())
 
 
 forks.around(_close_gate, _open_gate, _become_main_thread)

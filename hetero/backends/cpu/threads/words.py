@@ -1,31 +1,35 @@
-"""Where the words that Python and compiled code share lie, in bytes. Each is an int64."""
+"""The layout of the memory that Python and compiled code share.
 
-LINE = 128  # what different threads write stays this far apart, out of each other's cache lines
+Each field is an int64, which is called a word. The constants here are their offsets in bytes.
+"""
 
-# From the address of a job, which is one launch. Its inputs are in a block that starts with the
-# address of its watch.
+# Words that different threads write are this far apart, so that they share no cache line.
+LINE = 128
+
+# The fields of a job, which describes one launch. Its inputs are in a separate block, which starts
+# with the address of its watch.
 JOB_POOL, JOB_FUNCTION, JOB_COUNT, JOB_GRAIN, JOB_MEMBERS = range(0, 5 * 8, 8)
 
-# From the address of a watch.
-IS_DUE = 0  # safepoints call `attend` only while this is set
-STOPPED = 8  # why the launch must end, or 0
-THREAD = 16  # the thread that launches
-HANDLES_SIGNALS = 24  # whether that is Python's main thread
-GATE = 32  # the address of a word that holds the thread which is about to fork, or 0
-EXCEPTION = 40  # three words: the type, value and traceback of what a signal handler raised
-RUNNING = LINE  # how many launches are under way; a signal handler may make one inside another
+# The fields of a watch.
+IS_DUE = 0  # Safepoints call `attend` only while this is set.
+STOPPED = 8  # The reason why the launch must end, or 0.
+THREAD = 16  # The id of the thread that launches.
+HANDLES_SIGNALS = 24  # Whether that is Python's main thread.
+GATE = 32  # The address of a word with the id of the thread that is about to fork, or 0.
+EXCEPTION = 40  # Three words: the type, value and traceback of what a signal handler raised.
+RUNNING = LINE  # The number of running launches. A signal handler may start one inside another.
 WATCH = 2 * LINE
 
-BY_HANDLER, BY_REQUEST, OUT_OF_MEMORY = range(1, 4)  # values of STOPPED
+BY_HANDLER, BY_REQUEST, OUT_OF_MEMORY = range(1, 4)  # These are the values of STOPPED.
 
-# From the address of a team.
+# The fields of a thread pool. They are followed by a slot for each thread.
 IS_BUSY = 0
 FUNCTION, BLOCK, GRAIN, MEMBERS = range(LINE, LINE + 4 * 8, 8)
-SEATS = 2 * LINE
+SLOTS = 2 * LINE
 
-# From the address of a seat. NEXT and STOP are what is left of its share of the work-items.
+# The fields of a slot. The work-items from NEXT to STOP are what is left of that thread's share.
 STATE, LOCK, POOL = 0, 8, 16
 NEXT, STOP = LINE, LINE + 8
-SEAT = 2 * LINE
+SLOT = 2 * LINE
 
-IDLE, INVITED, WORKING, ASLEEP = range(4)  # values of STATE
+IDLE, INVITED, WORKING, ASLEEP = range(4)  # These are the values of STATE.

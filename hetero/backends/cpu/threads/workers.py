@@ -1,8 +1,11 @@
-"""The compiled code round a kernel: it starts a launch, shares it out, and attends to its watch.
+"""The native code that starts a launch, shares it among threads, and handles signals during it.
 
-Numba compiles it, and every value is an int64. Each member of a team has a share of the work-items,
-so that repeated launches find their data in the same core's cache. It takes them a grain at a time,
-and then helps with the others' shares.
+Numba compiles these functions, and every value in them is an int64. `words.py` has the layout of
+the memory that they use.
+
+Each thread gets a fixed share of the work-items, so that repeated launches find their data in the
+same core's cache. It takes a batch of them at a time, which is called a grain. When its share is
+done, it helps with the shares of the others.
 """
 
 import platform
@@ -19,19 +22,20 @@ from hetero.backends.llvm.intrinsics import typed_intrinsic
 from hetero.backends.llvm.lowering import LONG, WORD, Value, call
 from hetero.backends.llvm.numba_modules import plain_module, target_machine
 
-_SPINS_BEFORE_SLEEP = 2**14  # about half a millisecond
+_SPINS_BEFORE_SLEEP = 2**14  # This takes about half a millisecond.
 _SPINS_BEFORE_YIELD = 2**9
-_TICK_MICROSECONDS = 100_000  # how often the main thread runs signal handlers inside a launch
+_TICK_MICROSECONDS = 100_000  # The main thread runs signal handlers this often during a launch.
 _GATE_MICROSECONDS = 100
 _ANY_STRIDES = 0x18  # PyBUF_STRIDES
 
 
 def launch(job: int, block: int, watch: int) -> int:
-    """Returns why the launch was stopped, or 0."""
+    """Run a launch to its end. Return the reason why it was stopped, or 0."""
     write(block, watch)
     gate = read(watch + at.GATE)
     add(watch + at.RUNNING, 1)
-    while read(gate) != 0 and read(gate) != read(watch + at.THREAD):  # another thread is forking
+    # Wait while another thread forks.
+    while read(gate) != 0 and read(gate) != read(watch + at.THREAD):
         add(watch + at.RUNNING, -1)
         call_sleep(_GATE_MICROSECONDS)
         add(watch + at.RUNNING, 1)
@@ -44,7 +48,7 @@ def launch(job: int, block: int, watch: int) -> int:
 
 
 def launch_from_python(unused: int, arguments: int, count: int) -> int:
-    """`launch` as a built-in function, which takes two `bytes` and an `int`."""
+    """Call `launch` as a Python built-in function, which takes two `bytes` and an `int`."""
     job, block = start_of_bytes(read(arguments)), start_of_bytes(read(arguments + 8))
     watch = from_python_int(read(arguments + 16))
     thread = save_thread()
@@ -64,7 +68,7 @@ def address_of_array(unused: int, arguments: int, count: int) -> int:
 
 
 def attend(watch: int) -> int:
-    """What a safepoint calls when it is due. Returns why the launch must end, or 0."""
+    """Run Python's signal handlers for a safepoint. Return why the launch must end, or 0."""
     is_main = read(watch + at.HANDLES_SIGNALS) != 0 and read(watch + at.THREAD) == thread_ident()
     if is_main and read(watch + at.STOPPED) == 0:
         write(watch + at.IS_DUE, 0)
@@ -82,7 +86,7 @@ def attend(watch: int) -> int:
 
 
 def tick(watch: int) -> int:
-    """A thread that ends after one tick, so that an idle process has no timer."""
+    """Sleep, then make the next safepoint due. The thread then ends, so idle time has no timer."""
     call_sleep(_TICK_MICROSECONDS)
     return write(watch + at.IS_DUE, 1)
 
@@ -96,11 +100,12 @@ def sleep(microseconds: int) -> int:
 
 
 def lead(job: int, block: int) -> int:
+    """Share a launch among the pool's threads, do one share, and wait for the others."""
     pool, function, watch = read(job + at.JOB_POOL), read(job + at.JOB_FUNCTION), read(block)
     count, grain = read(job + at.JOB_COUNT), read(job + at.JOB_GRAIN)
     members = read(job + at.JOB_MEMBERS)
     begin = 0
-    while swap_if(pool + at.IS_BUSY, 0, 1) != 0:  # another thread has the team: go on alone
+    while swap_if(pool + at.IS_BUSY, 0, 1) != 0:  # While another launch has the pool, work alone.
         invoke(function, block, begin, begin + grain if begin + grain < count else count)
         begin += grain
         if begin >= count:
@@ -109,62 +114,64 @@ def lead(job: int, block: int) -> int:
     write(pool + at.BLOCK, block)
     write(pool + at.GRAIN, grain)
     write(pool + at.MEMBERS, members)
-    first, grains = pool + at.SEATS, divide(count - begin + grain - 1, grain)
+    first, grains = pool + at.SLOTS, divide(count - begin + grain - 1, grain)
     member, start = 0, begin
     while member < members:
         stop = begin + divide(grains * (member + 1), members) * grain
-        write(first + member * at.SEAT + at.NEXT, start)
-        write(first + member * at.SEAT + at.STOP, stop if stop < count else count)
+        write(first + member * at.SLOT + at.NEXT, start)
+        write(first + member * at.SLOT + at.STOP, stop if stop < count else count)
         member, start = member + 1, stop
-    seat, end = first + at.SEAT, first + members * at.SEAT
-    while seat < end:
-        if swap(seat + at.STATE, INVITED) == ASLEEP:
-            release(read(seat + at.LOCK))
-        seat += at.SEAT
+    slot, end = first + at.SLOT, first + members * at.SLOT
+    while slot < end:
+        if swap(slot + at.STATE, INVITED) == ASLEEP:
+            release(read(slot + at.LOCK))
+        slot += at.SLOT
     call_work(pool, first)
-    seat, spins = first + at.SEAT, 0
-    while seat < end:
-        # A worker that has not turned up yet is not waited for.
-        if read(seat + at.STATE) != WORKING and swap_if(seat + at.STATE, INVITED, IDLE) != WORKING:
-            seat += at.SEAT
+    slot, spins = first + at.SLOT, 0
+    while slot < end:
+        # Do not wait for a worker that has not started on this launch.
+        if read(slot + at.STATE) != WORKING and swap_if(slot + at.STATE, INVITED, IDLE) != WORKING:
+            slot += at.SLOT
         elif spins < _SPINS_BEFORE_YIELD:
             spins += relax()
         else:
-            if read(watch + at.IS_DUE) != 0:  # a worker may be in an endless work-item
+            if read(watch + at.IS_DUE) != 0:  # A worker may be in a loop that never ends.
                 call_attend(watch)
             yield_core()
     return write(pool + at.IS_BUSY, 0)
 
 
-def serve(seat: int) -> int:
-    pool, spins = read(seat + at.POOL), 0
+def serve(slot: int) -> int:
+    """Run a pool thread for ever. Between launches it spins for a while, and then sleeps."""
+    pool, spins = read(slot + at.POOL), 0
     while pool != 0:
         if (
-            read(seat + at.STATE) == INVITED
-            and swap_if(seat + at.STATE, INVITED, WORKING) == INVITED
+            read(slot + at.STATE) == INVITED
+            and swap_if(slot + at.STATE, INVITED, WORKING) == INVITED
         ):
-            call_work(pool, seat)
-            write(seat + at.STATE, IDLE)
+            call_work(pool, slot)
+            write(slot + at.STATE, IDLE)
             spins = 0
         elif spins < _SPINS_BEFORE_SLEEP:
             spins += relax()
-        elif swap_if(seat + at.STATE, IDLE, ASLEEP) == IDLE:
-            acquire(read(seat + at.LOCK), -1, 0)
+        elif swap_if(slot + at.STATE, IDLE, ASLEEP) == IDLE:
+            acquire(read(slot + at.LOCK), -1, 0)
             spins = 0
     return 0
 
 
-def work(pool: int, seat: int) -> int:
+def work(pool: int, slot: int) -> int:
+    """Run the work-items that are left in this thread's slot, then those in the other slots."""
     function, block = read(pool + at.FUNCTION), read(pool + at.BLOCK)
     grain, left = read(pool + at.GRAIN), read(pool + at.MEMBERS)
-    end = pool + at.SEATS + left * at.SEAT
+    end = pool + at.SLOTS + left * at.SLOT
     while left > 0:
-        stop = read(seat + at.STOP)
-        begin = add(seat + at.NEXT, grain) if read(seat + at.NEXT) < stop else stop
+        stop = read(slot + at.STOP)
+        begin = add(slot + at.NEXT, grain) if read(slot + at.NEXT) < stop else stop
         if begin < stop:
             invoke(function, block, begin, begin + grain if begin + grain < stop else stop)
         else:
-            seat = seat + at.SEAT if seat + at.SEAT < end else pool + at.SEATS
+            slot = slot + at.SLOT if slot + at.SLOT < end else pool + at.SLOTS
             left -= 1
     return 0
 
@@ -189,7 +196,7 @@ def _primitive(generate: Callable[..., Value], count: int | None = None) -> Call
 
 
 def _c_function(name: str, count: int, result: Any = LONG) -> Callable[..., int]:
-    """It takes `count` integers or pointers."""
+    """Let compiled code call a C function that takes `count` integers or pointers."""
     return _primitive(
         lambda builder, *values: builder.sext(call(builder, name, result, *values), LONG), count
     )
@@ -270,13 +277,13 @@ def address_of_tick(builder: Any) -> Value:
 
 @_primitive
 def new_buffer_view(builder: Any) -> Value:
-    """Room on the stack for a `Py_buffer`, whose first field is the address."""
+    """Make room on the stack for a `Py_buffer`, whose first field is the array's address."""
     return builder.ptrtoint(builder.alloca(LONG, 10), LONG)
 
 
 @_primitive
 def relax(builder: Any) -> Value:
-    """One round of a spin. Returns 1."""
+    """Pause for one round of a spin loop, and return 1."""
     if platform.machine().lower() in ("x86_64", "amd64"):
         call(builder, "llvm.x86.sse2.pause", llvm.VoidType())
     return LONG(1)
