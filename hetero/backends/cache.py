@@ -1,4 +1,7 @@
-"""Machine code on disk. A damaged entry, or a folder that cannot be used, is only a miss."""
+"""The disk cache, which holds compiled kernels and their machine code, in a file for each key.
+
+It never raises an error. A damaged entry, or a folder that cannot be used, only counts as a miss.
+"""
 
 import contextlib
 import hashlib
@@ -14,7 +17,7 @@ _DIGEST_BYTES = 32
 
 
 def key(*parts: object) -> str:
-    """`parts` are all that the code depends on, apart from the backends' own source."""
+    """`parts` must be all that an entry depends on, apart from hetero's own source."""
     return hashlib.sha256(repr((_own_source(), parts)).encode()).hexdigest()
 
 
@@ -23,23 +26,29 @@ def look_up(key: str) -> bytes | None:
     return _read(folder / key) if folder else None
 
 
-def cached(key: str, build: Callable[[], bytes]) -> bytes:
-    if content := look_up(key):
-        return content
-    content = build()
+def store(key: str, content: bytes) -> None:
     if folder := _folder():
         with contextlib.suppress(OSError):
             _write(folder / key, content)
+
+
+def cached(key: str, build: Callable[[], bytes]) -> bytes:
+    """The entry's content. If there is none, `build` makes it and it is stored."""
+    if not (content := look_up(key)):
+        store(key, content := build())
     return content
 
 
 @cache
 def _own_source() -> str:
-    """Intrinsics are not part of a kernel's text, so any change to them must change the key."""
-    backends = Path(__file__).parent
-    folders = (backends, backends.parent / "compiler" / "ir" / "operations")
-    files = sorted(file for folder in folders for file in folder.rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    """A hash of all of hetero, since a change anywhere in it may change what a kernel becomes."""
+    digest = hashlib.sha256()
+    for folder, _, names in sorted(os.walk(Path(__file__).parent.parent)):
+        for name in sorted(names):
+            if name.endswith(".py"):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    digest.update(file.read())
+    return digest.hexdigest()
 
 
 def _folder() -> Path | None:
@@ -51,12 +60,13 @@ def _folder() -> Path | None:
         status = folder.stat()
     except OSError:
         return None
-    # Whoever can write here can run code in this process.
+    # Entries are code, so anyone else who could write here could run code in this process.
     is_private = os.name != "posix" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
     return folder if is_private else None
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
+    """It covers the name too, so that an entry which was copied over another is refused."""
     return hashlib.sha256(path.name.encode() + content).digest()
 
 
@@ -70,6 +80,7 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, content: bytes) -> None:
+    """The file appears in one step, so another process never reads half of it."""
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".partial")
     try:
         with open(descriptor, "wb") as file:

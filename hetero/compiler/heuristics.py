@@ -1,45 +1,21 @@
-"""Chooses a schedule. No result depends on the choice.
+"""The passes that choose those parts of a schedule which depend on the optimised code.
 
-`LaunchHeuristics` makes the choices that depend on a large launch's lengths and strides, before any
-pass runs. The passes called `choose_...` make those that depend on the optimised code.
+`launch_heuristics.py` chooses the others. No result depends on any of these choices.
 """
 
-import math
-from collections.abc import Mapping
-from typing import Any
-
-from hetero.caching import cached_property
-from hetero.compiler.analysis.affine import Affine
 from hetero.compiler.analysis.integers.symbolic import symbol
-from hetero.compiler.analysis.locality import Locality
 from hetero.compiler.analysis.uniformity import Uniformity
-from hetero.compiler.directives import Directives
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.operations import LIBRARY
 from hetero.compiler.ir.types import INT32
-from hetero.compiler.ir.walk import contains, walk
+from hetero.compiler.ir.walk import walk
+from hetero.compiler.launch_heuristics import lane_count
 from hetero.compiler.passes.loops.partitioning import versions
 from hetero.compiler.passes.manager import Compilation, optimisation, required
 from hetero.compiler.passes.mapping.grid import can_share_thread
 from hetero.compiler.passes.workgroup.privatisation import find_accumulators
-from hetero.compiler.schedule import GRID_STRIDE, Schedule
-from hetero.compiler.target import Target
+from hetero.compiler.schedule import GRID_STRIDE
 
-_FEWEST_ITEMS = 2**14  # a smaller launch would not repay compiling a schedule for it
-_MOST_SCHEDULES = 8  # of one kernel, so that changing launches do not compile for ever
-_LONGEST_LOOP = 8
-_MOST_FOLDED = 16  # the most work-items that may be folded into one
-_MOST_FOLDED_ON_GRID = 2  # with more, a warp's accesses are spread too thinly
-_THREADS_TO_FILL_GRID = 2**18
-_FEWEST_LANES = 4
-_SHORT = 16  # an axis under this length cannot fill a warp, or a cache line
-_LEAST_GAIN = 1.5  # axes change places only if that cuts the memory traffic by this factor
-_LEAST_GAIN_IN_ROUNDS = 1.3
 _TILE_COLUMNS = 64
-# With this many calls of math functions, a core cannot overlap one work-item with the next.
-_LONG_CHAIN = 3
-
-Sizes = Mapping[str, Any]
 
 
 @required
@@ -89,102 +65,3 @@ def _walks_columns(function: ir.Function) -> bool:
         for each in walk(function.body)
         if isinstance(each, ir.Access) and each.buffer.space == "global"
     )
-
-
-def lane_count(target: Target, body: ir.Body) -> int:
-    """How many work-items usually run together in SIMD lanes.
-
-    In a loop or a chain of math functions, each step waits for the one before. Two registers' worth
-    of work-items then keep the core's units busier than one does.
-    """
-    if target.widest_vector:
-        return min(2 * target.lanes, target.widest_vector)
-    calls = sum(getattr(each, "operation", None) in LIBRARY for each in walk(body))
-    is_chain = calls >= _LONG_CHAIN or contains(body, ir.For, ir.Loop)
-    return target.lanes * (2 if is_chain else 1)
-
-
-class LaunchHeuristics:
-    """Chooses the schedules of one kernel on one kind of device."""
-
-    def __init__(self, function: ir.Function, directives: Directives, target: Target) -> None:
-        self._may_move_axes = directives.may_vectorise_items and not function.group
-        self._function, self._target = function, target
-        stops = dict.fromkeys(each.stop for each in walk(function.body) if isinstance(each, ir.For))
-        self._stops = [each for each in stops if isinstance(each, ir.Input) and each.rank]
-        self._lanes = lane_count(target, function.body)
-        self._chosen: set[Schedule] = set()
-
-    def schedule(self, sizes: Sizes) -> Schedule:
-        """The schedule for a launch of these sizes. Each new one costs a compile."""
-        if math.prod(sizes[axis.extent.key] for axis in self._function.axes) < _FEWEST_ITEMS:
-            return Schedule()
-        schedule = self._best(sizes)
-        if len(self._chosen) < _MOST_SCHEDULES:
-            self._chosen.add(schedule)
-        return schedule if schedule in self._chosen else Schedule()
-
-    def _best(self, sizes: Sizes) -> Schedule:
-        function = self._function
-        lengths = {
-            each: sizes[each.key] for each in self._stops if sizes[each.key] <= _LONGEST_LOOP
-        }
-        if not self._may_move_axes or len(function.axes) == 1:
-            return Schedule((), tuple(lengths.items()))
-        order = self._order(sizes)
-        axes = [function.axes[number] for number in order] or list(function.axes)
-        folded: list[int] = []
-        while len(axes) > 1 and self._can_fold(axes, math.prod(folded), sizes):
-            folded.insert(0, sizes[axes.pop().extent.key])
-        lanes = self._fewer_lanes(sizes[axes[-1].extent.key])
-        return Schedule(order, tuple(lengths.items()), tuple(folded), vector_width=lanes)
-
-    @cached_property
-    def _localities(self) -> list[Locality]:
-        body, axes = self._function.body, self._function.axes
-        affine = Affine(body, axes)
-        return [Locality(body, axis.id, affine) for axis in axes]
-
-    def _order(self, sizes: Sizes) -> tuple[int, ...]:
-        """Put innermost the axis along which neighbouring work-items touch neighbouring elements.
-
-        That is not the last axis for a Fortran-order array, or for `image[y, x]` in a launch over x
-        and y. The result is empty if the order should stay.
-        """
-        extents = [sizes[axis.extent.key] for axis in self._function.axes]
-        count = len(extents)
-        while count > 1 and math.prod(extents[count - 1 :]) < _SHORT:  # short last axes stay last
-            count -= 1
-        traffic = [each.traffic(sizes) for each in self._localities[:count]]
-        numbers = [number for number in range(count) if extents[number] > 1]
-        best = min(numbers, key=traffic.__getitem__, default=-1)
-        if traffic[best] * _LEAST_GAIN >= traffic[-1]:
-            return ()
-        others = [number for number in range(count) if number != best]
-        others.sort(key=lambda number: -self._localities[number].reach(sizes))
-        return (*others, best, *range(count, len(extents)))
-
-    def _can_fold(self, axes: list[ir.Axis], folded: int, sizes: Sizes) -> bool:
-        """Whether the last of `axes` is short enough for one work-item to do all of it.
-
-        `folded` is how many of the launch's work-items each one stands for already.
-        """
-        *others, extent = (int(sizes[axis.extent.key]) for axis in axes)
-        if sizes[axes[-1].origin.key]:
-            return False
-        if self._lanes:
-            return extent < self._lanes and extent * folded <= _MOST_FOLDED
-        fills_grid = math.prod(others) >= _THREADS_TO_FILL_GRID
-        return fills_grid and extent * folded <= _MOST_FOLDED_ON_GRID
-
-    def _fewer_lanes(self, row: int) -> int:
-        """A smaller vector width, if rows of this length leave many work-items over; else 0."""
-
-        def rounds(lanes: int) -> float:
-            """The steps for one row. Leftovers run one by one, as a stencil's two edges may."""
-            registers = max(1, lanes / self._target.lanes)
-            return sum(each // lanes * registers + each % lanes for each in (row, max(row - 2, 0)))
-
-        choices = [each for each in (self._lanes // 2, self._lanes // 4) if each >= _FEWEST_LANES]
-        best = min(choices, key=rounds, default=0)
-        return best if best and rounds(best) * _LEAST_GAIN_IN_ROUNDS < rounds(self._lanes) else 0

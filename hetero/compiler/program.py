@@ -1,11 +1,24 @@
 """What the last pass hands to an emitter and to the runtime."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hetero.compiler.analysis.integers.symbolic import Formula
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.schedule import Schedule
 from hetero.compiler.target import GRID, THREADS, THREADS_ON_GRID
+
+# The sizes, in int64 words, of the buffers that `passes/lower/reports.py` describes.
+ERROR_WORDS = 4
+_MOST_PRINTED_VALUES = 2**19
+PRINTED_WORDS = 1 + 2 * _MOST_PRINTED_VALUES  # enough even if each is on a line of its own
+
+
+def line_words(prints: list[ir.Print]) -> int:
+    return 1 + max((len(each.values) for each in prints), default=0)
+
+
+def most_lines(prints: list[ir.Print]) -> int:
+    return _MOST_PRINTED_VALUES // max(line_words(prints) - 1, 1)
 
 
 class Program(NamedTuple):
@@ -26,6 +39,7 @@ class Program(NamedTuple):
     private_bytes: int
     order: tuple[int, ...]  # the launch's axes that its threads go through, the outermost first
     on_heap: tuple[ir.Buffer, ...]  # local and private arrays too large for a CPU thread's stack
+    emitted: dict[str, Any]  # the source that each emitter has printed for it
 
     @property
     def takes_range(self) -> bool:

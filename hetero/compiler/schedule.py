@@ -1,6 +1,6 @@
 """A schedule says how work-items are laid out on the hardware. It never changes a result.
 
-`heuristics.py` chooses one, the passes apply it, and `explain` prints it.
+`launch_heuristics.py` and `heuristics.py` choose one, the passes apply it, and `explain` prints it.
 """
 
 from typing import NamedTuple

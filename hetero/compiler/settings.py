@@ -9,3 +9,7 @@ DISABLE = "HETERO_DISABLE_PASSES"  # optimisations to leave out, with commas bet
 
 def disabled_passes() -> frozenset[str]:
     return frozenset(os.environ.get(DISABLE, "").replace(",", " ").split())
+
+
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "0") not in ("", "0")

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
+from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,11 @@ RESERVE, COUNT, FILL, FILL_DENSELY = "reserve", "count", "fill", "fill densely"
 MARKS = UINT32  # a word with a bit for each work-item, which says whether it appends
 # Work-items in a chunk with marks; one more word then has a bit for each word of marks.
 MARKED_CHUNK = MARKS.bits**2
+
+# Arguments of these types are compiled in. `np.clip` stands for NumPy's functions on arrays.
+STATIC_TYPES = (FunctionType, BuiltinFunctionType, np.ufunc, type(np.clip), type, np.dtype)
+MOST_ITEMS = 4096  # in one tuple, counting those of the tuples inside it
+TOO_MANY_ITEMS = f"a tuple may have {MOST_ITEMS:,} items in all. Pass an array instead."
 
 
 class NumberType(NamedTuple):

@@ -1,14 +1,18 @@
 """A kernel after the range analysis, from which a program is made for each target.
 
-Each kernel has two variants. The proved one leaves out every check that holds under some conditions
-on the launch, such as `extent <= a.shape[0]`. The general one keeps them, and suits any launch.
+Each kernel has two variants. The proved one leaves out every check that cannot fail as long as the
+launch meets some conditions, such as `extent <= a.shape[0]`. The general one keeps those checks,
+and so suits any launch.
+
+The passes are imported by the functions that run them. A process that finds all its kernels in the
+disk cache then never imports them.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hetero.caching import cached_property
 from hetero.compiler.analysis import cost
@@ -17,32 +21,59 @@ from hetero.compiler.analysis.barriers import check_barriers
 from hetero.compiler.analysis.integers.assumptions import MODEST, Assumptions, Sample
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Formula
-from hetero.compiler.frontend.translate import Translation
-from hetero.compiler.heuristics import LaunchHeuristics
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.verifier import verify
 from hetero.compiler.ir.walk import operands, scratch_buffers, scratch_bytes, walk
-from hetero.compiler.passes.lower.safepoints import BRIEF_OPERATIONS
-from hetero.compiler.passes.manager import Compilation, run_passes
-from hetero.compiler.pipelines import CHECK, PREPARE, pipeline_for
+from hetero.compiler.kernel_ir import KernelIR
+from hetero.compiler.launch_heuristics import LaunchHeuristics
 from hetero.compiler.program import Program
 from hetero.compiler.schedule import Schedule
 from hetero.compiler.strides import WIDEST_VECTOR, StrideSpecialisations
 from hetero.compiler.target import GRID, THREADS, Target
 
-_STACK_BYTES = 2**16  # any thread may launch, and some have small stacks
+if TYPE_CHECKING:
+    from hetero.compiler.passes.manager import Compilation
+
+_STACK_BYTES = 2**16  # any thread may launch a kernel, and some threads have small stacks
+
+
+def prepare(kernel_ir: KernelIR, precision: str) -> KernelIR:
+    """Run the passes that come before the range analysis. Both variants start from the result."""
+    from hetero.compiler.passes.manager import Compilation, run_passes
+    from hetero.compiler.pipelines import PREPARE
+
+    function = run_passes(PREPARE, Compilation(kernel_ir.function, precision, kernel_ir.directives))
+    if function.group:
+        check_barriers(function)
+    verify(function)
+    return kernel_ir._replace(function=function)
 
 
 class Variant:
-    def __init__(self, translation: Translation, precision: str, *, proved: bool) -> None:
-        self.translation, self.precision = translation, precision
-        self.function = run_passes(PREPARE, self._compilation(translation.function))
-        if self.function.group:
-            check_barriers(self.function)
-        verify(self.function)
-        self.ranges = Ranges(self.function, Assumptions(allowed=proved))
-        self.conditions = self.ranges.assumptions.conditions
-        self._heuristics: dict[Target, LaunchHeuristics] = {}
+    """One of a prepared kernel's two variants. Each fact about it is worked out at first use."""
+
+    def __init__(self, kernel_ir: KernelIR, precision: str, *, proved: bool) -> None:
+        self.kernel_ir, self.function = kernel_ir, kernel_ir.function
+        self.precision, self.is_proved = precision, proved
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The disk cache gets what launches ask for. The rest is large, and can be made again."""
+        given = ("kernel_ir", "function", "precision", "is_proved")
+        asked = ("conditions", "accesses", "operations", "is_countable", "most_appends")
+        return {name: getattr(self, name) for name in given + asked}
+
+    @property
+    def translation(self) -> KernelIR:
+        return self.kernel_ir
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return Ranges(self.function, Assumptions(allowed=self.is_proved))
+
+    @cached_property
+    def conditions(self) -> list[Formula]:
+        """A launch may use this variant only if none of these is negative."""
+        return self.ranges.assumptions.conditions
 
     @cached_property
     def accesses(self) -> Accesses:
@@ -50,31 +81,37 @@ class Variant:
 
     @cached_property
     def operations(self) -> Formula:
+        """A rough count of the operations that one work-item does."""
         return cost.operations(self.function.body, self.ranges)
 
     @cached_property
     def is_countable(self) -> bool:
+        """Whether that count is near the truth, because no loop's length depends on data."""
         return cost.is_countable(self.function.body, self.ranges)
 
     @cached_property
     def most_appends(self) -> float:
-        return cost.most_atomics(self.function.body, self.translation.directives.counters)
+        """How often one work-item can append to lists. It is infinite if it does so in a loop."""
+        return cost.most_atomics(self.function.body, self.kernel_ir.directives.counters)
 
     @cached_property
     def checked_body(self) -> ir.Body:
-        """Its body once each check is either gone or a plain branch."""
+        """The body after each check has been either removed or turned into a plain branch."""
+        from hetero.compiler.passes.manager import run_passes
+        from hetero.compiler.pipelines import CHECK
+
         return run_passes(CHECK, self._compilation(self.function, ranges=self.ranges)).body
 
-    def schedule_for(self, target: Target, sizes: Mapping[str, Any]) -> Schedule:
-        if target not in self._heuristics:
-            directives = self.translation.directives
-            self._heuristics[target] = LaunchHeuristics(self._checked(), directives, target)
-        return self._heuristics[target].schedule(sizes)
+    def heuristics(self, target: Target) -> LaunchHeuristics:
+        return LaunchHeuristics(self._checked(), self.kernel_ir.directives, target)
 
     def lower(
         self, target: Target, strides: StrideSpecialisations, sample: Sample, schedule: Schedule
     ) -> Program:
-        """The program may get conditions of its own, which suit launches like `sample`."""
+        """Run the target's passes. They may add conditions that a launch like `sample` meets."""
+        from hetero.compiler.passes.manager import run_passes
+        from hetero.compiler.pipelines import pipeline_for
+
         assumptions = self.ranges.assumptions.copy()
         compilation = self._compilation(
             self._checked(),
@@ -89,27 +126,33 @@ class Variant:
         body = run_passes(pipeline_for(target), compilation).body
         return _program(replace(self.function, body=body), compilation)
 
-    def _compilation(self, function: ir.Function, **known: Any) -> Compilation:
-        return Compilation(function, self.precision, self.translation.directives, **known)
+    def _compilation(self, function: ir.Function, **known: Any) -> "Compilation":
+        from hetero.compiler.passes.manager import Compilation
+
+        return Compilation(function, self.precision, self.kernel_ir.directives, **known)
 
     def _checked(self) -> ir.Function:
         return replace(self.function, body=self.checked_body)
 
     def _assume_brief(self, assumptions: Assumptions) -> bool:
+        """Try to assume that each work-item ends soon, so that its loops need no safepoints."""
+        from hetero.compiler.passes.lower.safepoints import BRIEF_OPERATIONS
+
         most = self.operations * math.prod(self.function.group or ())
         is_bounded = cost.is_bounded(self.function.body, self.ranges)
         return is_bounded and assumptions.grant(-most + BRIEF_OPERATIONS)
 
 
 def hold(conditions: list[Formula], values: Mapping[str, Any]) -> bool:
+    """Whether a launch with these sizes and numbers meets all the conditions."""
     return all(condition.at(values) >= 0 for condition in conditions)
 
 
-def _program(function: ir.Function, compilation: Compilation) -> Program:
+def _program(function: ir.Function, compilation: "Compilation") -> Program:
     body, target, schedule = function.body, compilation.target, compilation.schedule
     stores = [each for each in walk(body) if isinstance(each, ir.Store | ir.Atomic | ir.Call)]
     order = schedule.axis_order or tuple(range(len(function.axes)))
-    if target.kind == GRID:  # a thread's range counts folded work-items too, but a grid does not
+    if target.kind == GRID:  # axes that were folded into one work-item are not part of a grid
         order = order[: len(order) - len(schedule.folded_extents)]
     return Program(
         function=function,
@@ -127,6 +170,7 @@ def _program(function: ir.Function, compilation: Compilation) -> Program:
         private_bytes=scratch_bytes(body, "private"),
         order=order,
         on_heap=_too_large_for_stack(body) if target.kind == THREADS else (),
+        emitted={},
     )
 
 
@@ -138,7 +182,10 @@ def _too_large_for_stack(body: ir.Body) -> tuple[ir.Buffer, ...]:
 
 
 def _inputs(body: ir.Body, target: Target) -> tuple[ir.Input | ir.Buffer, ...]:
-    """Buffers first, then numbers, each in the order of first use. A thread's own are apart."""
+    """What a launch passes: the buffers, then the numbers, each in the order of first use.
+
+    A CPU thread's watch and range are left out, since the thread pool supplies those.
+    """
     statements = list(walk(body))
     used = [each.buffer for each in statements if isinstance(each, ir.Access | ir.Call)]
     buffers = dict.fromkeys(each for each in used if each.space == "global")

@@ -1,23 +1,27 @@
 """Decides which neighbouring launches can be one, and makes that launch."""
 
+import inspect
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import count, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from hetero.backends.locks import compiling
+from hetero.backends.interface import Shape
 from hetero.compiler.analysis import dependence
 from hetero.compiler.analysis.accesses import as_index
 from hetero.compiler.analysis.cost import weight
-from hetero.compiler.fusion import Part, fuse
+from hetero.compiler.fusion import FusedPart, fused, stored_constants
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import operands, target, walk
+from hetero.compiler.kernel_ir import KernelIR
+from hetero.compiler.signature import Signature
 from hetero.primitives.geometry import part
 from hetero.runtime.arguments.flattening import Arguments
 from hetero.runtime.arguments.overlaps import may_overlap
 from hetero.runtime.device.devices import Device, state_of
-from hetero.runtime.jit.specialisations import Specialisation
+from hetero.runtime.jit.sources import KernelSource
+from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.memory.storage import Region
 
@@ -103,35 +107,53 @@ class Group:
         return None
 
     def launch(self) -> Launch:
+        """The one launch that does the work of all. Its arguments have been checked already."""
+        first = self.launches[0]
         if len(self.launches) == 1:
-            return self.launches[0]
-        return _Fused(self.launches, self._precision or "standard")
-
-
-class _Fused(Launch):
-    """Its leaves are those of all its parts, one after another. They have been checked."""
-
-    def __init__(self, launches: Sequence[Launch], precision: str) -> None:
-        first, numbers, views = launches[0], count(), dict[object, int]()
-        parts = []
-        for launch in launches:
+            return first
+        numbers, views, parts = count(), dict[object, int](), []
+        for launch in self.launches:
             leaves = [next(numbers) for _ in launch.arguments.names]
             for leaf in launch.arguments.arrays:
                 leaves[leaf] = views.setdefault(_view(launch, leaf), leaves[leaf])
-            parts.append(Part(launch.variant, tuple(leaves)))
-        values = [value for launch in launches for value in launch.arguments.given]
-        self.arguments = Arguments(["fused"] * len(values), values)
-        with compiling:
-            self.specialisation = _specialisation(tuple(parts), precision)
-        self.definition, self.shape = first.definition, first.shape
-        self.box, self.count = first.box, first.count
-        self.sizes = first.sizes | self.arguments.sizes | self.specialisation.translation.fixed
-        self.overlaps, self.snapshots = [], set()
+            parts.append(FusedPart(launch.variant, tuple(leaves)))
+        keys = tuple(launch.specialisation.key for launch in self.launches)
+        definition = _definition(
+            tuple(parts), keys, first.definition.group, self._precision or "standard"
+        )
+        values = [value for launch in self.launches for value in launch.arguments.given]
+        constants = stored_constants(each.variant for each in parts)
+        values += [each.type.dtype.type(each.value) for each in constants]
+        arguments = Arguments(["fused"] * len(values), values)
+        return Launch(definition, first.shape, arguments, is_checked=True)
+
+
+class _FusedSource(KernelSource):
+    """Makes the IR of a fused kernel. `keys` are those of its parts in the disk cache."""
+
+    def __init__(self, parts: tuple[FusedPart, ...], keys: tuple[str | None, ...]) -> None:
+        super().__init__(fused)
+        self._parts, self._keys = parts, keys
+
+    @property
+    def parameters(self) -> inspect.Signature:
+        return inspect.Signature([inspect.Parameter("fused", inspect.Parameter.VAR_POSITIONAL)])
+
+    @property
+    def identity(self) -> object:
+        if None in self._keys:  # if a part cannot be cached on disk, neither can the whole
+            return self
+        return self._keys, tuple((each.variant.is_proved, each.leaves) for each in self._parts)
+
+    def build(self, signature: Signature, sizes: Mapping[str, Any]) -> KernelIR:
+        return fused(self._parts)
 
 
 @lru_cache(maxsize=64)
-def _specialisation(parts: tuple[Part, ...], precision: str) -> Specialisation:
-    return Specialisation(fuse(parts, "fused"), precision)
+def _definition(
+    parts: tuple[FusedPart, ...], keys: tuple[str | None, ...], group: Shape | None, precision: str
+) -> Definition:
+    return Definition(_FusedSource(parts, keys), group, precision, checked=True)
 
 
 def _view(launch: Launch, leaf: int) -> object:
@@ -149,7 +171,7 @@ def _uses(launch: Launch) -> Iterator[_Use]:
                 each.writes,
                 isinstance(each.statement, ir.Atomic),
             )
-            for each in variant.accesses.of(variant.translation.buffers[leaf])
+            for each in variant.accesses.of(variant.kernel_ir.buffers[leaf])
         )
         yield _Use(launch, leaf, frozenset(touches))
 
@@ -217,8 +239,7 @@ def _words(launch: Launch) -> set[object]:
     words: set[object] = {
         (launch, key) for key in launch.arguments.sizes if not key.startswith("shape")
     }
-    stored = (each.value for each in _statements(launch) if isinstance(each, ir.Store))
-    words.update(each for each in stored if isinstance(each, ir.Constant))
+    words.update(stored_constants([launch.variant]))
     inputs = {getattr(each, "key", "") for one in _statements(launch) for each in operands(one)}
     for leaf, array in launch.arguments.arrays.items():
         if leaf in launch.specialisation.used or any(f"shape_{leaf}_" in key for key in inputs):

@@ -1,5 +1,7 @@
 """The errors and warnings of the package."""
 
+from decimal import Decimal
+
 
 class Error(Exception):
     """The base of `CompileError` and `DeviceError`."""
@@ -23,3 +25,14 @@ class KernelWarning(UserWarning):
     """A kernel runs, but probably not as its author meant."""
 
     __module__ = "hetero"
+
+
+NUMBA_HINT = (
+    "kernel[shape] runs one work-item for each index of shape, and ht.global_id() has one id for "
+    "each axis. It is not numba's kernel[blocks, threads]: for n elements write kernel[n]."
+)
+
+
+def shortened(value: int) -> str:
+    """Return an int as text for a message. Python refuses to write out a very long one."""
+    return str(value) if value.bit_length() <= 128 else f"{Decimal(value):.3e}"

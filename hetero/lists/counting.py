@@ -163,5 +163,5 @@ def _kernel(definition: Definition, way: str, chunk: int) -> Kernel:
     kernels = _passes.setdefault(definition, {})
     if (way, chunk) not in kernels:
         options = (definition.group, definition.precision, definition.checked)
-        kernels[way, chunk] = Kernel(Definition(definition.function, *options, way, chunk))
+        kernels[way, chunk] = Kernel(Definition(definition.source, *options, way, chunk))
     return kernels[way, chunk]

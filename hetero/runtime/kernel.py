@@ -10,9 +10,8 @@ from types import FunctionType, MethodType
 from typing import Any, NoReturn, SupportsIndex, overload
 
 from hetero.compiler.frontend import source
-from hetero.compiler.frontend.aggregates.views import NUMBA_HINT
-from hetero.compiler.frontend.core.values import Diagnostic
 from hetero.compiler.signature import PRECISIONS
+from hetero.language.errors import NUMBA_HINT
 from hetero.runtime.dtypes import shape_of
 from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch.resizing_stubs import Resizings
@@ -113,7 +112,7 @@ def _restore(function: bytes, texts: dict[str, list[str]], options: dict[str, An
         source.adopt(unpickled, texts)
         if any(texts.values()):
             source.definition(unpickled)
-    except (Diagnostic, LookupError, ValueError):  # `dis` fails on another Python's bytecode
+    except (LookupError, ValueError):  # `dis` fails on another Python's bytecode
         raise pickle.UnpicklingError(
             f"kernel `{unpickled.__name__}` does not match the source that was saved with it, as "
             "happens when another version of Python saved it. Load it with that version, or "

@@ -39,6 +39,10 @@ class Accesses:
         self.all: list[AccessSummary] = []
         self._collect(function.body, counters=(), always=True, outermost=True)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The ranges are large, and are needed only to collect the accesses."""
+        return {"all": self.all}
+
     def of(self, buffer: ir.Buffer) -> list[AccessSummary]:
         return [access for access in self.all if access.buffer is buffer]
 

@@ -26,6 +26,7 @@ class Locality:
         self._guesses: Counter[ir.Atom] = Counter({id: 1})
         self._accesses: Counter[tuple[ir.Buffer, tuple[int, ...]]] = Counter()
         self._survey(body, 1)
+        del self._affine, self._guesses  # they are large, and a `Locality` goes into the disk cache
 
     def traffic(self, sizes: Mapping[str, Any]) -> int:
         """Return the bytes that one more work-item brings into the cache, weighted by use."""

@@ -2,12 +2,16 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import wraps
+from typing import TypeVar, cast
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import Names, safe_word
 from hetero.compiler.program import Program
+
+Emit = TypeVar("Emit", bound=Callable[..., object])
 
 
 class Emitter(ABC):
@@ -46,6 +50,19 @@ class Emitter(ABC):
             # A line break would end the comment, and a backslash or trigraph could extend it.
             text = re.sub(r"[^ -~]|[\\?]", "_", position.text.strip())[:100]
             self.line(f"{self.comment} line {position.line}: {text}")
+
+
+def emitted_once(emit: Emit) -> Emit:
+    """Make an emitter keep its result in the program, with which it goes to the disk cache."""
+
+    @wraps(emit)
+    def remembered(program: Program, *options: object, **named: object) -> object:
+        key = repr((emit.__name__, options, named))
+        if key not in program.emitted:
+            program.emitted[key] = emit(program, *options, **named)
+        return program.emitted[key]
+
+    return cast(Emit, remembered)
 
 
 def without_comments(source: str) -> str:

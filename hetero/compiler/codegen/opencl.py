@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from hetero.caching import cached_property
-from hetero.compiler.codegen.emitter import Emitter
+from hetero.compiler.codegen.emitter import Emitter, emitted_once
 from hetero.compiler.codegen.opencl_lanes import LaneEmitter
 from hetero.compiler.codegen.opencl_numbers import expression, is_narrow, literal, type_name
 from hetero.compiler.ir import nodes as ir
@@ -55,6 +55,7 @@ class OpenCLSource(NamedTuple):
     extensions: list[str]  # The device must have these.
 
 
+@emitted_once
 def emit_opencl(
     program: Program, functions: Mapping[str, str], *, reorders_sums: bool, narrows_floats: bool
 ) -> OpenCLSource:

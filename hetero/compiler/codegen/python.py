@@ -6,7 +6,7 @@ widen `int32 + int32` and type `0.4 * x` as float64.
 
 from typing import NamedTuple
 
-from hetero.compiler.codegen.emitter import Emitter
+from hetero.compiler.codegen.emitter import Emitter, emitted_once
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import Type
 from hetero.compiler.ir.walk import scratch_buffers
@@ -40,6 +40,7 @@ class PythonSource(NamedTuple):
     intrinsics: dict[str, Intrinsic]
 
 
+@emitted_once
 def emit_python(program: Program) -> PythonSource:
     emitter = _Python(program)
     parameters = tuple(map(_type, emitter.parameters))

@@ -14,6 +14,7 @@ class Capture(NamedTuple):
     owner: Any
     name: str
     value: object
+    may_change: bool = True  # False for what nobody rebinds, such as `math.pi`
 
     def read(self) -> object:
         return read(self.owner, self.name)

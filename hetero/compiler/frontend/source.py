@@ -16,8 +16,6 @@ from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
-from hetero.compiler.frontend.core.values import Diagnostic
-
 # Every version seen of each file, oldest first.
 _texts: dict[str, list[str]] = {}
 
@@ -26,7 +24,11 @@ _PADDING = ("NOP", "EXTENDED_ARG", "PUSH_NULL", "PRECALL")
 _SYNONYMS = {"LOAD_METHOD": "LOAD_ATTR"}
 
 
-class Definition(NamedTuple):
+class MissingSourceError(LookupError):
+    """No text is known that compiles to the function's bytecode."""
+
+
+class FunctionSource(NamedTuple):
     node: ast.FunctionDef | ast.Lambda
     lines: list[str]
 
@@ -42,14 +44,14 @@ class _Index(NamedTuple):
 def remember(function: FunctionType) -> dict[str, list[str]]:
     """Keep the text of the files of `function` and its helpers, and return it."""
     functions = {each.__code__.co_filename: each for each in _with_helpers(function)}
-    return {filename: _read(each) for filename, each in functions.items()}
+    return {filename: versions(each) for filename, each in functions.items()}
 
 
 def adopt(function: FunctionType, texts: dict[str, list[str]]) -> None:
     """Give an unpickled function what `remember` returned for it in another process."""
     for each in _with_helpers(function):
         for filename, text in ((name, text) for name in texts for text in texts[name]):
-            if not _read(each) and _find(text, each.__code__, _same_in_place):
+            if not versions(each) and _find(text, each.__code__, _same_in_place):
                 _keep(filename, text)
                 each.__code__ = each.__code__.replace(co_filename=filename)  # pickling drops it
             elif filename == each.__code__.co_filename:
@@ -61,25 +63,26 @@ def _keep(filename: str, text: str) -> None:
         known.append(text)
 
 
-def definition(function: FunctionType) -> Definition:
+def definition(function: FunctionType) -> FunctionSource:
     code = function.__code__
-    versions = _read(function)
+    texts = versions(function)
     for is_match in (operator.eq, _same_in_place, _same_anywhere):
-        for text in versions:
+        for text in texts:
             if found := _find(text, code, is_match):
                 return found
-    if versions:
-        raise Diagnostic(
+    if texts:
+        raise MissingSourceError(
             f"the source of `{code.co_name}` in {code.co_filename} has changed since Python "
             "imported it. Reload the module, or restart Python."
         )
-    raise Diagnostic(
+    raise MissingSourceError(
         f"Python kept no source for `{code.co_name}`, as happens with exec(), `python -c` and "
         "the plain prompt. Define it in a file or a notebook."
     )
 
 
-def _read(function: FunctionType) -> list[str]:
+def versions(function: FunctionType) -> list[str]:
+    """Every text that this process has seen of the function's file, oldest first."""
     filename = function.__code__.co_filename
     linecache.checkcache(filename)
     if text := "".join(linecache.getlines(filename, function.__globals__)):
@@ -137,14 +140,14 @@ def _index(text: str) -> _Index:
 
 def _find(
     text: str, code: CodeType, is_match: Callable[[CodeType, CodeType], bool]
-) -> Definition | None:
+) -> FunctionSource | None:
     index = _index(text)
     for twin in index.codes[code.co_name]:
         if is_match(twin, code):
             # The walk meets outer lambdas first, and the innermost that fits is the one.
             for node in reversed(index.nodes[twin.co_name, twin.co_firstlineno]):
                 if _contains(node, twin):
-                    return Definition(node, index.lines)
+                    return FunctionSource(node, index.lines)
     return None
 
 

@@ -7,18 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import cache
 from types import FunctionType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from hetero.caching import cached_property
-from hetero.compiler.directives import Directives
 from hetero.compiler.frontend import source
 from hetero.compiler.frontend.aggregates import chunks, lists
-from hetero.compiler.frontend.captures import Capture
 from hetero.compiler.frontend.core import joins, limits
 from hetero.compiler.frontend.core.context import Context, Frame, Variables
 from hetero.compiler.frontend.core.values import NONE, Diagnostic, MissingGroup, Tuple, Value
 from hetero.compiler.frontend.numbers import complex_routines, routines
-from hetero.compiler.frontend.parameters import Parameters, launch_axes
+from hetero.compiler.frontend.parameters import Parameters
 from hetero.compiler.frontend.syntax import calls, names
 from hetero.compiler.frontend.syntax.expressions import EXPRESSIONS
 from hetero.compiler.frontend.syntax.loops import LOOPS
@@ -26,6 +24,7 @@ from hetero.compiler.frontend.syntax.statements import STATEMENTS
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Operand, freeze
 from hetero.compiler.ir.printer import excerpt
+from hetero.compiler.kernel_ir import KernelIR, launch_axes
 from hetero.compiler.signature import RESERVE, Signature
 from hetero.language.errors import CompileError, DeviceError
 
@@ -57,17 +56,7 @@ _OUTSIDE_THE_SUBSET: list[tuple[tuple[type, ...], str, str]] = [
 ]
 
 
-class Translation(NamedTuple):
-    function: ir.Function
-    buffers: dict[int, ir.Buffer]  # by leaf number
-    axes_asked: frozenset[int]
-    captures: list[Capture]
-    warnings: dict[ir.Position | None, str]
-    fixed: dict[str, int]  # it is valid only where these sizes are the same
-    directives: Directives = Directives()
-
-
-def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, Any]) -> Translation:
+def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, Any]) -> KernelIR:
     translator = _Translator(signature, launch_axes(signature.rank, signature.group), sizes)
     parameters = Parameters(translator)
     start, is_twofold = translator.placeholder(), signature.appending != RESERVE
@@ -80,7 +69,7 @@ def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, An
             translator.divide_ids()
         body = freeze(translator.draft)
         limits.check_body(translator, body)
-    except Diagnostic as diagnostic:
+    except (Diagnostic, source.MissingSourceError) as diagnostic:
         exception = ValueError if isinstance(diagnostic, MissingGroup) else CompileError
         problem: Exception = exception(translator.explain(kernel, str(diagnostic)))
     except DeviceError as error:
@@ -91,14 +80,15 @@ def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, An
         )
     else:
         group = signature.group if translator.cooperates else None
-        return Translation(
+        return KernelIR(
             ir.Function(kernel.__name__, translator.axes, body, group),
             parameters.buffers,
             frozenset(translator.axes_asked),
-            list(translator.captures.values()),
-            translator.warnings,
             translator.fixed,
+            translator.warnings,
             lists.directives(translator),
+            tuple(translator.captures.values()),
+            frozenset(translator.too_long),
         )
     raise problem  # here, so that the traceback leaves out the compiler's insides
 
@@ -111,7 +101,7 @@ class _Translator(Context):
     _steps = 0
 
     @cached_property
-    def _definition(self) -> Callable[[FunctionType], source.Definition]:
+    def _definition(self) -> Callable[[FunctionType], source.FunctionSource]:
         """Looks for each function's source once, however often it is inlined."""
         return cache(source.definition)
 

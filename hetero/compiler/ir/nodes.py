@@ -360,3 +360,4 @@ WATCH = Buffer("watch", "watch", INT64)  # It tells a CPU thread's safepoints wh
 LAUNCH_ID = Input("launch_id", INT32, key="launch_id")
 BEGIN = Input("begin", INT64, key="begin")
 END = Input("end", INT64, key="end")
+RUNTIME_INPUTS = (ERRORS, PRINTED, WATCH, LAUNCH_ID, BEGIN, END)

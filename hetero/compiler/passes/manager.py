@@ -7,7 +7,6 @@ A pass is a function that takes a kernel's body and the `Compilation`, and retur
         return tuple(each for each in body if not isinstance(each, ir.Print))
 """
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -22,7 +21,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import show
 from hetero.compiler.ir.verifier import verify
 from hetero.compiler.schedule import Schedule
-from hetero.compiler.settings import DISABLE, DUMP, VERIFY, disabled_passes
+from hetero.compiler.settings import DISABLE, DUMP, VERIFY, disabled_passes, is_set
 from hetero.compiler.strides import StrideSpecialisation
 from hetero.compiler.target import GRID, Target
 
@@ -96,7 +95,7 @@ def applies_schedule(**schedule_without: Any) -> Callable[[Run], Pass]:
 
 def run_passes(passes: Iterable[Pass], compilation: Compilation) -> ir.Function:
     disabled = _checked(disabled_passes())
-    is_verified, is_dumped = (os.environ.get(each, "0") not in ("", "0") for each in (VERIFY, DUMP))
+    is_verified, is_dumped = is_set(VERIFY), is_set(DUMP)
     for each in passes:
         if each.name in disabled:
             compilation.choose(**each.schedule_without)

@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 
 from hetero.compiler import signature as types
-from hetero.compiler.frontend.core import limits
-from hetero.compiler.frontend.numbers.promotion import shortened
-from hetero.compiler.frontend.syntax.names import is_function_or_type
 from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.signature import ArgumentType, input_key
-from hetero.language.errors import CompileError
+from hetero.language.errors import CompileError, shortened
 from hetero.runtime.arguments import foreign
 from hetero.runtime.arguments.lists import ListArgument, ListBuffers, ListParameter, state_of_list
 from hetero.runtime.dtypes import element_type
@@ -52,7 +49,7 @@ class Arguments:
 
     def _add_parameter(self, name: str, value: object) -> ArgumentType:
         if isinstance(value, tuple) and _is_too_long(value):
-            raise CompileError(f"`{name}` is too long: {limits.TOO_MANY_ITEMS}")
+            raise CompileError(f"`{name}` is too long: {types.TOO_MANY_ITEMS}")
         try:
             return self._add(name, value)
         except TypeError as error:
@@ -74,7 +71,7 @@ class Arguments:
             value, self.has_foreign = np.broadcast_to(np.array(value), ()), True
         if isinstance(value, int | float | complex | np.generic):
             return self._add_number(name, value)
-        if value is None or is_function_or_type(value):
+        if value is None or isinstance(value, types.STATIC_TYPES):
             return types.StaticType(value)
         self.has_foreign |= not isinstance(value, np.ndarray | DeviceArgument)
         array = as_array(value, f"`{name}`")
@@ -133,9 +130,9 @@ class Arguments:
 def _is_too_long(items: tuple[Any, ...]) -> bool:
     """Whether nested tuples hold too many items. This stops early, so it is always quick."""
     waiting, count = [items], 0
-    while waiting and (count := count + len(waiting[-1])) <= limits.MOST_ITEMS:
+    while waiting and (count := count + len(waiting[-1])) <= types.MOST_ITEMS:
         waiting += [each for each in waiting.pop() if isinstance(each, tuple)]
-    return count > limits.MOST_ITEMS
+    return count > types.MOST_ITEMS
 
 
 def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:

@@ -15,8 +15,7 @@ from hetero.backends.interface import Bytes, Hardware, Queue
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import type_of
-from hetero.compiler.passes.lower.reports import ERROR_WORDS, PRINTED_WORDS, line_words, most_lines
-from hetero.compiler.program import Program
+from hetero.compiler.program import ERROR_WORDS, PRINTED_WORDS, Program, line_words, most_lines
 from hetero.language.errors import KernelWarning
 from hetero.runtime.device.pool import Pool
 

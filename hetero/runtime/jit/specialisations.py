@@ -1,120 +1,114 @@
-"""A kernel as compiled for one signature, and all that is worked out for it only once."""
+"""A kernel's definition, and its specialisations: what it is compiled to for each signature."""
 
+import contextlib
 import inspect
-import operator
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-from hetero.backends.interface import Executable, Shape
+from hetero.backends import cache as disk
+from hetero.backends.interface import Compiler, Executable, Shape
 from hetero.backends.locks import compiling
 from hetero.caching import cached_property
+from hetero.compiler import settings
 from hetero.compiler.analysis.integers.assumptions import LARGE, MODEST, Sample
 from hetero.compiler.analysis.races import race_check
-from hetero.compiler.frontend.translate import Translation, translate
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import FLOAT64
 from hetero.compiler.ir.walk import operands, scratch_bytes, target, walk
+from hetero.compiler.kernel_ir import KernelIR
+from hetero.compiler.launch_heuristics import LaunchHeuristics, is_large
 from hetero.compiler.program import Program
 from hetero.compiler.schedule import Schedule
 from hetero.compiler.signature import RESERVE, Signature
 from hetero.compiler.strides import StrideSpecialisation
 from hetero.compiler.target import Target
-from hetero.compiler.variant import Variant, hold
+from hetero.compiler.variant import Variant, hold, prepare
 from hetero.language.errors import KernelWarning
 from hetero.runtime.arguments.flattening import Arguments
 from hetero.runtime.device.devices import Device, state_of
+from hetero.runtime.jit import entries
+from hetero.runtime.jit.fingerprints import (
+    Fingerprint,
+    IndescribableError,
+    ReadPath,
+    compiler_settings,
+)
+from hetero.runtime.jit.sources import KernelSource, PythonFunction
 
 _MOST_SIGNATURES = 256
 _MOST_SETS_OF_CONSTANTS = 16
+_MOST_RECIPES = 64  # for one kernel and signature; each helper that it is given may need another
 
-Arranged = tuple[StrideSpecialisation, ...]  # for each leaf that is used, in order
+Strides = tuple[StrideSpecialisation, ...]  # for each array that the kernel uses, in order
+Result = TypeVar("Result")
 
 
 class Specialisation:
-    def __init__(self, translation: Translation, precision: str) -> None:
-        self.translation, self.precision = translation, precision
-        self.proved = Variant(translation, precision, proved=True)
-        accesses = [each for each in walk(self.proved.function.body) if isinstance(each, ir.Access)]
-        self.reads = self._leaves(
-            {each.buffer for each in accesses if not isinstance(each, ir.Store)}
-        )
-        self.writes = self._leaves(
-            {each.buffer for each in accesses if not isinstance(each, ir.Load)}
-        )
+    """A kernel compiled for one signature, with the values of the constants that it read then.
+
+    It has the facts that every launch asks for, and makes a program for each device and layout of
+    arrays when that is first needed. Arrays are known by their leaf: their number among the
+    flattened arguments.
+    """
+
+    def __init__(self, kernel_ir: KernelIR, precision: str) -> None:
+        self.kernel_ir = prepare(kernel_ir, precision)
+        self.precision = precision
+        self.proved = Variant(self.kernel_ir, precision, proved=True)
+        self.key: str | None = None  # of its entry in the disk cache, if it has one
+        body, buffers = self.proved.function.body, kernel_ir.buffers
+        accesses = [each for each in walk(body) if isinstance(each, ir.Access)]
+        self.reads = self._leaves({one.buffer for one in accesses if not isinstance(one, ir.Store)})
+        self.writes = self._leaves({one.buffer for one in accesses if not isinstance(one, ir.Load)})
         self.used = sorted(self.reads | self.writes)
         self.race_check = race_check(self.proved.function, lambda: self.proved.accesses)
-        self.local_bytes = scratch_bytes(self.proved.function.body, "local")
-        self.private_bytes = scratch_bytes(self.proved.function.body, "private")
-        self.records: dict[tuple[Device, int], Any] = {}  # the dispatcher's
-        self._programs: dict[tuple[Variant, Target, Arranged, Sample, Schedule], Program] = {}
+        self.local_bytes = scratch_bytes(body, "local")
+        self.private_bytes = scratch_bytes(body, "private")
+        has_float64_array = any(each.type == FLOAT64 for each in buffers.values())
+        self.uses_float64 = has_float64_array or any(map(_has_float64, walk(body)))
+        # The name of an array of 64-bit numbers that it updates atomically, if there is one.
+        updated = (each.buffer for each in accesses if isinstance(each, ir.Atomic))
+        wide = (each for each in updated if each.type.bits == 64)
+        counters = kernel_ir.directives.counters
+        self.wide_atomic = next((each.name for each in wide if each not in counters), None)
+        self.records: dict[tuple[Device, int], Any] = {}  # times that the dispatcher has measured
         self.loaded: dict[tuple[Device, ir.Function], Executable] = {}
-        for position, text in self.translation.warnings.items():
-            assert position is not None
-            warnings.warn_explicit(
-                f"{text}\n{excerpt(position)}", KernelWarning, position.filename, position.line
-            )
+        self._heuristics: dict[Target, LaunchHeuristics] = {}
+        self._programs: dict[tuple[Variant, Target, Strides, Sample, Schedule], Program] = {}
+
+    @property
+    def translation(self) -> KernelIR:
+        return self.kernel_ir
 
     @cached_property
     def general(self) -> Variant:
-        return Variant(self.translation, self.precision, proved=False)
+        return Variant(self.kernel_ir, self.precision, proved=False)
 
     @cached_property
     def float64_statements(self) -> list[ir.Statement]:
         return [each for each in walk(self.proved.function.body) if _has_float64(each)]
 
-    @property
-    def uses_float64(self) -> bool:
-        buffers = self.translation.buffers.values()
-        return bool(self.float64_statements) or any(each.type == FLOAT64 for each in buffers)
-
-    @cached_property
-    def wide_atomic(self) -> str | None:
-        """The name of an array of 64-bit numbers that it updates atomically, if there is one."""
-        atomics = (each for each in walk(self.proved.function.body) if isinstance(each, ir.Atomic))
-        wide = (
-            each
-            for each in atomics
-            if each.buffer.type.bits == 64
-            and each.buffer not in self.translation.directives.counters
-        )
-        return next((each.buffer.name for each in wide), None)
-
     def suits(self, sizes: Mapping[str, Any]) -> bool:
-        has_lengths = self.translation.fixed.items() <= sizes.items()
-        return has_lengths and all(capture.holds() for capture in self.translation.captures)
+        """Whether the lengths and the Python values that were compiled in are still the same."""
+        has_lengths = self.kernel_ir.fixed.items() <= sizes.items()
+        return has_lengths and all(capture.holds() for capture in self.kernel_ir.captures)
 
     def variant_for(self, sizes: Mapping[str, Any]) -> Variant:
         return self.proved if hold(self.proved.conditions, sizes) else self.general
 
     def programs(
-        self, variant: Variant, target: Target, arrangements: Arranged, sizes: Mapping[str, Any]
+        self, variant: Variant, compiler: Compiler, strides: Strides, sizes: Mapping[str, Any]
     ) -> Iterator[Program]:
-        """The fastest first. The last has no conditions."""
+        """The programs that might run a launch, the fastest first. The last one suits any."""
         if variant is self.proved:
-            schedule = variant.schedule_for(target, sizes)
+            schedule = self._schedule(compiler.target, sizes)
             for sample in MODEST, LARGE:
-                yield self._program(variant, target, arrangements, sample, schedule)
-        yield self._program(self.general, target, arrangements, LARGE, Schedule())
-
-    def _program(
-        self,
-        variant: Variant,
-        target: Target,
-        arrangements: Arranged,
-        sample: Sample,
-        schedule: Schedule,
-    ) -> Program:
-        key = (variant, target, arrangements, sample, schedule)
-        if key not in self._programs:
-            buffers = [self.translation.buffers[leaf] for leaf in self.used]
-            with compiling:
-                self._programs[key] = self._programs.get(key) or variant.lower(
-                    target, dict(zip(buffers, arrangements, strict=True)), sample, schedule
-                )
-        return self._programs[key]
+                yield self._program(variant, compiler, strides, sample, schedule)
+        yield self._program(self.general, compiler, strides, LARGE, Schedule())
 
     def executable(self, device: Device, program: Program) -> Executable:
         key = (device, program.function)
@@ -123,14 +117,70 @@ class Specialisation:
                 self.loaded[key] = state_of(device).load(program)
         return self.loaded[key]
 
+    def warn(self) -> None:
+        """Give the front end's warnings. A kernel from the disk cache gives them too."""
+        for position, text in self.kernel_ir.warnings.items():
+            assert position is not None
+            warnings.warn_explicit(
+                f"{text}\n{excerpt(position)}", KernelWarning, position.filename, position.line
+            )
+
+    def _schedule(self, target: Target, sizes: Mapping[str, Any]) -> Schedule:
+        if not is_large(self.proved.function.axes, sizes):
+            return Schedule()
+        if target not in self._heuristics:
+            self._heuristics[target] = self._cached(target, lambda: self.proved.heuristics(target))
+        return self._heuristics[target].schedule(sizes)
+
+    def _program(
+        self,
+        variant: Variant,
+        compiler: Compiler,
+        strides: Strides,
+        sample: Sample,
+        schedule: Schedule,
+    ) -> Program:
+        def lower() -> Program:
+            buffers = (self.kernel_ir.buffers[leaf] for leaf in self.used)
+            known = dict(zip(buffers, strides, strict=True))
+            program = variant.lower(compiler.target, known, sample, schedule)
+            compiler.source(program)  # it keeps its source, which so goes into the entry too
+            return program
+
+        key = (variant, compiler.target, strides, sample, schedule)
+        if key not in self._programs:
+            lengths = [(length.key, value) for length, value in schedule.fixed_lengths]
+            choices = (schedule._replace(fixed_lengths=()), lengths, sample is MODEST)
+            name = (variant is self.proved, compiler.target, strides, choices)
+            with compiling:
+                self._programs[key] = self._programs.get(key) or self._cached(name, lower)
+        return self._programs[key]
+
+    def _cached(self, name: object, build: Callable[[], Result]) -> Result:
+        """A result from the disk cache, or from `build`. `name` tells it from this one's others."""
+        with compiling:
+            if self.key is None or settings.is_set(settings.DUMP):
+                return build()
+            key, shared = disk.key(self.key, compiler_settings(), name), self._shared()
+            result: Result | None = entries.load(key, shared)
+            if result is None:
+                entries.save(key, result := build(), shared)
+            return result
+
+    def _shared(self) -> entries.Shared:
+        """The inputs and buffers that must be the same objects in all of its programs."""
+        axes, buffers = self.proved.function.axes, self.kernel_ir.buffers.values()
+        lengths = [each for axis in axes for each in (axis.origin, axis.extent, axis.size)]
+        lengths += [each for one in buffers for each in one.shape if isinstance(each, ir.Input)]
+        named: list[ir.Input | ir.Buffer] = [*lengths, *ir.RUNTIME_INPUTS]
+        return {each.key: each for each in named}
+
     def _leaves(self, buffers: set[ir.Buffer]) -> frozenset[int]:
-        return frozenset(
-            leaf for leaf, buffer in self.translation.buffers.items() if buffer in buffers
-        )
+        return frozenset(leaf for leaf, one in self.kernel_ir.buffers.items() if one in buffers)
 
 
 def _has_float64(statement: ir.Statement) -> bool:
-    """Narrowing a Python float that was passed in, as for `0.4 * x`, does not count."""
+    """Whether it computes in float64. Narrowing a Python float argument to float32 does not."""
     if isinstance(statement, ir.Assign) and statement.operation == "copy":
         return False
     atoms = [each for each in operands(statement) if not isinstance(each, ir.Input)]
@@ -138,65 +188,46 @@ def _has_float64(statement: ir.Statement) -> bool:
 
 
 class Definition:
-    """A kernel's function and options, and the specialisations made of it so far."""
+    """A kernel's source and options, and the specialisations made of it so far."""
 
     def __init__(
         self,
-        function: FunctionType,
+        source: KernelSource | FunctionType,
         group: Shape | None,
         precision: str,
         checked: bool,
         appending: str = RESERVE,
         chunk: int = 1,
     ) -> None:
-        self._appending = (appending, chunk)
-        self.function, self.group = function, group
+        self.source = source if isinstance(source, KernelSource) else PythonFunction(source)
+        self.function: FunctionType = self.source.function
+        self.group = group
         self.precision, self.checked = precision, checked
-        self._parameters, self._read_from = self._signature(), self._declaration()
+        self._appending = (appending, chunk)
         self._made: dict[Signature, list[Specialisation]] = {}
 
     @property
     def parameters(self) -> inspect.Signature:
-        """As they are now. A notebook that reloads a module changes its functions in place."""
-        old, new = self._read_from, self._declaration()
-        if len(old) != len(new) or any(map(operator.is_not, old, new)):
-            self._parameters, self._read_from = self._signature(), new
-        return self._parameters
+        return self.source.parameters
 
     @property
     def is_positional(self) -> bool:
-        """Whether a call by position alone gives exactly one value for each parameter."""
-        code = self.function.__code__
-        return not (code.co_kwonlyargcount or code.co_flags & inspect.CO_VARARGS)
-
-    def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.function, follow_wrapped=False)
-
-    def _declaration(self) -> tuple[object, ...]:
-        """All the objects that the parameters are read from."""
-        function, keywords = self.function, self.function.__kwdefaults__ or {}
-        return function.__code__, function.__defaults__, *keywords, *keywords.values()
+        return self.source.is_positional
 
     def specialise(
         self, arguments: Arguments, rank: int, *, float64: bool = True
     ) -> Specialisation:
-        signature = Signature(
-            arguments.types,
-            rank,
-            self.precision,
-            self.checked,
-            float64,
-            self.group,
-            *self._appending,
-        )
-        sizes = arguments.sizes
+        """Look for it in memory, then in the disk cache, and compile it only if neither has it."""
+        options = (self.precision, self.checked, float64, self.group, *self._appending)
+        signature, sizes = Signature(arguments.types, rank, *options), arguments.sizes
         if found := self._find(signature, sizes):
             return found
         with compiling:
-            found = self._find(signature, sizes) or Specialisation(
-                translate(self.function, signature, sizes), self.precision
-            )
-            older = [each for each in self._made.pop(signature, []) if each is not found]
+            if found := self._find(signature, sizes):
+                return found
+            found = _load_or_compile(self.source, signature, sizes)
+            found.warn()
+            older = self._made.pop(signature, [])
             self._made[signature] = [found, *older][:_MOST_SETS_OF_CONSTANTS]
             if len(self._made) > _MOST_SIGNATURES:
                 del self._made[next(iter(self._made))]
@@ -204,3 +235,52 @@ class Definition:
 
     def _find(self, signature: Signature, sizes: Mapping[str, Any]) -> Specialisation | None:
         return next((each for each in self._made.get(signature, ()) if each.suits(sizes)), None)
+
+
+class _Recipe(NamedTuple):
+    """What one compilation looked at, so that another process can look at the same things."""
+
+    paths: list[ReadPath]
+    fixed: list[str]  # the keys of the lengths that it compiled in
+    too_long: list[tuple[str, int]]  # those that it left out for exceeding a limit, with the limit
+
+    def key(self, fingerprint: Fingerprint, sizes: Mapping[str, Any]) -> str:
+        lengths = [(key, sizes[key]) for key in self.fixed]
+        return fingerprint.key(lengths, [(key, sizes[key] > most) for key, most in self.too_long])
+
+
+def _load_or_compile(
+    source: KernelSource, signature: Signature, sizes: Mapping[str, Any]
+) -> Specialisation:
+    """The disk cache is asked in two steps, since only compiling shows what a kernel reads.
+
+    The kernel's code and signature are the key of a list of recipes from earlier compilations.
+    The values that a recipe finds now complete the key of a specialisation.
+    """
+
+    def compiled() -> Specialisation:
+        return Specialisation(source.build(signature, sizes), signature.precision)
+
+    start, recipes_key = partial(Fingerprint, source.identity, signature), None
+    with contextlib.suppress(IndescribableError):
+        recipes_key = start().key()
+    if recipes_key is None or settings.is_set(settings.DUMP):
+        return compiled()
+    recipes: list[_Recipe] = entries.load(recipes_key, {}) or []
+    for recipe in recipes:
+        with contextlib.suppress(IndescribableError):
+            fingerprint = start()
+            reads = dict(enumerate(map(fingerprint.follow, recipe.paths)))
+            found: Specialisation | None = entries.load(recipe.key(fingerprint, sizes), reads)
+            if found:
+                return found
+    made = compiled()
+    with contextlib.suppress(IndescribableError):
+        fingerprint, kernel_ir = start(), made.kernel_ir
+        paths = list(map(fingerprint.record, kernel_ir.reads))
+        recipe = _Recipe(paths, list(kernel_ir.fixed), sorted(kernel_ir.too_long))
+        made.key = recipe.key(fingerprint, sizes)
+        entries.save(made.key, made, dict(enumerate(kernel_ir.reads)))
+        if recipe not in recipes:
+            entries.save(recipes_key, [recipe, *recipes][:_MOST_RECIPES], {})
+    return made

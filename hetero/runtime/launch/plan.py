@@ -61,7 +61,7 @@ class LaunchPlan:
             for axis, stride in enumerate(strides):
                 self.sizes[input_key("stride", leaf, axis)] = stride // unit
         programs = launch.specialisation.programs(
-            launch.variant, compiler.target, tuple(specialised), self.sizes
+            launch.variant, compiler, tuple(specialised), self.sizes
         )
         self.program = next(each for each in programs if hold(each.conditions, self.sizes))
 

@@ -27,11 +27,11 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 import numpy as np
 
 from hetero.backends.interface import Shape
-from hetero.compiler.frontend.aggregates.views import NUMBA_HINT
 from hetero.compiler.frontend.captures import MISSING
 from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.program import Program
 from hetero.compiler.signature import input_key
+from hetero.language.errors import NUMBA_HINT
 from hetero.runtime import registry
 from hetero.runtime.arguments.flattening import AnyArray, Arguments
 from hetero.runtime.arguments.overlaps import Overlap, check_writable, may_share, overlaps_itself

@@ -132,6 +132,7 @@ def _known_length(context: Context, length: ir.Atom, most: int) -> int | None:
         return int(length.value)
     if isinstance(length, ir.Input):
         if context.sizes[length.key] > most:
+            context.too_long.add((length.key, most))
             return None
         return context.fixed.setdefault(length.key, context.sizes[length.key])
     whole, *ends = context.slices.get(length, (None, length))

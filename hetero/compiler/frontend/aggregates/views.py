@@ -25,11 +25,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import BOOL, INT64, UINT64
 from hetero.compiler.signature import PYTHON_INT, NumberType
-
-NUMBA_HINT = (
-    "kernel[shape] runs one work-item for each index of shape, and ht.global_id() has one id for "
-    "each axis. It is not numba's kernel[blocks, threads]: for n elements write kernel[n]."
-)
+from hetero.language.errors import NUMBA_HINT
 
 
 class Slice(NamedTuple):

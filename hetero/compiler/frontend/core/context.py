@@ -72,6 +72,7 @@ class Context(Builder, ABC):
         super().__init__()
         self.sizes = sizes  # the sizes of the launch that caused this compile
         self.fixed: dict[str, int] = {}  # the sizes that are compiled in, as vectors' lengths
+        self.too_long: set[tuple[str, int]] = set()  # sizes too large for that, and their limits
         # Maps the length of each slice to the length of its axis, and to its start, stop and step.
         self.slices: dict[ir.Atom, tuple[ir.Atom | None, ...]] = {}
         self.definitions: dict[ir.Atom, tuple[str, tuple[ir.Atom, ...]]] = {}
@@ -121,11 +122,11 @@ class Context(Builder, ABC):
                 filename, node.lineno, text, node.col_offset, stop or len(text.encode())
             )
 
-    def capture(self, owner: object, name: str) -> object:
+    def capture(self, owner: object, name: str, may_change: bool = True) -> object:
         """Read a value from outside the kernel, and note it so that a launch can see it change."""
         value = captures.read(owner, name)
         if self.frame.lines:
-            self.captures[id(owner), name] = captures.Capture(owner, name, value)
+            self.captures[id(owner), name] = captures.Capture(owner, name, value, may_change)
         return value
 
     @contextmanager

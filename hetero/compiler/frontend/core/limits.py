@@ -7,12 +7,12 @@ from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import Diagnostic, Value
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import bodies
+from hetero.compiler.signature import MOST_ITEMS, TOO_MANY_ITEMS
 
 DEEPEST_CALL = 40
 _MOST_OPERATIONS = 20_000
 # Steps of the translation, which repeats a loop's body when a variable's type widens.
 _MOST_STEPS = 160_000
-MOST_ITEMS = 4096
 _MOST_BITS = 2**16
 _DEEPEST_NESTING = 64
 
@@ -28,7 +28,6 @@ _TOO_DEEP = (
     f"its branches and loops nest more than {_DEEPEST_NESTING} deep, helpers included. "
     "Use `and`, `elif` or an early `return`."
 )
-TOO_MANY_ITEMS = f"a tuple may have {MOST_ITEMS:,} items in all. Pass an array instead."
 
 
 def check_steps(context: Context, steps: int) -> None:

@@ -5,7 +5,6 @@ type of a NumPy operand: `0.5 * x` is float32 if `x` is.
 """
 
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import constant
 from hetero.compiler.ir.types import BOOL, INT64, UINT64
 from hetero.compiler.signature import PYTHON_BOOL, PYTHON_INT, NumberType, is_supported
+from hetero.language.errors import shortened
 
 NUMPY_BOOL = NumberType(np.dtype(bool))
 NUMPY_UINT64 = NumberType(UINT64.dtype)
@@ -195,11 +195,6 @@ def _too_wide(value: int, type: NumberType) -> str:
     else:
         cure = _widen(type)
     return f"the constant {shortened(value)} does not fit {type.dtype}. {cure}"
-
-
-def shortened(value: int) -> str:
-    """Return an int as text for a message. Python refuses to write out a very long one."""
-    return str(value) if value.bit_length() <= 128 else f"{Decimal(value):.3e}"
 
 
 def _widen(type: NumberType) -> str:

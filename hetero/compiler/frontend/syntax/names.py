@@ -2,7 +2,7 @@
 
 import builtins
 from functools import partial
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,9 @@ from hetero.compiler.frontend.core.values import (
 )
 from hetero.compiler.frontend.numbers import casts, promotion
 from hetero.compiler.ir.builder import integer
+from hetero.compiler.signature import STATIC_TYPES
 
-_FUNCTIONS = (FunctionType, BuiltinFunctionType, np.ufunc, type(np.clip), type)
-_STATIC = (*_FUNCTIONS, ModuleType, np.dtype, str, type(None), type(Ellipsis))
+_STATIC = (*STATIC_TYPES, ModuleType, str, type(None), type(Ellipsis))
 _WITH_FIXED_ATTRIBUTES = (np.dtype, np.finfo, np.iinfo)
 # The members of these modules are taken to be constant, so launches spend no time checking them.
 _FIXED_MODULES = ("math", "cmath", "numpy", "hetero")
@@ -43,10 +43,6 @@ class UnsetVariable(Diagnostic):
     """
 
 
-def is_function_or_type(value: object) -> bool:
-    return isinstance(value, (*_FUNCTIONS, np.dtype))
-
-
 def look_up(context: Context, name: str) -> Value:
     """Return the value of a local variable, a closure's variable, a global or a builtin."""
     frame = context.frame
@@ -58,7 +54,7 @@ def look_up(context: Context, name: str) -> Value:
     if cell := captures.cell_of(frame.function, name):
         value = context.capture(cell, "cell_contents")
     elif (value := context.capture(frame.function.__globals__, name)) is captures.MISSING:
-        value = vars(builtins).get(name, value)
+        value = context.capture(vars(builtins), name, may_change=False)
     if value is captures.MISSING:
         raise Diagnostic(
             f"`{name}` is not defined. Import or define it, or pass it as an argument."
@@ -142,8 +138,10 @@ def attribute(context: Context, owner: Value, name: str) -> Value:
 
 
 def _of_static(context: Context, thing: Any, name: str) -> Value:
-    may_change = isinstance(thing, ModuleType) and thing.__name__ not in _FIXED_MODULES
-    value = (context.capture if may_change else captures.read)(thing, name)
+    if isinstance(thing, ModuleType):
+        value = context.capture(thing, name, may_change=thing.__name__ not in _FIXED_MODULES)
+    else:
+        value = captures.read(thing, name)
     if value is captures.MISSING:
         owner = getattr(thing, "__name__", f"this {type(thing).__name__}")
         raise Diagnostic(f"{owner} has no attribute `{name}`.")

@@ -19,6 +19,7 @@ from hetero.compiler.frontend.core.values import (
 )
 from hetero.compiler.frontend.syntax.unpacking import unpacked
 from hetero.compiler.ir import nodes as ir
+from hetero.language.errors import NUMBA_HINT
 
 
 def evaluate(context: Context, node: ast.Subscript) -> Value:
@@ -65,9 +66,7 @@ def keys_of(context: Context, node: ast.expr, rank: int) -> list[views.Subscript
         )
     if not isinstance(node, ast.Tuple) and isinstance(only := subscripts[0], Tuple):
         if only.is_id and len(only.items) > rank:
-            raise Diagnostic(
-                f"{len(only.items)} ids cannot index a {rank}-D array. {views.NUMBA_HINT}"
-            )
+            raise Diagnostic(f"{len(only.items)} ids cannot index a {rank}-D array. {NUMBA_HINT}")
         return list(only.items)
     return subscripts
 

@@ -12,18 +12,7 @@ from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.types import INT32, INT64, UINT32, Type
 from hetero.compiler.ir.walk import walk
 from hetero.compiler.passes.manager import Compilation, required
-
-ERROR_WORDS = 4
-_MOST_PRINTED_VALUES = 2**19
-PRINTED_WORDS = 1 + 2 * _MOST_PRINTED_VALUES  # enough even if each is on a line of its own
-
-
-def line_words(prints: list[ir.Print]) -> int:
-    return 1 + max((len(each.values) for each in prints), default=0)
-
-
-def most_lines(prints: list[ir.Print]) -> int:
-    return _MOST_PRINTED_VALUES // max(line_words(prints) - 1, 1)
+from hetero.compiler.program import line_words, most_lines
 
 
 @required
