@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hetero.backends.interface import Copy, Executable, KernelCall, Recording
 from hetero.graphs.fusing import Group
-from hetero.graphs.recorder import Loop, Recorder, Step
+from hetero.graphs.recorder import RepeatedSteps, Recorder, Step
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.reports import ErrorRecord, PendingError
 from hetero.runtime.device.stream_state import Replay, StreamState
@@ -47,7 +47,7 @@ def stages_of(steps: Sequence[Step], device: Device, *, fuse: bool) -> list[Stag
         if isinstance(step, Transfer):
             stages.append(Stage(step, None))
             continue
-        if isinstance(step, Loop):
+        if isinstance(step, RepeatedSteps):
             inner = stages_of(step.steps, device, fuse=fuse)
             stages.append(Stage(Repetition(inner, step.times), None))
             continue

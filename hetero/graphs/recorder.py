@@ -21,20 +21,20 @@ from hetero.runtime.memory import pinning
 _MOST_UNROLLED_STEPS = 32
 
 
-class Loop(NamedTuple):
+class RepeatedSteps(NamedTuple):
     steps: "list[Step]"
     times: int
 
 
-Step = Launch | Transfer | Loop
+Step = Launch | Transfer | RepeatedSteps
 
 
 def repeated(steps: list[Step], times: int) -> list[Step]:
     """A few rounds are written out, so that they can fuse, and a loop repeats those."""
-    has_loop = any(isinstance(each, Loop) for each in steps)
+    has_loop = any(isinstance(each, RepeatedSteps) for each in steps)
     unrolled = 1 if has_loop else max(1, _MOST_UNROLLED_STEPS // len(steps))
     rounds, rest = divmod(times, unrolled)
-    return [Loop(steps * unrolled, rounds), *steps * rest] if rounds > 1 else steps * times
+    return [RepeatedSteps(steps * unrolled, rounds), *steps * rest] if rounds > 1 else steps * times
 
 
 class Recorder(Interceptor):
