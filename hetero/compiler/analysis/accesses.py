@@ -40,7 +40,7 @@ class Accesses:
         self._collect(function.body, counters=(), always=True, outermost=True)
 
     def __getstate__(self) -> dict[str, Any]:
-        """The ranges are large, and are needed only to collect the accesses."""
+        """Pickle without the ranges, which are large and serve only to collect the accesses."""
         return {"all": self.all}
 
     def of(self, buffer: ir.Buffer) -> list[AccessSummary]:

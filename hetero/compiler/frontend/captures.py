@@ -1,4 +1,7 @@
-"""Globals and closure variables that were compiled in, and whether they still hold."""
+"""Captures: the globals and closure variables that were compiled into a kernel as constants.
+
+A launch checks that they still have the same values, and compiles again if they do not.
+"""
 
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
@@ -9,17 +12,18 @@ MISSING = object()
 
 
 class Capture(NamedTuple):
-    """`value` was found under `name` in `owner`: a dict, a cell, a module or a function."""
+    """Records that `name` had `value` in `owner`, which is a dict, cell, module or function."""
 
     owner: Any
     name: str
     value: object
-    may_change: bool = True  # False for what nobody rebinds, such as `math.pi`
+    may_change: bool = True  # False for a name that is taken to be constant, such as `math.pi`
 
     def read(self) -> object:
         return read(self.owner, self.name)
 
     def holds(self) -> bool:
+        """Return whether the name still has the value that was compiled in."""
         return _same(self.read(), self.value)
 
 
@@ -39,6 +43,7 @@ def cell_of(function: FunctionType, name: str) -> CellType | None:
 
 
 def _same(first: object, second: object) -> bool:
+    """Return whether two constants compile to the same code. So 1 differs from 1.0."""
     if first is second:
         return True
     if type(first) is not type(second):

@@ -1,7 +1,7 @@
-"""Finds the syntax tree of a function, and makes sure it is the one that Python imported.
+"""Finds the syntax tree of a function, and makes sure that it is the one Python imported.
 
-A file may be edited after its import. So its text is remembered when a kernel is defined, and
-any text is trusted only if it compiles to the function's own bytecode.
+A file may be edited after it is imported. So its text is remembered when a kernel is defined, and a
+text is trusted only if it compiles to the function's own bytecode.
 """
 
 import ast
@@ -19,7 +19,8 @@ from typing import NamedTuple
 # Every version seen of each file, oldest first.
 _texts: dict[str, list[str]] = {}
 
-# Whether Python uses these depends on what else it compiles along with a function.
+# Bytecode is compared without these instructions. Whether Python emits them depends on what else it
+# compiles along with a function.
 _PADDING = ("NOP", "EXTENDED_ARG", "PUSH_NULL", "PRECALL")
 _SYNONYMS = {"LOAD_METHOD": "LOAD_ATTR"}
 
@@ -34,7 +35,7 @@ class FunctionSource(NamedTuple):
 
 
 class _Index(NamedTuple):
-    """The functions in one text."""
+    """The syntax trees and code objects of all the functions in one version of a file."""
 
     nodes: dict[tuple[str, int], list[ast.FunctionDef | ast.Lambda]]  # by name and first line
     codes: dict[str, list[CodeType]]  # by name
@@ -42,18 +43,19 @@ class _Index(NamedTuple):
 
 
 def remember(function: FunctionType) -> dict[str, list[str]]:
-    """Keep the text of the files of `function` and its helpers, and return it."""
+    """Keep the text of the files that define `function` and its helpers, and return it."""
     functions = {each.__code__.co_filename: each for each in _with_helpers(function)}
     return {filename: versions(each) for filename, each in functions.items()}
 
 
 def adopt(function: FunctionType, texts: dict[str, list[str]]) -> None:
-    """Give an unpickled function what `remember` returned for it in another process."""
+    """Make the source of an unpickled function known. `texts` is what `remember` returned."""
     for each in _with_helpers(function):
         for filename, text in ((name, text) for name in texts for text in texts[name]):
             if not versions(each) and _find(text, each.__code__, _same_in_place):
                 _keep(filename, text)
-                each.__code__ = each.__code__.replace(co_filename=filename)  # pickling drops it
+                # Pickling lost the file's name.
+                each.__code__ = each.__code__.replace(co_filename=filename)
             elif filename == each.__code__.co_filename:
                 _keep(filename, text)
 
@@ -64,6 +66,7 @@ def _keep(filename: str, text: str) -> None:
 
 
 def definition(function: FunctionType) -> FunctionSource:
+    """Return a function's syntax tree and its file's lines, or raise `MissingSourceError`."""
     code = function.__code__
     texts = versions(function)
     for is_match in (operator.eq, _same_in_place, _same_anywhere):
@@ -82,7 +85,7 @@ def definition(function: FunctionType) -> FunctionSource:
 
 
 def versions(function: FunctionType) -> list[str]:
-    """Every text that this process has seen of the function's file, oldest first."""
+    """Return every text of the function's file that this process has seen, oldest first."""
     filename = function.__code__.co_filename
     linecache.checkcache(filename)
     if text := "".join(linecache.getlines(filename, function.__globals__)):
@@ -91,6 +94,7 @@ def versions(function: FunctionType) -> list[str]:
 
 
 def _with_helpers(function: FunctionType) -> Iterator[FunctionType]:
+    """Yield `function`, and every function that it may call, directly or through others."""
     waiting: list[object] = [function]
     seen: set[int] = set()
     while waiting:
@@ -106,6 +110,7 @@ def _with_helpers(function: FunctionType) -> Iterator[FunctionType]:
 
 
 def _mentioned(function: FunctionType) -> list[object]:
+    """Return the objects that a function can reach by name, or through its default values."""
     names = function.__code__.co_names
     found = [function.__globals__.get(name) for name in names]
     for cell in function.__closure__ or ():
@@ -113,7 +118,7 @@ def _mentioned(function: FunctionType) -> list[object]:
             found.append(cell.cell_contents)
         except ValueError:  # not assigned yet
             continue
-    for value in found:  # grows as it goes, to follow `package.module.helper`
+    for value in found:  # the list grows, so as to follow `package.module.helper`
         if isinstance(value, ModuleType) and value.__name__ not in ("hetero", "numpy"):
             members = [vars(value).get(name) for name in names]
             found += [each for each in members if not any(each is old for old in found)]
@@ -124,7 +129,7 @@ def _mentioned(function: FunctionType) -> list[object]:
 def _index(text: str) -> _Index:
     index = _Index(defaultdict(list), defaultdict(list), text.split("\n"))
     try:
-        with warnings.catch_warnings(action="ignore"):  # Python gave them at import
+        with warnings.catch_warnings(action="ignore"):  # Python showed them at import
             tree = ast.parse(text)
             codes = [compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)]
     except (SyntaxError, ValueError):
@@ -144,7 +149,7 @@ def _find(
     index = _index(text)
     for twin in index.codes[code.co_name]:
         if is_match(twin, code):
-            # The walk meets outer lambdas first, and the innermost that fits is the one.
+            # `ast.walk` gives outer lambdas first, and the innermost one that matches is wanted.
             for node in reversed(index.nodes[twin.co_name, twin.co_firstlineno]):
                 if _contains(node, twin):
                     return FunctionSource(node, index.lines)
@@ -158,7 +163,7 @@ def _place(node: ast.FunctionDef | ast.Lambda) -> tuple[str, int]:
 
 
 def _contains(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
-    """Tells apart lambdas that share a line."""
+    """Return whether all of `code` comes from inside `node`. Lambdas may share a line."""
     if isinstance(node, ast.FunctionDef):
         return True
     first = (node.lineno, node.col_offset)
@@ -168,20 +173,21 @@ def _contains(node: ast.FunctionDef | ast.Lambda, code: CodeType) -> bool:
 
 
 def _same_in_place(twin: CodeType, code: CodeType) -> bool:
+    """Return whether two code objects start on the same line and have the same instructions."""
     if twin.co_firstlineno != code.co_firstlineno:
         return False
-    if "@pytest_ar" in code.co_names:  # pytest has rewritten its asserts beyond comparing
+    if "@pytest_ar" in code.co_names:  # pytest has rewritten its asserts, so the bytecode differs
         return twin.co_argcount == code.co_argcount
     return _same_anywhere(twin, code)
 
 
 def _same_anywhere(twin: CodeType, code: CodeType) -> bool:
-    """An edit elsewhere in the file only moves a function."""
+    """Compare instructions but not lines, since an edit elsewhere in a file moves a function."""
     return twin.co_varnames == code.co_varnames and _fingerprint(twin) == _fingerprint(code)
 
 
 def _fingerprint(code: CodeType) -> list[tuple[str, object]]:
-    """Every instruction with its argument. A jump's is the number of the one that it leads to."""
+    """Return each instruction with its argument. For a jump, that is its target's position."""
     steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
     offsets = [step.offset for step in steps]
 

@@ -1,4 +1,4 @@
-"""The front end's entrance: walks a kernel and its helpers, and words the errors."""
+"""The entry point of the front end. It translates a kernel and its helpers, and reports errors."""
 
 import ast
 import inspect
@@ -57,6 +57,7 @@ _OUTSIDE_THE_SUBSET: list[tuple[tuple[type, ...], str, str]] = [
 
 
 def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, Any]) -> KernelIR:
+    """Translate a kernel to IR for one signature. `sizes` are those of the launch that needs it."""
     translator = _Translator(signature, launch_axes(signature.rank, signature.group), sizes)
     parameters = Parameters(translator)
     start, is_twofold = translator.placeholder(), signature.appending != RESERVE
@@ -90,7 +91,7 @@ def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, An
             tuple(translator.captures.values()),
             frozenset(translator.too_long),
         )
-    raise problem  # here, so that the traceback leaves out the compiler's insides
+    raise problem  # raised outside `except`, so that the traceback omits the compiler's frames
 
 
 def parameter_names(function: FunctionType) -> list[str]:
@@ -102,7 +103,7 @@ class _Translator(Context):
 
     @cached_property
     def _definition(self) -> Callable[[FunctionType], source.FunctionSource]:
-        """Looks for each function's source once, however often it is inlined."""
+        """A function that finds a helper's source only once, however often it is inlined."""
         return cache(source.definition)
 
     def emit(self, operation: str, *operands: Operand, **options: Any) -> ir.Atom:
@@ -162,7 +163,8 @@ class _Translator(Context):
             elif parameter.name in given:
                 variables[parameter.name] = given[parameter.name]
             else:
-                if parameter.kind is parameter.KEYWORD_ONLY:  # their dict can change in place
+                # These defaults are in a dict, which can change in place.
+                if parameter.kind is parameter.KEYWORD_ONLY:
                     self.capture(function.__kwdefaults__, parameter.name)
                 variables[parameter.name] = names.from_python(
                     self, parameter.default, parameter.name
@@ -170,13 +172,15 @@ class _Translator(Context):
         return self.run(function, variables)
 
     def run(self, function: FunctionType, variables: Variables) -> Value:
+        """Translate the body of a function, given its parameters' values, and return its result."""
         if inspect.iscoroutinefunction(function):
             raise Diagnostic(f"`{function.__name__}` is async. Define it with a plain `def`.")
         node, lines = self._definition(function)
         is_own = function.__module__ in _OWN_MODULES
         frame = Frame(function, None if is_own else lines, self.position, variables)
         self.frames.append(frame)
-        for attribute in ("__code__", "__defaults__", "__kwdefaults__"):  # notebooks reload these
+        # A notebook's autoreload replaces these.
+        for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
             if getattr(function, attribute) is not None:
                 self.capture(function, attribute)
         with self.inside(ir.Block(frame.returns.label, ())):
@@ -192,15 +196,19 @@ class _Translator(Context):
         return joins.usable(result, f"the result of `{function.__name__}`")
 
     def divide_ids(self) -> None:
-        """Where groups do not cooperate they are only arithmetic, so any box of a launch runs."""
+        """Compute the group ids and local ids from the global ids, if groups do not cooperate.
+
+        Such a kernel needs no real groups, so any part of its launch can run separately.
+        """
         self.position = None
         for axis in self.axes if self.signature.group and not self.cooperates else ():
             self.assign(axis.group, self.emit("floor_divide", axis.id, axis.side))
             self.assign(axis.local, self.emit("mod", axis.id, axis.side))
 
     def explain(self, kernel: FunctionType, problem: str) -> str:
+        """Return a message with the kernel's name, the line, and the calls leading there."""
         frames, position = list(self.frames), self.position
-        # The inside of a library is nothing that the user can mend, so the call is to blame.
+        # The user cannot fix a line inside a library, so the error points at the call of it.
         while len(frames) > 1 and _is_library(frames[-1]) and not all(map(_is_library, frames)):
             if (frame := frames.pop()).lines:
                 problem, position = _cannot_call(frame.function), frame.caller
@@ -233,7 +241,8 @@ def _cannot_call(function: FunctionType) -> str:
 
 
 def _refuse(context: Context, node: Any) -> NoReturn:
-    if isinstance(node, ast.Raise) and not context.frame.lines:  # one of hetero's own, by its words
+    # In hetero's own routines, `raise` gives a compile error with its message.
+    if isinstance(node, ast.Raise) and not context.frame.lines:
         raise Diagnostic(
             next(each.value for each in ast.walk(node) if isinstance(each, ast.Constant))
         )

@@ -77,7 +77,8 @@ class Ranges:
         self.verdicts: dict[ir.Statement, Verdict] = {}
         self._definitions: dict[str, Interval] = {}
         self._exits: dict[ir.Label, list[State]] = {}
-        self._changes: list[ir.Variable] = []  # of mutable variables: a join looks only at these
+        # A log of changed mutable variables; a join looks only at these.
+        self._changes: list[ir.Variable] = []
         for axis in function.axes:
             origin = self.formula(axis.origin)
             ends = (origin, origin + self.formula(axis.extent) - 1)

@@ -72,7 +72,8 @@ class Context(Builder, ABC):
         super().__init__()
         self.sizes = sizes  # the sizes of the launch that caused this compile
         self.fixed: dict[str, int] = {}  # the sizes that are compiled in, as vectors' lengths
-        self.too_long: set[tuple[str, int]] = set()  # sizes too large for that, and their limits
+        # The sizes that were too large to compile in, each with its limit.
+        self.too_long: set[tuple[str, int]] = set()
         # Maps the length of each slice to the length of its axis, and to its start, stop and step.
         self.slices: dict[ir.Atom, tuple[ir.Atom | None, ...]] = {}
         self.definitions: dict[ir.Atom, tuple[str, tuple[ir.Atom, ...]]] = {}
