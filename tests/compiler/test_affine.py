@@ -9,10 +9,10 @@ import pytest
 
 from hetero.compiler.analysis.affine import Affine, split_index
 from hetero.compiler.analysis.integers.symbolic import Factor, formula
-from hetero.compiler.frontend.parameters import launch_axes
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze, integer
 from hetero.compiler.ir.types import INT32, INT64, UINT32, UINT64, Type
+from hetero.compiler.kernel_ir import launch_axes
 
 AXES = launch_axes(2, None)
 IDS = [axis.id for axis in AXES]
