@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from hetero.backends.interface import Copy, Executable, KernelCall, Recording
 from hetero.graphs.fusing import Group
-from hetero.graphs.recorder import RepeatedSteps, Recorder, Step
+from hetero.graphs.recorder import Recorder, RepeatedSteps, Step
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.reports import ErrorRecord, PendingError
 from hetero.runtime.device.stream_state import Replay, StreamState
