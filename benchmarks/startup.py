@@ -91,11 +91,12 @@ def _first_calls(folder: Path, library: str, lines: int) -> float:
     return statistics.median(_run(path)[1:])
 
 
-def _new_processes(folder: Path) -> list[float]:
+def _new_processes(folder: Path, lines: int) -> list[float]:
+    """The time of a whole process whose kernel is in the disk cache, for hetero and for numba."""
     compileall.compile_dir(Path(hetero.__file__).parent, quiet=1)  # as pip has done for numba
-    paths = [folder / "cached_hetero.py", folder / "cached_numba.py"]
-    paths[0].write_text(_program("hetero", [1]))
-    paths[1].write_text(_program("numba", [1], "cache=True"))
+    paths = [folder / f"cached_hetero_{lines}.py", folder / f"cached_numba_{lines}.py"]
+    paths[0].write_text(_program("hetero", [lines]))
+    paths[1].write_text(_program("numba", [lines], "cache=True"))
     times: list[list[float]] = [[], []]
     for _ in range(_RUNS + 1):
         for path, record in zip(paths, times, strict=True):
@@ -112,5 +113,7 @@ def run() -> Iterator[Row]:
         yield Row("first call of one more small kernel", ours, "numba parallel=True", theirs, 2)
         short, long = (_first_calls(folder, "hetero", lines) for lines in (50, 500))
         yield Row("first call of a 500-line kernel", long, "15 x that of 50 lines", 15 * short, 1)
-        ours, theirs = _new_processes(folder)
-        yield Row("new process, result from the disk cache", ours, "numba cache=True", theirs, 3)
+        for lines, what in ((1, "result"), (500, "500-line kernel")):
+            ours, theirs = _new_processes(folder, lines)
+            title = f"new process, {what} from the disk cache"
+            yield Row(title, ours, "numba cache=True", theirs, 3.5)

@@ -62,10 +62,6 @@ class Variant:
         asked = ("conditions", "accesses", "operations", "is_countable", "most_appends")
         return {name: getattr(self, name) for name in given + asked}
 
-    @property
-    def translation(self) -> KernelIR:
-        return self.kernel_ir
-
     @cached_property
     def ranges(self) -> Ranges:
         return Ranges(self.function, Assumptions(allowed=self.is_proved))

@@ -1,1 +1,1 @@
-"""Work that is recorded once, fused, and replayed without Python."""
+"""Graphs: launches and copies that are recorded once, fused, and then replayed without Python."""

@@ -1,4 +1,9 @@
-"""Decides which neighbouring launches can be one, and makes that launch."""
+"""Decides which neighbouring launches of a graph can be fused, and makes the fused launch.
+
+In a fused kernel, one work-item may start the second part before another has finished the first.
+So two launches are fused only if no element that one of them writes is touched by a different
+work-item in the other. `b[i] = a[i]` fuses with `c[i] = b[i]`, but not with `c[i] = b[i + 1]`.
+"""
 
 import inspect
 from collections import defaultdict
@@ -25,12 +30,14 @@ from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.memory.storage import Region
 
-_HEAVIEST_KERNEL = 1500  # operations in its text; more would take seconds to compile
+_HEAVIEST_KERNEL = 1500  # operations in a fused kernel; more would take seconds to compile
 _MOST_PRIVATE_BYTES = 2**12  # for all parts together
-_OTHER_WORDS = 32  # of arguments: the box, and the report of failures
+_OTHER_WORDS = 32  # 8-byte arguments that any kernel may take, for its box and its errors
 
 
 class _Touch(NamedTuple):
+    """One access to an array, with the elements that it can reach from each work-item."""
+
     reaches: dependence.Reaches
     writes: bool
     is_atomic: bool
@@ -57,14 +64,14 @@ class _Use(NamedTuple):
         return f"`{self.launch.arguments.names[self.leaf]}` of `{self.launch.name}`"
 
 
-class Group:
-    """Launches that will be one."""
+class FusionGroup:
+    """Neighbouring launches that will run as one kernel."""
 
     def __init__(self, first: Launch, device: Device) -> None:
         self.launches: list[Launch] = []
         self._device, self._weight, self._private_bytes = device, 0, 0
         self._words: set[object] = set()
-        self._precision: str | None = None  # until a launch computes with floats
+        self._precision: str | None = None  # stays None until a launch computes with floats
         self._uses: dict[object, dict[frozenset[_Touch], _Use]] = defaultdict(dict)
         self.add(first)
 
@@ -78,9 +85,9 @@ class Group:
             self._uses[_view(launch, use.leaf)].setdefault(use.touches, use)
 
     def obstacle(self, launch: Launch) -> str | None:
-        """Why the launch cannot join."""
+        """Why the launch cannot join this group, in words for `explain`. None if it can."""
         first = self.launches[0]
-        if problem := _loner(first) or _loner(launch):
+        if problem := _unfusable(first) or _unfusable(launch):
             return problem
         if launch.shape != first.shape:
             return f"its shape is {launch.shape}, not {first.shape}"
@@ -97,6 +104,7 @@ class Group:
                         yield (_conflict if view == earlier_view else _overlap)(earlier, use)
 
     def _excess(self, launch: Launch) -> str | None:
+        """The limit that the fused kernel would exceed with this launch in it, if any."""
         if self._weight + _weight(launch) > _HEAVIEST_KERNEL:
             return "the fused kernel would take too long to compile"
         if self._private_bytes + launch.specialisation.private_bytes > _MOST_PRIVATE_BYTES:
@@ -157,6 +165,7 @@ def _definition(
 
 
 def _view(launch: Launch, leaf: int) -> object:
+    """A value that is equal for two arguments if they are the same view of the same memory."""
     region = launch.arguments.arrays[leaf]
     assert isinstance(region, Region)
     return region.address, region.form
@@ -176,8 +185,8 @@ def _uses(launch: Launch) -> Iterator[_Use]:
         yield _Use(launch, leaf, frozenset(touches))
 
 
-def _loner(launch: Launch) -> str | None:
-    """Why the launch can be fused with no other."""
+def _unfusable(launch: Launch) -> str | None:
+    """Why the launch cannot be fused with any other, or None if it can."""
     if launch.specialisation.proved.function.group:
         return f"the groups of `{launch.name}` work together, through barriers or local memory"
     if any(isinstance(each, ir.Atomic) and each.target for each in _statements(launch)):
@@ -193,7 +202,7 @@ def _loner(launch: Launch) -> str | None:
 
 
 def _conflict(earlier: _Use, later: _Use) -> str | None:
-    """Between uses of one view."""
+    """What stops two launches that use the same view of an array from being fused."""
     shape = later.launch.box.extent
     for first, second in product(earlier.touches, later.touches):
         if first.is_atomic or second.is_atomic:
@@ -208,7 +217,7 @@ def _conflict(earlier: _Use, later: _Use) -> str | None:
 
 
 def _overlap(earlier: _Use, later: _Use) -> str | None:
-    """Between different views."""
+    """What stops two launches that use different views from being fused: a shared element."""
     if may_overlap(earlier.window, later.window):
         return f"{later} and {earlier} are different views of some of the same elements"
     return None
@@ -223,7 +232,7 @@ def _weight(launch: Launch) -> int:
 
 
 def _precision(launch: Launch) -> str | None:
-    """None if it only moves floats, or has none."""
+    """The launch's precision, or None if that cannot matter since it computes no floats."""
     for statement in _statements(launch):
         atoms = (*operands(statement), target(statement))
         is_move = isinstance(statement, ir.Load | ir.Store) or (
@@ -235,7 +244,10 @@ def _precision(launch: Launch) -> str | None:
 
 
 def _words(launch: Launch) -> set[object]:
-    """No fewer than the launch's arguments take. Those of one view are the same in any launch."""
+    """A token for each 8-byte word that the launch's arguments may take.
+
+    Launches that use the same view get the same tokens for it, since a fused kernel takes it once.
+    """
     words: set[object] = {
         (launch, key) for key in launch.arguments.sizes if not key.startswith("shape")
     }

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import SupportsIndex
 
-from hetero.graphs.fusing import Group
-from hetero.graphs.plan import Plan, Repetition, Stage, stages_of
+from hetero.graphs.fusing import FusionGroup
+from hetero.graphs.plan import GraphPlan, Repetition, Stage, stages_of
 from hetero.graphs.recorder import Recorder, repeated
 from hetero.language.errors import Error
 from hetero.runtime import registry
@@ -54,14 +54,14 @@ class Graph:
             return
         self._device = self._recorder.device or registry.current_device() or registry.device("cpu")
         self._stages = stages_of(self._recorder.steps, self._device, fuse=self._fuse)
-        self._plan = Plan(self._stages, self._device)
-        if self._stages:  # now, so that the first run starts at once
+        self._plan = GraphPlan(self._stages, self._device)
+        if self._stages:  # record it now, so that the first run starts at once
             self._plan.replay_for(state_of(self._device).stream)
         self._problem = None
 
     @property
     def device(self) -> Device:
-        """Where it runs."""
+        """The device that the graph runs on."""
         self._check_ready()
         return self._device
 
@@ -72,7 +72,7 @@ class Graph:
         return _total(self._stages, lambda _: 1)
 
     def run(self, times: SupportsIndex = 1) -> Event:
-        """Queue `times` runs on the current stream, and return the `Event` of their end at once."""
+        """Queue `times` runs on the current stream, and return an `Event` that marks their end."""
         self._check_ready()
         count, device = _count(times), self._device
         if scope.is_capturing and self._stages:
@@ -84,12 +84,12 @@ class Graph:
         if is_shared:
             state_of(device).hardware.wait_for_other_libraries()
         event = Event(device, stream, stream.replay(self._plan.replay_for(stream), count))
-        if is_shared:  # as a launch on another library's memory does
+        if is_shared:  # another library could not know to wait for its memory
             event.wait()
         return event
 
     def explain(self) -> str:
-        """What one run does, and what stopped each fusion."""
+        """List what one run does, and say why each launch was not fused with the one before."""
         self._check_ready()
         recorded = _total(self._stages, lambda group: len(group.launches))
         title = f"Graph on {self._device}: {recorded} recorded, {self.launches} left to launch"
@@ -120,7 +120,7 @@ def capture(fuse: bool = True) -> Graph:
 
 
 class _Text(str):
-    """Shows as it prints."""
+    """A string that a prompt or a notebook shows as plain text, without quotes."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -139,12 +139,13 @@ def _count(times: SupportsIndex) -> int:
     return count
 
 
-def _total(stages: list[Stage], count: Callable[[Group], int]) -> int:
+def _total(stages: list[Stage], count: Callable[[FusionGroup], int]) -> int:
+    """The sum of `count` over all the kernels that one run launches, repeats included."""
     total = 0
     for work, _ in stages:
         if isinstance(work, Repetition):
             total += work.times * _total(work.stages, count)
-        elif isinstance(work, Group):
+        elif isinstance(work, FusionGroup):
             total += count(work)
     return total
 
@@ -162,7 +163,7 @@ def _described(stage: Stage) -> str:
     work = stage.work
     if isinstance(work, Repetition):
         return f"{work.times} times:"
-    if not isinstance(work, Group):
+    if not isinstance(work, FusionGroup):
         places = (
             "the device" if isinstance(each, Storage) else "the host"
             for each in (work.source, work.to)

@@ -1,11 +1,11 @@
-"""From recorded steps to the commands that a backend replays."""
+"""Turns the recorded steps of a graph into the commands that a backend replays."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from hetero.backends.interface import Copy, Executable, KernelCall, Recording
-from hetero.graphs.fusing import Group
+from hetero.graphs.fusing import FusionGroup
 from hetero.graphs.recorder import Recorder, RepeatedSteps, Step
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.reports import ErrorRecord, PendingError
@@ -16,32 +16,37 @@ from hetero.runtime.launch.plan import LaunchPlan, Staged
 from hetero.runtime.launch.submit import load, runs_of
 from hetero.runtime.memory.storage import Storage
 
-# Round figures, on the slow side. They only decide how much is queued at once.
+# Rough speeds, which err on the slow side. They only decide how much work is queued at once.
 _COMMAND_SECONDS = 2e-6
-_GPU_OPERATIONS, _OTHER_OPERATIONS = 1e12, 1e10  # a second
-_COPIED_BYTES = 1e10
+_GPU_OPERATIONS, _OTHER_OPERATIONS = 1e12, 1e10  # per second
+_COPIED_BYTES = 1e10  # per second
 
 
 class Repetition(NamedTuple):
+    """The stages of another graph, whose `run(times)` was captured."""
+
     stages: "list[Stage]"
     times: int
 
 
 class Stage(NamedTuple):
-    """One command's worth of steps, and why it did not join the one before."""
+    """The steps that become one command, and why they were not fused with the stage before."""
 
-    work: Group | Transfer | Repetition
+    work: FusionGroup | Transfer | Repetition
     obstacle: str | None
 
 
-class _Kernel(NamedTuple):
-    layout: LaunchPlan
+class _KernelCommand(NamedTuple):
+    """A launch that is compiled and has its arguments, but no place to report errors yet."""
+
+    launch_plan: LaunchPlan
     executable: Executable
     inputs: dict[str, Any]
     pending_error: PendingError | None
 
 
 def stages_of(steps: Sequence[Step], device: Device, *, fuse: bool) -> list[Stage]:
+    """Go through the steps in order, and let each launch join the one before it if it can."""
     stages: list[Stage] = []
     for step in steps:
         if isinstance(step, Transfer):
@@ -52,7 +57,7 @@ def stages_of(steps: Sequence[Step], device: Device, *, fuse: bool) -> list[Stag
             stages.append(Stage(Repetition(inner, step.times), None))
             continue
         before = stages[-1].work if stages else None
-        if isinstance(before, Group):
+        if isinstance(before, FusionGroup):
             obstacle = before.obstacle(step) if fuse else "fuse=False"
             if obstacle is None:
                 before.add(step)
@@ -61,17 +66,17 @@ def stages_of(steps: Sequence[Step], device: Device, *, fuse: bool) -> list[Stag
             obstacle = "it follows a repeated graph"
         else:
             obstacle = before and "a copy comes between"
-        stages.append(Stage(Group(step, device), obstacle))
+        stages.append(Stage(FusionGroup(step, device), obstacle))
     return stages
 
 
-class _Inner(NamedTuple):
-    plan: "Plan"
+class _RepeatedPlan(NamedTuple):
+    plan: "GraphPlan"
     times: int
 
 
-class Plan:
-    """Making one compiles all its kernels. It keeps every array alive."""
+class GraphPlan:
+    """The commands of a graph. Making a plan compiles the kernels. It keeps the arrays alive."""
 
     def __init__(self, stages: Sequence[Stage], device: Device) -> None:
         self._device, self._seconds = device, 0.0
@@ -79,12 +84,12 @@ class Plan:
         self._writes: set[Storage] = set()
         self._hosts: list[object] = []
         self._pending_errors: list[PendingError] = []
-        self._commands: list[_Kernel | Transfer | _Inner] = []
+        self._commands: list[_KernelCommand | Transfer | _RepeatedPlan] = []
         for work, _ in stages:
             if isinstance(work, Transfer):
                 self._add_copy(work)
             elif isinstance(work, Repetition):
-                self._add_inner(Plan(work.stages, device), work.times)
+                self._add_inner(GraphPlan(work.stages, device), work.times)
             else:
                 self._add_kernel(work)
         self._replays: dict[object, Replay] = {}
@@ -95,7 +100,11 @@ class Plan:
         return any(each.is_shared for group in (self._reads, self._writes) for each in group)
 
     def replay_for(self, stream: StreamState) -> Replay:
-        """Kernels that may fail are recorded for each thread, since each has its own errors."""
+        """The backend's recording of the commands for a stream, which is made at first use.
+
+        If a kernel can fail, each thread gets a recording of its own, so that a failure is reported
+        to the thread that ran the graph.
+        """
         errors = stream.own.error_log.queued
         if (key := errors if self._pending_errors else stream) not in self._replays:
             kept: list[object] = []
@@ -107,9 +116,9 @@ class Plan:
         return self._replays[key]
 
     def _record(self, stream: StreamState, errors: ErrorRecord, kept: list[object]) -> Recording:
-        """`kept` gets what has to live as long as the recording."""
+        """Record the commands. Whatever must live as long as the recording is added to `kept`."""
         parts: list[tuple[Recording, int]] = []
-        for is_inner, some in groupby(self._commands, lambda each: isinstance(each, _Inner)):
+        for is_inner, some in groupby(self._commands, lambda each: isinstance(each, _RepeatedPlan)):
             commands: list[Any] = list(some)
             if is_inner:
                 parts += [(plan._record(stream, errors, kept), times) for plan, times in commands]
@@ -120,8 +129,8 @@ class Plan:
         is_flat = len(parts) == 1 and parts[0][1] == 1
         return parts[0][0] if is_flat else stream.queue.chain(parts, self._seconds)
 
-    def _add_inner(self, plan: "Plan", times: int) -> None:
-        self._commands.append(_Inner(plan, times))
+    def _add_inner(self, plan: "GraphPlan", times: int) -> None:
+        self._commands.append(_RepeatedPlan(plan, times))
         self._reads |= plan._reads
         self._writes |= plan._writes
         self._hosts += plan._hosts
@@ -136,21 +145,27 @@ class Plan:
         self._hosts += [each for each in sides if not isinstance(each, Storage)]
         self._seconds += _COMMAND_SECONDS + transfer.nbytes / _COPIED_BYTES
 
-    def _add_kernel(self, group: Group) -> None:
+    def _add_kernel(self, group: FusionGroup) -> None:
         launch, device = group.launch(), self._device
-        layout = LaunchPlan(launch, state_of(device).hardware.compiler)
-        executable = load(layout, device)
-        staged = self._staged(layout)
+        launch_plan = LaunchPlan(launch, state_of(device).hardware.compiler)
+        executable = load(launch_plan, device)
+        staged = self._staged(launch_plan)
         pending_error = (
-            PendingError(layout.program, launch.sizes) if layout.program.failures else None
+            PendingError(launch_plan.program, launch.sizes)
+            if launch_plan.program.failures
+            else None
         )
         self._commands.append(
-            _Kernel(layout, executable, layout.sizes | staged.inputs, pending_error)
+            _KernelCommand(
+                launch_plan, executable, launch_plan.sizes | staged.inputs, pending_error
+            )
         )
         self._pending_errors += [pending_error] if pending_error else []
         self._reads.update(staged.reads)
         self._writes.update(staged.writes)
-        for each in group.launches:  # equal views of another library's memory have own storages
+        # A fused kernel takes equal views once. If they are another library's memory, each still
+        # has a storage of its own, which must learn of the write.
+        for each in group.launches:
             self._note_writes(each)
         rate = _GPU_OPERATIONS if state_of(device).properties.is_gpu else _OTHER_OPERATIONS
         self._seconds += _COMMAND_SECONDS + launch.count * launch.operations / rate
@@ -159,12 +174,12 @@ class Plan:
         arrays: Any = launch.arguments.arrays
         self._writes.update(arrays[leaf].storage for leaf in launch.specialisation.writes)
 
-    def _staged(self, layout: LaunchPlan) -> Staged:
-        """The copies of overlapping arguments become commands too."""
+    def _staged(self, launch_plan: LaunchPlan) -> Staged:
+        """Place a launch's arrays. If one must be copied first, that copy becomes a command."""
         recorder = Recorder()
         scope.enter_interceptor(recorder, is_capturing=True)
         try:
-            staged = Staged(layout, self._device)
+            staged = Staged(launch_plan, self._device)
         finally:
             scope.leave()
         for transfer in recorder.steps:
@@ -174,15 +189,16 @@ class Plan:
 
 
 def _with_errors(
-    commands: list[_Kernel | Transfer], errors: ErrorRecord
+    commands: list[_KernelCommand | Transfer], errors: ErrorRecord
 ) -> Iterator[KernelCall | Copy]:
+    """The commands as a backend takes them, with each kernel reporting failures to `errors`."""
     for command in commands:
         if isinstance(command, Transfer):
             yield command.as_copy()
             continue
-        layout, executable, inputs, pending_error = command
+        launch_plan, executable, inputs, pending_error = command
         reporting = {
             "errors": errors.memory.handle,
             "launch_id": pending_error and pending_error.launch_id,
         }
-        yield from runs_of(layout, executable, inputs | reporting)
+        yield from runs_of(launch_plan, executable, inputs | reporting)

@@ -1,4 +1,4 @@
-"""Takes the launches and copies inside `ht.capture`, and refuses what a graph cannot repeat."""
+"""Records the launches and copies inside `ht.capture`, and refuses what a graph cannot replay."""
 
 from typing import NamedTuple
 
@@ -30,7 +30,7 @@ Step = Launch | Transfer | RepeatedSteps
 
 
 def repeated(steps: list[Step], times: int) -> list[Step]:
-    """A few rounds are written out, so that they can fuse, and a loop repeats those."""
+    """The steps of `times` rounds. A few rounds are unrolled, so that they can be fused."""
     has_loop = any(isinstance(each, RepeatedSteps) for each in steps)
     unrolled = 1 if has_loop else max(1, _MOST_UNROLLED_STEPS // len(steps))
     rounds, rest = divmod(times, unrolled)
@@ -38,6 +38,8 @@ def repeated(steps: list[Step], times: int) -> list[Step]:
 
 
 class Recorder(Interceptor):
+    """Gets the work of a capture in place of the device. All of it must be for one device."""
+
     def __init__(self) -> None:
         self.device: Device | None = None
         self.steps: list[Step] = []

@@ -63,7 +63,7 @@ def _is_pure(specialisation: Specialisation) -> bool:
     It must not print, use the result of an atomic, or read an array that it writes.
     """
     statements = list(walk(specialisation.proved.function.body))
-    counters = specialisation.translation.directives.counters
+    counters = specialisation.kernel_ir.directives.counters
     loaded = {each.buffer for each in statements if isinstance(each, ir.Load)}
     return not any(
         isinstance(each, ir.Print)

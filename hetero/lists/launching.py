@@ -77,7 +77,7 @@ def _backups(launch: Launch) -> list[tuple[AnyArray, AnyArray]]:
     """
     specialisation = launch.specialisation
     atomics = (each for each in walk(launch.variant.function.body) if isinstance(each, ir.Atomic))
-    counters = specialisation.translation.directives.counters
+    counters = specialisation.kernel_ir.directives.counters
     may_differ = any(each.target and each.buffer not in counters for each in atomics)
     aliased = {
         leaf for each in launch.overlaps if each.distance in each.touching for leaf in each[:2]

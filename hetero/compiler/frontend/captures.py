@@ -37,6 +37,7 @@ def read(owner: Any, name: str) -> object:
 
 
 def cell_of(function: FunctionType, name: str) -> CellType | None:
+    """The cell of a closure variable, or None if the function has none of that name."""
     return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)).get(
         name
     )

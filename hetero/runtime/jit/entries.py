@@ -22,12 +22,12 @@ Shared = Mapping[Any, object]
 def load(key: str, shared: Shared) -> Any:
     """What `save` stored under `key`, or None."""
     content = disk.look_up(key)
-    return _Reader(content, shared).load() if content else None
+    return _EntryReader(content, shared).load() if content else None
 
 
 def save(key: str, value: object, shared: Shared) -> None:
     file = io.BytesIO()
-    writer = _Writer(file, shared)
+    writer = _EntryWriter(file, shared)
     try:
         writer.dump(value)
         writer.dump(writer.bodies)  # one pickler writes both, so they can refer to the same objects
@@ -36,7 +36,9 @@ def save(key: str, value: object, shared: Shared) -> None:
     disk.store(key, file.getvalue())
 
 
-class _Writer(pickle.Pickler):
+class _EntryWriter(pickle.Pickler):
+    """Writes shared objects as their names, and sets the bodies of functions aside."""
+
     def __init__(self, file: io.BytesIO, shared: Shared) -> None:
         self.bodies: list[ir.Body] = []
         self._names = {id(value): name for name, value in shared.items()}
@@ -50,16 +52,18 @@ class _Writer(pickle.Pickler):
 
     def _reduce_shared(self, value: object) -> Any:
         if id(value) in self._names:
-            return _Reader.shared, (self._names[id(value)],)
+            return _EntryReader.shared, (self._names[id(value)],)
         return value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
 
     def _reduce_function(self, function: ir.Function) -> Any:
         number = len(self.bodies)
         self.bodies.append(function.body)
-        return _Reader.function, (function.name, function.axes, function.group, number)
+        return _EntryReader.function, (function.name, function.axes, function.group, number)
 
 
-class _Reader(pickle.Unpickler):
+class _EntryReader(pickle.Unpickler):
+    """Reads an entry's first pickle at once, and its second when a body is asked for."""
+
     def __init__(self, content: bytes, shared: Shared) -> None:
         super().__init__(io.BytesIO(content))
         self._shared = shared

@@ -80,10 +80,6 @@ class Specialisation:
         self._heuristics: dict[Target, LaunchHeuristics] = {}
         self._programs: dict[tuple[Variant, Target, Strides, Sample, Schedule], Program] = {}
 
-    @property
-    def translation(self) -> KernelIR:
-        return self.kernel_ir
-
     @cached_property
     def general(self) -> Variant:
         return Variant(self.kernel_ir, self.precision, proved=False)
@@ -144,7 +140,7 @@ class Specialisation:
             buffers = (self.kernel_ir.buffers[leaf] for leaf in self.used)
             known = dict(zip(buffers, strides, strict=True))
             program = variant.lower(compiler.target, known, sample, schedule)
-            compiler.source(program)  # it keeps its source, which so goes into the entry too
+            compiler.source(program)  # the program keeps this, so its entry will have it too
             return program
 
         key = (variant, compiler.target, strides, sample, schedule)
@@ -157,7 +153,7 @@ class Specialisation:
         return self._programs[key]
 
     def _cached(self, name: object, build: Callable[[], Result]) -> Result:
-        """A result from the disk cache, or from `build`. `name` tells it from this one's others."""
+        """A result from the disk cache, or from `build`. `name` says which result is meant."""
         with compiling:
             if self.key is None or settings.is_set(settings.DUMP):
                 return build()

@@ -131,7 +131,7 @@ class Launch:
     def access_question(self, leaf: int) -> tuple[Any, Shape, dict[str, Any]]:
         array = self.arguments.arrays[leaf]
         shape = array.shape + (2,) * (array.dtype.kind == "c")
-        return self.specialisation.translation.buffers[leaf], shape, self.sizes
+        return self.specialisation.kernel_ir.buffers[leaf], shape, self.sizes
 
     def _overlaps(self) -> Iterator[Overlap]:
         places = {leaf: place_of(self.arguments.arrays[leaf]) for leaf in self.specialisation.used}

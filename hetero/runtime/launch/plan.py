@@ -73,13 +73,13 @@ class LaunchPlan:
         """
         array, piece = self.launch.arguments.arrays[leaf], self.pieces.get(leaf)
         strides, unit = (piece or array).strides, part_size(array.dtype)
-        translation = self.launch.specialisation.translation
-        lengths = translation.buffers[leaf].shape[: len(strides)]
+        kernel_ir = self.launch.specialisation.kernel_ir
+        lengths = kernel_ir.buffers[leaf].shape[: len(strides)]
         axes = {_unit_axis(array, strides)}
         if leaf in self.launch.arguments.owners:
             axes.add(sum(isinstance(each, ir.Input) for each in lengths) - 1)
         for axis, length in enumerate(lengths):
-            if isinstance(length, ir.Constant) or getattr(length, "key", "") in translation.fixed:
+            if isinstance(length, ir.Constant) or getattr(length, "key", "") in kernel_ir.fixed:
                 axes |= {axis - 1, axis}
             if array.shape[axis] >= _FEWEST_POINTS and 0 < strides[axis] <= LONGEST_POINT * unit:
                 axes.add(axis)

@@ -163,7 +163,7 @@ def _has_no_race(launch: LaunchFacts) -> Iterator[Rule]:
 @requirement
 def _long_axes_are_asked_for(launch: LaunchFacts) -> Iterator[Rule]:
     for axis, length in enumerate(launch.shape):
-        if axis not in launch.specialisation.translation.axes_asked:
+        if axis not in launch.specialisation.kernel_ir.axes_asked:
             refuse = _refusal(
                 f"`{launch.name}` is launched with shape {launch.shape}, but never asks for its id "
                 f"on axis {axis}, so {length} work-items would do the same work. {NUMBA_HINT}"
@@ -213,7 +213,7 @@ def _environment_names_same_device(launch: LaunchFacts, choices: Choices) -> Ite
 @assumption
 def _captures_are_unchanged(launch: LaunchFacts, choices: Choices) -> Iterator[Rule]:
     """The globals, closure variables and helpers that were compiled in are the same objects."""
-    for capture in launch.specialisation.translation.captures:
+    for capture in launch.specialisation.kernel_ir.captures:
         if isinstance(capture.owner, dict):
             now = "owner.get(name, missing)"
         elif capture.name in ("__code__", "cell_contents"):
@@ -227,7 +227,7 @@ def _captures_are_unchanged(launch: LaunchFacts, choices: Choices) -> Iterator[R
 @assumption
 def _lengths_suit_specialisation(launch: LaunchFacts, choices: Choices) -> Iterator[Rule]:
     """Lengths that were compiled in are the same, and no length is beyond the compiler's proofs."""
-    for key, length in launch.specialisation.translation.fixed.items():
+    for key, length in launch.specialisation.kernel_ir.fixed.items():
         yield Rule(f"{key} == {length}")
     for leaf, array in launch.arguments.arrays.items():
         for key, stride in zip(lengths_of(leaf, array), array.strides, strict=True):
@@ -292,7 +292,7 @@ def _may_be_one_array(launch: LaunchFacts, read: int, written: int) -> bool:
     one, other = launch.arguments.arrays[read], launch.arguments.arrays[written]
     if (one.dtype, one.shape, one.strides) != (other.dtype, other.shape, other.strides):
         return False
-    buffers = launch.specialisation.translation.buffers
+    buffers = launch.specialisation.kernel_ir.buffers
     accesses = launch.specialisation.variant_for(launch.sizes).accesses
     return accesses.may_share(buffers[read], buffers[written])
 

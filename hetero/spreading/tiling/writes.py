@@ -34,7 +34,7 @@ def merge_rule(launch: Launch, leaf: int, tiling: Tiling, footprints: FootprintF
     # There may be millions of slabs, and an overlap usually shows in the first two, so try those.
     if all(_are_disjoint(windows(axis, most), strides) for most in (2, None) for axis in cut):
         return DISJOINT
-    variant, buffer = launch.variant, launch.specialisation.translation.buffers[leaf]
+    variant, buffer = launch.variant, launch.specialisation.kernel_ir.buffers[leaf]
     if operation := find_accumulators(variant.function.body).get(buffer):
         return operation
     for write, read in _pairs(variant.accesses.of(buffer)):

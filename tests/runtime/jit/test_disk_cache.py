@@ -90,7 +90,7 @@ VALUES = """
 # Each part is something that a warm start has to do without the front end and the passes.
 EVERYTHING = """
     import sys
-    from tests.runtime.test_ir_kernels import combine, from_ir
+    from tests.runtime.jit.test_ir_kernels import combine, from_ir
 
     @ht.kernel
     def blur(out, image):
@@ -247,7 +247,7 @@ def test_a_fused_kernel_is_cached(tmp_path):
     import sys
     from hetero.graphs import fusing
     from tests.helpers import add
-    from tests.runtime.test_ir_kernels import combine, from_ir
+    from tests.runtime.jit.test_ir_kernels import combine, from_ir
 
     if sys.argv[2] == "warm":
         fusing._FusedSource.build = None
