@@ -1,5 +1,6 @@
 """`ht.Stream` and `ht.Event`."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from operator import attrgetter
@@ -81,8 +82,9 @@ class Stream:
         self._device = registry.device_or_default(device)
         self._state = state_of(self._device).take_stream()
 
-    def __del__(self) -> None:
-        if hasattr(self, "_state"):  # it is missing if __init__ has raised
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        # `_state` is missing if __init__ has raised, and `state_of` may be while Python exits.
+        if hasattr(self, "_state") and not is_exiting():
             state_of(self._device).spare_streams.append(self._state)
 
     @property

@@ -35,3 +35,18 @@ def test_the_code_of_a_notebook_runs(path, tmp_path):
 def test_links_lead_somewhere(page):
     links = re.findall(r"\[[\w -]+\]\(([\w./-]+\.(?:md|ipynb|py))\)", page.read_text())
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_architecture_page_shows_real_ir(tmp_path):
+    page = ROOT / "docs" / "architecture.md"
+    (tmp_path / "example.py").write_text(examples(page)[0])
+    dump = re.sub(r", [\d.]+ ms", "", python(tmp_path / "example.py", HETERO_DUMP_IR=1).stderr)
+    listings = re.findall(r"(?ms)^```text\n# (after .*?)^```", page.read_text())
+    assert listings and [each for each in listings if each not in dump] == []
+
+
+def test_the_architecture_page_names_files_that_exist():
+    paths = re.findall(r"`(\w+/[\w/]*(?:/|\.py))`", (ROOT / "docs" / "architecture.md").read_text())
+    assert [
+        each for each in paths if not any((ROOT / top / each).exists() for top in (".", "hetero"))
+    ] == []

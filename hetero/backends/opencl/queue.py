@@ -162,9 +162,9 @@ class OpenCLQueue(Queue):
     def _leave(self) -> None:
         """Wait a short while for the queue at exit.
 
-        This object is leaked on purpose, since freeing the event of an unfinished copy would block.
+        Its copies are leaked on purpose, since freeing the event of an unfinished one would block.
         """
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((self.queue, self._copies)))
         with suppress(DeviceError, MemoryError):
             event, end = self.mark(), time.monotonic() + _EXIT_SECONDS
             while not event.done() and time.monotonic() < end:

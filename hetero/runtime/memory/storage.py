@@ -1,6 +1,7 @@
 """Allocations of device memory, and the views of them that make up arrays."""
 
 import math
+import sys
 from collections.abc import Callable
 from functools import lru_cache
 from operator import attrgetter
@@ -58,8 +59,9 @@ class Storage:
         self.unchecked: UncheckedWork | None = None
         self.packing = packing  # where the fields lie, if it holds records
 
-    def __del__(self) -> None:
-        if not self.is_borrowed:
+    def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        # While Python exits, the globals of this module and of the backends may be gone.
+        if not (self.is_borrowed or is_exiting()):
             state_of(self.device).pool.give_back(
                 self.memory, self.uses, reusable=not self.is_shared
             )
