@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given, note, reject
+from hypothesis import example, given, note, reject
 from hypothesis import strategies as st
 
 import hetero as ht
@@ -120,6 +120,7 @@ class Writer:
 
 
 @given(seed=st.integers(0, 2**32))
+@example(seed=2855198)  # negates an int8 of -128, which NVIDIA's assembler gets wrong
 def test_generated_kernels(hetero_device, seed):
     writer = Writer(random.Random(seed), hetero_device.supports_float64)
     text = writer.kernel()

@@ -1,8 +1,8 @@
 """Avoids two bugs in ptxas, NVIDIA's assembler, which both CUDA and NVIDIA's OpenCL use.
 
-First, it merges a 16-bit negation with a widening that follows, so -(-32768) gives 32768 where it
-should wrap. Any sum or product is at risk, since it may be simplified to a negation. Second, it
-replaces `max(0.0, min(1.0, x))` with a saturation, which turns NaN into 0 instead of 1.
+First, it merges an 8-bit or 16-bit negation with a widening that follows, so -(-32768) gives 32768
+where it should wrap. Any sum or product is at risk, since it may be simplified to a negation.
+Second, it replaces `max(0.0, min(1.0, x))` with a saturation, which turns NaN into 0 and not 1.
 
 This pass hides both patterns. It XORs the value with a zero that is computed at run time.
 """
@@ -15,7 +15,7 @@ from hetero.compiler.ir.types import Type
 from hetero.compiler.ir.walk import with_operands
 from hetero.compiler.passes.manager import Compilation, required
 
-_INT16 = Type("i", 16)
+_SHORT_INTEGERS = (Type("i", 8), Type("i", 16))
 _MAY_NEGATE = ("negative", "add", "subtract", "multiply")
 
 
@@ -24,8 +24,8 @@ def hide_from_ptxas(body: ir.Body, compilation: Compilation) -> ir.Body:
     return _Hiding(compilation.function.axes[-1]).run(body)
 
 
-def _may_negate_int16(statement: ir.Assign) -> bool:
-    is_candidate = statement.target.type == _INT16 and statement.operation in _MAY_NEGATE
+def _may_negate_short_integer(statement: ir.Assign) -> bool:
+    is_candidate = statement.target.type in _SHORT_INTEGERS and statement.operation in _MAY_NEGATE
     return is_candidate and not statement.cannot_wrap
 
 
@@ -39,7 +39,7 @@ class _Hiding(Rewriter):
             super().rewrite(statement)
         elif statement.target.type.is_float and statement.operation in ("select", "copy"):
             self.add(with_operands(statement, self._hidden_if_one))
-        elif _may_negate_int16(statement):
+        elif _may_negate_short_integer(statement):
             self.add(replace(statement, target=(value := replace(statement.target))))
             self.assign(statement.target, self._hidden(value))
         else:
