@@ -17,6 +17,14 @@ UFUNCS = [
 ]
 
 
+@pytest.fixture
+def device_with_float64(hetero_device):
+    """These tests collect results in float64, or need every quotient to be rounded correctly."""
+    if not hetero_device.supports_float64:
+        pytest.skip("the device has no float64")
+    return hetero_device
+
+
 def operands(dtype):
     parts = np.array([0, 0.5, -0.75, 2.5, -3])
     values = np.add.outer(parts, parts * 1j).ravel() if dtype.kind == "c" else edges(dtype)
@@ -38,7 +46,7 @@ def results(ufunc, a, b):
 
 
 @pytest.mark.parametrize("dtype", list(map(np.dtype, "?bQfF")), ids=str)
-def test_every_ufunc_agrees_with_numpy(hetero_device, dtype):
+def test_every_ufunc_agrees_with_numpy(device_with_float64, dtype):
     a, b = operands(dtype)
     expected = {
         f"np.{ufunc.__name__}(x{', y' * (ufunc.nin - 1)})" + f"[{k}]" * (ufunc.nout > 1): x
@@ -104,7 +112,7 @@ def numbers_and_digits(count=20_000):
     return np.array(numbers), np.array(counts)
 
 
-def test_a_python_float_is_rounded_as_python_does(hetero_device):
+def test_a_python_float_is_rounded_as_python_does(device_with_float64):
     a, digits = numbers_and_digits()
     out = np.empty_like(a)
     round_each[len(a)](out, float, a, digits)
@@ -112,7 +120,7 @@ def test_a_python_float_is_rounded_as_python_does(hetero_device):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_a_numpy_float_is_rounded_as_numpy_does(hetero_device, dtype):
+def test_a_numpy_float_is_rounded_as_numpy_does(device_with_float64, dtype):
     a, digits = numbers_and_digits(3000)
     with np.errstate(all="ignore"):
         a = a.astype(dtype)
@@ -123,7 +131,7 @@ def test_a_numpy_float_is_rounded_as_numpy_does(hetero_device, dtype):
 
 
 @pytest.mark.parametrize("digits", [25, -23, 22, -400])
-def test_constant_digits(hetero_device, digits):
+def test_constant_digits(device_with_float64, digits):
     @ht.kernel
     def both(out, a):
         i = ht.global_id()
@@ -172,7 +180,7 @@ def whole_parts(x, i):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_the_whole_part_of_a_huge_float(hetero_device, dtype):
+def test_the_whole_part_of_a_huge_float(device_with_float64, dtype):
     @ht.kernel(precision="exact")
     def parts(out, a):
         i = ht.global_id()
@@ -186,7 +194,7 @@ def test_the_whole_part_of_a_huge_float(hetero_device, dtype):
     assert_same(out, expected)
 
 
-def test_a_key_that_has_to_become_an_int64_is_checked(hetero_device):
+def test_a_key_that_has_to_become_an_int64_is_checked(device_with_float64):
     @ht.kernel
     def negated(out, keys):
         i = ht.global_id()
