@@ -164,7 +164,7 @@ class _Translator(Context):
                 variables[parameter.name] = given[parameter.name]
             else:
                 # These defaults are in a dict, which can change in place.
-                if parameter.kind is parameter.KEYWORD_ONLY:
+                if parameter.kind is parameter.KEYWORD_ONLY and not _is_own(function):
                     self.capture(function.__kwdefaults__, parameter.name)
                 variables[parameter.name] = names.from_python(
                     self, parameter.default, parameter.name
@@ -176,8 +176,7 @@ class _Translator(Context):
         if inspect.iscoroutinefunction(function):
             raise Diagnostic(f"`{function.__name__}` is async. Define it with a plain `def`.")
         node, lines = self._definition(function)
-        is_own = function.__module__ in _OWN_MODULES
-        frame = Frame(function, None if is_own else lines, self.position, variables)
+        frame = Frame(function, None if _is_own(function) else lines, self.position, variables)
         self.frames.append(frame)
         # A notebook's autoreload replaces these.
         for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
@@ -221,6 +220,11 @@ class _Translator(Context):
                     f"`{frame.function.__name__}` was called from\n{excerpt(frame.caller)}"
                 )
         return "\n".join(lines)
+
+
+def _is_own(function: FunctionType) -> bool:
+    """Return whether it is one of hetero's own routines, which never change and never show."""
+    return function.__module__ in _OWN_MODULES
 
 
 def _package(function: FunctionType) -> str:

@@ -72,6 +72,7 @@ VALUES = """
     run("added builtin", lambda: EVERYWHERE)
     run("module", lambda: settings.inner.scale)
     run("library module", lambda: math.extra)
+    run("routine", lambda: math.prod((N, 2)))
     run("helper", lambda: HELPER())
     run("code", lambda: reloaded())
     run("default", lambda: default())
