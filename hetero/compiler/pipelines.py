@@ -1,4 +1,18 @@
-"""The order of the passes. Every kernel goes through `PREPARE`, `CHECK`, and its target's list."""
+"""The order of the passes. Every kernel goes through `PREPARE`, `CHECK`, and its target's list.
+
+The IR changes its form on the way, so a pass sees different things in different places:
+
+    after lower_checks      no `Index` or `Fits` is left; a check is an `If` round a `Fail`
+    after partition_rows    on a CPU, the body may hold two versions; see `partitioning.py`
+    after flatten_indices   an access has one index, and not one for each axis
+    after vectorise         a type may have SIMD lanes
+    after map_to_*          the body is the code of a thread, and no longer that of a work-item
+
+Do not add a pass before `lower_checks` in `CHECK`, or between `partition_rows` and
+`lower_integers`. There the results of the range analysis are waiting to be used, and they are
+looked up by the identity of each statement. A statement that a pass has made or copied has no
+entry, so it may be taken for unreachable code and dropped, with no error.
+"""
 
 from pkgutil import resolve_name
 
@@ -49,6 +63,7 @@ CHECK = (drop_unreachable, version_loops, lower_checks, nest_early_exits, share_
 # Tidies the joined bodies of fused kernels, which then start again at `PREPARE`.
 FUSE = (simplify, forward_values, simplify, drop_dead_stores, simplify)
 
+# Every target's list includes these.
 _SCHEDULE_AXES = (compact_without_branches, lower_collectives, reorder_axes, fix_lengths, fold_axes)
 _TO_MACHINE = (lower_integers, flatten_indices, simplify, if_convert)
 _FLOATS = (form_fma, form_rsqrt, divide_exactly)

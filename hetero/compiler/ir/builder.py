@@ -44,6 +44,7 @@ class Builder:
         self.position: ir.Position | None = None
 
     def add(self, statement: ir.Statement) -> None:
+        """Append a copy of the statement, marked with the present source position."""
         self.draft.append(replace(statement, position=self.position))
 
     def emit(
@@ -76,6 +77,7 @@ class Builder:
         return self.emit("convert", atom, type=type)
 
     def assign(self, target: ir.Variable, value: Operand) -> None:
+        """Copy a value to `target`. A Python number takes the type of `target`."""
         atom = _as_atoms((value, target))[0]
         self.draft.append(ir.Assign(target, "copy", (atom,), position=self.position))
 
@@ -154,7 +156,16 @@ class Builder:
 
 
 class Rewriter(Builder):
-    """A pass that replaces some statements. Subclasses override `rewrite`."""
+    """The base of passes that replace some statements. `run` returns the new body.
+
+    A subclass overrides `rewrite`, which is called for each statement. To replace an `Assign`,
+    compute the new value with `emit`, and give it to the old target, which later statements read:
+
+        self.assign(statement.target, self.emit("add", x, x))
+
+    To keep a statement, call `super().rewrite(statement)`, which also rewrites the bodies inside
+    it. A statement for which `rewrite` writes nothing is dropped.
+    """
 
     def run(self, body: ir.Body) -> ir.Body:
         with self.into() as draft:

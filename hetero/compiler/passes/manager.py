@@ -5,6 +5,10 @@ A pass is a function that takes a kernel's body and the `Compilation`, and retur
     @optimisation
     def drop_prints(body: ir.Body, compilation: Compilation) -> ir.Body:
         return tuple(each for each in body if not isinstance(each, ir.Print))
+
+The decorator turns the function into a `Pass` of the same name, so another pass calls it as
+`drop_prints.run(body, compilation)`. It runs only once it is in a list in `compiler/pipelines.py`.
+That example sees only the outermost statements. `ir.builder.Rewriter` visits the nested ones too.
 """
 
 import sys
@@ -31,21 +35,21 @@ class Compilation:
     """A kernel on its way through a pipeline, and all that a pass may need to know about it."""
 
     function: ir.Function
-    precision: str
+    precision: str  # "standard", "exact" or "fast"
     directives: Directives = Directives()  # noqa: RUF009
     target: Target = Target(GRID)  # noqa: RUF009
     schedule: Schedule = Schedule()  # noqa: RUF009
     strides: Mapping[ir.Buffer, StrideSpecialisation] = field(default_factory=dict)
     # A pass may add conditions here. The code then runs only for launches that meet them.
     assumptions: Assumptions = field(default_factory=lambda: Assumptions(allowed=False))
-    sample: Sample = LARGE  # an imagined launch, which such conditions should fit
+    sample: Sample = LARGE  # the sizes of a typical launch, which should meet those conditions
 
     # What one pass leaves for a later one.
     ranges: Ranges | None = None  # the range analysis of the kernel as its author wrote it
-    interior: Interior | None = None  # the same for ids away from the edges; see `partitioning`
+    interior: Interior | None = None  # the range analysis for ids away from the ends of a row
     known_values: dict[ir.Variable, ir.Atom] = field(default_factory=dict)  # for `simplify`
     has_32_bit_ids: bool = False
-    are_items_brief: bool = False  # each is known to end within a fraction of a second
+    are_items_brief: bool = False  # each work-item is known to end within a fraction of a second
 
     # What the passes leave for the backend.
     group_threads: tuple[int, int, int] | None = None  # if the code needs one shape of group
@@ -84,7 +88,11 @@ def optimisation(run: Run) -> Pass:
 
 
 def applies_schedule(**schedule_without: Any) -> Callable[[Run], Pass]:
-    """As `optimisation`. When the pass is off, these fields of the schedule get these values."""
+    """Make a function an optimisation that carries out some choice of the schedule.
+
+    The keywords are the values that the schedule's fields get if the pass is turned off. For
+    example, `vectorise` has `vector_width=1`, so that later passes do not expect SIMD lanes.
+    """
 
     def register(run: Run) -> Pass:
         OPTIMISATIONS[run.__name__] = Pass(run.__name__, run, True, schedule_without)

@@ -1,6 +1,9 @@
 """Real-number functions that the compiler inlines, written in the kernel language itself.
 
 Their operands arrive with one NumPy type, so `x.dtype.type(1)` is a one of that type.
+
+Kernels reach a routine only through a table that names it. For NumPy's ufuncs, that is `RECIPES` in
+`ufuncs.py`. For `math`, it is `HANDLERS` in `builtins/maths.py`.
 """
 
 import math

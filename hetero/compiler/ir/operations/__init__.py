@@ -8,6 +8,7 @@ It gives the name in C, then the Python functions by which kernels call it:
     _library("log1p", np.log1p, math.log1p),
 
 Then call it in a case in `tests/conformance/functions.py`, which runs on every device.
+`docs/architecture.md` has the full steps, and those for other kinds of operation.
 """
 
 from collections.abc import Sequence

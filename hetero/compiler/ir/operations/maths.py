@@ -13,7 +13,8 @@ from hetero.compiler.ir.operations.row import Operation
 def _function(name: str, *python: Callable[..., Any], arity: int = 1, **columns: Any) -> Operation:
     """Make the row of a function that has the same name on every target.
 
-    If a ufunc is among the Python functions, it folds constants. `columns` replace the defaults.
+    `python` has the functions by which kernels call it. If one is a ufunc, the compiler calls that
+    to work out the result for constant operands. `columns` set any other fields of `Operation`.
     """
     ufunc = next((each for each in python if isinstance(each, np.ufunc)), None)
     operands = ", ".join(f"{{{place}}}" for place in range(arity))
