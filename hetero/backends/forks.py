@@ -5,8 +5,9 @@ releases, and modules that are half imported. The other hooks run after that wai
 can block the compile.
 """
 
-# Python runs the latest fork hook first, and that of `logging` takes a lock which the compilers
-# need. So it has to be registered before ours.
+# Before a fork, Python runs the hooks in the reverse order of their registration. The hook of
+# `logging` takes a lock that a running compile needs, so it must run after ours has waited for that
+# compile. Importing `logging` here registers its hook first.
 import logging  # noqa: F401
 import os
 import time

@@ -6,11 +6,12 @@ from hetero.compiler.ir import nodes as ir
 
 
 class Directives(NamedTuple):
-    # Whether the compiler may join a product and a sum into one multiply-add, and whether a
-    # driver may. Two kernels that have to round alike forbid both.
+    # Whether the compiler may join a product and a sum into one multiply-add, and whether a driver
+    # may. If two kernels must round in the same way, each sets both of these to False.
     may_contract: bool = True
     driver_may_contract: bool = True
-    # False if a work-item's own loop is the one to vectorise. The axes are then left as they are.
+    # Whether neighbouring work-items may run in SIMD lanes. Set it to False if the loop inside each
+    # work-item is the one to vectorise. The launch's axes are then neither reordered nor folded.
     may_vectorise_items: bool = True
     # Arrays in which any store may be made even when its condition is false, because a later
     # store is sure to overwrite that element.

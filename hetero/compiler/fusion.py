@@ -23,8 +23,8 @@ _KEY_OF_A_LEAF = re.compile(r"(data|offset|shape|stride|scalar|imaginary)_(\d+)(
 
 class FusedPart(NamedTuple):
     variant: Variant  # the launch must meet its conditions
-    # For each leaf of its own arguments, the leaf that this is in the fused kernel. Arguments that
-    # are the same view of one array get the same leaf.
+    # Item n is the number that this kernel's leaf n has in the fused kernel. Arguments that are the
+    # same view of one array get the same number.
     leaves: tuple[int, ...]
 
 
@@ -40,7 +40,10 @@ def stored_constants(variants: Iterable[Variant]) -> list[ir.Constant]:
 
 
 def fused(parts: Sequence[FusedPart]) -> KernelIR:
-    """It takes the arguments of all the parts, and then their `stored_constants`."""
+    """Return one kernel that runs all the parts in turn.
+
+    That kernel's arguments are those of all the parts, followed by their `stored_constants`.
+    """
     axes = parts[0].variant.function.axes
     constants = stored_constants(part.variant for part in parts)
     joiner = _Joiner(axes, constants, first_leaf=sum(len(part.leaves) for part in parts))

@@ -20,7 +20,10 @@ _TILE_COLUMNS = 64
 
 @required
 def choose_vector_width(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """`vectorise` may still find that lanes would not pay, and set the width to 1."""
+    """Choose how many work-items run together in SIMD lanes.
+
+    `vectorise` may still find that lanes would be no faster, and set the width to 1.
+    """
     interior, general = versions(body)
     usual = lane_count(compilation.target, general if interior is None else interior)
     width = compilation.schedule.vector_width or usual
@@ -30,7 +33,7 @@ def choose_vector_width(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 @optimisation
 def choose_tile_sizes(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """For work-items that walk down an array's columns, as in a transpose."""
+    """Cut the innermost axis into tiles if work-items walk down columns, as in a transpose."""
     function = compilation.with_body(versions(body)[1])
     if len(function.axes) > 1 and not function.group and _walks_columns(function):
         compilation.choose(tile_sizes=(_TILE_COLUMNS,))
@@ -50,7 +53,10 @@ def choose_items_per_thread(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 @optimisation
 def choose_index_width(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """A GPU has only 32-bit integer units, so later passes narrow what they can."""
+    """Assume that ids fit in 32 bits, if conditions are allowed.
+
+    A GPU has only 32-bit integer units. With this assumption, later passes narrow what they can.
+    """
     ends = [symbol(axis.origin) + symbol(axis.extent) for axis in compilation.function.axes]
     schedule = (-end + INT32.highest for end in ends)
     compilation.has_32_bit_ids = compilation.assumptions.grant(*schedule)

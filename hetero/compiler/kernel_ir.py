@@ -31,7 +31,8 @@ class KernelIR(NamedTuple):
     warnings: dict[ir.Position | None, str]
     directives: Directives = Directives()
     reads: tuple[Any, ...] = ()  # a `Capture` for each Python value that was compiled in, in order
-    # Lengths that would have been compiled in if they were shorter: each one's key, and the limit.
+    # Lengths that were too long to compile in. Each pair is the key of a length, and the limit that
+    # it exceeded.
     too_long: frozenset[tuple[str, int]] = frozenset()
 
     @property

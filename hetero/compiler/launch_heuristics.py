@@ -20,12 +20,12 @@ _FEWEST_ITEMS = 2**14  # a smaller launch would not repay compiling a schedule f
 _MOST_SCHEDULES = 8  # of one kernel, so that changing launches do not compile for ever
 _LONGEST_LOOP = 8
 _MOST_FOLDED = 16  # the most work-items that may be folded into one
-_MOST_FOLDED_ON_GRID = 2  # with more, a warp's accesses are spread too thinly
+_MOST_FOLDED_ON_GRID = 2  # with more, the threads of a warp touch elements too far apart
 _THREADS_TO_FILL_GRID = 2**18
 _FEWEST_LANES = 4
 _SHORT = 16  # an axis under this length cannot fill a warp, or a cache line
 _LEAST_GAIN = 1.5  # axes change places only if that cuts the memory traffic by this factor
-_LEAST_GAIN_IN_ROUNDS = 1.3
+_LEAST_GAIN_IN_ROUNDS = 1.3  # fewer lanes are used only if a row gets faster by this factor
 # With this many calls of math functions, a core cannot overlap one work-item with the next.
 _LONG_CHAIN = 3
 
@@ -111,7 +111,7 @@ class LaunchHeuristics:
     def _can_fold(self, axes: list[ir.Axis], folded: int, sizes: Sizes) -> bool:
         """Whether the last of `axes` is short enough for one work-item to do all of it.
 
-        `folded` is how many of the launch's work-items each one stands for already.
+        `folded` is the product of the extents of the axes that have been folded already.
         """
         *others, extent = (int(sizes[axis.extent.key]) for axis in axes)
         if sizes[axes[-1].origin.key]:
@@ -122,10 +122,17 @@ class LaunchHeuristics:
         return fills_grid and extent * folded <= _MOST_FOLDED_ON_GRID
 
     def _fewer_lanes(self, row: int) -> int:
-        """A smaller vector width, if rows of this length leave many work-items over; else 0."""
+        """Return a smaller vector width if that suits rows of this length much better, or else 0.
+
+        Work-items that do not fill all the lanes run one by one. With 16 lanes, that is every
+        work-item in a row of 12.
+        """
 
         def rounds(lanes: int) -> float:
-            """The steps for one row. Leftovers run one by one, as a stencil's two edges may."""
+            """Estimate the steps for a whole row, plus those for a row without its two ends.
+
+            The second case is that of a stencil, whose first and last work-items run apart.
+            """
             registers = max(1, lanes / self._target.lanes)
             return sum(each // lanes * registers + each % lanes for each in (row, max(row - 2, 0)))
 

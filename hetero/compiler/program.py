@@ -10,7 +10,7 @@ from hetero.compiler.target import GRID, THREADS, THREADS_ON_GRID
 # The sizes, in int64 words, of the buffers that `passes/lower/reports.py` describes.
 ERROR_WORDS = 4
 _MOST_PRINTED_VALUES = 2**19
-PRINTED_WORDS = 1 + 2 * _MOST_PRINTED_VALUES  # enough even if each is on a line of its own
+PRINTED_WORDS = 1 + 2 * _MOST_PRINTED_VALUES  # enough even if each line prints only one value
 
 
 def line_words(prints: list[ir.Print]) -> int:
@@ -25,13 +25,13 @@ class Program(NamedTuple):
     """A kernel ready to be printed, with what is needed to launch it and to read its reports."""
 
     function: ir.Function
-    kind: str  # of its target
+    kind: str  # the kind of target that it is for, such as `GRID`
     schedule: Schedule
     inputs: tuple[ir.Input | ir.Buffer, ...]
     written: frozenset[ir.Buffer]
     threads: tuple[int, int, int] | None  # the shape of a group on the grid, if the code needs one
     precision: str
-    driver_may_contract: bool  # may join a product and a sum that the passes have left apart
+    driver_may_contract: bool  # whether the driver may form multiply-adds of its own
     conditions: list[Formula]  # it may run only if none of these is negative
     failures: list[ir.Failure]
     prints: list[ir.Print]
@@ -43,7 +43,7 @@ class Program(NamedTuple):
 
     @property
     def takes_range(self) -> bool:
-        """Whether it takes a watch before its inputs, and `begin` and `end` after them."""
+        """Whether it takes `ir.WATCH` before its inputs, and `ir.BEGIN` and `ir.END` after them."""
         return self.kind == THREADS
 
     @property
@@ -58,5 +58,5 @@ class Program(NamedTuple):
         return schedule.items_per_thread if self.kind == GRID else schedule.vector_width
 
     def in_order(self, sides: tuple[int, ...]) -> tuple[int, ...]:
-        """A launch's shape, or its group's, as the device is to see it."""
+        """Put the sides of a launch or of a group in the order in which the device runs them."""
         return tuple(map(sides.__getitem__, self.order))

@@ -15,7 +15,8 @@ PRECISIONS = ("standard", "exact", "fast")
 # The ways in which a kernel appends to a list. frontend/aggregates/lists.py explains them.
 RESERVE, COUNT, FILL, FILL_DENSELY = "reserve", "count", "fill", "fill densely"
 MARKS = UINT32  # a word with a bit for each work-item, which says whether it appends
-# Work-items in a chunk with marks; one more word then has a bit for each word of marks.
+# The number of work-items in a chunk that has marks. Their marks fill 32 words, so one more word
+# can have a bit for each of those words.
 MARKED_CHUNK = MARKS.bits**2
 
 # Arguments of these types are compiled in. `np.clip` stands for NumPy's functions on arrays.

@@ -11,8 +11,8 @@ LONGEST_POINT = 4  # elements in a short row, such as x, y and z
 
 class StrideSpecialisation(NamedTuple):
     strides: tuple[int | None, ...] = ()  # for each axis; None for one that the launcher passes
-    # A number of bytes that divides the array's address and every stride that is passed. It is 0
-    # on devices to which alignment does not matter.
+    # The array's address is a multiple of this many bytes, and so is each stride that the launcher
+    # passes. It is 0 on devices to which alignment does not matter.
     alignment: int = 0
 
 

@@ -13,13 +13,13 @@ class Target(NamedTuple):
     lanes: int = 0  # how many float32 values fit in a CPU's SIMD register
     widest_vector: int = 0  # the most lanes that the target's language allows, if it has a limit
     loads_rows: bool = False  # each SIMD lane can load a few neighbouring elements at once
-    items_per_thread: int = 1  # on a grid, for kernels that are limited by memory bandwidth
+    items_per_thread: int = 1  # how many work-items a GPU's thread runs, if the kernel is short
     has_pointers: bool = False  # an array is passed by its address, not as a buffer and an offset
     warp: int = 0  # how many work-items can read each other's registers
     atomic_float_bits: tuple[int, ...] = ()  # the widths of float that it can add atomically
     has_64_bit_atomics: bool = True
     has_reciprocal_root: bool = False
-    divides_in_float64: bool = False  # only that gives correctly rounded float32 quotients
+    divides_in_float64: bool = False  # exact float32 division has to go by way of float64
     privatised_bytes: int = 16 * 2**10  # local memory for copies of arrays that atomics update
     # Passes of the backend's own, each named as "module:name". They avoid faults of its driver.
     item_workarounds: tuple[str, ...] = ()  # these run on the code of one work-item

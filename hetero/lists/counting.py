@@ -115,7 +115,10 @@ class TwoPassLaunch:
     def _launch(
         self, way: str, values: tuple[Any, ...], lists: list[Any], *arrays: list[Region]
     ) -> None:
-        """Launch one pass. The kernel gets `each[n]` for each of `arrays` in place of list `n`."""
+        """Launch one pass, with each list among `values` replaced by the arrays that stand for it.
+
+        Each of `arrays` has one region for each list. List `n` gets region `n` from every one.
+        """
 
         def buffers_for(value: Any) -> Any:
             if not isinstance(value, ListArgument):

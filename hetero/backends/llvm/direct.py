@@ -15,7 +15,8 @@ from hetero.backends.llvm.lowering import Lowering, Value, llvm_type
 from hetero.compiler.codegen.python import PythonSource
 from hetero.compiler.ir.types import BOOL
 
-_MOST_UNROLLED_LOOPS = 100  # After it unrolls a loop, LLVM goes over the whole function again.
+# LLVM goes over the whole function again after each loop that it unrolls, so many loops are slow.
+_MOST_UNROLLED_LOOPS = 100
 
 
 class DirectLowering:

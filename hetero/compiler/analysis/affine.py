@@ -31,7 +31,7 @@ Terms = Mapping[ir.Atom | None, int]
 
 _SIGNS = {"add": (1, 1), "subtract": (1, -1), "negative": (-1,), "copy": (1,)}
 _LONGEST_STEP = 2**31
-# These two keep the time linear in the length of a kernel.
+# These two limits keep the time of the analysis linear in the length of a kernel.
 _MOST_TERMS = 64
 _DEEPEST_PRODUCT = 8
 

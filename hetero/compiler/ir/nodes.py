@@ -151,8 +151,8 @@ Body = tuple[Statement, ...]
 class Assign(Statement):
     """Applies a pure operation from the table in `operations`, and assigns the result.
 
-    If the target has SIMD lanes, every lane gets the same value of a scalar operand. `cannot_wrap`
-    promises that an integer result fits its type.
+    If the target has SIMD lanes and an operand has none, that operand is used in every lane.
+    `cannot_wrap` promises that an integer result fits its type.
     """
 
     target: Variable
@@ -240,7 +240,7 @@ class Loop(Statement):
 
 @_node
 class For(Statement):
-    """Counts like `range`. Its builder must make sure that `target + step` cannot wrap."""
+    """Counts like `range`. Code that makes one must ensure that `target + step` cannot wrap."""
 
     target: Variable
     start: Atom

@@ -114,7 +114,9 @@ def with_bodies(statement: AnyStatement, change: Callable[[ir.Body], ir.Body]) -
 def clone(body: ir.Body, renamed: dict[Any, Any]) -> ir.Body:
     """Copy a body, giving the copy new variables and labels.
 
-    `renamed` maps old ones to new ones. The caller may put some replacements in it beforehand.
+    `renamed` maps old ones to new ones, and is filled in as the copy is made. The caller may put
+    some entries in it first: `{i: integer(0)}` replaces `i` by 0, and `{total: total}` makes the
+    copy use the same `total` as the original.
     """
 
     def copy(statement: Any) -> ir.Statement:

@@ -134,4 +134,4 @@ class _Own(threading.local):
 
 
 class _Life:
-    """Only a thread-local variable holds this, so it is finalised when the thread ends."""
+    """Shows when a thread ends: only a thread-local variable holds it, so it is freed then."""

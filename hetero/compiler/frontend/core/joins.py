@@ -1,9 +1,10 @@
 """Joins: where paths meet, each variable gets one type, and each path copies its value in.
 
 After `x = 1` on one path and `x = a[i]` on another, `x` needs a type that holds both. A *form*
-describes such a type: it is a value whose atoms are ignored. `unify` finds the form that two values
-share, `leaves` converts a value to a form and lists its atoms, and `rebuild` makes a value from a
-form and new atoms.
+describes such a type. It is an ordinary `Value` that serves as a template: only its structure and
+types matter, and not the atoms in it. `unify` finds a form that can hold two values, `leaves`
+converts a value to a form and lists its atoms, and `rebuild` makes a value from a form and new
+atoms.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence

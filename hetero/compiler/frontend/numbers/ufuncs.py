@@ -21,7 +21,8 @@ Recipe = str | Callable[..., Any]
 def recipe_names(row: Operation) -> list[str]:
     """Return the keys of an operation in `RECIPES`, which are the names of its ufuncs.
 
-    An operation without a ufunc has a prefix, because C's `remainder` is not NumPy's.
+    An operation without a ufunc gets a key such as "math.remainder". The prefix keeps it apart
+    from `np.remainder`, which is a different function.
     """
     ufuncs = [each.__name__ for each in row.python if isinstance(each, np.ufunc)]
     return ufuncs or [f"math.{row.python[0].__name__ if row.python else row.name}"]

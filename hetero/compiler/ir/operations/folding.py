@@ -34,7 +34,9 @@ def folded_by(
 
     The keywords say what one constant operand does to integers and bools. `neutral` leaves the
     other operand as it is, as in `0 + x`. `right_neutral` does so only on the right, as in
-    `x - 0`. `absorbing` is itself the result, as in `0 * x`. True stands only for the bool.
+    `x - 0`. `absorbing` is itself the result, as in `0 * x`.
+
+    A keyword that is True applies only to bools: `x & True` is `x`, but the integer `x & 1` is not.
     """
 
     def fold(operands: Sequence[Atom], type: Type) -> Atom | None:

@@ -66,11 +66,12 @@ class Operation(NamedTuple):
     derivative: Derivative | None = None  # No row has one yet.
 
     # --- Spelling on each target
-    # An operation that needs more than one instruction or call has no spelling here. It is the
-    # method of its name in `backends/*/lowering.py`, and a case in `codegen/opencl_*.py`.
+    # An operation that needs more than one instruction or call has no spelling here. It has a
+    # method of the same name in `backends/*/lowering.py`, and a branch in `codegen/opencl_*.py`.
     opencl: str = ""  # An expression, in which {0} is the first operand and {type} the result's.
-    # The method of llvmlite's builder for signed integers, for unsigned ones and bools, and for
-    # floats. A comparison has its relation in their place. The CPU and CUDA both use these.
+    # Three methods of llvmlite's builder: one for signed integers, one for unsigned integers and
+    # bools, and one for floats. A comparison gives its relation instead, such as "<". The CPU and
+    # CUDA both use these.
     llvm: tuple[str, str, str] = ("", "", "")
     cpu: str = ""  # A function of the C library, such as "exp", or an intrinsic: "llvm.sqrt".
     cuda: str = ""  # A function of libdevice, without its prefix "__nv_".

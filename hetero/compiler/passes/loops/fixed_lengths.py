@@ -58,7 +58,11 @@ def _assume(lengths: Iterable[tuple[ir.Input, int]], compilation: Compilation) -
 
 
 def _contracted(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """Unrolling would pair other products and sums, and so change the bits. So pair them first."""
+    """Form the multiply-adds now, before any loop is unrolled.
+
+    After unrolling, `form_fma` might join different products and sums. The rounding of a result
+    would then depend on the schedule.
+    """
     return body if form_fma.name in disabled_passes() else form_fma.run(body, compilation)
 
 

@@ -41,7 +41,10 @@ def versions(body: ir.Body) -> tuple[ir.Body | None, ir.Body]:
 
 
 def in_interior(inner: Pass) -> Pass:
-    """The same pass, run only on an interior that is in SIMD lanes."""
+    """Return a form of the pass that changes only the interior's body.
+
+    It does nothing if the kernel has no interior, or was not vectorised.
+    """
 
     def run(body: ir.Body, compilation: Compilation) -> ir.Body:
         interior, general = versions(body)

@@ -24,7 +24,11 @@ _HEAVIEST_BODY = 128
 
 @optimisation
 def unroll_rows(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """Only merging shows whether a loop gains. So all are tried, and then only those that did."""
+    """Unroll the loops whose accesses can then be merged.
+
+    The only way to find those is to try. So this unrolls every candidate, runs `merge_accesses` on
+    the result, and starts again without the loops that gained nothing.
+    """
     loops = {each for each in walk(body) if isinstance(each, ir.For) and can_unroll(each)}
     while loops:
         unrolling = _RowUnrolling(body, loops)
@@ -49,8 +53,10 @@ def _global_accesses(loop: ir.For) -> int:
 
 
 class _RowUnrolling(Rewriter):
-    """Each loop becomes up to three: single rounds until the counter is aligned, then fours, then
-    the single rounds that are left.
+    """Replaces each of `loops` by up to three loops.
+
+    The first does single rounds until the counter is a multiple of four. The second does four
+    rounds at a time, and the third does those that are left. So `range(3, 18)` is cut at 4 and 16.
     """
 
     def __init__(self, body: ir.Body, loops: set[ir.For]) -> None:
@@ -88,10 +94,10 @@ class _RowUnrolling(Rewriter):
             first = self.emit("add", first, self.convert(is_ragged, start.type))
             # A short loop is not cut in three, since a warp would wait for each part in turn.
             is_long = self.emit("less", self.emit("add", first, 1), last)
-            self._narrow(loop, start, self.emit("select", is_long, self._rounds(first), loop.stop))
+            self._singly(loop, start, self.emit("select", is_long, self._rounds(first), loop.stop))
             rest = self.emit("select", is_long, self._rounds(last), loop.stop)
             last = self.emit("select", is_long, last, first)
-        self.counters[loop] = self._wide(loop, first, last), self._narrow(loop, rest, loop.stop)
+        self.counters[loop] = self._by_fours(loop, first, last), self._singly(loop, rest, loop.stop)
 
     def _fours(self, rounds: ir.Atom) -> ir.Atom:
         return self.emit("right_shift", rounds, _SHIFT)
@@ -99,12 +105,12 @@ class _RowUnrolling(Rewriter):
     def _rounds(self, fours: ir.Atom) -> ir.Atom:
         return self.emit("multiply", fours, _ROUNDS)
 
-    def _narrow(self, loop: ir.For, start: ir.Atom, stop: ir.Atom) -> ir.Variable:
+    def _singly(self, loop: ir.For, start: ir.Atom, stop: ir.Atom) -> ir.Variable:
         counter = replace(loop.target)
         self.add(ir.For(counter, start, stop, 1, self._round(loop, counter)))
         return counter
 
-    def _wide(self, loop: ir.For, first: ir.Atom, last: ir.Atom) -> ir.Variable:
+    def _by_fours(self, loop: ir.For, first: ir.Atom, last: ir.Atom) -> ir.Variable:
         counter = replace(loop.target, hint="four")
         with self.inside(ir.For(counter, first, last, 1, ())):
             start = self.emit("multiply", counter, _ROUNDS, cannot_wrap=True)

@@ -1,8 +1,8 @@
 """Fully unrolls short loops of constant length, where that unlocks another optimisation.
 
-There are three such cases. In `WEIGHTS[k]`, the pick from a tuple folds to a constant. In `own[k]`,
-a private array can then live in registers. And in `points[i, k]`, the loads of x, y and z can be
-merged into one.
+There are three such cases. If `WEIGHTS` is a tuple, `WEIGHTS[k]` becomes a constant. If `own` is a
+private array, `own[k]` can live in a register. And in `points[i, k]`, the loads of x, y and z can
+be merged into one.
 """
 
 from collections import Counter

@@ -53,8 +53,8 @@ class _Versioning(Rewriter):
 def _has_quick_version(loop: ir.For, ranges: Ranges) -> bool:
     """Whether the loop only reads, and has a check that may fail.
 
-    Its counter also has to index an array. A loop that should fail at once then cannot go on for
-    long.
+    Its counter must also index an array, whose length then limits the number of rounds. The quick
+    version carries on after a miss, so without that limit an error could take very long to appear.
     """
     statements = list(walk(loop.body))
     if not all(isinstance(each, _HARMLESS) for each in statements):
@@ -71,7 +71,11 @@ def _has_quick_version(loop: ir.For, ranges: Ranges) -> bool:
 
 
 class _QuickVersion(Rewriter):
-    """It relies on nothing that was proved about the loop, since a miss changes what it reads."""
+    """Writes the quick version of one loop.
+
+    It uses nothing that the range analysis proved about the loop. After a miss it reads the wrong
+    element, and those proofs may then be false.
+    """
 
     def __init__(self, assignments: Counter[ir.Variable | None]) -> None:
         super().__init__()
@@ -140,7 +144,8 @@ class _QuickVersion(Rewriter):
 def leave_at_guards(body: ir.Body, compilation: Compilation) -> ir.Body:
     """Leave a quick loop at its first miss, unless each SIMD lane has an index of its own.
 
-    A CPU predicts that branch well. LLVM can then drop the selects, which cost it more.
+    A CPU predicts that branch well. With the branch there, LLVM can drop the selects that replace a
+    bad index by 0, and they take more time than the branch does.
     """
     flags = _guarded_flags(body)
     return _EarlyMisses(flags).run(body) if flags else body
@@ -186,7 +191,7 @@ class _EarlyMisses(Rewriter):
             self.begun |= {flag}
         inner = list(walk(statement.body)) if self.begun and isinstance(statement, ir.For) else []
         flags = self.begun.intersection(map(target, inner))
-        if not flags or any(map(self._begins_trial, inner)):  # not a quick loop, but one round it
+        if not flags or any(map(self._begins_trial, inner)):  # this is not the quick loop itself
             super().rewrite(statement)
             return
         missed = ir.Label()

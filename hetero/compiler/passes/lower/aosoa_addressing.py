@@ -60,8 +60,9 @@ class _Addressing(Rewriter):
             self.add(access)
 
     def _real(self, buffer: ir.Buffer, address: ir.Atom) -> ir.Atom:
-        """The real address for an evenly spaced one. It cannot trap, whatever an inactive lane
-        holds.
+        """Turn an address that ignores the gaps between blocks into the real address.
+
+        This cannot trap, so it is safe in a SIMD lane that is switched off and holds any value.
         """
         assert buffer.blocks
         start, length, stride = (each * 8 // buffer.type.bits for each in buffer.blocks)

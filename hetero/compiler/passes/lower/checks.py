@@ -13,7 +13,11 @@ from hetero.compiler.passes.scalar.simplify import simplified
 
 @required
 def drop_unreachable(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """Remove code that the analysis knows cannot run. It has no verdict on the checks there."""
+    """Remove the code that the range analysis has found cannot run.
+
+    The analysis says nothing about the checks in such code, so `lower_checks` could not handle
+    them. Any statement that the analysis has not seen is removed too.
+    """
     ranges = compilation.ranges
     assert ranges
 

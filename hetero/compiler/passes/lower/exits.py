@@ -14,7 +14,7 @@ from hetero.compiler.ir.types import BOOL
 from hetero.compiler.ir.walk import walk
 from hetero.compiler.passes.manager import Compilation, required
 
-# Optimisers take a time that grows with the square of the tests of one flag.
+# An optimiser's time grows with the square of the number of times that one flag is tested.
 _MOST_EXITS_BY_FLAG = 24
 
 
@@ -41,10 +41,12 @@ class CountedLoops(Rewriter):
 
 
 class _Reachable(NamedTuple):
-    """The blocks round some statements, by the way in which each one's end can be reached.
+    """Says, for some statements, how they can get to the end of each block that encloses them.
 
-    Falling off the end of the statements leads to the ends of the blocks in `by_ending`. A `break`
-    leads to those in `by_break`, and a `return` does as well as an exit for those in `by_return`.
+    For a block in `by_ending`, it is enough to reach the end of the statements. A block in
+    `by_break` ends where the innermost loop does, so a `break` gets there. Nothing runs after a
+    block in `by_return`, so a `return` will do. `outside_loop` has the blocks that enclose the
+    innermost loop, and `enclosing` has them all.
     """
 
     by_ending: frozenset[ir.Label] = frozenset()
@@ -65,7 +67,7 @@ def lower_exits(body: ir.Body, compilation: Compilation) -> ir.Body:
 class _ExitLowering(Builder):
     def __init__(self, counts: Counter[ir.Label]) -> None:
         super().__init__()
-        self.counts = counts  # of the exits to each label
+        self.counts = counts  # how many exits lead to each label
         self.flags: dict[ir.Label, ir.Variable] = {}
 
     def write(self, body: ir.Body, place: _Reachable) -> set[ir.Label]:

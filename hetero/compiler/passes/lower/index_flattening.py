@@ -18,8 +18,10 @@ def flatten_indices(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 
 class _Flattening(Rewriter):
-    """If `small` is given, it is asked to assume that each array spans less than 2**31 elements.
-    Where it does, addresses are 32 bits wide.
+    """Gives each access a single index.
+
+    `small` holds the program's assumptions, or is None if all addresses are to be 64 bits wide. An
+    array gets 32-bit addresses if it can be assumed to span less than 2**31 elements.
     """
 
     def __init__(self, known_strides: StrideSpecialisations, small: Assumptions | None) -> None:

@@ -2,7 +2,7 @@
 
 A safepoint reads one word of the launch's `WATCH`, and only if that is set does it ask whether to
 return. A counted loop with a bounded body has none inside, since that would keep LLVM from
-vectorising it. It runs in strips, with a safepoint between one strip and the next.
+vectorising it. It is cut into *strips* of many rounds, with a safepoint between each two strips.
 
 Strips can cost a short inner loop half its speed. So where the launch's sizes show that a whole
 work-item is brief, only the loops over work-items get safepoints.
@@ -18,9 +18,12 @@ from hetero.compiler.ir.types import BOOL
 from hetero.compiler.ir.walk import bodies, target, walk
 from hetero.compiler.passes.manager import Compilation, required
 
-# Operations between two safepoints: some 50 µs, or some 10 ms if every access misses the cache.
+# The number of operations between two safepoints. They take about 50 µs, or about 10 ms if every
+# access misses the cache.
 _STRIP_OPERATIONS = 2**18
-BRIEF_OPERATIONS = 2**24  # of a work-item or a group: some 10 ms, and under a second at worst
+# A work-item or a group is brief if it does no more operations than this. They take about 10 ms,
+# and under a second at worst.
+BRIEF_OPERATIONS = 2**24
 
 
 @required

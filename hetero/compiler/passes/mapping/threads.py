@@ -38,7 +38,10 @@ class _LoopAxis(NamedTuple):
 
 @required
 def map_to_threads(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """If groups cooperate, then `body` is that of a whole group, and the range counts groups."""
+    """Put the body in loops over the work-items from `BEGIN` to `END`.
+
+    If the kernel has groups, `body` already runs a whole group, and those two ends count groups.
+    """
     (inner, general), schedule, interior = versions(body), compilation.schedule, None
     if inner is not None:
         ends = compilation.interior
@@ -50,7 +53,11 @@ def map_to_threads(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 
 def _with_folded_range(body: ir.Body, count: int) -> ir.Body:
-    """The range counts the launch's own work-items, but the body does `count` of them at once."""
+    """Divide `BEGIN` and `END` by `count`, rounding up.
+
+    They count the work-items of the launch as the user made it. But once axes are folded, each run
+    of the body does `count` of those.
+    """
     if count == 1:
         return body
     builder = Builder()

@@ -21,7 +21,11 @@ def if_convert(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 @optimisation
 def nest_early_exits(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """`if c: return x`, and what follows it, become `if c: ... else: ...`, with no exit."""
+    """Move the code after an early exit into the other arm of its branch, so the exit can go.
+
+    In a helper, `if c: return x` followed by `return y` becomes an `if` with an `else`.
+    `if_convert` can then turn that into a select.
+    """
     return _nested(body)
 
 
@@ -32,7 +36,11 @@ def is_cheap(body: ir.Body) -> bool:
 
 
 def _nested(body: ir.Body, label: ir.Label | None = None, depth: int = 0) -> ir.Body:
-    """`label` is that of the block which ends where `body` ends, if there is one."""
+    """Return the body with its early exits nested.
+
+    If the end of `body` is also the end of a block, `label` is that block's label. An exit to it
+    then does the same as reaching the end of `body`.
+    """
     result: list[ir.Statement] = []
     for place, statement in enumerate(body):
         rest = body[place + 1 :]

@@ -1,7 +1,7 @@
-"""Lowers Python's integer arithmetic to the machine's, and narrows it to 32 bits where that is
-enough.
+"""Turns Python's integer arithmetic into the machine's, in 32 bits where that is enough.
 
-Lowering spells out `//` and `%`, which round down, and conversions from floats, which saturate.
+Python's `//` and `%` round down, while the machine's division rounds towards zero. A float that
+becomes an integer must be clamped to the integer's range. This pass writes out the steps for both.
 """
 
 from collections import defaultdict
@@ -41,14 +41,17 @@ def _lowered(body: ir.Body, ranges: Ranges, compilation: Compilation) -> ir.Body
 
 
 class _IndexNarrowing(Rewriter):
-    """With a `sample` launch, it assumes that whatever fits 32 bits there always does.
+    """Rewrites the integer arithmetic of one body.
 
-    That adds conditions to the program. It pays on GPUs, which have no 64-bit integer units.
+    If `sample` is given, a value that fits 32 bits in that launch is assumed always to fit. Each
+    such assumption becomes a condition of the program. That is worth it on GPUs, which have no
+    64-bit integer units.
     """
 
     def __init__(self, ranges: Ranges, sample: Sample | None, lane: Factor | None = None) -> None:
-        """Arithmetic on the id `lane` stays 64 bits wide, so the vectoriser can see that it steps
-        evenly.
+        """`lane` is the id that differs between SIMD lanes, if there is one.
+
+        Arithmetic on it stays 64 bits wide, so that the vectoriser can see that it steps evenly.
         """
         super().__init__()
         self.ranges, self.sample, self.lane = ranges, sample, lane
@@ -111,7 +114,11 @@ class _IndexNarrowing(Rewriter):
         return bool(self.sample) and self._are_small(loop, [loop.start, loop.stop], overshoot)
 
     def _are_small(self, place: ir.Statement, atoms: list[ir.Atom], spare: int = 0) -> bool:
-        """Whether the values fit 32 bits at `place` with `spare` left, or may be assumed to."""
+        """Whether the values fit 32 bits at `place`, or may be assumed to.
+
+        They must still fit if `spare` is added or subtracted. This may add conditions to the
+        program.
+        """
         margins, atoms = [], [each for each in atoms if spare or each not in self.small]
         for value in map(self.ranges.formula, atoms):
             if not INT32.holds(value.limits[0] - spare, value.limits[1] + spare):

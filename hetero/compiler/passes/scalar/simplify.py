@@ -26,7 +26,11 @@ def simplify(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 
 def simplified(body: ir.Body, replacements: Mapping[ir.Variable, ir.Atom] | None = None) -> ir.Body:
-    """`replacements` has the values that an analysis has found for some variables."""
+    """Fold constants, share repeated computations, and remove copies and dead code.
+
+    Other passes call this to tidy what they have written. `replacements` has the values that an
+    analysis has found for some variables.
+    """
     body = _Simplifier(replacements or {}).run(_prune(body))
     # Dropping an arm of a branch leaves variables with one assignment, which may fold more.
     while settled := _assigned_once(body := _prune(body)):
@@ -151,7 +155,10 @@ def _without_last_exit(body: ir.Body, label: ir.Label) -> ir.Body:
 
 
 def _assigned_once(body: ir.Body) -> set[ir.Variable]:
-    """Mutable variables that need not be: each is assigned once, and not read outside that loop."""
+    """Find the mutable variables that could be ordinary ones.
+
+    Each has only one assignment. If that is in a loop, the variable is not read outside the loop.
+    """
     counts: Counter[ir.Variable] = Counter()
     homes: dict[ir.Atom, ir.Statement | None] = {}
     leaked: set[ir.Atom] = set()

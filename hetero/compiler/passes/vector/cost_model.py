@@ -71,7 +71,11 @@ class CostModel(NamedTuple):
         return 0 if is_free else weight(statement) / (4 if is_bookkeeping else 1)
 
     def _of_access(self, access: ir.Access, count: int) -> int:
-        """`count` is how many accesses of this kind the buffer has, since those may be merged."""
+        """The gain from doing one load, store or atomic in lanes.
+
+        `count` is how many accesses of the same kind the body makes to this buffer. It matters
+        because neighbouring ones may be merged.
+        """
         step, is_store = self.uniformity.step(access.indices[0]), isinstance(access, ir.Store)
         if isinstance(access, ir.Atomic):
             return 2 if step == 0 and is_combinable(access) else -4

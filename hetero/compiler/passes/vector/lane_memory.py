@@ -10,7 +10,11 @@ from hetero.compiler.passes.workgroup.combining import combine, identity
 
 
 class LaneMemory(Builder):
-    """Each operand is a vector, or a scalar that all lanes share. A mask of None means all."""
+    """Writes accesses to private arrays, and atomics, for several lanes at once.
+
+    Each operand is a vector, or a scalar that all lanes share. A mask of None means that every lane
+    is active.
+    """
 
     def __init__(self, lanes: int) -> None:
         super().__init__()
@@ -65,8 +69,9 @@ class LaneMemory(Builder):
             self.add(ir.Load(results, (integer(0),), atomic.target))
 
     def _spill(self, vector: ir.Atom) -> ir.Buffer:
-        """Store a vector so that its lanes can be loaded singly. LLVM turns that back into
-        shuffles.
+        """Store a vector in a private array, so that its lanes can be loaded one at a time.
+
+        LLVM turns the store and the loads into shuffles, so no memory is used.
         """
         buffer = ir.scratch("lanes", vector.type.with_lanes(1), (vector.type.lanes,), "private")
         self.add(ir.Store(buffer, (integer(0),), vector))

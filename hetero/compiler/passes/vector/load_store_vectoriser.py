@@ -1,8 +1,11 @@
 """Merges the loads or stores of neighbouring elements, such as a row's, into vector accesses.
 
-On a GPU they must be aligned to the vector's size. In SIMD lanes they must together cover the
-lanes' whole stretch of memory, or else each lane takes a short vector from its own address.
-Shuffles then take them apart.
+On a GPU, the first element must be aligned to the size of the vector.
+
+In SIMD lanes there are two cases. The accesses may together cover a stretch of memory with no gaps,
+as `a[2 * i]` and `a[2 * i + 1]` do, and then they become one wide access. Otherwise, each lane
+accesses a short vector at its own address. In both cases, shuffles separate the values after a
+load, or put them together before a store.
 """
 
 import math
@@ -22,7 +25,7 @@ _WIDTHS = (4, 2)
 
 
 class NeighbourKey(NamedTuple):
-    """What accesses share whose addresses differ only by a constant."""
+    """Two accesses have the same key if they are of one kind, and a constant distance apart."""
 
     kind: type
     step: int
@@ -44,7 +47,8 @@ class _Merging(Rewriter):
         self.definitions = definitions(body)
         self.affine = Affine(body)
         self.groups: dict[ir.Statement, list[ir.Access]] = {}  # in the order of their addresses
-        self.leaders: set[ir.Statement] = set()  # the first of loads, and the last of stores
+        # A merged access takes the place of its group's first load, or of its last store.
+        self.leaders: set[ir.Statement] = set()
 
     def run(self, body: ir.Body) -> ir.Body:
         for neighbours in self._neighbourhoods(body):
@@ -77,7 +81,10 @@ class _Merging(Rewriter):
             self.add(ir.Assign(load.target, "column" if own else "part", (whole, integer(place))))
 
     def _apart(self, index: ir.Atom) -> list[ir.Atom]:
-        """What each lane has of its own, if anything, and then what they share."""
+        """Split an index into a part that differs between lanes, and a scalar part that they share.
+
+        For an index without lanes, the list has only the scalar part.
+        """
         if index.type.lanes == 1:
             return [index]
         made = self.definitions.get(index)
@@ -88,7 +95,11 @@ class _Merging(Rewriter):
         return [index, integer(0)]
 
     def _neighbourhoods(self, body: ir.Body) -> Iterator[dict[int, ir.Access]]:
-        """Accesses a constant distance apart, by that distance, that can be moved together."""
+        """Yield sets of accesses that are a constant distance apart, and may move to one place.
+
+        Each set is a dict whose keys are the constant parts of the indices: `a[i]` and `a[i + 1]`
+        have the keys 0 and 1.
+        """
         open: dict[ir.Buffer, Neighbourhoods] = defaultdict(dict)
         for statement in (*body, ir.Barrier()):
             if not isinstance(statement, ir.Assign | ir.Access):
@@ -129,7 +140,10 @@ class _Merging(Rewriter):
 
 
 def _may_pass(access: ir.Access, key: NeighbourKey, offset: int, earlier: Neighbourhoods) -> bool:
-    """Whether it may change places with those: merging moves loads up, and stores down."""
+    """Whether `access` may change places with the `earlier` accesses to its buffer.
+
+    Merging needs that, since it moves loads to an earlier place, and stores to a later one.
+    """
     if all(each.kind is ir.Load for each in (key, *earlier)):
         return True
     stored = earlier.get(key._replace(kind=ir.Store), {})

@@ -28,7 +28,8 @@ from hetero.compiler.passes.scalar.if_conversion import is_cheap
 from hetero.compiler.passes.vector.cost_model import CostModel, is_contiguous
 from hetero.compiler.passes.vector.lane_memory import LaneMemory
 
-# LLVM takes a time that grows with the square of a run of selects. A real branch ends the run.
+# An early exit usually becomes selects, but LLVM's time grows with the square of the number of
+# selects in a row. So one exit in this many stays a real branch, which ends the row.
 _MOST_EXITS_IN_LINE = 16
 
 

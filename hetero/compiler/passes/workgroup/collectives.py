@@ -24,8 +24,10 @@ def lower_collectives(body: ir.Body, compilation: Compilation) -> ir.Body:
 class _CollectiveLowering(Rewriter):
     """`warp` is how many work-items can read each other's registers, or 0 if none can.
 
-    Each operation starts with a barrier. After that, nobody is still reading the shared array for
-    the operation before, and no warp has lost a work-item to a failed check.
+    Each group operation starts with a barrier, for two reasons. The operations share one local
+    array, which a slow work-item may still be reading for the previous operation. And if a
+    work-item has failed a check, its whole group leaves at the barrier, so no shuffle reads from a
+    thread that has gone.
     """
 
     def __init__(self, axes: tuple[ir.Axis, ...], warp: int) -> None:

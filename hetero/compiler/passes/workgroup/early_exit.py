@@ -16,7 +16,7 @@ from hetero.compiler.passes.workgroup.barrier_regions import RegionEnd, split_in
 
 @required
 def exit_uniformly(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """It relies on each `Return` in the body being that of a failed check."""
+    """Make failed checks end the whole group. Each `Return` in `body` must be from such a check."""
     if not (contains(body, ir.Barrier) and contains(body, ir.Return)):
         return body
     exits = _UniformExit()
@@ -54,11 +54,11 @@ class _UniformExit(Rewriter):
             self._end, self.is_used = statement.label, True
             super().rewrite(statement)
             self._end = None
-            self._look()
+            self._leave_if_flagged()
         elif not (isinstance(statement, ir.Barrier) and has_just_waited):
             super().rewrite(statement)
 
-    def _look(self) -> None:
+    def _leave_if_flagged(self) -> None:
         self.add(ir.Barrier())
         turn = self.read(self.turn)
         self.add(ir.If(self.emit("not_equal", self.load(self.flags, turn), 0), (ir.Return(),)))

@@ -1,6 +1,7 @@
 """Replaces `ht.global_id() // side` with the group's id, and `% side` with the local id.
 
-All work-items of a group share the group's id. Only in that form can the check of barriers see it.
+A barrier under `if ht.global_id() // side == 0` is safe, since the whole group takes the same arm.
+But `analysis/barriers.py` can tell that only once the division has become the group's id.
 """
 
 from hetero.compiler.ir import nodes as ir

@@ -25,7 +25,7 @@ _REPEATABLE = ("add", "subtract", "multiply", "negative", "convert")
 
 @required
 def loop_over_groups(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """The result is what one thread does for one whole group."""
+    """Turn the code of one work-item into the code with which one thread runs a whole group."""
     if not compilation.function.group:
         return body
     axes, body = compilation.function.axes, split_into_regions(body)
@@ -39,7 +39,7 @@ class _LiveValues:
         self.size = math.prod(axis.side for axis in axes)
         self.slots: dict[ir.Atom, ir.Buffer] = {}
         self.rematerialised: dict[ir.Atom, ir.Assign] = {}
-        self.arrays: dict[ir.Buffer, ir.Buffer] = {}  # for a private array, the whole group's
+        self.arrays: dict[ir.Buffer, ir.Buffer] = {}  # a private array -> all the group's copies
         self._uniformities = within_group(body, axes)
         self._homes: dict[object, set[object]] = defaultdict(set)
         self._made: dict[ir.Atom, ir.Statement] = {}

@@ -30,12 +30,12 @@ class Sharing(NamedTuple):
     nbytes: int  # for all copies together; 0 if there may be none
     place: ir.Atom = integer(0)  # this thread's number among those that share them
     threads: ir.Atom = integer(1)
-    most: ir.Atom | None = None  # a longer copy would not repay the time to clear it
+    most: ir.Atom | None = None  # the longest copy that is worth the time to clear it
 
 
 class _LocalCopy(NamedTuple):
     buffer: ir.Buffer
-    length: ir.Atom  # it takes the updates of addresses below this
+    length: ir.Atom  # updates of lower addresses go to the copy, and the rest to the real array
 
 
 def find_accumulators(body: ir.Body) -> dict[ir.Buffer, str]:
@@ -55,7 +55,11 @@ def find_accumulators(body: ir.Body) -> dict[ir.Buffer, str]:
 
 @optimisation
 def privatise_atomics(body: ir.Body, compilation: Compilation) -> ir.Body:
-    """`body` is all that a thread does. It may return early only if it has failed."""
+    """Collect the updates of each accumulator in registers or a local copy, and apply them last.
+
+    `body` is all that a thread does. A thread that returns early loses the updates that it has
+    collected, so it may do so only after a failed check.
+    """
     is_on_grid = compilation.target.kind == GRID
     # On a plain grid, a thread past the launch's end returns early, and would miss the barriers.
     can_return = (
