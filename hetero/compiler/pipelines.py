@@ -11,7 +11,7 @@ The IR changes its form on the way, so a pass sees different things in different
 Do not add a pass before `lower_checks` in `CHECK`, or between `partition_rows` and
 `lower_integers`. There the results of the range analysis are waiting to be used, and they are
 looked up by the identity of each statement. A statement that a pass has made or copied has no
-entry, so it may be taken for unreachable code and dropped, with no error.
+entry, which is an internal error.
 """
 
 from pkgutil import resolve_name

@@ -8,10 +8,12 @@ import pytest
 
 import hetero as ht
 from hetero.compiler import pipelines
+from hetero.compiler.analysis.integers.assumptions import Assumptions
+from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import FLOAT32, INT64
-from hetero.compiler.ir.walk import carried
+from hetero.compiler.ir.walk import carried, clone
 from hetero.compiler.passes.manager import OPTIMISATIONS, Compilation, required, run_passes
 from tests import group_oracle, oracle
 from tests.helpers import define
@@ -233,6 +235,17 @@ def test_the_verifier_names_the_pass_that_broke_the_ir(problem):
 
     with pytest.raises(AssertionError, match=f"after faulty, .*{problem}"):
         run_passes([faulty], Compilation(ir.Function("f", (), ()), "exact"))
+
+
+def test_a_pass_may_not_come_between_the_range_analysis_and_its_use():
+    @required
+    def copy(body, compilation):
+        return clone(body, {})
+
+    function = ir.Function("f", (), (SET_X,))
+    compilation = Compilation(function, "exact", ranges=Ranges(function, Assumptions(allowed=True)))
+    with pytest.raises(AssertionError, match="between the range analysis"):
+        run_passes([copy, *pipelines.CHECK], compilation)
 
 
 def test_a_loop_carries_what_it_reads_before_assigning():

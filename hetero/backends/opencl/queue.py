@@ -71,18 +71,18 @@ class OpenCLEvent(DeviceEvent):
 
 
 class OpenCLQueue(Queue):
-    """A command queue. It flushes each command, which a driver might otherwise hold back."""
+    """A command queue. It flushes each command, if the driver might otherwise hold it back."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         self.queue, self._is_gpu = queue, bool(queue.device.type & cl.device_type.GPU)
         # These events are kept, because pyopencl waits for a copy when its event is dropped.
         self._copies: list[cl.Event] = []
-        self._faults = faults_of(queue.device)
+        self.faults = faults_of(queue.device)
         atexit.register(self._leave)
 
     def copy(self, copy: Copy) -> None:
         to, to_offset, source, offset, nbytes = copy
-        if self._faults.blocks_on_copies and _may_block(copy):
+        if self.faults.blocks_on_copies and _may_block(copy):
             self.synchronize()  # The driver would wait anyway, but Ctrl-C can interrupt this wait.
         with guard:
             if not isinstance(source, Memory):
@@ -99,7 +99,7 @@ class OpenCLQueue(Queue):
                     dst_offset=to_offset,
                     src_offset=offset,
                 )
-                self.queue.flush()
+                self._start()
 
     def copy_rows(self, rows: Rows, *, to_host: bool) -> None:
         memory, offset, lines = rows
@@ -119,7 +119,7 @@ class OpenCLQueue(Queue):
             )
 
     def staged_copy(self, moves: Sequence[Rows], pinned: Bytes, *, to_host: bool) -> None:
-        if self._faults.finishes_early:
+        if self.faults.finishes_early:
             super().staged_copy(moves, pinned, to_host=to_host)
             return
         with guard:
@@ -186,7 +186,11 @@ class OpenCLQueue(Queue):
     def _transfer(self, to: Any, source: Any, **offset: Any) -> None:
         self._forget_finished_copies()
         self._copies.append(cl.enqueue_copy(self.queue, to, source, is_blocking=False, **offset))
-        self.queue.flush()
+        self._start()
+
+    def _start(self) -> None:
+        if self.faults.holds_commands:
+            self.queue.flush()
 
     def _forget_finished_copies(self) -> None:
         """Drop the events of copies that have ended. If one has failed, raise its error once."""
@@ -250,7 +254,7 @@ class OpenCLExecutable(Executable):
         threads = tuple(map(int.__mul__, groups, group))
         kernel, lock = self._kernel, self._lock
         enqueue = callable_of(kernel_call(queue.queue, kernel, threads, group))
-        flush = callable_of(flush_call(queue.queue))
+        flush = callable_of(flush_call(queue.queue)) if queue.faults.holds_commands else None
 
         def run(*values: Any) -> None:
             if guard.is_forked:
@@ -263,7 +267,7 @@ class OpenCLExecutable(Executable):
                         cl.enqueue_nd_range_kernel(queue.queue, kernel, threads, group)
             except cl.Error as error:
                 raise translated(error) from None
-            if status := flush():
+            if flush and (status := flush()):
                 check_status(status)
 
         return run

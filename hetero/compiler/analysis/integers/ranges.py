@@ -7,6 +7,7 @@ The result decides which bounds checks are removed, so a wrong answer is a memor
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from hetero.caching import cached_property
 from hetero.compiler.analysis.integers import monotonicity, transfer
 from hetero.compiler.analysis.integers.assumptions import LARGE, SIZED, SMALL, Assumptions
 from hetero.compiler.analysis.integers.facts import Facts, Interval, Relation, between
@@ -69,7 +70,7 @@ class Ranges:
         numbers: Mapping[str, Any] | None = None,
     ) -> None:
         """With `numbers` for the inputs, the result is tighter but holds only for that launch."""
-        self.assumptions, self._numbers = assumptions, numbers or {}
+        self.assumptions, self._numbers, self._body = assumptions, numbers or {}, function.body
         self.values: dict[ir.Variable, Known] = {}
         self.facts_at: dict[ir.Statement, Facts] = {}  # unreachable statements have no entry
         self.replacements: dict[ir.Variable, ir.Atom] = {}
@@ -89,6 +90,19 @@ class Ranges:
                 self.values[axis.local] = self._local(between(0, axis.side - 1), INT64)
         self.ids = [self.factor(axis.id) for axis in function.axes]
         self._run(function.body, State(Facts(self._definitions), {}))
+
+    def can_reach(self, statement: ir.Statement) -> bool:
+        """Whether a statement may run. It has to be one of those that were analysed, not a copy."""
+        if statement not in self.facts_at and statement not in self._statements:
+            raise AssertionError(
+                "internal compiler error: a pass has rewritten the IR between the range analysis "
+                "and the pass that applies it. Move it in pipelines.py."
+            )
+        return statement in self.facts_at
+
+    @cached_property
+    def _statements(self) -> set[ir.Statement]:
+        return set(walk(self._body))
 
     def formula(self, atom: ir.Atom) -> Formula:
         """Return the formula of an immutable integer."""

@@ -22,7 +22,7 @@ def drop_unreachable(body: ir.Body, compilation: Compilation) -> ir.Body:
     assert ranges
 
     def reachable(statements: ir.Body) -> ir.Body:
-        return tuple(with_bodies(each, reachable) for each in statements if each in ranges.facts_at)
+        return tuple(with_bodies(each, reachable) for each in statements if ranges.can_reach(each))
 
     return reachable(body)
 

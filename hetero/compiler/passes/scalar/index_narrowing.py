@@ -90,7 +90,7 @@ class _IndexNarrowing(Rewriter):
         self.assign(result, self.convert(value, result.type))
 
     def rewrite(self, statement: ir.Statement) -> None:
-        if statement not in self.ranges.facts_at:
+        if not self.ranges.can_reach(statement):
             return
         if isinstance(statement, ir.Assign) and statement.operation != "copy":
             self._assign(statement)
