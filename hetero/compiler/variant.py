@@ -22,8 +22,9 @@ from hetero.compiler.analysis.integers.assumptions import MODEST, Assumptions, S
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Formula
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.verifier import verify
-from hetero.compiler.ir.walk import operands, scratch_buffers, scratch_bytes, walk
+from hetero.compiler.ir.walk import scratch_buffers, scratch_bytes, walk
 from hetero.compiler.kernel_ir import KernelIR
 from hetero.compiler.launch_heuristics import LaunchHeuristics
 from hetero.compiler.program import Program

@@ -18,7 +18,8 @@ from hetero.compiler.analysis.accesses import as_index
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.fusion import FusedPart, fused, stored_constants
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.walk import operands, target, walk
+from hetero.compiler.ir.nodes import operands
+from hetero.compiler.ir.walk import target, walk
 from hetero.compiler.kernel_ir import KernelIR
 from hetero.compiler.signature import Signature
 from hetero.primitives.geometry import part

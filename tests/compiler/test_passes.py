@@ -13,7 +13,7 @@ from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import FLOAT32, INT64
-from hetero.compiler.ir.walk import carried, clone
+from hetero.compiler.ir.walk import clone
 from hetero.compiler.passes.manager import OPTIMISATIONS, Compilation, required, run_passes
 from tests import group_oracle, oracle
 from tests.helpers import define
@@ -249,6 +249,9 @@ def test_a_pass_may_not_come_between_the_range_analysis_and_its_use():
 
 
 def test_a_loop_carries_what_it_reads_before_assigning():
+    def carried(body):
+        return ir.Loop(body).carried
+
     read, assign = ir.Assign(X, "copy", (TOTAL,)), ir.Assign(TOTAL, "copy", (integer(0),))
     flag, label = ir.Variable("flag", INT64), ir.Label()
     assert carried((read, assign)) == [TOTAL]

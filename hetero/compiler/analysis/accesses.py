@@ -10,7 +10,8 @@ from hetero.compiler.analysis.integers.facts import Interval
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Factor, Formula
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.walk import bodies, escaping_labels
+from hetero.compiler.ir.nodes import bodies
+from hetero.compiler.ir.walk import escaping_labels
 
 Window = tuple[tuple[int, int], ...]  # (start, stop) on each axis
 

@@ -20,8 +20,9 @@ from typing import NamedTuple
 from hetero.caching import cached_property
 from hetero.compiler.analysis.integers.symbolic import Factor, Formula
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.nodes import bodies, operands
 from hetero.compiler.ir.types import INT64
-from hetero.compiler.ir.walk import bodies, definitions, operands, target, walk
+from hetero.compiler.ir.walk import definitions, target, walk
 
 # What a value grows by when one id or loop moves on by one. None means that it may change by any
 # amount. An id or a counter that the value does not depend on has no entry.

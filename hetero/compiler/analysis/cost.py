@@ -7,8 +7,9 @@ from hetero.compiler.analysis.integers.assumptions import SMALL
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Formula, floor_divided, formula, greatest
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.nodes import bodies
 from hetero.compiler.ir.operations import OPERATIONS
-from hetero.compiler.ir.walk import bodies, contains, escaping_labels, walk
+from hetero.compiler.ir.walk import contains, escaping_labels, walk
 
 _GUESSED_ROUNDS = 256  # for a loop whose length depends on data
 _MOST_LIKELY_ROUNDS = 2**30

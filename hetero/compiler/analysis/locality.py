@@ -7,7 +7,8 @@ from typing import Any
 
 from hetero.compiler.analysis.affine import Affine, Steps
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.walk import bodies, operands, target
+from hetero.compiler.ir.nodes import bodies, operands
+from hetero.compiler.ir.walk import target
 
 _LINE = 64  # bytes in a cache line; a step of this many elements is certain to leave the line
 _ROUNDS_OF_A_LOOP = 8

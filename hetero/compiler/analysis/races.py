@@ -12,10 +12,11 @@ from typing import Any
 from hetero.compiler.analysis.accesses import Accesses
 from hetero.compiler.analysis.spinning import may_wait_for_others
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.operations import fold
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import INT64
-from hetero.compiler.ir.walk import escaping_labels, operands, target, walk
+from hetero.compiler.ir.walk import escaping_labels, target, walk
 from hetero.language.errors import CompileError
 
 Element = tuple[ir.Buffer, tuple[ir.Atom, ...]]

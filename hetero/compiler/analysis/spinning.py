@@ -1,7 +1,8 @@
 """Finds loops that may spin until another work-item has done something, as on a lock."""
 
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.walk import bodies, escaping_labels, operands, target, walk
+from hetero.compiler.ir.nodes import bodies, operands
+from hetero.compiler.ir.walk import escaping_labels, target, walk
 
 
 def may_wait_for_others(body: ir.Body) -> bool:

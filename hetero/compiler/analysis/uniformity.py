@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from hetero.compiler.analysis.affine import step_of
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.nodes import bodies, operands
 from hetero.compiler.ir.types import INT64
-from hetero.compiler.ir.walk import bodies, operands, target
+from hetero.compiler.ir.walk import target
 
 Enclosing = tuple[ir.Statement, ...]
 

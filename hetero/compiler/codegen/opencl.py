@@ -9,9 +9,10 @@ from hetero.compiler.codegen.emitter import Emitter, emitted_once
 from hetero.compiler.codegen.opencl_lanes import LaneEmitter
 from hetero.compiler.codegen.opencl_numbers import expression, is_narrow, literal, type_name
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.operations import ATOMIC_NAMES, LIBRARY
 from hetero.compiler.ir.types import FLOAT32, FLOAT64, Type
-from hetero.compiler.ir.walk import lanes_of, operands, scratch_buffers, target, walk
+from hetero.compiler.ir.walk import lanes_of, scratch_buffers, target, walk
 from hetero.compiler.program import Program
 
 _FUNCTIONS = {

@@ -10,7 +10,8 @@ from typing import Any
 
 from hetero.compiler.codegen.opencl_numbers import type_name
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.walk import operands, target, with_operands
+from hetero.compiler.ir.nodes import operands
+from hetero.compiler.ir.walk import target, with_operands
 
 _MOST_IN_PLACE = 16
 

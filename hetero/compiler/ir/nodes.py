@@ -143,6 +143,11 @@ class Label:
 class Statement:
     position: Position | None = field(default=None, kw_only=True)
 
+    # Each kind of statement names the fields that hold atoms which it reads, and those that hold
+    # other statements. Code that walks or rewrites IR then needs to know nothing else about it.
+    operand_fields: ClassVar[tuple[str, ...]] = ()
+    body_fields: ClassVar[tuple[str, ...]] = ()
+
 
 Body = tuple[Statement, ...]
 
@@ -159,6 +164,8 @@ class Assign(Statement):
     operation: str
     operands: tuple[Atom, ...]
     cannot_wrap: bool = False
+
+    operand_fields = ("operands",)
 
 
 @_node
@@ -184,12 +191,16 @@ class Access(Statement):
 class Load(Access):
     target: Variable
 
+    operand_fields = ("indices", "mask")
+
 
 @_node
 class Store(Access):
     value: Atom
     # If this is true at run time, the store is non-temporal: it may bypass the cache.
     past_cache: Atom | None = field(default=None, kw_only=True)
+
+    operand_fields = ("indices", "value", "mask", "past_cache")
 
 
 @_node
@@ -204,6 +215,8 @@ class Atomic(Access):
     operation: str
     values: tuple[Atom, ...]
     target: Variable | None = None  # It receives the element's old value.
+
+    operand_fields = ("indices", "values")
 
 
 @_node
@@ -223,6 +236,8 @@ class Collective(Statement):
     value: Atom
     is_scan: bool
 
+    operand_fields = ("value",)
+
 
 @_node
 class If(Statement):
@@ -230,16 +245,37 @@ class If(Statement):
     body: Body
     otherwise: Body = ()
 
+    operand_fields = ("condition",)
+    body_fields = ("body", "otherwise")
+
 
 @_node
-class Loop(Statement):
-    """Repeats until an `Exit` leaves it. `walk.carried` finds the variables that it carries."""
+class Repeating(Statement):
+    """The base of the two kinds of loop."""
+
+    @property
+    def carried(self) -> list[Variable]:
+        """The variables whose value one round may hand to the next.
+
+        In `for k in range(n): total += a[k]`, that is `total`: the body assigns it, and may read it
+        before it has done so. This is worked out from the body, so no pass can leave it stale.
+        """
+        flow = _Flow()
+        flow.follow(bodies(self)[0], set())
+        return [each for each in flow.early_reads if each in flow.targets]
+
+
+@_node
+class Loop(Repeating):
+    """Repeats until an `Exit` leaves it."""
 
     body: Body
 
+    body_fields = ("body",)
+
 
 @_node
-class For(Statement):
+class For(Repeating):
     """Counts like `range`. Code that makes one must ensure that `target + step` cannot wrap."""
 
     target: Variable
@@ -250,6 +286,9 @@ class For(Statement):
     # This marks a loop over work-items, whose rounds are independent of each other.
     is_parallel: bool = field(default=False, kw_only=True)
 
+    operand_fields = ("start", "stop")
+    body_fields = ("body",)
+
 
 @_node
 class Block(Statement):
@@ -257,6 +296,8 @@ class Block(Statement):
 
     label: Label
     body: Body
+
+    body_fields = ("body",)
 
 
 @_node
@@ -278,6 +319,8 @@ class Index(Statement):
     length: Atom
     failure: Failure | None
 
+    operand_fields = ("index", "length")
+
 
 @_node
 class Fits(Statement):
@@ -286,6 +329,8 @@ class Fits(Statement):
     value: Atom
     type: Type
     failure: Failure
+
+    operand_fields = ("value",)
 
 
 @_node
@@ -296,6 +341,8 @@ class Fail(Statement):
     value: Atom
     limit: Atom
 
+    operand_fields = ("value", "limit")
+
 
 @_node
 class Print(Statement):
@@ -303,6 +350,8 @@ class Print(Statement):
 
     pieces: tuple[tuple[str, str], ...]  # Each is ("text", text) or ("number", type name).
     values: tuple[Atom, ...]
+
+    operand_fields = ("values",)
 
 
 @_node
@@ -314,6 +363,8 @@ class Call(Statement):
     operands: tuple[Atom, ...]
     target: Variable | None = None
 
+    operand_fields = ("operands",)
+
 
 @_node
 class Break(Statement):
@@ -323,6 +374,54 @@ class Break(Statement):
 @_node
 class Return(Statement):
     """Leaves the generated function."""
+
+
+def bodies(statement: Statement) -> list[Body]:
+    return [getattr(statement, name) for name in statement.body_fields]
+
+
+def operands(statement: Statement) -> list[Atom]:
+    found: list[Atom] = []
+    for name in statement.operand_fields:
+        value = getattr(statement, name)
+        if isinstance(value, tuple):
+            found += value
+        elif value is not None:
+            found.append(value)
+    return found
+
+
+class _Flow:
+    """Follows a body, and notes the mutable variables that it may read before assigning them."""
+
+    def __init__(self) -> None:
+        self.early_reads: dict[Variable, None] = {}  # in the order of their first read
+        self.targets: set[Variable] = set()
+        self._at_exits: dict[Label, list[set[Variable]]] = {}
+
+    def follow(self, body: Body, assigned: set[Variable]) -> list[set[Variable]]:
+        """Return the variables that are certainly assigned at the body's end.
+
+        The set comes in a list, which is empty if control never gets there.
+        """
+        for statement in body:
+            reads = (each for each in operands(statement) if isinstance(each, Variable))
+            self.early_reads |= {
+                each: None for each in reads if each.mutable and each not in assigned
+            }
+            ends = [end for inner in bodies(statement) for end in self.follow(inner, set(assigned))]
+            if isinstance(statement, Exit):
+                self._at_exits.setdefault(statement.label, []).append(assigned)
+            if isinstance(statement, Block):
+                ends += self._at_exits.pop(statement.label, [])
+            if isinstance(statement, If | Block) and ends:
+                assigned = set.intersection(*ends)
+            elif isinstance(statement, If | Block | Loop | Exit | Fail | Return):
+                return []
+            elif isinstance(statement, Assign) and statement.target.mutable:
+                assigned.add(statement.target)
+                self.targets.add(statement.target)
+        return [assigned]
 
 
 class Axis(NamedTuple):

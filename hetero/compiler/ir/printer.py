@@ -4,7 +4,8 @@ import re
 from collections import Counter
 
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.walk import bodies, carried, operands, target
+from hetero.compiler.ir.nodes import bodies, operands
+from hetero.compiler.ir.walk import target
 
 
 def safe_word(hint: str) -> str:
@@ -68,7 +69,7 @@ def _heading(statement: ir.Statement, names: _ShortNames) -> str:
     words += [names[each] for each in atoms]
     if isinstance(statement, ir.For):
         words.append(f"step {statement.step}")
-    if isinstance(statement, ir.For | ir.Loop) and (variables := carried(statement.body)):
+    if isinstance(statement, ir.Repeating) and (variables := statement.carried):
         words.append(f"carrying {', '.join(names[each] for each in variables)}")
     if result := target(statement):
         words.insert(0, f"{'mutable ' * result.mutable}{names[result]}: {result.type} =")

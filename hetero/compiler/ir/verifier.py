@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.operations import OPERATIONS
 from hetero.compiler.ir.printer import show
 from hetero.compiler.ir.types import BOOL
-from hetero.compiler.ir.walk import escaping_labels, operands, target, walk
+from hetero.compiler.ir.walk import escaping_labels, target, walk
 
 
 def verify(function: ir.Function, after: str = "translation") -> None:

@@ -6,34 +6,10 @@ from dataclasses import replace
 from typing import Any, TypeGuard, TypeVar
 
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.nodes import bodies
 from hetero.rounding import rounded_up
 
 AnyStatement = TypeVar("AnyStatement", bound=ir.Statement)
-
-_BODY_FIELDS: dict[type, tuple[str, ...]] = {
-    ir.If: ("body", "otherwise"),
-    ir.Loop: ("body",),
-    ir.For: ("body",),
-    ir.Block: ("body",),
-}
-_OPERAND_FIELDS: dict[type, tuple[str, ...]] = {
-    ir.Assign: ("operands",),
-    ir.Load: ("indices", "mask"),
-    ir.Store: ("indices", "value", "mask", "past_cache"),
-    ir.Atomic: ("indices", "values"),
-    ir.Collective: ("value",),
-    ir.If: ("condition",),
-    ir.For: ("start", "stop"),
-    ir.Index: ("index", "length"),
-    ir.Fits: ("value",),
-    ir.Fail: ("value", "limit"),
-    ir.Print: ("values",),
-    ir.Call: ("operands",),
-}
-
-
-def bodies(statement: ir.Statement) -> list[ir.Body]:
-    return [getattr(statement, name) for name in _BODY_FIELDS.get(type(statement), ())]
 
 
 def walk(body: Iterable[ir.Statement]) -> Iterator[ir.Statement]:
@@ -42,7 +18,7 @@ def walk(body: Iterable[ir.Statement]) -> Iterator[ir.Statement]:
     while unfinished:
         for statement in unfinished[-1]:
             yield statement
-            if type(statement) in _BODY_FIELDS:
+            if statement.body_fields:
                 unfinished += map(iter, reversed(bodies(statement)))
                 break
         else:
@@ -68,17 +44,6 @@ def scratch_bytes(body: ir.Body, space: str, alignment: int = 1) -> int:
     return sum(rounded_up(each.nbytes, alignment) for each in arrays)
 
 
-def operands(statement: ir.Statement) -> list[ir.Atom]:
-    found: list[ir.Atom] = []
-    for name in _OPERAND_FIELDS.get(type(statement), ()):
-        value = getattr(statement, name)
-        if isinstance(value, tuple):
-            found += value
-        elif value is not None:
-            found.append(value)
-    return found
-
-
 def target(statement: ir.Statement) -> ir.Variable | None:
     return getattr(statement, "target", None)
 
@@ -96,7 +61,7 @@ def lanes_of(access: ir.Access) -> int:
 
 def with_operands(statement: AnyStatement, change: Callable[[ir.Atom], ir.Atom]) -> AnyStatement:
     changes: dict[str, Any] = {}
-    for name in _OPERAND_FIELDS.get(type(statement), ()):
+    for name in statement.operand_fields:
         old = getattr(statement, name)
         new = tuple(map(change, old)) if isinstance(old, tuple) else old and change(old)
         if new != old:
@@ -105,7 +70,7 @@ def with_operands(statement: AnyStatement, change: Callable[[ir.Atom], ir.Atom])
 
 
 def with_bodies(statement: AnyStatement, change: Callable[[ir.Body], ir.Body]) -> AnyStatement:
-    if not (names := _BODY_FIELDS.get(type(statement))):
+    if not (names := statement.body_fields):
         return statement
     changes: dict[str, Any] = {name: change(getattr(statement, name)) for name in names}
     return replace(statement, **changes)
@@ -131,50 +96,6 @@ def clone(body: ir.Body, renamed: dict[Any, Any]) -> ir.Body:
         return copied
 
     return tuple(map(copy, body))
-
-
-def carried(body: ir.Body) -> list[ir.Variable]:
-    """The variables whose value one round of a loop's body may hand to the next.
-
-    In `for k in range(n): total += a[k]`, that is `total`: it is read before it is assigned.
-    """
-    early: dict[ir.Atom, None] = {}
-    _find_early_reads(body, set(), early, {})
-    assigned = set(map(target, walk(body)))
-    return [each for each in early if isinstance(each, ir.Variable) and each in assigned]
-
-
-def _find_early_reads(
-    body: ir.Body,
-    assigned: set[ir.Atom],
-    early: dict[ir.Atom, None],
-    at_exits: dict[ir.Label, list[set[ir.Atom]]],
-) -> list[set[ir.Atom]]:
-    """Add to `early` the mutable variables that `body` may read before it assigns them.
-
-    Return a list with the set of variables that are certainly assigned at the end of the body. The
-    list is empty if control never gets there.
-    """
-    for statement in body:
-        early |= {
-            each: None for each in operands(statement) if each.mutable and each not in assigned
-        }
-        ends = [
-            end
-            for inner in bodies(statement)
-            for end in _find_early_reads(inner, set(assigned), early, at_exits)
-        ]
-        if isinstance(statement, ir.Exit):
-            at_exits.setdefault(statement.label, []).append(assigned)
-        if isinstance(statement, ir.Block):
-            ends += at_exits.pop(statement.label, [])
-        if isinstance(statement, ir.If | ir.Block) and ends:
-            assigned = set.intersection(*ends)
-        elif isinstance(statement, ir.If | ir.Block | ir.Loop | ir.Exit | ir.Fail | ir.Return):
-            return []
-        elif (result := target(statement)) and result.mutable:
-            assigned.add(result)
-    return [assigned]
 
 
 def outer_variables(loop: ir.For, assignments: Counter[ir.Variable | None]) -> list[ir.Variable]:

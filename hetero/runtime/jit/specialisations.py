@@ -16,9 +16,10 @@ from hetero.compiler import settings
 from hetero.compiler.analysis.integers.assumptions import LARGE, MODEST, Sample
 from hetero.compiler.analysis.races import race_check
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import FLOAT64
-from hetero.compiler.ir.walk import operands, scratch_bytes, target, walk
+from hetero.compiler.ir.walk import scratch_bytes, target, walk
 from hetero.compiler.kernel_ir import KernelIR
 from hetero.compiler.launch_heuristics import LaunchHeuristics, is_large
 from hetero.compiler.program import Program

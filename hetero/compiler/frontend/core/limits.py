@@ -6,7 +6,7 @@ from typing import Any
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import Diagnostic, Value
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.walk import bodies
+from hetero.compiler.ir.nodes import bodies
 from hetero.compiler.signature import MOST_ITEMS, TOO_MANY_ITEMS
 
 DEEPEST_CALL = 40

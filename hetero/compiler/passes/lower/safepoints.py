@@ -14,8 +14,9 @@ from dataclasses import replace
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
+from hetero.compiler.ir.nodes import bodies
 from hetero.compiler.ir.types import BOOL
-from hetero.compiler.ir.walk import bodies, target, walk
+from hetero.compiler.ir.walk import target, walk
 from hetero.compiler.passes.manager import Compilation, required
 
 # The number of operations between two safepoints. They take about 50 µs, or about 10 ms if every

@@ -7,7 +7,8 @@ from collections import Counter
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
-from hetero.compiler.ir.walk import operands, walk
+from hetero.compiler.ir.nodes import operands
+from hetero.compiler.ir.walk import walk
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.simplify import simplified
 

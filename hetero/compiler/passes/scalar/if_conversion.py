@@ -5,8 +5,9 @@ from dataclasses import replace
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
+from hetero.compiler.ir.nodes import bodies, operands
 from hetero.compiler.ir.operations import DIVISIONS
-from hetero.compiler.ir.walk import bodies, escaping_labels, falls_through, operands, with_bodies
+from hetero.compiler.ir.walk import escaping_labels, falls_through, with_bodies
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.simplify import simplified
 

@@ -5,12 +5,11 @@ from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.nodes import bodies, operands
 from hetero.compiler.ir.operations import fold
 from hetero.compiler.ir.walk import (
-    bodies,
     escaping_labels,
     falls_through,
-    operands,
     target,
     walk,
     with_bodies,

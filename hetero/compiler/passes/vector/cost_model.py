@@ -7,9 +7,9 @@ from typing import NamedTuple
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.analysis.uniformity import Uniformity
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.nodes import bodies
 from hetero.compiler.ir.operations import DIVISIONS
 from hetero.compiler.ir.types import BOOL, INT64
-from hetero.compiler.ir.walk import bodies, carried
 from hetero.compiler.passes.loops.row_unrolling import can_unroll
 from hetero.compiler.passes.vector.lane_memory import is_combinable
 
@@ -57,7 +57,7 @@ class CostModel(NamedTuple):
         cannot if the loop carries a float, whose sums must keep their order.
         """
         walks = self._along_rows(loop) if isinstance(loop, ir.For) else []
-        if walks and any(each.type.is_float for each in carried(loop.body)):
+        if walks and any(each.type.is_float for each in loop.carried):
             return _CHAIN + self.of(loop.body, dict.fromkeys(walks, -1))
         return self.of(loop.body, dict.fromkeys(walks, _GATHER))
 

@@ -12,8 +12,9 @@ from dataclasses import replace
 from hetero.compiler.analysis.uniformity import within_group
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Draft, Rewriter, freeze, integer
+from hetero.compiler.ir.nodes import bodies, operands
 from hetero.compiler.ir.types import BOOL, INT64, UINT8
-from hetero.compiler.ir.walk import bodies, clone, operands, target, walk, with_operands
+from hetero.compiler.ir.walk import clone, target, walk, with_operands
 from hetero.compiler.passes.manager import Compilation, required
 from hetero.compiler.passes.vector.vectorise import in_lanes
 from hetero.compiler.passes.workgroup.barrier_regions import is_region, split_into_regions
