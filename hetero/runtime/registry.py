@@ -8,6 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from hetero.backends.interface import Compiler
+from hetero.backends.interrupts import deferring_interrupts
 from hetero.backends.locks import compiling
 from hetero.language.errors import DeviceError
 from hetero.runtime.device.devices import Device, scope, state_of
@@ -135,6 +136,7 @@ def _discover(backend: str) -> _Found:
     return _found[backend]
 
 
+@deferring_interrupts()
 def _look_for(backend: str) -> _Found:
     try:
         listed = importlib.import_module(f"hetero.backends.{backend}").discover()

@@ -98,6 +98,30 @@ check_usable()
     assert run(tmp_path, text) == ["stopped"] * 13
 
 
+def test_ctrl_c_during_the_first_compile_leaves_numba_usable(tmp_path):
+    text = """
+import sys
+
+class Saboteur:
+    def find_spec(self, name, *_):
+        if name in ("numba.core.types.functions", "numba.cpython.builtins") and name not in hit:
+            hit.append(name)
+            signal.raise_signal(signal.SIGINT)
+
+hit = []
+sys.meta_path.insert(0, Saboteur())
+for _ in range(3):
+    try:
+        check_usable()
+        print("usable")
+    except KeyboardInterrupt:
+        print("stopped")
+"""
+    path = script(tmp_path, START + text)
+    printed = python(path, HETERO_DEVICE="cpu", HETERO_CACHE_DIR=tmp_path / "cache").stdout.split()
+    assert (printed[0], printed[-1]) == ("stopped", "usable")
+
+
 def test_ctrl_c_ends_an_endless_graph_on_the_cpu(tmp_path):
     text = """
 a = ht.zeros(2**16, np.int32)

@@ -12,6 +12,7 @@ from hetero.backends.cpu.threads.native import builtin, routine, word
 from hetero.backends.cpu.threads.pool import pool_of
 from hetero.backends.cpu.threads.watches import Watch, of_thread
 from hetero.backends.interface import Compiler, Executable, Workload
+from hetero.backends.interrupts import deferring_interrupts
 from hetero.backends.llvm import machine
 from hetero.backends.llvm.calls import NativeCall
 from hetero.backends.packing import block_of
@@ -46,7 +47,8 @@ class CpuCompiler(Compiler):
         return emit_python(program).text
 
     def assembly(self, program: Program) -> str:
-        from hetero.backends.cpu import build
+        with deferring_interrupts():
+            from hetero.backends.cpu import build
 
         return build.assembly(program, emit_python(program).entry)
 
@@ -57,7 +59,8 @@ def _address_of(program: Program) -> int:
     symbol = f"kernel_{key}"
 
     def object_code() -> bytes:
-        from hetero.backends.cpu import build
+        with deferring_interrupts():
+            from hetero.backends.cpu import build
 
         return build.object_code(program, symbol)
 

@@ -11,6 +11,7 @@ from cuda.bindings import nvjitlink
 
 from hetero.backends.cuda.install import INSTALL
 from hetero.backends.cuda.lowering import CudaLowering
+from hetero.backends.interrupts import deferring_interrupts
 from hetero.backends.llvm.intrinsics import numba_type, python_function
 from hetero.compiler.codegen.python import emit_python
 from hetero.compiler.program import Program
@@ -33,6 +34,7 @@ _NEWEST_PTX = (9, 0)
 _LINKER_IS_OLDER = "Unsupported .version"  # The linker's log says this.
 
 
+@deferring_interrupts()
 def ptx(program: Program, capability: tuple[int, int]) -> str:
     source = emit_python(program)
     function = python_function(source, program.precision, CudaLowering, intrinsic)

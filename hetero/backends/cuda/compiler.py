@@ -6,6 +6,7 @@ from hetero.backends import cache as disk
 from hetero.backends import versions, workarounds
 from hetero.backends.cuda.install import INSTALL
 from hetero.backends.interface import Compiler
+from hetero.backends.interrupts import deferring_interrupts
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
 from hetero.compiler.program import Program
@@ -46,7 +47,8 @@ def _build() -> ModuleType:
     if versions.stamp("numba_cuda") is None:
         raise DeviceError(f"compiling for CUDA needs numba-cuda. To add it, {INSTALL}")
     try:
-        from hetero.backends.cuda import build
+        with deferring_interrupts():
+            from hetero.backends.cuda import build
     except ImportError as error:
         raise DeviceError(f"numba-cuda does not load ({error}). To mend it, {INSTALL}") from None
     return build

@@ -20,6 +20,7 @@ from numba.core import (
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from hetero.backends.interrupts import deferring_interrupts
 from hetero.backends.llvm import machine
 from hetero.backends.llvm.lowering import LONG, Value
 
@@ -59,6 +60,7 @@ def _context() -> Any:
     return cpu_target.target_context.subtarget(enable_nrt=False)
 
 
+@deferring_interrupts()
 def lowered_module(function: Any, signature: Any, symbol: str, count: int, entry: Entry) -> Any:
     """Return a module with the C function `symbol`, which takes `count` int64 arguments.
 

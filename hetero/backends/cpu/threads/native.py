@@ -8,6 +8,7 @@ from functools import cache
 
 from hetero.backends import cache as disk
 from hetero.backends.cpu.threads.words import LINE
+from hetero.backends.interrupts import deferring_interrupts
 from hetero.backends.llvm import machine
 from hetero.backends.llvm.calls import address_of
 from hetero.backends.locks import compiling
@@ -44,7 +45,8 @@ def builtin(name: str) -> Callable[..., int]:
 @cache
 def _load() -> None:
     def build() -> bytes:
-        from hetero.backends.cpu.threads import workers
+        with deferring_interrupts():
+            from hetero.backends.cpu.threads import workers
 
         return workers.object_code()
 
