@@ -1,6 +1,7 @@
 """Each optimisation fires on a kernel made for it, and no result depends on any of them."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from hetero.compiler.ir.types import FLOAT32, INT64
 from hetero.compiler.ir.walk import clone
 from hetero.compiler.passes.manager import OPTIMISATIONS, Compilation, required, run_passes
 from tests import group_oracle, oracle
+from tests.conformance.test_cases import CASES
 from tests.helpers import define
 
 
@@ -118,6 +120,17 @@ def test_results_hold_with_it_on_and_off(name, hetero_device, monkeypatch):
         arguments = arguments_of(example)
         ht.kernel(function)[example.shape](*arguments)
         np.testing.assert_allclose(arguments[0], expected[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", OPTIMISATIONS)
+def test_conformance_cases_hold_with_it_off(name, hetero_device, monkeypatch):
+    """Each optimisation gets its share of the kernels. Most of them are compared bit for bit."""
+    kernels = list({case.function: case for case in CASES}.values())
+    for case in kernels[list(OPTIMISATIONS).index(name) :: len(OPTIMISATIONS)]:
+        for off in ([name], OPTIMISATIONS):
+            without(monkeypatch, *off)
+            if fresh := replace(case).on(hetero_device):
+                fresh.check()
 
 
 def dumped(capsys, name):
