@@ -46,12 +46,13 @@ def check_usable():
 """
 
 
-def run(folder, text, device="cpu"):
+def run(folder, text, device="cpu", threads=3):
     path = script(folder, START + text)
-    return python(path, HETERO_DEVICE=device, HETERO_NUM_THREADS=3).stdout.split()
+    return python(path, HETERO_DEVICE=device, HETERO_NUM_THREADS=threads).stdout.split()
 
 
-def test_ctrl_c_ends_any_kernel_on_the_cpu(tmp_path):
+@pytest.mark.parametrize("threads", [1, 3])
+def test_ctrl_c_ends_any_kernel_on_the_cpu(tmp_path, threads):
     text = """
 @ht.kernel(group=32)
 def together(a, go):
@@ -93,9 +94,12 @@ for size in (32, 2**16):
                 check_usable()
 wide[2**30, 2**30].source(a)
 interrupt("stopped", lambda: wide[2**30, 2**30](a))
+with ht.capture() as graph:
+    wide[2**30, 2**30](a)
+interrupt("stopped", lambda: graph.run().wait())
 check_usable()
 """
-    assert run(tmp_path, text) == ["stopped"] * 13
+    assert run(tmp_path, text, threads=threads) == ["stopped"] * 14
 
 
 def test_ctrl_c_during_the_first_compile_leaves_numba_usable(tmp_path):

@@ -313,8 +313,7 @@ def test_math_runs_in_simd_lanes(function, dtype):
     x = np.ones(99, dtype)
     assert f"{function}_{np.dtype(dtype)}x" in kernel[99].source(x, backend="cpu")
     if function not in ("sin", "cos"):  # those call the C library for huge angles
-        safepoints = kernel[99].source(x, backend="cpu").count("safepoint_")  # each has a call
-        assert kernel[99].assembly(x, backend="cpu").count("call") <= safepoints
+        assert "call" not in kernel[99].assembly(x, backend="cpu")
 
 
 def test_a_long_kernel(hetero_device):

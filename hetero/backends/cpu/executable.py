@@ -24,6 +24,7 @@ from hetero.language.errors import DeviceError
 from hetero.rounding import divided_up, rounded_up
 
 _GRAINS_IN_A_SHARE = 32
+_MOST_OPERATIONS_IN_A_GRAIN = 2**24  # Ctrl-C is noticed between grains, and this is about 10 ms.
 _MOST_SCRATCH_BYTES = 2**22  # This limits the local and private arrays of one thread.
 _JOB = struct.Struct("5q")
 
@@ -104,8 +105,8 @@ class CpuExecutable(Executable):
         """Return the launch as a native call. The thread pools must be started before it runs."""
         job, block = map(ctypes.create_string_buffer, (self._job(workload)[0], self._pack(*values)))
         word(start := ctypes.addressof(block)).value = watch.address
-        count, _, members = self._shares(workload)
-        if members <= 1:
+        count, grain, _ = self._shares(workload)
+        if count <= grain:
             return NativeCall(self._address, (start, 0, count), block)
         arguments = (ctypes.addressof(job), start, watch.address)
         return NativeCall(routine("launch"), arguments, (job, block))
@@ -117,19 +118,20 @@ class CpuExecutable(Executable):
 
     def _shares(self, workload: Workload) -> tuple[int, int, int]:
         """Return the range's length, how much a thread takes at once, and the thread count."""
-        shares = workload.shares(self._lanes)
+        shares, operations = workload.shares(self._lanes), workload.operations
         if self._sides:  # If work-items cooperate, the range counts groups.
             groups = tuple(map(int.__floordiv__, workload.extent, self._sides))
             workload = workload._replace(extent=groups)
+            operations *= math.prod(self._sides)
         count = math.prod(workload.extent)
         members = min(self._threads, count, shares)
-        return count, self._grain(workload, members, shares) if members > 1 else count, members
+        grains = members * min(_GRAINS_IN_A_SHARE, shares // members) if members > 1 else 1
+        grain = min(divided_up(count, grains), divided_up(_MOST_OPERATIONS_IN_A_GRAIN, operations))
+        return count, self._rounded(grain, workload) if grain < count else count, members
 
-    def _grain(self, workload: Workload, members: int, shares: int) -> int:
-        """Return how many work-items a thread takes at once: whole rows or vectors, if possible."""
-        grains = members * min(_GRAINS_IN_A_SHARE, shares // members)
+    def _rounded(self, grain: int, workload: Workload) -> int:
+        """Round a grain up to whole rows, or else to whole vectors."""
         count = math.prod(workload.extent)
-        grain = divided_up(count, grains)
         if grain >= workload.extent[-1]:
             unit = workload.extent[-1]
         else:

@@ -42,7 +42,13 @@ def launch(job: int, block: int, watch: int) -> int:
     if read(job + at.JOB_MEMBERS) > 1:
         call_lead(job, block)
     else:
-        invoke(read(job + at.JOB_FUNCTION), block, 0, read(job + at.JOB_COUNT))
+        function, count = read(job + at.JOB_FUNCTION), read(job + at.JOB_COUNT)
+        begin, grain = 0, read(job + at.JOB_GRAIN)
+        while begin < count:
+            invoke(function, block, begin, begin + grain if begin + grain < count else count)
+            begin += grain
+            if begin < count and read(watch + at.IS_DUE) != 0 and call_attend(watch) != 0:
+                begin = count
     add(watch + at.RUNNING, -1)
     return read(watch + at.STOPPED)
 
@@ -108,7 +114,7 @@ def lead(job: int, block: int) -> int:
     while swap_if(pool + at.IS_BUSY, 0, 1) != 0:  # While another launch has the pool, work alone.
         invoke(function, block, begin, begin + grain if begin + grain < count else count)
         begin += grain
-        if begin >= count:
+        if begin >= count or (read(watch + at.IS_DUE) != 0 and call_attend(watch) != 0):
             return 0
     write(pool + at.FUNCTION, function)
     write(pool + at.BLOCK, block)
@@ -164,12 +170,14 @@ def work(pool: int, slot: int) -> int:
     """Run the work-items that are left in this thread's slot, then those in the other slots."""
     function, block = read(pool + at.FUNCTION), read(pool + at.BLOCK)
     grain, left = read(pool + at.GRAIN), read(pool + at.MEMBERS)
-    end = pool + at.SLOTS + left * at.SLOT
+    end, watch = pool + at.SLOTS + left * at.SLOT, read(block)
     while left > 0:
         stop = read(slot + at.STOP)
         begin = add(slot + at.NEXT, grain) if read(slot + at.NEXT) < stop else stop
         if begin < stop:
             invoke(function, block, begin, begin + grain if begin + grain < stop else stop)
+            if read(watch + at.IS_DUE) != 0 and call_attend(watch) != 0:
+                return 0
         else:
             slot = slot + at.SLOT if slot + at.SLOT < end else pool + at.SLOTS
             left -= 1

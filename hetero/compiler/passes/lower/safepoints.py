@@ -4,8 +4,9 @@ A safepoint reads one word of the launch's `WATCH`, and only if that is set does
 return. A counted loop with a bounded body has none inside, since that would keep LLVM from
 vectorising it. It is cut into *strips* of many rounds, with a safepoint between each two strips.
 
-Strips can cost a short inner loop half its speed. So where the launch's sizes show that a whole
-work-item is brief, only the loops over work-items get safepoints.
+Strips can cost a short inner loop half its speed. So a kernel gets no safepoints at all if the
+launch's sizes show that each work-item is brief. It is then stopped between two *grains*, the
+ranges of work-items that a thread takes at once.
 """
 
 import math
@@ -16,30 +17,28 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.nodes import bodies
 from hetero.compiler.ir.types import BOOL
-from hetero.compiler.ir.walk import target, walk
+from hetero.compiler.ir.walk import target
 from hetero.compiler.passes.manager import Compilation, required
 
 # The number of operations between two safepoints. They take about 50 µs, or about 10 ms if every
 # access misses the cache.
 _STRIP_OPERATIONS = 2**18
-# A work-item or a group is brief if it does no more operations than this. They take about 10 ms,
-# and under a second at worst.
-BRIEF_OPERATIONS = 2**24
+# A work-item or a group is brief if it does no more operations than this, which take a few ms.
+BRIEF_OPERATIONS = 2**22
 
 
 @required
 def add_safepoints(body: ir.Body, compilation: Compilation) -> ir.Body:
-    return _Safepoints(compilation.are_items_brief).run(body)
+    return body if compilation.are_items_brief else _Safepoints().run(body)
 
 
 class _Safepoints(Rewriter):
-    def __init__(self, are_items_brief: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._are_items_brief = are_items_brief
         self._costs: dict[ir.Statement, float] = {}
 
     def rewrite(self, statement: ir.Statement) -> None:
-        if self._cost(statement) <= _STRIP_OPERATIONS or self._is_known_to_be_brief(statement):
+        if self._cost(statement) <= _STRIP_OPERATIONS:
             self.draft.append(statement)
         elif not isinstance(statement, ir.For | ir.Loop):
             super().rewrite(statement)
@@ -49,11 +48,6 @@ class _Safepoints(Rewriter):
             with self.inside(statement):
                 self._safepoint()
                 self.draft += self.run(statement.body)
-
-    def _is_known_to_be_brief(self, statement: ir.Statement) -> bool:
-        if not (self._are_items_brief and isinstance(statement, ir.For)):
-            return False
-        return not any(isinstance(each, ir.For) and each.is_parallel for each in walk([statement]))
 
     def _cost(self, statement: ir.Statement) -> float:
         """The most operations that the statement can take."""
