@@ -146,23 +146,27 @@ graph.run()  # and the process still ends
     assert run(tmp_path, text) == ["stopped", "True"] * 2
 
 
-def test_a_signal_whose_handler_returns_leaves_the_result_whole(tmp_path):
-    text = """
-rounds, heard = 1000, []
-signal.signal(signal.SIGALRM, lambda *_: heard.append(increment[1](count)))
-count = np.zeros(1, np.int32)
-increment[1](count)
-while len(heard) < 3:
-    heard.clear()
-    a, rounds = np.arange(4096, dtype=np.int32), rounds * 2
-    signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
-    churn[a.shape](a, rounds) if rounds > 2000 else None
-    signal.setitimer(signal.ITIMER_REAL, 0)
-    expected = np.arange(4096, dtype=np.int32)
-    churn[a.shape](expected, rounds)
-print((a == expected).all())
+@pytest.mark.parametrize(("name", "sees_whole"), [("INT", "False"), ("TERM", "True")])
+def test_a_handler_that_returns_leaves_the_result_whole(tmp_path, name, sees_whole):
+    """Only Ctrl-C's runs in the middle of a launch. Another may be there to save the arrays."""
+    text = f"""
+def timed(rounds):
+    a, start = ht.array(np.arange(4096, dtype=np.int32)), time.perf_counter()
+    churn[a.shape](a, rounds)
+    return time.perf_counter() - start, a.numpy()
+
+rounds, seen = 1000, []
+timed(rounds)
+while (outcome := timed(rounds))[0] < 1:
+    rounds *= 2
+a = ht.array(np.arange(4096, dtype=np.int32))
+signal.signal(signal.SIG{name}, lambda *_: seen.append(a.numpy()))
+sender = subprocess.Popen(["sh", "-c", f"sleep 0.05; kill -{name} {{os.getpid()}}"])
+churn[a.shape](a, rounds)
+sender.wait()
+print((a.numpy() == outcome[1]).all(), *[(each == outcome[1]).all() for each in seen])
 """
-    assert run(tmp_path, text) == ["True"]
+    assert run(tmp_path, text) == ["True", sees_whole]
 
 
 def test_a_failure_before_ctrl_c_is_not_raised_later(tmp_path):

@@ -82,6 +82,8 @@ class Fingerprint:
         match value:
             case np.generic():
                 return self._describe(value.dtype), value.tobytes()
+            case int() | float() | complex() | str() if type(value).__module__ != "builtins":
+                raise IndescribableError  # A subclass, such as an enum, may behave in its own way.
             case int():
                 return kind, hex(value)
             case float() | complex():  # by its bits, so that 0.0 and -0.0 differ

@@ -1,10 +1,13 @@
 """The cache ahead of the compiler, tried in real processes. A stale hit would be a wrong answer."""
 
+import enum
 import json
 import shutil
 
+import numpy as np
 import pytest
 
+import hetero as ht
 from tests.helpers import ROOT, needs_cuda_compiler, python, script
 
 # Each line of output has a case's name, its result, and whether the front end ran for it.
@@ -263,3 +266,18 @@ def test_a_fused_kernel_is_cached(tmp_path):
     assert python(path, "add", "cold", HETERO_CACHE_DIR=cache).stdout == "1 [5 7 9]\n"
     assert python(path, "multiply", "cold", HETERO_CACHE_DIR=cache).stdout == "1 [ 0  6 12]\n"
     assert python(path, "add", "warm", HETERO_CACHE_DIR=cache).stdout == "1 [5 7 9]\n"
+
+
+def test_a_kernel_that_reads_an_enum_is_not_stored_with_it(capsys):
+    class Tag(enum.StrEnum):
+        LABEL = "label"
+
+    label = Tag.LABEL
+
+    @ht.kernel
+    def show(a):
+        print(label, a[ht.global_id()])
+
+    with ht.device("cpu"):
+        show[1](np.array([7]))
+    assert capsys.readouterr().out == "label 7\n"

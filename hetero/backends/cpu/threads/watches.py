@@ -3,14 +3,17 @@
 Each thread has one for its launches, and each queue has one for its graphs. A kernel reads it at
 safepoints, which are checks that the compiler puts in long loops. It has three uses:
 
-- Python runs signal handlers only on its main thread, and that may be inside a kernel. So ten times
-  a second a timer sets a word in that thread's watch, and the next safepoint runs the handlers. If
-  one raises, as Ctrl-C's does, the launch stops and raises the same. Otherwise it goes on.
+- Python handles Ctrl-C only on its main thread, and that may be inside a kernel. So ten times a
+  second a timer sets a word in that thread's watch, and the next safepoint calls the handler if
+  Ctrl-C has come. If the handler raises, the launch stops and raises the same. The handlers of
+  other signals wait for the end of the launch, so that they never see arrays half written.
 - Another thread can stop the launch.
 - A fork waits a moment for running launches, and holds back new ones.
 """
 
 import ctypes
+import inspect
+import signal
 import threading
 import time
 import weakref
@@ -26,6 +29,11 @@ _spare_addresses: list[int] = []
 _of_threads: "weakref.WeakValueDictionary[int, Watch]" = weakref.WeakValueDictionary()
 
 
+def _handle_interrupt() -> None:
+    if callable(handler := signal.getsignal(signal.SIGINT)):
+        handler(signal.SIGINT, inspect.currentframe())
+
+
 class Watch:
     def __init__(self) -> None:
         try:
@@ -33,7 +41,7 @@ class Watch:
         except IndexError:
             self.address = lasting_memory(at.WATCH)
         ctypes.memset(self.address, 0, at.WATCH)
-        self[at.GATE] = ctypes.addressof(_gate)
+        self[at.GATE], self[at.HANDLER] = ctypes.addressof(_gate), id(_handle_interrupt)
         weakref.finalize(self, _spare_addresses.append, self.address).atexit = False
 
     def __getitem__(self, place: int) -> int:

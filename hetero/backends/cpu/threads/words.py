@@ -17,6 +17,7 @@ THREAD = 16  # The id of the thread that launches.
 HANDLES_SIGNALS = 24  # Whether that is Python's main thread.
 GATE = 32  # The address of a word with the id of the thread that is about to fork, or 0.
 EXCEPTION = 40  # Three words: the type, value and traceback of what a signal handler raised.
+HANDLER = 64  # The address of a Python function that handles Ctrl-C.
 RUNNING = LINE  # The number of running launches. A signal handler may start one inside another.
 WATCH = 2 * LINE
 

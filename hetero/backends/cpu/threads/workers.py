@@ -24,7 +24,7 @@ from hetero.backends.llvm.numba_modules import plain_module, target_machine
 
 _SPINS_BEFORE_SLEEP = 2**14  # This takes about half a millisecond.
 _SPINS_BEFORE_YIELD = 2**9
-_TICK_MICROSECONDS = 100_000  # The main thread runs signal handlers this often during a launch.
+_TICK_MICROSECONDS = 100_000  # The main thread looks for a Ctrl-C this often during a launch.
 _GATE_MICROSECONDS = 100
 _ANY_STRIDES = 0x18  # PyBUF_STRIDES
 
@@ -74,19 +74,21 @@ def address_of_array(unused: int, arguments: int, count: int) -> int:
 
 
 def attend(watch: int) -> int:
-    """Run Python's signal handlers for a safepoint. Return why the launch must end, or 0."""
+    """Handle any Ctrl-C that has come. Return why the launch must end, or 0."""
     is_main = read(watch + at.HANDLES_SIGNALS) != 0 and read(watch + at.THREAD) == thread_ident()
     if is_main and read(watch + at.STOPPED) == 0:
         write(watch + at.IS_DUE, 0)
         if start_thread(address_of_tick(), watch) == -1:
             write(watch + at.IS_DUE, 1)
         gil = take_gil()
-        if run_signal_handlers() != 0:
-            take_exception(
-                watch + at.EXCEPTION, watch + at.EXCEPTION + 8, watch + at.EXCEPTION + 16
-            )
-            write(watch + at.STOPPED, at.BY_HANDLER)
-            write(watch + at.IS_DUE, 1)
+        if was_interrupted() != 0:
+            result = call_object(read(watch + at.HANDLER))
+            release_object(result)
+            if result == 0:  # The handler has raised.
+                exception = watch + at.EXCEPTION
+                take_exception(exception, exception + 8, exception + 16)
+                write(watch + at.STOPPED, at.BY_HANDLER)
+                write(watch + at.IS_DUE, 1)
         release_gil(gil)
     return read(watch + at.STOPPED)
 
@@ -222,7 +224,9 @@ acquire = _c_function("PyThread_acquire_lock_timed", 3)
 release = _c_function("PyThread_release_lock", 1)
 take_gil = _c_function("PyGILState_Ensure", 0, WORD)
 release_gil = _c_function("PyGILState_Release", 1)
-run_signal_handlers = _c_function("PyErr_CheckSignals", 0, WORD)
+was_interrupted = _c_function("PyOS_InterruptOccurred", 0, WORD)
+call_object = _c_function("PyObject_CallNoArgs", 1)
+release_object = _c_function("Py_DecRef", 1)
 take_exception = _c_function("PyErr_Fetch", 3)
 save_thread = _c_function("PyEval_SaveThread", 0)
 restore_thread = _c_function("PyEval_RestoreThread", 1)
