@@ -18,6 +18,7 @@ from hetero.compiler.ir.walk import (
     AnyStatement,
     clone,
     escaping_labels,
+    walk,
     with_bodies,
     with_operands,
 )
@@ -28,9 +29,9 @@ from hetero.compiler.passes.scalar.if_conversion import is_cheap
 from hetero.compiler.passes.vector.cost_model import CostModel, is_contiguous
 from hetero.compiler.passes.vector.lane_memory import LaneMemory
 
-# An early exit usually becomes selects, but LLVM's time grows with the square of the number of
-# selects in a row. So one exit in this many stays a real branch, which ends the row.
-_MOST_EXITS_IN_LINE = 16
+# In a loop, LLVM takes a time that grows with the square of a run of masked breaks, and a real
+# branch ends the run. For the arms of a long `elif`, it is the branches that would be slow.
+_MOST_BREAKS_IN_LINE = 16
 
 
 @applies_schedule(vector_width=1)
@@ -56,7 +57,9 @@ def in_lanes(
     # A work-item that spins on a lock would never let the lane that holds it go on.
     if may_wait_for_others(body) or CostModel(uniformity, merges_rows).of(body) <= 0:
         return None
-    vectoriser = _Vectoriser(uniformity, lanes)
+    loops = (each for each in walk(body) if isinstance(each, ir.Repeating))
+    breaks = {label for each in loops for label in escaping_labels([each])}
+    vectoriser = _Vectoriser(uniformity, lanes, breaks)
     vectoriser.write(body, resume=None)
     return freeze(vectoriser.draft)
 
@@ -79,14 +82,14 @@ class _Vectoriser(LaneMemory):
     lanes are active. Memory is touched only while at least one lane is active.
     """
 
-    def __init__(self, uniformity: Uniformity, lanes: int) -> None:
+    def __init__(self, uniformity: Uniformity, lanes: int, breaks: set[ir.Label]) -> None:
         super().__init__(lanes)
         self.uniformity = uniformity
         self.mask_type = BOOL.with_lanes(lanes)
         self.active = self.variable("active", ir.Constant(True, BOOL), self.mask_type)
         self.vectors: dict[ir.Variable, ir.Variable] = {}
         self.waiting: dict[ir.Label, ir.Variable] = {}
-        self.exit_count = 0
+        self.breaks, self.break_count = breaks, 0  # the labels of exits that leave a loop
         for variable in uniformity.masked.values():  # an assignment under a mask reads it too
             if variable not in self.vectors:
                 self.assign(self._vector(variable), 0)
@@ -222,8 +225,9 @@ class _Vectoriser(LaneMemory):
             with self.into() as draft, self.inside(ir.Block(end, ())):
                 self.write(arm, end)
             leaves = bool(arm) and isinstance(arm[-1], ir.Exit)
-            self.exit_count += leaves
-            is_due = leaves and self.exit_count % _MOST_EXITS_IN_LINE == 0
+            is_break = bool(arm) and getattr(arm[-1], "label", None) in self.breaks
+            self.break_count += is_break
+            is_due = is_break and self.break_count % _MOST_BREAKS_IN_LINE == 0
             if is_cheap(arm[:-1] if leaves else arm) and not is_due:
                 self.draft.append(draft)
             else:
