@@ -58,8 +58,8 @@ def choose_index_width(body: ir.Body, compilation: Compilation) -> ir.Body:
     A GPU has only 32-bit integer units. With this assumption, later passes narrow what they can.
     """
     ends = [symbol(axis.origin) + symbol(axis.extent) for axis in compilation.function.axes]
-    schedule = (-end + INT32.highest for end in ends)
-    compilation.has_32_bit_ids = compilation.assumptions.grant(*schedule)
+    margins = (-end + INT32.highest for end in ends)
+    compilation.has_32_bit_ids = compilation.assumptions.grant(*margins)
     return body
 
 

@@ -209,10 +209,7 @@ def greatest(first: Formula, second: Formula) -> Formula:
 
 
 def floor_divided(value: Formula, divisor: Formula) -> Formula:
-    """Return `value
-
-    divisor`. A divisor below 1 counts as 1, so evaluating never raises.
-    """
+    """Return `value // divisor`. A divisor below 1 counts as 1, so evaluating never raises."""
     divisor = greatest(divisor, formula(1))
     ends = [
         top // bottom

@@ -210,8 +210,8 @@ def nearest(x: Real, error: Real) -> Real:
 def python_round_far(x: Real, digits: Real) -> Real:
     """Round as Python does, for any number of digits.
 
-    A float may not hold `10 ** n` exactly. So this scales by `2 ** n`, which is exact, and by `5 **
-    n`, which is held as a pair of floats (see `pair_sum`).
+    A float may not hold `10 ** n` exactly. So this scales by `2 ** n`, which is exact, and by
+    `5 ** n`, which is held as a pair of floats (see `pair_sum`).
     """
     zero = x.dtype.type(0)
     five = pair_power(x.dtype.type(5), abs(digits))

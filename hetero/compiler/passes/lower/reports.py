@@ -45,9 +45,9 @@ class _ReportLowering(Rewriter):
             super().rewrite(statement)
 
     def _print(self, statement: ir.Print) -> None:
-        launch_id, width = ir.Variable("line", INT32), line_words(self.prints)
-        self.add(ir.Call("reserve", ir.PRINTED, (), launch_id))
-        line = self.convert(self.convert(launch_id, UINT32), INT64)
+        reserved, width = ir.Variable("line", INT32), line_words(self.prints)
+        self.add(ir.Call("reserve", ir.PRINTED, (), reserved))
+        line = self.convert(self.convert(reserved, UINT32), INT64)
         with self.inside(ir.If(self.emit("less", line, most_lines(self.prints)), ())):
             start = self.emit("multiply", line, width)
             for place, atom in enumerate(
