@@ -64,6 +64,7 @@ class Workload(NamedTuple):
     extent: Shape
     operations: int  # An estimate for one work-item.
     group: Shape | None
+    parts: int = 1  # Each work-item is done in this many parts; see `Program.stages`.
 
     def shares(self, lanes: int) -> int:
         """Return how many CPU threads this launch has enough work for."""

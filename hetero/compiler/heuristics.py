@@ -1,6 +1,6 @@
 """The passes that choose those parts of a schedule which depend on the optimised code.
 
-`launch_heuristics.py` chooses the others. No result depends on any of these choices.
+`scheduling/` chooses the others. No result depends on any of these choices.
 """
 
 from hetero.compiler.analysis.integers.symbolic import symbol
@@ -8,12 +8,12 @@ from hetero.compiler.analysis.uniformity import Uniformity
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import INT32
 from hetero.compiler.ir.walk import walk
-from hetero.compiler.launch_heuristics import lane_count
 from hetero.compiler.passes.loops.partitioning import versions
 from hetero.compiler.passes.manager import Compilation, optimisation, required
 from hetero.compiler.passes.mapping.grid import can_share_thread
 from hetero.compiler.passes.workgroup.privatisation import find_accumulators
 from hetero.compiler.schedule import GRID_STRIDE
+from hetero.compiler.scheduling.launches import lane_count
 
 _TILE_COLUMNS = 64
 

@@ -1,13 +1,25 @@
-"""A schedule says how work-items are laid out on the hardware. It never changes a result.
+"""A schedule says how work-items are laid out on the hardware.
 
-`launch_heuristics.py` and `heuristics.py` choose one, the passes apply it, and `explain` prints it.
+No result depends on it, except that under `precision="fast"` it decides the order of float sums.
+
+`scheduling/` and `heuristics.py` choose one, the passes apply it, and `explain` prints it.
 """
 
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
 
 from hetero.compiler.ir import nodes as ir
 
 GRID_STRIDE = 0  # as `items_per_thread`: each thread loops until the launch is done
+
+Sizes = Mapping[str, Any]  # a launch's lengths, strides and scalars, by the keys of their inputs
+
+
+class Obstacle(NamedTuple):
+    """Something in a kernel that rules out a better schedule. `explain` prints it."""
+
+    reason: str  # a clause, such as "the loop is not shared among threads, because it can break"
+    position: ir.Position | None
 
 
 class Schedule(NamedTuple):
@@ -22,6 +34,10 @@ class Schedule(NamedTuple):
     tile_sizes: tuple[int, ...] = ()
     items_per_thread: int = 1  # on a GPU's grid
     vector_width: int = 0  # work-items in SIMD lanes: 1 for none, and 0 until it is chosen
+    # How the loops inside the work-items are tiled or shared, if they are. Each kind is a small
+    # value of plain numbers in `scheduling/`, and `str` describes it.
+    loops: Hashable = None
+    obstacles: tuple[Obstacle, ...] = ()
 
     def __str__(self) -> str:
         lengths = ", ".join(f"{length.hint} = {value}" for length, value in self.fixed_lengths)
@@ -30,6 +46,7 @@ class Schedule(NamedTuple):
             f"lengths compiled in ({lengths})": lengths,
             f"innermost extents {self.folded_extents} in one work-item": self.folded_extents,
             f"tiles of {' x '.join(map(str, self.tile_sizes))} work-items": self.tile_sizes,
+            str(self.loops): self.loops is not None,
             f"{self.items_per_thread} work-items for each thread": self.items_per_thread > 1,
             "threads stride over the launch": self.items_per_thread == GRID_STRIDE,
             f"{self.vector_width} work-items in SIMD lanes": self.vector_width > 1,

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-# The kinds of target. Each has its own list of passes in `pipelines.py`.
+# The kinds of target. Each has its own list of passes in `pipelines/`.
 THREADS = "threads"  # a CPU: each thread is handed a range of work-items
 THREADS_ON_GRID = "threads on a grid"  # a CPU behind OpenCL: each thread works out its own range
 GRID = "grid"  # a GPU: there is a thread for every work-item, or for every few
@@ -14,6 +14,8 @@ class Target(NamedTuple):
     widest_vector: int = 0  # the most lanes that the target's language allows, if it has a limit
     loads_rows: bool = False  # each SIMD lane can load a few neighbouring elements at once
     items_per_thread: int = 1  # how many work-items a GPU's thread runs, if the kernel is short
+    multiprocessors: int = 0  # of a GPU; each runs groups of its own
+    largest_group: int = 256  # the most threads in a group that the compiler may lay out
     has_pointers: bool = False  # an array is passed by its address, not as a buffer and an offset
     warp: int = 0  # how many work-items can read each other's registers
     atomic_float_bits: tuple[int, ...] = ()  # the widths of float that it can add atomically

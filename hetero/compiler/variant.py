@@ -26,9 +26,9 @@ from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.verifier import verify
 from hetero.compiler.ir.walk import scratch_buffers, scratch_bytes, walk
 from hetero.compiler.kernel_ir import KernelIR
-from hetero.compiler.launch_heuristics import LaunchHeuristics
 from hetero.compiler.program import Program
-from hetero.compiler.schedule import Schedule
+from hetero.compiler.schedule import Schedule, Sizes
+from hetero.compiler.scheduling.launches import FEWEST_ITEMS, FEWEST_OPERATIONS, LaunchHeuristics
 from hetero.compiler.strides import WIDEST_VECTOR, StrideSpecialisations
 from hetero.compiler.target import GRID, THREADS, Target
 
@@ -99,8 +99,16 @@ class Variant:
 
         return run_passes(CHECK, self._compilation(self.function, ranges=self.ranges)).body
 
+    def is_large(self, sizes: Sizes) -> bool:
+        """Whether a launch may be large enough to repay compiling a schedule of its own."""
+        count: int = math.prod(sizes[axis.extent.key] for axis in self.function.axes)
+        if count >= FEWEST_ITEMS or not self.is_countable:
+            return True
+        return count * self.operations.at(sizes) >= FEWEST_OPERATIONS
+
     def heuristics(self, target: Target) -> LaunchHeuristics:
-        return LaunchHeuristics(self._checked(), self.kernel_ir.directives, target)
+        directives = self.kernel_ir.directives
+        return LaunchHeuristics(self._checked(), self.ranges, self.precision, directives, target)
 
     def lower(
         self, target: Target, strides: StrideSpecialisations, sample: Sample, schedule: Schedule
@@ -158,6 +166,8 @@ def _program(function: ir.Function, compilation: "Compilation") -> Program:
         inputs=_inputs(body, target),
         written=frozenset(each.buffer for each in stores),
         threads=compilation.group_threads,
+        cover=compilation.cover,
+        stages=compilation.stages,
         precision=compilation.precision,
         driver_may_contract=compilation.directives.driver_may_contract,
         conditions=compilation.assumptions.conditions,

@@ -83,6 +83,7 @@ class GraphPlan:
         self._reads: set[Storage] = set()
         self._writes: set[Storage] = set()
         self._hosts: list[object] = []
+        self._has_stages = False
         self._pending_errors: list[PendingError] = []
         self._commands: list[_KernelCommand | Transfer | _RepeatedPlan] = []
         for work, _ in stages:
@@ -103,10 +104,11 @@ class GraphPlan:
         """The backend's recording of the commands for a stream, which is made at first use.
 
         If a kernel can fail, each thread gets a recording of its own, so that a failure is reported
-        to the thread that ran the graph.
+        to the thread that ran the graph. So it does if a kernel has stages, which need memory.
         """
         errors = stream.own.error_log.queued
-        if (key := errors if self._pending_errors else stream) not in self._replays:
+        key = errors if self._pending_errors or self._has_stages else stream
+        if key not in self._replays:
             kept: list[object] = []
             recording = self._record(stream, errors, kept)
             reads = self._reads - self._writes
@@ -135,6 +137,7 @@ class GraphPlan:
         self._writes |= plan._writes
         self._hosts += plan._hosts
         self._pending_errors += plan._pending_errors
+        self._has_stages |= plan._has_stages
         self._seconds += plan._seconds * times
 
     def _add_copy(self, transfer: Transfer) -> None:
@@ -161,6 +164,7 @@ class GraphPlan:
             )
         )
         self._pending_errors += [pending_error] if pending_error else []
+        self._has_stages |= len(launch_plan.program.stages) > 1
         self._reads.update(staged.reads)
         self._writes.update(staged.writes)
         # A fused kernel takes equal views once. If they are another library's memory, each still
@@ -197,8 +201,5 @@ def _with_errors(
             yield command.as_copy()
             continue
         launch_plan, executable, inputs, pending_error = command
-        reporting = {
-            "errors": errors.memory.handle,
-            "launch_id": pending_error and pending_error.launch_id,
-        }
+        reporting = errors.inputs(launch_plan.program, pending_error)
         yield from runs_of(launch_plan, executable, inputs | reporting)

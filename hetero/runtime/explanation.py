@@ -65,6 +65,8 @@ def _notes(plan: LaunchPlan) -> list[str]:
         name = launch.arguments.names[leaf]
         notes.append(f"`{name}` overlaps an array that is written, so it is copied first")
     notes.append(f"schedule: {plan.program.schedule}")
+    for reason, position in plan.program.schedule.obstacles:
+        notes.append(", at ".join([reason, *_lines(launch, [position])]))
     checks = _lines(launch, (failure.position for failure in plan.program.failures))
     notes += [f"a check is left in at {line}" for line in checks] or ["no checks are left in"]
     doubles = _lines(launch, (each.position for each in launch.specialisation.float64_statements))

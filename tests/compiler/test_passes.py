@@ -18,7 +18,7 @@ from hetero.compiler.ir.walk import clone
 from hetero.compiler.passes.manager import OPTIMISATIONS, Compilation, required, run_passes
 from tests import group_oracle, oracle
 from tests.conformance.test_cases import CASES
-from tests.helpers import define
+from tests.helpers import ROOT, define
 
 
 class Example(NamedTuple):
@@ -63,8 +63,6 @@ EXAMPLES = {
     "fix_lengths": Example(ROW_SUM, r"\A(?!.*while)", shape=(2**14,), lengths=(2**14, 3)),
     "fold_axes": Example("out[i, j, k] = a[i, j, k] + k", "part_2_", "cpu", **PIXELS),
 }  # fmt: skip
-# These have no launch of their own whose code could be asked for, so their tests are further down.
-OTHERS = ("compact_without_branches", "forward_values", "drop_dead_stores")
 
 
 def clamped(x):
@@ -90,8 +88,10 @@ def without(monkeypatch, *names):
     monkeypatch.setenv("HETERO_DISABLE_PASSES", ",".join(names))
 
 
-def test_every_optimisation_has_an_example():
-    assert set(OPTIMISATIONS) == {*EXAMPLES, *OTHERS}
+def test_every_optimisation_is_named_by_a_test():
+    """One that needs more than a row of `EXAMPLES` has a test of its own, which turns it off."""
+    texts = "".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
+    assert [name for name in OPTIMISATIONS if f'"{name}"' not in texts] == []
 
 
 @pytest.mark.parametrize("name", EXAMPLES)

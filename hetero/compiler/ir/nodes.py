@@ -459,4 +459,14 @@ WATCH = Buffer("watch", "watch", INT64)  # It tells a CPU thread's safepoints wh
 LAUNCH_ID = Input("launch_id", INT32, key="launch_id")
 BEGIN = Input("begin", INT64, key="begin")
 END = Input("end", INT64, key="end")
-RUNTIME_INPUTS = (ERRORS, PRINTED, WATCH, LAUNCH_ID, BEGIN, END)
+STAGE = Input("stage", INT32, key="stage")
+RUNTIME_INPUTS = (ERRORS, PRINTED, WATCH, LAUNCH_ID, BEGIN, END, STAGE)
+PARTIALS = "partials"
+
+
+def partials(type: Type) -> Buffer:
+    """The memory in which one stage of a program leaves results for the next, seen as one type.
+
+    Every such buffer starts at the same address. Its contents are unspecified when a launch begins.
+    """
+    return Buffer(PARTIALS, PARTIALS, type)

@@ -7,7 +7,7 @@ A pass is a function that takes a kernel's body and the `Compilation`, and retur
         return tuple(each for each in body if not isinstance(each, ir.Print))
 
 The decorator turns the function into a `Pass` of the same name, so another pass calls it as
-`drop_prints.run(body, compilation)`. It runs only once it is in a list in `compiler/pipelines.py`.
+`drop_prints.run(body, compilation)`. It runs only once it is in a list in `compiler/pipelines/`.
 That example sees only the outermost statements. `ir.builder.Rewriter` visits the nested ones too.
 """
 
@@ -24,6 +24,7 @@ from hetero.compiler.directives import Directives
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import show
 from hetero.compiler.ir.verifier import verify
+from hetero.compiler.program import Side
 from hetero.compiler.schedule import Schedule
 from hetero.compiler.settings import DISABLE, DUMP, VERIFY, disabled_passes, is_set
 from hetero.compiler.strides import StrideSpecialisation
@@ -53,6 +54,8 @@ class Compilation:
 
     # What the passes leave for the backend.
     group_threads: tuple[int, int, int] | None = None  # if the code needs one shape of group
+    cover: tuple[Side, ...] = ()  # `Program` explains these two
+    stages: tuple[int, ...] = (1,)
     failures: list[ir.Failure] = field(default_factory=list)
     prints: list[ir.Print] = field(default_factory=list)
 

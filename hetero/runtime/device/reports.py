@@ -11,11 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from hetero.backends.interface import Bytes, Hardware, Queue
+from hetero.backends.interface import Bytes, Hardware, Memory, Queue
+from hetero.caching import cached_property
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import type_of
-from hetero.compiler.program import ERROR_WORDS, PRINTED_WORDS, Program, line_words, most_lines
+from hetero.compiler.program import (
+    ERROR_WORDS,
+    PARTIAL_BYTES,
+    PRINTED_WORDS,
+    Program,
+    line_words,
+    most_lines,
+)
 from hetero.language.errors import KernelWarning
 from hetero.runtime.device.pool import Pool
 
@@ -54,12 +62,26 @@ class ErrorRecord:
     """
 
     def __init__(self, queue: Queue, pool: Pool, hardware: Hardware) -> None:
-        self._queue, self._hardware = queue, hardware
+        self._queue, self._pool, self._hardware = queue, pool, hardware
         self._published: Bytes | None = None
         self._stale: list[Bytes] = []
         self.memory = pool.take(_NO_ERROR.nbytes)
         self.forget()
         self.pending_errors: set[PendingError] = set()  # each is added once its launch is queued
+
+    @cached_property
+    def partials(self) -> Memory:
+        """The memory in which the stages of these launches hand on their partial results."""
+        return self._pool.take(PARTIAL_BYTES)
+
+    def inputs(self, program: Program, pending_error: PendingError | None) -> dict[str, Any]:
+        """The inputs of a launch that reports to this record."""
+        return {
+            ir.ERRORS.key: self.memory.handle,
+            ir.LAUNCH_ID.key: pending_error and pending_error.launch_id,
+            ir.PARTIALS: len(program.stages) > 1 and self.partials.handle,
+            ir.STAGE.key: 0,
+        }
 
     @property
     def is_crowded(self) -> bool:

@@ -21,9 +21,9 @@ from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import FLOAT64
 from hetero.compiler.ir.walk import scratch_bytes, target, walk
 from hetero.compiler.kernel_ir import KernelIR
-from hetero.compiler.launch_heuristics import LaunchHeuristics, is_large
 from hetero.compiler.program import Program
 from hetero.compiler.schedule import Schedule
+from hetero.compiler.scheduling.launches import LaunchHeuristics
 from hetero.compiler.signature import RESERVE, Signature
 from hetero.compiler.strides import StrideSpecialisation
 from hetero.compiler.target import Target
@@ -123,7 +123,7 @@ class Specialisation:
             )
 
     def _schedule(self, target: Target, sizes: Mapping[str, Any]) -> Schedule:
-        if not is_large(self.proved.function.axes, sizes):
+        if not self.proved.is_large(sizes):
             return Schedule()
         if target not in self._heuristics:
             self._heuristics[target] = self._cached(target, lambda: self.proved.heuristics(target))

@@ -268,10 +268,12 @@ class StubWriter:
 
     def _run(self, device: Device, repeat: Repeat) -> None:
         self.find_stream(device, repeat)
-        if repeat.pending_error:
+        if repeat.pending_error or len(repeat.program.stages) > 1:
             self.lines.append("error_log = stream.own.error_log")
             self.lines.append(f"record = error_log.{'waited' if repeat.waits else 'queued'}")
             self.varying["errors"] = "record.memory.handle"
+            self.varying["partials"] = "record.partials.handle"
+        if repeat.pending_error:
             pending_error = self.pending_error(repeat)
         values = [self.varying.get(each.key, each.key) for each in repeat.program.inputs]
         lines = self._in_order(f"run({', '.join(values)})", repeat)

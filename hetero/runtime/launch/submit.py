@@ -2,11 +2,12 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 from hetero.backends.interface import Executable, KernelCall, Workload
+from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 from hetero.runtime.device.devices import Device, state_of
@@ -28,6 +29,30 @@ class Repeat(NamedTuple):
     inputs: dict[str, Any]
     pending_error: PendingError | None
     waits: bool
+
+
+class _AllStages(Executable):
+    """Lets a stub queue all the stages of a program with one call."""
+
+    def __init__(self, executable: Executable, program: Program) -> None:
+        self._executable, self._stages = executable, program.stages
+        self._place = [each.key for each in program.inputs].index(ir.STAGE.key)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._executable, name)
+
+    def oversized_axis(self, workload: Workload) -> int | None:
+        return self._executable.oversized_axis(workload)
+
+    def bind(self, queue: Any, workload: Workload) -> Callable[..., None]:
+        runs = [self._executable.bind(queue, workload._replace(parts=e)) for e in self._stages]
+
+        def run_all(*values: Any) -> None:
+            before, after = values[: self._place], values[self._place + 1 :]
+            for stage, run in enumerate(runs):
+                run(*before, stage, *after)
+
+        return run_all
 
 
 class Outcome(NamedTuple):
@@ -80,12 +105,13 @@ def load(plan: LaunchPlan, device: Device) -> Executable:
 
 
 def runs_of(plan: LaunchPlan, executable: Executable, inputs: dict[str, Any]) -> list[KernelCall]:
-    """The calls that make up a launch. There is one, unless the device's grid is too small."""
+    """The calls that make up a launch: one for each stage, unless the grid is too small."""
     runs = []
     for box, workload in _boxes(plan, plan.launch.box, executable):
-        values = inputs | box.inputs()
-        keys = (each.key for each in plan.program.inputs)
-        runs.append(KernelCall(executable, workload, tuple(map(values.__getitem__, keys))))
+        for stage, parts in enumerate(plan.program.stages):
+            named = inputs | box.inputs() | {ir.STAGE.key: stage}
+            values = tuple(named[each.key] for each in plan.program.inputs)
+            runs.append(KernelCall(executable, workload._replace(parts=parts), values))
     return runs
 
 
@@ -116,11 +142,7 @@ def _run(plan: LaunchPlan, device: Device, executable: Executable) -> Repeat | N
     pending_error = PendingError(program, launch.sizes) if program.failures else None
     printout = Printout(stream.queue, state_of(device).pool, program) if program.prints else None
     staged = Staged(plan, device)
-    inputs = plan.sizes | staged.inputs
-    inputs |= {
-        "errors": errors.memory.handle,
-        "launch_id": pending_error and pending_error.launch_id,
-    }
+    inputs = plan.sizes | staged.inputs | errors.inputs(program, pending_error)
     inputs["printed"] = printout and printout.memory.handle
     runs = runs_of(plan, executable, inputs)
     with (
@@ -144,8 +166,11 @@ def _run(plan: LaunchPlan, device: Device, executable: Executable) -> Repeat | N
         staged.bring_back()
     if waits and regions:
         stream.wait()
-    is_plain = len(runs) == 1 and not (plan.pieces or launch.snapshots or printout)
+    is_one_box = len(runs) == len(program.stages)
+    is_plain = is_one_box and not (plan.pieces or launch.snapshots or printout)
     if is_plain and waits == is_immediate and not launch.arguments.has_foreign:
+        if len(runs) > 1:
+            executable = _AllStages(executable, program)
         return Repeat(program, executable, runs[0].workload, inputs, pending_error, waits)
     return None
 

@@ -180,7 +180,7 @@ def test_settings_and_versions_are_part_of_the_key(run, tmp_path):
     assert run(SMALL, HETERO_DUMP_IR=1) == (results, compiled)
     copy = shutil.copytree(ROOT / "hetero", tmp_path / "hetero")  # the script finds this one first
     assert run(SMALL) == (results, set())
-    with (copy / "compiler" / "pipelines.py").open("a") as file:
+    with (copy / "compiler" / "variant.py").open("a") as file:
         file.write("# a new version\n")
     assert run(SMALL) == (results, compiled)
 

@@ -96,7 +96,7 @@ class Ranges:
         if statement not in self.facts_at and statement not in self._statements:
             raise AssertionError(
                 "internal compiler error: a pass has rewritten the IR between the range analysis "
-                "and the pass that applies it. Move it in pipelines.py."
+                "and the pass that applies it. Move it in compiler/pipelines/."
             )
         return statement in self.facts_at
 

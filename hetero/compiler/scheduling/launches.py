@@ -1,22 +1,24 @@
 """Chooses the parts of a schedule that depend on a large launch's lengths and strides.
 
-This happens before any of the target's passes run. No result depends on the choice.
+This happens before any of the target's passes run.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any
 
 from hetero.compiler.analysis.affine import Affine
+from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.locality import Locality
 from hetero.compiler.directives import Directives
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import LIBRARY
 from hetero.compiler.ir.walk import contains, walk
-from hetero.compiler.schedule import Schedule
-from hetero.compiler.target import Target
+from hetero.compiler.schedule import Schedule, Sizes
+from hetero.compiler.scheduling.grid import GridLoopHeuristics
+from hetero.compiler.scheduling.threads import ThreadLoopHeuristics
+from hetero.compiler.target import GRID, Target
 
-_FEWEST_ITEMS = 2**14  # a smaller launch would not repay compiling a schedule for it
+# A launch with fewer work-items, and fewer operations, would not repay compiling a schedule for it.
+FEWEST_ITEMS, FEWEST_OPERATIONS = 2**14, 2**17
 _MOST_SCHEDULES = 8  # of one kernel, so that changing launches do not compile for ever
 _LONGEST_LOOP = 8
 _MOST_FOLDED = 16  # the most work-items that may be folded into one
@@ -28,8 +30,6 @@ _LEAST_GAIN = 1.5  # axes change places only if that cuts the memory traffic by 
 _LEAST_GAIN_IN_ROUNDS = 1.3  # fewer lanes are used only if a row gets faster by this factor
 # With this many calls of math functions, a core cannot overlap one work-item with the next.
 _LONG_CHAIN = 3
-
-Sizes = Mapping[str, Any]
 
 
 def lane_count(target: Target, body: ir.Body) -> int:
@@ -45,9 +45,8 @@ def lane_count(target: Target, body: ir.Body) -> int:
     return target.lanes * (2 if is_chain else 1)
 
 
-def is_large(axes: tuple[ir.Axis, ...], sizes: Sizes) -> bool:
-    """Whether a launch is large enough to repay compiling a schedule of its own."""
-    return bool(math.prod(sizes[axis.extent.key] for axis in axes) >= _FEWEST_ITEMS)
+def _has_many_items(axes: tuple[ir.Axis, ...], sizes: Sizes) -> bool:
+    return bool(math.prod(sizes[axis.extent.key] for axis in axes) >= FEWEST_ITEMS)
 
 
 class LaunchHeuristics:
@@ -56,7 +55,16 @@ class LaunchHeuristics:
     It goes into the disk cache, so it keeps only what it has learnt from the kernel's body.
     """
 
-    def __init__(self, function: ir.Function, directives: Directives, target: Target) -> None:
+    def __init__(
+        self,
+        function: ir.Function,
+        ranges: Ranges,
+        precision: str,
+        directives: Directives,
+        target: Target,
+    ) -> None:
+        kind = GridLoopHeuristics if target.kind == GRID else ThreadLoopHeuristics
+        self._loops = kind(function, ranges, precision, directives, target)
         is_free = directives.may_vectorise_items and not function.group
         self._may_move_axes = is_free and len(function.axes) > 1
         self._axes, self._target = function.axes, target
@@ -70,12 +78,13 @@ class LaunchHeuristics:
 
     def schedule(self, sizes: Sizes) -> Schedule:
         """The schedule for a launch of these sizes. Each new one costs a compile."""
-        schedule = self._best(sizes)
+        for_items = self._for_items(sizes) if _has_many_items(self._axes, sizes) else Schedule()
+        schedule = self._loops.improved(for_items, sizes)
         if len(self._chosen) < _MOST_SCHEDULES:
             self._chosen.add(schedule)
         return schedule if schedule in self._chosen else Schedule()
 
-    def _best(self, sizes: Sizes) -> Schedule:
+    def _for_items(self, sizes: Sizes) -> Schedule:
         lengths = {
             each: sizes[each.key] for each in self._stops if sizes[each.key] <= _LONGEST_LOOP
         }

@@ -1,0 +1,35 @@
+"""The passes that every kernel goes through, whatever its target."""
+
+from hetero.compiler.passes.loops.fixed_lengths import fix_lengths, fold_axes, reorder_axes
+from hetero.compiler.passes.loops.unrolling import unroll_loops
+from hetero.compiler.passes.loops.versioning import lower_guards, version_loops
+from hetero.compiler.passes.lower.aosoa_addressing import lower_aosoa
+from hetero.compiler.passes.lower.atomics import lower_atomics, narrow_counters
+from hetero.compiler.passes.lower.checks import drop_unreachable, lower_checks
+from hetero.compiler.passes.lower.index_flattening import flatten_indices
+from hetero.compiler.passes.lower.reports import lower_reports
+from hetero.compiler.passes.scalar.compaction import compact_without_branches
+from hetero.compiler.passes.scalar.exact_division import divide_exactly
+from hetero.compiler.passes.scalar.fma import form_fma
+from hetero.compiler.passes.scalar.forwarding import drop_dead_stores, forward_values
+from hetero.compiler.passes.scalar.if_conversion import if_convert, nest_early_exits
+from hetero.compiler.passes.scalar.index_narrowing import lower_integers
+from hetero.compiler.passes.scalar.rsqrt import form_rsqrt
+from hetero.compiler.passes.scalar.simplify import share_loads, simplify
+from hetero.compiler.passes.workgroup.collectives import lower_collectives
+from hetero.compiler.passes.workgroup.early_exit import exit_uniformly
+from hetero.compiler.passes.workgroup.group_ids import recognise_group_ids
+
+# The range analysis runs between these two. Neither depends on the device.
+PREPARE = (simplify, unroll_loops, recognise_group_ids)
+CHECK = (drop_unreachable, version_loops, lower_checks, nest_early_exits, share_loads)
+
+# Tidies the joined bodies of fused kernels, which then start again at `PREPARE`.
+FUSE = (simplify, forward_values, simplify, drop_dead_stores, simplify)
+
+# Every target's list includes these.
+SCHEDULE_AXES = (compact_without_branches, lower_collectives, reorder_axes, fix_lengths, fold_axes)
+TO_MACHINE = (lower_integers, flatten_indices, simplify, if_convert)
+FLOATS = (form_fma, form_rsqrt, divide_exactly)
+LOWER_MEMORY = (lower_guards, lower_atomics, narrow_counters)
+LOWER_REPORTS = (lower_aosoa, lower_reports, exit_uniformly, simplify)

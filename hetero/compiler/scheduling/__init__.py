@@ -1,0 +1,1 @@
+"""Chooses a schedule for each launch, from its sizes and from facts about its kernel."""
