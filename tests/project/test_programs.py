@@ -2,6 +2,9 @@
 
 import pytest
 
+import hetero as ht
+from benchmarks.loops import peers, suite
+from benchmarks.loops.program import TINY
 from benchmarks.programs import with_hetero
 from benchmarks.programs.problems import PROGRAMS, Problem
 
@@ -13,3 +16,17 @@ def test_program_matches_numpy(name, hetero_device):
     assert not problem.is_solved_by(contender.result())
     contender.run()
     assert problem.is_solved_by(contender.result())
+
+
+@pytest.mark.parametrize("name", suite.PROGRAMS)
+def test_plain_loop_matches_numpy(name, hetero_device):
+    program = suite.PROGRAMS[name]
+    if "float64" in name and not hetero_device.supports_float64:
+        pytest.skip("the device has no float64")
+    shape, arguments = program.arguments(hetero_device, TINY)
+    on_host = [each.to("cpu") if isinstance(each, ht.Array) else each for each in arguments]
+    heat = suite.Heat(program, "cpu")
+    heat.enter("NumPy", lambda: peers.contender("NumPy", "cpu", program, on_host))
+    heat.enter("hetero", lambda: program.contender("standard", shape, arguments))
+    assert heat.failures == []
+    assert not peers.is_close(arguments[0].numpy(), heat.expected[0], program)
