@@ -1,5 +1,10 @@
 """The passes that every kernel goes through, whatever its target."""
 
+from hetero.compiler.passes.canonical.counting import count_loops
+from hetero.compiler.passes.canonical.promotion import promote_elements
+from hetero.compiler.passes.canonical.recurrences import carry_stored_values, forward_stores
+from hetero.compiler.passes.canonical.speculation import speculate_loads
+from hetero.compiler.passes.canonical.straightening import straighten_loops
 from hetero.compiler.passes.loops.fixed_lengths import fix_lengths, fold_axes, reorder_axes
 from hetero.compiler.passes.loops.unrolling import unroll_loops
 from hetero.compiler.passes.loops.versioning import lower_guards, version_loops
@@ -21,8 +26,11 @@ from hetero.compiler.passes.workgroup.early_exit import exit_uniformly
 from hetero.compiler.passes.workgroup.group_ids import recognise_group_ids
 
 # The range analysis runs between these two. Neither depends on the device.
-PREPARE = (simplify, unroll_loops, recognise_group_ids)
-CHECK = (drop_unreachable, version_loops, lower_checks, nest_early_exits, share_loads)
+PREPARE = (simplify, count_loops, unroll_loops, recognise_group_ids)
+CHECK = (
+    drop_unreachable, promote_elements, speculate_loads, version_loops, lower_checks,
+    nest_early_exits, share_loads, carry_stored_values, forward_stores, straighten_loops,
+)  # fmt: skip
 
 # Tidies the joined bodies of fused kernels, which then start again at `PREPARE`.
 FUSE = (simplify, forward_values, simplify, drop_dead_stores, simplify)

@@ -6,7 +6,7 @@ of other values, such as a loaded one. The *interval* of an integer is a pair of
 local factors, so it can be evaluated before the launch.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from hetero.compiler.analysis.integers.symbolic import (
@@ -54,16 +54,18 @@ class Interval(NamedTuple):
 
     def meet(self, other: "Interval") -> "Interval":
         """Return the intersection of the two."""
-        return Interval(greatest(self.low, other.low), least(self.high, other.high)).shortened()
+        both = Interval(greatest(self.low, other.low), least(self.high, other.high))
+        return both.shortened(lambda: other.shortened(self.shortened))
 
-    def shortened(self) -> "Interval":
-        """Replace an end whose formula has grown too long by a looser, constant one."""
-        return Interval(
-            *(
-                end if len(end.text) <= _LONGEST_BOUND else formula(end.limits[side])
-                for side, end in enumerate(self)
-            )
-        )
+    def shortened(self, looser: Callable[[], "Interval"] | None = None) -> "Interval":
+        """Replace an end whose formula has grown too long by that of `looser`, or by a number."""
+
+        def short(side: int, end: Formula) -> Formula:
+            if len(end.text) <= _LONGEST_BOUND:
+                return end
+            return looser()[side] if looser else formula(end.limits[side])
+
+        return Interval(short(0, self.low), short(1, self.high))
 
 
 def between(low: Formula | int, high: Formula | int) -> Interval:
@@ -128,14 +130,15 @@ class Facts:
     def _narrow(self, value: Formula, interval: Interval) -> None:
         local, fixed = value.parts
         if local.terms:
-            self._narrowed[local] = interval.plus(Interval(-fixed, -fixed)).shortened()
+            ends = interval.plus(Interval(-fixed, -fixed))
+            self._narrowed[local] = ends.shortened(lambda: self._of_local(local))
             self._narrowed[-local] = self._narrowed[local].negated()
         if len(local.terms) == 1 and (scale := abs(*local.terms.values())) > 1:
             # A bound on `64 * group` also bounds `group`, and so `64 * group + local`.
             unit = Formula({monomial: weight // scale for monomial, weight in local.terms.items()})
             low, high = self._narrowed[local]
-            ends = (floor_divided(each, formula(scale)) for each in (low + (scale - 1), high))
-            self._narrow(unit, self.interval(unit).meet(Interval(*ends)))
+            units = (floor_divided(each, formula(scale)) for each in (low + (scale - 1), high))
+            self._narrow(unit, self.interval(unit).meet(Interval(*units)))
 
     def _of_local(self, local: Formula) -> Interval:
         if len(local.terms) == 1 and local in self._narrowed:

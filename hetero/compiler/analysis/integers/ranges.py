@@ -19,9 +19,10 @@ from hetero.compiler.analysis.integers.symbolic import (
     symbol,
 )
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.operations import COMPARISONS
 from hetero.compiler.ir.types import BOOL, INT64, Type
-from hetero.compiler.ir.walk import target, walk
+from hetero.compiler.ir.walk import AnyStatement, target, walk, with_bodies
 
 # If an index can exceed this even in a small launch, then only its type bounds it. Assuming that
 # such an index is in range would almost never hold.
@@ -76,6 +77,7 @@ class Ranges:
         self.replacements: dict[ir.Variable, ir.Atom] = {}
         self.cannot_wrap: set[ir.Variable] = set()
         self.verdicts: dict[ir.Statement, Verdict] = {}
+        self.statement: ir.Statement | None = None  # the one that is being analysed
         self._definitions: dict[str, Interval] = {}
         self._exits: dict[ir.Label, list[State]] = {}
         # A log of changed mutable variables; a join looks only at these.
@@ -99,6 +101,26 @@ class Ranges:
                 "and the pass that applies it. Move it in compiler/pipelines/."
             )
         return statement in self.facts_at
+
+    def with_bodies(
+        self, statement: AnyStatement, change: Callable[[ir.Body], ir.Body]
+    ) -> AnyStatement:
+        """Change the bodies of a statement, and keep the facts that hold before it."""
+        changed = with_bodies(statement, change)
+        self.facts_at[changed] = self.facts_at[statement]
+        return changed
+
+    def is_open(self, branch: ir.If) -> bool:
+        """Whether data decides the branch. An analysis with `numbers` then follows both arms."""
+        return branch.condition in self._from_memory
+
+    @cached_property
+    def _from_memory(self) -> set[ir.Atom | None]:
+        found: set[ir.Atom | None] = set()
+        for statement in walk(self._body):
+            if isinstance(statement, ir.Load) or not found.isdisjoint(operands(statement)):
+                found.add(target(statement))
+        return found
 
     @cached_property
     def _statements(self) -> set[ir.Statement]:
@@ -166,7 +188,7 @@ class Ranges:
         for statement in body:
             if state is None:
                 break
-            self.facts_at[statement] = state.facts
+            self.facts_at[statement], self.statement = state.facts, statement
             state = _VISITORS.get(type(statement), Ranges._other)(self, statement, state)
         return state
 
@@ -186,6 +208,8 @@ class Ranges:
     def _if(self, branch: ir.If, state: State) -> State | None:
         truth = self._known(branch.condition, state)
         assert isinstance(truth, Truth)
+        if self._numbers and self.is_open(branch):  # its loads may have been moved out of it
+            truth = Truth()
         arms = zip((branch.body, branch.otherwise), truth, strict=True)
         start = len(self._changes)
         ends = [self._run(body, _fork(state, relations)) for body, relations in arms]

@@ -6,7 +6,6 @@ from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.types import UINT64
-from hetero.compiler.ir.walk import with_bodies
 from hetero.compiler.passes.manager import Compilation, required
 from hetero.compiler.passes.scalar.simplify import simplified
 
@@ -22,7 +21,8 @@ def drop_unreachable(body: ir.Body, compilation: Compilation) -> ir.Body:
     assert ranges
 
     def reachable(statements: ir.Body) -> ir.Body:
-        return tuple(with_bodies(each, reachable) for each in statements if ranges.can_reach(each))
+        kept = filter(ranges.can_reach, statements)
+        return tuple(ranges.with_bodies(each, reachable) for each in kept)
 
     return reachable(body)
 

@@ -16,15 +16,15 @@ Place = tuple[ir.Buffer, tuple[ir.Atom, ...]]
 
 @optimisation
 def forward_values(body: ir.Body, compilation: Compilation) -> ir.Body:
-    return _forwarded(body)
+    return forwarded(body)
 
 
 @optimisation
 def drop_dead_stores(body: ir.Body, compilation: Compilation) -> ir.Body:
-    return _without_dead_stores(body)
+    return without_dead_stores(body)
 
 
-def _forwarded(body: ir.Body, known: dict[Place, ir.Atom] | None = None) -> ir.Body:
+def forwarded(body: ir.Body, known: dict[Place, ir.Atom] | None = None) -> ir.Body:
     """Store-to-load forwarding: a load of an element whose value is `known` becomes a copy."""
     known, result = dict(known or {}), []
     for statement in body:
@@ -34,7 +34,7 @@ def _forwarded(body: ir.Body, known: dict[Place, ir.Atom] | None = None) -> ir.B
         writes = _places([statement], ir.Store, ir.Atomic)
         after = _apart_from(known, writes)
         inside = after if isinstance(statement, ir.For | ir.Loop) else known
-        result.append(with_bodies(statement, lambda inner: _forwarded(inner, inside)))  # noqa: B023
+        result.append(with_bodies(statement, lambda inner: forwarded(inner, inside)))  # noqa: B023
         known = after
         if isinstance(statement, ir.Load | ir.Store):
             value = statement.target if isinstance(statement, ir.Load) else statement.value
@@ -43,7 +43,7 @@ def _forwarded(body: ir.Body, known: dict[Place, ir.Atom] | None = None) -> ir.B
     return tuple(result)
 
 
-def _without_dead_stores(body: ir.Body) -> ir.Body:
+def without_dead_stores(body: ir.Body) -> ir.Body:
     """Drop each store that a later one always overwrites before anything reads it."""
     overwritten: dict[Place, ir.Atom] = {}
     result = []
@@ -55,7 +55,7 @@ def _without_dead_stores(body: ir.Body) -> ir.Body:
                 overwritten[_place(statement)] = statement.value
         reads = _places([statement], ir.Load, ir.Atomic)
         overwritten = {} if escaping_labels([statement]) else _apart_from(overwritten, reads)
-        result.append(with_bodies(statement, _without_dead_stores))
+        result.append(with_bodies(statement, without_dead_stores))
     return tuple(reversed(result))
 
 

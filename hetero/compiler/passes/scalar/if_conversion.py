@@ -11,13 +11,13 @@ from hetero.compiler.ir.walk import escaping_labels, falls_through, with_bodies
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.simplify import simplified
 
-_HEAVIEST_BRANCH = 16
+HEAVIEST_BRANCH = 16
 _DEEPEST_NESTING = 12
 
 
 @optimisation
 def if_convert(body: ir.Body, compilation: Compilation) -> ir.Body:
-    return simplified(_IfConversion().run(body))
+    return simplified(IfConversion().run(body))
 
 
 @optimisation
@@ -33,7 +33,7 @@ def nest_early_exits(body: ir.Body, compilation: Compilation) -> ir.Body:
 def is_cheap(body: ir.Body) -> bool:
     """Whether the body is harmless to run when it is not wanted, and quicker than a branch."""
     is_pure = all(isinstance(each, ir.Assign) and each.operation not in DIVISIONS for each in body)
-    return is_pure and sum(map(weight, body)) <= _HEAVIEST_BRANCH
+    return is_pure and sum(map(weight, body)) <= HEAVIEST_BRANCH
 
 
 def _nested(body: ir.Body, label: ir.Label | None = None, depth: int = 0) -> ir.Body:
@@ -67,15 +67,32 @@ def _nested(body: ir.Body, label: ir.Label | None = None, depth: int = 0) -> ir.
     return tuple(result)
 
 
-class _IfConversion(Rewriter):
+class IfConversion(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._assigned: list[ir.Variable] = []  # mutable variables that have a value on every path
+
+    def applies(self, branch: ir.If) -> bool:
+        return is_cheap(branch.body + branch.otherwise)
+
+    def run(self, body: ir.Body) -> ir.Body:
+        count, body = len(self._assigned), super().run(body)
+        del self._assigned[count:]
+        return body
+
     def rewrite(self, statement: ir.Statement) -> None:
         statement = with_bodies(statement, self.run)
-        if not isinstance(statement, ir.If) or not is_cheap(statement.body + statement.otherwise):
+        if isinstance(statement, ir.Assign) and statement.target.mutable:
+            self._assigned.append(statement.target)
+        if not isinstance(statement, ir.If) or not self.applies(statement):
             self.add(statement)
             return
         first, second = _merged(statement.body), _merged(statement.otherwise)
         carried = [*_carried(statement.body), *_carried(statement.otherwise)]
-        for variable in carried:  # an arm that does not assign it keeps its old value
+        carried += [each for each in first | second if not each.is_join and each in self._assigned]
+        for variable in dict.fromkeys(
+            carried
+        ):  # an arm that does not assign it keeps its old value
             if variable in first or variable in second:
                 before = self.read(variable)
                 first, second = {variable: before} | first, {variable: before} | second
