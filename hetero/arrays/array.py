@@ -1,10 +1,8 @@
 """`ht.Array`: an array in a device's memory."""
 
 import math
-import operator
-import sys
 from collections.abc import Iterator
-from typing import Any, NoReturn, SupportsIndex
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,14 +12,15 @@ from hetero.language.errors import DeviceError
 from hetero.primitives import copying
 from hetero.runtime import registry
 from hetero.runtime.device.devices import Device, scope, state_of
-from hetero.runtime.dtypes import check_size
 from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region
+from hetero.runtime.memory.views import reshaped
 from hetero.runtime.support import display, hints
 from hetero.runtime.support.packings import paths_of
 
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
 _OTHER_OPERATORS = "eq ne lt le gt ge neg pos abs invert"
 _LARGEST_SHOWN = 1000
+_ALL = slice(None)
 
 
 class Array(DeviceArgument):
@@ -54,7 +53,7 @@ class Array(DeviceArgument):
     @property
     def ndim(self) -> int:
         """The number of its axes."""
-        return len(self.shape)
+        return len(self._region.shape)
 
     @property
     def size(self) -> int:
@@ -83,7 +82,8 @@ class Array(DeviceArgument):
     @property
     def T(self) -> "Array":  # noqa: N802
         """A view with the axes reversed."""
-        return Array(self._region.view(np.transpose))
+        region = self._region
+        return Array(region.like(region.dtype, region.shape[::-1], region.strides[::-1]))
 
     def numpy(self) -> HostArray:
         """A copy on the host. Waits for the launches that write it."""
@@ -99,15 +99,14 @@ class Array(DeviceArgument):
 
     def reshape(self, *shape: Any) -> "Array":
         """A view with another shape. Raises `ValueError` where only a copy could have it."""
-        wanted = shape[0] if len(shape) == 1 else shape
-        lengths = np.broadcast_to(False, self.shape).reshape(wanted).shape  # checks the size
-        check_size(lengths, self.dtype.itemsize)
+        region = self._region
+        wanted = shape[0] if len(shape) == 1 and type(shape[0]) is not int else shape
         try:
-            return Array(self._region.view(lambda outline: outline.reshape(wanted, copy=False)))
-        except ValueError:
-            raise ValueError(
-                f"this array's strides allow no view of shape {wanted}. Reshape its .copy()."
-            ) from None
+            view = reshaped(region.shape, region.strides, region.dtype.itemsize, *wanted)
+        except TypeError:  # a list or an array is no key for a cache, and None is no shape at all
+            wanted = np.broadcast_to(False, region.shape).reshape(wanted).shape
+            view = reshaped(region.shape, region.strides, region.dtype.itemsize, *wanted)
+        return Array(region.like(region.dtype, *view))
 
     def item(self) -> Any:
         """Its one element, as a Python number."""
@@ -118,11 +117,15 @@ class Array(DeviceArgument):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str):
             return Array(self._field(index))
-        part, is_element = self._select(index)
-        return _read_only_copy(part)[()] if is_element else Array(part)
+        part = self._region.part(index)
+        if part.shape or any(each is ... for each in _parts(index)):
+            return Array(part)
+        return _read_only_copy(part)[()]
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        place = self._field(index) if isinstance(index, str) else self._select(index)[0]
+        place = self._region
+        if index is not ... and not (type(index) is slice and index == _ALL and place.shape):
+            place = self._field(index) if isinstance(index, str) else place.part(index)
         transfers.assign(place, value)
 
     def _field(self, name: str) -> Region:
@@ -132,12 +135,6 @@ class Array(DeviceArgument):
         if name in (self.dtype.names or ()):
             raise TypeError(f"field {name!r} holds records, which have no view. Use .numpy().")
         raise ValueError(f"an array of {self.dtype} has no field {name!r}.")
-
-    def _select(self, index: Any) -> tuple[Region, bool]:
-        parts = tuple(map(_basic_index, index if isinstance(index, tuple) else (index,)))
-        is_element = len(parts) == self.ndim and all(isinstance(each, int) for each in parts)
-        parts += (...,) * (... not in parts)  # so that NumPy gives a view, and reads nothing
-        return self._region.view(lambda outline: outline[parts]), is_element
 
     def __len__(self) -> int:
         if not self.shape:
@@ -254,18 +251,8 @@ def _read_only_copy(region: Region) -> HostArray:
     return host
 
 
-def _basic_index(index: Any) -> Any:
-    if index is None or index is Ellipsis or isinstance(index, slice):
-        return index
-    is_integer = isinstance(index, SupportsIndex) and not isinstance(index, bool | np.bool)
-    if is_integer and not np.ndim(index):
-        if abs(number := operator.index(index)) > sys.maxsize:  # NumPy would call it no integer
-            raise IndexError(f"index {number} is out of bounds for any array.")
-        return number
-    raise TypeError(
-        f"a ht.Array takes integers, slices, None and ... as indices, not {type(index).__name__}. "
-        "Gather in a kernel, or index its .numpy()."
-    )
+def _parts(index: Any) -> tuple[Any, ...]:
+    return index if isinstance(index, tuple) else (index,)
 
 
 def _no_arithmetic(*operands: object) -> NoReturn:

@@ -7,12 +7,13 @@ from numpy.typing import DTypeLike
 
 from hetero.arrays import transfers
 from hetero.arrays.array import Array
+from hetero.primitives import copying
 from hetero.runtime import registry
 from hetero.runtime.device.devices import Device
 from hetero.runtime.dtypes import check_size, element_type, shape_of
 from hetero.runtime.kernel import ShapeLike
 from hetero.runtime.memory import pinning
-from hetero.runtime.memory.storage import HostArray
+from hetero.runtime.memory.storage import HostArray, region_of
 
 
 def array(
@@ -35,12 +36,14 @@ def array(
 def empty(shape: ShapeLike, dtype: DTypeLike = float, device: Device | str | None = None) -> Array:
     """An array whose elements are not set. `device` is as for `array`."""
     lengths, wanted = shape_of(shape, "shape"), element_type(dtype, "dtype")
-    return Array(transfers.allocate(registry.device_or_default(device), lengths, wanted))
+    return Array(transfers.checked_allocator(registry.device_or_default(device), lengths, wanted)())
 
 
 def zeros(shape: ShapeLike, dtype: DTypeLike = float, device: Device | str | None = None) -> Array:
     """An array of zeros. `device` is as for `array`."""
-    return full(shape, 0, element_type(dtype, "dtype"), device)
+    result = empty(shape, dtype, device)
+    copying.fill(region_of(result), 0)
+    return result
 
 
 def full(

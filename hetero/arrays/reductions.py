@@ -6,9 +6,10 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from operator import index
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,18 +17,38 @@ from hetero.arrays import results, transfers
 from hetero.language.errors import CompileError, KernelWarning
 from hetero.primitives import copying, scanning
 from hetero.primitives.geometry import SharedAxis, along, axes_of, merged, part
-from hetero.primitives.operators import Operator, operator_for, operator_into, wrapping_warning
+from hetero.primitives.operators import (
+    Operator,
+    for_kernels,
+    operator_for,
+    operator_into,
+    wrapping_warning,
+)
+from hetero.primitives.recipes import Recipe, Routine, form_of, remember
 from hetero.primitives.reducing import Reduction
 from hetero.runtime import registry
 from hetero.runtime.arguments.flattening import AnyArray
-from hetero.runtime.device.devices import Device
+from hetero.runtime.device.devices import Device, scope
 from hetero.runtime.dtypes import element_type
-from hetero.runtime.memory.storage import Region
+from hetero.runtime.memory.storage import Form, Region, dense_form, is_read_only
 
 Op = str | Callable[[Any, Any], Any]
 
 _KERNELS_FOLDER = re.escape(os.path.dirname(scanning.__file__) + os.sep)
 _OWN_LINES = re.compile(rf'(\n[^\n]* was called from)?\n  File "{_KERNELS_FOLDER}.*', re.DOTALL)
+
+
+class _ReductionPlan(NamedTuple):
+    """How to repeat a call. For a small array, checking and planning take far longer than it."""
+
+    allocate: Callable[[], AnyArray] | None  # None if the kernels write `out` itself
+    run: Routine  # takes the result and the source
+    warning: str | None
+    start: Any = None  # the first result of an exclusive scan
+
+
+_reductions: dict[object, _ReductionPlan] = {}
+_scans: dict[object, _ReductionPlan] = {}
 
 
 def reduce(
@@ -45,28 +66,13 @@ def reduce(
     The type of `out` may be wider or narrower than the result's, as for `np.sum`.
     A device array gives a `ht.Array` there, 0-d for a whole reduction.
     """
-    source = results.operand(x, "x")
-    axes = _axes(axis, len(source.shape))
-    shape = tuple(length for number, length in enumerate(source.shape) if number not in axes)
-    to, operator = _checked(source, op, out, shape)
-    start = _identity(identity, op, operator, to, is_neutral=op in ("sum", "prod"))
-    is_empty = any(source.shape[each] == 0 for each in axes)
-    if is_empty and start is None:
-        raise ValueError(
-            f"there are no elements to reduce in shape {source.shape}, and this op has no result "
-            "for none. Pass identity=."
-        )
-    result = to if is_empty and to is not None else _room(to, shape, operator.dtype, source)
-    if is_empty:
-        _fill(result, start)
-    elif 0 not in shape:
-        try:
-            with _place(source, result) as device:
-                Reduction(device, operator).reduce(result, source, axes)
-        except CompileError as error:
-            raise _about_op(error, op, "ht.reduce") from None
-    _deliver(to, result)
-    return results.given_back(result, out)
+    source, to = results.operand(x, "x"), None if out is None else results.destination(out)
+    # 1.0 equals 1, and would find the plan for it.
+    option = axis if axis is None or type(axis) is int else _axes(axis, len(source.shape))
+    key = _key(source, to, op, identity, option)
+    if not (plan := _reductions.get(key)):
+        plan = remember(_reductions, key, _plan_reduction(source, to, op, axis, identity))
+    return results.given_back(_carry_out(plan, source, to, op, "ht.reduce"), out)
 
 
 def scan(
@@ -77,39 +83,100 @@ def scan(
     `op` is as for `reduce`. With `exclusive`, each result leaves its own element out, and the first
     is `identity`, which only a function needs to be given.
     """
-    source = results.operand(x, "x")
-    count = math.prod(source.shape)
-    to, operator = _checked(source, op, out, (count,))
-    start = _identity(identity, op, operator, to, is_neutral=True)
-    if exclusive and start is None:
-        raise ValueError("an exclusive scan starts with the identity of its op. Pass identity=.")
-    result = _room(to, (count,), operator.dtype, source)
-    if count > bool(exclusive):
-        totals, source = result, _flat(source)
-        if exclusive:
-            totals, source = part(result, slice(1, None)), part(source, slice(-1))
-        try:
-            with _place(source, result) as device:
-                scanning.scan_into(device, operator, totals, source)
-        except CompileError as error:
-            raise _about_op(error, op, "ht.scan") from None
-    _deliver(to, result)
+    source, to = results.operand(x, "x"), None if out is None else results.destination(out)
+    key = _key(source, to, op, identity, bool(exclusive))
+    if not (plan := _scans.get(key)):
+        plan = remember(_scans, key, _plan_scan(source, to, op, bool(exclusive), identity))
+    result = _carry_out(plan, source, to, op, "ht.scan")
     if exclusive:
-        _fill(part(result if to is None else to, slice(1)), start)
+        _fill(plan.start, part(result, slice(1)))
     return results.given_back(result, out)
 
 
+def _key(source: AnyArray, to: AnyArray | None, op: Any, identity: Any, option: object) -> object:
+    """All that the checks and the plan depend on."""
+    if type(op) is not str:
+        op = for_kernels(op) if callable(op) else (repr(op),)
+    if identity is not None:
+        identity = type(identity), repr(identity)  # `==` would not tell 0.0 from -0.0
+    written = None if to is None else (form_of(to), is_read_only(to))
+    if type(source) is Region:
+        return source.form, written, op, identity, option, scope.device
+    return form_of(source), written, op, identity, option, scope.device, registry.current_device()
+
+
+def _plan_reduction(
+    source: AnyArray, to: AnyArray | None, op: Op, axis: Any, identity: Any
+) -> _ReductionPlan:
+    axes = _axes(axis, len(source.shape))
+    shape = tuple(length for number, length in enumerate(source.shape) if number not in axes)
+    operator, warning = _checked(source, op, to, shape)
+    start = _identity(identity, op, operator, to, is_neutral=op in ("sum", "prod"))
+    allocate, form = _room(to, shape, operator.dtype, source)
+    if any(source.shape[each] == 0 for each in axes):
+        if start is None:
+            raise ValueError(
+                f"there are no elements to reduce in shape {source.shape}, and this op has no "
+                "result for none. Pass identity=."
+            )
+        return _ReductionPlan(allocate if to is None else None, partial(_fill, start), warning)
+    recipe = Recipe(_place(source, to))
+    result, x = recipe.array(form), recipe.array(form_of(source))
+    if 0 not in shape:
+        Reduction(recipe, operator).reduce(result, x, axes)
+    return _ReductionPlan(allocate, recipe.finished(), warning)
+
+
+def _plan_scan(
+    source: AnyArray, to: AnyArray | None, op: Op, is_exclusive: bool, identity: Any
+) -> _ReductionPlan:
+    count, size = math.prod(source.shape), source.dtype.itemsize
+    operator, warning = _checked(source, op, to, (count,))
+    start = _identity(identity, op, operator, to, is_neutral=True)
+    if is_exclusive and start is None:
+        raise ValueError("an exclusive scan starts with the identity of its op. Pass identity=.")
+    allocate, form = _room(to, (count,), operator.dtype, source)
+    given, axes = form_of(source), merged(axes_of(source))
+    if needs_copy := len(axes) > 1:
+        given = dense_form(given[0], source.shape, source.dtype)
+    recipe = Recipe(_place(source, to))
+    totals, x = recipe.array(form), recipe.array(given)
+    x = along(x, axes if len(axes) == 1 else [SharedAxis(count, (size,))])
+    if is_exclusive:
+        totals, x = part(totals, slice(1, None)), part(x, slice(-1))
+    if x.shape[0]:
+        scanning.note_scan(recipe, operator, totals, x)
+    run = recipe.finished()
+    return _ReductionPlan(allocate, partial(_on_copy, run) if needs_copy else run, warning, start)
+
+
+def _carry_out(
+    plan: _ReductionPlan, source: AnyArray, to: AnyArray | None, op: Op, caller: str
+) -> AnyArray:
+    """Return the array that holds the result: `to`, if there is one."""
+    allocate, run, warning, _ = plan
+    if warning:
+        warnings.warn(warning, KernelWarning, stacklevel=3)
+    result: Any = allocate() if allocate else to
+    try:
+        run(result, source)
+    except CompileError as error:
+        raise _about_op(error, op, caller) from None
+    if to is not None and to is not result:
+        _deliver(to, result)
+    return result if to is None else to
+
+
 def _checked(
-    source: AnyArray, op: Op, out: Any, shape: tuple[int, ...]
-) -> tuple[AnyArray | None, Operator]:
+    source: AnyArray, op: Op, to: AnyArray | None, shape: tuple[int, ...]
+) -> tuple[Operator, str | None]:
+    """The operator, and any warning about it."""
     dtype = element_type(source.dtype, "x")
-    if out is not None:
-        to = results.output(out, shape, [source])
-        return to, operator_into(op, dtype, element_type(to.dtype, "out"))
+    if to is not None:
+        results.check_output(to, shape, [source])
+        return operator_into(op, dtype, element_type(to.dtype, "out")), None
     operator = operator_for(op, dtype)
-    if message := wrapping_warning(operator):
-        warnings.warn(message, KernelWarning, stacklevel=3)
-    return None, operator
+    return operator, wrapping_warning(operator)
 
 
 def _axes(axis: Any, rank: int) -> tuple[int, ...]:
@@ -130,17 +197,18 @@ def _axes(axis: Any, rank: int) -> tuple[int, ...]:
 
 def _room(
     to: AnyArray | None, shape: tuple[int, ...], dtype: np.dtype[Any], source: AnyArray
-) -> AnyArray:
-    """The array that the kernels write. It is `to`, unless that is missing or has another type."""
-    if to is None:
-        return results.room_for(None, shape, dtype, [source])
-    is_narrower = element_type(to.dtype, "out") != dtype
-    return results.room_for(None, shape, dtype, [source, to]) if is_narrower else to
+) -> tuple[Callable[[], AnyArray] | None, Form]:
+    """How to allocate the array that the kernels write, and its form.
+
+    They write `to` itself, unless that is missing or has another type.
+    """
+    if to is not None and element_type(to.dtype, "out") == dtype:
+        return None, form_of(to)
+    device = results.device_of([source] if to is None else [source, to])
+    return results.allocator_on(device, shape, dtype), dense_form(device, shape, dtype)
 
 
-def _deliver(to: AnyArray | None, result: AnyArray) -> None:
-    if to is None or to is result:
-        return
+def _deliver(to: AnyArray, result: AnyArray) -> None:
     if isinstance(to, Region):
         transfers.assign_array(to, result)
     else:
@@ -180,7 +248,7 @@ def _identity(
     raise ValueError(f"identity is {given}, which {dtype} cannot hold.")
 
 
-def _place(*arrays: AnyArray) -> Device:
+def _place(*arrays: AnyArray | None) -> Device:
     """The device to run on. For host arrays that is the CPU, unless a device is named.
 
     Copying them to a GPU would take longer than the work itself.
@@ -191,15 +259,11 @@ def _place(*arrays: AnyArray) -> Device:
     return registry.current_device() or registry.device("cpu")
 
 
-def _flat(array: AnyArray) -> AnyArray:
-    axes = merged(axes_of(array)) or [SharedAxis(1, (array.dtype.itemsize,))]
-    if len(axes) > 1:
-        return _flat(copying.dense(array)) if isinstance(array, Region) else array.ravel()
-    flat: AnyArray = along(array, axes)
-    return flat
+def _on_copy(run: Routine, result: AnyArray, source: AnyArray) -> None:
+    run(result, copying.duplicate(source, None) if isinstance(source, Region) else source.copy())
 
 
-def _fill(array: AnyArray, value: Any) -> None:
+def _fill(value: Any, array: AnyArray, *unused: object) -> None:
     if isinstance(array, Region):
         copying.fill(array, value)
     else:

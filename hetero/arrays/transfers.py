@@ -1,5 +1,7 @@
 """Copies between any two of the host and the devices."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,13 @@ from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.dtypes import check_size
 from hetero.runtime.launch.interceptors import refuse_in_capture
 from hetero.runtime.memory import pinning
-from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region
+from hetero.runtime.memory.storage import DeviceArgument, Region, allocator, region_of
+from hetero.runtime.memory.views import broadcast_strides
 from hetero.runtime.streams import Event, event_after_work
 from hetero.runtime.support import display
 from hetero.runtime.support.packings import LAYOUTS, host_fields
+
+_PYTHON_NUMBERS = frozenset((bool, int, float, complex))
 
 
 def copy(dst: Any, src: Any) -> Event:
@@ -58,6 +63,13 @@ def allocate(
 ) -> Region:
     if layout is not None and (not isinstance(layout, str) or layout not in LAYOUTS):
         raise ValueError(f"layout must be one of {', '.join(map(repr, LAYOUTS))}, not {layout!r}.")
+    return checked_allocator(device, shape, dtype, layout)()
+
+
+@lru_cache(maxsize=1024)
+def checked_allocator(
+    device: Device, shape: tuple[int, ...], dtype: np.dtype[Any], layout: str | None = None
+) -> Callable[[], Region]:
     if layout and not dtype.names:
         raise ValueError(f"only records have a layout, and this array is of {dtype}. Leave it out.")
     if not device.supports_float64 and _has_float64(dtype):
@@ -65,7 +77,7 @@ def allocate(
             f"{device} has no float64, so it cannot hold {dtype}. Pass a dtype of single precision."
         )
     check_size(shape, dtype.itemsize)
-    return Region.allocate(device, shape, dtype, layout)
+    return allocator(device, shape, dtype, layout)
 
 
 def _has_float64(dtype: np.dtype[Any]) -> bool:
@@ -84,7 +96,7 @@ def copied(
 
 
 def is_array(value: object) -> bool:
-    return isinstance(value, np.ndarray | DeviceArgument) or foreign.is_foreign(value)
+    return isinstance(value, (np.ndarray, DeviceArgument)) or foreign.is_foreign(value)
 
 
 def as_source(value: Any, dtype: np.dtype[Any] | None, subject: str) -> AnyArray:
@@ -107,23 +119,16 @@ def assign(to: Region, value: Any) -> None:
 
     Data on the host has been read by the time this returns, so the caller may change it.
     """
-    source = as_source(value, to.dtype, "the value")
-
-    def broadcast(array: HostArray) -> HostArray:
-        spare = array.shape[: max(array.ndim - len(to.shape), 0)]
-        try:
-            return np.broadcast_to(
-                array[(0,) * spare.count(1) + (...,)] if set(spare) == {1} else array,
-                to.shape,
-                subok=True,
-            )
-        except ValueError:
-            raise ValueError(
-                f"a value of shape {source.shape} cannot be assigned to shape {to.shape}."
-            ) from None
-
+    if type(value) in _PYTHON_NUMBERS:
+        copying.fill(to, value)
+        return
+    is_on_device = isinstance(value, DeviceArgument)
+    source = region_of(value) if is_on_device else as_source(value, to.dtype, "the value")
+    if isinstance(source, Region) and source.storage.device is to.storage.device:
+        copying.copy(to, source)
+        return
+    broadcast_strides(source.shape, source.strides, to.shape)  # refuses it before any work
     if not isinstance(source, Region):
-        broadcast(source)
         # One element is a fill, unless a graph has to read it from pinned memory in each run.
         if source.size == 1 and not (scope.is_capturing and pinning.is_pinned(source, to.device)):
             copying.fill(to, source.astype(to.dtype).flat[0])
@@ -131,9 +136,7 @@ def assign(to: Region, value: Any) -> None:
         if source.shape == to.shape:
             assign_array(to, source)
             return
-    if not isinstance(source, Region) or source.device is not to.device:
-        source = copied(source, to.dtype, to.device)
-    copying.copy(to, source.view(broadcast))
+    copying.copy(to, copied(source, to.dtype, to.device))
 
 
 def assign_array(to: Region, source: AnyArray) -> None:

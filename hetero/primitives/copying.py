@@ -1,25 +1,43 @@
 """Fills and copies of device memory, whatever its strides."""
 
-from typing import Any
+import struct
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 
 from hetero.language.ids import global_id
-from hetero.primitives.geometry import (
-    SharedAxis,
-    along,
-    argument,
-    axes_of,
-    in_memory_order,
-    merged,
-    part,
-)
+from hetero.primitives.geometry import SharedAxis, along, axes_of, in_memory_order, merged
+from hetero.primitives.recipes import Operand, Recipe, Routine, remember
+from hetero.runtime.arguments.overlaps import may_share
 from hetero.runtime.device.devices import scope, state_of
 from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
 from hetero.runtime.launch.interceptors import Transfer, refuse_in_capture
 from hetero.runtime.launch.plan import as_bytes, is_plain, snapshot
-from hetero.runtime.memory.storage import HostArray, Region, new_host_array, part_size
+from hetero.runtime.memory.storage import (
+    DeviceArgument,
+    Form,
+    HostArray,
+    Region,
+    byte_bounds,
+    new_host_array,
+    part_size,
+    region_of,
+)
+from hetero.runtime.memory.views import broadcast_strides
 from hetero.runtime.support.packings import host_fields, packing_of
+
+# Up to this many bytes, a launch is a quicker way to copy than the driver's own call.
+_LARGEST_LAUNCHED_COPY = 2**20
+_PACKABLE = frozenset((bool, int, float))
+
+AnyView = TypeVar("AnyView", Region, Operand)
+
+_fills: dict[Form, Routine] = {}
+_copies: dict[tuple[Form, Form], Routine] = {}
+_seen: dict[tuple[Kernel, Form], None] = {}
+_overlaps: dict[tuple[Form, Form, int], bool] = {}
 
 
 # A graph's explanation shows the names of these two.
@@ -34,52 +52,129 @@ def copy_elements(to: Any, source: Any) -> None:
     to[place] = source[place]
 
 
-def fill(to: Region, value: np.generic) -> None:
-    """Set every element to `value`, which must have the region's dtype."""
+def fill(to: Region, value: Any) -> None:
+    """Set every element to `value`, which is a Python number or a NumPy scalar."""
+    (_fills.get(to.form) or _plan_fill(to))(to, value)
+
+
+def _plan_fill(to: Region) -> Routine:
     if to.dtype.names:
-        for field, numbers in zip(to.fields, host_fields(np.array(value)), strict=True):
-            if _is_uniform(numbers):
-                fill(field, numbers.flat[0])
-                continue
-            for index, number in np.ndenumerate(numbers):
-                fill(part(field, (..., *index)), number)
-        return
-    bits = np.array([value]).view(_bits_type(to.dtype))
-    whole = _as_bits(to)
-    if len(set(bits)) == 1:
-        _launch(fill_elements, [whole], bits[0])
-        return
-    for place, half in enumerate(bits):
-        _launch(fill_elements, [part(whole, (..., place))], half)
+        return _fill_fields
+    # Planning would take longer than it saves if the length is new each time, as in `a[:k] = 0`.
+    if len(to.shape) == 1 and to.shape[0] > 1 and not _is_repeated(fill_elements, to.form):
+        return _fill_row
+    recipe = Recipe(to.device)
+    _plan_launch(recipe, fill_elements, [_as_filled(recipe.array(to.form))], recipe.number())
+    run, convert = recipe.finished(), _converter(to.dtype)
+    return remember(_fills, to.form, lambda to, value: run(to, convert(value)))
 
 
-def _is_uniform(numbers: HostArray) -> bool:
-    """Whether all the numbers have the same bits. `==` would not tell 0.0 from -0.0."""
-    bits = numbers.ravel().view(_bits_type(numbers.dtype)).reshape(numbers.size, -1)
-    return bool((bits.min(axis=0) == bits.max(axis=0)).all())
+def _fill_row(to: Region, value: Any) -> None:
+    with to.device:
+        fill_elements[to.shape](DeviceArgument(_as_filled(to)), _converter(to.dtype)(value))
+
+
+def _as_filled(region: AnyView) -> AnyView:
+    """A complex number stays whole, since its two halves would need a launch each."""
+    return region if region.dtype.kind == "c" else _as_bits(region)
+
+
+@cache
+def _converter(dtype: np.dtype[Any]) -> Routine:
+    """A function that converts a number to `dtype`. A real one gives its bits, as a signed int."""
+    if dtype.kind == "c":
+        return lambda value: np.asarray(value, dtype)[()]
+    unpack = struct.Struct(np.dtype(f"i{dtype.itemsize}").char).unpack
+    # With "=", a float that is too large is an error, and a long has 4 bytes.
+    code = {"l": "q", "L": "Q"}.get(dtype.char, dtype.char) if dtype.itemsize == 8 else dtype.char
+    pack = struct.Struct(f"={code}").pack
+
+    def bits_of(value: Any) -> Any:
+        try:  # this is several times as quick as NumPy, which decides the hard cases
+            packed: Any = pack(value) if type(value) in _PACKABLE else np.asarray(value, dtype)
+        except (struct.error, OverflowError):
+            packed = np.asarray(value, dtype)
+        return unpack(packed)[0]
+
+    return bits_of
+
+
+def _fill_fields(to: Region, value: Any) -> None:
+    if type(value) is int and not value:
+        for field in to.fields:
+            fill(field, 0)
+        return
+    for field, numbers in zip(to.fields, host_fields(np.array(value, to.dtype)), strict=True):
+        bits = numbers.tobytes()  # `==` would not tell 0.0 from -0.0
+        if bits == bits[: numbers.itemsize] * numbers.size:
+            fill(field, numbers.flat[0])
+            continue
+        for index, number in np.ndenumerate(numbers):
+            fill(field.part((..., *index)), number)
 
 
 def copy(to: Region, source: Region) -> None:
-    """Copy between regions of one shape and device. They may overlap or differ in dtype."""
-    if (to.dtype.names or source.dtype.names) and not _is_one_piece(to, source):
-        _copy_fields(to, source)
-        return
+    """Do `to[...] = source` on one device, with NumPy's broadcasting and casting."""
+    written, read, forms = to.storage, source.storage, (to.form, source.form)
+    is_usual = not (written.is_shared or read.is_shared or scope.is_capturing)
+    if is_usual and written is read and not to.dtype.names and _overlap(to, source):
+        copy(to, duplicate(source, None))  # quicker than the snapshot that a launch would take
+    elif is_usual and (routine := _copies.get(forms)):
+        routine(to, source)
+    elif _is_one_piece(to, source) and not (is_usual and _is_worth_a_kernel(to)):
+        if nbytes := to.nbytes:
+            settle(to, source)
+            Transfer(written, to.offset, read, source.offset, nbytes).queue()
+            settle(to, source)
+    elif to.dtype.names or source.dtype.names:
+        strides = broadcast_strides(source.shape, source.strides, to.shape)
+        _copy_fields(to, source.like(source.dtype, to.shape, strides))
+    else:
+        (_copies.get(forms) or remember(_copies, forms, _plan_copy(to, source)))(to, source)
+
+
+def _is_worth_a_kernel(to: Region) -> bool:
+    """A kernel has to be compiled, so the first small copy of each form goes to the driver."""
+    is_small = to.nbytes <= _LARGEST_LAUNCHED_COPY
+    return is_small and not to.dtype.names and _is_repeated(copy_elements, to.form)
+
+
+def _is_repeated(work: Kernel, form: Form) -> bool:
+    is_repeated = (work, form) in _seen
+    remember(_seen, (work, form), None)
+    return is_repeated
+
+
+def _plan_copy(to: Region, source: Region) -> Routine:
+    strides = broadcast_strides(source.shape, source.strides, to.shape)
     if source.dtype.kind == "c" and to.dtype.kind not in "cb":
         raise TypeError(f"{source.dtype} cannot become {to.dtype}. Take .real of it in a kernel.")
-    if to.dtype != source.dtype:
-        _launch(copy_elements, [to, source])
-    elif _is_one_piece(to, source):
-        if to.nbytes:
-            settle(to, source)
-            Transfer(to.storage, to.offset, source.storage, source.offset, to.nbytes).queue()
-            settle(to, source)
-    else:
-        _launch(copy_elements, [_as_bits(to), _as_bits(source)])
+    recipe = Recipe(to.device)
+    arrays = [
+        recipe.array(to.form),
+        recipe.array(source.form).like(source.dtype, to.shape, strides),
+    ]
+    if to.dtype == source.dtype:
+        arrays = list(map(_as_bits, arrays))
+    _plan_launch(recipe, copy_elements, arrays)
+    return recipe.finished()
 
 
 def _is_one_piece(to: Region, source: Region) -> bool:
-    are_alike = to.dtype == source.dtype and to.is_dense and source.is_dense
-    return are_alike and not np.may_share_memory(to.outline(), source.outline())
+    are_alike = to.dtype == source.dtype and to.shape == source.shape
+    are_dense = are_alike and to.is_dense and source.is_dense
+    return are_dense and abs(to.address - source.address) >= to.nbytes
+
+
+def _overlap(to: Region, source: Region) -> bool:
+    """Whether two regions of one storage may share an element."""
+    key = to.form, source.form, to.offset - source.offset
+    if (known := _overlaps.get(key)) is not None:
+        return known
+    (low, high), (other_low, other_high) = byte_bounds(to), byte_bounds(source)
+    if not other_low - high < key[2] < other_high - low:
+        return False
+    return remember(_overlaps, key, to.blocks == source.blocks and may_share(to, source))
 
 
 def _copy_fields(to: Region, source: Region) -> None:
@@ -157,15 +252,18 @@ def settle(*regions: Region) -> None:
 
     That library's work is not in hetero's queues, so there is no event to wait for.
     """
-    if not scope.is_capturing and any(region.storage.is_shared for region in regions):
-        state_of(regions[0].device).hardware.wait_for_other_libraries()
+    for region in regions:
+        if region.storage.is_shared and not scope.is_capturing:
+            state_of(region.device).hardware.wait_for_other_libraries()
+            return
 
 
+@cache
 def _bits_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"u{part_size(dtype)}")
 
 
-def _as_bits(region: Region) -> Region:
+def _as_bits(region: AnyView) -> AnyView:
     """View the elements as unsigned integers of the same size.
 
     Copying those keeps NaN payloads, needs fewer compiled kernels, and works without float64.
@@ -176,17 +274,27 @@ def _as_bits(region: Region) -> Region:
     return region.like(bits, shape, strides)
 
 
-def _launch(elementwise: Kernel, regions: list[Region], *scalars: Any) -> None:
-    if not regions[0].nbytes:
+def _plan_launch(
+    recipe: Recipe, elementwise: Kernel, arrays: Sequence[Operand], *numbers: object
+) -> None:
+    if 0 in arrays[0].shape:
         return
-    axes = merged(in_memory_order(axes_of(*regions)))
-    axes = axes or [SharedAxis(1, tuple(region.dtype.itemsize for region in regions))]
-    regions = [along(region, axes, which) for which, region in enumerate(regions)]
-    shape = regions[0].shape
-    if len(shape) <= MOST_AXES:
-        with regions[0].device:
-            elementwise[shape](*map(argument, regions), *scalars)
-        return
-    regions[1:] = map(snapshot, regions[1:])  # one slice might overwrite what a later one reads
-    for index in range(shape[0]):
-        _launch(elementwise, [part(region, index) for region in regions], *scalars)
+    axes = merged(in_memory_order(axes_of(*arrays)))
+    axes = axes or [SharedAxis(1, tuple(array.dtype.itemsize for array in arrays))]
+    arrays = [along(array, axes, which) for which, array in enumerate(arrays)]
+    if len(axes) <= MOST_AXES:
+        recipe.launch(elementwise, arrays[0].shape, *arrays, *numbers)
+    else:
+        recipe.call(_fill_slices if numbers else _copy_slices, *arrays, *numbers)
+
+
+def _fill_slices(to: DeviceArgument, value: Any) -> None:
+    whole = region_of(to)
+    for index in range(whole.shape[0]):
+        fill(whole.part(index), np.array(value).astype(whole.dtype)[()])
+
+
+def _copy_slices(to: DeviceArgument, source: DeviceArgument) -> None:
+    whole, before = region_of(to), snapshot(region_of(source))  # slices may overwrite later ones
+    for index in range(whole.shape[0]):
+        copy(whole.part(index), before.part(index))

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hetero.primitives.recipes import Operand
 from hetero.runtime.arguments.flattening import AnyArray
 from hetero.runtime.memory.storage import DeviceArgument, Region
+from hetero.runtime.memory.views import indexed
 
 
 class SharedAxis(NamedTuple):
@@ -21,7 +23,7 @@ def argument(array: AnyArray) -> Any:
     return DeviceArgument(array) if isinstance(array, Region) else array
 
 
-def axes_of(*arrays: AnyArray) -> list[SharedAxis]:
+def axes_of(*arrays: AnyArray | Operand) -> list[SharedAxis]:
     strides = zip(*(each.strides for each in arrays), strict=True)
     return list(map(SharedAxis, arrays[0].shape, strides))
 
@@ -40,20 +42,22 @@ def merged(axes: Iterable[SharedAxis]) -> list[SharedAxis]:
     return result
 
 
-def along(array: AnyArray, axes: Sequence[SharedAxis], which: int = 0) -> Any:
+def along(array: AnyArray | Operand, axes: Sequence[SharedAxis], which: int = 0) -> Any:
     """A view of `array` that has these axes. `which` says which of their strides are its own."""
     shape = tuple(axis.length for axis in axes)
     strides = tuple(axis.strides[which] for axis in axes)
     if (shape, strides) == (array.shape, array.strides):
         return array
-    if isinstance(array, Region):
-        return array.like(array.dtype, shape, strides)
-    return np.lib.stride_tricks.as_strided(array, shape, strides)
+    if isinstance(array, np.ndarray):
+        return np.lib.stride_tricks.as_strided(array, shape, strides)
+    return array.like(array.dtype, shape, strides)
 
 
-def part(array: AnyArray, index: Any) -> Any:
+def part(array: AnyArray | Operand, index: Any) -> Any:
     """`array[index]`, for an index that gives a view."""
-    return array.view(lambda outline: outline[index]) if isinstance(array, Region) else array[index]
+    if isinstance(array, Operand):
+        return array.like(array.dtype, *indexed(array.shape, array.strides, index))
+    return array.part(index) if isinstance(array, Region) else array[index]
 
 
 def section(array: Region, start: int, count: int) -> Region:

@@ -22,11 +22,16 @@ def operator_for(op: Any, dtype: np.dtype[Any]) -> Operator:
     if isinstance(op, np.ufunc) and (op.nin, op.nout) != (2, 1):
         raise TypeError(f"op must combine two values into one, and np.{op.__name__} does not.")
     if callable(op):
-        return Operator(_for_kernels(op), dtype, None)
+        return Operator(for_kernels(op), dtype, None)
     if not isinstance(op, str) or op not in _FUNCTIONS:
         raise (ValueError if isinstance(op, str) else TypeError)(
             f'op must be "sum", "prod", "min", "max" or a function of two values, not {op!r}.'
         )
+    return _built_in(op, dtype)
+
+
+@lru_cache(maxsize=128)
+def _built_in(op: str, dtype: np.dtype[Any]) -> Operator:
     if op in ("sum", "prod"):
         dtype = np.zeros(0, dtype).sum().dtype
         return Operator(_FUNCTIONS[op], dtype, dtype.type(op == "prod"))
@@ -65,7 +70,7 @@ def wrapping_warning(operator: Operator) -> str | None:
     )
 
 
-def _for_kernels(function: Any) -> Any:
+def for_kernels(function: Any) -> Any:
     """Return one object for all equivalent functions, so that kernels are compiled only once.
 
     In `ht.reduce(x, lambda a, b: a | b)`, the lambda is a new object at each call.

@@ -4,6 +4,7 @@ Values are combined in trees whose shape depends only on the array and the devic
 is about as accurate as a pairwise one, and the same from run to run.
 """
 
+import math
 from functools import cache
 from typing import Any
 
@@ -12,22 +13,22 @@ from hetero.language.ids import global_id
 from hetero.primitives.geometry import (
     SharedAxis,
     along,
-    argument,
     axes_of,
     in_memory_order,
     merged,
     part,
 )
 from hetero.primitives.operators import Operator, combine
-from hetero.rounding import divided_up, power_of_two_within
-from hetero.runtime.arguments.flattening import AnyArray
+from hetero.primitives.recipes import Operand, Recipe, form_of
+from hetero.rounding import divided_up, power_of_two_within, rounded_up
+from hetero.runtime.arguments.flattening import as_array
 from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
-from hetero.runtime.memory.storage import Region
 
 TREE = 16  # a work-item loads this many values at once, and combines them as a tree
 _MOST_TREES = 16  # the most trees that one work-item then combines in sequence
 _ENOUGH_GROUPS = 4096
+_SHORT_ON_CPU = 2**15  # one thread reduces this many elements in about the time of another launch
 _GPU_GROUP = 256
 _RUN = 33  # one value and four trees of eight; more rows at once defeat a CPU's prefetcher
 
@@ -104,13 +105,24 @@ def group_for(device: Device) -> int:
     return 2 * max(state_of(device).hardware.compiler.target.lanes, 8)
 
 
+def _reduce_slices(device: Device, operator: Operator, out: Any, x: Any) -> None:
+    """Reduce the last axis of an array that has too many others for one launch."""
+    out, x = as_array(out, "out"), as_array(x, "x")
+    for index in range(x.shape[0]):
+        arrays, recipe = (part(out, index), part(x, index)), Recipe(device)
+        to, source = (recipe.array(form_of(each)) for each in arrays)
+        Reduction(recipe, operator).reduce(to, source, (len(source.shape) - 1,))
+        recipe.finished()(*arrays)
+
+
 class Reduction:
-    """Launches the kernels of a reduction on `device`. None of the arrays may be empty."""
+    """Notes the launches of a reduction in `recipe`. None of the arrays may be empty."""
 
-    def __init__(self, device: Device, operator: Operator, group: int | None = None) -> None:
-        self.device, self.operator, self.group = device, operator, group or group_for(device)
+    def __init__(self, recipe: Recipe, operator: Operator, group: int | None = None) -> None:
+        self.recipe, self.operator = recipe, operator
+        self.group = group or group_for(recipe.device)
 
-    def reduce(self, out: AnyArray, x: AnyArray, axes: tuple[int, ...]) -> None:
+    def reduce(self, out: Operand, x: Operand, axes: tuple[int, ...]) -> None:
         every = axes_of(x)
         reduced = [every[number] for number in sorted(axes)]
         kept = [axis for number, axis in enumerate(every) if number not in axes]
@@ -124,16 +136,17 @@ class Reduction:
         self._reduce_last(rest, along(x, [*kept, *earlier, last]))
         self.reduce(out, rest, tuple(range(len(kept), len(rest.shape))))
 
-    def allocate(self, *shape: int) -> Region:
-        return Region.allocate(self.device, shape, self.operator.dtype)
+    def allocate(self, *shape: int) -> Operand:
+        return self.recipe.allocate(shape, self.operator.dtype)
 
-    def _reduce_last(self, out: AnyArray, x: AnyArray) -> None:
+    def _reduce_last(self, out: Operand, x: Operand) -> None:
         *others, last = axes_of(x)
         kept = merged(in_memory_order(axes_of(along(x, others), out)))
         x, one = along(x, [*kept, last]), SharedAxis(1, (0, out.dtype.itemsize))
         if len(kept) >= MOST_AXES:
-            for index in range(kept[0].length):
-                self._reduce_last(part(along(out, kept, 1), index), part(x, index))
+            self.recipe.call(
+                _reduce_slices, self.recipe.device, self.operator, along(out, kept, 1), x
+            )
             return
         shape, length = [axis.length for axis in kept], last.length
         is_row = all(abs(last.strides[0]) <= abs(axis.strides[0]) for axis in kept)
@@ -147,23 +160,25 @@ class Reduction:
             x = self.runs(self.allocate(length, *shape), x, _RUN)
         self.runs(along(out, [one, *kept], 1), x, _RUN)
 
-    def _stretch(self, x: AnyArray) -> int:
+    def _stretch(self, x: Operand) -> int:
         """How many elements one group combines.
 
         More leaves less for the next launch, but there must be enough groups to keep a GPU busy.
         """
         tile = TREE * self.group
-        trees = divided_up(x.nbytes, x.dtype.itemsize * tile * _ENOUGH_GROUPS)
+        trees = divided_up(math.prod(x.shape), tile * _ENOUGH_GROUPS)
+        if not state_of(self.recipe.device).properties.is_gpu and x.shape[-1] <= _SHORT_ON_CPU:
+            return rounded_up(_SHORT_ON_CPU, tile)
         is_short = x.shape[-1] <= tile * _MOST_TREES // 4
         return tile * (_MOST_TREES if is_short else min(trees, _MOST_TREES))
 
-    def stretches(self, out: AnyArray, x: AnyArray, stretch: int) -> AnyArray:
+    def stretches(self, out: Operand, x: Operand, stretch: int) -> Operand:
         """Reduce each `stretch` elements of the last axis. The group's size must divide that."""
         shape, (function, _, neutral) = (*out.shape[:-1], out.shape[-1] * self.group), self.operator
-        launcher = _fold_stretches(len(shape), self.group)[shape]
-        launcher(argument(out), argument(x), function, neutral, stretch)
+        fold = _fold_stretches(len(shape), self.group)
+        self.recipe.launch(fold, shape, out, x, function, neutral, stretch)
         return out
 
-    def runs(self, out: AnyArray, x: AnyArray, run: int) -> AnyArray:
-        reduce[out.shape](argument(out), argument(x), self.operator.function, run)
+    def runs(self, out: Operand, x: Operand, run: int) -> Operand:
+        self.recipe.launch(reduce, out.shape, out, x, self.operator.function, run)
         return out

@@ -9,8 +9,8 @@ from typing import Any
 
 from hetero.language.groups import barrier, group_id, local_array, local_id
 from hetero.language.ids import global_id
-from hetero.primitives.geometry import argument
 from hetero.primitives.operators import Operator, combine
+from hetero.primitives.recipes import Operand, Recipe, Routine, form_of, remember
 from hetero.primitives.reducing import TREE, Reduction, group_for
 from hetero.rounding import divided_up
 from hetero.runtime.arguments.flattening import AnyArray
@@ -21,6 +21,8 @@ _BLOCK = 32
 _RUN = _BLOCK * _BLOCK
 _LONGEST_ORDERED_RUN = 64
 _TILE_BYTES = 2**14
+
+_scans: dict[object, Routine] = {}
 
 
 # Error messages show a kernel's name, so these are named after the function that users call.
@@ -85,18 +87,30 @@ def _scan_tiles(size: int) -> Kernel:
 
 def scan_into(device: Device, operator: Operator, out: AnyArray, x: AnyArray) -> None:
     """Write the inclusive scan of `x` to `out`. Both must be 1-D, and not empty."""
-    group = min(group_for(device), _TILE_BYTES // TREE // operator.dtype.itemsize)
-    has_tiles = state_of(device).properties.is_gpu and group >= TREE
+    key = device, operator, form_of(out), form_of(x)
+    if not (routine := _scans.get(key)):
+        recipe = Recipe(device)
+        note_scan(recipe, operator, recipe.array(form_of(out)), recipe.array(form_of(x)))
+        routine = remember(_scans, key, recipe.finished())
+    routine(out, x)
+
+
+def note_scan(recipe: Recipe, operator: Operator, out: Operand, x: Operand) -> None:
+    """Note the launches of `scan_into` in a recipe."""
+    group = min(group_for(recipe.device), _TILE_BYTES // TREE // operator.dtype.itemsize)
+    has_tiles = state_of(recipe.device).properties.is_gpu and group >= TREE
     chunk = group * TREE if has_tiles else _RUN
-    reduction, count = Reduction(device, operator, group), divided_up(x.shape[0], chunk)
-    carries = reduction.allocate(count)  # the first chunk reads one, but does not use it
+    reduction, count = Reduction(recipe, operator, group), divided_up(x.shape[0], chunk)
+    # The first chunk reads a carry, but does not use it. So if it is alone, any array will do.
+    is_alone = count == 1 and (x.dtype, x.strides) == (operator.dtype, (x.dtype.itemsize,))
+    carries = x if is_alone else reduction.allocate(count)
     if count > 1:
-        scan_into(device, operator, carries, _totals(reduction, x, chunk))
-    launcher = _scan_tiles(group)[count * group] if has_tiles else scan[count]
-    launcher(argument(out), argument(x), operator.function, argument(carries))
+        note_scan(recipe, operator, carries, _totals(reduction, x, chunk))
+    scanner, length = (_scan_tiles(group), count * group) if has_tiles else (scan, count)
+    recipe.launch(scanner, (length,), out, x, operator.function, carries)
 
 
-def _totals(reduction: Reduction, x: AnyArray, chunk: int) -> AnyArray:
+def _totals(reduction: Reduction, x: Operand, chunk: int) -> Operand:
     if reduction.operator.neutral is not None:
         return reduction.stretches(reduction.allocate(divided_up(x.shape[0], chunk)), x, chunk)
     while chunk > 1:

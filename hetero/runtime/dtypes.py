@@ -13,11 +13,19 @@ from hetero.compiler.signature import canonical, is_supported
 from hetero.rounding import rounded_up
 from hetero.runtime.support.packings import has_shared_bytes, host_fields, paths_of
 
-_MOST_ARRAY_AXES = 64  # as in NumPy
+MOST_ARRAY_AXES = 64  # as in NumPy
 _ADDRESSES = 2**63
+# The usual ways to name a type, which live for ever. Ids serve as keys, since a list has no hash.
+_NUMBER_TYPES = {
+    id(name): canonical(np.dtype(name))
+    for dtype in map(np.dtype, "?bhilBHILfdFD")
+    for name in (dtype, dtype.type, bool, int, float, complex)
+}
 
 
 def element_type(dtype: Any, subject: str) -> np.dtype[Any]:
+    if (known := _NUMBER_TYPES.get(id(dtype))) is not None:
+        return known
     try:
         given = np.dtype(dtype)
     except (TypeError, SyntaxError):
@@ -72,8 +80,8 @@ def round_up(shape: Any, group: Any) -> Any:
 @lru_cache(maxsize=1024)
 def check_size(shape: tuple[int, ...], itemsize: int) -> None:
     """Refuse an array that no device could hold, however much memory it had."""
-    if len(shape) > _MOST_ARRAY_AXES:
-        raise ValueError(f"an array has at most {_MOST_ARRAY_AXES} axes, not {len(shape)}.")
+    if len(shape) > MOST_ARRAY_AXES:
+        raise ValueError(f"an array has at most {MOST_ARRAY_AXES} axes, not {len(shape)}.")
     if max(shape, default=0) > LONGEST_AXIS:
         raise ValueError(f"an array of shape {shape} is too large: no length may be over 2**48.")
     if math.prod(filter(None, shape)) * itemsize >= _ADDRESSES:
@@ -83,12 +91,17 @@ def check_size(shape: tuple[int, ...], itemsize: int) -> None:
 
 
 def shape_of(shape: Any, subject: str) -> tuple[int, ...]:
-    lengths = shape if isinstance(shape, tuple | list) else (shape,)
+    if type(shape) is int and 0 <= shape <= LONGEST_AXIS:
+        return (shape,)
+    lengths = shape if isinstance(shape, (tuple, list)) else (shape,)
     try:
         result = tuple(map(operator.index, lengths))
     except TypeError:
         given = "an array. Pass its .shape" if getattr(shape, "shape", ()) else repr(shape)
         raise TypeError(f"{subject} must be an int or a tuple of ints, not {given}.") from None
-    if not all(0 <= length <= LONGEST_AXIS for length in result):
-        raise ValueError(f"{subject} is {shape!r}, but no length may be negative or over 2**48.")
+    for length in result:
+        if not 0 <= length <= LONGEST_AXIS:
+            raise ValueError(
+                f"{subject} is {shape!r}, but no length may be negative or over 2**48."
+            )
     return result

@@ -98,6 +98,11 @@ class Kernel:
 hints.add_to(Kernel, "a kernel", hints.OF_KERNEL)
 
 
+def new_launcher(kernel: Kernel, shape: tuple[int, ...]) -> Launcher:
+    """Like `kernel[shape]`, but with stubs of its own, which no other caller can crowd out."""
+    return Launcher(kernel._definition, shape, kernel._resizings)
+
+
 def _find(name: str) -> object:
     try:
         return pkgutil.resolve_name(name)

@@ -86,8 +86,10 @@ class Launcher:
 
     def _with_values(self, values: tuple[Any, ...]) -> None:
         """Launch with one value for each parameter, as `_bind` returns them."""
-        if not any(stub(values) for stub in self._stubs):
-            self._submit(values)
+        for stub in self._stubs:
+            if stub(values):
+                return
+        self._submit(values)
 
     def _flatten(self, values: tuple[Any, ...]) -> Arguments:
         return Arguments(list(self._definition.parameters.parameters), values)

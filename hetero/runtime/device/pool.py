@@ -29,6 +29,7 @@ class Pool:
     def __init__(self, device_name: str, hardware: Hardware) -> None:
         self._device_name, self._hardware = device_name, hardware
         properties = hardware.properties
+        self._largest = properties.largest_allocation
         self._most_idle_bytes = min(
             properties.memory // 8, _MOST_IDLE_BYTES + 2**30 * properties.is_gpu
         )
@@ -38,18 +39,22 @@ class Pool:
     def take(self, nbytes: int, stream: object = None, is_exact: bool = False) -> Memory:
         """A block of at least `nbytes`. Only work on `stream` can still be using it."""
         self._hardware.check_usable()
-        largest = self._hardware.properties.largest_allocation
+        largest = self._largest
         if nbytes > largest:
             raise self._no_room(nbytes, f"allows at most {display.size(largest)} in one array")
-        size = max(nbytes, 1) if is_exact else _rounded(nbytes, largest)
-        for _ in range(len(self._idle.get(size, ()))):
-            if block := self._pop(size):
-                for user, epoch in block[1].items():
-                    if user is not stream and not epoch.has_ended():
-                        self._keep(block, is_first=False)
-                        break
-                else:
-                    return block[0]
+        if is_exact:
+            size = max(nbytes, 1)
+        else:
+            size = _SMALLEST_BLOCK if nbytes <= _SMALLEST_BLOCK else _rounded(nbytes, largest)
+        blocks = self._idle.get(size)
+        untried = len(blocks) if blocks else 0
+        while untried and (block := self._pop(size)):
+            untried, (memory, uses) = untried - 1, block
+            if len(uses) == 1 and stream in uses:  # the usual case
+                return memory
+            if all(user is stream or epoch.has_ended() for user, epoch in uses.items()):
+                return memory
+            self.give_back(memory, uses, is_first=False)
         try:
             return self._hardware.allocate(size)
         except MemoryError:
@@ -61,22 +66,25 @@ class Pool:
             total = display.size(self._hardware.properties.memory)
             raise self._no_room(nbytes, f"has not that much of its {total} free") from None
 
-    def give_back(self, memory: Memory, uses: Uses = _UNUSED, *, reusable: bool = True) -> None:
-        if not reusable or memory.nbytes > self._most_idle_bytes:
+    def give_back(
+        self, memory: Memory, uses: Uses = _UNUSED, reusable: bool = True, is_first: bool = True
+    ) -> None:
+        """With `is_first`, this is the next block of its size that `take` tries."""
+        size = memory.nbytes
+        if not reusable or size > self._most_idle_bytes:
             self._hardware.free(memory)
             return
-        self._keep((memory, uses), is_first=True)
-        if self._idle_bytes > self._most_idle_bytes or self._idle_blocks > _MOST_IDLE_BLOCKS:
-            self._trim(self._most_idle_bytes, last=memory.nbytes)
-
-    def _keep(self, block: Block, *, is_first: bool) -> None:
-        size = block[0].nbytes
         blocks = self._idle.get(size)
         if blocks is None:
             blocks = self._idle.setdefault(size, deque())
-        (blocks.append if is_first else blocks.appendleft)(block)
+        if is_first:
+            blocks.append((memory, uses))
+        else:
+            blocks.appendleft((memory, uses))
         self._idle_bytes += size
         self._idle_blocks += 1
+        if self._idle_bytes > self._most_idle_bytes or self._idle_blocks > _MOST_IDLE_BLOCKS:
+            self._trim(self._most_idle_bytes, last=size)
 
     def _pop(self, size: int) -> Block | None:
         try:

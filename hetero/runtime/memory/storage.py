@@ -16,9 +16,14 @@ from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.error_logs import UncheckedWork
 from hetero.runtime.device.stream_state import Epoch
+from hetero.runtime.memory.views import indexed
 from hetero.runtime.support.packings import FieldPlace, Packing, dense_strides, packing_of
 
 HostArray = np.ndarray[Any, Any]
+# An array's device, dtype, strides, blocks, address modulo the widest vector, and shape.
+Form = tuple[Device | None, np.dtype[Any], Shape, Blocks | None, int, Shape]
+
+_NO_VIEW: tuple[object, Any] = (None, None)
 
 
 class Storage:
@@ -31,6 +36,7 @@ class Storage:
         "is_shared",
         "memory",
         "packing",
+        "state",
         "unchecked",
         "uses",
         "writer",
@@ -45,14 +51,12 @@ class Storage:
         is_exact: bool = False,
     ) -> None:
         self.is_borrowed = True  # so that `__del__` frees nothing if allocating fails
-        stream = scope.streams.get(device) or state_of(device).default_stream
-        self.device, self.memory = (
-            device,
-            borrowed or state_of(device).pool.take(nbytes, stream, is_exact),
-        )
+        self.device, self.state = device, (state := state_of(device))
+        stream = state.default_stream if scope.summary is None else state.stream
+        self.memory = borrowed or state.pool.take(nbytes, stream, is_exact)
         # Allocating counts as a write: this stream may still be using the block's last contents.
-        self.writer = Epoch(stream) if borrowed else stream.epoch
-        self.uses = {stream: self.writer}
+        self.writer = writer = Epoch(stream) if borrowed else stream.epoch
+        self.uses = {stream: writer}
         self.is_borrowed = borrowed is not None  # another library owns the memory
         self.is_shared = self.is_borrowed  # another library may be using it, outside our queues
         self.is_read_only = False
@@ -62,9 +66,7 @@ class Storage:
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         # While Python exits, the globals of this module and of the backends may be gone.
         if not (self.is_borrowed or is_exiting()):
-            state_of(self.device).pool.give_back(
-                self.memory, self.uses, reusable=not self.is_shared
-            )
+            self.state.pool.give_back(self.memory, self.uses, not self.is_shared)
 
 
 class Region:
@@ -82,6 +84,7 @@ class Region:
         "first",
         "form",
         "handle",
+        "last_view",
         "offset",
         "shape",
         "storage",
@@ -96,22 +99,24 @@ class Region:
         strides: Shape,
         offset: int = 0,
         blocks: Blocks | None = None,
-        form: tuple[Any, ...] | None = None,
+        form: Form | None = None,
     ) -> None:
         self.storage, self.dtype, self.shape = storage, dtype, shape
         self.strides, self.offset, self.blocks = strides, offset, blocks
         self._fields: tuple[Region, ...] = ()
+        self.last_view: tuple[object, DeviceArgument] = _NO_VIEW  # recipes keep it here
         # The rest is worked out ahead for launch stubs. A stub suits any region with the same
         # `form`. The shape comes last in it, so that a resizing stub can leave it out.
-        device, memory = storage.device, storage.memory
+        memory = storage.memory
         self.address = address = memory.address + offset
         self.form = form or _shared(
-            (device, dtype, strides, blocks, address % WIDEST_VECTOR, shape)
+            (storage.device, dtype, strides, blocks, address % WIDEST_VECTOR, shape)
         )
-        self.handle = (
-            address if offset and state_of(device).has_pointers and not blocks else memory.handle
-        )
-        self.first = offset and offset // part_size(dtype)
+        self.handle, self.first = memory.handle, 0
+        if offset:
+            self.first = offset // part_size(dtype)
+            if storage.state.has_pointers and not blocks:
+                self.handle = address
 
     @classmethod
     def allocate(
@@ -119,9 +124,15 @@ class Region:
     ) -> "Region":
         return allocator(device, shape, dtype, layout)()
 
-    def like(self, dtype: np.dtype[Any], shape: Shape, strides: Shape) -> "Region":
-        """Another view from the same first element."""
-        return Region(self.storage, dtype, shape, strides, self.offset, self.blocks)
+    def like(self, dtype: np.dtype[Any], shape: Shape, strides: Shape, shift: int = 0) -> "Region":
+        """Another view, whose first element lies `shift` bytes further on."""
+        return Region(self.storage, dtype, shape, strides, self.offset + shift, self.blocks)
+
+    def part(self, index: Any) -> "Region":
+        """The view `self[index]`, for any of NumPy's basic indices."""
+        shape, strides, shift = indexed(self.shape, self.strides, index)
+        offset = 0 if 0 in shape else self.offset + shift
+        return Region(self.storage, self.dtype, shape, strides, offset, self.blocks)
 
     @property
     def layout(self) -> str | None:
@@ -158,10 +169,10 @@ class Region:
         if self.blocks or (self.dtype.names and packing and not packing.is_numpys):
             return False
         wanted = dense_strides(self.shape, self.dtype.itemsize)
+        if self.strides == wanted or 0 in self.shape:
+            return True
         axes = zip(self.shape, self.strides, wanted, strict=True)
-        return not self.nbytes or all(
-            length == 1 or stride == dense for length, stride, dense in axes
-        )
+        return all(length == 1 or stride == dense for length, stride, dense in axes)
 
     def outline(self) -> HostArray:
         """A NumPy array at the same address, to answer questions of geometry. Never read it."""
@@ -175,12 +186,6 @@ class Region:
         array = np.asarray(SimpleNamespace(__array_interface__=interface, region=self))
         return array.view(self.dtype, Outline)
 
-    def view(self, change: Callable[[HostArray], HostArray]) -> "Region":
-        """The view that `change` makes of a NumPy array. It must make a view, not a copy."""
-        new = change(self.outline())
-        offset = address_of(new) - self.storage.memory.address if new.size else 0
-        return Region(self.storage, new.dtype, new.shape, new.strides, offset, self.blocks)
-
 
 @lru_cache(maxsize=1024)
 def allocator(
@@ -190,7 +195,7 @@ def allocator(
     count, strides = math.prod(shape), dense_strides(shape, dtype.itemsize)
     packing = packing_of(dtype, layout or "aos", count) if dtype.names else None
     nbytes = packing.nbytes if packing else count * dtype.itemsize
-    form = _shared((device, dtype, strides, None, 0, shape))
+    form = dense_form(device, shape, dtype)
 
     def allocate() -> Region:
         return Region(Storage(device, nbytes, packing), dtype, shape, strides, 0, None, form)
@@ -198,8 +203,18 @@ def allocator(
     return allocate
 
 
+def dense_form(device: Device | None, shape: Shape, dtype: np.dtype[Any]) -> Form:
+    """The form of a newly allocated array."""
+    return _shared((device, dtype, dense_strides(shape, dtype.itemsize), None, 0, shape))
+
+
+def form_of_view(of: Form, dtype: np.dtype[Any], shape: Shape, strides: Shape, shift: int) -> Form:
+    device, _, _, blocks, misalignment, _ = of
+    return _shared((device, dtype, strides, blocks, (misalignment + shift) % WIDEST_VECTOR, shape))
+
+
 @lru_cache(maxsize=4096)
-def _shared(form: tuple[Any, ...]) -> tuple[Any, ...]:
+def _shared(form: Form) -> Form:
     """Return the same object for equal forms, usually, so that `is` can compare them."""
     return form
 
