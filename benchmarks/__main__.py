@@ -25,6 +25,8 @@ SUITES = {
     "cpu-loops": "loops.suite:on_cpu",
     "cuda-loops": "loops.suite:on_cuda",
     "opencl-loops": "loops.suite:on_opencl",
+    "cpu-applications": "loops.suite:applications_on_cpu",
+    "cuda-applications": "loops.suite:applications_on_cuda",
     "spellings": "spellings:run",
     "small-arrays": "small_arrays:run",
     "soak": "soak:run",

@@ -97,9 +97,10 @@ def _jitted(backend: str, program: Program, arguments: list) -> Contender:
     own = _shared(program, arguments, jax.numpy.from_dlpack)
     state = [[jax.numpy.copy(each) for each in own[: program.written]]]  # JAX may reuse these
     others = own[program.written :]
+    numbers = [place for place, each in enumerate(others, 1) if isinstance(each, int | float)]
 
-    @partial(jax.jit, donate_argnums=0, keep_unused=True)
-    def compute(written: list, others: list) -> list:
+    @partial(jax.jit, donate_argnums=0, keep_unused=True, static_argnums=numbers)
+    def compute(written: list, *others: object) -> list:
         if program.steps:
             return _steps_in_jax(jax, partial(formula, xp), program, written, others)
         results = _listed(formula(xp, *written, *others))
@@ -107,13 +108,13 @@ def _jitted(backend: str, program: Program, arguments: list) -> Contender:
 
     return Contender(
         "JAX",
-        lambda: state.__setitem__(0, compute(state[0], others)),
+        lambda: state.__setitem__(0, compute(state[0], *others)),
         lambda: state[0][: program.results],
         wait=lambda: jax.block_until_ready(state[0]),
     )
 
 
-def _steps_in_jax(jax: ModuleType, step: Callable, program: Program, state: list, others: list):
+def _steps_in_jax(jax: ModuleType, step: Callable, program: Program, state: list, others: tuple):
     """Carries the previous array only if the formula reads it, since that costs JAX a copy."""
     now, before = state
     if program.results == 1:
@@ -158,7 +159,7 @@ def comparable(result: object, backend: str):
 def is_close(actual, expected, program: Program) -> bool:
     if tuple(actual.shape) != tuple(expected.shape):
         return False
-    if "float" in str(expected.dtype):
+    if "float" in str(expected.dtype) or "complex" in str(expected.dtype):
         agree = abs(actual - expected) <= program.tolerance * abs(expected).max()
     else:
         agree = actual == expected

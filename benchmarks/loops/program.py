@@ -34,6 +34,9 @@ class Random(Zeros):
     low, high = -1.0, 1.0
 
     def on(self, device: ht.Device, seed: int) -> ht.Array:
+        if np.dtype(self.dtype).kind == "c":
+            real, imaginary = Random(2, *self.shape).on(device, seed).numpy()
+            return ht.array(real + 1j * imaginary, self.dtype, device)
         flat = ht.empty(math.prod(self.shape), self.dtype, device)
         _draw[flat.size](flat, seed, np.float32(self.low), np.float32(self.high - self.low))
         return flat.reshape(self.shape)

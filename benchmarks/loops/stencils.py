@@ -63,14 +63,14 @@ def periodic_heat(new, old):
     new[i, j] = 0.2 * (old[i, j] + around)
 
 
-def _padded(xp, a, mode="constant"):
+def padded(xp, a, mode="constant"):
     if xp.__name__ != "torch":
         return xp.pad(a, 1, mode)
     mode = {"edge": "replicate", "wrap": "circular"}.get(mode, mode)
     return xp.nn.functional.pad(a[None], (1, 1) * a.ndim, mode)[0]
 
 
-def _inner(a, *offsets):
+def inner(a, *offsets):
     """All but the border, moved by `offsets`."""
     pairs = itertools.zip_longest(offsets, a.shape, fillvalue=0)
     return a[tuple(slice(1 + offset, length - 1 + offset) for offset, length in pairs)]
@@ -80,29 +80,29 @@ def _added(first, *others):
     return sum(others, first)
 
 
-def _around(a):
-    return _added(*(_inner(a, *[0] * axis, step) for axis in range(a.ndim) for step in (-1, 1)))
+def side_sums(a):
+    return _added(*(inner(a, *[0] * axis, step) for axis in range(a.ndim) for step in (-1, 1)))
 
 
 def _box(a):
-    return _added(*(_inner(a, *offsets) for offsets in itertools.product((-1, 0, 1), repeat=2)))
+    return _added(*(inner(a, *offsets) for offsets in itertools.product((-1, 0, 1), repeat=2)))
 
 
 def _wave(xp, before, now):
-    inner = _inner(now) - _inner(before) + 0.25 * _around(now)
+    after = inner(now) - inner(before) + 0.25 * side_sums(now)
     if xp.__name__ == "jax.numpy":
-        return before.at[1:-1, 1:-1].set(inner)
-    before[1:-1, 1:-1] = inner
+        return before.at[1:-1, 1:-1].set(after)
+    before[1:-1, 1:-1] = after
     return before
 
 
 def _life(xp, _, old):
-    alive = _box(_padded(xp, old, "wrap"))
+    alive = _box(padded(xp, old, "wrap"))
     return ((alive == 3) | (alive == 4) & (old == 1)).view(old.dtype)
 
 
 def _periodic_heat(xp, _, old):
-    return 0.2 * (old + _around(_padded(xp, old, "wrap")))
+    return 0.2 * (old + side_sums(padded(xp, old, "wrap")))
 
 
 def _grids(*shape):
@@ -112,14 +112,14 @@ def _grids(*shape):
 # fmt: off
 PROGRAMS = [
     Program("40 heat steps", heat, lambda n: _grids(n, n), (8192,), (37,),
-            lambda xp, _, old: _padded(xp, 0.2 * (_inner(old) + _around(old))), steps=40,
+            lambda xp, _, old: padded(xp, 0.2 * (inner(old) + side_sums(old))), steps=40,
             targets={"cuda": (4, 4)}),
     Program("20 nine-point steps", nine_points, lambda n: _grids(n, n), (6000,), (37,),
-            lambda xp, _, old: _box(_padded(xp, old, "edge")) / 9, steps=20),
+            lambda xp, _, old: _box(padded(xp, old, "edge")) / 9, steps=20),
     Program("20 wave steps", wave, lambda n: ((n - 2, n - 2), Random(n, n), Random(n, n)), (6144,),
             (37,), _wave, results=2, steps=20),
     Program("20 heat steps in 3-D", heat_in_3d, lambda n, m: _grids(n, m, m), (384, 320), (13, 17),
-            lambda xp, _, old: _padded(xp, 0.4 * _inner(old) + 0.1 * _around(old)), steps=20),
+            lambda xp, _, old: padded(xp, 0.4 * inner(old) + 0.1 * side_sums(old)), steps=20),
     Program("20 steps of Life", life,
             lambda n: ((n, n), *[Integers(n, n, below=2, dtype=np.uint8)] * 2), (8192,), (37,),
             _life, steps=20),

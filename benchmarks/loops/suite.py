@@ -12,13 +12,22 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import hetero as ht
-from benchmarks.loops import atomics, long_loops, peers, permuted, reuse, stencils, uneven
+from benchmarks.loops import (
+    applications,
+    atomics,
+    long_loops,
+    peers,
+    permuted,
+    reuse,
+    stencils,
+    uneven,
+)
 from benchmarks.loops.program import PRECISIONS, Program
 from benchmarks.timing import AbsentError, Contender, Row
 
 KINDS = {
     kind.__name__.rpartition(".")[2]: kind.PROGRAMS
-    for kind in (reuse, long_loops, uneven, permuted, stencils, atomics)
+    for kind in (reuse, long_loops, uneven, permuted, stencils, atomics, applications)
 }
 PROGRAMS = {program.name: program for kind in KINDS.values() for program in kind}
 Lines = Iterator[Row | str]
@@ -40,12 +49,13 @@ _PACES = {"cpu": Pace(3, 0.03, 0.03), "cuda": Pace(3, 0.005, 0)}
 
 
 def chosen(patterns: Sequence[str]) -> list[Program]:
-    """The programs whose name or kind contains one of `patterns`, or all if there are none."""
+    """The programs of these kinds, or with these words in their names."""
+    patterns = patterns or [kind for kind in KINDS if kind != "applications"]
     return [
         program
         for kind, programs in KINDS.items()
         for program in programs
-        if not patterns or any(each in program.name or each == kind for each in patterns)
+        if any(each in program.name or each == kind for each in patterns)
     ]
 
 
@@ -209,14 +219,18 @@ def on(
     yield from _hold(race, chosen(patterns), device, targets)
 
 
-def on_cpu() -> Lines:
-    yield from on(ht.device("cpu"))
+def on_cpu(patterns: Sequence[str] = ()) -> Lines:
+    yield from on(ht.device("cpu"), patterns)
 
 
-def on_cuda() -> Lines:
+def on_cuda(patterns: Sequence[str] = ()) -> Lines:
     if not ht.devices("cuda"):
         raise AbsentError("there is no NVIDIA GPU")
-    yield from on(ht.device("cuda"))
+    yield from on(ht.device("cuda"), patterns)
+
+
+applications_on_cpu = partial(on_cpu, ["applications"])
+applications_on_cuda = partial(on_cuda, ["applications"])
 
 
 def on_opencl() -> Lines:

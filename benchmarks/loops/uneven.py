@@ -48,22 +48,22 @@ def _starts(lengths):
     return Given(starts), int(starts[-1])
 
 
-def _skewed(n):
+def skewed(n):
     return _starts(np.minimum(8 * np.random.default_rng(0).pareto(1.2, n) + 1, 20_000).astype(int))
 
 
 def _matrix(n):
-    starts, count = _skewed(n)
+    starts, count = skewed(n)
     return n, Zeros(n), starts, Integers(count, below=n), Random(count), Random(n)
 
 
 def _links(n):
-    starts, count = _skewed(n)
+    starts, count = skewed(n)
     return n, Zeros(n), starts, Integers(count, below=n), Random(n)
 
 
 def _segments(n):
-    starts, count = _skewed(n)
+    starts, count = skewed(n)
     return n, Zeros(n), starts, Random(count)
 
 
@@ -74,7 +74,7 @@ def _few_huge_segments(n):
     return n, Zeros(n), starts, Random(count)
 
 
-def _csr(xp, starts, columns, values, width):
+def csr(xp, starts, columns, values, width):
     shape = (len(starts) - 1, width)
     if xp.__name__ == "torch":
         return xp.sparse_csr_tensor(starts, columns, values, shape, check_invariants=False)
@@ -85,12 +85,12 @@ def _csr(xp, starts, columns, values, width):
 
 
 def _sparse_product(xp, out, starts, columns, values, x):
-    matrix = _csr(xp, starts, columns, values, len(x))
+    matrix = csr(xp, starts, columns, values, len(x))
     return lambda: matrix @ x
 
 
 def _page_rank(xp, out, starts, sources, shares):
-    matrix = _csr(xp, starts, sources, xp.ones_like(sources, dtype=shares.dtype), len(shares))
+    matrix = csr(xp, starts, sources, xp.ones_like(sources, dtype=shares.dtype), len(shares))
     return lambda: 0.15 / len(shares) + 0.85 * (matrix @ shares)
 
 

@@ -23,6 +23,8 @@ def test_plain_loop_matches_numpy(name, hetero_device):
     program = suite.PROGRAMS[name]
     if "float64" in name and not hetero_device.supports_float64:
         pytest.skip("the device has no float64")
+    if program in suite.KINDS["applications"] and hetero_device.backend == "opencl":
+        pytest.skip("the CPU and CUDA are enough for these, which take long to compile")
     shape, arguments = program.arguments(hetero_device, TINY)
     on_host = [each.to("cpu") if isinstance(each, ht.Array) else each for each in arguments]
     heat = suite.Heat(program, "cpu")
