@@ -21,7 +21,9 @@ def run(jobs: list[Job] = JOBS, device: str = "cpu", side: int = SIDE) -> Iterat
         for job in jobs:
             contenders = [_contender(job, each, side) for each in job.spellings]
             turns = [[each.batch(5) for each in contenders] for _ in range(_ROUNDS)]
-            times = dict(zip((each.name for each in contenders), np.min(turns, axis=0)))
+            times = dict(
+                zip((each.name for each in contenders), np.min(turns, axis=0), strict=True)
+            )
             luckiest = min(times, key=times.__getitem__)
             for name, seconds in times.items():
                 if name != luckiest:

@@ -30,6 +30,7 @@ SPELLINGS = [
     ("promote_elements", f"{EACH}\n out[i, 0] = max(out[i, 0], a[i, p])\n out[i, 1] += x[p]"),
     ("promote_elements", f"{EACH}\n if a[i, p] > 3: out[i, 0] += x[p]"),
     ("promote_elements", f"out[i, 0] = 1\n{EACH}\n if x[p] == i: out[i, 0] += a[0, p]"),
+    ("promote_elements", f"{EACH}\n if x[p] > 3: out[i, 0] = p; out[i, 1] += out[i, 0]"),
     ("carry_stored_values", "for p in range(1, n): out[i, p] = out[i, p - 1] + a[i, p]"),
     ("carry_stored_values", "for p in range(n - 2, -1, -1): out[i, p] -= out[i, p + 1]"),
     ("forward_stores", f"t = 0\n{EACH}\n out[i, p] = x[p]\n t += out[i, p]\nout[i, 0] = t"),

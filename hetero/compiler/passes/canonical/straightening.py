@@ -1,13 +1,10 @@
 """Turns the short branches in a loop into selects, before any schedule is chosen for that loop."""
 
-from dataclasses import replace
-
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
-from hetero.compiler.ir.nodes import operands
-from hetero.compiler.ir.walk import contains, target, walk, with_bodies
+from hetero.compiler.ir.walk import contains, walk, with_bodies
 from hetero.compiler.passes.manager import Compilation, optimisation
-from hetero.compiler.passes.scalar.if_conversion import IfConversion
+from hetero.compiler.passes.scalar.if_conversion import IfConversion, Updates
 from hetero.compiler.passes.scalar.simplify import simplified
 
 
@@ -38,30 +35,15 @@ class _SingleUpdates(Rewriter):
     def rewrite(self, statement: ir.Statement) -> None:
         statement = with_bodies(statement, self.run)
         if isinstance(statement, ir.For) and _is_straight(statement.body):
-            statement = replace(statement, body=_merged(statement.body))
-        self.draft.append(statement)
+            updates = Updates(statement.body)
+            with self.inside(statement):
+                self.draft += updates.statements
+                for variable, value in updates.outputs.items():
+                    self.assign(variable, value)
+        else:
+            self.draft.append(statement)
 
 
 def _is_straight(body: ir.Body) -> bool:
     """The quick version of a loop is left alone: each of its guards has to read the flag anew."""
     return not any(e.body_fields or getattr(e, "operation", None) == "guard" for e in walk(body))
-
-
-def _merged(body: ir.Body) -> ir.Body:
-    values: dict[ir.Atom, ir.Atom] = {}
-    updates: dict[ir.Atom, ir.Statement] = {}
-    result: list[ir.Statement] = []
-    for statement in body:
-        is_copy = isinstance(statement, ir.Assign) and statement.operation == "copy"
-        source, copy = operands(statement)[0] if is_copy else None, target(statement)
-        if source and copy and source.mutable and not copy.mutable:
-            known = values.get(source, source)
-            values.setdefault(source, copy)
-            result.append(ir.Assign(copy, "copy", (known,), position=statement.position))
-        elif source and copy and copy.mutable and not source.mutable:
-            values[copy], updates[copy] = source, statement
-        elif any(each and each.mutable for each in (*operands(statement), copy)):
-            return body
-        else:
-            result.append(statement)
-    return (*result, *updates.values())

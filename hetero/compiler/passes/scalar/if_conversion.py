@@ -5,9 +5,9 @@ from dataclasses import replace
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
-from hetero.compiler.ir.nodes import bodies, operands
+from hetero.compiler.ir.nodes import bodies
 from hetero.compiler.ir.operations import DIVISIONS
-from hetero.compiler.ir.walk import escaping_labels, falls_through, with_bodies
+from hetero.compiler.ir.walk import escaping_labels, falls_through, with_bodies, with_operands
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.simplify import simplified
 
@@ -84,52 +84,57 @@ class IfConversion(Rewriter):
         statement = with_bodies(statement, self.run)
         if isinstance(statement, ir.Assign) and statement.target.mutable:
             self._assigned.append(statement.target)
-        if not isinstance(statement, ir.If) or not self.applies(statement):
+        if not (
+            isinstance(statement, ir.If) and self.applies(statement) and self._merge(statement)
+        ):
             self.add(statement)
-            return
-        first, second = _merged(statement.body), _merged(statement.otherwise)
-        carried = [*_carried(statement.body), *_carried(statement.otherwise)]
-        carried += [each for each in first | second if not each.is_join and each in self._assigned]
-        for variable in dict.fromkeys(
-            carried
-        ):  # an arm that does not assign it keeps its old value
-            if variable in first or variable in second:
-                before = self.read(variable)
-                first, second = {variable: before} | first, {variable: before} | second
-        is_read_back = any(
-            each not in _merged(arm) for arm in bodies(statement) for each in _carried(arm)
-        )
-        if first.keys() != second.keys() or is_read_back:
-            self.add(statement)
-            return
-        for each in statement.body + statement.otherwise:
-            if isinstance(each, ir.Assign) and each.target not in first:
-                # It was proved not to wrap only where the condition holds.
-                self.draft.append(replace(each, cannot_wrap=False))
-        for variable, value in first.items():
-            chosen = self.emit(
-                "select", statement.condition, value, second[variable], hint=variable.hint
+
+    def _merge(self, branch: ir.If) -> bool:
+        """Run both arms, and choose between their results. Return whether that was possible."""
+        first, second = map(Updates, bodies(branch))
+        has_value = {*self._assigned, *first.inputs, *second.inputs}
+        variables = dict.fromkeys([*first.outputs, *second.outputs])
+        if any(e not in has_value for e in first.outputs.keys() ^ second.outputs.keys()):
+            return False
+        for each in first.statements + second.statements:
+            # It was proved not to wrap only where the condition holds.
+            self.draft.append(
+                replace(each, cannot_wrap=False) if isinstance(each, ir.Assign) else each
             )
+        for variable in variables:  # an arm that does not assign it keeps its old value
+            values = (arm.outputs.get(variable) or self.read(variable) for arm in (first, second))
+            chosen = self.emit("select", branch.condition, *values, hint=variable.hint)
             self.assign(variable, chosen)
+        return True
 
 
-def _merged(arm: ir.Body) -> dict[ir.Variable, ir.Atom]:
-    """The value that an arm leaves in each mutable variable, unless it reads that value back."""
-    merged: dict[ir.Variable, ir.Atom] = {}
-    read_back: set[ir.Atom] = set()
-    for statement in arm:
-        read_back.update(merged.keys() & operands(statement))
-        if isinstance(statement, ir.Assign) and statement.target.mutable:
-            merged[statement.target] = statement.operands[0]
-    return {variable: value for variable, value in merged.items() if variable not in read_back}
+class Updates:
+    """Takes the assignments to mutable variables out of a body that has no branch or loop.
 
+    The `statements` that are left read each variable in `inputs` once. `outputs` has the last value
+    of each variable that was assigned, except a join that the body has already read.
+    """
 
-def _carried(arm: ir.Body) -> list[ir.Variable]:
-    """The variables that an arm reads first and assigns afterwards, as in `count += 1`."""
-    read: set[ir.Atom] = set()
-    is_carried: dict[ir.Variable, bool] = {}
-    for statement in arm:
-        read.update(operands(statement))
-        if isinstance(statement, ir.Assign):
-            is_carried.setdefault(statement.target, statement.target in read)
-    return [variable for variable, answer in is_carried.items() if answer]
+    def __init__(self, body: ir.Body) -> None:
+        self.statements: list[ir.Statement] = []
+        self.inputs: list[ir.Variable] = []
+        self.outputs: dict[ir.Variable, ir.Atom] = {}
+        self._values: dict[ir.Atom, ir.Atom] = {}
+        for statement in body:
+            self._position = statement.position
+            statement = with_operands(statement, self._value)
+            if isinstance(statement, ir.Assign) and (variable := statement.target).mutable:
+                self._values[variable] = self.outputs[variable] = statement.operands[0]
+            else:
+                self.statements.append(statement)
+
+    def _value(self, atom: ir.Atom) -> ir.Atom:
+        if isinstance(atom, ir.Constant) or not atom.mutable:
+            return atom
+        if atom.is_join:
+            self.outputs.pop(atom, None)
+        if atom not in self._values:
+            copy = self._values[atom] = ir.Variable(atom.hint, atom.type)
+            self.statements.append(ir.Assign(copy, "copy", (atom,), position=self._position))
+            self.inputs.append(atom)
+        return self._values[atom]
