@@ -13,7 +13,7 @@ _PACE = {"rounds": 7, "batch_seconds": 0.002, "rest_seconds": 0, "tolerance": 1e
 
 
 @ht.kernel
-def fill(to, value):
+def fill(to, value=2):
     to[ht.global_id()] = value
 
 
@@ -64,6 +64,26 @@ def _assignments(device: ht.Device) -> Iterator[Row]:
         yield from race(f"{device.name} {name}", expected, *pair, **_PACE)
 
 
+def _spellings_of_a_launch(device: ht.Device) -> Iterator[Row]:
+    length = np.int64(LENGTH)
+    cases = {
+        "a launch with a keyword": lambda a: fill[LENGTH](a, value=2),
+        "a launch with a default": lambda a: fill[LENGTH](a),  # noqa: PLW0108
+        "a launch of np.int64 items": lambda a: fill[length](a, 2),
+    }
+
+    def contender(name: str, work: Callable) -> Contender:
+        a = ht.zeros(LENGTH, np.float32, device)
+        return _warmed(Contender(name, lambda: work(a), a.numpy, 1 / 1.5, device.synchronize))
+
+    for name, launch in cases.items():
+        pair = (
+            contender("hetero", launch),
+            contender("a plain launch", lambda a: fill[LENGTH](a, 2)),
+        )
+        yield from race(f"{device.name} {name}", np.full(LENGTH, 2), *pair, **_PACE)
+
+
 def _new_arrays(device: ht.Device) -> Iterator[Row]:
     """Each beside two launches, which copy the right result."""
     host = uniform((SIDE, SIDE))
@@ -111,5 +131,5 @@ def _views(device: ht.Device) -> Iterator[Row]:
 
 def run() -> Iterator[Row]:
     for device in ht.devices():
-        for measure in (_assignments, _new_arrays, _views):
+        for measure in (_assignments, _spellings_of_a_launch, _new_arrays, _views):
             yield from measure(device)

@@ -22,7 +22,9 @@ from hetero.runtime.streams import Event, event_after_work
 from hetero.runtime.support import display
 from hetero.runtime.support.packings import LAYOUTS, host_fields
 
-_PYTHON_NUMBERS = frozenset((bool, int, float, complex))
+_NUMBERS = frozenset(
+    (bool, int, float, complex, *(np.dtype(each).type for each in "?bhilBHILfdFD"))
+)
 
 
 def copy(dst: Any, src: Any) -> Event:
@@ -119,7 +121,7 @@ def assign(to: Region, value: Any) -> None:
 
     Data on the host has been read by the time this returns, so the caller may change it.
     """
-    if type(value) in _PYTHON_NUMBERS:
+    if type(value) in _NUMBERS:
         copying.fill(to, value)
         return
     is_on_device = isinstance(value, DeviceArgument)

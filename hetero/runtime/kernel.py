@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import Any, NoReturn, SupportsIndex, overload
 
+import numpy as np
+
 from hetero.compiler.frontend import source
 from hetero.compiler.signature import PRECISIONS
 from hetero.language.errors import NUMBA_HINT
@@ -21,6 +23,7 @@ from hetero.runtime.support import hints
 MOST_AXES = 8
 _MOST_WORK_ITEMS = 2**62  # threads count work-items in int64, and go a little past the last
 _MOST_SHAPES = 256
+_INTS = frozenset((int, np.int64, np.int32))
 
 ShapeLike = SupportsIndex | Sequence[SupportsIndex]
 
@@ -42,7 +45,10 @@ class Kernel:
     def __getitem__(self, shape: Any) -> Launcher:
         try:
             # Check the type first, since 3.0 equals 3 and would find the launcher for 3.
-            if type(shape) is int or (isinstance(shape, tuple) and type(sum(shape)) is int):
+            if (
+                type(shape) is int
+                or type(sum(shape) if isinstance(shape, tuple) else shape) in _INTS
+            ):
                 return self._launchers[shape]
         except (KeyError, TypeError):
             pass

@@ -2,39 +2,54 @@
 
 from typing import Any
 
+import numpy as np
+
 from hetero.backends.interface import Compiler, Shape
 from hetero.backends.locks import compiling
 from hetero.compiler.program import Program
 from hetero.language.errors import CompileError, DeviceError
 from hetero.runtime import registry
+from hetero.runtime.arguments import foreign
 from hetero.runtime.arguments.flattening import Arguments
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.explanation import Explanation, explain
+from hetero.runtime.jit.sources import PythonFunction
 from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.launch.plan import LaunchPlan
 from hetero.runtime.launch.resizing_stubs import Resizings
 from hetero.runtime.launch.stubs import Stub, make_list_stub, make_stub
 from hetero.runtime.launch.submit import submit
-from hetero.runtime.memory.storage import Region
+from hetero.runtime.memory.storage import DeviceArgument, Region
 from hetero.runtime.placement import dispatcher
 from hetero.runtime.placement.dispatcher import Choice
 from hetero.runtime.support import hints
+from hetero.runtime.support.binding import Binder, binder_for, no_binder
 
 _MOST_STUBS = 8
 # A resizing stub is a few times slower than a stub for one shape. So after this many launches that
 # no stub of a launcher could do, one goes the slow way, which makes such a stub.
 _MISSES_FOR_A_STUB = 64
+_NEVER_BORROWED = (np.ndarray, np.generic, DeviceArgument, tuple, type)
 
 
 class Launcher:
     """A kernel with the shape of its launch. Call it with the kernel's arguments."""
 
-    __slots__ = ("_definition", "_is_positional", "_misses", "_resizings", "_shape", "_stubs")
+    __slots__ = (
+        "_binder",
+        "_definition",
+        "_is_positional",
+        "_misses",
+        "_resizings",
+        "_shape",
+        "_stubs",
+    )
 
     def __init__(self, definition: Definition, shape: Shape, resizings: Resizings) -> None:
         self._definition, self._shape, self._resizings = definition, shape, resizings
         self._is_positional = definition.is_positional
+        self._binder: Binder = no_binder
         self._stubs: tuple[Stub, ...] = ()
         self._misses = 0  # the launches that none of these stubs could do
 
@@ -45,7 +60,10 @@ class Launcher:
                 if stub(arguments):
                     return
         try:
-            self._launch(arguments, keywords)
+            if values := self._binder(arguments, keywords):
+                self._with_values(values)
+            else:
+                self._launch(arguments, keywords)
         except CompileError as error:
             raise error.with_traceback(None) from None  # the message shows the user's line
 
@@ -102,7 +120,12 @@ class Launcher:
 
     def _launch(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         values = self._bind(arguments, keywords)
-        (self._submit if values is arguments else self._with_values)(values)
+        if values is arguments:
+            self._submit(values)
+            return
+        if isinstance(self._definition.source, PythonFunction):
+            self._binder = binder_for(self._definition.function)
+        self._with_values(values)
 
     def _submit(self, values: tuple[Any, ...]) -> None:
         if scope.interceptor:
@@ -110,6 +133,9 @@ class Launcher:
             return
         self._misses += 1
         if self._misses % _MISSES_FOR_A_STUB and self._resizings.run(self._shape, values):
+            return
+        if any(map(_needs_borrowing, values)):
+            self._with_values(tuple(map(_borrowed, self._definition.parameters.parameters, values)))
             return
         launch, named = self._prepare(values)
         (self._run_with_lists if launch.arguments.lists else self._run)(launch, named)
@@ -140,6 +166,18 @@ class Launcher:
             launch = Launch(self._definition, self._shape, self._flatten(values))
             compiler = registry.compiler_without_hardware(registry.backend_named(backend))
         return compiler, LaunchPlan(launch, compiler).program
+
+
+def _needs_borrowing(value: object) -> bool:
+    return not isinstance(value, _NEVER_BORROWED) and foreign.is_foreign(value)
+
+
+def _borrowed(name: str, value: object) -> object:
+    """Another library's array in a form that stubs can check. Anything else stays as it is."""
+    if not _needs_borrowing(value):
+        return value
+    array = foreign.borrow(value, f"`{name}`")
+    return DeviceArgument(array) if isinstance(array, Region) else array
 
 
 def bound_values(

@@ -172,3 +172,42 @@ def test_more_axes_than_a_launch_has():
     a, corner = ht.array(host, device="cpu"), (slice(0, 3, 2),) * 9
     a[corner], host[corner] = -5, -5
     assert np.array_equal(a.numpy(), host)
+
+
+def test_keywords_and_defaults_are_bound_anew_in_each_launch():
+    def store(out, first=1, /, second=2, *rest, last=3):
+        out[0] = 1000 * first + 100 * second + 10 * len(rest) + last
+
+    launch, out = ht.kernel(store)[1], np.zeros(1, np.int64)
+
+    def stored(*arguments, **keywords):
+        for _ in REPEATS:
+            launch(out, *arguments, **keywords)
+        return out[0]
+
+    assert [stored(), stored(last=4, second=5), stored(6, 7, 0, 0)] == [1203, 1504, 6723]
+    store.__kwdefaults__["last"] = 8
+    assert stored() == 1208
+    store.__defaults__ = (9, 9)
+    assert stored() == 9908
+    with pytest.raises(TypeError, match=r"store\(out.*unexpected keyword argument 'lost'"):
+        stored(lost=1)
+
+
+def test_another_librarys_array_on_the_host_gets_a_stub(monkeypatch):
+    class Tensor:
+        def __init__(self, array):
+            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+    @ht.kernel
+    def number(out):
+        out[ht.global_id()] = ht.global_id()
+
+    with ht.device("cpu"):
+        for _ in REPEATS:
+            number[3](Tensor(np.zeros(3)))
+        with pytest.raises(ValueError, match="`out` is read-only"):
+            number[3](Tensor(np.frombuffer(bytes(24))))
+        monkeypatch.delattr(launcher.Launcher, "_prepare")
+        number[3](Tensor(out := np.zeros(3)))
+    assert out.tolist() == [0, 1, 2]
