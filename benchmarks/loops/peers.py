@@ -1,6 +1,8 @@
 """Runs a program's formula in NumPy, PyTorch, JAX, CuPy or serial numba."""
 
+import gc
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
@@ -153,7 +155,18 @@ def comparable(result: object, backend: str):
         return np.array(result)
     if isinstance(result, ht.Array):
         result = result.to("cuda")  # handing out the array itself would slow launches on it
+    elif type(result).__module__.startswith("cupy"):
+        result = result.copy()  # PyTorch cannot take negative strides
     return _torch(backend).from_dlpack(result).clone()
+
+
+def free_memory() -> None:
+    """Each library keeps the GPU memory that it has used, and together they would fill it."""
+    gc.collect(1)
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
+    if cupy := sys.modules.get("cupy"):
+        cupy.get_default_memory_pool().free_all_blocks()
 
 
 def is_close(actual, expected, program: Program) -> bool:

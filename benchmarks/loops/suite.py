@@ -1,6 +1,5 @@
 """Races each program against its peers, at both precisions, and judges the speeds together."""
 
-import gc
 import multiprocessing
 import os
 import statistics
@@ -172,7 +171,7 @@ def _hold(race: Callable, programs: list[Program], device: ht.Device, targets: d
             elif line not in said:
                 said.add(line)
                 yield line
-        gc.collect(1)
+        peers.free_memory()
     for precision, of_all in speeds.items():
         headline = {name: speed for name, speed in of_all.items() if PROGRAMS[name].targets}
         others = {name: speed for name, speed in of_all.items() if name not in headline}
