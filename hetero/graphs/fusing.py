@@ -81,7 +81,7 @@ class FusionGroup:
         self._weight += _weight(launch)
         self._private_bytes += launch.specialisation.private_bytes
         self._words |= _words(launch)
-        self._precision = self._precision or _precision(launch)
+        self._precision = self._precision or precision_of(launch)
         for use in _uses(launch):
             self._uses[_view(launch, use.leaf)].setdefault(use.touches, use)
 
@@ -92,8 +92,8 @@ class FusionGroup:
             return problem
         if launch.shape != first.shape:
             return f"its shape is {launch.shape}, not {first.shape}"
-        if len({self._precision, _precision(launch)} - {None}) > 1:
-            return f'its precision is "{_precision(launch)}", not "{self._precision}"'
+        if len({self._precision, precision_of(launch)} - {None}) > 1:
+            return f'its precision is "{precision_of(launch)}", not "{self._precision}"'
         return next(filter(None, self._conflicts(launch)), None) or self._excess(launch)
 
     def _conflicts(self, launch: Launch) -> Iterator[str | None]:
@@ -232,7 +232,7 @@ def _weight(launch: Launch) -> int:
     return sum(map(weight, _statements(launch)))
 
 
-def _precision(launch: Launch) -> str | None:
+def precision_of(launch: Launch) -> str | None:
     """The launch's precision, or None if that cannot matter since it computes no floats."""
     for statement in _statements(launch):
         atoms = (*operands(statement), target(statement))

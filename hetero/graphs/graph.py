@@ -7,8 +7,10 @@ from itertools import groupby
 from typing import SupportsIndex
 
 from hetero.graphs.fusing import FusionGroup
-from hetero.graphs.plan import GraphPlan, Repetition, Stage, stages_of
+from hetero.graphs.plan import GraphPlan
 from hetero.graphs.recorder import Recorder, repeated
+from hetero.graphs.stages import Repetition, Stage, stages_of
+from hetero.graphs.stencils.blocking import TemporalBlocking
 from hetero.language.errors import Error
 from hetero.runtime import registry
 from hetero.runtime.device.devices import Device, scope, state_of
@@ -55,8 +57,9 @@ class Graph:
         self._device = self._recorder.device or registry.current_device() or registry.device("cpu")
         self._stages = stages_of(self._recorder.steps, self._device, fuse=self._fuse)
         self._plan = GraphPlan(self._stages, self._device)
+        self._blocking = TemporalBlocking(self._stages, self._device, is_allowed=self._fuse)
         if self._stages:  # record it now, so that the first run starts at once
-            self._plan.replay_for(state_of(self._device).stream)
+            self._plan_for(1)[0].replay_for(state_of(self._device).stream)
         self._problem = None
 
     @property
@@ -83,7 +86,8 @@ class Graph:
         stream, is_shared = state_of(device).stream, self._plan.is_shared
         if is_shared:
             state_of(device).hardware.wait_for_other_libraries()
-        event = Event(device, stream, stream.replay(self._plan.replay_for(stream), count))
+        plan, repeats = self._plan_for(count)
+        event = Event(device, stream, stream.replay(plan.replay_for(stream), repeats))
         if is_shared:  # another library could not know to wait for its memory
             event.wait()
         return event
@@ -93,7 +97,7 @@ class Graph:
         self._check_ready()
         recorded = _total(self._stages, lambda group: len(group.launches))
         title = f"Graph on {self._device}: {recorded} recorded, {self.launches} left to launch"
-        return _Text("\n".join([title, *_listed(self._stages, "  ")]))
+        return _Text("\n".join([title, *_listed(self._stages, "  "), *self._blocking.notes]))
 
     def __repr__(self) -> str:
         if self._problem:
@@ -102,6 +106,10 @@ class Graph:
 
     def __reduce__(self) -> str:
         raise TypeError("a graph cannot be copied or pickled. Capture it again.")
+
+    def _plan_for(self, times: int) -> tuple[GraphPlan, int]:
+        """A plan, and how often to replay it, to run the graph `times` times."""
+        return self._blocking.plan_for(times) or (self._plan, times)
 
     def _check_ready(self) -> None:
         if self._problem:

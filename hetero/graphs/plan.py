@@ -1,17 +1,19 @@
 """Turns the recorded steps of a graph into the commands that a backend replays."""
 
+import copy
+import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from hetero.backends.interface import Copy, Executable, KernelCall, Recording
-from hetero.graphs.fusing import FusionGroup
-from hetero.graphs.recorder import Recorder, RepeatedSteps, Step
+from hetero.graphs.recorder import Recorder
+from hetero.graphs.stages import BoxedLaunches, Repetition, Stage
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.reports import ErrorRecord, PendingError
 from hetero.runtime.device.stream_state import Replay, StreamState
 from hetero.runtime.launch.interceptors import Transfer
-from hetero.runtime.launch.launch import Launch
+from hetero.runtime.launch.launch import Box, Launch
 from hetero.runtime.launch.plan import LaunchPlan, Staged
 from hetero.runtime.launch.submit import load, runs_of
 from hetero.runtime.memory.storage import Storage
@@ -22,20 +24,6 @@ _GPU_OPERATIONS, _OTHER_OPERATIONS = 1e12, 1e10  # per second
 _COPIED_BYTES = 1e10  # per second
 
 
-class Repetition(NamedTuple):
-    """The stages of another graph, whose `run(times)` was captured."""
-
-    stages: "list[Stage]"
-    times: int
-
-
-class Stage(NamedTuple):
-    """The steps that become one command, and why they were not fused with the stage before."""
-
-    work: FusionGroup | Transfer | Repetition
-    obstacle: str | None
-
-
 class _KernelCommand(NamedTuple):
     """A launch that is compiled and has its arguments, but no place to report errors yet."""
 
@@ -43,31 +31,7 @@ class _KernelCommand(NamedTuple):
     executable: Executable
     inputs: dict[str, Any]
     pending_error: PendingError | None
-
-
-def stages_of(steps: Sequence[Step], device: Device, *, fuse: bool) -> list[Stage]:
-    """Go through the steps in order, and let each launch join the one before it if it can."""
-    stages: list[Stage] = []
-    for step in steps:
-        if isinstance(step, Transfer):
-            stages.append(Stage(step, None))
-            continue
-        if isinstance(step, RepeatedSteps):
-            inner = stages_of(step.steps, device, fuse=fuse)
-            stages.append(Stage(Repetition(inner, step.times), None))
-            continue
-        before = stages[-1].work if stages else None
-        if isinstance(before, FusionGroup):
-            obstacle = before.obstacle(step) if fuse else "fuse=False"
-            if obstacle is None:
-                before.add(step)
-                continue
-        elif isinstance(before, Repetition):
-            obstacle = "it follows a repeated graph"
-        else:
-            obstacle = before and "a copy comes between"
-        stages.append(Stage(FusionGroup(step, device), obstacle))
-    return stages
+    box: Box
 
 
 class _RepeatedPlan(NamedTuple):
@@ -91,8 +55,11 @@ class GraphPlan:
                 self._add_copy(work)
             elif isinstance(work, Repetition):
                 self._add_inner(GraphPlan(work.stages, device), work.times)
+            elif isinstance(work, BoxedLaunches):
+                self._add_kernels(*work)
             else:
-                self._add_kernel(work)
+                launch = work.launch()
+                self._add_kernels([(launch, launch.box)], work.launches)
         self._replays: dict[object, Replay] = {}
 
     @property
@@ -148,31 +115,30 @@ class GraphPlan:
         self._hosts += [each for each in sides if not isinstance(each, Storage)]
         self._seconds += _COMMAND_SECONDS + transfer.nbytes / _COPIED_BYTES
 
-    def _add_kernel(self, group: FusionGroup) -> None:
-        launch, device = group.launch(), self._device
-        launch_plan = LaunchPlan(launch, state_of(device).hardware.compiler)
-        executable = load(launch_plan, device)
-        staged = self._staged(launch_plan)
-        pending_error = (
-            PendingError(launch_plan.program, launch.sizes)
-            if launch_plan.program.failures
-            else None
-        )
-        self._commands.append(
-            _KernelCommand(
-                launch_plan, executable, launch_plan.sizes | staged.inputs, pending_error
-            )
-        )
-        self._pending_errors += [pending_error] if pending_error else []
-        self._has_stages |= len(launch_plan.program.stages) > 1
-        self._reads.update(staged.reads)
-        self._writes.update(staged.writes)
+    def _add_kernels(self, calls: list[tuple[Launch, Box]], originals: list[Launch]) -> None:
+        commands: dict[Launch, _KernelCommand] = {}
+        rate = _GPU_OPERATIONS if state_of(self._device).properties.is_gpu else _OTHER_OPERATIONS
+        for launch, box in calls:
+            if launch not in commands:
+                commands[launch] = self._command(launch)
+            self._commands.append(commands[launch]._replace(box=box))
+            self._seconds += _COMMAND_SECONDS + math.prod(box.extent) * launch.operations / rate
         # A fused kernel takes equal views once. If they are another library's memory, each still
         # has a storage of its own, which must learn of the write.
-        for each in group.launches:
+        for each in originals:
             self._note_writes(each)
-        rate = _GPU_OPERATIONS if state_of(device).properties.is_gpu else _OTHER_OPERATIONS
-        self._seconds += _COMMAND_SECONDS + launch.count * launch.operations / rate
+
+    def _command(self, launch: Launch) -> _KernelCommand:
+        launch_plan = LaunchPlan(launch, state_of(self._device).hardware.compiler)
+        executable, program = load(launch_plan, self._device), launch_plan.program
+        staged = self._staged(launch_plan)
+        pending_error = PendingError(program, launch.sizes) if program.failures else None
+        self._pending_errors += [pending_error] if pending_error else []
+        self._has_stages |= len(program.stages) > 1
+        self._reads.update(staged.reads)
+        self._writes.update(staged.writes)
+        inputs = launch_plan.sizes | staged.inputs
+        return _KernelCommand(launch_plan, executable, inputs, pending_error, launch.box)
 
     def _note_writes(self, launch: Launch) -> None:
         arrays: Any = launch.arguments.arrays
@@ -200,6 +166,8 @@ def _with_errors(
         if isinstance(command, Transfer):
             yield command.as_copy()
             continue
-        launch_plan, executable, inputs, pending_error = command
+        launch_plan, executable, inputs, pending_error, box = command
+        part = copy.copy(launch_plan)
+        part.launch = launch_plan.launch.narrowed(box)
         reporting = errors.inputs(launch_plan.program, pending_error)
-        yield from runs_of(launch_plan, executable, inputs | reporting)
+        yield from runs_of(part, executable, inputs | reporting)

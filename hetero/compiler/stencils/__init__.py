@@ -1,0 +1,1 @@
+"""Compiles several steps of a stencil into one pass over memory, which is temporal blocking."""

@@ -1,0 +1,238 @@
+"""Finds how far from its own id a work-item reaches into each array.
+
+In `a[max(i - 1, 0)]` the offset is -1, but 0 for the first work-item. In `a[(i - 1) % n]` it is -1,
+but `n - 1` for the first. So the range analysis is run once for the interior of a launch, and once
+for each id near an edge. It is given the launch's sizes, and its answers hold only for those.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple, TypeGuard
+
+from hetero.compiler.analysis.integers.assumptions import Assumptions
+from hetero.compiler.analysis.integers.ranges import Ranges
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter, integer
+from hetero.compiler.ir.types import BOOL, INT64
+from hetero.compiler.ir.walk import clone, rounds_of, target, walk
+from hetero.compiler.passes.manager import Compilation
+from hetero.compiler.passes.scalar.fma import Contraction
+from hetero.compiler.passes.scalar.if_conversion import if_convert
+from hetero.compiler.passes.scalar.simplify import simplified
+from hetero.compiler.schedule import Sizes
+from hetero.compiler.variant import Variant
+
+_WIDEST_MARGIN = 16
+_MOST_OFFSETS = 64  # of one index, for one range of ids
+_MOST_OPERATIONS = 2000
+_REFUSED = {
+    ir.Fail: "has a check that may fail",
+    ir.Atomic: "uses an atomic",
+    ir.Loop: "has a `while` loop",
+}
+
+Offsets = tuple[tuple[int, ...], ...]  # for each axis of the launch, all that the offset may be
+
+
+class NotBlockedError(Exception):
+    """Steps cannot be run several at a time. The message is a clause that says why."""
+
+
+class Neighbourhood(NamedTuple):
+    """The elements that one access touches, seen from the work-item's id."""
+
+    # For each axis of the array, its index if that is constant, as in `velocity[i, j, 0]`. The
+    # other axes have None, and follow those of the launch.
+    component: tuple[int | None, ...]
+    anywhere: Offsets
+    interior: Offsets  # it is empty if only work-items near an edge make this access
+
+
+class Stencil:
+    """A kernel as one launch runs it, with its loops unrolled.
+
+    The interior is the work-items that are at least `margins` from the edges of the launch. There
+    the variables in `replacements` have simpler values. An access whose index does not follow the
+    ids has no entry in `neighbourhoods`.
+    """
+
+    def __init__(self, variant: Variant, sizes: Sizes) -> None:
+        self.axes, self._sizes = variant.function.axes, sizes
+        self._extents = [int(sizes[axis.extent.key]) for axis in self.axes]
+        self._function = replace(variant.function, body=variant.checked_body)
+        self._check(variant)
+        self.body = self._unrolled(_rounded_as_usual(variant))
+        self.accesses = [each for each in walk(self.body) if _is_global(each)]
+        self._function = replace(variant.function, body=_ModuloCases().run(self.body))
+        self.margins = self._narrowest_margins()
+        inner = self._inner_ranges(self.margins)
+        self.replacements = self._replacements(inner)
+        self.neighbourhoods = dict(self._neighbourhoods(inner))
+
+    def _check(self, variant: Variant) -> None:
+        if variant.function.group:
+            raise NotBlockedError("has groups that work together")
+        for statement in walk(variant.checked_body):
+            if problem := _REFUSED.get(type(statement)):
+                line = statement.position and statement.position.line
+                raise NotBlockedError(f"{problem} on line {line}" if line else problem)
+        if variant.operations.at(self._sizes) > _MOST_OPERATIONS:
+            raise NotBlockedError("does too much work on each element to gain")
+
+    def _unrolled(self, body: ir.Body) -> ir.Body:
+        self._function = replace(self._function, body=body)
+        return simplified(_Unrolling(body, self._ranges({})).run(body))
+
+    def _ranges(self, spans: dict[int, range]) -> Ranges:
+        """Analyse the work-items whose ids on some axes are within these spans."""
+        numbers, function = dict(self._sizes), self._function
+        for place, span in spans.items():
+            axis = self.axes[place]
+            numbers |= {axis.origin.key: span.start, axis.extent.key: len(span)}
+        return Ranges(function, Assumptions(allowed=False), numbers)
+
+    def _inner_span(self, axis: int, margin: int) -> range:
+        return range(margin, self._extents[axis] - margin)
+
+    def _inner_ranges(self, margins: list[int]) -> Ranges:
+        return self._ranges({axis: self._inner_span(axis, e) for axis, e in enumerate(margins)})
+
+    def _narrowest_margins(self) -> list[int]:
+        """The narrowest margins that decide as many tests and clamps as wide ones do."""
+        margins = [min(_WIDEST_MARGIN, extent // 4) for extent in self._extents]
+        most = self._inner_ranges(margins).replacements.keys()
+        for axis in range(len(margins)):
+            margins[axis] = 0
+            while not self._inner_ranges(margins).replacements.keys() >= most:
+                margins[axis] += 1
+        return margins
+
+    def _replacements(self, inner: Ranges) -> dict[ir.Variable, ir.Atom]:
+        """Integers that the sizes decide are left out, so that the code suits other sizes too."""
+        own = {*map(target, walk(self.body)), *(axis.id for axis in self.axes)}
+        return {
+            variable: value
+            for variable, value in inner.replacements.items()
+            if variable in own and (value in own or value.type == BOOL)
+        }
+
+    def _neighbourhoods(self, inner: Ranges) -> Iterator[tuple[ir.Access, Neighbourhood]]:
+        components = self._components()
+        by_axis = [
+            (self._offsets(inner, self._function.body, axis.id, number, components),
+             self._offsets_anywhere(number, components))
+            for number, axis in enumerate(self.axes)
+        ]  # fmt: skip
+        for place, access in enumerate(self.accesses):
+            interior = [inside[place] for inside, _ in by_axis]
+            anywhere = [every[place] for _, every in by_axis]
+            component = components[place]
+            if component is not None and None not in interior + anywhere:
+                yield access, Neighbourhood(component, _sorted(anywhere), _sorted(interior))
+
+    def _components(self) -> list[tuple[int | None, ...] | None]:
+        """The constant indices of each access, or None if the others do not match the launch."""
+        varying: dict[ir.Buffer, set[int]] = {each.buffer: set() for each in self.accesses}
+        for access in self.accesses:
+            varying[access.buffer].update(
+                axis
+                for axis, index in enumerate(access.indices)
+                if len(access.indices) == len(self.axes) or not isinstance(index, ir.Constant)
+            )
+        return [
+            tuple(
+                int(index.value) if isinstance(index, ir.Constant) and axis not in axes else None
+                for axis, index in enumerate(access.indices)
+            )
+            if len(axes := varying[access.buffer]) == len(self.axes)
+            else None
+            for access in self.accesses
+        ]
+
+    def _offsets_anywhere(
+        self, axis: int, components: list[tuple[int | None, ...] | None]
+    ) -> list[set[int] | None]:
+        id, span, body = self.axes[axis].id, self._inner_span(axis, self.margins[axis]), self._function.body
+        found = [self._offsets(self._ranges({axis: span}), body, id, axis, components)]
+        for edge in (*range(span.start), *range(span.stop, self._extents[axis])):
+            function = replace(self._function, body=clone(body, {id: integer(edge)}))
+            ranges = Ranges(function, Assumptions(allowed=False), self._sizes)
+            found.append(self._offsets(ranges, function.body, integer(edge), axis, components))
+        return [
+            None if None in each else set().union(*each) for each in zip(*found, strict=True)
+        ]
+
+    def _offsets(
+        self,
+        ranges: Ranges,
+        body: ir.Body,
+        id: ir.Atom,
+        axis: int,
+        components: list[tuple[int | None, ...] | None],
+    ) -> list[set[int] | None]:
+        """The offsets of each access along one axis. None stands for too many."""
+
+        def offsets(access: ir.Access, component: tuple[int | None, ...] | None) -> set[int] | None:
+            if component is None or access not in ranges.facts_at:
+                return None if component is None else set()
+            index = moving_indices(access, component)[axis]
+            ends = ranges.facts_at[access].interval(ranges.formula(index) - ranges.formula(id))
+            low, high = (end.at(self._sizes) for end in ends)
+            return set(range(low, high + 1)) if high - low < _MOST_OFFSETS else None
+
+        return list(map(offsets, filter(_is_global, walk(body)), components))
+
+
+def moving_indices(access: ir.Access, component: tuple[int | None, ...]) -> list[ir.Atom]:
+    """The indices of an access that follow the launch's axes."""
+    return [index for index, fixed in zip(access.indices, component, strict=True) if fixed is None]
+
+
+def _sorted(offsets: list[set[int] | None]) -> Offsets:
+    return tuple(tuple(sorted(each or ())) for each in offsets) if all(offsets) else ()
+
+
+def _is_global(statement: ir.Statement) -> TypeGuard[ir.Access]:
+    return isinstance(statement, ir.Access) and statement.buffer.space == "global"
+
+
+def _rounded_as_usual(variant: Variant) -> ir.Body:
+    """The body with the multiply-adds that an ordinary launch has, which decide its rounding."""
+    body = if_convert.run(variant.checked_body, Compilation(variant.function, variant.precision))
+    if variant.precision == "exact" or not variant.kernel_ir.directives.may_contract:
+        return body
+    return simplified(Contraction(body).run(body))
+
+
+class _Unrolling(Rewriter):
+    def __init__(self, body: ir.Body, ranges: Ranges) -> None:
+        super().__init__()
+        self._ranges, self._assignments = ranges, Counter(map(target, walk(body)))
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if not isinstance(statement, ir.For):
+            super().rewrite(statement)
+        elif statement in self._ranges.facts_at:
+            start, stop = (self._ranges.formula(e).value for e in (statement.start, statement.stop))
+            if start is None or stop is None:
+                raise NotBlockedError("has a loop whose ends differ between work-items")
+            round_of, body = rounds_of(statement, self._assignments), self.run(statement.body)
+            for number in range(start, stop, statement.step):
+                self.draft += round_of(body, ir.Constant(number, statement.target.type))
+
+
+class _ModuloCases(Rewriter):
+    """Writes `x % n` as `x + k * n` where `k` is small, which the range analysis can follow."""
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        match statement:
+            case ir.Assign(result, "mod", (value, period)) if result.type == INT64:
+                rest = self.emit("mod", value, period)
+                for turns in (1, 0, -1, -2):
+                    moved = self.emit("add", value, self.emit("multiply", period, turns))
+                    tests = self.emit("less_equal", 0, moved), self.emit("less", moved, period)
+                    rest = self.emit("select", self.emit("bitwise_and", *tests), moved, rest)
+                self.assign(result, rest)
+            case _:
+                super().rewrite(statement)

@@ -1,0 +1,195 @@
+"""Rewrites the kernels of one step as rules, which give a cell's new values from its neighbours'.
+
+A *field* is an array that some launch writes, and a *cell* is one index of all the fields. A
+*sweep* is one launch, in which each work-item writes only its own cell.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Rewriter, freeze, integer
+from hetero.compiler.ir.printer import show
+from hetero.compiler.ir.types import Type
+from hetero.compiler.ir.walk import target, walk, with_operands
+from hetero.compiler.passes.manager import Compilation
+from hetero.compiler.passes.scalar.if_conversion import if_convert
+from hetero.compiler.passes.scalar.simplify import simplified
+from hetero.compiler.stencils.offsets import Stencil, moving_indices
+
+Point = tuple[int, ...]
+
+
+class Tap(NamedTuple):
+    """Where an access to a field lies."""
+
+    field: int
+    # For each axis, this maps an offset from the id to a distance from the work-item's own cell.
+    distances: tuple[Mapping[int, int], ...]
+
+
+class Rule(NamedTuple):
+    """What a sweep does to one cell."""
+
+    reads: dict[tuple[int, Point], ir.Variable]  # old values, by field and distance
+    body: ir.Body
+    results: dict[int, ir.Atom]  # new values, by field
+
+
+class SweepRules(NamedTuple):
+    ids: tuple[ir.Variable, ...]
+    shift: Point  # the cell of the first work-item
+    covers_all: bool  # whether every cell has a work-item
+    anywhere: Rule
+    interior: Rule
+
+
+class StepRules(NamedTuple):
+    """The sweeps of one step. In the next step, field `successors[n]` plays the part of field `n`."""
+
+    sweeps: tuple[SweepRules, ...]
+    types: tuple[Type, ...]  # of the fields
+    successors: tuple[int, ...]
+    is_periodic: tuple[bool, ...]  # for each axis
+
+    def rules(self, *, is_interior: bool) -> list[Rule]:
+        return [each.interior if is_interior else each.anywhere for each in self.sweeps]
+
+    def overwritten(self, *, is_interior: bool) -> set[int]:
+        """The fields whose values at the start of a step do not matter."""
+        found, needed = set[int](), set[int]()
+        for sweep, rule in zip(self.sweeps, self.rules(is_interior=is_interior), strict=True):
+            needed |= {field for field, _ in rule.reads}
+            # Cells near an edge may read those of the interior.
+            needed |= {field for field, distance in sweep.anywhere.reads if any(distance)}
+            if is_interior or sweep.covers_all:
+                found |= rule.results.keys() - needed
+        return found
+
+    def halos(self, axis: int, direction: int, steps: int) -> list[int]:
+        """How many cells beyond a tile it takes to do 1, 2 and up to `steps` steps on it."""
+        depths, found = [0] * len(self.types), []
+        for _ in range(steps):
+            for rule in self.rules(is_interior=False):
+                reached = [depths[field] + direction * far[axis] for field, far in rule.reads]
+                for field in rule.results:
+                    depths[field] = max([depths[field], *reached])
+            depths = [depths[each] for each in self.successors]
+            found.append(max(depths))
+        return found
+
+    def text(self) -> str:
+        """A description that differs between any two steps of the same kernels that differ."""
+        parts: list[object] = [self[1:]]
+        for sweep in self.sweeps:
+            for reads, body, results in (sweep.anywhere, sweep.interior):
+                uses = ir.Print((), (*reads.values(), *results.values()))
+                shown = show((*body, *(ir.If(each, ()) for each in uses.values)))
+                parts += [sweep.shift, sweep.covers_all, list(reads), list(results), shown]
+        return repr(parts)
+
+
+def rule_of(
+    stencil: Stencil, taps: Mapping[ir.Access, Tap], types: Sequence[Type], *, is_interior: bool
+) -> Rule:
+    """The rule of a launch, for all of its work-items or only for those in the interior."""
+    writer = _RuleWriter(stencil, taps, types, is_interior)
+    body = simplified(writer.whole(), stencil.replacements if is_interior else None)
+    body = if_convert.run(body, Compilation(ir.Function("rule", stencil.axes, body), "exact"))
+    body = simplified(_without_plain_mutables(body))
+    ends = {each: writer.fields[each.buffer] for each in _accesses(body) if each.buffer in writer.fields}
+    reads = {
+        (field, tuple(int(index.value) for index in each.indices if isinstance(index, ir.Constant))): each.target
+        for each, field in ends.items()
+        if isinstance(each, ir.Load)
+    }
+    results = {field: each.value for each, field in ends.items() if isinstance(each, ir.Store)}
+    return Rule(reads, tuple(each for each in body if each not in ends), results)
+
+
+def _accesses(body: ir.Body) -> Iterable[ir.Access]:
+    return (each for each in body if isinstance(each, ir.Access))
+
+
+class _RuleWriter(Rewriter):
+    """Moves the loads of fields to the start of a body, and the stores to its end.
+
+    Their indices become constant distances. A load that may have several picks among them.
+    """
+
+    def __init__(
+        self,
+        stencil: Stencil,
+        taps: Mapping[ir.Access, Tap],
+        types: Sequence[Type],
+        is_interior: bool,
+    ) -> None:
+        super().__init__()
+        self._stencil, self._taps, self._is_interior = stencil, taps, is_interior
+        self._buffers = [ir.Buffer("field", "", type) for type in types]
+        self.fields = {buffer: field for field, buffer in enumerate(self._buffers)}
+        self._start, self._loaded = self.placeholder(), dict[tuple[int, Point], ir.Variable]()
+        self._here = (0,) * len(stencil.axes)
+        written = sorted({tap.field for each, tap in taps.items() if isinstance(each, ir.Store)})
+        self._own = {field: self.variable("new", self._old(field, self._here)) for field in written}
+
+    def whole(self) -> ir.Body:
+        self.draft += self.run(self._stencil.body)
+        for field, value in self._own.items():
+            self.add(ir.Store(self._buffers[field], (), self.read(value)))
+        return freeze(self.draft)
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        if not isinstance(statement, ir.Load | ir.Store) or statement not in self._taps:
+            super().rewrite(statement)
+        elif isinstance(statement, ir.Store):
+            own = self._own[self._taps[statement].field]
+            self.assign(own, self._as(own.type, statement.value))
+        else:
+            self.assign(statement.target, self._as(statement.target.type, self._picked(statement, ())))
+
+    def _as(self, type: Type, value: ir.Atom) -> ir.Atom:
+        return self.emit("reinterpret", value, type=type)
+
+    def _picked(self, load: ir.Load, distance: Point) -> ir.Atom:
+        """The value of a load, given its distance on the first few axes."""
+        (field, distances), axis = self._taps[load], len(distance)
+        component, anywhere, interior = self._stencil.neighbourhoods[load]
+        if not (offsets := interior if self._is_interior else anywhere):
+            return self._old(field, self._here)  # no work-item gets here
+        if axis == len(offsets):
+            is_own = field in self._own and not any(distance)
+            return self.read(self._own[field]) if is_own else self._old(field, distance)
+        index, id = moving_indices(load, component)[axis], self._stencil.axes[axis].id
+        usual = distances[axis][(interior or anywhere)[axis][0]]
+        value = self._picked(load, (*distance, usual))
+        for offset in offsets[axis]:
+            if (other := distances[axis][offset]) != usual:
+                test = self.emit("equal", index, self.emit("add", id, offset))
+                value = self.emit("select", test, self._picked(load, (*distance, other)), value)
+        return value
+
+    def _old(self, field: int, distance: Point) -> ir.Variable:
+        if (field, distance) not in self._loaded:
+            buffer = self._buffers[field]
+            value = self._loaded[field, distance] = ir.Variable("old", buffer.type)
+            self._start.append(ir.Load(buffer, tuple(map(integer, distance)), value))
+        return self._loaded[field, distance]
+
+
+def _without_plain_mutables(body: ir.Body) -> ir.Body:
+    """Give each assignment a variable of its own, where none to that variable is in a branch."""
+    in_branches = Counter(map(target, walk(body))) - Counter(map(target, body))
+    nested = (each for one in body for inner in ir.bodies(one) for each in walk(inner))
+    kept = {*in_branches, *(atom for each in nested for atom in ir.operands(each))}
+    latest: dict[Any, ir.Atom] = {}
+    result = []
+    for statement in body:
+        statement = with_operands(statement, lambda atom: latest.get(atom, atom))
+        if isinstance(statement, ir.Assign) and (old := statement.target).mutable and old not in kept:
+            latest[old] = new = ir.Variable(old.hint, old.type)
+            statement = replace(statement, target=new)
+        result.append(statement)
+    return tuple(result)

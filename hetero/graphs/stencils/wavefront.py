@@ -1,0 +1,115 @@
+"""Blocks stencil steps on a CPU: each box of cells goes through many sweeps while it is in cache.
+
+The kernels are the ordinary ones, and work in place. With each sweep, a box moves back by the
+stencil's radius, so it needs only cells that it or an earlier box has computed already. This is
+known as time skewing. With a radius of 1, a row of cells is cut like this:
+
+    sweep 2   0 0 1 1 1 1 2 2 2 2 3 3
+    sweep 1   0 0 0 1 1 1 1 2 2 2 2 3
+    sweep 0   0 0 0 0 1 1 1 1 2 2 2 2
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from hetero.backends.cores import usable_cores
+from hetero.compiler.stencils.offsets import NotBlockedError
+from hetero.graphs.stencils.fields import CellGrid, Sweep
+from hetero.rounding import divided_up
+from hetero.runtime.launch.launch import Box, Launch
+
+_CACHED_BYTES = 2**20  # of a box, for each thread
+_SMALLEST_BOX = 2**22  # bytes; smaller boxes would be too many to record quickly
+_FEWEST_BOXES = 4  # with fewer, the arrays stay in a cache anyway
+_MOST_SWEEPS = 32  # for each pass over memory
+_ROW_PREFERENCE = 128  # a box is this many times longer on the axis where cells are neighbours
+_MOST_MISSES = 0.5  # the part of a box that may come from memory in each sweep
+_MOST_OPERATIONS_FOR_A_BYTE = 12  # with more, the arithmetic takes longer than memory does
+
+
+class Wavefront:
+    def __init__(self, grid: CellGrid) -> None:
+        self._grid = grid
+        self.rounds_in_unit = max(1, _MOST_SWEEPS // len(grid.sweeps))
+        tables = {each.address: each for sweep in grid.sweeps for each in sweep.tables}
+        nbytes = sum(each.nbytes for each in (*grid.fields, *tables.values()))
+        cached = max(usable_cores() * _CACHED_BYTES, _SMALLEST_BOX)
+        if nbytes < _FEWEST_BOXES * cached:
+            raise NotBlockedError("the arrays fit in the cache")
+        self._box = self._box_of(math.prod(grid.shape) * cached // nbytes)
+        self._check_gain()
+
+    def __str__(self) -> str:
+        return f"as a wavefront of boxes of shape {self._box}, each of which stays in the cache"
+
+    def calls(self, rounds: int) -> list[tuple[Launch, Box]] | None:
+        """The launches that do all the sweeps `rounds` times, or None if they would not gain."""
+        sweeps = self._grid.sweeps * rounds
+        size = divided_up(len(sweeps), divided_up(len(sweeps), 2 * _MOST_SWEEPS))
+        passes = (sweeps[start : start + size] for start in range(0, len(sweeps), size))
+        return [call for each in passes for call in self._pass(each)] if len(sweeps) > 1 else None
+
+    def _box_of(self, cells: int) -> tuple[int, ...]:
+        """Halve the longest side of a thread's part of the box, until the box has few enough cells."""
+        sides, strides = list(self._grid.shape), self._grid.fields[0].strides
+        order = sorted(range(len(sides)), key=lambda axis: -strides[axis])
+        units = [1] * len(sides)
+        units[order[0]] *= usable_cores()
+        units[order[-1]] *= _ROW_PREFERENCE
+        while math.prod(sides) > max(cells, 1):
+            axis = max(order, key=lambda axis: (sides[axis] > 1, sides[axis] / units[axis]))
+            sides[axis] = divided_up(sides[axis], 2)
+        return tuple(sides)
+
+    def _check_gain(self) -> None:
+        grid = self._grid
+        axes = zip(grid.radii, self._box, grid.shape, strict=True)
+        if sum(radius / side for radius, side, length in axes if side < length) > _MOST_MISSES:
+            raise NotBlockedError("the stencil reaches too far for the cache")
+        for_a_byte = min(
+            each.source.launch.operations
+            / sum(grid.fields[n].dtype.itemsize for n in {tap.field for tap in each.taps.values()})
+            for each in grid.sweeps
+        )
+        if for_a_byte > _MOST_OPERATIONS_FOR_A_BYTE:
+            raise NotBlockedError("the arithmetic takes longer than memory does")
+
+    def _pass(self, sweeps: list[Sweep]) -> Iterator[tuple[Launch, Box]]:
+        axes = range(len(self._box))
+        by_axis = [self._cuts(axis, sweeps) for axis in axes]
+        for box in itertools.product(*by_axis):
+            for sweep, *spans in zip(sweeps, *box, strict=True):
+                for part in itertools.product(*spans):
+                    origin, extent = zip(*part, strict=True)
+                    yield sweep.source.launch, Box(origin, extent)
+
+    def _cuts(self, axis: int, sweeps: list[Sweep]) -> list[list[list[tuple[int, int]]]]:
+        """For each box along an axis and each sweep, the first id and length of its stretches."""
+        side, length = self._box[axis], self._grid.shape[axis]
+        radius = self._grid.radii[axis] if side < length else 0
+        # On a periodic axis the first cells need the last ones, so they are left for the last box.
+        creep = radius if self._grid.is_periodic[axis] else 0
+        end = length + (radius + creep) * (len(sweeps) - 1)
+        return [
+            [
+                _stretches(
+                    max(first - radius * number, creep * number),
+                    min(first + side - radius * number, length + creep * number),
+                    length,
+                    range(sweep.shift[axis], sweep.shift[axis] + sweep.source.launch.shape[axis]),
+                )
+                for number, sweep in enumerate(sweeps)
+            ]
+            for first in range(0, end, side)
+        ]
+
+
+def _stretches(start: int, stop: int, period: int, swept: range) -> list[tuple[int, int]]:
+    """The ids of the cells from `start` to `stop`, which may run round the end of the axis."""
+    turn = start // period * period
+    ends = (
+        (max(start - each, swept.start, 0), min(stop - each, swept.stop, period))
+        for each in (turn, turn + period)
+    )
+    return [(low - swept.start, high - low) for low, high in ends if low < high]
