@@ -263,7 +263,7 @@ class _TileBuilder(KernelBuilder):
             zip(outside_values(sweep), self._given.outside[number], strict=True)
         )
         body = _with_buffers(rule.body, outside)
-        hoisted = set(invariants(rule)) if self._is_interior else set()
+        hoisted = set(invariants(rule))
         with self.into(self._before_loop):
             ids, are_inside = self._ids(number)
         new: dict[int, Patch] = {field: {} for field in rule.results}
