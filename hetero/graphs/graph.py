@@ -14,6 +14,7 @@ from hetero.graphs.stencils.blocking import TemporalBlocking
 from hetero.language.errors import Error
 from hetero.runtime import registry
 from hetero.runtime.device.devices import Device, scope, state_of
+from hetero.runtime.launch.interceptors import Transfer
 from hetero.runtime.memory.storage import Storage
 from hetero.runtime.streams import Event, event_after_work
 from hetero.runtime.support import display
@@ -171,12 +172,13 @@ def _described(stage: Stage) -> str:
     work = stage.work
     if isinstance(work, Repetition):
         return f"{work.times} times:"
-    if not isinstance(work, FusionGroup):
+    if isinstance(work, Transfer):
         places = (
             "the device" if isinstance(each, Storage) else "the host"
             for each in (work.source, work.to)
         )
         return f"a copy of {display.size(work.nbytes)} from {' to '.join(places)}"
+    assert isinstance(work, FusionGroup)
     runs = ((name, len(list(same))) for name, same in groupby(each.name for each in work.launches))
     names = " + ".join(name if count == 1 else f"{count} x {name}" for name, count in runs)
     return f"{names}, on shape {work.launches[0].shape}"

@@ -73,7 +73,9 @@ def leapfrog(old, now):
 
 def laplacian(a, i, j):
     n, m = a.shape
-    return a[(i - 1) % n, j] + a[(i + 1) % n, j] + a[i, (j - 1) % m] + a[i, (j + 1) % m] - 4 * a[i, j]
+    return (
+        a[(i - 1) % n, j] + a[(i + 1) % n, j] + a[i, (j - 1) % m] + a[i, (j + 1) % m] - 4 * a[i, j]
+    )
 
 
 def gray_scott(new_u, new_v, u, v, feed, kill):
@@ -224,6 +226,8 @@ def arrays_of(simulation, shape, seed=0):
     random, shape = np.random.default_rng(seed), shape + simulation.extra_axes
     values = (random.random(shape, np.float32) for _ in simulation.dtypes)
     return [
-        (each < 0.4 if char == "B" else each * (1 + 1j) if char == "F" else each / 2 + 0.25).astype(char)
+        (each < 0.4 if char == "B" else each * (1 + 1j) if char == "F" else each / 2 + 0.25).astype(
+            char
+        )
         for each, char in zip(values, simulation.dtypes)
     ]

@@ -16,19 +16,22 @@ from hetero.compiler.stencils.tiles import Exchange, TileLayout, borrowed, invar
 from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.rounding import divided_up, rounded_up
 
-_BYTE = 9  # to move one byte of global memory
-_LOCAL_WORD = 3  # to load or store four bytes of local memory
+# These were fitted to measurements on an H100. Other GPUs have less bandwidth for each instruction,
+# so they gain more than the model says.
+_BYTE = 10.5  # to move one byte of global memory
+_LOCAL_WORD = 2  # to load or store four bytes of local memory
 _CACHED_LOAD = 5
 _BARRIER = 16
 _ITEM = 12  # to start a work-item of an ordinary launch
-_EDGE_TILE = 2  # a tile at an edge takes this many times as long as one in the interior
-_SHARED_HALO = 0.5  # the part of the halos' loads that the cache serves
-_SHORTEST_BURST = 64  # bytes that each row of a tile wastes at its ends
+_PATCH_ROW = 16  # to load and store a row of a patch, apart from the time that memory takes
+_EDGE_TILE = 1.6  # a tile at an edge takes this many times as long as one in the interior
+_MISSED_HALO = 0.25  # the part of the halos' loads that the cache does not serve
+_WASTE_IN_A_ROW = 32  # bytes that each row of a tile moves for nothing at its ends
 
 _GROUP_SIZE = 256
 _MOST_LOCAL_BYTES = 2**15
 _MOST_WORDS = 80  # of a patch's values, which have to stay in registers
-_MOST_STATEMENTS = 1500  # for a whole patch, so that the kernel compiles in a second or two
+_MOST_STATEMENTS = 1700  # for a whole patch, so that the kernel compiles in a second or two
 _MOST_STEPS = 24
 _SIDES = (1, 2, 4, 8, 16)
 
@@ -38,12 +41,12 @@ class TileEstimate(NamedTuple):
 
     layout: TileLayout
     memory: float
+    start: float
     step: float
 
     def of_pass(self, steps: float) -> float:
         """Groups overlap their transfers with each other's arithmetic, but only in part."""
-        shorter, longer = sorted((self.memory, self.step * steps))
-        return longer + shorter / 2
+        return math.hypot(self.memory, self.start + self.step * steps)
 
     def passes(self, steps: int) -> int:
         """Their number is even, so that the last one writes the arrays that the first one read."""
@@ -75,16 +78,21 @@ class TileModel:
             fields = [*{field for field, _ in rule.reads}, *rule.results]
             traffic = sum(self._sizes[field] for field in fields) + _table_bytes(rule)
             work = _ITEM + _CACHED_LOAD * len(rule.reads) + sum(map(weight, walk(rule.body)))
-            total += max(_BYTE * traffic, work)
+            total += math.hypot(_BYTE * traffic, work)
         return total
 
-    def estimates(self, local_bytes: int, largest_group: int) -> Iterator[TileEstimate]:
-        """For each shape of tile that fits the device, the best number of steps."""
+    def estimates(
+        self, local_bytes: int, largest_group: int, widest: int
+    ) -> Iterator[TileEstimate]:
+        """For each shape of tile that fits the device, the best numbers of steps.
+
+        A patch has at most `widest` cells on the last axis.
+        """
         size = min(_GROUP_SIZE, 1 << (largest_group.bit_length() - 1))
         powers = [1 << power for power in range(size.bit_length())]
         shapes = itertools.product(powers, repeat=len(self._shape))
         groups = [each for each in shapes if math.prod(each) == size]
-        for patch in self._patches():
+        for patch in self._patches(widest):
             work = self._work(patch)
             found = [each for group in groups for each in self._with_halos(group, patch, work)]
             for each in sorted(found, key=time_of_step)[:3]:
@@ -93,12 +101,11 @@ class TileModel:
                 if needed <= min(local_bytes, _MOST_LOCAL_BYTES):
                     yield each
 
-    def _patches(self) -> Iterator[Point]:
+    def _patches(self, widest: int) -> Iterator[Point]:
         rules = self._rules + self._step.rules(is_interior=False)
         statements = sum(map(_statements_for_each_cell, rules)) + 6 * len(self._sizes)
         words = sum(divided_up(size, 4) for size in self._sizes)
         words += sum(divided_up(_table_bytes(rule), 4) for rule in self._rules)
-        widest = 2 * WIDEST_VECTOR // max(4, *self._sizes)
         for patch in itertools.product(_SIDES, repeat=len(self._shape)):
             count = math.prod(patch)
             fits = count * words <= _MOST_WORDS and count * statements <= _MOST_STATEMENTS
@@ -126,19 +133,20 @@ class TileModel:
             layout = TileLayout(threads, patch, before, after, steps)
             if min(layout.owned) < 1:
                 return
-            yield self.estimate(layout, work)
+            yield self._estimate(layout, work)
 
-    def estimate(self, layout: TileLayout, work: float) -> TileEstimate:
+    def _estimate(self, layout: TileLayout, work: float) -> TileEstimate:
         counts = list(map(divided_up, self._shape, layout.owned))
         repeats = math.prod(counts) * math.prod(layout.tile) / math.prod(self._shape)
         inner = math.prod(
             max(count - 1 - bool(halo), 0) / count
             for count, halo in zip(counts, layout.before, strict=True)
         )
-        waste = 1 + _SHORTEST_BURST / (layout.owned[-1] * max(self._sizes))
-        loaded = (self._moved + self._tables) * (repeats - _SHARED_HALO * (repeats - 1))
+        waste = 1 + _WASTE_IN_A_ROW / (layout.owned[-1] * max(self._sizes))
+        loaded = (self._moved + self._tables) * (1 + _MISSED_HALO * (repeats - 1))
         memory = _BYTE * (loaded + self._moved) * (waste if counts[-1] > 1 else 1)
-        return TileEstimate(layout, memory, work * repeats * (inner + _EDGE_TILE * (1 - inner)))
+        cells = repeats * (inner + _EDGE_TILE * (1 - inner))
+        return TileEstimate(layout, memory, cells * _PATCH_ROW / layout.patch[-1], cells * work)
 
 
 def time_of_step(estimate: TileEstimate) -> float:

@@ -153,15 +153,17 @@ class Stencil:
     def _offsets_anywhere(
         self, axis: int, components: list[tuple[int | None, ...] | None]
     ) -> list[set[int] | None]:
-        id, span, body = self.axes[axis].id, self._inner_span(axis, self.margins[axis]), self._function.body
+        id, span, body = (
+            self.axes[axis].id,
+            self._inner_span(axis, self.margins[axis]),
+            self._function.body,
+        )
         found = [self._offsets(self._ranges({axis: span}), body, id, axis, components)]
         for edge in (*range(span.start), *range(span.stop, self._extents[axis])):
             function = replace(self._function, body=clone(body, {id: integer(edge)}))
             ranges = Ranges(function, Assumptions(allowed=False), self._sizes)
             found.append(self._offsets(ranges, function.body, integer(edge), axis, components))
-        return [
-            None if None in each else set().union(*each) for each in zip(*found, strict=True)
-        ]
+        return [None if None in each else set().union(*each) for each in zip(*found, strict=True)]
 
     def _offsets(
         self,

@@ -5,7 +5,7 @@ A *field* is an array that some launch writes, and a *cell* is one index of all 
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -47,7 +47,7 @@ class SweepRules(NamedTuple):
 
 
 class StepRules(NamedTuple):
-    """The sweeps of one step. In the next step, field `successors[n]` plays the part of field `n`."""
+    """The sweeps of one step. In the next one, field `successors[n]` plays field `n`'s part."""
 
     sweeps: tuple[SweepRules, ...]
     types: tuple[Type, ...]  # of the fields
@@ -85,9 +85,8 @@ class StepRules(NamedTuple):
         parts: list[object] = [self[1:]]
         for sweep in self.sweeps:
             for reads, body, results in (sweep.anywhere, sweep.interior):
-                uses = ir.Print((), (*reads.values(), *results.values()))
-                shown = show((*body, *(ir.If(each, ()) for each in uses.values)))
-                parts += [sweep.shift, sweep.covers_all, list(reads), list(results), shown]
+                ends = ir.Print((), (*reads.values(), *results.values()))
+                parts += [sweep.shift, sweep.covers_all, [*reads], [*results], show((*body, ends))]
         return repr(parts)
 
 
@@ -97,20 +96,65 @@ def rule_of(
     """The rule of a launch, for all of its work-items or only for those in the interior."""
     writer = _RuleWriter(stencil, taps, types, is_interior)
     body = simplified(writer.whole(), stencil.replacements if is_interior else None)
+    body = _Speculation(writer.fields).whole(body)
     body = if_convert.run(body, Compilation(ir.Function("rule", stencil.axes, body), "exact"))
     body = simplified(_without_plain_mutables(body))
-    ends = {each: writer.fields[each.buffer] for each in _accesses(body) if each.buffer in writer.fields}
-    reads = {
-        (field, tuple(int(index.value) for index in each.indices if isinstance(index, ir.Constant))): each.target
-        for each, field in ends.items()
-        if isinstance(each, ir.Load)
-    }
-    results = {field: each.value for each, field in ends.items() if isinstance(each, ir.Store)}
-    return Rule(reads, tuple(each for each in body if each not in ends), results)
+    reads, others, results = {}, [], {}
+    for statement in body:
+        match statement:
+            case ir.Load(buffer, indices, value) if buffer in writer.fields:
+                reads[writer.fields[buffer], tuple(map(_number, indices))] = value
+            case ir.Store(buffer, _, result) if buffer in writer.fields:
+                results[writer.fields[buffer]] = result
+            case _:
+                others.append(statement)
+    return Rule(reads, tuple(others), results)
 
 
-def _accesses(body: ir.Body) -> Iterable[ir.Access]:
-    return (each for each in body if isinstance(each, ir.Access))
+def _number(atom: ir.Atom) -> int:
+    assert isinstance(atom, ir.Constant)
+    return int(atom.value)
+
+
+class _Speculation(Rewriter):
+    """Moves loads of read-only arrays out of branches, so that they can leave the loop of steps.
+
+    Their indices are clamped, because they were proved only where the branch is taken.
+    """
+
+    def __init__(self, fields: Container[ir.Buffer]) -> None:
+        super().__init__()
+        self._fields = fields
+
+    def whole(self, body: ir.Body) -> ir.Body:
+        self._top, self._changing = self.draft, set(map(target, walk(body)))
+        for statement in body:
+            self.rewrite(statement)
+        return simplified(freeze(self.draft))
+
+    def rewrite(self, statement: ir.Statement) -> None:
+        result = target(statement)
+        if not result or result.mutable or not self._is_movable(statement):
+            super().rewrite(statement)
+            return
+        self._changing.remove(result)
+        if isinstance(statement, ir.Load) and self.draft is not self._top:
+            with self.into(self._top):
+                indices = tuple(map(self._clamped, statement.indices, statement.buffer.shape))
+            statement = replace(statement, indices=indices)
+        self._top.append(statement)
+
+    def _is_movable(self, statement: ir.Statement) -> bool:
+        if isinstance(statement, ir.Load):
+            is_pure = statement.buffer.space == "global" and statement.buffer not in self._fields
+        else:
+            is_pure = isinstance(statement, ir.Assign) and statement.target.type.is_integer
+        return is_pure and self._changing.isdisjoint(ir.operands(statement))
+
+    def _clamped(self, index: ir.Atom, length: ir.Atom) -> ir.Atom:
+        return self.emit(
+            "maximum", self.emit("minimum", index, self.emit("subtract", length, 1)), 0
+        )
 
 
 class _RuleWriter(Rewriter):
@@ -148,7 +192,9 @@ class _RuleWriter(Rewriter):
             own = self._own[self._taps[statement].field]
             self.assign(own, self._as(own.type, statement.value))
         else:
-            self.assign(statement.target, self._as(statement.target.type, self._picked(statement, ())))
+            self.assign(
+                statement.target, self._as(statement.target.type, self._picked(statement, ()))
+            )
 
     def _as(self, type: Type, value: ir.Atom) -> ir.Atom:
         return self.emit("reinterpret", value, type=type)
@@ -188,7 +234,11 @@ def _without_plain_mutables(body: ir.Body) -> ir.Body:
     result = []
     for statement in body:
         statement = with_operands(statement, lambda atom: latest.get(atom, atom))
-        if isinstance(statement, ir.Assign) and (old := statement.target).mutable and old not in kept:
+        if (
+            isinstance(statement, ir.Assign)
+            and (old := statement.target).mutable
+            and old not in kept
+        ):
             latest[old] = new = ir.Variable(old.hint, old.type)
             statement = replace(statement, target=new)
         result.append(statement)

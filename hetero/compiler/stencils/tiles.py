@@ -29,7 +29,7 @@ Patch = dict[Point, ir.Atom]  # one field's values, by their place in the thread
 
 
 class TileLayout(NamedTuple):
-    threads: Point  # the shape of a group
+    threads: Point  # the shape of a group, whose size is a power of two
     patch: Point
     before: Point  # the width of the halo at the start of each axis
     after: Point
@@ -89,7 +89,12 @@ def invariants(rule: Rule) -> list[ir.Statement]:
         is_pure = isinstance(statement, ir.Assign) or (
             isinstance(statement, ir.Load) and statement.buffer.space == "global"
         )
-        if is_pure and result and not result.mutable and changing.isdisjoint(ir.operands(statement)):
+        if (
+            is_pure
+            and result
+            and not result.mutable
+            and changing.isdisjoint(ir.operands(statement))
+        ):
             found.append(statement)
         else:
             changing.update(map(target, walk([statement])))
@@ -107,15 +112,11 @@ class Exchange:
         self._strides = [math.prod(threads[axis + 1 :]) for axis in range(len(threads))]
         rules = step.rules(is_interior=False) + step.rules(is_interior=True)
         needs = [borrowed(rule, patch) for rule in rules]
-        # Threads at the border of the tile read beyond their slot, and so beyond the array's ends.
-        self._padding = max(
-            (abs(self.lender(place)[0]) for each in needs for _, place in each), default=0
-        )
         lengths: dict[Type, int] = {}
         for each in needs:
             for (field, _), start in self.slots(each).items():
                 type = step.types[field]
-                lengths[type] = max(lengths.get(type, 0), start + self._count + self._padding)
+                lengths[type] = max(lengths.get(type, 0), start + self._count)
         self.arrays = {t: ir.scratch("rims", t, (n,), "local") for t, n in lengths.items()}
 
     def lender(self, place: Point) -> tuple[int, Point]:
@@ -125,7 +126,7 @@ class Exchange:
 
     def slots(self, needs: Iterable[tuple[int, Point]]) -> dict[tuple[int, Point], int]:
         """Where the slot of each value that is lent starts."""
-        starts = {type: itertools.count(self._padding, self._count) for type in self._types}
+        starts = {type: itertools.count(0, self._count) for type in self._types}
         lent = sorted({(field, self.lender(place)[1]) for field, place in needs})
         return {each: next(starts[self._types[each[0]]]) for each in lent}
 
@@ -148,7 +149,9 @@ class _TileBuilder(KernelBuilder):
     def __init__(self, step: StepRules, layout: TileLayout, signature: Signature) -> None:
         super().__init__(signature)
         self._step, self._layout, self._points = step, layout, points_in(layout.patch)
-        self._given = TileArguments(*map(self.parameter, TileArguments._fields, signature.arguments))
+        self._given = TileArguments(
+            *map(self.parameter, TileArguments._fields, signature.arguments)
+        )
         self._exchange = Exchange(step, layout.threads, layout.patch)
         self._thread = self.convert(self.place_in_group(self.axes), INT32)
         self._corner: list[ir.Atom] = []  # the tile's first cell
@@ -186,7 +189,9 @@ class _TileBuilder(KernelBuilder):
             # Storing these fields as soon as they are known frees their registers.
             leaving = {step.successors[field]: field for field in sorted(overwritten)}
             for count in range(len(step.sweeps) + 1):
-                changing = {field for each in step.sweeps[count:] for field in each.anywhere.results}
+                changing = {
+                    field for each in step.sweeps[count:] for field in each.anywhere.results
+                }
                 for old in sorted(leaving.keys() - changing):
                     with self.inside(ir.If(self.emit("bitwise_and", is_final, is_wanted), ())):
                         self._store(leaving.pop(old), patches[old])
@@ -308,7 +313,10 @@ class _TileBuilder(KernelBuilder):
         self.add(ir.Barrier())
         for field, place in needs:
             threads, point = exchange.lender(place)
-            index = self.emit("add", self._thread, slots[field, point] + threads)
+            # At the border of the tile there is no such thread, and any other's value will do.
+            lender = self.emit("add", self._thread, threads)
+            lender = self.emit("bitwise_and", lender, math.prod(self._layout.threads) - 1)
+            index = self.emit("add", lender, slots[field, point])
             values[field, place] = self.load(exchange.arrays[types[field]], index)
         return values
 

@@ -4,17 +4,17 @@ If the whole graph is one such run, the blocking reaches across the repeats of `
 Each `times` then has a plan of its own.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import groupby
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
-from hetero.compiler.settings import disabled_passes
-from hetero.compiler.target import GRID, THREADS
 from hetero.graphs.fusing import FusionGroup
 from hetero.graphs.plan import GraphPlan
 from hetero.graphs.stages import BoxedLaunches, Repetition, Stage
 from hetero.runtime.device.devices import Device
+
+if TYPE_CHECKING:
+    from hetero.graphs.stencils.runs import StageRuns
 
 _FEWEST_CELLS = 2**20  # a smaller grid would not repay the analysis and the compile
 _MOST_PLANS = 16
@@ -24,39 +24,31 @@ class TemporalBlocking:
     """Making one compiles whatever its plans will need. `notes` are lines for `explain`."""
 
     def __init__(self, stages: list[Stage], device: Device, *, is_allowed: bool) -> None:
-        self._device, self.notes = device, list[str]()
-        self._runs: Any = None
-        self._plans: dict[int, tuple[GraphPlan, int] | None] = {}
-        if is_allowed and _has_large_launch(stages):
-            # Graphs of small launches never load the analysis.
-            from hetero.graphs.stencils.runs import StageRuns
+        self.notes: list[str] = []
+        self._runs: StageRuns | None = None
+        groups = (work for work in _all_work(stages) if isinstance(work, FusionGroup))
+        if is_allowed and any(each.launches[0].count >= _FEWEST_CELLS for each in groups):
+            from hetero.graphs.stencils import runs  # graphs of small launches never load it
 
-            runs = StageRuns(stages, device, _FEWEST_CELLS)
-            self.notes = [f"  {note}" for note in runs.notes()]
-            self._runs = runs if runs.has_blocked else None
+            self._runs = runs.StageRuns(stages, device, _FEWEST_CELLS)
+            self.notes = [f"  {note}" for note in self._runs.notes()]
+            self._plan = lru_cache(_MOST_PLANS)(partial(_plan, self._runs, device))
 
     def plan_for(self, times: int) -> tuple[GraphPlan, int] | None:
         """A plan and how often to replay it, or None if the graph's own plan is as fast."""
         if self._runs is None:
             return None
-        if not self._runs.is_cyclic:
-            plan = self._plan(1)
-            return plan and (plan, times)
-        plan = self._plan(times)
-        return plan and (plan, 1)
-
-    def _plan(self, times: int) -> GraphPlan | None:
-        if (plan := self._plans.get(times, self)) is self:
-            stages = self._runs.stages(times)
-            plan = stages and GraphPlan(stages, self._device)
-            self._plans = dict([*self._plans.items()][-_MOST_PLANS:]) | {times: plan}
-        return plan
+        rounds, repeats = (times, 1) if self._runs.rounds_in_unit > 1 else (1, times)
+        plan = self._plan(rounds)
+        return (plan, repeats) if plan else None
 
 
-def _has_large_launch(stages: list[Stage]) -> bool:
-    return any(
-        _has_large_launch(work.stages)
-        if isinstance(work, Repetition)
-        else isinstance(work, FusionGroup) and work.launches[0].count >= _FEWEST_CELLS
-        for work, _ in stages
-    )
+def _plan(runs: "StageRuns", device: Device, times: int) -> GraphPlan | None:
+    stages = runs.stages(times)
+    is_blocked = any(isinstance(work, BoxedLaunches) for work in _all_work(stages))
+    return GraphPlan(stages, device) if is_blocked else None
+
+
+def _all_work(stages: list[Stage]) -> Iterator[object]:
+    for work, _ in stages:
+        yield from _all_work(work.stages) if isinstance(work, Repetition) else [work]

@@ -144,7 +144,11 @@ def _views(source: StencilLaunch, written: list[Region]) -> dict[ir.Access, Regi
             raise NotBlockedError(f"{subject} is reversed, broadcast or stored in blocks")
         component = stencil.neighbourhoods[access].component
         # The two halves of a complex number are one more axis.
-        axes = list(zip(component, (*array.shape, 2), (*array.strides, part_size(array.dtype)), strict=False))
+        axes = list(
+            zip(
+                component, (*array.shape, 2), (*array.strides, part_size(array.dtype)), strict=False
+            )
+        )
         shape, strides = zip(*(each[1:] for each in axes if each[0] is None), strict=True)
         offset = array.offset + sum((index or 0) * stride for index, _, stride in axes)
         views[access] = Region(array.storage, access.buffer.type.dtype, shape, strides, offset)

@@ -50,8 +50,8 @@ class TiledPasses:
         self._step = self._rules()
         self._choose_layout()
         steps = _PASSES_IN_UNIT * self._layout.steps
-        self.rounds_in_unit = divided_up(steps, period.count) if period.is_cyclic else 1
-        if not self._pays(self.rounds_in_unit * period.count):
+        self.rounds_in_unit = divided_up(steps, period.steps) if period.is_cyclic else 1
+        if not self._pays(self.rounds_in_unit * period.steps):
             raise NotBlockedError("it would take no less time")
         self._spares = _spares(self._fields, device)
         source = _TileSource(self._step, self._layout, self._keys())
@@ -74,7 +74,9 @@ class TiledPasses:
         ends = [steps * number // passes for number in range(passes + 1)]
         tiled = [self._pass(ends[n], ends[n + 1], n % 2, n + 1 == passes) for n in range(passes)]
         plain = [sweep.source.launch for sweep in self._grid.sweeps]
-        return [(each, each.box) for each in plain[:start] + tiled + plain[start + length * count :]]
+        return [
+            (each, each.box) for each in plain[:start] + tiled + plain[start + length * count :]
+        ]
 
     def _check(self) -> None:
         launches = [sweep.source.launch for sweep in self._sweeps]
@@ -84,6 +86,8 @@ class TiledPasses:
         self._precision = precisions.pop() if precisions else "standard"
         if any(each.strides[-1] != min(each.strides) for each in self._fields):
             raise NotBlockedError("the arrays are not in C order")
+        if any(0 in table.shape for sweep in self._sweeps for table in sweep.tables):
+            raise NotBlockedError("an array is empty")
         if max(self._grid.shape) > INT32.highest // 2:
             raise NotBlockedError("an axis is too long")
 
@@ -91,7 +95,9 @@ class TiledPasses:
         types = tuple(type_of(each.dtype) for each in self._fields)
         sweeps = []
         for (launch, _, stencil), shift, taps in self._sweeps:
-            own = {key: tap._replace(field=self._numbers.index(tap.field)) for key, tap in taps.items()}
+            own = {
+                key: tap._replace(field=self._numbers.index(tap.field)) for key, tap in taps.items()
+            }
             rules = (rule_of(stencil, own, types, is_interior=each) for each in (False, True))
             covers_all = launch.shape == self._grid.shape and not any(shift)
             sweeps.append(SweepRules(tuple(e.id for e in stencil.axes), shift, covers_all, *rules))
@@ -100,7 +106,8 @@ class TiledPasses:
 
     def _choose_layout(self) -> None:
         model, device = TileModel(self._step, self._grid.shape), self._device
-        estimates = model.estimates(device.local_memory, device.max_group_size)
+        widest = min(map(_widest_patch, self._fields))
+        estimates = model.estimates(device.local_memory, device.max_group_size, widest)
         if (best := min(estimates, key=time_of_step, default=None)) is None:
             raise NotBlockedError("a tile would not fit in registers and local memory")
         self._estimate, self._layout = best, best.layout
@@ -113,7 +120,9 @@ class TiledPasses:
 
     def _keys(self) -> tuple[Any, ...]:
         launches = (each.source.launch for each in self._sweeps)
-        return tuple((each.specialisation.key or each.variant, each.variant.is_proved) for each in launches)
+        return tuple(
+            (each.specialisation.key or each.variant, each.variant.is_proved) for each in launches
+        )
 
     def _parts_in(self, step: int) -> list[int]:
         """For each part that a field plays, the field that plays it in this step."""
@@ -153,6 +162,14 @@ class TiledPasses:
         return max(starts), min(stops)
 
 
+def _widest_patch(field: Region) -> int:
+    """The most cells in a row of a patch. A warp's accesses coalesce only if it is one vector."""
+    size, (*others, last) = field.dtype.itemsize, field.strides
+    width = min(WIDEST_VECTOR // size, 4)
+    is_vector = last == size and math.gcd(field.address, *others) % (width * size) == 0
+    return (width if is_vector or size < 4 else 2) * (1 if others else 2)
+
+
 def _as_int32(rows: Iterable[Iterable[int]]) -> tuple[tuple[np.int32, ...], ...]:
     return tuple(tuple(map(np.int32, row)) for row in rows)
 
@@ -170,7 +187,10 @@ def _spares(fields: list[Region], device: Device) -> list[Region]:
     """A copy of each field with the same strides and alignment, so that one program suits both."""
     bounds: dict[Storage, tuple[int, int]] = {}
     for field in fields:
-        start, stop = field.offset // WIDEST_VECTOR * WIDEST_VECTOR, field.offset + byte_bounds(field)[1]
+        start, stop = (
+            field.offset // WIDEST_VECTOR * WIDEST_VECTOR,
+            field.offset + byte_bounds(field)[1],
+        )
         low, high = bounds.get(field.storage, (start, stop))
         bounds[field.storage] = min(low, start), max(high, stop)
     try:

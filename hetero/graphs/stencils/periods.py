@@ -13,14 +13,16 @@ _LONGEST_STEP = 8  # sweeps
 class Period(NamedTuple):
     start: int  # the first sweep of the first step
     length: int  # the sweeps in a step
-    count: int  # of steps
+    steps: int
     successors: dict[int, int]  # for each field, the one that plays its part in the next step
     is_cyclic: bool  # the steps go on in the same way if all the sweeps are run again
 
 
 def period_of(grid: CellGrid, *, may_cycle: bool) -> Period | None:
     """The shortest step that covers the most sweeps."""
-    sweeps = [(_likeness(sweep), [tap.field for tap in sweep.taps.values()]) for sweep in grid.sweeps]
+    sweeps = [
+        (_likeness(sweep), [tap.field for tap in sweep.taps.values()]) for sweep in grid.sweeps
+    ]
     forms = [(each.shape, each.dtype) for each in grid.fields]
     lengths, total = range(1, min(len(sweeps), _LONGEST_STEP) + 1), len(sweeps)
     for length in lengths if may_cycle else ():
@@ -32,8 +34,8 @@ def period_of(grid: CellGrid, *, may_cycle: bool) -> Period | None:
         for length in lengths
         for start in range(min(total, _LONGEST_STEP))
     )
-    repeating = (each for each in found if each.count > 1)
-    return max(repeating, key=lambda each: (each.count - 1) * each.length, default=None)
+    repeating = (each for each in found if each.steps > 1)
+    return max(repeating, key=lambda each: (each.steps - 1) * each.length, default=None)
 
 
 def _likeness(sweep: Sweep) -> object:

@@ -1,9 +1,9 @@
 """Cuts the stages of a graph into runs of stencil launches, and chooses a schedule for each."""
 
+import inspect
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from hetero.compiler.stencils.offsets import NotBlockedError, Stencil
 from hetero.compiler.target import GRID, THREADS
@@ -24,7 +24,7 @@ from hetero.runtime.launch.launch import Launch
 from hetero.runtime.memory.storage import Region, Storage
 
 _MOST_AXES = 3
-_COPY = Definition(copy_elements.__wrapped__, None, "standard", checked=True)  # type: ignore[attr-defined]
+_COPY = Definition(inspect.unwrap(copy_elements), None, "standard", checked=True)
 
 
 class _Run(NamedTuple):
@@ -32,63 +32,50 @@ class _Run(NamedTuple):
 
     first: int  # the number that `explain` gives the first stage
     stages: list[Stage]
-    schedule: "Wavefront | TiledPasses | StageRuns | None" = None
+    schedule: Wavefront | TiledPasses | None = None
     obstacle: str | None = None
+    inner: "StageRuns | None" = None  # if it is one stage that repeats another graph
 
-    def blocked(self, rounds: int) -> Stage | None:
-        assert isinstance(self.schedule, Wavefront | TiledPasses)
-        groups = (work for work, _ in self.stages if isinstance(work, FusionGroup))
-        originals = [launch for group in groups for launch in group.launches]
-        calls = self.schedule.calls(rounds)
-        return Stage(BoxedLaunches(calls, originals)) if calls else None
-
-    def repeated(self, rounds: int, times: int) -> list[Stage]:
-        """Stages that do a block of `rounds` rounds, `times` times."""
-        blocked = self.blocked(rounds) if times else None
-        return _repeated([blocked], times) if blocked else _repeated(self.stages, rounds * times)
+    def blocked(self, rounds: int = 1, times: int = 1) -> list[Stage]:
+        """Stages that do the run `rounds * times` times, with `rounds` of them blocked together."""
+        if self.inner and isinstance(work := self.stages[0].work, Repetition):
+            return self.inner.stages(work.times)
+        if not (self.schedule and times and (calls := self.schedule.calls(rounds))):
+            return _repeated(self.stages, rounds * times)
+        return _repeated([Stage(BoxedLaunches(calls, _launches_in(self.stages)))], times)
 
 
 class StageRuns:
+    """Making one compiles whatever its stages will need."""
+
     def __init__(self, stages: list[Stage], device: Device, fewest_cells: int) -> None:
         self._stages, self._device, self._fewest_cells = stages, device, fewest_cells
         self._stencils: dict[object, Stencil] = {}
         self._runs = list(self._find_runs())
 
     @property
-    def has_blocked(self) -> bool:
-        return any(run.schedule and getattr(run.schedule, "has_blocked", True) for run in self._runs)
-
-    @property
-    def is_cyclic(self) -> bool:
-        """Whether the blocking reaches from one repeat of the stages into the next."""
-        return len(self._runs) == 1 and getattr(self._runs[0].schedule, "rounds_in_unit", 1) > 1
+    def rounds_in_unit(self) -> int:
+        """How many repeats of the stages are blocked together, if there are enough."""
+        schedule = self._runs[0].schedule if len(self._runs) == 1 else None
+        return schedule.rounds_in_unit if schedule else 1
 
     def stages(self, times: int) -> list[Stage]:
         """Stages that do the same as `times` repeats of the original ones."""
-        if not self.is_cyclic:
-            return _repeated([each for run in self._runs for each in self._once(run)], times)
+        if (unit := self.rounds_in_unit) == 1:
+            return _repeated([each for run in self._runs for each in run.blocked()], times)
         # The arrays are whole only between units, so that is where Ctrl-C can stop a long run.
-        (run,) = self._runs
-        unit = run.schedule.rounds_in_unit
-        units = max(times // unit - 1, 0)
-        return run.repeated(unit, units) + run.repeated(times - unit * units, 1)
+        (run,), units = self._runs, max(times // unit - 1, 0)
+        return run.blocked(unit, units) + run.blocked(times - unit * units)
 
-    def notes(self, prefix: str = "") -> Iterator[str]:
-        for first, stages, schedule, obstacle in self._runs:
-            last = first + len(stages) - 1
-            subject = prefix + (f"{first} to {last}" if last > first else f"{first}")
-            if isinstance(schedule, StageRuns):
-                yield from schedule.notes(f"in {subject}, ")
+    def notes(self) -> Iterator[str]:
+        for first, stages, schedule, obstacle, inner in self._runs:
+            subject = f"{first} to {first + len(stages) - 1}" if stages[1:] else f"{first}"
+            if inner:
+                yield from (f"in {subject}, {note}" for note in inner.notes())
             elif schedule:
                 yield f"{subject}: temporal blocking {schedule}"
             elif obstacle:
                 yield f"{subject}: no temporal blocking, because {obstacle}"
-
-    def _once(self, run: _Run) -> list[Stage]:
-        work = run.stages[0].work
-        if isinstance(run.schedule, StageRuns) and isinstance(work, Repetition):
-            return run.schedule.stages(work.times)
-        return [blocked] if run.schedule and (blocked := run.blocked(1)) else run.stages
 
     def _find_runs(self) -> Iterator[_Run]:
         found = [self._analysed(work) for work, _ in self._stages]
@@ -101,9 +88,9 @@ class StageRuns:
             numbers = list(same)
             run, first = _Run(numbers[0] + 1, [self._stages[n] for n in numbers]), found[numbers[0]]
             if isinstance(work := run.stages[0].work, Repetition):
-                yield run._replace(schedule=StageRuns(work.stages, self._device, self._fewest_cells))
+                yield run._replace(inner=StageRuns(work.stages, self._device, self._fewest_cells))
             elif isinstance(first, StencilLaunch):
-                yield self._scheduled(run, [found[number] for number in numbers])
+                yield self._scheduled(run, cast(list[StencilLaunch], [found[n] for n in numbers]))
             else:
                 yield run._replace(obstacle=first)
 
@@ -132,8 +119,7 @@ class StageRuns:
         to, to_offset, source, offset, nbytes = transfer
         if not (isinstance(to, Storage) and isinstance(source, Storage)):
             return None
-        groups = (work for work, _ in self._stages if isinstance(work, FusionGroup))
-        launches = (launch for group in groups for launch in group.launches)
+        launches = _launches_in(self._stages)
         for array in (array for each in launches for array in each.arguments.arrays.values()):
             assert isinstance(array, Region)
             is_end = (array.storage, array.offset) in ((to, to_offset), (source, offset))
@@ -156,7 +142,7 @@ class StageRuns:
                 return run
             run = run._replace(schedule=_schedule(grid, self._device, may_cycle=is_whole))
             if isinstance(run.schedule, TiledPasses):  # compile it now, and see that it fits
-                GraphPlan([run.blocked(run.schedule.rounds_in_unit)], self._device)
+                GraphPlan(run.blocked(run.schedule.rounds_in_unit), self._device)
         except (NotBlockedError, DeviceError) as error:
             return run._replace(schedule=None, obstacle=str(error))
         return run
@@ -169,6 +155,10 @@ def _schedule(grid: CellGrid, device: Device, *, may_cycle: bool) -> Wavefront |
     if kind == THREADS:
         return Wavefront(grid)
     raise NotBlockedError(f"the launches of {device} are too slow to start")
+
+
+def _launches_in(stages: list[Stage]) -> list[Launch]:
+    return [each for work, _ in stages if isinstance(work, FusionGroup) for each in work.launches]
 
 
 def _repeated(stages: list[Stage], times: int) -> list[Stage]:

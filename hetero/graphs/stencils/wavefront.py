@@ -51,7 +51,7 @@ class Wavefront:
         return [call for each in passes for call in self._pass(each)] if len(sweeps) > 1 else None
 
     def _box_of(self, cells: int) -> tuple[int, ...]:
-        """Halve the longest side of a thread's part of the box, until the box has few enough cells."""
+        """Halve the longest side of a thread's part of the box, until the box is small enough."""
         sides, strides = list(self._grid.shape), self._grid.fields[0].strides
         order = sorted(range(len(sides)), key=lambda axis: -strides[axis])
         units = [1] * len(sides)
