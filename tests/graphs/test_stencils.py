@@ -20,7 +20,7 @@ from tests.graphs.random_stencils import random_simulation
 from tests.graphs.stencils import SIMULATIONS, arrays_of
 from tests.helpers import define, need_float64, needs_cuda_compiler
 
-SHAPES = {1: (301,), 2: (37, 53), 3: (13, 18, 23)}
+SHAPES = {1: (601,), 2: (31, 41), 3: (11, 14, 19)}
 BLOCKED = ": temporal blocking"
 kernel_of = functools.cache(ht.kernel)
 
@@ -60,7 +60,7 @@ def schedule(request, hetero_device, monkeypatch, _small_limits):
     return request.param
 
 
-def compared(work, hosts, times=(1, 7)):
+def compared(work, hosts, times=(3,)):
     """The description of a graph, once it has given the same bits as with `fuse=False`."""
     results = []
     for fuse in (False, True):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import walk
-from hetero.compiler.stencils.steps import Point, Rule, StepRules
+from hetero.compiler.stencils.steps import CellRule, Point, StepRules
 from hetero.compiler.stencils.tiles import Exchange, TileLayout, borrowed, invariants
 from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.rounding import divided_up, rounded_up
@@ -153,13 +153,13 @@ def time_of_step(estimate: TileEstimate) -> float:
     return estimate.of_pass(estimate.layout.steps) / estimate.layout.steps
 
 
-def _statements_for_each_cell(rule: Rule) -> int:
+def _statements_for_each_cell(rule: CellRule) -> int:
     """Tests and clamps of one id are shared by a whole row or column, so they hardly count."""
     shared = (each for each in invariants(rule) if isinstance(each, ir.Assign))
     return len(list(walk(rule.body))) - sum(not each.target.type.is_float for each in shared)
 
 
-def _table_bytes(rule: Rule) -> int:
+def _table_bytes(rule: CellRule) -> int:
     """The bytes for each cell in the arrays that no sweep writes, such as coefficients."""
     loads = (each for each in walk(rule.body) if isinstance(each, ir.Load))
     moving = (each for each in loads if any(type(i) is ir.Variable for i in each.indices))

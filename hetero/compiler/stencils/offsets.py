@@ -82,7 +82,7 @@ class Stencil:
 
     def _unrolled(self, body: ir.Body) -> ir.Body:
         self._function = replace(self._function, body=body)
-        return simplified(_Unrolling(body, self._ranges({})).run(body))
+        return simplified(_FullUnrolling(body, self._ranges({})).run(body))
 
     def _ranges(self, spans: dict[int, range]) -> Ranges:
         """Analyse the work-items whose ids on some axes are within these spans."""
@@ -207,7 +207,7 @@ def _rounded_as_usual(variant: Variant) -> ir.Body:
     return simplified(Contraction(body).run(body))
 
 
-class _Unrolling(Rewriter):
+class _FullUnrolling(Rewriter):
     def __init__(self, body: ir.Body, ranges: Ranges) -> None:
         super().__init__()
         self._ranges, self._assignments = ranges, Counter(map(target, walk(body)))

@@ -30,7 +30,7 @@ class Tap(NamedTuple):
     distances: tuple[Mapping[int, int], ...]
 
 
-class Rule(NamedTuple):
+class CellRule(NamedTuple):
     """What a sweep does to one cell."""
 
     reads: dict[tuple[int, Point], ir.Variable]  # old values, by field and distance
@@ -42,8 +42,8 @@ class SweepRules(NamedTuple):
     ids: tuple[ir.Variable, ...]
     shift: Point  # the cell of the first work-item
     covers_all: bool  # whether every cell has a work-item
-    anywhere: Rule
-    interior: Rule
+    anywhere: CellRule
+    interior: CellRule
 
 
 class StepRules(NamedTuple):
@@ -54,7 +54,7 @@ class StepRules(NamedTuple):
     successors: tuple[int, ...]
     is_periodic: tuple[bool, ...]  # for each axis
 
-    def rules(self, *, is_interior: bool) -> list[Rule]:
+    def rules(self, *, is_interior: bool) -> list[CellRule]:
         return [each.interior if is_interior else each.anywhere for each in self.sweeps]
 
     def overwritten(self, *, is_interior: bool) -> set[int]:
@@ -92,11 +92,11 @@ class StepRules(NamedTuple):
 
 def rule_of(
     stencil: Stencil, taps: Mapping[ir.Access, Tap], types: Sequence[Type], *, is_interior: bool
-) -> Rule:
+) -> CellRule:
     """The rule of a launch, for all of its work-items or only for those in the interior."""
     writer = _RuleWriter(stencil, taps, types, is_interior)
     body = simplified(writer.whole(), stencil.replacements if is_interior else None)
-    body = _Speculation(writer.fields).whole(body)
+    body = _TableHoisting(writer.fields).whole(body)
     body = if_convert.run(body, Compilation(ir.Function("rule", stencil.axes, body), "exact"))
     body = simplified(_without_plain_mutables(body))
     reads, others, results = {}, [], {}
@@ -108,7 +108,7 @@ def rule_of(
                 results[writer.fields[buffer]] = result
             case _:
                 others.append(statement)
-    return Rule(reads, tuple(others), results)
+    return CellRule(reads, tuple(others), results)
 
 
 def _number(atom: ir.Atom) -> int:
@@ -116,7 +116,7 @@ def _number(atom: ir.Atom) -> int:
     return int(atom.value)
 
 
-class _Speculation(Rewriter):
+class _TableHoisting(Rewriter):
     """Moves loads of read-only arrays out of branches, so that they can leave the loop of steps.
 
     Their indices are clamped, because they were proved only where the branch is taken.

@@ -22,7 +22,7 @@ from hetero.compiler.ir.types import INT32, INT64, Type
 from hetero.compiler.ir.walk import clone, target, walk, with_bodies
 from hetero.compiler.kernel_ir import KernelBuilder, KernelIR
 from hetero.compiler.signature import Signature
-from hetero.compiler.stencils.steps import Point, Rule, StepRules, SweepRules
+from hetero.compiler.stencils.steps import CellRule, Point, StepRules, SweepRules
 from hetero.rounding import rounded_up
 
 Patch = dict[Point, ir.Atom]  # one field's values, by their place in the thread's patch
@@ -73,14 +73,14 @@ def outside_values(sweep: SweepRules) -> list[ir.Input | ir.Buffer]:
     return [*found, *dict.fromkeys(each for each in buffers if each.space == "global")]
 
 
-def borrowed(rule: Rule, patch: Point) -> list[tuple[int, Point]]:
+def borrowed(rule: CellRule, patch: Point) -> list[tuple[int, Point]]:
     """The values outside its patch that a thread needs for a rule, by field and place."""
     inside = points_in(patch)
     needed = {(field, tuple(map(add, far, each))) for field, far in rule.reads for each in inside}
     return sorted(needed - {(field, each) for field, _ in rule.reads for each in inside})
 
 
-def invariants(rule: Rule) -> list[ir.Statement]:
+def invariants(rule: CellRule) -> list[ir.Statement]:
     """The statements of a rule that give the same value in every step."""
     changing: set[ir.Atom | None] = set(rule.reads.values())
     found = []
