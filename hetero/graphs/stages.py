@@ -54,3 +54,8 @@ def stages_of(steps: Sequence[Step], device: Device, *, fuse: bool) -> list[Stag
             obstacle = before and "a copy comes between"
         stages.append(Stage(FusionGroup(step, device), obstacle))
     return stages
+
+
+def launches_in(stages: Sequence[Stage]) -> list[Launch]:
+    """The recorded launches of these stages, without those of the graphs that they repeat."""
+    return [each for work, _ in stages if isinstance(work, FusionGroup) for each in work.launches]

@@ -47,11 +47,30 @@ def random_kernel(random, rank):
     return define(text), 2 * radius * (style == "interior")
 
 
+def random_boundary(random, shape):
+    """A function `(out, a)` that writes one or two lines or cells, and the shape of its launch."""
+    along = random.choice([None, *range(len(shape))]) if len(shape) > 1 else None
+    start, lines = random.randint(1, 2), ["k = ht.global_id()"]
+
+    def element(name, cell):
+        indices = (f"k + {start}" if axis == along else str(n) for axis, n in enumerate(cell))
+        return f"{name}[{', '.join(indices)}]"
+
+    for _ in range(random.randint(1, 2)):
+        cell = [random.choice([0, -1, length // 2]) for length in shape]
+        near = [each + random.randint(-2, 2) * (length > 5) for each, length in zip(cell, shape)]
+        given = element(random.choice(["out", "a"]), near)
+        lines.append(f"{element('out', cell)} {random.choice(['=', '+='])} {given} + np.int32(k)")
+    function = define("\n    ".join(["def boundary(out, a):", *lines]))
+    return function, (1 if along is None else shape[along] - 2,)
+
+
 def random_simulation(random):
     """Arrays, and a function that launches one round on them by way of its first argument."""
     rank = random.choice([1, 2, 2, 3])
     shape = tuple(random.randint(*LENGTHS[rank]) for _ in range(rank))
     kernels = [random_kernel(random, rank) for _ in range(random.choice([1, 1, 2]))]
+    boundaries = [random_boundary(random, shape) for _ in range(random.choice([0, 0, 1, 2]))]
     numbers = np.random.default_rng(random.randrange(2**32))
     hosts = [numbers.integers(0, 99, shape, np.int32) for _ in range(4)]
     orders = random.choice(
@@ -63,5 +82,7 @@ def random_simulation(random):
             for turn, (kernel, less) in enumerate(kernels):
                 fields = [arrays[(int(each) + turn) % 3] for each in order]
                 launch(kernel, tuple(each - less for each in shape), *fields, arrays[3])
+            for boundary, thin in boundaries:
+                launch(boundary, thin, arrays[int(order[0])], arrays[int(order[1])])
 
     return hosts, work

@@ -198,6 +198,32 @@ def filtered(launch, shape, a, b, weights):
     to_and_fro(mirrored)(launch, shape, a, b, weights[:5])
 
 
+def insulate(a):
+    k = ht.global_id()
+    a[0, k] = a[1, k]
+    a[-1, k] = a[a.shape[0] - 2, k]
+
+
+def add_source(a, strength):
+    a[a.shape[0] // 2, a.shape[1] // 3] += strength[()]
+
+
+def with_boundary_kernel(launch, shape, a, b, table):
+    for out, given in ((b, a), (a, b)):
+        launch(guarded, shape, out, given)
+        launch(insulate, shape[1:], out)
+        launch(add_source, (), out, table[0, 0, ...])
+
+
+def with_slices(launch, shape, a, b):
+    for out, given in ((b, a), (a, b)):
+        launch(shifted, (shape[0] - 2, shape[1] - 2), out, given)
+        out[:, 0] = out[:, -2]
+        out[:, -1] = out[:, 1]
+        out[0] = 1
+        out[-1] = out[-2]
+
+
 SIMULATIONS = {
     "clamped": Simulation(2, "ff", to_and_fro(heat, 0.1)),
     "guarded": Simulation(2, "ff", to_and_fro(guarded)),
@@ -212,6 +238,8 @@ SIMULATIONS = {
     "red-black": Simulation(2, "ff", gauss_seidel),
     "copied back": Simulation(2, "ff", copied_back),
     "interior copied back": Simulation(2, "ff", interior_copied_back),
+    "boundary kernel": Simulation(2, "fff", with_boundary_kernel),
+    "boundary slices": Simulation(2, "ff", with_slices),
     "mirrored": Simulation(1, "fff", filtered),
     "line": Simulation(1, "ff", to_and_fro(line, less=2)),
     "upwind": Simulation(2, "fff", to_and_fro(upwind, less=(2, 0))),

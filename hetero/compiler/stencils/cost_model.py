@@ -62,7 +62,7 @@ class TileModel:
     def __init__(self, step: StepRules, shape: Point) -> None:
         self._step, self._shape = step, shape
         self._sizes = [type.bits // 8 for type in step.types]
-        self._rules = step.rules(is_interior=True)
+        self._rules = [each.interior for each in step.sweeps if not each.is_thin]
         self._halos = [
             [step.halos(axis, direction, _MOST_STEPS) for axis in range(len(shape))]
             for direction in (-1, 1)
@@ -104,6 +104,7 @@ class TileModel:
     def _patches(self, widest: int) -> Iterator[Point]:
         rules = self._rules + self._step.rules(is_interior=False)
         statements = sum(map(_statements_for_each_cell, rules)) + 6 * len(self._sizes)
+        statements += 2 * sum(not each.covers_all for each in self._step.sweeps)
         words = sum(divided_up(size, 4) for size in self._sizes)
         words += sum(divided_up(_table_bytes(rule), 4) for rule in self._rules)
         for patch in itertools.product(_SIDES, repeat=len(self._shape)):

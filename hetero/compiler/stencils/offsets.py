@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeGuard
 
+from hetero.caching import cached_property
 from hetero.compiler.analysis.integers.assumptions import Assumptions
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.ir import nodes as ir
@@ -32,6 +33,9 @@ _REFUSED = {
     ir.Loop: "has a `while` loop",
 }
 
+# For each axis of an array, its index if that is constant, as in `velocity[i, j, 0]`. The other
+# axes have None, and follow those of the launch.
+Component = tuple[int | None, ...]
 Offsets = tuple[tuple[int, ...], ...]  # for each axis of the launch, all that the offset may be
 
 
@@ -42,9 +46,7 @@ class NotBlockedError(Exception):
 class Neighbourhood(NamedTuple):
     """The elements that one access touches, seen from the work-item's id."""
 
-    # For each axis of the array, its index if that is constant, as in `velocity[i, j, 0]`. The
-    # other axes have None, and follow those of the launch.
-    component: tuple[int | None, ...]
+    component: Component
     anywhere: Offsets
     interior: Offsets  # it is empty if only work-items near an edge make this access
 
@@ -69,6 +71,17 @@ class Stencil:
         inner = self._inner_ranges(self.margins)
         self.replacements = self._replacements(inner)
         self.neighbourhoods = dict(self._neighbourhoods(inner))
+
+    @property
+    def has_neighbours(self) -> bool:
+        """Whether a work-item in the interior touches several nearby elements of some array."""
+        places = {(access.buffer, each.interior) for access, each in self.neighbourhoods.items()}
+        return len(places) > len({buffer for buffer, _ in places})
+
+    def whole_ranges(self) -> Ranges:
+        """The range analysis of `body`, for all the work-items."""
+        function = replace(self._function, body=self.body)
+        return Ranges(function, Assumptions(allowed=False), self._sizes)
 
     def _check(self, variant: Variant) -> None:
         if variant.function.group:
@@ -118,20 +131,16 @@ class Stencil:
         }
 
     def _neighbourhoods(self, inner: Ranges) -> Iterator[tuple[ir.Access, Neighbourhood]]:
-        components = self._components()
-        by_axis = [
-            (self._offsets(inner, self._function.body, axis.id, number, components),
-             self._offsets_anywhere(number, components))
-            for number, axis in enumerate(self.axes)
-        ]  # fmt: skip
+        body, axes = self._function.body, range(len(self.axes))
+        inside = [self._offsets(inner, body, self.axes[axis].id, axis) for axis in axes]
+        every = [self._offsets_anywhere(axis, inside[axis]) for axis in axes]
         for place, access in enumerate(self.accesses):
-            interior = [inside[place] for inside, _ in by_axis]
-            anywhere = [every[place] for _, every in by_axis]
-            component = components[place]
-            if component is not None and None not in interior + anywhere:
+            interior, anywhere = ([each[place] for each in found] for found in (inside, every))
+            if (component := self._components[place]) is not None and None not in anywhere:
                 yield access, Neighbourhood(component, _sorted(anywhere), _sorted(interior))
 
-    def _components(self) -> list[tuple[int | None, ...] | None]:
+    @cached_property
+    def _components(self) -> list[Component | None]:
         """The constant indices of each access, or None if the others do not match the launch."""
         varying: dict[ir.Buffer, set[int]] = {each.buffer: set() for each in self.accesses}
         for access in self.accesses:
@@ -150,32 +159,22 @@ class Stencil:
             for access in self.accesses
         ]
 
-    def _offsets_anywhere(
-        self, axis: int, components: list[tuple[int | None, ...] | None]
-    ) -> list[set[int] | None]:
-        id, span, body = (
-            self.axes[axis].id,
-            self._inner_span(axis, self.margins[axis]),
-            self._function.body,
-        )
-        found = [self._offsets(self._ranges({axis: span}), body, id, axis, components)]
+    def _offsets_anywhere(self, axis: int, inside: list[set[int] | None]) -> list[set[int] | None]:
+        id, body = self.axes[axis].id, self._function.body
+        span = self._inner_span(axis, self.margins[axis])
+        found = [inside, self._offsets(self._ranges({axis: span}), body, id, axis)]
         for edge in (*range(span.start), *range(span.stop, self._extents[axis])):
             function = replace(self._function, body=clone(body, {id: integer(edge)}))
             ranges = Ranges(function, Assumptions(allowed=False), self._sizes)
-            found.append(self._offsets(ranges, function.body, integer(edge), axis, components))
+            found.append(self._offsets(ranges, function.body, integer(edge), axis))
         return [None if None in each else set().union(*each) for each in zip(*found, strict=True)]
 
     def _offsets(
-        self,
-        ranges: Ranges,
-        body: ir.Body,
-        id: ir.Atom,
-        axis: int,
-        components: list[tuple[int | None, ...] | None],
+        self, ranges: Ranges, body: ir.Body, id: ir.Atom, axis: int
     ) -> list[set[int] | None]:
         """The offsets of each access along one axis. None stands for too many."""
 
-        def offsets(access: ir.Access, component: tuple[int | None, ...] | None) -> set[int] | None:
+        def offsets(access: ir.Access, component: Component | None) -> set[int] | None:
             if component is None or access not in ranges.facts_at:
                 return None if component is None else set()
             index = moving_indices(access, component)[axis]
@@ -183,10 +182,10 @@ class Stencil:
             low, high = (end.at(self._sizes) for end in ends)
             return set(range(low, high + 1)) if high - low < _MOST_OFFSETS else None
 
-        return list(map(offsets, filter(_is_global, walk(body)), components))
+        return list(map(offsets, filter(_is_global, walk(body)), self._components))
 
 
-def moving_indices(access: ir.Access, component: tuple[int | None, ...]) -> list[ir.Atom]:
+def moving_indices(access: ir.Access, component: Component) -> list[ir.Atom]:
     """The indices of an access that follow the launch's axes."""
     return [index for index, fixed in zip(access.indices, component, strict=True) if fixed is None]
 

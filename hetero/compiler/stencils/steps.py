@@ -27,6 +27,7 @@ class Tap(NamedTuple):
 
     field: int
     # For each axis, this maps an offset from the id to a distance from the work-item's own cell.
+    # It is empty if no work-item makes the access.
     distances: tuple[Mapping[int, int], ...]
 
 
@@ -39,8 +40,8 @@ class CellRule(NamedTuple):
 
 
 class SweepRules(NamedTuple):
-    ids: tuple[ir.Variable, ...]
-    shift: Point  # the cell of the first work-item
+    ids: dict[int, ir.Variable]  # by the axis of the grid that each runs along
+    is_thin: bool  # if so, tiles that meet it count as being at an edge, and others skip it
     covers_all: bool  # whether every cell has a work-item
     anywhere: CellRule
     interior: CellRule
@@ -86,7 +87,7 @@ class StepRules(NamedTuple):
         for sweep in self.sweeps:
             for reads, body, results in (sweep.anywhere, sweep.interior):
                 ends = ir.Print((), (*reads.values(), *results.values()))
-                parts += [sweep.shift, sweep.covers_all, [*reads], [*results], show((*body, ends))]
+                parts += [[*sweep.ids], sweep[1:3], [*reads], [*results], show((*body, ends))]
         return repr(parts)
 
 
@@ -175,7 +176,7 @@ class _RuleWriter(Rewriter):
         self._buffers = [ir.Buffer("field", "", type) for type in types]
         self.fields = {buffer: field for field, buffer in enumerate(self._buffers)}
         self._start, self._loaded = self.placeholder(), dict[tuple[int, Point], ir.Variable]()
-        self._here = (0,) * len(stencil.axes)
+        self._here = (0,) * max(len(tap.distances) for tap in taps.values())
         written = sorted({tap.field for each, tap in taps.items() if isinstance(each, ir.Store)})
         self._own = {field: self.variable("new", self._old(field, self._here)) for field in written}
 
@@ -202,13 +203,16 @@ class _RuleWriter(Rewriter):
     def _picked(self, load: ir.Load, distance: Point) -> ir.Atom:
         """The value of a load, given its distance on the first few axes."""
         (field, distances), axis = self._taps[load], len(distance)
-        component, anywhere, interior = self._stencil.neighbourhoods[load]
-        if not (offsets := interior if self._is_interior else anywhere):
-            return self._old(field, self._here)  # no work-item gets here
-        if axis == len(offsets):
+        if axis == len(distances):
             is_own = field in self._own and not any(distance)
-            return self.read(self._own[field]) if is_own else self._old(field, distance)
+            return (
+                self.read(self._own[field]) if is_own else self._old(field, distance or self._here)
+            )
+        if len(choices := set(distances[axis].values())) == 1:
+            return self._picked(load, (*distance, *choices))
+        component, anywhere, interior = self._stencil.neighbourhoods[load]
         index, id = moving_indices(load, component)[axis], self._stencil.axes[axis].id
+        offsets = interior if self._is_interior and interior else anywhere
         usual = distances[axis][(interior or anywhere)[axis][0]]
         value = self._picked(load, (*distance, usual))
         for offset in offsets[axis]:

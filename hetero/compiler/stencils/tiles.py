@@ -54,7 +54,8 @@ class TileArguments(NamedTuple):
     is_last: Any  # if 0, fields that the next step overwrites need not be stored
     interior: tuple[Any, ...]  # for each axis, its first cell and the one after its last
     lengths: tuple[Any, ...]  # the shape of each field
-    extents: tuple[Any, ...]  # the shape of each sweep
+    shifts: tuple[Any, ...]  # the first cell of each sweep
+    extents: tuple[Any, ...]  # and its shape
     outside: tuple[Any, ...]  # a value for each of `outside_values`
 
 
@@ -173,7 +174,19 @@ class _TileBuilder(KernelBuilder):
         ):
             end = self.emit("add", corner, side)
             tests += [self.emit("less_equal", low, corner), self.emit("less_equal", end, high)]
+        boxes = zip(self._step.sweeps, self._given.shifts, self._given.extents, strict=True)
+        tests += [self._misses(shift, extent) for sweep, shift, extent in boxes if sweep.is_thin]
         return self.chain("bitwise_and", tests)
+
+    def _misses(self, first: Sequence[ir.Atom], extent: Sequence[ir.Atom]) -> ir.Atom:
+        """Whether the tile has no cell of a box."""
+        tests = []
+        for corner, side, start, length in zip(
+            self._corner, self._layout.tile, first, extent, strict=True
+        ):
+            tests.append(self.emit("less_equal", self.emit("add", corner, side), start))
+            tests.append(self.emit("less_equal", self.emit("add", start, length), corner))
+        return self.chain("bitwise_or", tests)
 
     def write_pass(self, *, is_interior: bool) -> None:
         """Load the patches, take them through the steps, and store them."""
@@ -273,7 +286,7 @@ class _TileBuilder(KernelBuilder):
             ids, are_inside = self._ids(number)
         new: dict[int, Patch] = {field: {} for field in rule.results}
         for point in self._points:
-            renamed = outside | dict(zip(sweep.ids, _at(ids, point), strict=True))
+            renamed = outside | {id: ids[axis][point[axis]] for axis, id in sweep.ids.items()}
             for (field, distance), variable in rule.reads.items():
                 renamed[variable] = values[field, tuple(map(add, point, distance))]
             for original, statement in zip(rule.body, clone(body, renamed), strict=True):
@@ -292,8 +305,9 @@ class _TileBuilder(KernelBuilder):
         A cell without a work-item gets the nearest id, so that it reads other arrays safely.
         """
         ids, are_inside = [], []
-        for axis, shift in enumerate(self._step.sweeps[number].shift):
-            wanted = [self.emit("subtract", each, shift) for each in self._wrapped(axis)]
+        for axis, shift in enumerate(self._given.shifts[number]):
+            first = 0 if self._step.sweeps[number].covers_all else shift
+            wanted = [self.emit("subtract", each, first) for each in self._wrapped(axis)]
             nearest = self._clamped(wanted, self._given.extents[number][axis])
             ids.append(self._widened(nearest))
             are_inside.append([self.emit("equal", *e) for e in zip(wanted, nearest, strict=True)])

@@ -1,50 +1,22 @@
 """Lays neighbouring launches on one grid of cells.
 
 The arrays that they write become *fields*. Views of one array that differ only by a shift, such as
-`a[1:-1]` and `a[2:]`, are parts of one field. Each launch is a *sweep* over a box of the cells.
+`a[1:-1]` and `a[2:]`, are parts of one field. Each launch is a sweep over a box of the cells.
 """
 
 import itertools
 from collections.abc import Iterable, Sequence
 from operator import add, sub
-from typing import NamedTuple
 
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.stencils.offsets import NotBlockedError, Stencil
+from hetero.compiler.stencils.offsets import NotBlockedError
 from hetero.compiler.stencils.steps import Point, Tap
+from hetero.graphs.stencils.sweeps import StencilLaunch, Sweep
+from hetero.graphs.stencils.thin_launches import thin_boxes
 from hetero.runtime.arguments.overlaps import may_overlap, overlaps_itself
-from hetero.runtime.launch.launch import Launch
 from hetero.runtime.memory.storage import Region, byte_bounds, part_size
 
-
-class StencilLaunch(NamedTuple):
-    launch: Launch
-    name: str
-    stencil: Stencil
-
-    def leaf(self, buffer: ir.Buffer) -> int:
-        buffers = self.launch.variant.kernel_ir.buffers
-        return next(leaf for leaf, each in buffers.items() if each is buffer)
-
-    def array(self, buffer: ir.Buffer) -> Region:
-        array = self.launch.arguments.arrays[self.leaf(buffer)]
-        assert isinstance(array, Region)
-        return array
-
-    def subject(self, buffer: ir.Buffer) -> str:
-        return f"`{buffer.name}` of `{self.name}`"
-
-
-class Sweep(NamedTuple):
-    source: StencilLaunch
-    shift: Point  # the cell of its first work-item
-    taps: dict[ir.Access, Tap]
-
-    @property
-    def tables(self) -> list[Region]:
-        """The arrays that it reads and no sweep writes."""
-        others = (each.buffer for each in self.source.stencil.accesses if each not in self.taps)
-        return list(map(self.source.array, dict.fromkeys(others)))
+_UNLIKE_VIEWS = "the launches use views of one array that differ by more than a shift"
 
 
 class CellGrid:
@@ -52,21 +24,23 @@ class CellGrid:
 
     def __init__(self, launches: Sequence[StencilLaunch]) -> None:
         self.fields: list[Region] = []
-        rank = len(launches[0].stencil.axes)
-        self.is_periodic = [False] * rank
-        self.radii = [0] * rank  # how far from its own cell any work-item reads
+        wide = [each for each in launches if not each.is_thin]
+        self.is_periodic = [False] * len(wide[0].stencil.axes)
         written = _distinct(
             each.array(access.buffer)
-            for each in launches
+            for each in wide
             for access in each.stencil.accesses
             if isinstance(access, ir.Store)
         )
-        views = [_views(each, written) for each in launches]
+        views = [{} if each.is_thin else _views(each, written) for each in launches]
         for view in _distinct(view for each in views for view in each.values()):
             self._include(view)
         self._check_fields()
         self.shape = tuple(map(max, zip(*(each.shape for each in self.fields), strict=True)))
-        self.sweeps = list(map(self._sweep, launches, views))
+        self.sweeps = [
+            self._thin_sweep(each) if each.is_thin else self._sweep(each, own)
+            for each, own in zip(launches, views, strict=True)
+        ]
 
     def _include(self, view: Region) -> None:
         for number, field in enumerate(self.fields):
@@ -108,7 +82,15 @@ class CellGrid:
                 for axis, (possible, move) in moves
             )
             taps[access] = Tap(field, tuple(distances))
-        return Sweep(source, shift, taps)
+        return Sweep(source, tuple(range(len(shift))), shift, taps)
+
+    def _thin_sweep(self, source: StencilLaunch) -> Sweep:
+        boxes, taps = thin_boxes(source, self.fields), {}
+        (stored,) = (box for access, box in boxes.items() if isinstance(access, ir.Store))
+        for access, (field, first, _) in boxes.items():
+            moves = enumerate(map(sub, first, stored.first))
+            taps[access] = Tap(field, tuple({0: self._distance(n, axis)} for axis, n in moves))
+        return Sweep(source, stored.axes, stored.first, taps)
 
     def _distance(self, cells: int, axis: int) -> int:
         """A reach over most of an axis is a short one round its end, if all fields end there."""
@@ -116,11 +98,7 @@ class CellGrid:
         if abs(cells) > length // 2 and all(each.shape[axis] == length for each in self.fields):
             self.is_periodic[axis] = True
             cells -= length if cells > 0 else -length
-        self.radii[axis] = max(self.radii[axis], abs(cells))
         return cells
-
-
-_UNLIKE_VIEWS = "the launches use views of one array that differ by more than a shift"
 
 
 def _key(view: Region) -> object:
@@ -144,11 +122,8 @@ def _views(source: StencilLaunch, written: list[Region]) -> dict[ir.Access, Regi
             raise NotBlockedError(f"{subject} is reversed, broadcast or stored in blocks")
         component = stencil.neighbourhoods[access].component
         # The two halves of a complex number are one more axis.
-        axes = list(
-            zip(
-                component, (*array.shape, 2), (*array.strides, part_size(array.dtype)), strict=False
-            )
-        )
+        lengths, steps = (*array.shape, 2), (*array.strides, part_size(array.dtype))
+        axes = list(zip(component, lengths, steps, strict=False))
         shape, strides = zip(*(each[1:] for each in axes if each[0] is None), strict=True)
         offset = array.offset + sum((index or 0) * stride for index, _, stride in axes)
         views[access] = Region(array.storage, access.buffer.type.dtype, shape, strides, offset)

@@ -4,11 +4,8 @@ A group reads cells that its neighbours own, so such a *pass* cannot work in pla
 and fro between the fields and spare copies of them.
 """
 
-import inspect
 import math
-from collections.abc import Iterable, Mapping
-from functools import lru_cache
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -18,23 +15,24 @@ from hetero.compiler.kernel_ir import KernelIR
 from hetero.compiler.signature import Signature
 from hetero.compiler.stencils.cost_model import TileModel, time_of_step
 from hetero.compiler.stencils.offsets import NotBlockedError
-from hetero.compiler.stencils.steps import StepRules, SweepRules, rule_of
+from hetero.compiler.stencils.steps import CellRule, StepRules, SweepRules, Tap, rule_of
 from hetero.compiler.stencils.tiles import TileArguments, TileLayout, outside_values, tile_kernel
 from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.graphs.fusing import precision_of
-from hetero.graphs.stencils.fields import CellGrid, Sweep
+from hetero.graphs.stencils.fields import CellGrid
 from hetero.graphs.stencils.periods import period_of
+from hetero.graphs.stencils.sweeps import DerivedKernel, Sweep, definition_of
 from hetero.primitives.geometry import argument
 from hetero.rounding import divided_up
 from hetero.runtime.arguments.flattening import Arguments
 from hetero.runtime.device.devices import Device
-from hetero.runtime.jit.sources import KernelSource
 from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch.launch import Box, Launch
 from hetero.runtime.memory.storage import Region, Storage, byte_bounds
 
 _LEAST_GAIN = 1.2
 _PASSES_IN_UNIT = 16
+_NO_RULE = CellRule({}, (), {})
 _LARGEST_SHARE = 0.25  # of the device's memory, for the spare copies
 
 
@@ -54,8 +52,7 @@ class TiledPasses:
         if not self._pays(self.rounds_in_unit * period.steps):
             raise NotBlockedError("it would take no less time")
         self._spares = _spares(self._fields, device)
-        source = _TileSource(self._step, self._layout, self._keys())
-        self._definition = _definition(source, self._layout.threads, self._precision)
+        self._definition = _definition(self._sweeps, self._step, self._layout, self._precision)
         self._launches: dict[object, Launch] = {}
 
     def __str__(self) -> str:
@@ -80,7 +77,7 @@ class TiledPasses:
 
     def _check(self) -> None:
         launches = [sweep.source.launch for sweep in self._sweeps]
-        precisions = set(map(precision_of, launches)) - {None}
+        precisions = set(filter(None, map(precision_of, launches)))
         if len(precisions) > 1:
             raise NotBlockedError("the kernels differ in precision")
         self._precision = precisions.pop() if precisions else "standard"
@@ -94,13 +91,17 @@ class TiledPasses:
     def _rules(self) -> StepRules:
         types = tuple(type_of(each.dtype) for each in self._fields)
         sweeps = []
-        for (launch, _, stencil), shift, taps in self._sweeps:
-            own = {
-                key: tap._replace(field=self._numbers.index(tap.field)) for key, tap in taps.items()
+        for sweep in self._sweeps:
+            stencil, is_thin = sweep.source.stencil, sweep.source.is_thin
+            taps = {
+                access: Tap(self._numbers.index(field), distances)
+                for access, (field, distances) in sweep.taps.items()
             }
-            rules = (rule_of(stencil, own, types, is_interior=each) for each in (False, True))
-            covers_all = launch.shape == self._grid.shape and not any(shift)
-            sweeps.append(SweepRules(tuple(e.id for e in stencil.axes), shift, covers_all, *rules))
+            anywhere = rule_of(stencil, taps, types, is_interior=False)
+            interior = _NO_RULE if is_thin else rule_of(stencil, taps, types, is_interior=True)
+            ids = {axis: each.id for axis, each in zip(sweep.axes, stencil.axes, strict=True)}
+            covers_all = sweep.extent == self._grid.shape and not any(sweep.shift)
+            sweeps.append(SweepRules(ids, is_thin, covers_all, anywhere, interior))
         successors = (self._numbers.index(self._period.successors[each]) for each in self._numbers)
         return StepRules(tuple(sweeps), types, tuple(successors), tuple(self._grid.is_periodic))
 
@@ -117,12 +118,6 @@ class TiledPasses:
     def _pays(self, steps: int) -> bool:
         is_enough = steps >= self._estimate.passes(steps)
         return is_enough and self._estimate.of_steps(steps) * _LEAST_GAIN < self._plain_step * steps
-
-    def _keys(self) -> tuple[Any, ...]:
-        launches = (each.source.launch for each in self._sweeps)
-        return tuple(
-            (each.specialisation.key or each.variant, each.variant.is_proved) for each in launches
-        )
 
     def _parts_in(self, step: int) -> list[int]:
         """For each part that a field plays, the field that plays it in this step."""
@@ -144,7 +139,8 @@ class TiledPasses:
                 is_last=np.int32(is_last),
                 interior=_as_int32(map(self._interior, range(len(self._grid.shape)))),
                 lengths=_as_int32(each.shape for each in self._fields),
-                extents=_as_int32(each.source.launch.shape for each in self._sweeps),
+                shifts=_as_int32(each.shift for each in self._sweeps),
+                extents=_as_int32(each.extent for each in self._sweeps),
                 outside=tuple(map(_outside, self._sweeps, self._step.sweeps)),
             )
             tiles = map(divided_up, self._grid.shape, self._layout.owned)
@@ -154,12 +150,23 @@ class TiledPasses:
         return self._launches[key]
 
     def _interior(self, axis: int) -> tuple[int, int]:
-        """The cells on one axis that are in every field, and in the interior of every sweep."""
+        """The cells on one axis that are in every field and in every wide sweep's interior."""
         starts, stops = [0], [each.shape[axis] for each in self._fields]
-        for (launch, _, stencil), shift, _ in self._sweeps:
-            starts.append(shift[axis] + stencil.margins[axis])
-            stops.append(shift[axis] + launch.shape[axis] - stencil.margins[axis])
+        for sweep in (each for each in self._sweeps if not each.source.is_thin):
+            margin = sweep.source.stencil.margins[axis]
+            starts.append(sweep.shift[axis] + margin)
+            stops.append(sweep.shift[axis] + sweep.extent[axis] - margin)
         return max(starts), min(stops)
+
+
+def _definition(
+    sweeps: list[Sweep], step: StepRules, layout: TileLayout, precision: str
+) -> Definition:
+    def stencil_steps(signature: Signature) -> KernelIR:
+        return tile_kernel(step, layout, signature)
+
+    identity = (tuple(each.source.identity for each in sweeps), step.text(), layout)
+    return definition_of(DerivedKernel(stencil_steps, identity), layout.threads, precision)
 
 
 def _widest_patch(field: Region) -> int:
@@ -187,10 +194,8 @@ def _spares(fields: list[Region], device: Device) -> list[Region]:
     """A copy of each field with the same strides and alignment, so that one program suits both."""
     bounds: dict[Storage, tuple[int, int]] = {}
     for field in fields:
-        start, stop = (
-            field.offset // WIDEST_VECTOR * WIDEST_VECTOR,
-            field.offset + byte_bounds(field)[1],
-        )
+        start = field.offset // WIDEST_VECTOR * WIDEST_VECTOR
+        stop = field.offset + byte_bounds(field)[1]
         low, high = bounds.get(field.storage, (start, stop))
         bounds[field.storage] = min(low, start), max(high, stop)
     try:
@@ -203,33 +208,3 @@ def _spares(fields: list[Region], device: Device) -> list[Region]:
         Region(copies[e.storage], e.dtype, e.shape, e.strides, e.offset - bounds[e.storage][0])
         for e in fields
     ]
-
-
-class _TileSource(KernelSource):
-    """Makes the IR of a pass. `keys` are those of the sweeps' kernels in the disk cache."""
-
-    def __init__(self, step: StepRules, layout: TileLayout, keys: tuple[Any, ...]) -> None:
-        super().__init__(tile_kernel)
-        self._step, self._layout, self._identity = step, layout, (keys, step.text(), layout)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _TileSource) and self.identity == other.identity
-
-    def __hash__(self) -> int:
-        return hash(self.identity)
-
-    @property
-    def parameters(self) -> inspect.Signature:
-        return inspect.signature(TileArguments)
-
-    @property
-    def identity(self) -> object:
-        return self._identity
-
-    def build(self, signature: Signature, sizes: Mapping[str, Any]) -> KernelIR:
-        return tile_kernel(self._step, self._layout, signature)
-
-
-@lru_cache(maxsize=64)
-def _definition(source: _TileSource, group: tuple[int, ...], precision: str) -> Definition:
-    return Definition(source, group, precision, checked=False)

@@ -5,9 +5,10 @@
 
 from typing import Any, NamedTuple
 
-from hetero.graphs.stencils.fields import CellGrid, Sweep
+from hetero.graphs.stencils.fields import CellGrid
+from hetero.graphs.stencils.sweeps import Sweep
 
-_LONGEST_STEP = 8  # sweeps
+_LONGEST_STEP = 16  # sweeps
 
 
 class Period(NamedTuple):
@@ -42,7 +43,7 @@ def _likeness(sweep: Sweep) -> object:
     """A value that is equal for sweeps that differ only in their fields."""
     tables = [(each.address, each.form) for each in sweep.tables]
     distances = [(access, tap.distances) for access, tap in sweep.taps.items()]
-    return sweep.source.stencil, repr(sweep.source.launch.sizes), sweep.shift, distances, tables
+    return sweep.source.stencil, repr(sweep.source.launch.sizes), sweep[1:3], distances, tables
 
 
 def _repeats(

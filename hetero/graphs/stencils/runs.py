@@ -1,30 +1,20 @@
 """Cuts the stages of a graph into runs of stencil launches, and chooses a schedule for each."""
 
-import inspect
 from collections.abc import Iterator
 from itertools import groupby
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple
 
-from hetero.compiler.stencils.offsets import NotBlockedError, Stencil
+from hetero.compiler.stencils.offsets import NotBlockedError
 from hetero.compiler.target import GRID, THREADS
-from hetero.graphs.fusing import FusionGroup
 from hetero.graphs.plan import GraphPlan
-from hetero.graphs.stages import BoxedLaunches, Repetition, Stage
-from hetero.graphs.stencils.fields import CellGrid, StencilLaunch
+from hetero.graphs.stages import BoxedLaunches, Repetition, Stage, launches_in
+from hetero.graphs.stencils.analysis import StageAnalysis
+from hetero.graphs.stencils.fields import CellGrid
 from hetero.graphs.stencils.passes import TiledPasses
+from hetero.graphs.stencils.sweeps import StencilLaunch
 from hetero.graphs.stencils.wavefront import Wavefront
 from hetero.language.errors import DeviceError
-from hetero.primitives.copying import copy_elements
-from hetero.primitives.geometry import argument
-from hetero.runtime.arguments.flattening import Arguments
 from hetero.runtime.device.devices import Device, state_of
-from hetero.runtime.jit.specialisations import Definition
-from hetero.runtime.launch.interceptors import Transfer
-from hetero.runtime.launch.launch import Launch
-from hetero.runtime.memory.storage import Region, Storage
-
-_MOST_AXES = 3
-_COPY = Definition(inspect.unwrap(copy_elements), None, "standard", checked=True)
 
 
 class _Run(NamedTuple):
@@ -42,7 +32,7 @@ class _Run(NamedTuple):
             return self.inner.stages(work.times)
         if not (self.schedule and times and (calls := self.schedule.calls(rounds))):
             return _repeated(self.stages, rounds * times)
-        return _repeated([Stage(BoxedLaunches(calls, _launches_in(self.stages)))], times)
+        return _repeated([Stage(BoxedLaunches(calls, launches_in(self.stages)))], times)
 
 
 class StageRuns:
@@ -50,7 +40,7 @@ class StageRuns:
 
     def __init__(self, stages: list[Stage], device: Device, fewest_cells: int) -> None:
         self._stages, self._device, self._fewest_cells = stages, device, fewest_cells
-        self._stencils: dict[object, Stencil] = {}
+        self._analysis = StageAnalysis(stages, fewest_cells)
         self._runs = list(self._find_runs())
 
     @property
@@ -78,67 +68,58 @@ class StageRuns:
                 yield f"{subject}: no temporal blocking, because {obstacle}"
 
     def _find_runs(self) -> Iterator[_Run]:
-        found = [self._analysed(work) for work, _ in self._stages]
+        """A run has wide launches with the same number of axes, and any thin ones among them."""
+        found = [self._analysis.of(work) for work, _ in self._stages]
+        start, rank = 0, None
+        for number, each in enumerate(found):
+            own = (
+                len(each[0].stencil.axes)
+                if isinstance(each, list) and not each[0].is_thin
+                else rank
+            )
+            if not isinstance(each, list) or rank not in (None, own):
+                yield from self._runs_of(start, found[start:number])
+                start = number
+            rank = own
+            if not isinstance(each, list):
+                yield self._other_run(number, each)
+                start, rank = number + 1, None
+        yield from self._runs_of(start, found[start:])
 
-        def kind(number: int) -> object:
-            each = found[number]
-            return len(each.launch.shape) if isinstance(each, StencilLaunch) else (number,)
+    def _other_run(self, number: int, obstacle: str | None) -> _Run:
+        work = self._stages[number].work
+        run = _Run(number + 1, [self._stages[number]], obstacle=obstacle)
+        if isinstance(work, Repetition):
+            return run._replace(inner=StageRuns(work.stages, self._device, self._fewest_cells))
+        return run
 
-        for _, same in groupby(range(len(found)), kind):
-            numbers = list(same)
-            run, first = _Run(numbers[0] + 1, [self._stages[n] for n in numbers]), found[numbers[0]]
-            if isinstance(work := run.stages[0].work, Repetition):
-                yield run._replace(inner=StageRuns(work.stages, self._device, self._fewest_cells))
-            elif isinstance(first, StencilLaunch):
-                yield self._scheduled(run, cast(list[StencilLaunch], [found[n] for n in numbers]))
-            else:
-                yield run._replace(obstacle=first)
+    def _runs_of(self, start: int, found: list[Any]) -> Iterator[_Run]:
+        """One run, or if its thin launches prevent blocking, the runs between them."""
+        if not found:
+            return
+        whole = self._scheduled(start, found)
+        parts, first = [], start
+        if whole.obstacle and any(each[0].is_thin for each in found):
+            for _, same in groupby(found, lambda each: each[0].is_thin):
+                parts.append(self._scheduled(first, list(same)))
+                first += len(parts[-1].stages)
+        yield from parts if any(each.schedule for each in parts) else [whole]
 
-    def _analysed(self, work: object) -> StencilLaunch | str | None:
-        """A stage as a stencil, or why it is none. None is for one that needs no explanation."""
-        if isinstance(work, Transfer):
-            launch, name = self._as_launch(work), "a copy"
-        elif isinstance(work, FusionGroup):
-            launch, name = work.launch(), " + ".join(dict.fromkeys(e.name for e in work.launches))
-        else:
-            return None
-        if launch is None or launch.count < self._fewest_cells or len(launch.shape) > _MOST_AXES:
-            return None
-        if launch.snapshots:
-            return f"`{name}` reads a copy of an array that overlaps one that it writes"
-        key = (launch.variant, repr(launch.sizes))
-        try:
-            if key not in self._stencils:
-                self._stencils[key] = Stencil(launch.variant, launch.sizes)
-        except NotBlockedError as error:
-            return f"`{name}` {error}"
-        return StencilLaunch(launch, name, self._stencils[key])
-
-    def _as_launch(self, transfer: Transfer) -> Launch | None:
-        """A copy as a launch, if it fills or reads a whole array that some kernel writes."""
-        to, to_offset, source, offset, nbytes = transfer
-        if not (isinstance(to, Storage) and isinstance(source, Storage)):
-            return None
-        launches = _launches_in(self._stages)
-        for array in (array for each in launches for array in each.arguments.arrays.values()):
-            assert isinstance(array, Region)
-            is_end = (array.storage, array.offset) in ((to, to_offset), (source, offset))
-            if is_end and array.nbytes == nbytes and array.is_dense and array.shape:
-                ends = (
-                    argument(Region(storage, array.dtype, array.shape, array.strides, start))
-                    for storage, start in ((to, to_offset), (source, offset))
-                )
-                arguments = Arguments(("to", "source"), tuple(ends))
-                return Launch(_COPY, array.shape, arguments, is_checked=True)
-        return None
-
-    def _scheduled(self, run: _Run, launches: list[StencilLaunch]) -> _Run:
-        is_whole = len(run.stages) == len(self._stages)
-        if len(launches) == 1 and not is_whole:
-            return run
+    def _scheduled(self, start: int, found: list[list[StencilLaunch]]) -> _Run:
+        run = _Run(start + 1, self._stages[start : start + len(found)])
+        launches = [each for stage in found for each in stage]
+        is_whole = len(found) == len(self._stages)
+        wide = [each for each in launches if not each.is_thin]
+        if len(wide) < (1 if is_whole else 2):
+            is_stencil = any(each.stencil.has_neighbours for each in wide)
+            return run._replace(
+                obstacle="other work comes between the steps" if is_stencil else None
+            )
         try:
             grid = CellGrid(launches)
-            if not any(grid.radii):
+            if not any(
+                each.radius(axis) for each in grid.sweeps for axis in range(len(grid.shape))
+            ):
                 return run
             run = run._replace(schedule=_schedule(grid, self._device, may_cycle=is_whole))
             if isinstance(run.schedule, TiledPasses):  # compile it now, and see that it fits
@@ -155,10 +136,6 @@ def _schedule(grid: CellGrid, device: Device, *, may_cycle: bool) -> Wavefront |
     if kind == THREADS:
         return Wavefront(grid)
     raise NotBlockedError(f"the launches of {device} are too slow to start")
-
-
-def _launches_in(stages: list[Stage]) -> list[Launch]:
-    return [each for work, _ in stages if isinstance(work, FusionGroup) for each in work.launches]
 
 
 def _repeated(stages: list[Stage], times: int) -> list[Stage]:

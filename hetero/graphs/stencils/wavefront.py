@@ -15,7 +15,8 @@ from collections.abc import Iterator
 
 from hetero.backends.cores import usable_cores
 from hetero.compiler.stencils.offsets import NotBlockedError
-from hetero.graphs.stencils.fields import CellGrid, Sweep
+from hetero.graphs.stencils.fields import CellGrid
+from hetero.graphs.stencils.sweeps import Sweep
 from hetero.rounding import divided_up
 from hetero.runtime.launch.launch import Box, Launch
 
@@ -31,7 +32,8 @@ _MOST_OPERATIONS_FOR_A_BYTE = 12  # with more, the arithmetic takes longer than 
 class Wavefront:
     def __init__(self, grid: CellGrid) -> None:
         self._grid = grid
-        self.rounds_in_unit = max(1, _MOST_SWEEPS // len(grid.sweeps))
+        self._wide = [each for each in grid.sweeps if not each.source.is_thin]
+        self.rounds_in_unit = max(1, _MOST_SWEEPS // len(self._wide))
         tables = {each.address: each for sweep in grid.sweeps for each in sweep.tables}
         nbytes = sum(each.nbytes for each in (*grid.fields, *tables.values()))
         cached = max(usable_cores() * _CACHED_BYTES, _SMALLEST_BOX)
@@ -46,9 +48,13 @@ class Wavefront:
     def calls(self, rounds: int) -> list[tuple[Launch, Box]] | None:
         """The launches that do all the sweeps `rounds` times, or None if they would not gain."""
         sweeps = self._grid.sweeps * rounds
-        size = divided_up(len(sweeps), divided_up(len(sweeps), 2 * _MOST_SWEEPS))
+        size = divided_up(len(sweeps), divided_up(len(self._wide) * rounds, 2 * _MOST_SWEEPS))
         passes = (sweeps[start : start + size] for start in range(0, len(sweeps), size))
-        return [call for each in passes for call in self._pass(each)] if len(sweeps) > 1 else None
+        return (
+            [call for each in passes for call in self._pass(each)]
+            if len(self._wide) * rounds > 1
+            else None
+        )
 
     def _box_of(self, cells: int) -> tuple[int, ...]:
         """Halve the longest side of a thread's part of the box, until the box is small enough."""
@@ -62,15 +68,20 @@ class Wavefront:
             sides[axis] = divided_up(sides[axis], 2)
         return tuple(sides)
 
+    def _cut_axes(self) -> list[tuple[int, int]]:
+        return [
+            (axis, side) for axis, side in enumerate(self._box) if side < self._grid.shape[axis]
+        ]
+
     def _check_gain(self) -> None:
         grid = self._grid
-        axes = zip(grid.radii, self._box, grid.shape, strict=True)
-        if sum(radius / side for radius, side, length in axes if side < length) > _MOST_MISSES:
+        moved = (_skews(grid.sweeps * 2, axis)[-1] / side for axis, side in self._cut_axes())
+        if sum(moved) / (2 * len(self._wide) - 1) > _MOST_MISSES:
             raise NotBlockedError("the stencil reaches too far for the cache")
         for_a_byte = min(
             each.source.launch.operations
             / sum(grid.fields[n].dtype.itemsize for n in {tap.field for tap in each.taps.values()})
-            for each in grid.sweeps
+            for each in self._wide
         )
         if for_a_byte > _MOST_OPERATIONS_FOR_A_BYTE:
             raise NotBlockedError("the arithmetic takes longer than memory does")
@@ -81,28 +92,37 @@ class Wavefront:
         for box in itertools.product(*by_axis):
             for sweep, *spans in zip(sweeps, *box, strict=True):
                 for part in itertools.product(*spans):
-                    origin, extent = zip(*part, strict=True)
+                    origin, extent = zip(*(part[axis] for axis in sweep.axes), strict=True)
                     yield sweep.source.launch, Box(origin, extent)
 
     def _cuts(self, axis: int, sweeps: list[Sweep]) -> list[list[list[tuple[int, int]]]]:
         """For each box along an axis and each sweep, the first id and length of its stretches."""
         side, length = self._box[axis], self._grid.shape[axis]
-        radius = self._grid.radii[axis] if side < length else 0
+        skews = _skews(sweeps, axis) if side < length else [0] * len(sweeps)
         # On a periodic axis the first cells need the last ones, so they are left for the last box.
-        creep = radius if self._grid.is_periodic[axis] else 0
-        end = length + (radius + creep) * (len(sweeps) - 1)
+        starts = skews if self._grid.is_periodic[axis] else [0] * len(sweeps)
+        swept = [range(each.shift[axis], each.shift[axis] + each.extent[axis]) for each in sweeps]
         return [
             [
                 _stretches(
-                    max(first - radius * number, creep * number),
-                    min(first + side - radius * number, length + creep * number),
+                    max(first - skew, start),
+                    min(first + side - skew, start + length),
                     length,
-                    range(sweep.shift[axis], sweep.shift[axis] + sweep.source.launch.shape[axis]),
+                    cells,
                 )
-                for number, sweep in enumerate(sweeps)
+                for skew, start, cells in zip(skews, starts, swept, strict=True)
             ]
-            for first in range(0, end, side)
+            for first in range(0, starts[-1] + length + skews[-1], side)
         ]
+
+
+def _skews(sweeps: list[Sweep], axis: int) -> list[int]:
+    """How far back a box has moved at each sweep.
+
+    A sweep must not read what the next box has yet to write, nor write what that has yet to read.
+    """
+    radii = [each.radius(axis) for each in sweeps]
+    return [0, *itertools.accumulate(map(max, radii, radii[1:]))]
 
 
 def _stretches(start: int, stop: int, period: int, swept: range) -> list[tuple[int, int]]:

@@ -1,0 +1,138 @@
+"""Lays the small launches between stencil steps on the grid, such as boundary conditions.
+
+`a[0, j] = a[1, j]`, `a[:, -1] = 0` and `a[x, y] += 1` each write a thin box of cells. Their arrays
+may have any shape, so it is the addresses that tell which cells those are.
+"""
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from operator import mul
+from typing import NamedTuple
+
+from hetero.compiler.analysis.dependence import Reaches, reaches
+from hetero.compiler.directives import Directives
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.printer import show
+from hetero.compiler.ir.walk import is_global_write, target, walk, with_bodies
+from hetero.compiler.kernel_ir import KernelIR
+from hetero.compiler.passes.scalar.simplify import simplified
+from hetero.compiler.signature import Signature
+from hetero.compiler.stencils.offsets import NotBlockedError
+from hetero.compiler.stencils.steps import Point
+from hetero.graphs.stencils.sweeps import DerivedKernel, StencilLaunch, definition_of
+from hetero.runtime.arguments.overlaps import may_overlap
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.memory.storage import Region, part_size
+
+_MOST_STORES = 12
+
+
+class ThinBox(NamedTuple):
+    """The cells that one access touches."""
+
+    field: int
+    first: Point
+    axes: Point  # for each axis of the launch, the one of the grid that it runs along
+
+
+def split_by_store(source: StencilLaunch) -> Iterator[Launch]:
+    """A launch for each of the kernel's stores. In turn, they do what the one launch does."""
+    stores = list(filter(is_global_write, source.stencil.accesses))
+    if len(stores) == 1:
+        yield source.launch
+        return
+    if len(stores) > _MOST_STORES:
+        raise NotBlockedError("has too many stores")
+    for store in stores:
+        body = simplified(_without(source.stencil.body, {*stores} - {store}))
+        if _is_overtaken(source, store, body):
+            raise NotBlockedError("keeps a value of an array while it writes it")
+        yield _with_body(source, body)
+
+
+def _is_overtaken(source: StencilLaunch, store: ir.Access, body: ir.Body) -> bool:
+    """Whether an earlier store may change what `body` loads, after the kernel has loaded it."""
+    needed, loaded = set(map(target, walk(body))), list[Region]()
+    for access in takewhile(lambda each: each is not store, source.stencil.accesses):
+        array = source.array(access.buffer)
+        if isinstance(access, ir.Store) and any(may_overlap(array, each) for each in loaded):
+            return True
+        if isinstance(access, ir.Load) and access.target in needed:
+            loaded.append(array)
+    return False
+
+
+def _without(body: ir.Body, dropped: Container[ir.Statement]) -> ir.Body:
+    kept = (each for each in body if each not in dropped)
+    return tuple(with_bodies(each, lambda inner: _without(inner, dropped)) for each in kept)
+
+
+def _with_body(source: StencilLaunch, body: ir.Body) -> Launch:
+    launch, whole = source.launch, source.launch.variant.kernel_ir
+
+    def one_store(signature: Signature) -> KernelIR:
+        function = replace(whole.function, body=body)
+        directives = Directives(may_contract=False)  # the body has its multiply-adds already
+        return KernelIR(function, whole.buffers, whole.axes_asked, whole.fixed, {}, directives)
+
+    kernel = DerivedKernel(one_store, (source.identity, show(source.stencil.body), show(body)))
+    definition = definition_of(kernel, None, launch.definition.precision)
+    return Launch(definition, launch.shape, launch.arguments, is_checked=True)
+
+
+def thin_boxes(source: StencilLaunch, fields: Sequence[Region]) -> dict[ir.Access, ThinBox]:
+    """The box of each access to a field, in a launch with one store. All have the same axes."""
+    boxes: dict[ir.Access, ThinBox] = {}
+    ranges = source.stencil.whole_ranges()
+    for access in source.stencil.accesses:
+        array = source.array(access.buffer)
+        if isinstance(access, ir.Load) and not any(may_overlap(array, each) for each in fields):
+            continue
+        indices = (
+            reaches(access, ranges, source.launch.sizes) if access in ranges.facts_at else None
+        )
+        found = None if indices is None else _box(array, indices, source.launch.box.extent, fields)
+        if found is None or any(found.axes != each.axes for each in boxes.values()):
+            subject = source.subject(access.buffer)
+            raise NotBlockedError(f"the elements of {subject} are no line or plane of the grid")
+        boxes[access] = found
+    return boxes
+
+
+def _box(
+    array: Region, indices: Reaches, extent: Point, fields: Sequence[Region]
+) -> ThinBox | None:
+    if array.blocks or any(each.low != each.high for each in indices):
+        return None
+    size = part_size(array.dtype)
+    strides = (*array.strides, size)  # the two halves of a complex number are one more axis
+    address = array.address + sum(map(mul, (each.low for each in indices), strides))
+    steps = [
+        sum(map(mul, (each.weights[axis] for each in indices), strides))
+        for axis in range(len(extent))
+    ]
+    for number, field in enumerate(fields):
+        first, axes = _cell_at(field, address), _axes_along(field, steps, extent)
+        if first and axes and field.dtype.itemsize == size:
+            stops = (first[axis] + length for axis, length in zip(axes, extent, strict=True))
+            if all(stop <= field.shape[axis] for axis, stop in zip(axes, stops, strict=True)):
+                return ThinBox(number, first, axes)
+    return None
+
+
+def _cell_at(field: Region, address: int) -> Point | None:
+    rest, cell = address - field.address, [0] * len(field.shape)
+    for axis in sorted(range(len(cell)), key=lambda axis: -field.strides[axis]):
+        cell[axis], rest = divmod(rest, field.strides[axis])
+    is_inside = all(0 <= index < length for index, length in zip(cell, field.shape, strict=True))
+    return tuple(cell) if is_inside and not rest else None
+
+
+def _axes_along(field: Region, steps: list[int], extent: Point) -> Point | None:
+    """The field's axis for each of the launch's. One with a single id takes any that is left."""
+    moving = [step if length > 1 else None for step, length in zip(steps, extent, strict=True)]
+    spare = (axis for axis, stride in enumerate(field.strides) if stride not in moving)
+    by_stride = {stride: axis for axis, stride in enumerate(field.strides)}
+    axes = tuple(next(spare, -1) if step is None else by_stride.get(step, -1) for step in moving)
+    return axes if -1 not in axes and len(set(axes)) == len(axes) else None
