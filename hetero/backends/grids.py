@@ -1,7 +1,7 @@
 """Chooses the shape and the number of groups for a launch on a grid with axes x, y and z."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hetero.backends.interface import Workload
 from hetero.compiler.program import Program
@@ -16,6 +16,9 @@ _MOST_LONE_THREADS = 256
 _NARROWEST_GROUP = 32
 _DEEPEST_GROUP = 64
 _WIDEST_TILE = 128  # A narrower group has several rows, which share a stencil's loads.
+
+# What a `Target` says of groups on every NVIDIA GPU, under CUDA and OpenCL alike.
+NVIDIA_GROUPS: dict[str, Any] = {"largest_group": 1024, "lockstep": 32, "local_bytes": 48 * 2**10}
 
 
 class Grid(NamedTuple):
@@ -33,6 +36,9 @@ class Planner(NamedTuple):
     def grid(self, workload: Workload) -> Grid:
         if self.program.computes_range:
             return Grid((self._lone_threads(workload), 1, 1), (1, 1, 1))
+        if self.program.cover and self.program.threads:
+            groups = self.program.group_count(workload.extent)
+            return Grid((groups, workload.parts, 1), self.program.threads)
         grid = self._whole_grid(workload)
         if self.program.items_per_thread:
             return grid
@@ -44,7 +50,7 @@ class Planner(NamedTuple):
         return Grid((x, y, min(grid.groups[2], most // (x * y))), grid.group)
 
     def oversized_axis(self, workload: Workload) -> int | None:
-        if self.program.computes_range:
+        if self.program.computes_range or self.program.cover:  # a cover has conditions of its own
             return None
         counts = self._counts(workload)
         _, rows, planes = self._whole_grid(workload).groups

@@ -47,6 +47,7 @@ class Program(NamedTuple):
     # The program is run once for each entry, with `ir.STAGE` counting up. Each run does every
     # work-item in that many parts, which hand their results to later stages in `ir.partials`.
     stages: tuple[int, ...]
+    most_registers: int  # that a GPU's thread should use, so that enough groups fit; 0 for any
     precision: str
     driver_may_contract: bool  # whether the driver may form multiply-adds of its own
     conditions: list[Formula]  # it may run only if none of these is negative

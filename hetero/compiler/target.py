@@ -16,6 +16,8 @@ class Target(NamedTuple):
     items_per_thread: int = 1  # how many work-items a GPU's thread runs, if the kernel is short
     multiprocessors: int = 0  # of a GPU; each runs groups of its own
     largest_group: int = 256  # the most threads in a group that the compiler may lay out
+    lockstep: int = 64  # how many threads of a GPU may have to take the same branch
+    local_bytes: int = 32 * 2**10  # that a group which the compiler lays out may use
     has_pointers: bool = False  # an array is passed by its address, not as a buffer and an offset
     warp: int = 0  # how many work-items can read each other's registers
     atomic_float_bits: tuple[int, ...] = ()  # the widths of float that it can add atomically

@@ -168,6 +168,7 @@ def _program(function: ir.Function, compilation: "Compilation") -> Program:
         threads=compilation.group_threads,
         cover=compilation.cover,
         stages=compilation.stages,
+        most_registers=compilation.most_registers,
         precision=compilation.precision,
         driver_may_contract=compilation.directives.driver_may_contract,
         conditions=compilation.assumptions.conditions,

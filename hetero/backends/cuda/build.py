@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from collections import Counter
 from typing import Any
 from unittest import mock
 
@@ -50,10 +51,26 @@ def ptx(program: Program, capability: tuple[int, int]) -> str:
     mangled = re.findall(r"\.entry (\w+)", text)[0]
     # A large group fits only if the assembler is told to limit each thread's registers. A small
     # group is not declared, because the assembler would then use more registers than it needs.
-    if (size := math.prod(program.function.group or ())) > _GROUP_THAT_ALWAYS_FITS:
-        bound = rf"\1\n.maxntid {size}, 1, 1"
-        text = re.sub(r"(\.entry \w+\([^)]*\))", bound, text)
-    return str(text.replace(mangled, source.entry))
+    size, bound = math.prod(program.threads or ()), ""
+    if program.most_registers:
+        bound = f"\n.maxnreg {program.most_registers}"
+    elif size > _GROUP_THAT_ALWAYS_FITS:
+        bound = f"\n.maxntid {size}, 1, 1"
+    text = re.sub(r"\.entry \w+\([^)]*\)", lambda found: found[0] + bound, text)
+    return _with_reductions(text.replace(mangled, source.entry))
+
+
+def _with_reductions(text: str) -> str:
+    """Turn each `atom` whose result is unused into a `red`, for which no answer comes back.
+
+    The assembler does not do that in a kernel that also has an atomic whose result is used.
+    """
+    uses = Counter(re.findall(r"%\w+", text))
+
+    def reduction(found: re.Match[str]) -> str:
+        return f"red.{found[1]} " if uses[found[2]] == 1 else found[0]
+
+    return re.sub(r"atom\.(global\.(?:add|min|max|and|or|xor)\.\w+)\s+(%\w+),", reduction, text)
 
 
 def cubin(text: str, capability: tuple[int, int]) -> bytes:

@@ -11,17 +11,20 @@ from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
 from hetero.compiler.program import Program
 from hetero.compiler.target import GRID, Target
+from hetero.backends.grids import NVIDIA_GROUPS
 from hetero.language.errors import DeviceError
 
 _FIRST_TO_ADD_FLOAT64 = (6, 0)  # Older GPUs have no atomic addition of float64.
 
 
 class CudaCompiler(Compiler):
-    def __init__(self, capability: tuple[int, int]) -> None:
+    def __init__(self, capability: tuple[int, int], multiprocessors: int = 0) -> None:
         self.capability = capability
         self.target = Target(
             GRID,
             items_per_thread=4,
+            multiprocessors=multiprocessors,
+            **NVIDIA_GROUPS,
             has_pointers=True,
             warp=32,
             atomic_float_bits=(32, 64) if capability >= _FIRST_TO_ADD_FLOAT64 else (32,),
@@ -39,7 +42,8 @@ class CudaCompiler(Compiler):
         """Return a cubin with one kernel, whose name is the `entry` that `emit_python` gives."""
         text = without_comments(self.source(program))
         tools = [versions.stamp(name) for name in ("numba", "numba_cuda", "llvmlite")]
-        key = disk.key(text, program.precision, program.function.group, self.capability, tools)
+        limits = (program.threads, program.most_registers)
+        key = disk.key(text, program.precision, limits, self.capability, tools)
         return disk.cached(key, lambda: _build().cubin(self.assembly(program), self.capability))
 
 

@@ -61,9 +61,8 @@ class Gpu(Hardware):
             which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
             return int(checked(driver.cuDeviceGetAttribute(which, device)))
 
-        self.compiler = CudaCompiler(
-            (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR"))
-        )
+        capability = (attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR"))
+        self.compiler = CudaCompiler(capability, attribute("MULTIPROCESSOR_COUNT"))
         memory = checked(driver.cuDeviceTotalMem(device))
         address = map(attribute, ("PCI_DOMAIN_ID", "PCI_BUS_ID", "PCI_DEVICE_ID"))
         self.properties = DeviceProperties(

@@ -1,6 +1,7 @@
 """Generates OpenCL C for a program. The driver compiles it, and caches the result itself."""
 
 from hetero.backends import workarounds
+from hetero.backends.grids import NVIDIA_GROUPS
 from hetero.backends.interface import Compiler
 from hetero.backends.opencl.inline_ptx import FLOAT_ATOMICS
 from hetero.compiler.codegen.opencl import OpenCLSource, emit_opencl
@@ -17,6 +18,9 @@ class OpenCLCompiler(Compiler):
         is_gpu: bool,
         lanes: int = 0,
         is_nvidia: bool = False,
+        multiprocessors: int = 0,
+        largest_group: int = 256,
+        local_bytes: int = 32 * 2**10,
         has_64_bit_atomics: bool = True,
         divides_in_float64: bool = False,
         reorders_sums: bool = False,
@@ -28,11 +32,14 @@ class OpenCLCompiler(Compiler):
         Left to itself, a driver for CPUs vectorises only code without loops or branches. Its
         barriers are also slow, and PoCL miscompiles a barrier inside an `if`.
         """
+        groups = {"largest_group": min(largest_group, 256), "local_bytes": min(local_bytes, 2**15)}
         self.target = Target(
             THREADS_ON_GRID if lanes else GRID,
             lanes=lanes,
             widest_vector=_WIDEST_VECTOR,
             items_per_thread=4 if is_gpu else 1,
+            multiprocessors=multiprocessors,
+            **(NVIDIA_GROUPS if is_nvidia else groups),
             atomic_float_bits=(32,) if is_nvidia else (),
             has_reciprocal_root=is_gpu,
             has_64_bit_atomics=has_64_bit_atomics,

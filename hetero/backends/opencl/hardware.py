@@ -121,6 +121,9 @@ class OpenCLDevice(Hardware):
             is_gpu=is_gpu,
             lanes=max(device.native_vector_width_float, 4) if self._is_cpu else 0,
             is_nvidia=NVIDIA in device.extensions and device.address_bits == 64,
+            multiprocessors=device.max_compute_units,
+            largest_group=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+            local_bytes=device.local_mem_size,
             has_64_bit_atomics=has_64_bit_atomics,
             divides_in_float64=has_float64 and not rounds_division,
             reorders_sums=faults.reorders_sums,
@@ -210,6 +213,8 @@ class OpenCLDevice(Hardware):
             options = []
             if program.precision != "fast" and self._device.single_fp_config & _ROUNDS_DIVISION:
                 options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+            if program.most_registers and NVIDIA in self._device.extensions:
+                options.append(f"-cl-nv-maxrregcount={program.most_registers}")
             built = self._build(without_comments(text), options)
             return OpenCLExecutable(self._device, program, built, entry)
 

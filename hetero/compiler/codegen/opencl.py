@@ -77,6 +77,11 @@ def _is_float_sum(atomic: ir.Atomic) -> bool:
     return atomic.values[0].type.is_float
 
 
+def _sum_helper(atomic: ir.Atomic) -> str:
+    is_blind = atomic.buffer.space == "global" and not atomic.target
+    return "add_blindly" if is_blind else f"add_{atomic.buffer.space}"
+
+
 def _padding(numbers: list[ir.Input]) -> int:
     """Count the bytes of padding at the end of a struct. rusticl needs them to be declared."""
     if not numbers:
@@ -126,7 +131,7 @@ class _OpenCL(Emitter):
         self.line(f"#pragma OPENCL FP_CONTRACT {'OFF' if is_strict else 'ON'}\n")
         called = {each.function for each in self.statements if isinstance(each, ir.Call)}
         atomics = (each for each in self.statements if isinstance(each, ir.Atomic))
-        called |= {f"add_{each.buffer.space}" for each in atomics if _is_float_sum(each)}
+        called |= {_sum_helper(each) for each in atomics if _is_float_sum(each)}
         self.lines += [functions[name] for name in sorted(called)]
         if self.lanes:
             self.line(*self.lanes.declarations(self.statements))
@@ -225,12 +230,12 @@ class _OpenCL(Emitter):
 
     def _element(self, buffer: ir.Buffer, index: ir.Atom, type: Type) -> str:
         element = f"{self.names[buffer]}[{self._text(index)}]"
-        return element if type.lanes == 1 else f"*(global {type_name(type)} *)&{element}"
+        return element if type.lanes == 1 else f"*({buffer.space} {type_name(type)} *)&{element}"
 
     def _atomic(self, atomic: ir.Atomic) -> str:
         if _is_float_sum(atomic):
             index, value = map(self._text, (*atomic.indices, *atomic.values))
-            return f"add_{atomic.buffer.space}({self.names[atomic.buffer]} + {index}, {value});"
+            return f"{_sum_helper(atomic)}({self.names[atomic.buffer]} + {index}, {value});"
         type, buffer = atomic.values[0].type, atomic.buffer
         function = f"{'atom' if type.bits == 64 else 'atomic'}_{ATOMIC_NAMES[atomic.operation]}"
         element = f"&{self.names[buffer]}[{self._text(atomic.indices[0])}]"

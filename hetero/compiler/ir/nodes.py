@@ -469,4 +469,4 @@ def partials(type: Type) -> Buffer:
 
     Every such buffer starts at the same address. Its contents are unspecified when a launch begins.
     """
-    return Buffer(PARTIALS, PARTIALS, type)
+    return Buffer(PARTIALS, PARTIALS, type, strides=(Constant(1, INT64),))

@@ -54,8 +54,9 @@ class Compilation:
 
     # What the passes leave for the backend.
     group_threads: tuple[int, int, int] | None = None  # if the code needs one shape of group
-    cover: tuple[Side, ...] = ()  # `Program` explains these two
+    cover: tuple[Side, ...] = ()  # `Program` explains these three
     stages: tuple[int, ...] = (1,)
+    most_registers: int = 0
     failures: list[ir.Failure] = field(default_factory=list)
     prints: list[ir.Print] = field(default_factory=list)
 

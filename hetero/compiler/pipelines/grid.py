@@ -1,30 +1,42 @@
 """The passes for a GPU."""
 
-from hetero.compiler.heuristics import (
-    choose_index_width,
-    choose_items_per_thread,
-)
+from hetero.compiler.heuristics import choose_index_width, choose_items_per_thread
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.passes.grid.offsets import split_offsets
+from hetero.compiler.passes.grid.pooling import pool_uneven_loops
+from hetero.compiler.passes.grid.teams import share_long_loops
+from hetero.compiler.passes.grid.tiling import tile_loops
+from hetero.compiler.passes.grid.transposing import transpose_tiles
+from hetero.compiler.passes.loops.jamming import jam_outer_loops
 from hetero.compiler.passes.loops.row_unrolling import unroll_rows
 from hetero.compiler.passes.lower.exits import lower_exits
-from hetero.compiler.passes.manager import Pass
+from hetero.compiler.passes.lower.index_flattening import flatten_indices
+from hetero.compiler.passes.manager import Compilation, Pass
 from hetero.compiler.passes.mapping.grid import map_to_grid
+from hetero.compiler.passes.scalar.simplify import simplify
 from hetero.compiler.passes.vector.load_store_vectoriser import merge_accesses
 from hetero.compiler.passes.workgroup.privatisation import privatise_atomics
-from hetero.compiler.pipelines.common import (
-    FLOATS,
-    LOWER_MEMORY,
-    LOWER_REPORTS,
-    SCHEDULE_AXES,
-    TO_MACHINE,
-)
+from hetero.compiler.pipelines.common import FLOATS, LOWER_MEMORY, LOWER_REPORTS, SCHEDULE_AXES, TO_MACHINE
 
 
 def for_grid(item_workarounds: list[Pass], thread_workarounds: list[Pass]) -> list[Pass]:
+    # The loop schedules come after all that decides rounding, but need an index for each axis.
+    to_machine = [each for each in TO_MACHINE if each is not flatten_indices]
     return [
-        *SCHEDULE_AXES, choose_index_width, *TO_MACHINE, *FLOATS,
-        unroll_rows, merge_accesses,
+        *SCHEDULE_AXES, choose_index_width, *to_machine, *FLOATS,
+        tile_loops, jam_outer_loops, share_long_loops, pool_uneven_loops, transpose_tiles,
+        flatten_indices, simplify, _unless_covered(unroll_rows), merge_accesses,  split_offsets,
         *item_workarounds,
-        choose_items_per_thread, map_to_grid,
+        *map(_unless_covered, (choose_items_per_thread, map_to_grid)),
         privatise_atomics,
         *LOWER_MEMORY, *thread_workarounds, *LOWER_REPORTS, lower_exits,
     ]  # fmt: skip
+
+
+def _unless_covered(inner: Pass) -> Pass:
+    """Return a form of the pass that leaves the code alone if a loop schedule has laid it out."""
+
+    def run(body: ir.Body, compilation: Compilation) -> ir.Body:
+        return body if compilation.cover else inner.run(body, compilation)
+
+    return inner._replace(run=run)

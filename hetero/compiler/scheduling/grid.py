@@ -1,10 +1,38 @@
-"""Chooses how a kernel's loops are laid out on a GPU's grid."""
+"""Chooses how a kernel's loops are laid out on a GPU's grid.
+
+| the launch | the schedule |
+| --- | --- |
+| its loops load values that are shared along two sides | `Tiles` |
+| an inner loop loads the same values in each round of an outer one | `Jam` |
+| its loops are short on average, and their lengths come from data | `RoundPool` |
+| its loops are long, and walk along rows or are in few work-items | `Teams` |
+| it loads along one axis, and stores along another | `Transposition` |
+"""
+
+import math
+from collections.abc import Hashable, Sequence
 
 from hetero.compiler.analysis.integers.ranges import Ranges
+from hetero.compiler.analysis.loops.sharing import SHORTEST_LOOP
+from hetero.compiler.analysis.loops.survey import FAR, LoopFacts, ReuseFacts, SharedLoops, Survey, Touch
 from hetero.compiler.directives import Directives
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.schedule import Schedule, Sizes
+from hetero.compiler.schedule import Obstacle, Schedule, Sizes
+from hetero.compiler.scheduling.grid_schedules import MOST_ITEMS, RUN, Jam, RoundPool, Transposition
+from hetero.compiler.scheduling.team_sizes import TeamWork, best_teams, power_below
+from hetero.compiler.scheduling.tile_sizes import TileWork, best_tiles
 from hetero.compiler.target import Target
+
+_USUAL_MULTIPROCESSORS = 128  # for code that is made without a device
+_FEWEST_ROUNDS = 2**16  # in all work-items together; less is over before a schedule pays
+_FEWEST_TRANSPOSED = 2**16  # work-items
+_SHORTEST_TILED_LOOP = 8
+_FEWEST_JAMMED = 128  # work-items for each multiprocessor; fewer are better served by teams
+_MOST_JAMMED, _HEAVIEST_JAM = 16, 100
+_SECTOR = 32  # bytes; a warp's loads are not coalesced if they are this far apart
+_LONGEST_POOLED_LOOP = 512  # on average
+_POOL_THREADS, _POOL_BATCH, _POOLED_ROUNDS = 128, 8, 2**12
+_TILE_THREADS, _TILE_SIDE, _SHORTEST_SIDE = 256, 64, 8
 
 
 class GridLoopHeuristics:
@@ -19,7 +47,172 @@ class GridLoopHeuristics:
         target: Target,
     ) -> None:
         self._axes = function.axes
+        self._target = target._replace(multiprocessors=target.multiprocessors or _USUAL_MULTIPROCESSORS)
+        # The author of a kernel with groups, lists or directives has laid it out already.
+        is_free = not (function.group or directives.counters or directives.speculable)
+        is_free = is_free and directives.may_vectorise_items
+        self._survey = Survey(function, precision) if is_free else None
 
     def improved(self, schedule: Schedule, sizes: Sizes) -> Schedule:
         """Return the schedule with its choices for the loops, or with their obstacles."""
-        return schedule
+        if not self._survey or any(each.at(sizes) < 0 for each in self._survey.conditions):
+            return schedule
+        choice = _Choice(self._survey, self._axes, self._target, sizes)
+        if loops := choice.tiles() or choice.jam() or choice.shared_loops() or choice.transposition():
+            order = schedule.axis_order if isinstance(loops, Jam) else ()
+            schedule = Schedule(order, schedule.fixed_lengths, loops=loops)
+        return schedule._replace(obstacles=tuple(dict.fromkeys(choice.obstacles)))
+
+
+class _Choice:
+    """The choice for one launch."""
+
+    def __init__(
+        self, survey: Survey, axes: tuple[ir.Axis, ...], target: Target, sizes: Sizes
+    ) -> None:
+        self.survey, self.target, self.sizes = survey, target, sizes
+        self.extents = [int(sizes[axis.extent.key]) for axis in axes]
+        self.origins = [int(sizes[axis.origin.key]) for axis in axes]
+        self.every_axis = tuple(range(len(axes)))
+        self.items = self._count(self.every_axis)
+        self.obstacles: list[Obstacle] = []
+
+    def _count(self, axes: Sequence[int]) -> int:
+        return math.prod(self.extents[axis] for axis in axes)
+
+    def _nearest(self, touches: Sequence[Touch], axis: int) -> int:
+        """The shortest step that any of the accesses takes along an axis."""
+        distances = (each.distance(axis, self.sizes) for each in touches)
+        return min(filter(None, distances), default=FAR) if self.extents[axis] > 1 else 2 * FAR
+
+    def _in_order(self, axes: Sequence[int], touches: Sequence[Touch]) -> tuple[int, ...]:
+        """Put last the axis along which elements are nearest."""
+        return tuple(sorted(axes, key=lambda axis: -self._nearest(touches, axis)))
+
+    def _has_runs(self, axes: tuple[int, ...]) -> bool:
+        return self.extents[axes[-1]] % RUN == 0 and not self.origins[axes[-1]]
+
+    def tiles(self) -> Hashable:
+        facts = self.survey.reuse
+        if isinstance(facts, Obstacle):
+            self.obstacles.append(facts)
+        if not isinstance(facts, ReuseFacts):
+            return None
+        rounds, touches = facts.rounds.at(self.sizes), (*facts.touches, *self.survey.stores)
+        sides = [self._in_order(each, touches) for each in facts.sides]
+        rows, columns = sorted(sides, key=lambda each: -self._nearest(self.survey.stores, each[-1]))
+        counts = self._count(rows), self._count(columns)
+        is_small = rounds < _SHORTEST_TILED_LOOP or rounds * self.items < _FEWEST_ROUNDS
+        if is_small or min(counts) == 1 or max(*counts, self.items // 64) > MOST_ITEMS:
+            return None
+        work = TileWork(counts, self.items // math.prod(counts), rounds, *facts[2:8])
+        has_runs = self._has_runs(rows), self._has_runs(columns)
+        return best_tiles(work, self.target)._replace(rows=rows, columns=columns, has_runs=has_runs)
+
+    def jam(self) -> Hashable:
+        if not self.survey.jam or self.items < self.target.multiprocessors * _FEWEST_JAMMED:
+            return None
+        rounds, weight = self.survey.jam
+        most = min(rounds.at(self.sizes), _MOST_JAMMED, _HEAVIEST_JAM // max(weight, 1))
+        return Jam(power_below(most)) if most > 1 else None
+
+    def shared_loops(self) -> Hashable:
+        """Share the outer loops or the inner ones, whichever walk memory better or are longer."""
+        levels = {False: self.survey.outer, True: self.survey.inner}
+        ranked = sorted(levels, key=lambda is_inner: self._rank(levels[is_inner]), reverse=True)
+        choices = (self._shared(levels[each], is_inner=each) for each in ranked)
+        return next(filter(None, choices), None) if self.items <= MOST_ITEMS else None
+
+    def _rank(self, level: SharedLoops) -> tuple[bool, int]:
+        touches = [each for loop in level.loops for each in loop.touches]
+        are_near = any(self._is_near(each, None) for each in touches)
+        rounds = max(map(self._rounds, level.loops), default=0)
+        return are_near and rounds >= 2 * SHORTEST_LOOP, rounds
+
+    def _rounds(self, loop: LoopFacts) -> int:
+        """How many rounds a work-item does, or does on average if data decides."""
+        if not loop.data:
+            return int(loop.rounds.at(self.sizes))
+        length, axes = loop.data
+        return int(length.at(self.sizes)) // self._count(axes)
+
+    def _is_near(self, touch: Touch, axis: int | None) -> bool:
+        return 0 < touch.distance(axis, self.sizes) * touch.itemsize < _SECTOR
+
+    def _shared(self, level: SharedLoops, *, is_inner: bool) -> Hashable:
+        if not level.loops:
+            return None
+        main = max(level.loops, key=self._work)
+        touches = [each for loop in level.loops for each in loop.touches]
+        axes, rounds = self._in_order(self.every_axis, touches), self._rounds(main)
+        last = axes[-1]
+        own = [each for each in touches if any(each.distance(e, self.sizes) for e in axes)]
+        scattered = [e for e in own if e.distance(last, self.sizes) and not self._is_near(e, last)]
+        is_across = not any(self._is_near(each, None) for each in scattered) and any(
+            self._is_near(each, last) for each in own
+        )
+        is_uneven = bool(main.data and last in main.data[1]) and rounds < _LONGEST_POOLED_LOOP
+        if rounds * self.items < _FEWEST_ROUNDS or (rounds < SHORTEST_LOOP and not is_uneven):
+            return None
+        work = TeamWork(
+            self.items,
+            rounds,
+            is_across=is_across,
+            is_scattered=bool(scattered) and not is_across,
+            is_streaming=any(self._is_streaming(each) for each in own),
+            loops=len(level.loops),
+            loaded_bytes=sum(each.itemsize for each in main.touches if each.is_load),
+            chain=max(each.chain for each in level.loops),
+            largest_team=sum(map(self._work, level.loops)) // max(level.rest.at(self.sizes), 1),
+        )
+        teams = best_teams(work, self.target)
+        if not (teams or is_uneven):
+            return None
+        if obstacles := [each.obstacle for each in level.loops if each.obstacle]:
+            self.obstacles += obstacles
+            return None
+        if is_uneven and not any(each.is_late for each in level.loops) and not is_inner:
+            items = min(power_below(_POOLED_ROUNDS // max(rounds, 1)), _POOL_THREADS)
+            return RoundPool(axes, items, _POOL_THREADS, _POOL_BATCH)
+        return teams and teams._replace(axes=axes, is_inner=is_inner)
+
+    def _work(self, loop: LoopFacts) -> int:
+        return int(self._rounds(loop) * loop.repeats.at(self.sizes) * loop.weight.at(self.sizes))
+
+    def _is_streaming(self, touch: Touch) -> bool:
+        """Whether each round of each work-item touches a new element, so that memory is the limit."""
+        axes = [axis for axis in self.every_axis if self.extents[axis] > 1]
+        distances = [touch.distance(each, self.sizes) for each in (None, *axes)]
+        near = [each for each in distances if each < FAR]
+        return all(distances) and len(set(near)) == len(near)
+
+    def transposition(self) -> Hashable:
+        stores, loads = self.survey.stores, [each for each in self.survey.plain if each.is_load]
+        if not _FEWEST_TRANSPOSED <= self.items <= 64 * MOST_ITEMS or not stores:
+            return None
+        column = self._in_order(self.every_axis, stores)[-1]
+        across = [e for e in loads if e.distance(column, self.sizes) * e.itemsize >= _SECTOR]
+        across = [e for e in across if sum(bool(e.distance(n, self.sizes)) for n in self.every_axis) > 1]
+        row = self._in_order(self.every_axis, across)[-1]
+        if self._nearest(stores, column) != 1 or self._nearest(across, row) != 1:
+            return None
+        columns = self._dense_axes(column, stores, taken=(row,))
+        rows = self._dense_axes(row, across, taken=columns)
+        counts = self._count(rows), self._count(columns)
+        if min(counts) < _SHORTEST_SIDE or max(counts) > MOST_ITEMS:
+            return None
+        lengths = [min(_TILE_SIDE, 2 * power_below(each - 1)) for each in counts]
+        longer = int(counts[1] >= counts[0])
+        lengths[longer] = min(_TILE_SIDE**2 // lengths[1 - longer], _TILE_THREADS)
+        has_runs = self._has_runs(rows), self._has_runs(columns)
+        return Transposition(rows, columns, (lengths[0], lengths[1]), _TILE_THREADS, has_runs)
+
+    def _dense_axes(self, last: int, touches: Sequence[Touch], taken: Sequence[int]) -> tuple[int, ...]:
+        """The axis, after any that continue it in memory, while that makes whole tiles likelier."""
+        axes = [last]
+        for axis in reversed(self._in_order(self.every_axis, touches)):
+            is_wanted = self._count(axes) % _TILE_SIDE and self._count(axes) < 8 * _TILE_SIDE
+            is_free = axis not in (*axes, *taken)
+            if is_wanted and is_free and self._nearest(touches, axis) == self._count(axes):
+                axes.insert(0, axis)
+        return tuple(axes)

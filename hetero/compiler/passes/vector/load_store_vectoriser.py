@@ -17,9 +17,9 @@ from typing import NamedTuple
 from hetero.compiler.analysis.affine import Affine
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
-from hetero.compiler.ir.walk import definitions, lanes_of
+from hetero.compiler.ir.walk import definitions, lanes_of, scratch_buffers
 from hetero.compiler.passes.manager import Compilation, optimisation
-from hetero.compiler.strides import WIDEST_VECTOR, StrideSpecialisations
+from hetero.compiler.strides import WIDEST_VECTOR, StrideSpecialisation, StrideSpecialisations
 
 _WIDTHS = (4, 2)
 
@@ -37,7 +37,11 @@ Neighbourhoods = dict[NeighbourKey, dict[int, ir.Access]]
 
 @optimisation
 def merge_accesses(body: ir.Body, compilation: Compilation) -> ir.Body:
-    return _Merging(body, compilation.strides).run(body)
+    strides = dict(compilation.strides)
+    if not compilation.target.lanes:  # each local array starts where a vector may
+        arrays = (each for each in scratch_buffers(body) if each.space == "local")
+        strides |= dict.fromkeys(arrays, StrideSpecialisation(alignment=WIDEST_VECTOR))
+    return _Merging(body, strides).run(body)
 
 
 class _Merging(Rewriter):
@@ -133,7 +137,8 @@ class _Merging(Rewriter):
         if first.buffer not in self.known_strides:
             return []
         own = self.known_strides[first.buffer]
-        strides = dict.fromkeys(first.buffer.strides, max(own.alignment // size, 1))
+        passed = (each for each in first.buffer.strides if isinstance(each, ir.Input))
+        strides: dict[ir.Atom, int] = dict.fromkeys(passed, max(own.alignment // size, 1))
         divisor = self.affine.divisor(first.indices[0], strides)
         alignment = math.gcd(own.alignment, size * divisor, WIDEST_VECTOR)
         return [width for width in _WIDTHS if own.alignment and alignment % (width * size) == 0]

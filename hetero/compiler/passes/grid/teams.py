@@ -1,0 +1,154 @@
+"""Lets a team of threads share the rounds of each work-item's long loops.
+
+Each member takes a few neighbouring rounds in turn, so the team's loads are coalesced. A member
+keeps its own part of each reduction, and the parts are merged in a fixed order, so results repeat.
+Variables that must be updated in order go through `ordering.py`.
+
+If there are too few work-items to fill the GPU, several teams serve each. The program then has a
+stage for each loop, in which the teams leave their results, and a last one for the code after them.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+from hetero.compiler.analysis.loops.reductions import Partial
+from hetero.compiler.analysis.loops.sharing import KernelLoops, LoopSplit
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.walk import walk
+from hetero.compiler.passes.grid.covering import covered, halvings, small
+from hetero.compiler.passes.grid.merging import Seat, team_total
+from hetero.compiler.passes.grid.ordering import Pipeline, TeamBuilder
+from hetero.compiler.passes.grid.rounds import write_shares
+from hetero.compiler.passes.manager import Compilation, optimisation
+from hetero.compiler.program import Side
+from hetero.compiler.scheduling.grid_schedules import Teams
+from hetero.rounding import rounded_up
+
+
+@optimisation
+def share_long_loops(body: ir.Body, compilation: Compilation) -> ir.Body:
+    if not isinstance(teams := compilation.schedule.loops, Teams):
+        return body
+    choices = (teams._replace(batch=each) for each in halvings(teams.batch))
+    return covered(body, compilation, (partial(_Teams, each) for each in choices))
+
+
+class _Teams(TeamBuilder):
+    def __init__(self, teams: Teams, kernel: KernelLoops, compilation: Compilation) -> None:
+        loops = kernel.candidates(kernel.body, is_inner=teams.is_inner)
+        splits = [LoopSplit(each, kernel) for each in loops]
+        super().__init__(kernel, compilation, Side(teams.axes, teams.items), splits)
+        self.teams, self.members = teams, teams.items * teams.size
+        self.has_chains = any(each.ordered for each in splits)
+        extra = rounded_up(teams.items, compilation.target.lockstep) * self.has_chains
+        self.threads = self.members + extra
+        shared = [place for place, each in enumerate(kernel.body) if self.has_shared_loop(each)]
+        self.head = kernel.body[: max(shared, default=-1) + 1]
+        can_have_parts = splits and not self.has_chains and self._can_repeat(self.head)
+        self.parts = teams.parts if can_have_parts else 1
+        compilation.choose(loops=teams._replace(parts=self.parts))
+        self.most_registers = 64
+
+    def write(self) -> None:
+        teams = self.teams
+        high, low = self.divided(self.thread, teams.items if teams.is_across else teams.size)
+        slot, self.member = (low, high) if teams.is_across else (high, low)
+        self.is_member = self.emit("less", self.thread, self.members)
+        is_lead = self.emit("equal", self.member, 0)
+        if self.has_chains:  # the leads are threads of their own, in warps of their own
+            slot = self.emit("select", self.is_member, slot, self.minus(self.thread, self.members))
+            is_lead = self.emit("invert", self.is_member)
+            is_lead = self.emit("bitwise_and", is_lead, self.emit("less", slot, teams.items))
+        self.start(slot, is_lead)
+        if self.parts > 1:
+            self.stages = (self.parts,) * len(self.splits) + (1,)
+            variables = [each for split in self.splits.values() for each in split.reduced]
+            length = self.count_formula(self.side) * self.parts
+            places = iter(self.partial_arrays(variables, length) if variables else [])
+            self.partials = {(e, v): next(places) for e in self.splits.values() for v in e.reduced}
+        self.follow(self.head)
+        if self.parts > 1:
+            self.narrow(self.is_stage(len(self.splits)))
+        self.follow(self.kernel.body[len(self.head) :], is_last=True)
+
+    def _can_repeat(self, body: ir.Body) -> bool:
+        """Each stage runs the code before its loop again, so that code must do no harm."""
+        for each in body:
+            if each in self.splits:
+                round = self.splits[each].round
+                if round.rerun in round.before and self.needs_lead((each,)):
+                    return False
+            elif isinstance(each, ir.If | ir.Block):
+                if not all(map(self._can_repeat, ir.bodies(each))):
+                    return False
+            elif self.needs_lead((each,)) or self.has_shared_loop(each):
+                return False
+        return True
+
+    def share(self, split: LoopSplit, count: ir.Atom, start: ir.Atom) -> None:
+        firsts = list(map(self.read, split.reduced))
+        self.assign_all(split.reduced, split.empty(firsts))
+        if split.ordered:
+            Pipeline(self, split, count, start).write()
+        elif self.parts == 1:
+            self._own_rounds(split, self.if_active(count), start)
+        else:
+            self._in_stages(split, count, start)
+        if split.reduced:
+            total = self._team_total(split)
+            if self.parts > 1:
+                self._leave_for_later(split, total)
+            self.assign_all(split.reduced, split.merged(self, firsts, total))
+        elif not split.ordered:
+            self.wait()
+        if self.parts > 1:
+            self.narrow(self.is_stage(list(self.splits).index(split.loop), "less"))
+
+    def _own_rounds(self, split: LoopSplit, count: ir.Atom, start: ir.Atom) -> None:
+        span, type = self.span, count.type
+        last = self.span_count(count)
+        first = self.convert(self.part if self.parts > 1 else small(0), type)
+        with self.when(self.is_member), self.striding(first, last, ir.Constant(self.parts, type)) as e:
+            base = self.times(e, span)
+
+            def write(offsets: Sequence[ir.Atom]) -> None:
+                write_shares(self, split, self.copies(split, start, base, offsets))
+
+            self.each_batch(self.emit("subtract", count, base), write)
+
+    def _in_stages(self, split: LoopSplit, count: ir.Atom, start: ir.Atom) -> None:
+        """In the loop's own stage a team does its rounds. In later ones it merges all teams' parts."""
+        stage = list(self.splits).index(split.loop)
+        with self.when(self.is_stage(stage)):
+            self._own_rounds(split, self.if_active(count), start)
+        each_part = self.striding(self.member, small(self.parts), small(self.teams.size))
+        with self.when(self.read(self.active), self.is_stage(stage, "less")), each_part as part:
+            places = self._partial_places(split, part)
+            theirs = [self.get(*at, e.type) for at, e in zip(places, split.reduced, strict=True)]
+            self.assign_all(split.reduced, split.merged(self, list(map(self.read, split.reduced)), theirs))
+
+    def _leave_for_later(self, split: LoopSplit, total: Partial) -> None:
+        assert self.is_lead
+        is_own_stage = self.is_stage(list(self.splits).index(split.loop))
+        with self.when(self.read(self.active), self.is_lead, is_own_stage):
+            for place, value in zip(self._partial_places(split, self.part), total, strict=True):
+                self.put(*place, value)
+
+    def _partial_places(
+        self, split: LoopSplit, part: ir.Atom
+    ) -> list[tuple[ir.Buffer, list[ir.Atom]]]:
+        item = self.plus(self.firsts[self.side], self.slot)
+        index = self.plus(self.times(part, self.counts[self.side]), item)
+        arrays = (self.partials[split, each] for each in split.reduced)
+        return [(buffer, [self.plus(index, first)]) for buffer, first in arrays]
+
+    def _team_total(self, split: LoopSplit) -> Partial:
+        if self._is_repeated(split):
+            self.wait()  # a slow thread may still be reading the last total
+        teams, slot = self.teams, self.emit("minimum", self.slot, self.teams.items - 1)
+        member = self.emit("select", self.is_member, self.member, teams.size)
+        return team_total(self, split, Seat(teams.items, teams.size, slot, member, teams.is_across))
+
+    def _is_repeated(self, split: LoopSplit) -> bool:
+        loops = (each for each in walk(self.kernel.body) if isinstance(each, ir.For))
+        return any(split.loop in walk(each.body) for each in loops)

@@ -1,0 +1,76 @@
+"""Chooses how many threads share a work-item's loops on a GPU, and how many rounds each takes."""
+
+from typing import NamedTuple
+
+from hetero.compiler.scheduling.grid_schedules import Teams
+from hetero.compiler.target import Target
+from hetero.rounding import divided_up
+
+_THREADS = 256  # in a usual group
+_TO_FILL = 2048  # threads on each multiprocessor keep enough loads in flight
+_TO_COMPUTE = 128  # and this many keep its arithmetic busy
+_BYTES_IN_FLIGHT, _LARGEST_BATCH, _SMALLEST_BATCH = 128, 16, 4  # for each thread
+_SMALLEST_TEAM = 4
+_WARP = 32
+_NARROWEST_ACROSS = 8  # work-items, whose float32 elements fill a sector of memory
+_MOST_PARTS = 1024
+
+
+class TeamWork(NamedTuple):
+    items: int
+    rounds: int  # of the main loop
+    is_across: bool  # neighbouring work-items touch neighbouring elements
+    is_scattered: bool  # they do not, so one thread for each would waste most of the bandwidth
+    is_streaming: bool  # no element is used by two work-items
+    loops: int
+    loaded_bytes: int  # in a round
+    chain: int  # the operations in a round that must be done in order
+    largest_team: int  # with more threads, the code outside the loops would take most of the time
+
+
+def power_below(value: int) -> int:
+    """The largest power of two that is at most `value`, or 1."""
+    return 1 << max(value, 1).bit_length() - 1
+
+
+def _power_above(value: int) -> int:
+    return 1 << (value - 1).bit_length()
+
+
+def best_teams(work: TeamWork, target: Target) -> Teams | None:
+    """The sizes for the work, or None if a thread for each work-item is as good."""
+    enough = target.multiprocessors * (_TO_FILL if work.is_streaming else _TO_COMPUTE)
+    if work.largest_team < _SMALLEST_TEAM or (work.items >= enough and not work.is_scattered):
+        return None
+    batch = power_below(_BYTES_IN_FLIGHT // max(work.loaded_bytes, 1))
+    batch = max(min(batch, _LARGEST_BATCH, power_below(work.rounds // 8)), _SMALLEST_BATCH)
+    most = power_below(min(work.rounds // batch, work.largest_team))
+    if work.chain:
+        return _in_order(work, target, batch, most)
+    return _in_any_order(work, target, batch, most)
+
+
+def _in_any_order(work: TeamWork, target: Target, batch: int, most: int) -> Teams:
+    fill = target.multiprocessors * _TO_FILL
+    if work.is_across:
+        size = min(most, _THREADS // min(_power_above(work.items), _WARP))
+    elif work.loops > 1:  # with few rows in flight, a later loop finds its row in the cache
+        size = min(most, target.largest_group)
+    else:
+        size = min(most, _THREADS, max(_power_above(fill // work.items), _WARP))
+    items = max(min(_THREADS // size, _power_above(work.items)), 1)
+    threads = divided_up(work.items, items) * items * size
+    parts = min(fill // threads, work.rounds // (2 * size * batch), _MOST_PARTS)
+    return Teams((), items, size, batch, work.is_across, False, power_below(parts))
+
+
+def _in_order(work: TeamWork, target: Target, batch: int, most: int) -> Teams:
+    """A lead takes 4 cycles for a round, so each multiprocessor needs many work-items at once."""
+    members = min(_THREADS, target.largest_group // 2)
+    # Only two or three groups fit on a multiprocessor, and a second wave would double the time.
+    most_groups = target.multiprocessors * (1 if work.is_across else 2)
+    items = min(_power_above(divided_up(work.items, most_groups)), _WARP)
+    if work.is_across:
+        items = max(items, min(_NARROWEST_ACROSS, _power_above(work.items)))
+    size = max(min(members // items, most // 2), 2)
+    return Teams((), items, size, batch, work.is_across, False)
