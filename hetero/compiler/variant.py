@@ -1,8 +1,9 @@
 """A kernel after the range analysis, from which a program is made for each target.
 
-Each kernel has two variants. The proved one leaves out every check that cannot fail as long as the
-launch meets some conditions, such as `extent <= a.shape[0]`. The general one keeps those checks,
-and so suits any launch.
+The proved variant leaves out every check that cannot fail as long as the launch meets some
+conditions, such as `extent <= a.shape[0]`. The general one keeps those checks, and so suits any
+launch. A kernel that begins with a guard such as `if i < n` also has an unguarded variant, for the
+launches in which that always holds.
 
 The passes are imported by the functions that run them. A process that finds all its kernels in the
 disk cache then never imports them.
@@ -19,6 +20,7 @@ from hetero.compiler.analysis import cost
 from hetero.compiler.analysis.accesses import Accesses
 from hetero.compiler.analysis.barriers import check_barriers
 from hetero.compiler.analysis.integers.assumptions import MODEST, Assumptions, Sample
+from hetero.compiler.analysis.integers.guards import Unguarded, has_guards
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Formula
 from hetero.compiler.ir import nodes as ir
@@ -35,11 +37,12 @@ from hetero.compiler.target import GRID, THREADS, Target
 if TYPE_CHECKING:
     from hetero.compiler.passes.manager import Compilation
 
+UNGUARDED, PROVED, GENERAL = "unguarded", "proved", "general"
 _STACK_BYTES = 2**16  # any thread may launch a kernel, and some threads have small stacks
 
 
 def prepare(kernel_ir: KernelIR, precision: str) -> KernelIR:
-    """Run the passes that come before the range analysis. Both variants start from the result."""
+    """Run the passes that come before the range analysis. All variants start from the result."""
     from hetero.compiler.passes.manager import Compilation, run_passes
     from hetero.compiler.pipelines import PREPARE
 
@@ -51,21 +54,32 @@ def prepare(kernel_ir: KernelIR, precision: str) -> KernelIR:
 
 
 class Variant:
-    """One of a prepared kernel's two variants. Each fact about it is worked out at first use."""
+    """One of a prepared kernel's variants. Each fact about it is worked out at first use."""
 
-    def __init__(self, kernel_ir: KernelIR, precision: str, *, proved: bool) -> None:
+    def __init__(self, kernel_ir: KernelIR, precision: str, kind: str) -> None:
         self.kernel_ir, self.function = kernel_ir, kernel_ir.function
-        self.precision, self.is_proved = precision, proved
+        self.precision, self.kind = precision, kind
 
     def __getstate__(self) -> dict[str, Any]:
         """The disk cache gets what launches ask for. The rest is large, and can be made again."""
-        given = ("kernel_ir", "function", "precision", "is_proved")
+        given = ("kernel_ir", "function", "precision", "kind")
         asked = ("conditions", "accesses", "operations", "is_countable", "most_appends")
         return {name: getattr(self, name) for name in given + asked}
 
     @cached_property
     def ranges(self) -> Ranges:
-        return Ranges(self.function, Assumptions(allowed=self.is_proved))
+        analysis = Unguarded if self.kind == UNGUARDED else Ranges
+        return analysis(self.function, Assumptions(allowed=self.is_proved))
+
+    @property
+    def is_proved(self) -> bool:
+        return self.kind != GENERAL
+
+    def with_unguarded(self) -> list["Variant"]:
+        """This proved variant, after the unguarded one if that would differ from it."""
+        unguarded = Variant(self.kernel_ir, self.precision, UNGUARDED)
+        differs = has_guards(self.function, self.ranges) and unguarded.conditions != self.conditions
+        return [unguarded, self] if differs else [self]
 
     @cached_property
     def conditions(self) -> list[Formula]:

@@ -152,7 +152,7 @@ class _FusedSource(KernelSource):
     def identity(self) -> object:
         if None in self._keys:  # if a part cannot be cached on disk, neither can the whole
             return self
-        return self._keys, tuple((each.variant.is_proved, each.leaves) for each in self._parts)
+        return self._keys, tuple((each.variant.kind, each.leaves) for each in self._parts)
 
     def build(self, signature: Signature, sizes: Mapping[str, Any]) -> KernelIR:
         return fused(self._parts)

@@ -27,7 +27,7 @@ from hetero.compiler.scheduling.launches import LaunchHeuristics
 from hetero.compiler.signature import RESERVE, Signature
 from hetero.compiler.strides import StrideSpecialisation
 from hetero.compiler.target import Target
-from hetero.compiler.variant import Variant, hold, prepare
+from hetero.compiler.variant import GENERAL, PROVED, Variant, hold, prepare
 from hetero.language.errors import KernelWarning
 from hetero.runtime.arguments.flattening import Arguments
 from hetero.runtime.device.devices import Device, state_of
@@ -59,7 +59,8 @@ class Specialisation:
     def __init__(self, kernel_ir: KernelIR, precision: str) -> None:
         self.kernel_ir = prepare(kernel_ir, precision)
         self.precision = precision
-        self.proved = Variant(self.kernel_ir, precision, proved=True)
+        self.proved = Variant(self.kernel_ir, precision, PROVED)
+        self.variants = self.proved.with_unguarded()  # those with conditions, the fastest first
         self.key: str | None = None  # of its entry in the disk cache, if it has one
         body, buffers = self.proved.function.body, kernel_ir.buffers
         accesses = [each for each in walk(body) if isinstance(each, ir.Access)]
@@ -78,12 +79,12 @@ class Specialisation:
         self.wide_atomic = next((each.name for each in wide if each not in counters), None)
         self.records: dict[tuple[Device, int], Any] = {}  # times that the dispatcher has measured
         self.loaded: dict[tuple[Device, ir.Function], Executable] = {}
-        self._heuristics: dict[Target, LaunchHeuristics] = {}
+        self._heuristics: dict[tuple[str, Target], LaunchHeuristics] = {}
         self._programs: dict[tuple[Variant, Target, Strides, Sample, Schedule], Program] = {}
 
     @cached_property
     def general(self) -> Variant:
-        return Variant(self.kernel_ir, self.precision, proved=False)
+        return Variant(self.kernel_ir, self.precision, GENERAL)
 
     @cached_property
     def float64_statements(self) -> list[ir.Statement]:
@@ -95,14 +96,15 @@ class Specialisation:
         return has_lengths and all(capture.holds() for capture in self.kernel_ir.captures)
 
     def variant_for(self, sizes: Mapping[str, Any]) -> Variant:
-        return self.proved if hold(self.proved.conditions, sizes) else self.general
+        suited = (each for each in self.variants if hold(each.conditions, sizes))
+        return next(suited, None) or self.general
 
     def programs(
         self, variant: Variant, compiler: Compiler, strides: Strides, sizes: Mapping[str, Any]
     ) -> Iterator[Program]:
         """The programs that might run a launch, the fastest first. The last one suits any."""
-        if variant is self.proved:
-            schedule = self._schedule(compiler.target, sizes)
+        if variant.is_proved:
+            schedule = self._schedule(variant, compiler.target, sizes)
             for sample in MODEST, LARGE:
                 yield self._program(variant, compiler, strides, sample, schedule)
         yield self._program(self.general, compiler, strides, LARGE, Schedule())
@@ -122,12 +124,12 @@ class Specialisation:
                 f"{text}\n{excerpt(position)}", KernelWarning, position.filename, position.line
             )
 
-    def _schedule(self, target: Target, sizes: Mapping[str, Any]) -> Schedule:
-        if not self.proved.is_large(sizes):
+    def _schedule(self, variant: Variant, target: Target, sizes: Mapping[str, Any]) -> Schedule:
+        if not variant.is_large(sizes):
             return Schedule()
-        if target not in self._heuristics:
-            self._heuristics[target] = self._cached(target, lambda: self.proved.heuristics(target))
-        return self._heuristics[target].schedule(sizes)
+        if (key := (variant.kind, target)) not in self._heuristics:
+            self._heuristics[key] = self._cached(key, lambda: variant.heuristics(target))
+        return self._heuristics[key].schedule(sizes)
 
     def _program(
         self,
@@ -148,7 +150,7 @@ class Specialisation:
         if key not in self._programs:
             lengths = [(length.key, value) for length, value in schedule.fixed_lengths]
             choices = (schedule._replace(fixed_lengths=()), lengths, sample is MODEST)
-            name = (variant is self.proved, compiler.target, strides, choices)
+            name = (variant.kind, compiler.target, strides, choices)
             with compiling:
                 self._programs[key] = self._programs.get(key) or self._cached(name, lower)
         return self._programs[key]

@@ -243,14 +243,15 @@ def _has_work_items(launch: LaunchFacts, choices: Choices) -> Iterator[Rule]:
 
 @assumption
 def _program_is_still_the_best(launch: LaunchFacts, choices: Choices) -> Iterator[Rule]:
-    """The proved variant needs its conditions. The general one is kept only while one fails."""
+    """A proved variant needs its conditions. The general one is kept only while one fails."""
     if choices.program:
-        proved = launch.specialisation.proved
-        if launch.specialisation.variant_for(launch.sizes) is proved:
-            conditions = dict.fromkeys([*proved.conditions, *choices.program.conditions])
+        variant = launch.specialisation.variant_for(launch.sizes)
+        if variant.is_proved:
+            conditions = dict.fromkeys([*variant.conditions, *choices.program.conditions])
             yield from (Rule(f"{each} >= 0") for each in conditions)
         else:
-            yield Rule(" or ".join(f"{each} < 0" for each in proved.conditions))
+            for proved in launch.specialisation.variants:
+                yield Rule(" or ".join(f"{each} < 0" for each in proved.conditions))
 
 
 @assumption
