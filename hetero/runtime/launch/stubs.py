@@ -223,6 +223,8 @@ class StubWriter:
     def _guard_rules(self, program: Program | None) -> None:
         launch = self.launch
         if self.varies(operations := str(launch.variant.operations)):
+            if same := self._same_scalars(operations):
+                operations = f"{self.known(launch.operations)} if {same} else {operations}"
             self.lines += [f"operations = {operations}", "if operations < 1: operations = 1"]
             self.varying["operations"] = "operations"
         are_on_host = all(isinstance(each, np.ndarray) for each in launch.arguments.arrays.values())
@@ -248,7 +250,20 @@ class StubWriter:
             return " and ".join(
                 f"{name} == {self.known(rule.evaluate(name, sizes))}" for name in names
             )
+        same = not rule.is_volatile and self._same_scalars(rule.test)
+        if same and rule.evaluate(rule.test, sizes):
+            return f"{same} or {rule.test}"
         return rule.test if rule.is_volatile or self.varies(rule.test) else ""
+
+    def _same_scalars(self, expression: str) -> str:
+        """A test that the scalars in `expression` are unchanged, if nothing else in it can change.
+
+        A loop's bound is usually the same in each launch, and its conditions take microseconds.
+        """
+        names = dict.fromkeys(filter(self.varying.__contains__, _NAME.findall(expression)))
+        if not all(name.startswith("scalar_") for name in names):
+            return ""
+        return " and ".join(f"{name} == {self.known(self.launch.sizes[name])}" for name in names)
 
     def varies(self, expression: str) -> bool:
         return not self.varying.keys().isdisjoint(_NAME.findall(expression))

@@ -126,6 +126,9 @@ class Context(Builder, ABC):
     def capture(self, owner: object, name: str, may_change: bool = True) -> object:
         """Read a value from outside the kernel, and note it so that a launch can see it change."""
         value = captures.read(owner, name)
+        # No program rebinds the names in hetero's own modules, or reloads their functions.
+        reader = owner if isinstance(owner, FunctionType) else self.frame.function
+        may_change &= not str(reader.__globals__.get("__name__")).startswith("hetero.")
         if self.frame.lines:
             self.captures[id(owner), name] = captures.Capture(owner, name, value, may_change)
         return value
