@@ -23,6 +23,7 @@ class _Found(NamedTuple):
 
 
 _found: dict[str, _Found] = {}
+_named: dict[str, Device] = {}  # what each name has stood for
 
 
 def devices(backend: str | None = None) -> list[Device]:
@@ -40,6 +41,8 @@ def device(name: str | Device) -> Device:
         return name
     if not isinstance(name, str):
         raise TypeError(f'device must be a ht.Device or a name such as "cpu", not {name!r}.')
+    if (chosen := _named.get(name)) and not _defect(chosen):
+        return chosen
     backend, colon, number = (part.strip() for part in name.lower().partition(":"))
     if backend not in BACKENDS or (colon and not number.isdecimal()):
         raise DeviceError(
@@ -51,6 +54,7 @@ def device(name: str | Device) -> Device:
         raise DeviceError(f"there is no device {name!r}: {problem}")
     chosen = listed[int(number)] if colon else min(listed, key=lambda each: bool(_defect(each)))
     state_of(chosen).hardware.check_usable()
+    _named[name] = chosen
     return chosen
 
 

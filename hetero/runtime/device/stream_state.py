@@ -122,7 +122,10 @@ class StreamState:
         """Make the work that is queued next wait for all conflicting work on these storages."""
         if self._submitter.promises:
             self._submitter.wait()
-        self._queue_waits(self._obstacles(reads, writes))
+        for storage in (*reads, *writes):
+            if len(uses := storage.uses) > 1 or self not in uses:  # another stream has used it
+                self._queue_waits(self._obstacles(reads, writes))
+                return
 
     def note(self, reads: Storages, writes: Storages, epoch: Epoch | None = None) -> None:
         """Remember that this stream has used these storages.

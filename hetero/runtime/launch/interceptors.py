@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from hetero.backends.interface import Bytes, Copy, Shape
+from hetero.backends.interface import Bytes, Copy, Memory, Shape
 from hetero.language.errors import Error
 from hetero.runtime.arguments.flattening import Arguments
 from hetero.runtime.device.devices import Device, scope, state_of
@@ -33,18 +33,21 @@ class Transfer(NamedTuple):
         return (self.to,) if isinstance(self.to, Storage) else ()
 
     def as_copy(self) -> Copy:
-        to, source = (
-            each.memory if isinstance(each, Storage) else each for each in (self.to, self.source)
-        )
-        return Copy(to, self.to_offset, source, self.offset, self.nbytes)
+        to, to_offset, source, offset, nbytes = self
+        return Copy(_memory_of(to), to_offset, _memory_of(source), offset, nbytes)
 
     def queue(self) -> None:
         """Queue the copy on the current stream, or record it if a graph is being captured."""
         if scope.is_capturing:
             scope.interceptor.transfer(self)
             return
-        with state_of(self.device).stream.using(self.reads, self.writes) as queue:
+        reads, writes = self.reads, self.writes
+        with state_of((writes or reads)[0].device).stream.using(reads, writes) as queue:
             queue.copy(self.as_copy())
+
+
+def _memory_of(side: Storage | Bytes) -> Memory | Bytes:
+    return side.memory if isinstance(side, Storage) else side
 
 
 class Interceptor(ABC):
