@@ -18,3 +18,5 @@ class Directives(NamedTuple):
     speculable: frozenset[ir.Buffer] = frozenset()
     # Arrays of one int64, to which atomics only ever add 1.
     counters: frozenset[ir.Buffer] = frozenset()
+    # How many registers a GPU's thread should use at most, so that enough groups fit. 0 is any.
+    most_registers: int = 0

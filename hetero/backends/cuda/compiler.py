@@ -5,13 +5,13 @@ from types import ModuleType
 from hetero.backends import cache as disk
 from hetero.backends import versions, workarounds
 from hetero.backends.cuda.install import INSTALL
+from hetero.backends.grids import NVIDIA_GROUPS
 from hetero.backends.interface import Compiler
 from hetero.backends.interrupts import deferring_interrupts
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.codegen.python import emit_python
 from hetero.compiler.program import Program
 from hetero.compiler.target import GRID, Target
-from hetero.backends.grids import NVIDIA_GROUPS
 from hetero.language.errors import DeviceError
 
 _FIRST_TO_ADD_FLOAT64 = (6, 0)  # Older GPUs have no atomic addition of float64.

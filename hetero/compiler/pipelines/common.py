@@ -5,6 +5,7 @@ from hetero.compiler.passes.canonical.promotion import promote_elements
 from hetero.compiler.passes.canonical.recurrences import carry_stored_values, forward_stores
 from hetero.compiler.passes.canonical.speculation import speculate_loads
 from hetero.compiler.passes.canonical.straightening import straighten_loops
+from hetero.compiler.passes.loops.end_checks import check_loop_ends
 from hetero.compiler.passes.loops.fixed_lengths import fix_lengths, fold_axes, reorder_axes
 from hetero.compiler.passes.loops.unrolling import unroll_loops
 from hetero.compiler.passes.loops.versioning import lower_guards, version_loops
@@ -28,7 +29,8 @@ from hetero.compiler.passes.workgroup.group_ids import recognise_group_ids
 # The range analysis runs between these two. Neither depends on the device.
 PREPARE = (simplify, count_loops, unroll_loops, recognise_group_ids)
 CHECK = (
-    drop_unreachable, promote_elements, speculate_loads, version_loops, lower_checks,
+    drop_unreachable, promote_elements, speculate_loads, version_loops, check_loop_ends,
+    lower_checks,
     nest_early_exits, share_loads, carry_stored_values, forward_stores, straighten_loops,
 )  # fmt: skip
 

@@ -16,7 +16,13 @@ from hetero.compiler.passes.mapping.grid import map_to_grid
 from hetero.compiler.passes.scalar.simplify import simplify
 from hetero.compiler.passes.vector.load_store_vectoriser import merge_accesses
 from hetero.compiler.passes.workgroup.privatisation import privatise_atomics
-from hetero.compiler.pipelines.common import FLOATS, LOWER_MEMORY, LOWER_REPORTS, SCHEDULE_AXES, TO_MACHINE
+from hetero.compiler.pipelines.common import (
+    FLOATS,
+    LOWER_MEMORY,
+    LOWER_REPORTS,
+    SCHEDULE_AXES,
+    TO_MACHINE,
+)
 
 
 def for_grid(item_workarounds: list[Pass], thread_workarounds: list[Pass]) -> list[Pass]:

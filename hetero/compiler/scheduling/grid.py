@@ -14,7 +14,14 @@ from collections.abc import Hashable, Sequence
 
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.loops.sharing import SHORTEST_LOOP
-from hetero.compiler.analysis.loops.survey import FAR, LoopFacts, ReuseFacts, SharedLoops, Survey, Touch
+from hetero.compiler.analysis.loops.survey import (
+    FAR,
+    LoopFacts,
+    ReuseFacts,
+    SharedLoops,
+    Survey,
+    Touch,
+)
 from hetero.compiler.directives import Directives
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.schedule import Obstacle, Schedule, Sizes
@@ -47,7 +54,9 @@ class GridLoopHeuristics:
         target: Target,
     ) -> None:
         self._axes = function.axes
-        self._target = target._replace(multiprocessors=target.multiprocessors or _USUAL_MULTIPROCESSORS)
+        self._target = target._replace(
+            multiprocessors=target.multiprocessors or _USUAL_MULTIPROCESSORS
+        )
         # The author of a kernel with groups, lists or directives has laid it out already.
         is_free = not (function.group or directives.counters or directives.speculable)
         is_free = is_free and directives.may_vectorise_items
@@ -58,7 +67,12 @@ class GridLoopHeuristics:
         if not self._survey or any(each.at(sizes) < 0 for each in self._survey.conditions):
             return schedule
         choice = _Choice(self._survey, self._axes, self._target, sizes)
-        if loops := choice.tiles() or choice.jam() or choice.shared_loops() or choice.transposition():
+        if (
+            loops := choice.tiles()
+            or choice.jam()
+            or choice.shared_loops()
+            or choice.transposition()
+        ):
             order = schedule.axis_order if isinstance(loops, Jam) else ()
             schedule = Schedule(order, schedule.fixed_lengths, loops=loops)
         return schedule._replace(obstacles=tuple(dict.fromkeys(choice.obstacles)))
@@ -180,7 +194,7 @@ class _Choice:
         return int(self._rounds(loop) * loop.repeats.at(self.sizes) * loop.weight.at(self.sizes))
 
     def _is_streaming(self, touch: Touch) -> bool:
-        """Whether each round of each work-item touches a new element, so that memory is the limit."""
+        """Whether no two rounds or work-items touch one element, so that memory is the limit."""
         axes = [axis for axis in self.every_axis if self.extents[axis] > 1]
         distances = [touch.distance(each, self.sizes) for each in (None, *axes)]
         near = [each for each in distances if each < FAR]
@@ -192,7 +206,9 @@ class _Choice:
             return None
         column = self._in_order(self.every_axis, stores)[-1]
         across = [e for e in loads if e.distance(column, self.sizes) * e.itemsize >= _SECTOR]
-        across = [e for e in across if sum(bool(e.distance(n, self.sizes)) for n in self.every_axis) > 1]
+        across = [
+            e for e in across if sum(bool(e.distance(n, self.sizes)) for n in self.every_axis) > 1
+        ]
         row = self._in_order(self.every_axis, across)[-1]
         if self._nearest(stores, column) != 1 or self._nearest(across, row) != 1:
             return None
@@ -207,7 +223,9 @@ class _Choice:
         has_runs = self._has_runs(rows), self._has_runs(columns)
         return Transposition(rows, columns, (lengths[0], lengths[1]), _TILE_THREADS, has_runs)
 
-    def _dense_axes(self, last: int, touches: Sequence[Touch], taken: Sequence[int]) -> tuple[int, ...]:
+    def _dense_axes(
+        self, last: int, touches: Sequence[Touch], taken: Sequence[int]
+    ) -> tuple[int, ...]:
         """The axis, after any that continue it in memory, while that makes whole tiles likelier."""
         axes = [last]
         for axis in reversed(self._in_order(self.every_axis, touches)):

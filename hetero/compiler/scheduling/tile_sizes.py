@@ -45,21 +45,29 @@ def best_tiles(work: TileWork, target: Target) -> Tiles:
 
 
 def _shapes(work: TileWork, target: Target) -> Iterator[Tiles]:
-    largest = min(_MOST_WORDS * (1 + work.is_wide) // max(work.words, 1), _MOST_STATEMENTS // max(work.statements, 1))
+    largest = min(
+        _MOST_WORDS * (1 + work.is_wide) // max(work.words, 1),
+        _MOST_STATEMENTS // max(work.statements, 1),
+    )
     if target.lockstep > _WARP:  # a wave of 64 has half the registers, if as many are to fit
         largest = min(largest, _MOST_WORDS // 2 // max(work.words, 1))
-    for threads, items in product(_GROUPS, product(_BLOCK_SIDES, repeat=2)):
+    for threads, items in product(_GROUPS, product(_BLOCK_SIDES, _BLOCK_SIDES)):
         block = items[0] * items[1]
         if threads > max(target.largest_group, _GROUPS[0]) or block > max(largest, 1):
             continue
         for power in range(threads.bit_length()):
             tiles = Tiles((), (), (1 << power, threads >> power), items, 1, (False, False))
-            if any(e >= 2 * count and e > 16 for e, count in zip(tiles.lengths, work.counts, strict=True)):
+            if any(
+                e >= 2 * count and e > 16
+                for e, count in zip(tiles.lengths, work.counts, strict=True)
+            ):
                 continue
             fetched = _MOST_FETCHED * (1 if block > 4 else 4) // (1 + work.is_wide)
             registers = 255 if block * work.words * (1 + work.is_wide) > _MOST_WORDS else 128
             room = target.local_bytes // (2 * work.shared_bytes * (sum(tiles.lengths) + 3 * RUN))
-            depth = min(max(fetched * threads // max(tiles.lengths), 8), room, work.rounds, _DEEPEST)
+            depth = min(
+                max(fetched * threads // max(tiles.lengths), 8), room, work.rounds, _DEEPEST
+            )
             yield (tiles := tiles._replace(depth=power_below(depth), registers=registers))
             if work.can_split:
                 yield tiles._replace(parts=_parts(tiles, work, target))
@@ -75,7 +83,9 @@ def _parts(tiles: Tiles, work: TileWork, target: Target) -> int:
     resident = target.multiprocessors * _RESIDENT_THREADS // (tiles.threads[0] * tiles.threads[1])
     results = work.counts[0] * work.counts[1] * work.batches
     room = PARTIAL_BYTES // (8 * max(work.words, 1) * results)
-    return power_below(min(resident // _groups(tiles, work), work.rounds // (8 * tiles.depth), room))
+    return power_below(
+        min(resident // _groups(tiles, work), work.rounds // (8 * tiles.depth), room)
+    )
 
 
 def _cycles(tiles: Tiles, work: TileWork, target: Target) -> float:
@@ -84,7 +94,9 @@ def _cycles(tiles: Tiles, work: TileWork, target: Target) -> float:
     groups = divided_up(_groups(tiles, work), target.multiprocessors)
     reads = sum(divided_up(each * work.shared_bytes, 4 * RUN) for each in tiles.items)
     fetches = _FETCH * sum(tiles.lengths) / threads
-    instructions = work.weight * (1 + work.is_wide) * rows * columns + reads + fetches + _SLAB / tiles.depth
+    instructions = (
+        work.weight * (1 + work.is_wide) * rows * columns + reads + fetches + _SLAB / tiles.depth
+    )
     warps = groups * threads / _WARP
     waves = divided_up(groups * threads * tiles.registers, _RESIDENT_THREADS * 128)
     limits = (

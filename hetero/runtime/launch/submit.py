@@ -104,10 +104,12 @@ def load(plan: LaunchPlan, device: Device) -> Executable:
     return executable
 
 
-def runs_of(plan: LaunchPlan, executable: Executable, inputs: dict[str, Any]) -> list[KernelCall]:
+def runs_of(
+    plan: LaunchPlan, executable: Executable, inputs: dict[str, Any], whole: Box | None = None
+) -> list[KernelCall]:
     """The calls that make up a launch: one for each stage, unless the grid is too small."""
     runs = []
-    for box, workload in _boxes(plan, plan.launch.box, executable):
+    for box, workload in _boxes(plan, whole or plan.launch.box, executable):
         for stage, parts in enumerate(plan.program.stages):
             named = inputs | box.inputs() | {ir.STAGE.key: stage}
             values = tuple(named[each.key] for each in plan.program.inputs)

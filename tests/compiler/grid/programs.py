@@ -62,7 +62,8 @@ class Maker:
         return Case(f"def made({parameters}):\n{body}", shape, arguments, self.precision, loops)
 
 
-# Each is a round that updates `t`, or `t` and the int `w`, from the element `x` and the counter `p`.
+# Each is a round that updates `t`, or `t` and the int `w`, from the element `x` and the counter
+# `p`.
 SUMS = [
     "t += x",
     "t -= x * v[p]",
@@ -112,11 +113,17 @@ def long_loops(maker):
         rounds = maker.pick(*["len(v)"] * 4, "1, len(v)", "len(v) - 1, -1, -1", "0, len(v), 3")
         lines += [_loop(maker, rounds, "a[ITEM, p]"), _between(maker)]
     if maker.pick(False, False, True):
-        lines[2:] = ["for _ in range(len(totals) // 4 + 1):", textwrap.indent("\n".join(lines[2:]).replace("return", "w = 2"), "    ")]
+        lines[2:] = [
+            "for _ in range(len(totals) // 4 + 1):",
+            textwrap.indent("\n".join(lines[2:]).replace("return", "w = 2"), "    "),
+        ]
         is_inner = True
     else:
         is_inner = False
-    lines = [e.replace("ITEM", ", ".join("ji"[-len(shape) :])) for e in [*lines, "totals[ITEM] += t", "places[ITEM] = w"]]
+    lines = [
+        e.replace("ITEM", ", ".join("ji"[-len(shape) :]))
+        for e in [*lines, "totals[ITEM] += t", "places[ITEM] = w"]
+    ]
     arguments = [maker.array(*shape), np.zeros(shape, np.int64), maker.array(*shape, length)]
     arguments += [maker.array(*shape, length, has_nan=True), maker.array(length)]
     teams = Teams(
@@ -136,19 +143,36 @@ def uneven_loops(maker):
     starts = np.concatenate([[0], np.cumsum(lengths)]).astype(maker.pick("i4", "i8"))
     total = int(starts[-1]) + 1
     rounds = maker.pick(*["starts[i], starts[i + 1]"] * 3, "starts[i + 1] - 1, starts[i] - 1, -1")
-    element = maker.pick("a[0, p]", "a[0, columns[p]]", "a[0, p] + totals[count]", "a[0, p] - first")
+    element = maker.pick(
+        "a[0, p]", "a[0, columns[p]]", "a[0, p] + totals[count]", "a[0, p] - first"
+    )
     is_pool = maker.pick(True, True, False)
-    lines = ["i = ht.global_id()", "count = len(starts) - 1", "first = v[i % len(v)]", "t, w = first, 0"]
+    lines = [
+        "i = ht.global_id()",
+        "count = len(starts) - 1",
+        "first = v[i % len(v)]",
+        "t, w = first, 0",
+    ]
     for _ in range(maker.pick(1, 1, 2)):
-        lines += [_loop(maker, rounds, element.replace("totals[count]", "v[0]"), may_store_late=not is_pool)]
+        lines += [
+            _loop(
+                maker, rounds, element.replace("totals[count]", "v[0]"), may_store_late=not is_pool
+            )
+        ]
     text = "\n".join([*lines, "totals[i], places[i] = t, w"])
-    text = text.replace("out[ITEM, p] +=", "out[p] =").replace("out[ITEM, p]", "out[p]").replace("ITEM", "0")
+    text = (
+        text.replace("out[ITEM, p] +=", "out[p] =")
+        .replace("out[ITEM, p]", "out[p]")
+        .replace("ITEM", "0")
+    )
     columns = maker.generator.integers(maker.pick(0, 0, -1), total, total).astype("i4")
     arguments = [maker.array(count), np.zeros(count, np.int64), maker.array(total), starts, columns]
     arguments += [maker.array(1, total, has_nan=True), maker.array(total)]
     loops = RoundPool((0,), maker.pick(4, 32), 32, maker.pick(1, 2))
     loops = loops if is_pool else Teams((0,), 4, 8, 4, False, False, maker.pick(1, 2))
-    return maker.case("totals, places, out, starts, columns, a, v", [text], (count,), arguments, loops)
+    return maker.case(
+        "totals, places, out, starts, columns, a, v", [text], (count,), arguments, loops
+    )
 
 
 PAIRS = [
@@ -168,13 +192,21 @@ ENDS = ["t", "t + u", "max(t, u) + v[0]", "t if i > j else u", "out[BATCH i, j] 
 def shared_loads(maker):
     rows, columns, depth = maker.pick(3, 8, 21), maker.pick(2, 12, 19), maker.pick(3, 8, 19, 33)
     batch = maker.pick((), (), (2,))
-    lines = ["BATCH i, j = ht.global_id()", f"t = u = {maker.pick('v[0]', 'a[BATCH i, 0]', 'out[BATCH i, j]')}", "w = 0"]
+    lines = [
+        "BATCH i, j = ht.global_id()",
+        f"t = u = {maker.pick('v[0]', 'a[BATCH i, 0]', 'out[BATCH i, j]')}",
+        "w = 0",
+    ]
     for _ in range(maker.pick(1, 1, 1, 2)):
         body = f"x, y = a[BATCH i, p], b[BATCH j, p]\n{maker.pick(*PAIRS)}"
         rounds = maker.pick("len(v)", "len(v)", "1, len(v)", "len(v) - 1, -1, -2")
         loop = f"for p in range({rounds}):\n{textwrap.indent(body, '    ')}"
-        outer = maker.pick("", "", "", "for q in range(len(v) // 8):", "for q in range(b.shape[-2]):")
-        lines.append(f"{outer}\n{textwrap.indent(loop, '    ')}" if outer and columns < 13 else loop)
+        outer = maker.pick(
+            "", "", "", "for q in range(len(v) // 8):", "for q in range(b.shape[-2]):"
+        )
+        lines.append(
+            f"{outer}\n{textwrap.indent(loop, '    ')}" if outer and columns < 13 else loop
+        )
     lines += [f"out[BATCH i, j] = {maker.pick(*ENDS)}", "counts[BATCH i, j] = w"]
     lines = [each.replace("BATCH ", "n, " * len(batch)) for each in lines]
     shape = (*batch, rows, columns)
@@ -204,5 +236,9 @@ def permuted_axes(maker):
     others = [each for each in range(len(shape)) if each != order[-1]]
     rows, columns = (order[-1],), tuple(others[maker.pick(0, -1) :])
     has_runs = shape[rows[-1]] % 4 == 0, shape[columns[-1]] % 4 == 0
-    tile = Transposition(rows, columns, maker.pick((8, 8), (4, 16), (32, 4)), maker.pick(4, 16), has_runs)
-    return maker.case("out, a, b", lines, shape, [maker.array(*shape), a, maker.array(*shape)], tile)
+    tile = Transposition(
+        rows, columns, maker.pick((8, 8), (4, 16), (32, 4)), maker.pick(4, 16), has_runs
+    )
+    return maker.case(
+        "out, a, b", lines, shape, [maker.array(*shape), a, maker.array(*shape)], tile
+    )

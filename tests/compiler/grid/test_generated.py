@@ -12,7 +12,8 @@ COUNTS = {"long_loops": 40, "uneven_loops": 20, "shared_loads": 24, "permuted_ax
 
 
 @pytest.mark.parametrize(
-    ("kind", "seed"), [(kind, seed) for kind, count in COUNTS.items() for seed in range(count * FACTOR)]
+    ("kind", "seed"),
+    [(kind, seed) for kind, count in COUNTS.items() for seed in range(count * FACTOR)],
 )
 def test_random_kernels(kind, seed, grid_device, force):
     maker = programs.Maker(seed, grid_device.supports_float64)

@@ -10,13 +10,13 @@ That is slower in one thread. But threads can share the long loop, however short
 from collections import Counter
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
-from hetero.compiler.ir.nodes import operands
 from hetero.compiler.analysis.integers.symbolic import Formula, formula
 from hetero.compiler.analysis.loops.sources import STATE, Sources, mutables_in
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, freeze
+from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.types import INT32
 from hetero.compiler.ir.walk import clone, escaping_labels, target, walk, with_bodies, with_operands
 
@@ -48,11 +48,12 @@ def coalesced(body: ir.Body) -> ir.Body:
 
 def _moves(
     body: ir.Body, uses: Counter[ir.Atom | None]
-) -> dict[tuple[ir.Variable, ir.Variable], tuple[ir.Assign, ir.Assign]]:
+) -> dict[tuple[Any, Any], tuple[ir.Assign, ir.Assign]]:
     """The pairs of statements that only copy one mutable variable to another."""
     copies = [each for each in body if isinstance(each, ir.Assign) and each.operation == "copy"]
+    reads: dict[ir.Atom, ir.Assign]
     reads = {e.target: e for e in copies if e.operands[0].mutable and uses[e.target] == 2}
-    pairs = ((reads.get(each.operands[0]), each) for each in copies if each.target.mutable)  # type: ignore[call-overload]
+    pairs = ((reads.get(each.operands[0]), each) for each in copies if each.target.mutable)
     return {(read.operands[0], write.target): (read, write) for read, write in pairs if read}
 
 
@@ -68,7 +69,9 @@ def nest_of(loop: ir.For, sources: Sources) -> list[ir.For]:
     Each must be the last statement of the one before, and have a length that the launch fixes.
     """
     *before, inner = loop.body
-    if not (isinstance(inner, ir.For) and all(_is_regular(each, sources) for each in (loop, inner))):
+    if not (
+        isinstance(inner, ir.For) and all(_is_regular(each, sources) for each in (loop, inner))
+    ):
         return [loop]
     is_pure = all(
         (isinstance(each, ir.Assign) and not any(one.mutable for one in _atoms(each)))
@@ -78,28 +81,37 @@ def nest_of(loop: ir.For, sources: Sources) -> list[ir.For]:
     return [loop, *nest_of(inner, sources)] if is_pure else [loop]
 
 
-def jammable(loop: ir.For, sources: Sources) -> ir.For | None:
-    """Return the inner loop, if several rounds may run theirs as one, and would share a load.
+class Jammable(NamedTuple):
+    """The three parts of an outer loop's body."""
 
-    All up to the inner loop's end must only compute, and must not depend on an earlier round.
+    head: ir.Body
+    inner: ir.For
+    tail: ir.Body
+
+
+def jammable(loop: ir.For, sources: Sources) -> Jammable | None:
+    """Take the body apart, if several rounds may run their inner loops as one and share a load.
+
+    The head and the inner loop only compute, and do not depend on an earlier round.
     """
     inners = [each for each in walk(loop.body) if isinstance(each, ir.Repeating)]
     if len(inners) != 1 or not isinstance(inner := inners[0], ir.For) or inner not in loop.body:
         return None
-    head = loop.body[: loop.body.index(inner) + 1]
+    place, shared = loop.body.index(inner), set(sources.outside(loop))
+    changing = shared & set(map(target, walk(loop.body)))
+    early = [e for e in loop.body[:place] if isinstance(e, ir.Assign) and e.operands[0] in changing]
+    head = tuple(each for each in loop.body[:place] if each not in early)
+    forbidden = changing | {each.target for each in early}
     is_pure = all(
-        isinstance(each, ir.Assign | ir.If | ir.For) or sources.is_constant_load(each)
-        for each in walk(head)
+        (isinstance(each, ir.Assign | ir.If | ir.For) or sources.is_constant_load(each))
+        and forbidden.isdisjoint([*operands(each), target(each)])
+        for each in walk((*head, inner))
     )
-    assigned = set(map(target, walk(head)))
-    is_apart = not set(loop.carried) & mutables_in(head).keys()
-    is_regular = loop.step == 1 and _length_of(loop, sources) is not None
-    if not (is_pure and is_apart and is_regular) or escaping_labels(loop.body):
-        return None
-    if sources.of(inner.start, inner.stop) & {loop.target, STATE} or assigned & set(sources.outside(loop)):
-        return None
+    is_regular = _is_regular(loop, sources) and not sources.of(inner.start, inner.stop)
     loads = (sources.of(each.target) for each in inner.body if isinstance(each, ir.Load))
-    return inner if any(inner.target in e and not e & {loop.target, STATE} for e in loads) else None
+    has_gain = any(inner.target in each and not each & {loop.target, STATE} for each in loads)
+    parts = Jammable(head, inner, (*early, *loop.body[place + 1 :]))
+    return parts if is_pure and is_regular and has_gain else None
 
 
 class Collapsing(Rewriter):
@@ -130,7 +142,9 @@ class Collapsing(Rewriter):
             self._unravel(flat, nest, lengths)
             self.draft += [each for loop in nest[:-1] for each in loop.body[:-1]]
             self.draft += self.run(nest[-1].body)
-        self.draft.append(ir.For(flat, ir.Constant(0, type), stop, 1, freeze(draft), position=position))
+        self.draft.append(
+            ir.For(flat, ir.Constant(0, type), stop, 1, freeze(draft), position=position)
+        )
         self.nests[flat] = nest
 
     def _length(self, loop: ir.For) -> ir.Atom:

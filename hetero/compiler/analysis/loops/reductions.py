@@ -15,7 +15,8 @@ from hetero.compiler.ir.types import BOOL
 
 Partial = Sequence[ir.Atom]  # a value for each variable of a reduction
 
-# Each of these updates its first operand, or `multiply_add` its last, by the operation on the right.
+# Each of these updates its first operand, or `multiply_add` its last, by the operation on the
+# right.
 _UPDATES = {"subtract": "add", "multiply_add": "add", "guard": "bitwise_and"}
 _MOST_MASKS = 4
 # Every way in which a new value can compare with the best so far, as a pair (best, new).
@@ -27,7 +28,7 @@ _LARGER, _SMALLER, _TIE, _NEW_NAN, _OLD_NAN, _BOTH_NAN = range(len(_CASES))
 class Reduction(ABC):
     """If `first` is the variables' values before the loop, their values after it are
     `merged(first, total)`, where `total` merges the results of all parts in any order.
-    """  # noqa: D205
+    """
 
     variables: tuple[ir.Variable, ...]
 
@@ -154,7 +155,9 @@ class _ReductionFinder:
         """Run the chain on every case, to see when it overwrites the variables."""
         round, key = self.round, group[0]
         news = self._leaves(round.after[key]) - {round.before[key]}
-        masks = list(dict.fromkeys(m for each in group for m in self._masks(round.after[each], news)))
+        masks = list(
+            dict.fromkeys(m for each in group for m in self._masks(round.after[each], news))
+        )
         if len(masks) > _MOST_MASKS:
             raise _NoSelectionError
         tables = set()

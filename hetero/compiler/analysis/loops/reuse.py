@@ -6,9 +6,9 @@ column the same `b[p, j]`. The rest of the loop's body plays no part.
 
 from collections.abc import Iterable, Iterator
 
+from hetero.compiler.analysis.loops.reductions import Fold
 from hetero.compiler.analysis.loops.rounds import ObstacleError, Round, Step
 from hetero.compiler.analysis.loops.sharing import KernelLoops, LoopSplit
-from hetero.compiler.analysis.loops.reductions import Fold
 from hetero.compiler.analysis.loops.sources import STATE
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
@@ -50,7 +50,9 @@ class Reuse:
     def loads(self, round: Round) -> list[Step]:
         """The steps of a round that load something new each time."""
         moving = round.dependents([round.loop.target, *round.before.values()])
-        return [e for e in round.steps if contains(e.body, ir.Load) and moving.intersection(e.reads)]
+        return [
+            e for e in round.steps if contains(e.body, ir.Load) and moving.intersection(e.reads)
+        ]
 
     def sides(self) -> tuple[Ids, Ids] | None:
         """Two sets of ids, such that every load in the loops is shared along one of them."""

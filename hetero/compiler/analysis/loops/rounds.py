@@ -115,7 +115,9 @@ class Round:
         """Return the variables from outside the loop that the steps read, in order."""
         own = {self.loop.target, *self.before.values()}
         own.update(each for step in self.steps for each in step.results)
-        read = (e for step in steps for one in walk(step.body) for e in operands(one) if e in step.reads)
+        read = (
+            e for step in steps for one in walk(step.body) for e in operands(one) if e in step.reads
+        )
         return list(dict.fromkeys(e for e in read if type(e) is ir.Variable and e not in own))
 
 
@@ -170,7 +172,10 @@ class _StepWriter(Builder):
     def _branch(self, branch: ir.If) -> None:
         condition, entering, values = self._value(branch.condition), self._active, self.values
         ends = []
-        for arm, taken in (branch.body, condition), (branch.otherwise, self.step("invert", condition)):
+        for arm, taken in (
+            (branch.body, condition),
+            (branch.otherwise, self.step("invert", condition)),
+        ):
             self._active, self.values = self.step("bitwise_and", entering, taken), values
             self.follow(arm)
             ends.append((self._active, self.values))
@@ -194,8 +199,12 @@ class _StepWriter(Builder):
         elif active != _FALSE:
             self._active, ours = self.step("bitwise_or", self._active, active), self.values
             self.values = ours | values
-            for variable in [each for each in values if ours.get(each, values[each]) != values[each]]:
-                self._set(variable, self.step("select", is_theirs, values[variable], ours[variable]))
+            for variable in [
+                each for each in values if ours.get(each, values[each]) != values[each]
+            ]:
+                self._set(
+                    variable, self.step("select", is_theirs, values[variable], ours[variable])
+                )
 
     def _guarded(self, statement: ir.Statement) -> None:
         if contains([statement], ir.Fail, ir.Print) or escaping_labels([statement]):

@@ -1,7 +1,7 @@
 """Finds the loops whose rounds several threads can share, and the part that one thread must do."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 
 from hetero.compiler.analysis.affine import Affine
@@ -60,12 +60,12 @@ class KernelLoops:
 
 
 def _fallbacks(body: ir.Body) -> set[ir.Statement]:
-    """The loops that run only if an index is bad, since a version without checks comes first."""
-    unchecked, found = set(), set[ir.Statement]()
+    """The loops that run only if an index is bad, since a version with fewer checks comes first."""
+    fewest: dict[ir.Position | None, int] = {}
+    found = set[ir.Statement]()
     for loop in (each for each in walk(body) if isinstance(each, ir.For)):
-        if not contains(loop.body, ir.Fail):
-            unchecked.add(loop.position)
-        elif loop.position in unchecked:
+        checks = sum(isinstance(each, ir.Fail) for each in walk(loop.body))
+        if checks > fewest.setdefault(loop.position, checks):
             found.add(loop)
     return found
 
@@ -85,8 +85,8 @@ class LoopSplit:
     """A loop's round, split into work for many threads and work for one.
 
     The variables that are not in `reductions` are `ordered`. One thread updates those, round after
-    round, by the steps in `chain`. Other threads compute its `inputs` beforehand. If the loop stores
-    running results, they also take its `outputs` afterwards, and do the `effects`.
+    round, by the steps in `chain`. Other threads compute its `inputs` beforehand. If the loop
+    stores running results, they also take its `outputs` afterwards, and do the `effects`.
 
     Creating this raises `ObstacleError` if the rounds cannot be shared.
     """
@@ -99,8 +99,13 @@ class LoopSplit:
         self._divide(find_reductions(round, may_reorder=kernel.may_reorder))
 
     def with_only_alarms(self) -> "LoopSplit":
-        """The split in which all is ordered but the flags that call for the loop's exact version."""
-        guards = (e for step in self.round.steps for e in step.body if getattr(e, "operation", 0) == "guard")
+        """The split in which all is ordered but the flags that call for the exact version."""
+        guards = (
+            e
+            for step in self.round.steps
+            for e in step.body
+            if getattr(e, "operation", 0) == "guard"
+        )
         guarded = self.round.dependents(filter(None, map(target, guards)))
         alarms = [self.round.rerun, *(e for e, new in self.round.after.items() if new in guarded)]
         twin = copy(self)
@@ -114,8 +119,11 @@ class LoopSplit:
         return twin
 
     def shared_steps(self) -> list[Step]:
-        """The steps that need no ordered variable: all but the chain, and effects that wait for it."""
-        effects, news = [] if self.is_late else self.effects, map(self.round.after.get, self.reduced)
+        """The steps that need no ordered variable: all but the chain and the late effects."""
+        effects, news = (
+            [] if self.is_late else self.effects,
+            map(self.round.after.get, self.reduced),
+        )
         reads = (each for step in effects for each in step.reads)
         return [*self.round.slice([*self.inputs, *filter(None, news), *reads]), *effects]
 
@@ -132,7 +140,7 @@ class LoopSplit:
         self.chain = round.slice(news, given=self.inputs)
         known = [*olds, *(each for step in steps for each in step.results)]
         read = {atom for step in self.with_sources(self.effects, known) for atom in step.reads}
-        self.outputs = [each for each in known if each in read]
+        self.outputs = [each for each in known if each in read and isinstance(each, ir.Variable)]
         loads = (each for step in steps for each in walk(step.body) if isinstance(each, ir.Load))
         # Whether the effects must wait for the chain.
         self.is_late = bool(self.outputs) or any(e.buffer in self._written for e in loads)
@@ -151,7 +159,7 @@ class LoopSplit:
             results += function(reduction, *(each[own] for each in partials))
         return results
 
-    def with_sources(self, steps: list[Step], given: list[ir.Variable]) -> list[Step]:
+    def with_sources(self, steps: list[Step], given: Sequence[ir.Atom]) -> list[Step]:
         """The steps, after those that compute what they read."""
         return [*self.round.slice((e for step in steps for e in step.reads), given), *steps]
 

@@ -1,20 +1,19 @@
-"""Sums up a kernel's loops and accesses in small values, from which each launch's schedule is chosen."""
+"""Sums up a kernel's loops and accesses in small values, from which a schedule is chosen."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from hetero.caching import cached_property
-
 from hetero.compiler.analysis import cost
 from hetero.compiler.analysis.integers.assumptions import SMALL, Assumptions
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Formula, floor_divided, formula, symbol
+from hetero.compiler.analysis.loops.nests import jammable
 from hetero.compiler.analysis.loops.reuse import Reuse
 from hetero.compiler.analysis.loops.rounds import ObstacleError
 from hetero.compiler.analysis.loops.sharing import KernelLoops, LoopSplit, weight_of
 from hetero.compiler.analysis.loops.sources import DATA, STATE, Sources
-from hetero.compiler.analysis.loops.nests import jammable
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import FLOAT64
 from hetero.compiler.ir.walk import contains, walk
@@ -40,15 +39,15 @@ class Touch(NamedTuple):
         if None in steps:
             return FAR
         strides = (sizes[each.key] if isinstance(each, ir.Input) else 1 for each in self.strides)
-        return abs(sum(map(lambda step, stride: step * stride, steps, strides)))
+        return abs(sum((step or 0) * stride for step, stride in zip(steps, strides, strict=True)))
 
 
 class LoopFacts(NamedTuple):
     """What is known of one loop that threads might share."""
 
     rounds: Formula  # the most that one work-item does
-    # For a loop whose ends come from data: the length of an array that it goes through, and the axes
-    # of the launch on which its ends depend.
+    # For a loop whose ends come from data: the length of an array that it goes through, and the
+    # axes of the launch on which its ends depend.
     data: tuple[Formula, tuple[int, ...]] | None
     repeats: Formula  # how often the loops round it run it
     weight: Formula  # the operations in a round
@@ -90,7 +89,9 @@ class Survey:
         self.reuse = surveyor.reuse() if len(function.axes) > 1 else None
         self.jam = surveyor.jam()
         # The accesses that are in no loop or branch, and all the stores.
-        self.plain = tuple(surveyor.touches(tuple(e for e in kernel.body if not e.body_fields), None))
+        self.plain = tuple(
+            surveyor.touches(tuple(e for e in kernel.body if not e.body_fields), None)
+        )
         self.stores = tuple(e for e in surveyor.touches(kernel.body, None) if not e.is_load)
 
 
@@ -110,11 +111,13 @@ class _Surveyor:
                 if loop and not any(counter in one for one in steps for counter in counters):
                     continue
                 *along_axes, along_loop = (
-                    tuple(one.get(variable, 0) for one in steps)  # type: ignore[arg-type]
-                    for variable in (*self.kernel.ids, *(counters[-1:] or [None]))
+                    tuple(one.get(variable, 0) for one in steps)
+                    for variable in (*self.kernel.ids, *(counters[-1:] or [STATE]))
                 )
                 buffer, is_load = each.buffer, isinstance(each, ir.Load)
-                yield Touch(is_load, buffer.type.bits // 8, buffer.strides, tuple(along_axes), along_loop)
+                yield Touch(
+                    is_load, buffer.type.bits // 8, buffer.strides, tuple(along_axes), along_loop
+                )
 
     def sharing(self, *, is_inner: bool) -> SharedLoops:
         loops = list(self.kernel.candidates(self.kernel.body, is_inner=is_inner))
@@ -155,8 +158,13 @@ class _Surveyor:
             self._check_gain(split)
         except ObstacleError as error:
             obstacle = error.obstacle
-        weight, touches = cost.operations(loop.body, self.ranges), tuple(self.touches(loop.body, loop))
-        return LoopFacts(self._rounds(loop), self._data(loop), repeats, weight, touches, chain, is_late, obstacle)
+        weight, touches = (
+            cost.operations(loop.body, self.ranges),
+            tuple(self.touches(loop.body, loop)),
+        )
+        return LoopFacts(
+            self._rounds(loop), self._data(loop), repeats, weight, touches, chain, is_late, obstacle
+        )
 
     def _check_gain(self, split: LoopSplit) -> None:
         if split.ordered and not (split.inputs or split.effects or split.reduced):
@@ -174,7 +182,9 @@ class _Surveyor:
         axes = [n for n, id in enumerate(self.kernel.ids) if id in sources or STATE in sources]
         for each in (each for each in walk(loop.body) if isinstance(each, ir.Access)):
             for index, length in zip(each.indices, each.buffer.shape, strict=False):
-                if loop.target in (own := self.kernel.sources.of(index)) and isinstance(length, ir.Input):
+                if loop.target in (own := self.kernel.sources.of(index)) and isinstance(
+                    length, ir.Input
+                ):
                     return symbol(length), tuple(axes) * (not own.isdisjoint([DATA, STATE]))
         return None
 
@@ -183,10 +193,10 @@ class _Surveyor:
         body = self.function.body
         sources = Sources(body, self.kernel.ids)
         for loop in (each for each in walk(body) if isinstance(each, ir.For)):
-            if inner := jammable(loop, sources):
+            if parts := jammable(loop, sources):
                 start, stop = map(sources.polynomial, (loop.start, loop.stop))
                 assert start is not None and stop is not None
-                return stop - start, sum(map(cost.weight, walk(inner.body)))
+                return stop - start, sum(map(cost.weight, walk(parts.inner.body)))
         return None
 
     def reuse(self) -> ReuseFacts | Obstacle | None:
@@ -217,7 +227,8 @@ class _Surveyor:
             words=sum(max(each.type.bits // 32, 1) for each in variables),
             shared_bytes=max(sum(e.type.bits // 8 for e in one) for side in values for one in side),
             is_wide=any(each.type == FLOAT64 for each in variables),
-            statements=len([*walk(self.kernel.body)]) - sum(len([*walk(e.loop.body)]) for e in rounds),
+            statements=len([*walk(self.kernel.body)])
+            - sum(len([*walk(e.loop.body)]) for e in rounds),
             can_split=reuse.only_split() is not None,
             touches=tuple(each for one in rounds for each in self.touches(one.loop.body, one.loop)),
         )

@@ -30,19 +30,25 @@ class OwnedValues:
                 builder.put(self._arrays[value], [builder.slot], value)
 
     def of(self, slot: ir.Atom) -> Names:
-        found = {each: self._builder.get(one, [slot], each.type) for each, one in self._arrays.items()}
+        found = {
+            each: self._builder.get(one, [slot], each.type) for each, one in self._arrays.items()
+        }
         return self._common | found
 
 
 class Chunk:
     """The rounds of a pool that a group takes at a time."""
 
-    def __init__(self, builder: Lockstep, split: LoopSplit, owned: OwnedValues, length: int) -> None:
+    def __init__(
+        self, builder: Lockstep, split: LoopSplit, owned: OwnedValues, length: int
+    ) -> None:
         self.builder, self.split, self.owned, self.length = builder, split, owned, length
         counter, items = split.loop.target, builder.side.length
         self.ends, self.firsts = builder.local(small(0), items), builder.local(counter, items)
         padded = length + length // _BANKS * RUN
-        self.inputs = {e: builder.reused(builder.local(e, padded), n) for n, e in enumerate(split.inputs)}
+        self.inputs = {
+            e: builder.reused(builder.local(e, padded), n) for n, e in enumerate(split.inputs)
+        }
 
     def write(self, first: ir.Atom, low: ir.Atom, high: ir.Atom, length: ir.Atom) -> None:
         """The thread's own rounds are those from `low` to `high`, of the chunk's `length`.
@@ -54,7 +60,10 @@ class Chunk:
             builder.put(self.ends, [builder.slot], high)
             builder.put(self.firsts, [builder.slot], first)
         builder.wait()
-        with builder.into() as ragged, builder.striding(builder.thread, length, small(threads)) as at:
+        with (
+            builder.into() as ragged,
+            builder.striding(builder.thread, length, small(threads)) as at,
+        ):
             self._fill([at])
         with builder.inside(ir.If(builder.emit("equal", length, self.length), (), freeze(ragged))):
             self._fill([builder.plus(builder.thread, e) for e in range(0, self.length, threads)])
@@ -96,7 +105,9 @@ class Chunk:
         begin = builder.divided(builder.plus(low, _STRETCH - 1), _STRETCH)[0]
         end = builder.divided(high, _STRETCH)[0]
         is_long = builder.emit("less", begin, end)
-        middle = (builder.emit("select", is_long, builder.times(e, _STRETCH), high) for e in (begin, end))
+        middle = (
+            builder.emit("select", is_long, builder.times(e, _STRETCH), high) for e in (begin, end)
+        )
         with builder.striding(low, next(middle), small(1)) as offset:
             write(offset, self._place(offset), 1)
         with builder.striding(begin, end, small(1)) as stretch:

@@ -56,8 +56,8 @@ def covered(
 class Covering(Builder):
     """The base of the builders that write a thread's code for one of the schedules.
 
-    Each of `sides` is a block's length along some axes. The block is one work-item long on any other
-    axis. Groups lie along x, and the parts of a work-item along y.
+    Each of `sides` is a block's length along some axes. The block is one work-item long on any
+    other axis. Groups lie along x, and the parts of a work-item along y.
     """
 
     threads: int  # in a group
@@ -70,7 +70,9 @@ class Covering(Builder):
         self.stages: tuple[int, ...] = (1,)
         self._arrays: dict[Hashable, ir.Buffer] = {}
         loops = [each for each in walk(kernel.body) if isinstance(each, ir.For)] or kernel.body
-        widest = max((e.buffer.type.bits for e in walk(loops) if isinstance(e, ir.Access)), default=8)
+        widest = max(
+            (e.buffer.type.bits for e in walk(loops) if isinstance(e, ir.Access)), default=8
+        )
         self.run = min(RUN, 8 * WIDEST_VECTOR // widest)  # elements that fill one vector
         named = {axis for side in sides for axis in side.axes}
         others = Side(tuple(axis for axis in range(len(self.axes)) if axis not in named), 1)
@@ -78,9 +80,14 @@ class Covering(Builder):
         self.thread = self.emit("local_id", small(0), hint="thread")
         self.part = self.emit("group_id", small(1), hint="part")
         self.counts = {side: self._count(side) for side in self.cover}
-        groups = [self.plus(self.divided(self.plus(self.counts[e], -1), e.length)[0], 1) for e in self.cover]
+        groups = [
+            self.plus(self.divided(self.plus(self.counts[e], -1), e.length)[0], 1)
+            for e in self.cover
+        ]
         places = self.unravelled(self.emit("group_id", small(0)), groups)
-        self.firsts = {e: self.times(at, e.length) for e, at in zip(self.cover, places, strict=True)}
+        self.firsts = {
+            e: self.times(at, e.length) for e, at in zip(self.cover, places, strict=True)
+        }
         if others.axes:
             self.bind(self.ids(others, self.firsts[others]))
 
@@ -193,7 +200,9 @@ class Covering(Builder):
             return self.divided(self.plus(start, self.thread), inner)
         outer, first = self.divided(self.thread, inner)
         rows = self.threads // inner
-        return self.plus(outer, self.times(turn if isinstance(turn, ir.Atom) else small(turn), rows)), first
+        return self.plus(
+            outer, self.times(turn if isinstance(turn, ir.Atom) else small(turn), rows)
+        ), first
 
     def is_contiguous(self, body: ir.Body, side: Side) -> bool:
         """Whether neighbours along the side load neighbouring elements somewhere in the body."""
@@ -201,7 +210,9 @@ class Covering(Builder):
         for load in (each for each in walk(body) if isinstance(each, ir.Load)):
             steps = [each.get(id, 0) for each in self.kernel.affine.steps(load)]
             strides = (*known[load.buffer].strides, 1) if load.buffer in known else ()
-            moves = [(step, stride) for step, stride in zip(steps, strides, strict=False) if step != 0]
+            moves = [
+                (step, stride) for step, stride in zip(steps, strides, strict=False) if step != 0
+            ]
             if moves and all(step and stride and abs(step * stride) <= 2 for step, stride in moves):
                 return True
         return False
@@ -215,7 +226,9 @@ class Covering(Builder):
 
     def together(self, steps: Iterable[Step], copies: Sequence[Names]) -> None:
         """Write each step for all the copies before the next, so that their loads overlap."""
-        self.draft += [each for step in steps for names in copies for each in clone(step.body, names)]
+        self.draft += [
+            each for step in steps for names in copies for each in clone(step.body, names)
+        ]
 
     def round_count(self, loop: ir.For, start: ir.Atom, stop: ir.Atom) -> ir.Atom:
         type = start.type if _counts_up(loop, start) else INT64  # the ends may be 2**32 apart

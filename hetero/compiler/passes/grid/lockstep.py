@@ -113,7 +113,9 @@ class Lockstep(Covering):
             case ir.Block(label, body):
                 waiting = self._waiting[label] = self.variable("waiting", ir.Constant(False, BOOL))
                 self.follow(body)
-                self.assign(self.active, self.emit("bitwise_or", *map(self.read, (self.active, waiting))))
+                self.assign(
+                    self.active, self.emit("bitwise_or", *map(self.read, (self.active, waiting)))
+                )
                 self.narrow(self.has_slot)
 
     def _shared_loop(self, split: LoopSplit) -> None:

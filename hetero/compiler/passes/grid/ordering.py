@@ -40,7 +40,7 @@ class TeamBuilder(Lockstep):
         return self.divided(self.emit("add", rounds, self.span - 1), self.span)[0]
 
     def each_batch(self, left: ir.Atom, write: Callable[[Sequence[ir.Atom]], None]) -> None:
-        """Call `write` with this member's offsets into a span, of which only `left` rounds exist."""
+        """Call `write` with this member's offsets into a span that has only `left` rounds."""
         run = min(self.run, self.teams.batch)
         first, stride = self.times(self.member, run), self.teams.size * run
         left = self.convert(self.emit("minimum", left, self.span), INT32)
@@ -123,12 +123,16 @@ class Pipeline:
             return
         with builder.when(builder.emit("less", tile, builder.span_count(self.most))):
             base = builder.times(tile, builder.span)
-            last = builder.convert(builder.emit("minimum", builder.minus(self.most, base), builder.span), INT32)
+            last = builder.convert(
+                builder.emit("minimum", builder.minus(self.most, base), builder.span), INT32
+            )
             offsets = [builder.plus(builder.thread, e) for e in range(0, builder.span, members)]
             clamped = [builder.emit("minimum", each, builder.plus(last, -1)) for each in offsets]
             copies = builder.copies(self.split, self.start, base, clamped)
             values: Names = {}
-            builder.computed(self.split.round.outer_values(steps := self.split.round.slice(self.common)), values)
+            builder.computed(
+                self.split.round.outer_values(steps := self.split.round.slice(self.common)), values
+            )
             builder.together(steps, copies := [values | each for each in copies])
             yield
             half = builder.convert(builder.emit("bitwise_and", tile, 1), INT32)
@@ -190,7 +194,9 @@ class Pipeline:
 
     def _run_chain(self, left: ir.Atom) -> None:
         def write(offsets: Sequence[ir.Atom]) -> None:
-            write_chain(builder, self.split, copies := self._taken(self.inputs | self.common, offsets))
+            write_chain(
+                builder, self.split, copies := self._taken(self.inputs | self.common, offsets)
+            )
             self._leave(self.outputs, offsets, copies)
 
         builder = self.builder

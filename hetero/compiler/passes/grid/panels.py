@@ -4,7 +4,6 @@ A panel holds a value for each work-item along the side, in each of a few rounds
 two halves, so that one slab is stored while the one before is still being read.
 """
 
-from collections import ChainMap
 from collections.abc import Sequence
 
 from hetero.compiler.analysis.loops.rounds import Round
@@ -52,14 +51,18 @@ class Panel:
                 self.ids += builder.run_of(side, inners[0], run, has_runs=has_runs)
             else:
                 self.places += [(each, outer) for each in inners]
-                self.ids += [dict(builder.run_of(side, outer, 1, has_runs=False)[0]) for _ in inners]
+                self.ids += [
+                    dict(builder.run_of(side, outer, 1, has_runs=False)[0]) for _ in inners
+                ]
         own = set(self.ids[0])
         needed = [e for e in round.outer_values(self.steps) if builder.kernel.sources.of(e) & own]
-        counters = {each: new for each, new in common.items() if each in builder.kernel.sources.of(each)}
+        counters = {
+            each: new for each, new in common.items() if each in builder.kernel.sources.of(each)
+        }
         for names in self.ids:
-            builder.computed(needed, ChainMap(names, counters))
-        outer = round.outer_values(self.steps)
-        self.common = {each: common[each] for each in outer if each in common}
+            names |= counters
+            builder.computed(needed, names)
+        self.common = {e: common[e] for e in round.outer_values(self.steps) if e in common}
 
     def fetch(self, start: ir.Atom, base: ir.Atom) -> list[Names]:
         """Compute this thread's share of the slab that begins with the round number `base`."""
@@ -78,4 +81,6 @@ class Panel:
 
     def read(self, half: ir.Atom, offset: ir.Atom, item: ir.Atom) -> Names:
         place = [half, offset, item]
-        return {each: self.builder.get(array, place, each.type) for each, array in self.arrays.items()}
+        return {
+            each: self.builder.get(array, place, each.type) for each, array in self.arrays.items()
+        }

@@ -4,9 +4,9 @@ Each thread has one work-item. What a group does with their loops depends on the
 
 - If all are short, each thread just runs its own.
 - A huge loop that has only reductions is run by the whole group, as one team.
-- The others are put end to end, in a pool. All threads take its rounds a chunk at a time, find whose
-  each is, and leave the chain's inputs in local memory. Each work-item's own thread then runs its
-  chain over its piece of the chunk, in order.
+- The others are put end to end, in a pool. All threads take its rounds a chunk at a time, find
+  whose each is, and leave the chain's inputs in local memory. Each work-item's own thread then runs
+  its chain over its piece of the chunk, in order.
 """
 
 from functools import partial
@@ -109,10 +109,15 @@ class _Pooling(Lockstep):
             counters = (self.counter(split.loop, start, self.plus(first, e)) for e in offsets)
             write_shares(self, split, [names | {split.loop.target: each} for each in counters])
 
-        thread, whole = self.convert(self.thread, INT64), self.minus(count, self.divided(count, self.chunk)[1])
+        thread, whole = (
+            self.convert(self.thread, INT64),
+            self.minus(count, self.divided(count, self.chunk)[1]),
+        )
         with self.striding(thread, whole, ir.Constant(self.chunk, INT64)) as first:
             write(first, range(0, self.chunk, self.threads))
-        with self.striding(self.plus(whole, thread), count, ir.Constant(self.threads, INT64)) as first:
+        with self.striding(
+            self.plus(whole, thread), count, ir.Constant(self.threads, INT64)
+        ) as first:
             write(first, range(1))
 
     # --- the pool
@@ -129,11 +134,16 @@ class _Pooling(Lockstep):
             ends = (own, self.plus(own, count), self.minus(total, base))
             chunk.write(first, *map(self._in_chunk, ends))
         if split.reduced:  # a thread does not know whose bad index it has met, so all start again
-            raised = (self.emit("not_equal", self.read(e), q) for e, q in zip(split.reduced, quiet, strict=True))
+            raised = (
+                self.emit("not_equal", self.read(e), q)
+                for e, q in zip(split.reduced, quiet, strict=True)
+            )
             is_raised = self._any(_ALARM, self.chain("bitwise_or", raised))
             is_raised = self.emit("bitwise_and", is_raised, self.read(self.active))
             for variable, old, usual in zip(split.reduced, alarms, quiet, strict=True):
-                self.assign(variable, self.emit("select", is_raised, self.emit("invert", usual), old))
+                self.assign(
+                    variable, self.emit("select", is_raised, self.emit("invert", usual), old)
+                )
 
     def _in_chunk(self, offset: ir.Atom) -> ir.Atom:
         clamped = self.emit("maximum", self.emit("minimum", offset, self.chunk), 0)

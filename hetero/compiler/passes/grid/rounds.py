@@ -18,12 +18,14 @@ def write_shares(builder: Covering, split: LoopSplit, copies: Sequence[Names]) -
     updates = [step for step in steps if not on_chain.isdisjoint(step.results)]
     # A part's sum may wrap where the whole sum would not.
     updates = [step.wrapping() for step in updates]
-    _in_turn(builder, split, split.reduced, lambda names: builder.together(updates, [names]), copies)
+    _in_turn(
+        builder, split, split.reduced, lambda names: builder.together(updates, [names]), copies
+    )
     builder.together([] if split.is_late else split.effects, copies)
 
 
 def write_chain(builder: Covering, split: LoopSplit, copies: Sequence[Names]) -> None:
-    """Update the ordered variables. `copies` has each round's counter and inputs, and gets outputs."""
+    """Update the ordered variables. `copies` has each round's inputs, and gets its outputs."""
     _in_turn(builder, split, split.ordered, lambda e: builder.together(split.chain, [e]), copies)
 
 

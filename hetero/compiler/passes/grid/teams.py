@@ -108,7 +108,10 @@ class _Teams(TeamBuilder):
         span, type = self.span, count.type
         last = self.span_count(count)
         first = self.convert(self.part if self.parts > 1 else small(0), type)
-        with self.when(self.is_member), self.striding(first, last, ir.Constant(self.parts, type)) as e:
+        with (
+            self.when(self.is_member),
+            self.striding(first, last, ir.Constant(self.parts, type)) as e,
+        ):
             base = self.times(e, span)
 
             def write(offsets: Sequence[ir.Atom]) -> None:
@@ -117,7 +120,7 @@ class _Teams(TeamBuilder):
             self.each_batch(self.emit("subtract", count, base), write)
 
     def _in_stages(self, split: LoopSplit, count: ir.Atom, start: ir.Atom) -> None:
-        """In the loop's own stage a team does its rounds. In later ones it merges all teams' parts."""
+        """In the loop's own stage a team does its rounds. In later ones it merges all parts."""
         stage = list(self.splits).index(split.loop)
         with self.when(self.is_stage(stage)):
             self._own_rounds(split, self.if_active(count), start)
@@ -125,7 +128,9 @@ class _Teams(TeamBuilder):
         with self.when(self.read(self.active), self.is_stage(stage, "less")), each_part as part:
             places = self._partial_places(split, part)
             theirs = [self.get(*at, e.type) for at, e in zip(places, split.reduced, strict=True)]
-            self.assign_all(split.reduced, split.merged(self, list(map(self.read, split.reduced)), theirs))
+            self.assign_all(
+                split.reduced, split.merged(self, list(map(self.read, split.reduced)), theirs)
+            )
 
     def _leave_for_later(self, split: LoopSplit, total: Partial) -> None:
         assert self.is_lead

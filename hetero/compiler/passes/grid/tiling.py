@@ -16,12 +16,12 @@ from itertools import product
 from typing import Any
 
 from hetero.compiler.analysis.loops.reuse import Reuse, as_step
-from hetero.compiler.analysis.loops.rounds import ObstacleError, Round, Step
+from hetero.compiler.analysis.loops.rounds import Round, Step
 from hetero.compiler.analysis.loops.sharing import KernelLoops, LoopSplit, weight_of
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze
 from hetero.compiler.ir.types import INT32
-from hetero.compiler.ir.walk import clone, contains, walk
+from hetero.compiler.ir.walk import clone, walk
 from hetero.compiler.passes.grid.covering import Covering, Names, covered, halvings, small
 from hetero.compiler.passes.grid.panels import Panel
 from hetero.compiler.passes.manager import Compilation, optimisation
@@ -72,7 +72,10 @@ class _Tiling(Covering):
         lane_rows = min(rows, self.compilation.target.lockstep // lanes)
         counts = [rows // lane_rows, columns // lanes, lane_rows, lanes]
         high_row, high_column, row, column = self.unravelled(self.thread, list(map(small, counts)))
-        places = (self.plus(self.times(high_row, lane_rows), row), self.plus(self.times(high_column, lanes), column))
+        places = (
+            self.plus(self.times(high_row, lane_rows), row),
+            self.plus(self.times(high_column, lanes), column),
+        )
         self.names = {(None, None): {}}
         for number, (side, place) in enumerate(zip(self.sides, places, strict=True)):
             run, ids, offsets = min(self.run, self.tiles.items[number]), [], []
@@ -82,7 +85,9 @@ class _Tiling(Covering):
                 ids += self.run_of(side, first, run, has_runs=self.tiles.has_runs[number])
             self.offsets.append(offsets)
             for own, names in enumerate(ids):
-                self.names[(None, own) if number else (own, None)] = ChainMap(names, self.names[None, None])
+                self.names[(None, own) if number else (own, None)] = ChainMap(
+                    names, self.names[None, None]
+                )
         for row_number, column_number in product(*map(range, self.tiles.items)):
             maps = (self.names[row_number, None].maps[0], *self.names[None, column_number].maps)
             self.names[row_number, column_number] = ChainMap({}, *maps)
@@ -135,16 +140,20 @@ class _Tiling(Covering):
         for number, side in enumerate(self.sides):
             if values := self.reuse.shared_values(round, *self.side_ids[:: -1 if number else 1]):
                 has_runs = self.tiles.has_runs[number]
-                panels[number] = Panel(self, round, values, side, depth, self.names[None, None], has_runs=has_runs)
+                panels[number] = Panel(
+                    self, round, values, side, depth, self.names[None, None], has_runs=has_runs
+                )
         count = self.round_count(loop, start, stop)
         slabs = self.divided(count, depth)[0] if panels else ir.Constant(0, count.type)
         first, last = self._own_slabs(slabs)
         with self.when(self.emit("less", first, last)):
             self._slabs(round, panels, start, first, last)
         self.wait()  # a work-item past the edge repeats another's loads, and that one may now store
-        rest = self.emit("select", self.emit("equal", self.part, 0), self.times(slabs, depth), count)
-        with self.striding(rest, count, ir.Constant(1, count.type)) as number:
-            self._round(round, self.counter(loop, start, number), {})
+        rest = self.emit(
+            "select", self.emit("equal", self.part, 0), self.times(slabs, depth), count
+        )
+        with self.striding(rest, count, ir.Constant(1, count.type)) as turn:
+            self._round(round, self.counter(loop, start, turn), {})
 
     def _own_slabs(self, slabs: ir.Atom) -> tuple[ir.Atom, ir.Atom]:
         if self.parts == 1:
@@ -198,7 +207,9 @@ class _Tiling(Covering):
         }
 
     def _round(self, round: Round, counter: ir.Atom, given: dict[Place, Names]) -> None:
-        made = [each for step in round.steps for one in walk(step.body) for each in as_step(one).results]
+        made = [
+            each for step in round.steps for one in walk(step.body) for each in as_step(one).results
+        ]
         for names in self.names.values():
             for each in made:
                 getattr(names, "maps", [names])[0].pop(each, None)
@@ -231,7 +242,9 @@ class _Tiling(Covering):
             for row, column in product(*map(range, self.tiles.items)):
                 offsets = (self.offsets[0][row], self.offsets[1][column])
                 with self.when(*map(self.is_inside, self.sides, offsets)):
-                    for place, each in zip(self._places(offsets, self.part), split.reduced, strict=True):
+                    for place, each in zip(
+                        self._places(offsets, self.part), split.reduced, strict=True
+                    ):
                         self.put(*place, self.read(self.names[row, column][each]))
 
     def _merge_parts(self, split: LoopSplit) -> None:

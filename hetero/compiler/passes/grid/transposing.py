@@ -82,7 +82,9 @@ class _Transposing(Covering):
     def _turns(self, run: int) -> int:
         return self.tile.lengths[0] * self.tile.lengths[1] // self.threads // run
 
-    def _items(self, number: int, turn: ir.Atom | int, run: int) -> list[tuple[list[ir.Atom], Names]]:
+    def _items(
+        self, number: int, turn: ir.Atom | int, run: int
+    ) -> list[tuple[list[ir.Atom], Names]]:
         """The places and ids of a run of work-items along the side with this number."""
         side, other = self.sides[number], self.sides[1 - number]
         outer, first = self.turn_of(turn, side.length // run)
