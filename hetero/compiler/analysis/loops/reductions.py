@@ -25,7 +25,7 @@ _CASES = ((0.0, 1.0), (1.0, 0.0), (0.0, 0.0), (0.0, _NAN), (_NAN, 0.0), (_NAN, _
 _LARGER, _SMALLER, _TIE, _NEW_NAN, _OLD_NAN, _BOTH_NAN = range(len(_CASES))
 
 
-class Reduction(ABC):
+class LoopReduction(ABC):
     """If `first` is the variables' values before the loop, their values after it are
     `merged(first, total)`, where `total` merges the results of all parts in any order.
     """
@@ -40,7 +40,7 @@ class Reduction(ABC):
     def merged(self, builder: Builder, one: Partial, other: Partial) -> Partial: ...
 
 
-class Fold(Reduction):
+class Fold(LoopReduction):
     """A sum or a product, an integer minimum or maximum, or an `and`, `or` or `xor`."""
 
     def __init__(self, variable: ir.Variable, operation: str) -> None:
@@ -54,7 +54,7 @@ class Fold(Reduction):
         return [builder.emit(self.operation, *one, *other)]
 
 
-class Selection(Reduction):
+class Selection(LoopReduction):
     """Variables that some rounds overwrite together, as in `if x > best: best, place = x, p`.
 
     The first variable is the one that is compared, and the last is added here: it says which round
@@ -89,7 +89,7 @@ class Selection(Reduction):
         return builder.emit("select", is_old_nan, after_nan, test)
 
 
-def find_reductions(round: Round, *, may_reorder: bool) -> list[Reduction]:
+def find_reductions(round: Round, *, may_reorder: bool) -> list[LoopReduction]:
     """Return the round's reductions. Float sums count only if `may_reorder`.
 
     This may add variables and steps to the round.
@@ -114,7 +114,7 @@ class _ReductionFinder:
         self.made: dict[ir.Atom, ir.Assign]
         self.made = {each.target: each for each in singles if isinstance(each, ir.Assign)}
 
-    def of(self, variable: ir.Variable) -> Reduction | None:
+    def of(self, variable: ir.Variable) -> LoopReduction | None:
         """The reduction whose first variable this is, if there is one."""
         after, reach = self.round.after, self.reach
         group = [variable, *(e for e in reach if e is not variable and after[e] in reach[variable])]

@@ -7,7 +7,7 @@ from copy import copy
 from hetero.compiler.analysis.affine import Affine
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.analysis.loops.nests import Collapsing, coalesced
-from hetero.compiler.analysis.loops.reductions import Partial, Reduction, find_reductions
+from hetero.compiler.analysis.loops.reductions import LoopReduction, Partial, find_reductions
 from hetero.compiler.analysis.loops.rounds import ObstacleError, Round, Step
 from hetero.compiler.analysis.loops.sources import Sources
 from hetero.compiler.ir import nodes as ir
@@ -127,7 +127,7 @@ class LoopSplit:
         reads = (each for step in effects for each in step.reads)
         return [*self.round.slice([*self.inputs, *filter(None, news), *reads]), *effects]
 
-    def _divide(self, reductions: list[Reduction]) -> None:
+    def _divide(self, reductions: list[LoopReduction]) -> None:
         round, self.reductions = self.round, reductions
         self.reduced = [each for reduction in self.reductions for each in reduction.variables]
         self.ordered = [each for each in round.before if each not in self.reduced]
