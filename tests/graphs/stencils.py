@@ -141,6 +141,22 @@ def fourth_order(out, a):
         out[i, j] = a[i, j] + 0.01 * (16 * near - far - 60 * a[i, j])
 
 
+def clipped(out, a):
+    x, y = ht.global_id()
+    total, count = np.float32(0), 0
+    for row in range(max(y - 1, 0), min(y + 2, a.shape[0])):
+        for column in range(x + 1, x - 2, -1):
+            if column < 0 or column >= a.shape[1]:
+                continue
+            total += a[row, column]
+            count += 1
+    out[y, x] = total / count
+
+
+def columns_first(launch, shape, a, b):
+    to_and_fro(clipped)(launch, shape[::-1], a, b)
+
+
 def cube(out, a):
     i, j, k = ht.global_id()
     n, m, p = a.shape
@@ -245,6 +261,7 @@ SIMULATIONS = {
     "upwind": Simulation(2, "fff", to_and_fro(upwind, less=(2, 0))),
     "components": Simulation(2, "ff", to_and_fro(two_species), (2,)),
     "complex": Simulation(2, "FF", to_and_fro(guarded)),
+    "clipped loops": Simulation(2, "ff", columns_first),
     "radius 2": Simulation(2, "ff", to_and_fro(fourth_order)),
     "cube": Simulation(3, "ff", to_and_fro(cube)),
 }

@@ -8,6 +8,7 @@ import pytest
 
 import hetero as ht
 from hetero.backends import cuda, opencl
+from hetero.backends.cpu_caches import CacheSizes, cache_sizes
 from hetero.compiler.stencils import cost_model
 from hetero.compiler.target import GRID
 from hetero.graphs.stencils import blocking, passes, runs, wavefront
@@ -40,7 +41,7 @@ def _small_limits(monkeypatch):
         passes: {"_LEAST_GAIN": 0, "_PASSES_IN_UNIT": 4},
         cost_model: {"_GROUP_SIZE": 32, "_MOST_WORDS": 16, "_MOST_STEPS": 3},
         wavefront: {
-            "_CACHED_BYTES": 1, "_SMALLEST_BOX": 400, "_FEWEST_BOXES": 1, "_ROW_PREFERENCE": 2,
+            "cache_sizes": lambda: CacheSizes(1, 1), "_SMALLEST_BOX": 400, "_ROW_PREFERENCE": 2,
             "_MOST_SWEEPS": 6, "_MOST_MISSES": 99, "_MOST_OPERATIONS_FOR_A_BYTE": 999,
         },
     }  # fmt: skip
@@ -149,7 +150,7 @@ OBSTACLES = [
     ("b[i] = a[i + 1]\n    b[i + 300] = a[i]", "writes more than its own cell"),
     ("ht.atomic_add(b, i, a[i + 1] & 1)", "uses an atomic"),
     ("x = a[i + 1]\n    while x > 9:\n        x -= 9\n    b[i] = x", "has a `while` loop"),
-    ("b[i] = a[i + 1]\n    for k in range(i % 3):\n        b[i] += 1", "ends differ"),
+    ("b[i] = a[i + 1]\n    for k in range(9 * i):\n        b[i] += k * k", "too much work"),
 ]
 
 
@@ -186,7 +187,8 @@ def test_without_room_for_a_spare_copy_the_graph_runs_as_before(monkeypatch):
 
 
 def test_a_cpu_blocks_only_grids_that_leave_its_cache(monkeypatch):
-    monkeypatch.setenv("HETERO_NUM_THREADS", "2")
+    assert 2**15 <= cache_sizes().own <= cache_sizes().last
+    monkeypatch.setattr(wavefront, "cache_sizes", lambda: CacheSizes(2**18, 2**25))
     for side, note in [(64, None), (1024, "fit in the cache"), (4096, "as a wavefront")]:
         a, b = (ht.empty((side, side), np.float32, device="cpu") for _ in range(2))
         with ht.capture() as graph:

@@ -5,42 +5,29 @@ but `n - 1` for the first. So the range analysis is run once for the interior of
 for each id near an edge. It is given the launch's sizes, and its answers hold only for those.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, TypeGuard
 
 from hetero.caching import cached_property
+from hetero.compiler.analysis.dependence import reaches
 from hetero.compiler.analysis.integers.assumptions import Assumptions
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.types import BOOL, INT64
-from hetero.compiler.ir.walk import clone, rounds_of, target, walk
-from hetero.compiler.passes.manager import Compilation
-from hetero.compiler.passes.scalar.fma import Contraction
-from hetero.compiler.passes.scalar.if_conversion import if_convert
-from hetero.compiler.passes.scalar.simplify import simplified
+from hetero.compiler.ir.walk import clone, target, walk
 from hetero.compiler.schedule import Sizes
+from hetero.compiler.stencils.bodies import unrolled_body
 from hetero.compiler.variant import Variant
 
 _WIDEST_MARGIN = 16
 _MOST_OFFSETS = 64  # of one index, for one range of ids
-_MOST_OPERATIONS = 2000
-_REFUSED = {
-    ir.Fail: "has a check that may fail",
-    ir.Atomic: "uses an atomic",
-    ir.Loop: "has a `while` loop",
-}
 
 # For each axis of an array, its index if that is constant, as in `velocity[i, j, 0]`. The other
 # axes have None, and follow those of the launch.
 Component = tuple[int | None, ...]
 Offsets = tuple[tuple[int, ...], ...]  # for each axis of the launch, all that the offset may be
-
-
-class NotBlockedError(Exception):
-    """Steps cannot be run several at a time. The message is a clause that says why."""
 
 
 class Neighbourhood(NamedTuple):
@@ -56,17 +43,15 @@ class Stencil:
 
     The interior is the work-items that are at least `margins` from the edges of the launch. There
     the variables in `replacements` have simpler values. An access whose index does not follow the
-    ids has no entry in `neighbourhoods`.
+    ids has no entry in `neighbourhoods`. Margins and offsets are in the order of `axes`.
     """
 
     def __init__(self, variant: Variant, sizes: Sizes) -> None:
-        self.axes, self._sizes = variant.function.axes, sizes
-        self._extents = [int(sizes[axis.extent.key]) for axis in self.axes]
-        self._function = replace(variant.function, body=variant.checked_body)
-        self._check(variant)
-        self.body = self._unrolled(_rounded_as_usual(variant))
+        self._sizes, self.body = sizes, unrolled_body(variant, sizes)
         self.accesses = [each for each in walk(self.body) if _is_global(each)]
         self._function = replace(variant.function, body=_ModuloCases().run(self.body))
+        self.axes = self._axes_in_stored_order()
+        self._extents = [int(sizes[axis.extent.key]) for axis in self.axes]
         self.margins = self._narrowest_margins()
         inner = self._inner_ranges(self.margins)
         self.replacements = self._replacements(inner)
@@ -83,19 +68,16 @@ class Stencil:
         function = replace(self._function, body=self.body)
         return Ranges(function, Assumptions(allowed=False), self._sizes)
 
-    def _check(self, variant: Variant) -> None:
-        if variant.function.group:
-            raise NotBlockedError("has groups that work together")
-        for statement in walk(variant.checked_body):
-            if problem := _REFUSED.get(type(statement)):
-                line = statement.position and statement.position.line
-                raise NotBlockedError(f"{problem} on line {line}" if line else problem)
-        if variant.operations.at(self._sizes) > _MOST_OPERATIONS:
-            raise NotBlockedError("does too much work on each element to gain")
-
-    def _unrolled(self, body: ir.Body) -> ir.Body:
-        self._function = replace(self._function, body=body)
-        return simplified(_FullUnrolling(body, self._ranges({})).run(body))
+    def _axes_in_stored_order(self) -> tuple[ir.Axis, ...]:
+        """The launch's axes as a store indexes them: `out[y, x]` puts that of `y` first."""
+        axes, ranges = self._function.axes, self.whole_ranges()
+        stores = (each for each in self.accesses if isinstance(each, ir.Store))
+        for store in filter(ranges.facts_at.__contains__, stores):
+            weights = (each.weights for each in reaches(store, ranges, self._sizes))
+            order = [each.index(1) for each in weights if 1 in each]
+            if sorted(order) == list(range(len(axes))):
+                return tuple(axes[each] for each in order)
+        return axes
 
     def _ranges(self, spans: dict[int, range]) -> Ranges:
         """Analyse the work-items whose ids on some axes are within these spans."""
@@ -196,31 +178,6 @@ def _sorted(offsets: list[set[int] | None]) -> Offsets:
 
 def _is_global(statement: ir.Statement) -> TypeGuard[ir.Access]:
     return isinstance(statement, ir.Access) and statement.buffer.space == "global"
-
-
-def _rounded_as_usual(variant: Variant) -> ir.Body:
-    """The body with the multiply-adds that an ordinary launch has, which decide its rounding."""
-    body = if_convert.run(variant.checked_body, Compilation(variant.function, variant.precision))
-    if variant.precision == "exact" or not variant.kernel_ir.directives.may_contract:
-        return body
-    return simplified(Contraction(body).run(body))
-
-
-class _FullUnrolling(Rewriter):
-    def __init__(self, body: ir.Body, ranges: Ranges) -> None:
-        super().__init__()
-        self._ranges, self._assignments = ranges, Counter(map(target, walk(body)))
-
-    def rewrite(self, statement: ir.Statement) -> None:
-        if not isinstance(statement, ir.For):
-            super().rewrite(statement)
-        elif statement in self._ranges.facts_at:
-            start, stop = (self._ranges.formula(e).value for e in (statement.start, statement.stop))
-            if start is None or stop is None:
-                raise NotBlockedError("has a loop whose ends differ between work-items")
-            round_of, body = rounds_of(statement, self._assignments), self.run(statement.body)
-            for number in range(start, stop, statement.step):
-                self.draft += round_of(body, ir.Constant(number, statement.target.type))
 
 
 class _ModuloCases(Rewriter):

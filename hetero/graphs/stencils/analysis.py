@@ -2,7 +2,8 @@
 
 import inspect
 
-from hetero.compiler.stencils.offsets import NotBlockedError, Stencil
+from hetero.compiler.stencils.bodies import NotBlockedError
+from hetero.compiler.stencils.offsets import Stencil
 from hetero.graphs.fusing import FusionGroup
 from hetero.graphs.stages import Stage, launches_in
 from hetero.graphs.stencils.sweeps import StencilLaunch

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from operator import add, sub
 
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.stencils.offsets import NotBlockedError
+from hetero.compiler.stencils.bodies import NotBlockedError
 from hetero.compiler.stencils.steps import Point, Tap
 from hetero.graphs.stencils.sweeps import StencilLaunch, Sweep
 from hetero.graphs.stencils.thin_launches import thin_boxes
@@ -82,7 +82,8 @@ class CellGrid:
                 for axis, (possible, move) in moves
             )
             taps[access] = Tap(field, tuple(distances))
-        return Sweep(source, tuple(range(len(shift))), shift, taps)
+        axes = tuple(map(source.stencil.axes.index, source.launch.variant.function.axes))
+        return Sweep(source, axes, shift, taps)
 
     def _thin_sweep(self, source: StencilLaunch) -> Sweep:
         boxes, taps = thin_boxes(source, self.fields), {}

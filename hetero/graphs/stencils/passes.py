@@ -13,8 +13,8 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import INT32, type_of
 from hetero.compiler.kernel_ir import KernelIR
 from hetero.compiler.signature import Signature
+from hetero.compiler.stencils.bodies import NotBlockedError
 from hetero.compiler.stencils.cost_model import TileModel, time_of_step
-from hetero.compiler.stencils.offsets import NotBlockedError
 from hetero.compiler.stencils.steps import CellRule, StepRules, SweepRules, Tap, rule_of
 from hetero.compiler.stencils.tiles import TileArguments, TileLayout, outside_values, tile_kernel
 from hetero.compiler.strides import WIDEST_VECTOR
@@ -99,7 +99,8 @@ class TiledPasses:
             }
             anywhere = rule_of(stencil, taps, types, is_interior=False)
             interior = _NO_RULE if is_thin else rule_of(stencil, taps, types, is_interior=True)
-            ids = {axis: each.id for axis, each in zip(sweep.axes, stencil.axes, strict=True)}
+            own = sweep.source.launch.variant.function.axes
+            ids = {axis: each.id for axis, each in zip(sweep.axes, own, strict=True)}
             covers_all = sweep.extent == self._grid.shape and not any(sweep.shift)
             sweeps.append(SweepRules(ids, is_thin, covers_all, anywhere, interior))
         successors = (self._numbers.index(self._period.successors[each]) for each in self._numbers)

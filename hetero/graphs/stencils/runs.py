@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from hetero.compiler.stencils.offsets import NotBlockedError
+from hetero.compiler.stencils.bodies import NotBlockedError
 from hetero.compiler.target import GRID, THREADS
 from hetero.graphs.plan import GraphPlan
 from hetero.graphs.stages import BoxedLaunches, Repetition, Stage, launches_in

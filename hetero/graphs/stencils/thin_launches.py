@@ -18,7 +18,7 @@ from hetero.compiler.ir.walk import is_global_write, target, walk, with_bodies
 from hetero.compiler.kernel_ir import KernelIR
 from hetero.compiler.passes.scalar.simplify import simplified
 from hetero.compiler.signature import Signature
-from hetero.compiler.stencils.offsets import NotBlockedError
+from hetero.compiler.stencils.bodies import NotBlockedError
 from hetero.compiler.stencils.steps import Point
 from hetero.graphs.stencils.sweeps import DerivedKernel, StencilLaunch, definition_of
 from hetero.runtime.arguments.overlaps import may_overlap

@@ -14,15 +14,14 @@ import math
 from collections.abc import Iterator
 
 from hetero.backends.cores import usable_cores
-from hetero.compiler.stencils.offsets import NotBlockedError
+from hetero.backends.cpu_caches import cache_sizes
+from hetero.compiler.stencils.bodies import NotBlockedError, operations_in
 from hetero.graphs.stencils.fields import CellGrid
 from hetero.graphs.stencils.sweeps import Sweep
 from hetero.rounding import divided_up
 from hetero.runtime.launch.launch import Box, Launch
 
-_CACHED_BYTES = 2**20  # of a box, for each thread
 _SMALLEST_BOX = 2**22  # bytes; smaller boxes would be too many to record quickly
-_FEWEST_BOXES = 4  # with fewer, the arrays stay in a cache anyway
 _MOST_SWEEPS = 32  # for each pass over memory
 _ROW_PREFERENCE = 128  # a box is this many times longer on the axis where cells are neighbours
 _MOST_MISSES = 0.5  # the part of a box that may come from memory in each sweep
@@ -36,8 +35,9 @@ class Wavefront:
         self.rounds_in_unit = max(1, _MOST_SWEEPS // len(self._wide))
         tables = {each.address: each for sweep in grid.sweeps for each in sweep.tables}
         nbytes = sum(each.nbytes for each in (*grid.fields, *tables.values()))
-        cached = max(usable_cores() * _CACHED_BYTES, _SMALLEST_BOX)
-        if nbytes < _FEWEST_BOXES * cached:
+        caches = cache_sizes()
+        cached = max(usable_cores() * caches.own, _SMALLEST_BOX)
+        if nbytes <= max(caches.last, cached):
             raise NotBlockedError("the arrays fit in the cache")
         self._box = self._box_of(math.prod(grid.shape) * cached // nbytes)
         self._check_gain()
@@ -47,14 +47,12 @@ class Wavefront:
 
     def calls(self, rounds: int) -> list[tuple[Launch, Box]] | None:
         """The launches that do all the sweeps `rounds` times, or None if they would not gain."""
-        sweeps = self._grid.sweeps * rounds
-        size = divided_up(len(sweeps), divided_up(len(self._wide) * rounds, 2 * _MOST_SWEEPS))
+        sweeps, wide = self._grid.sweeps * rounds, len(self._wide) * rounds
+        if wide == 1:
+            return None
+        size = divided_up(len(sweeps), divided_up(wide, 2 * _MOST_SWEEPS))
         passes = (sweeps[start : start + size] for start in range(0, len(sweeps), size))
-        return (
-            [call for each in passes for call in self._pass(each)]
-            if len(self._wide) * rounds > 1
-            else None
-        )
+        return [call for each in passes for call in self._pass(each)]
 
     def _box_of(self, cells: int) -> tuple[int, ...]:
         """Halve the longest side of a thread's part of the box, until the box is small enough."""
@@ -68,18 +66,14 @@ class Wavefront:
             sides[axis] = divided_up(sides[axis], 2)
         return tuple(sides)
 
-    def _cut_axes(self) -> list[tuple[int, int]]:
-        return [
-            (axis, side) for axis, side in enumerate(self._box) if side < self._grid.shape[axis]
-        ]
-
     def _check_gain(self) -> None:
         grid = self._grid
-        moved = (_skews(grid.sweeps * 2, axis)[-1] / side for axis, side in self._cut_axes())
+        cut = [(axis, side) for axis, side in enumerate(self._box) if side < grid.shape[axis]]
+        moved = (_skews(grid.sweeps * 2, axis)[-1] / side for axis, side in cut)
         if sum(moved) / (2 * len(self._wide) - 1) > _MOST_MISSES:
             raise NotBlockedError("the stencil reaches too far for the cache")
         for_a_byte = min(
-            each.source.launch.operations
+            operations_in(each.source.stencil.body)
             / sum(grid.fields[n].dtype.itemsize for n in {tap.field for tap in each.taps.values()})
             for each in self._wide
         )
