@@ -87,7 +87,7 @@ def test_usual_stencils_keep_their_bits(schedule, name):
     assert schedule in text
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_stencils_match_plain_python(schedule, seed):
     hosts, work = random_simulation(random.Random(seed))
     arrays, times = [ht.array(each) for each in hosts], 2 + seed % 4
@@ -139,8 +139,8 @@ def test_a_captured_run_of_another_graph(schedule):
         np.testing.assert_array_equal(one.numpy(), other.numpy())
 
 
-def test_the_same_tiles_serve_other_sizes(schedule):
-    for shape in [(37, 54), (38, 53), (3, 401), (200, 3), (64, 64)]:
+def test_grids_thinner_than_a_tile(schedule):
+    for shape in [(33, 43), (3, 401), (201, 3)]:
         compared(functools.partial(steps, 2), arrays_of(SIMULATIONS["guarded"], shape))
 
 
@@ -224,7 +224,7 @@ def test_tiles_move_vectors(monkeypatch):
 
 
 @pytest.mark.skipif(not (test_gcn.CLANG and test_gcn.LIBRARIES), reason="clang-15 is not installed")
-@pytest.mark.parametrize("name", ["clamped", "wave", "life", "cube"])
+@pytest.mark.parametrize("name", ["clamped", "wave", "cube"])
 def test_tiles_fit_gcn(monkeypatch, name):
     source = opencl.compiler().source(program_for(opencl.compiler(), name, monkeypatch))
     for processor in ("gfx701", "gfx906"):

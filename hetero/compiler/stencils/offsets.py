@@ -17,8 +17,9 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.types import BOOL, INT64
 from hetero.compiler.ir.walk import clone, target, walk
+from hetero.compiler.passes.scalar.simplify import simplified
 from hetero.compiler.schedule import Sizes
-from hetero.compiler.stencils.bodies import unrolled_body
+from hetero.compiler.stencils.bodies import operations_in, unrolled_body
 from hetero.compiler.variant import Variant
 
 _WIDEST_MARGIN = 16
@@ -62,6 +63,10 @@ class Stencil:
         """Whether a work-item in the interior touches several nearby elements of some array."""
         places = {(access.buffer, each.interior) for access, each in self.neighbourhoods.items()}
         return len(places) > len({buffer for buffer, _ in places})
+
+    @cached_property
+    def interior_operations(self) -> int:
+        return operations_in(simplified(self.body, self.replacements))
 
     def whole_ranges(self) -> Ranges:
         """The range analysis of `body`, for all the work-items."""

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from hetero.backends.cores import usable_cores
 from hetero.backends.cpu_caches import cache_sizes
-from hetero.compiler.stencils.bodies import NotBlockedError, operations_in
+from hetero.compiler.stencils.bodies import NotBlockedError
 from hetero.graphs.stencils.fields import CellGrid
 from hetero.graphs.stencils.sweeps import Sweep
 from hetero.rounding import divided_up
@@ -73,7 +73,7 @@ class Wavefront:
         if sum(moved) / (2 * len(self._wide) - 1) > _MOST_MISSES:
             raise NotBlockedError("the stencil reaches too far for the cache")
         for_a_byte = min(
-            operations_in(each.source.stencil.body)
+            each.source.stencil.interior_operations
             / sum(grid.fields[n].dtype.itemsize for n in {tap.field for tap in each.taps.values()})
             for each in self._wide
         )
