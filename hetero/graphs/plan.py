@@ -1,6 +1,5 @@
 """Turns the recorded steps of a graph into the commands that a backend replays."""
 
-import copy
 import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -167,7 +166,5 @@ def _with_errors(
             yield command.as_copy()
             continue
         launch_plan, executable, inputs, pending_error, box = command
-        part = copy.copy(launch_plan)
-        part.launch = launch_plan.launch.narrowed(box)
         reporting = errors.inputs(launch_plan.program, pending_error)
-        yield from runs_of(part, executable, inputs | reporting)
+        yield from runs_of(launch_plan, executable, inputs | reporting, box)

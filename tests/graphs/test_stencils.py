@@ -221,6 +221,7 @@ def test_tiles_move_vectors(monkeypatch):
     text = cuda.compiler().assembly(program_for(cuda.compiler(), "clamped", monkeypatch))
     assert "ld.global.v4" in text or "ld.global.nc.v4" in text
     assert "st.global.v4" in text
+    assert ".maxnreg 128" in text
 
 
 @pytest.mark.skipif(not (test_gcn.CLANG and test_gcn.LIBRARIES), reason="clang-15 is not installed")

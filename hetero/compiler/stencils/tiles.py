@@ -25,6 +25,9 @@ from hetero.compiler.signature import Signature
 from hetero.compiler.stencils.steps import CellRule, Point, StepRules, SweepRules
 from hetero.rounding import rounded_up
 
+# Two groups must fit a multiprocessor, so that one computes while the other waits for memory.
+_MOST_REGISTERS = 128
+
 Patch = dict[Point, ir.Atom]  # one field's values, by their place in the thread's patch
 
 
@@ -143,7 +146,8 @@ def tile_kernel(step: StepRules, layout: TileLayout, signature: Signature) -> Ke
     kernel = builder.finish("steps")
     function = replace(kernel.function, group=layout.threads)
     # Each rule has its own multiply-adds already. Any others would change the rounding.
-    return kernel._replace(function=function, directives=Directives(may_contract=False))
+    directives = Directives(may_contract=False, most_registers=_MOST_REGISTERS)
+    return kernel._replace(function=function, directives=directives)
 
 
 class _TileBuilder(KernelBuilder):

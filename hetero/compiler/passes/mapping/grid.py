@@ -24,6 +24,7 @@ def map_to_grid(body: ir.Body, compilation: Compilation) -> ir.Body:
     id_type = INT32 if compilation.has_32_bit_ids else INT64
     if group := function.group:
         compilation.group_threads = (group[-1], math.prod(group[:-1]), 1)
+        compilation.most_registers = compilation.directives.most_registers
         return _place_groups_on_grid(function, id_type)
     if items == GRID_STRIDE:
         return _stride_over_grid(function, id_type)
