@@ -22,10 +22,18 @@ class Obstacle(NamedTuple):
     position: ir.Position | None
 
 
+class Magnitudes(NamedTuple):
+    """How the values that the innermost id is compared with relate to the length of its axis."""
+
+    short: tuple[str, ...] = ()  # the keys of inputs that are much shorter, as a radius is
+    long: tuple[str, ...] = ()  # the keys of scalars that are not
+    row: int = 0  # a constant of the kernel that is about that length, if it has one
+
+
 class Schedule(NamedTuple):
     # The launch's axes from outermost to innermost. Empty if they keep their order.
     axis_order: tuple[int, ...] = ()
-    # Short lengths of arrays that are compiled in as constants, such as the 3 of RGB.
+    # Short lengths that are compiled in as constants, such as the 3 of RGB, or a radius.
     fixed_lengths: tuple[tuple[ir.Input, int], ...] = ()
     # The extents of the innermost axes, if one work-item is to do all of them in turn.
     folded_extents: tuple[int, ...] = ()
@@ -38,6 +46,11 @@ class Schedule(NamedTuple):
     # value of plain numbers in `scheduling/`, and `str` describes it.
     loops: Hashable = None
     obstacles: tuple[Obstacle, ...] = ()
+    # The places, among the kernel's `%` operations, of those that wrap round at most once.
+    single_wraps: tuple[int, ...] = ()
+    # A launch of one axis is run as rows of this length, which is a number or an input's key.
+    row_length: int | str = 0
+    magnitudes: Magnitudes = Magnitudes()
 
     def __str__(self) -> str:
         lengths = ", ".join(f"{length.hint} = {value}" for length, value in self.fixed_lengths)
@@ -46,6 +59,8 @@ class Schedule(NamedTuple):
             f"lengths compiled in ({lengths})": lengths,
             f"innermost extents {self.folded_extents} in one work-item": self.folded_extents,
             f"tiles of {' x '.join(map(str, self.tile_sizes))} work-items": self.tile_sizes,
+            "periodic indices without division": self.single_wraps,
+            "flat ids run as rows and columns": self.row_length,
             str(self.loops): self.loops is not None,
             f"{self.items_per_thread} work-items for each thread": self.items_per_thread > 1,
             "threads stride over the launch": self.items_per_thread == GRID_STRIDE,

@@ -2,13 +2,16 @@
 
 from hetero.compiler.passes.canonical.counting import count_loops
 from hetero.compiler.passes.canonical.promotion import promote_elements
+from hetero.compiler.passes.canonical.rebasing import rebase_loops
 from hetero.compiler.passes.canonical.recurrences import carry_stored_values, forward_stores
 from hetero.compiler.passes.canonical.speculation import speculate_loads
 from hetero.compiler.passes.canonical.straightening import straighten_loops
+from hetero.compiler.passes.canonical.widening import widen_indices
 from hetero.compiler.passes.loops.end_checks import check_loop_ends
 from hetero.compiler.passes.loops.fixed_lengths import fix_lengths, fold_axes, reorder_axes
 from hetero.compiler.passes.loops.unrolling import unroll_loops
 from hetero.compiler.passes.loops.versioning import lower_guards, version_loops
+from hetero.compiler.passes.loops.wrapping import unflatten_ids, wrap_once
 from hetero.compiler.passes.lower.aosoa_addressing import lower_aosoa
 from hetero.compiler.passes.lower.atomics import lower_atomics, narrow_counters
 from hetero.compiler.passes.lower.checks import drop_unreachable, lower_checks
@@ -30,15 +33,18 @@ from hetero.compiler.passes.workgroup.group_ids import recognise_group_ids
 PREPARE = (simplify, count_loops, unroll_loops, recognise_group_ids)
 CHECK = (
     drop_unreachable, promote_elements, speculate_loads, version_loops, check_loop_ends,
-    lower_checks,
-    nest_early_exits, share_loads, carry_stored_values, forward_stores, straighten_loops,
+    lower_checks, nest_early_exits, widen_indices, rebase_loops, share_loads,
+    carry_stored_values, forward_stores, straighten_loops,
 )  # fmt: skip
 
 # Tidies the joined bodies of fused kernels, which then start again at `PREPARE`.
 FUSE = (simplify, forward_values, simplify, drop_dead_stores, simplify)
 
 # Every target's list includes these.
-SCHEDULE_AXES = (compact_without_branches, lower_collectives, reorder_axes, fix_lengths, fold_axes)
+SCHEDULE_AXES = (
+    wrap_once, compact_without_branches, lower_collectives,
+    unflatten_ids, reorder_axes, fix_lengths, fold_axes,
+)  # fmt: skip
 TO_MACHINE = (lower_integers, flatten_indices, simplify, if_convert)
 FLOATS = (form_fma, form_rsqrt, divide_exactly)
 LOWER_MEMORY = (lower_guards, lower_atomics, narrow_counters)

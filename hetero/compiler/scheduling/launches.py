@@ -14,13 +14,13 @@ from hetero.compiler.ir.operations import LIBRARY
 from hetero.compiler.ir.walk import contains, walk
 from hetero.compiler.schedule import Schedule, Sizes
 from hetero.compiler.scheduling.grid import GridLoopHeuristics
+from hetero.compiler.scheduling.indices import IndexHeuristics, value_of
 from hetero.compiler.scheduling.threads import ThreadLoopHeuristics
-from hetero.compiler.target import GRID, Target
+from hetero.compiler.target import GRID, THREADS, Target
 
 # A launch with fewer work-items, and fewer operations, would not repay compiling a schedule for it.
 FEWEST_ITEMS, FEWEST_OPERATIONS = 2**14, 2**17
 _MOST_SCHEDULES = 8  # of one kernel, so that changing launches do not compile for ever
-_LONGEST_LOOP = 8
 _MOST_FOLDED = 16  # the most work-items that may be folded into one
 _MOST_FOLDED_ON_GRID = 2  # with more, the threads of a warp touch elements too far apart
 _THREADS_TO_FILL_GRID = 2**18
@@ -67,9 +67,9 @@ class LaunchHeuristics:
         self._loops = kind(function, ranges, precision, directives, target)
         is_free = directives.may_vectorise_items and not function.group
         self._may_move_axes = is_free and len(function.axes) > 1
+        self._may_unflatten = is_free and target.kind == THREADS
         self._axes, self._target = function.axes, target
-        stops = dict.fromkeys(each.stop for each in walk(function.body) if isinstance(each, ir.For))
-        self._stops = [each for each in stops if isinstance(each, ir.Input) and each.rank]
+        self._indices, self._has_groups = IndexHeuristics(function, ranges), bool(function.group)
         self._lanes = lane_count(target, function.body)
         if self._may_move_axes:
             affine = Affine(function.body, function.axes)
@@ -79,24 +79,34 @@ class LaunchHeuristics:
     def schedule(self, sizes: Sizes) -> Schedule:
         """The schedule for a launch of these sizes. Each new one costs a compile."""
         for_items = self._for_items(sizes) if _has_many_items(self._axes, sizes) else Schedule()
-        schedule = self._loops.improved(for_items, sizes)
+        schedule = self._for_indices(self._loops.improved(for_items, sizes), sizes)
         if len(self._chosen) < _MOST_SCHEDULES:
             self._chosen.add(schedule)
         return schedule if schedule in self._chosen else Schedule()
 
     def _for_items(self, sizes: Sizes) -> Schedule:
-        lengths = {
-            each: sizes[each.key] for each in self._stops if sizes[each.key] <= _LONGEST_LOOP
-        }
+        lengths = self._indices.fixed_lengths(sizes)
         if not self._may_move_axes:
-            return Schedule((), tuple(lengths.items()))
+            return Schedule((), lengths)
         order = self._order(sizes)
         axes = [self._axes[number] for number in order] or list(self._axes)
         folded: list[int] = []
         while len(axes) > 1 and self._can_fold(axes, math.prod(folded), sizes):
             folded.insert(0, sizes[axes.pop().extent.key])
         lanes = self._fewer_lanes(sizes[axes[-1].extent.key])
-        return Schedule(order, tuple(lengths.items()), tuple(folded), vector_width=lanes)
+        return Schedule(order, lengths, tuple(folded), vector_width=lanes)
+
+    def _for_indices(self, schedule: Schedule, sizes: Sizes) -> Schedule:
+        schedule = schedule._replace(single_wraps=self._indices.single_wraps(sizes))
+        if self._target.kind == GRID or self._has_groups or schedule.loops is not None:
+            return schedule
+        order = schedule.axis_order or range(len(self._axes))
+        number = order[-1 - len(schedule.folded_extents)]
+        axis = self._axes[number]
+        divisor = self._indices.row_length(axis, sizes) if self._may_unflatten else 0
+        row = value_of(divisor or axis.size.key, sizes)
+        magnitudes = self._indices.magnitudes(number, row, sizes)
+        return schedule._replace(row_length=divisor, magnitudes=magnitudes)
 
     def _order(self, sizes: Sizes) -> tuple[int, ...]:
         """Put innermost the axis along which neighbouring work-items touch neighbouring elements.

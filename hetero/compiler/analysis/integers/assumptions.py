@@ -6,7 +6,8 @@ the general variant is slower, so a condition is adopted only if it holds for a 
 imagined ordinary launch.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from hetero.compiler.analysis.integers.symbolic import Factor, Formula, is_never_negative
 
@@ -35,16 +36,27 @@ MODEST = _sample(lambda rank: 2 ** (18 // rank), scalar=1000)
 
 
 class Assumptions:
-    """The conditions adopted so far. If `allowed` is False, none is ever adopted."""
+    """The conditions adopted so far. If `allowed` is False, none is ever adopted.
 
-    def __init__(self, *, allowed: bool) -> None:
-        self.allowed = allowed
+    Given the `sizes` of a real launch, it adopts only conditions which that launch meets. `answers`
+    then says for each condition whether it did. A copy does not keep the sizes.
+    """
+
+    def __init__(self, *, allowed: bool, sizes: Mapping[str, Any] | None = None) -> None:
+        self.allowed, self._sizes = allowed, sizes
+        self.answers: list[bool] = []
         # Of conditions that differ by a constant, only the strongest is kept.
         self._margins: dict[Formula, int] = {}
 
     def copy(self) -> "Assumptions":
         twin = Assumptions(allowed=self.allowed)
         twin._margins = dict(self._margins)
+        return twin
+
+    def closed(self) -> "Assumptions":
+        """A copy that knows the same, but adopts no more conditions."""
+        twin = self.copy()
+        twin.allowed = False
         return twin
 
     @property
@@ -67,11 +79,17 @@ class Assumptions:
         for value in new:
             is_likely = not if_true_of or any(value.evaluate(each) >= 0 for each in if_true_of)
             is_possible = value.limits[1] >= 0 and len(value.text) <= _LONGEST_CONDITION
-            if not (self.allowed and is_possible and is_likely):
+            if not (self.allowed and is_possible and is_likely and self._is_met(value)):
                 return False
         for variable, margin in map(_split, new):
             self._margins[variable] = min(margin, self._margins.get(variable, margin))
         return True
+
+    def _is_met(self, value: Formula) -> bool:
+        if self._sizes is None:
+            return True
+        self.answers.append(value.at(self._sizes) >= 0)
+        return self.answers[-1]
 
 
 def _split(value: Formula) -> tuple[Formula, int]:

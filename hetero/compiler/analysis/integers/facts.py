@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from hetero.compiler.analysis.integers.symbolic import (
+    Factor,
     Formula,
     Monomial,
     floor_divided,
@@ -133,6 +134,11 @@ class Facts:
             ends = interval.plus(Interval(-fixed, -fixed))
             self._narrowed[local] = ends.shortened(lambda: self._of_local(local))
             self._narrowed[-local] = self._narrowed[local].negated()
+        if (factor := _sole_factor(local)) and factor.origin and factor.origin[0] == "floor_divide":
+            # A bound on `k // n` also bounds `k`.
+            (_, dividend, divisor), (low, high) = factor.origin, self._narrowed[formula(factor)]
+            bounds = Interval(low * divisor, high * divisor + divisor - 1)
+            self._narrow(dividend, bounds.meet(self.interval(dividend)))
         if len(local.terms) == 1 and (scale := abs(*local.terms.values())) > 1:
             # A bound on `64 * group` also bounds `group`, and so `64 * group + local`.
             unit = Formula({monomial: weight // scale for monomial, weight in local.terms.items()})
@@ -157,3 +163,11 @@ class Facts:
                 product = product.times(other)
             total = total.plus(product.scaled(weight_of_group))
         return total.meet(self._narrowed[local]) if local in self._narrowed else total.shortened()
+
+
+def _sole_factor(value: Formula) -> Factor | None:
+    """Return `x` if the formula is `x` or `-x`."""
+    match list(value.terms.items()):
+        case [((factor,), 1 | -1)]:
+            return factor
+    return None

@@ -7,10 +7,13 @@ partitioning gives that stretch a loop of its own, without the clamps.
 from hetero.compiler.analysis.integers.assumptions import SMALL, SMALL_LENGTH, Assumptions
 from hetero.compiler.analysis.integers.facts import Facts
 from hetero.compiler.analysis.integers.ranges import Ranges
-from hetero.compiler.analysis.integers.symbolic import Formula, floor_divided, formula
+from hetero.compiler.analysis.integers.symbolic import Factor, Formula, floor_divided, formula
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.schedule import Magnitudes
 
-_WIDEST_EDGE = SMALL_LENGTH // 2 - 1
+WIDEST_EDGE = SMALL_LENGTH // 2 - 1
+_RADIUS = 3
+_LARGEST = ir.LONGEST_AXIS
 
 
 class Interior(Ranges):
@@ -21,7 +24,8 @@ class Interior(Ranges):
     interior small, but never makes a result wrong.
     """
 
-    def __init__(self, function: ir.Function, assumptions: Assumptions) -> None:
+    def __init__(self, function: ir.Function, assumptions: Assumptions, sizes: Magnitudes) -> None:
+        self._sizes, self._row = sizes, sizes.row or SMALL_LENGTH
         self.firsts: set[Formula] = set()
         self.lasts: set[Formula] = set()
         super().__init__(function, assumptions)
@@ -53,13 +57,23 @@ class Interior(Ranges):
 
         Return False if it crosses near the end, and None if that cannot be told.
         """
-        symbols = list(offset.symbols())
-        if symbols and not any(each.input and each.input.rank for each in symbols):
+        symbols, known = list(offset.symbols()), self._sizes.short + self._sizes.long
+        if symbols and not any(
+            each in known or (each.input and each.input.rank) for each in symbols
+        ):
             return None  # a scalar may be a radius as well as a length
-        crossing = -offset.evaluate(SMALL) // slope
-        if abs(crossing) <= _WIDEST_EDGE:
+        crossing = -offset.evaluate(self._sample) // slope
+        if crossing <= WIDEST_EDGE and (symbols or crossing >= -WIDEST_EDGE):
             return True
-        return False if symbols and crossing > SMALL_LENGTH - _WIDEST_EDGE else None
+        is_near_end = crossing > self._row - WIDEST_EDGE
+        return False if is_near_end and (symbols or self._sizes.row) else None
+
+    def _sample(self, factor: Factor) -> int:
+        """The value of an input in an imagined launch like the real one."""
+        if factor in self._sizes.short:
+            return _RADIUS
+        is_long = factor in self._sizes.long or SMALL(factor) == SMALL_LENGTH
+        return self._row if is_long else SMALL(factor)
 
     def _require(self, gap: Formula, facts: Facts) -> bool:
         """Narrow the interior so that `gap >= 0` holds in it, and return whether that was done.
@@ -69,9 +83,14 @@ class Interior(Ranges):
         slope, rest = gap.split(self.ids[-1])
         assert slope.value
         spread = facts.interval(rest.parts[0])
-        if max(abs(end.evaluate(SMALL)) for end in spread) > _WIDEST_EDGE:
+        if max(abs(end.evaluate(self._sample)) for end in spread) > WIDEST_EDGE:
             return False
         reach = facts.interval(rest).low
+        known = self._sizes.short + self._sizes.long
+        scalars = [formula(each) for each in reach.symbols() if each in known]
+        # Computing the ends of the interior must not overflow.
+        if not self.assumptions.grant(*(s * sign + _LARGEST for s in scalars for sign in (1, -1))):
+            return False
         if abs(slope.value) > 1:
             reach = floor_divided(reach, formula(abs(slope.value)))
         if slope.value > 0:

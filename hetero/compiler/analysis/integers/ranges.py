@@ -21,7 +21,7 @@ from hetero.compiler.analysis.integers.symbolic import (
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.operations import COMPARISONS
-from hetero.compiler.ir.types import BOOL, INT64, Type
+from hetero.compiler.ir.types import BOOL, INT32, INT64, Type
 from hetero.compiler.ir.walk import AnyStatement, target, walk, with_bodies
 
 # If an index can exceed this even in a small launch, then only its type bounds it. Assuming that
@@ -145,7 +145,10 @@ class Ranges:
         if type.holds(*value.limits):
             return True
         low, high = facts.interval(value)
-        return self.assumptions.grant(low - type.lowest, -high + type.highest, if_true_of=(LARGE,))
+        # In `i * n + k` with an int32 `n`, the user has chosen a type that holds every index.
+        steps = (value.split(id)[0] for id in self.ids) if type == INT32 else ()
+        samples = (LARGE, SIZED) if any(each.value is None for each in steps) else (LARGE,)
+        return self.assumptions.grant(low - type.lowest, -high + type.highest, if_true_of=samples)
 
     def at_most(self, left: Formula, right: Formula, facts: Facts, operation: str) -> bool | None:
         """Return True if `left <= right` always holds, False if it never does, and else None.
@@ -255,6 +258,8 @@ class Ranges:
         interval = between(state.facts.interval(first).low, state.facts.interval(last).high)
         counter = self.values[loop.target] = self._local(interval, loop.target.type)
         relations = [Relation(first, counter), Relation(counter, last)]
+        relations += [Relation(each, counter) for each in transfer.looser_ends(first, "maximum")]
+        relations += [Relation(counter, each) for each in transfer.looser_ends(last, "minimum")]
         self._run(
             loop.body,
             _fork(
@@ -413,6 +418,8 @@ class Ranges:
         exact = transfer.exact(operation, values)
         if exact is not None and self.fits(exact, result.type, facts):
             self.cannot_wrap.add(result)
+            if divisor := transfer.divisor_of(exact):
+                return self._local(between(0, divisor - 1), result.type)
             return (
                 exact
                 if transfer.is_small(exact)
@@ -428,7 +435,12 @@ class Ranges:
             return self._unknown(result.type)
         if all(value.is_fixed for value in values) and bounds.low == bounds.high:
             return bounds.low
-        return self._local(bounds, result.type)
+        value = self._local(bounds, result.type)
+        if operation in ("minimum", "maximum") or (
+            operation == "floor_divide" and values[1].is_fixed
+        ):
+            next(value.symbols()).origin = (operation, values[0], values[1])
+        return value
 
     def _kept_operand(self, operation: str, values: list[Formula], facts: Facts) -> int | None:
         """Return the position of the operand that is certainly the result, if there is one."""

@@ -27,6 +27,9 @@ class Factor(str):
     is_local: bool  # whether it differs between work-items, or between rounds of a loop
     function: Callable[..., int] | None
     arguments: tuple["Formula", ...]
+    # For a local factor that stands for `a // b`, `min(a, b)` or `max(a, b)`: the operation's name,
+    # then `a` and `b`. A divisor is positive, and the same in the whole launch.
+    origin: tuple[str, "Formula", "Formula"] | None = None
 
     def __new__(cls, text: str, low: int, high: int, **facts: Any) -> "Factor":
         factor = super().__new__(cls, text)

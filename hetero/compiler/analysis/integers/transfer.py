@@ -1,6 +1,6 @@
 """Transfer functions: the formula or interval of an operation's result, from its operands'."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from hetero.compiler.analysis.integers.facts import Interval, between
 from hetero.compiler.analysis.integers.symbolic import (
@@ -31,6 +31,23 @@ def is_small(value: Formula) -> bool:
     """
     degree = max(map(len, value.terms), default=0)
     return len(value.terms) <= _MOST_TERMS and degree <= _HIGHEST_DEGREE and len(value.text) < 600
+
+
+def divisor_of(remainder: Formula) -> Formula | None:
+    """Return `n` if the formula is `k - k // n * n`."""
+    for factor in remainder.symbols():
+        match factor.origin:
+            case "floor_divide", value, divisor if remainder == value - divisor * formula(factor):
+                return divisor
+    return None
+
+
+def looser_ends(end: Formula, operation: str) -> Iterator[Formula]:
+    """Yield `end` with each operand in place of a "minimum" or "maximum" that it adds."""
+    for factor in end.symbols():
+        weight, rest = end.split(factor)
+        if factor.origin and factor.origin[0] == operation and weight.value == 1:
+            yield from (rest + each for each in factor.origin[1:])
 
 
 def bounds(operation: str, intervals: Sequence[Interval]) -> Interval | None:

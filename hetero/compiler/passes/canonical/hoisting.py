@@ -74,10 +74,14 @@ def _concerns(relation: Relation, symbols: set[Factor]) -> bool:
     """`i < j` bounds both `i` and `j`. But `i != j` tells only about their difference."""
     named = _locals(relation.left, relation.right)
     if relation.differs:
-        named = _locals(relation.right - relation.left)
-        return named <= symbols
+        gap = relation.right - relation.left
+        return symbols.issuperset(each for each in gap.symbols() if each.is_local) or (
+            any(each.origin for each in named) and not named.isdisjoint(symbols)
+        )
     return not named.isdisjoint(symbols)
 
 
 def _locals(*values: Formula) -> set[Factor]:
-    return {each for value in values for each in value.symbols() if each.is_local}
+    """The local factors, with those from which they were computed."""
+    found = {each for value in values for each in value.symbols() if each.is_local}
+    return found.union(*(_locals(*each.origin[1:]) for each in found if each.origin))

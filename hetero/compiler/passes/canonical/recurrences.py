@@ -41,8 +41,7 @@ def carry_stored_values(body: ir.Body, compilation: Compilation) -> ir.Body:
     if not stores_in_loops(body) or may_communicate(function) or not any(map(_pairs, loops)):
         return body
     assert compilation.ranges
-    known = compilation.ranges.assumptions.copy()
-    known.allowed = False
+    known = compilation.ranges.assumptions.closed()
     return simplified(_Recurrences(Ranges(function, known)).run(body))
 
 

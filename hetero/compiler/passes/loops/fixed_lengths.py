@@ -13,6 +13,7 @@ from dataclasses import replace
 from hetero.compiler.analysis.integers.symbolic import symbol
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
+from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.ir.walk import clone, walk
 from hetero.compiler.passes.loops.unrolling import MOST_STATEMENTS, unrolled
@@ -35,7 +36,10 @@ def fix_lengths(body: ir.Body, compilation: Compilation) -> ir.Body:
     if not (lengths := compilation.schedule.fixed_lengths):
         return body
     _assume(lengths, compilation)
-    constants = {length: integer(value) for length, value in lengths}
+    # The schedule may come from the disk cache, where its scalars are copies of the body's.
+    values = {length.key: value for length, value in lengths}
+    inputs = (e for each in walk(body) for e in operands(each) if isinstance(e, ir.Input))
+    constants = {e: ir.Constant(values[e.key], e.type) for e in inputs if e.key in values}
     return unrolled(simplified(clone(_contracted(body, compilation), constants)))
 
 

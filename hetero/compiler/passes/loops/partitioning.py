@@ -10,8 +10,10 @@ the one that gets vectorised. Until `map_to_threads` writes the loops, both bodi
 from hetero.compiler.analysis.integers.partitioning import Interior
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import BOOL
-from hetero.compiler.ir.walk import clone
+from hetero.compiler.ir.walk import clone, contains
+from hetero.compiler.passes.canonical.rebasing import rebase_loops
 from hetero.compiler.passes.manager import Compilation, Pass, optimisation
+from hetero.compiler.passes.scalar.simplify import simplified
 
 _IS_INTERIOR = ir.Input("is_interior", BOOL, key="is_interior")
 
@@ -20,12 +22,22 @@ _IS_INTERIOR = ir.Input("is_interior", BOOL, key="is_interior")
 def partition_rows(body: ir.Body, compilation: Compilation) -> ir.Body:
     if compilation.function.group:
         return body
-    copy = clone(body, {})
-    interior = Interior(compilation.with_body(copy), compilation.assumptions)
+    interior = _analysed(copy := clone(body, {}), compilation)
     if not (interior.firsts or interior.lasts):
         return body
+    if contains(copy, ir.For):  # without its clamps, a loop may have one length in all lanes
+        unclamped = simplified(copy, interior.replacements)
+        if (rebased := rebase_loops.run(unclamped, compilation)) is not unclamped:
+            first, copy, interior = interior, rebased, _analysed(rebased, compilation)
+            interior.firsts |= first.firsts
+            interior.lasts |= first.lasts
     compilation.interior = interior
     return joined(copy, body)
+
+
+def _analysed(body: ir.Body, compilation: Compilation) -> Interior:
+    sizes = compilation.schedule.magnitudes
+    return Interior(compilation.with_body(body), compilation.assumptions, sizes)
 
 
 def joined(interior: ir.Body | None, general: ir.Body) -> ir.Body:

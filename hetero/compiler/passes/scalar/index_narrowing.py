@@ -15,10 +15,18 @@ from hetero.compiler.analysis.integers.symbolic import Factor
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.operations import OPERATIONS
-from hetero.compiler.ir.types import INT32, INT64, Type
+from hetero.compiler.ir.types import FLOAT32, FLOAT64, INT32, INT64, Type
 from hetero.compiler.ir.walk import walk
 from hetero.compiler.passes.loops.partitioning import joined, versions
 from hetero.compiler.passes.manager import Compilation, required
+from hetero.compiler.target import THREADS
+
+# The largest dividend that each pair of types can take.
+_EXACT_FLOATS = (
+    (2**17, (FLOAT32, INT32)),
+    (2**31 - 1, (FLOAT64, INT32)),
+    (2**50, (FLOAT64, INT64)),
+)
 
 
 @required
@@ -32,12 +40,16 @@ def lower_integers(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 def _lowered(body: ir.Body, ranges: Ranges, compilation: Compilation) -> ir.Body:
     function, sample = compilation.function, compilation.sample
-    has_lanes = function.group and compilation.target.lanes
-    lane = ranges.factor(function.axes[-1].local) if has_lanes else None
+    last = function.axes[-1]
+    lane = ranges.factor(last.local if function.group else last.id)
     compilation.known_values |= ranges.replacements
-    return _IndexNarrowing(ranges, sample if compilation.has_32_bit_ids else None, lane).narrow(
-        body
+    narrowing = _IndexNarrowing(
+        ranges,
+        sample if compilation.has_32_bit_ids else None,
+        lane if compilation.target.lanes else None,
+        has_float64=compilation.target.kind == THREADS,
     )
+    return narrowing.narrow(body)
 
 
 class _IndexNarrowing(Rewriter):
@@ -48,13 +60,16 @@ class _IndexNarrowing(Rewriter):
     64-bit integer units.
     """
 
-    def __init__(self, ranges: Ranges, sample: Sample | None, lane: Factor | None = None) -> None:
+    def __init__(
+        self, ranges: Ranges, sample: Sample | None, lane: Factor | None, *, has_float64: bool
+    ) -> None:
         """`lane` is the id that differs between SIMD lanes, if there is one.
 
         Arithmetic on it stays 64 bits wide, so that the vectoriser can see that it steps evenly.
         """
         super().__init__()
         self.ranges, self.sample, self.lane = ranges, sample, lane
+        self.has_float64 = has_float64
         self.narrowed: dict[ir.Atom, ir.Variable] = {}
         self.small: set[ir.Atom] = set()  # values read from narrowed variables
         # Only scalars that size an array are assumed to be small. Another may be a huge seed.
@@ -176,6 +191,10 @@ class _IndexNarrowing(Rewriter):
             if wants_rest:
                 return self.emit("bitwise_and", value, divisor.value - 1)
             return self.emit("right_shift", value, int(divisor.value).bit_length() - 1)
+        if know(bottom - 1) and (floats := self._floats_for(statement)):
+            quotient = self._by_reciprocal(value, divisor, *floats, is_natural=know(top))
+            whole = self.emit("multiply", quotient, divisor)
+            return self.emit("subtract", value, whole) if wants_rest else quotient
         if know(top) and know(bottom - 1):
             unsigned = Type("u", value.type.bits)
             pair = [self.convert(each, unsigned) for each in (value, divisor)]
@@ -198,6 +217,32 @@ class _IndexNarrowing(Rewriter):
             if wants_rest
             else self.emit("select", traps, self.emit("multiply", value, divisor), quotient)
         )
+
+    def _floats_for(self, division: ir.Assign) -> tuple[Type, Type] | None:
+        """A float type in which a division is exact, with an integer type that holds its result.
+
+        No SIMD unit divides integers. LLVM can do without only for a narrow constant divisor.
+        """
+        value, divisor = map(self.ranges.formula, division.operands)
+        is_quick = divisor.value is not None and division.target.type.bits < INT64.bits
+        if not self.has_float64 or value.is_fixed or not divisor.is_fixed or is_quick:
+            return None
+        low, high = self.ranges.facts_at[division].interval(value)
+        know = self.ranges.assumptions.know
+        fitting = (
+            types for most, types in _EXACT_FLOATS if know(low + most) and know(-high + most)
+        )
+        return next(fitting, None)
+
+    def _by_reciprocal(
+        self, value: ir.Atom, divisor: ir.Atom, real: Type, whole: Type, *, is_natural: bool
+    ) -> ir.Atom:
+        """`(value + 0.5) / divisor` is too far from any integer for rounding errors to matter."""
+        reciprocal = self.emit("divide", 1.0, self.convert(divisor, real))
+        middle = self.emit("add", self.convert(self.convert(value, whole), real), 0.5)
+        quotient = self.emit("multiply", middle, reciprocal)
+        quotient = quotient if is_natural else self.emit("floor", quotient)
+        return self.convert(self.emit("truncate", quotient, type=whole), value.type)
 
     def _saturated(self, value: ir.Atom, type: Type) -> ir.Atom:
         as_float = value.type.dtype.type
