@@ -121,6 +121,7 @@ class Writer:
 
 @given(seed=st.integers(0, 2**32))
 @example(seed=2855198)  # negates an int8 of -128, which NVIDIA's assembler gets wrong
+@example(seed=23929391)  # has a loop that every round leaves
 def test_generated_kernels(hetero_device, seed):
     writer = Writer(random.Random(seed), hetero_device.supports_float64)
     text = writer.kernel()

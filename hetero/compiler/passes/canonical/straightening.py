@@ -2,7 +2,7 @@
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
-from hetero.compiler.ir.walk import contains, walk, with_bodies
+from hetero.compiler.ir.walk import contains, with_bodies
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.if_conversion import IfConversion, Updates
 from hetero.compiler.passes.scalar.simplify import simplified
@@ -46,4 +46,5 @@ class _SingleUpdates(Rewriter):
 
 def _is_straight(body: ir.Body) -> bool:
     """The quick version of a loop is left alone: each of its guards has to read the flag anew."""
-    return not any(e.body_fields or getattr(e, "operation", None) == "guard" for e in walk(body))
+    is_plain = all(isinstance(each, ir.Assign | ir.Access) for each in body)
+    return is_plain and not any(getattr(each, "operation", None) == "guard" for each in body)
