@@ -30,6 +30,7 @@ def index(choose, names, depth=2):
             f"{choose(['min', 'max'])}({a}, {b})",
             f"min(max({a}, 0), len(a) - 1)",
             f"abs({a})",
+            f"({a} - {a} // r * r)",
             f"int(np.{choose(['int8', 'uint8'])}({a} * 50))",
             f"({a} if {condition(choose, names, 0)} else {b})",
         ]
@@ -43,6 +44,7 @@ def condition(choose, names, depth=1):
         [
             f"{a} {relation} {b}",
             f"0 <= {a} < len(a)",
+            f"{choose(names)} // {choose(['3', 'r', 'len(a)'])} {relation} {choose(['1', 'r'])}",
             f"{a} < 0 or {b} >= len(a)",
             f"not {a} {relation} {b}",
         ]
@@ -56,7 +58,7 @@ def statements(choose, names, depth):
         if kind == "read":
             lines += [f"total = total * 3 + a[{index(choose, names)}]"]
         elif kind == "set":
-            moves = ["m += 1", "m -= 2", "m //= 2", "m >>= 1"] * ("k" in names)
+            moves = ["m += 1", "m -= 2", "m //= 2", "m >>= 1", "m = k"] * ("k" in names)
             lines += [choose([f"m = {index(choose, names)}"] * 2 + moves)]
         elif kind == "leave":
             lines += [
@@ -69,7 +71,8 @@ def statements(choose, names, depth):
         else:
             start = index(choose, names, 1)
             long = "1" if "k" in names else "0, len(a), 3"  # nested, it takes Python minutes
-            ends = choose([f"{start}, {start} + 3", "-r, r + 1", "r, -1, -2", long])
+            clamped = f"max({start} - r, 0), min({start} + 2, len(a))"
+            ends = choose([f"{start}, {start} + 3", "-r, r + 1", "r, -1, -2", clamped, long])
             lines += [f"for k in range({ends}):", *statements(choose, [*names, "k"], depth - 1)]
     return ["    " + line for line in lines]
 

@@ -39,6 +39,9 @@ SPELLINGS = [
     ("count_loops", f"t, q = 0, n - 1\n{EACH}\n t = 2 * t + x[q]\n q -= 1\nout[i, 0] = t + q"),
     ("speculate_loads", f"t = 0\n{EACH}\n if x[p] > 2 and a[i, p]: t += a[0, p]\nout[i, 0] = t"),
     ("speculate_loads", f"t = 0\n{EACH}\n if x[p] > 2: continue\n t += a[i, p]\nout[i, 0] = t"),
+    ("peel_first_rounds", f"{EACH}\n out[i, p] = x[p] + (out[i, p - 1] if p > 0 else 0)"),
+    ("sink_stores", f"{EACH}\n if x[p] > 2: out[i, p] = 1\n else: out[i, p] = p"),
+    ("carry_best_values", f"w = 0\n{EACH}\n if a[i, p] > a[i, w]: w = p\nout[i, 0] = w"),
     ("straighten_loops", f"t = w = 0\n{EACH}\n if x[p] > t: t, w = x[p], p\nout[i, 0] = w"),
 ]
 
@@ -79,6 +82,8 @@ def test_it_fires(name, body, monkeypatch):
         loads = [each for each in inside if isinstance(each, kind) and each.buffer.name == "out"]
         branches = [each for each in inside if isinstance(each, ir.If | ir.Loop | ir.Block)]
         carried = {each for loop in loops for each in loop.carried if each.hint in "pq"}
+        if name == "carry_best_values":
+            return sum(isinstance(each, ir.Load) for each in inside) - 1
         return len(loads) - ("-= out" in body) + len(branches) + len(carried)
 
     assert flaws() == 0
@@ -131,12 +136,15 @@ def generated(seed):
             found += {
                 "store": lambda: [f"out[i, {place()}] {choose(['=', '+='])} {value()} + {value()}"],
                 "sum": lambda: [f"t = 3 * t + {value()}"],
-                "step": lambda: [f"q += {choose(['1', '-1', 'n'])}"],
-                "if": lambda: [f"if {test()}:", *lines(depth - 1)],
+                "step": lambda: [choose(["q += 1", "q -= 1", "q += n", "if x[p] > x[q]: q = p"])],
+                "if": lambda: [f"if {test()}:", *lines(depth - 1), "else:", *otherwise()],
                 "leave": lambda: [f"if {test()}: {choose(['continue', 'break', 'return'])}"],
                 "loop": lambda: loop(depth - 1),
             }[choose(kinds)]()
         return ["    " + each for each in found]
+
+    def otherwise():
+        return choose([["    pass"], ["    pass"], lines(0)])
 
     def loop(depth):
         if choose([0, 0, 1]):

@@ -46,6 +46,7 @@ EXAMPLES = {
     "share_loads": Example("out[i] = a[i] * a[i]", r"multiply_float32_\((\w+), \1\)"),
     "if_convert": Example("x = a[i]\nif x > 3: x = x * 2\nout[i] = x", "select_float32"),
     "merge_range_checks": Example(GATHER, "less_bool_uint64", "cpu"),
+    "square_if_two": Example("out[i] = a[i] ** len(a)", "equal_bool_float32", "cuda", (2,), (2,)),
     "form_fma": Example("out[i] = a[i] * 3 + 1", "multiply_add"),
     "form_rsqrt": Example("out[i] = 1 / math.sqrt(a[i] + 1)", "rsqrt"),
     "partition_rows": Example("out[i] = a[max(i - 1, 0)]", CONTIGUOUS, "cpu"),

@@ -106,3 +106,17 @@ def test_a_processor_without_fma_is_as_accurate_and_calls_no_library_for_it(tmp_
         tests.test_a_huge_power_of_a_number_near_one(cpu)
     """
     python(script(tmp_path, text), HETERO_DEVICE="cpu")
+
+
+@pytest.mark.parametrize("exponent", [1.5, 2.5, -1.5])
+def test_powers_by_way_of_a_root(hetero_device, exponent):
+    @ht.kernel
+    def power(out, x):
+        out[ht.global_id()] = x[ht.global_id()] ** exponent
+
+    x = np.float32([*np.geomspace(1e-14, 1e14, 999), 0, -0.0, -1, np.inf, -np.inf, np.nan, 3e38])
+    power[x.shape](out := np.zeros_like(x), x)
+    with np.errstate(all="ignore"):
+        expected = (x.astype(float) ** exponent).astype(np.float32)
+    np.testing.assert_allclose(out, expected, rtol=8 * np.finfo(np.float32).eps)
+    assert not np.signbit(out[~np.isnan(out)]).any()

@@ -1,9 +1,12 @@
 """The passes that every kernel goes through, whatever its target."""
 
+from hetero.compiler.passes.canonical.best_values import carry_best_values
 from hetero.compiler.passes.canonical.counting import count_loops
+from hetero.compiler.passes.canonical.peeling import peel_first_rounds
 from hetero.compiler.passes.canonical.promotion import promote_elements
 from hetero.compiler.passes.canonical.rebasing import rebase_loops
 from hetero.compiler.passes.canonical.recurrences import carry_stored_values, forward_stores
+from hetero.compiler.passes.canonical.sinking import sink_stores
 from hetero.compiler.passes.canonical.speculation import speculate_loads
 from hetero.compiler.passes.canonical.straightening import straighten_loops
 from hetero.compiler.passes.canonical.widening import widen_indices
@@ -25,16 +28,17 @@ from hetero.compiler.passes.scalar.if_conversion import if_convert, nest_early_e
 from hetero.compiler.passes.scalar.index_narrowing import lower_integers
 from hetero.compiler.passes.scalar.rsqrt import form_rsqrt
 from hetero.compiler.passes.scalar.simplify import share_loads, simplify
+from hetero.compiler.passes.scalar.squares import square_if_two
 from hetero.compiler.passes.workgroup.collectives import lower_collectives
 from hetero.compiler.passes.workgroup.early_exit import exit_uniformly
 from hetero.compiler.passes.workgroup.group_ids import recognise_group_ids
 
 # The range analysis runs between these two. Neither depends on the device.
-PREPARE = (simplify, count_loops, unroll_loops, recognise_group_ids)
+PREPARE = (simplify, count_loops, unroll_loops, peel_first_rounds, recognise_group_ids)
 CHECK = (
     drop_unreachable, promote_elements, speculate_loads, version_loops, check_loop_ends,
-    lower_checks, nest_early_exits, widen_indices, rebase_loops, share_loads,
-    carry_stored_values, forward_stores, straighten_loops,
+    lower_checks, nest_early_exits, widen_indices, rebase_loops, share_loads, sink_stores,
+    carry_stored_values, forward_stores, straighten_loops, carry_best_values, square_if_two,
 )  # fmt: skip
 
 # Tidies the joined bodies of fused kernels, which then start again at `PREPARE`.

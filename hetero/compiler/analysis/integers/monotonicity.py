@@ -16,25 +16,30 @@ _LONGEST_STEP = 2**10
 _LONGEST_CHAIN = 24
 
 UP, DOWN, TO_ZERO, ANY_WAY = "up", "down", "towards zero", "any way"
+TO_COUNTER = "to the loop's counter"
 
 
 class Trends:
     """The directions in which one loop's body moves its variables."""
 
-    def __init__(self, body: ir.Body) -> None:
+    def __init__(self, body: ir.Body, counter: ir.Variable | None = None) -> None:
+        self._counter = counter
         self._assignments: dict[ir.Atom, list[ir.Assign]] = defaultdict(list)
         for each in walk(body):
             if isinstance(each, ir.Assign):
                 self._assignments[each.target].append(each)
 
     def of(self, variable: ir.Variable) -> str:
-        """Return UP, DOWN or TO_ZERO if all assignments move the variable so, or else ANY_WAY."""
+        """Return the direction in which all assignments move the variable, or else ANY_WAY."""
         moves: set[str] = set()
         seen: set[ir.Atom] = {variable}
         waiting = list(self._assignments[variable]) if variable.type == INT64 else []
         while waiting and len(seen) < _LONGEST_CHAIN:
             move, source = _move(waiting.pop())
             moves.add(move)
+            if source is self._counter:
+                moves.add(TO_COUNTER)
+                continue
             # Any other mutable variable may have brought a value in from before the loop.
             is_carried = source.mutable and not getattr(source, "is_join", False)
             if source not in seen:

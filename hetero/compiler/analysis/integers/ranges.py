@@ -218,15 +218,18 @@ class Ranges:
         ends = [self._run(body, _fork(state, relations)) for body, relations in arms]
         return self._join(state, ends, start)
 
-    def _forget(self, body: ir.Body, state: State) -> State:
+    def _forget(self, body: ir.Body, state: State, counter: ir.Variable | None = None) -> State:
         """Return a state that holds at the start of every round of the loop with this body."""
-        moving, mutables = monotonicity.Trends(body), dict(state.mutables)
+        moving, mutables = monotonicity.Trends(body, counter), dict(state.mutables)
         for variable in dict.fromkeys(map(target, walk(body))):
             if variable is None or variable not in mutables:
                 continue
             self._changes.append(variable)
             if isinstance(known := mutables.pop(variable), Formula):
-                reach = self._reach(moving.of(variable), state.facts.interval(known))
+                trend, start = moving.of(variable), state.facts.interval(known)
+                reach = self._reach(trend, start)
+                if counter and trend == monotonicity.TO_COUNTER:
+                    reach = start.hull(state.facts.interval(self.formula(counter)))
                 mutables[variable] = (
                     self._local(reach, INT64) if reach else self._unknown(variable.type)
                 )
@@ -238,7 +241,7 @@ class Ranges:
             return start.hull(between(0, 0))
         far = monotonicity.FARTHEST_START
         is_near = max(-start.low.limits[0], start.high.limits[1]) <= far
-        if trend == monotonicity.ANY_WAY or not is_near:
+        if trend not in (monotonicity.UP, monotonicity.DOWN) or not is_near:
             return None
         return (
             between(start.low, far + far // 2)
@@ -250,13 +253,13 @@ class Ranges:
         self._run(loop.body, self._forget(loop.body, state))
 
     def _for(self, loop: ir.For, state: State) -> State:
-        state = self._forget(loop.body, state)
         start, stop = self.formula(loop.start), self.formula(loop.stop)
         first, last = (start, stop - 1) if loop.step > 0 else (stop + 1, start)
         if loop.step > 1 and start.is_fixed and stop.is_fixed:
             last = start + floor_divided(last - start, formula(loop.step)) * loop.step
         interval = between(state.facts.interval(first).low, state.facts.interval(last).high)
         counter = self.values[loop.target] = self._local(interval, loop.target.type)
+        state = self._forget(loop.body, state, loop.target)
         relations = [Relation(first, counter), Relation(counter, last)]
         relations += [Relation(each, counter) for each in transfer.looser_ends(first, "maximum")]
         relations += [Relation(counter, each) for each in transfer.looser_ends(last, "minimum")]

@@ -178,6 +178,19 @@ def half_power(x: Real) -> Real:
     return math.inf if x == -math.inf else abs(math.sqrt(x))
 
 
+def power_three_halves(x: Real) -> Real:
+    return abs(x) * half_power(x)
+
+
+def power_five_halves(x: Real) -> Real:
+    return abs(x) * (abs(x) * half_power(x))
+
+
+def power_minus_three_halves(x: Real) -> Real:
+    """`1 / x ** 1.5` would overflow where the result is still a subnormal number."""
+    return 1 / abs(x) / half_power(x)
+
+
 def numpy_scale(places: Real) -> Real:
     """Return `10.0 ** places` as NumPy's `round` computes it, with a rounding at each step."""
     scale = 1.0

@@ -78,6 +78,12 @@ RECIPES = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT, "c": _COMPLEX}
 
 # Repeated multiplication stays well inside the error that `pow` is allowed.
 _LONGEST_FLOAT_POWER = 8
+_POWERS_BY_ROOT = {
+    0.5: routines.half_power,
+    1.5: routines.power_three_halves,
+    2.5: routines.power_five_halves,
+    -1.5: routines.power_minus_three_halves,
+}
 
 
 def compute(context: Context, name: str, numbers: Sequence[Number]) -> Value:
@@ -126,8 +132,8 @@ def _constant_power(context: Context, base: Number, exponent: Number) -> Value |
     if value is None or value.imag or (base.constant is not None and base.type.kind == "f"):
         return None
     value = value.real
-    if base.type.kind == "f" and value == 0.5:
-        root = context.inline(routines.half_power, with_weakness(base, False))
+    if base.type.kind == "f" and value in _POWERS_BY_ROOT:
+        root = context.inline(_POWERS_BY_ROOT[value], with_weakness(base, False))
         return with_weakness(root, base.type.weak)
     if value == -1:
         return compute(context, "reciprocal", [base])

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import Rewriter, freeze
+from hetero.compiler.ir.builder import Builder, Rewriter, freeze
 from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.walk import clone, target, walk, with_bodies
 from hetero.compiler.passes.canonical.promotion import (
@@ -72,7 +72,7 @@ class _Recurrences(Rewriter):
         for load, store in _pairs(statement):
             address = _address(load, statement)
             if address is not None and load not in reads and self._feeds(store, load, statement):
-                variable = self._first_value(load, address, statement)
+                variable = first_value(self, statement, address, load)
                 reads[load] = ir.Assign(load.target, "copy", (variable,), position=load.position)
                 updates.append(ir.Assign(variable, "copy", (store.value,), position=store.position))
         body = (*(reads.get(each, each) for each in statement.body), *updates)
@@ -113,16 +113,18 @@ class _Recurrences(Rewriter):
         parts = (part for each in indices for part in each.split(counter))
         return all(symbol in fixed for each in parts for symbol in each.symbols())
 
-    def _first_value(self, load: ir.Load, address: ir.Body, loop: ir.For) -> ir.Variable:
-        first = replace(load.target, mutable=True, is_join=True)
-        renamed: dict[ir.Atom, ir.Atom] = {loop.target: loop.start}
-        with self.into() as loaded:
-            self.draft += clone((*address, load), renamed)
-            self.assign(first, renamed[load.target])
-        with self.into() as unused:
-            self.assign(first, 0)
-        self.add(ir.If(has_rounds(self, loop), freeze(loaded), freeze(unused)))
-        return self.variable(first.hint, self.read(first))
+
+def first_value(builder: Builder, loop: ir.For, address: ir.Body, load: ir.Load) -> ir.Variable:
+    """Make a variable with what a load gets in the loop's first round, if there is such a round."""
+    first = replace(load.target, mutable=True, is_join=True)
+    renamed: dict[ir.Atom, ir.Atom] = {loop.target: loop.start}
+    with builder.into() as loaded:
+        builder.draft += clone((*address, load), renamed)
+        builder.assign(first, renamed[load.target])
+    with builder.into() as unused:
+        builder.assign(first, 0)
+    builder.add(ir.If(has_rounds(builder, loop), freeze(loaded), freeze(unused)))
+    return builder.variable(first.hint, builder.read(first))
 
 
 def _address(load: ir.Load, loop: ir.For) -> ir.Body | None:
