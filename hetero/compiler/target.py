@@ -25,6 +25,8 @@ class Target(NamedTuple):
     has_reciprocal_root: bool = False
     divides_in_float64: bool = False  # exact float32 division has to go by way of float64
     privatised_bytes: int = 16 * 2**10  # local memory for copies of arrays that atomics update
+    # A CPU writes a larger result past its caches. If this is 0, it never does.
+    largest_cached_bytes: int = 2**25
     # Passes of the backend's own, each named as "module:name". They avoid faults of its driver.
     item_workarounds: tuple[str, ...] = ()  # these run on the code of one work-item
     thread_workarounds: tuple[str, ...] = ()  # and these on the code of a whole thread

@@ -21,6 +21,7 @@ from hetero.compiler.target import GRID, THREADS, Target
 # A launch with fewer work-items, and fewer operations, would not repay compiling a schedule for it.
 FEWEST_ITEMS, FEWEST_OPERATIONS = 2**14, 2**17
 _MOST_SCHEDULES = 8  # of one kernel, so that changing launches do not compile for ever
+_MOST_LOOP_SCHEDULES = 64  # these count apart, since going without one costs far more
 _MOST_FOLDED = 16  # the most work-items that may be folded into one
 _MOST_FOLDED_ON_GRID = 2  # with more, the threads of a warp touch elements too far apart
 _THREADS_TO_FILL_GRID = 2**18
@@ -74,15 +75,17 @@ class LaunchHeuristics:
         if self._may_move_axes:
             affine = Affine(function.body, function.axes)
             self._localities = [Locality(function.body, axis.id, affine) for axis in function.axes]
-        self._chosen: set[Schedule] = set()
+        self._chosen: tuple[set[Schedule], ...] = (set(), set())  # without loops, and with them
 
     def schedule(self, sizes: Sizes) -> Schedule:
         """The schedule for a launch of these sizes. Each new one costs a compile."""
         for_items = self._for_items(sizes) if _has_many_items(self._axes, sizes) else Schedule()
         schedule = self._for_indices(self._loops.improved(for_items, sizes), sizes)
-        if len(self._chosen) < _MOST_SCHEDULES:
-            self._chosen.add(schedule)
-        return schedule if schedule in self._chosen else Schedule()
+        has_loops = schedule.loops is not None
+        chosen = self._chosen[has_loops]
+        if len(chosen) < (_MOST_LOOP_SCHEDULES if has_loops else _MOST_SCHEDULES):
+            chosen.add(schedule)
+        return schedule if schedule in chosen else Schedule()
 
     def _for_items(self, sizes: Sizes) -> Schedule:
         lengths = self._indices.fixed_lengths(sizes)

@@ -68,7 +68,7 @@ def unflatten_ids(body: ir.Body, compilation: Compilation) -> ir.Body:
     is_granted = compilation.assumptions.grant(*margins, value - 1)
     assert is_granted
     row, column = (ir.Variable(each, INT64) for each in ("row", "column"))
-    columns = axis._replace(id=column, extent=length, size=ir.Constant(1, INT64))  # type: ignore[arg-type]
+    columns = axis._replace(id=column, extent=length)  # type: ignore[arg-type]
     compilation.function = replace(compilation.function, axes=(axis._replace(id=row), columns))
     builder = Builder()
     first = builder.emit("multiply", row, length, cannot_wrap=True)
