@@ -26,9 +26,10 @@ from hetero.compiler.directives import Directives
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.schedule import Obstacle, Schedule, Sizes
 from hetero.compiler.scheduling.grid_schedules import MOST_ITEMS, RUN, Jam, RoundPool, Transposition
-from hetero.compiler.scheduling.team_sizes import TeamWork, best_teams, power_below
+from hetero.compiler.scheduling.team_sizes import TeamWork, best_teams
 from hetero.compiler.scheduling.tile_sizes import TileWork, best_tiles
 from hetero.compiler.target import Target
+from hetero.rounding import power_above, power_below
 
 _USUAL_MULTIPROCESSORS = 128  # for code that is made without a device
 _FEWEST_ROUNDS = 2**16  # in all work-items together; less is over before a schedule pays
@@ -159,12 +160,18 @@ class _Choice:
         main = max(level.loops, key=self._work)
         touches = [each for loop in level.loops for each in loop.touches]
         axes, rounds = self._in_order(self.every_axis, touches), self._rounds(main)
+        # If neighbours go through the same stretch of data, as in `rows[edges[k], j]`, they stay
+        # side by side.
+        by_stores = self._in_order(self.every_axis, self.survey.stores)
+        is_beside = bool(main.data and main.data[1] and by_stores[-1] not in main.data[1])
+        axes = by_stores if is_beside else axes
         last = axes[-1]
         own = [each for each in touches if any(each.distance(e, self.sizes) for e in axes)]
         scattered = [e for e in own if e.distance(last, self.sizes) and not self._is_near(e, last)]
         is_across = not any(self._is_near(each, None) for each in scattered) and any(
             self._is_near(each, last) for each in own
         )
+        is_across = is_across or is_beside
         is_uneven = bool(main.data and last in main.data[1]) and rounds < _LONGEST_POOLED_LOOP
         if rounds * self.items < _FEWEST_ROUNDS or (rounds < SHORTEST_LOOP and not is_uneven):
             return None
@@ -172,11 +179,12 @@ class _Choice:
             self.items,
             rounds,
             is_across=is_across,
-            is_scattered=bool(scattered) and not is_across,
+            is_scattered=is_beside or (bool(scattered) and not is_across),
             is_streaming=any(self._is_streaming(each) for each in own),
             loops=len(level.loops),
             loaded_bytes=sum(each.itemsize for each in main.touches if each.is_load),
             chain=max(each.chain for each in level.loops),
+            is_scan=len(level.loops) == 1 and main.is_scan,
             largest_team=sum(map(self._work, level.loops)) // max(level.rest.at(self.sizes), 1),
         )
         teams = best_teams(work, self.target)
@@ -217,7 +225,7 @@ class _Choice:
         counts = self._count(rows), self._count(columns)
         if min(counts) < _SHORTEST_SIDE or max(counts) > MOST_ITEMS:
             return None
-        lengths = [min(_TILE_SIDE, 2 * power_below(each - 1)) for each in counts]
+        lengths = [min(_TILE_SIDE, power_above(each)) for each in counts]
         longer = int(counts[1] >= counts[0])
         lengths[longer] = min(_TILE_SIDE**2 // lengths[1 - longer], _TILE_THREADS)
         has_runs = self._has_runs(rows), self._has_runs(columns)

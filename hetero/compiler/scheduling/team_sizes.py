@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hetero.compiler.scheduling.grid_schedules import Teams
 from hetero.compiler.target import Target
-from hetero.rounding import divided_up
+from hetero.rounding import divided_up, power_above, power_below
 
 _THREADS = 256  # in a usual group
 _TO_FILL = 2048  # threads on each multiprocessor keep enough loads in flight
@@ -25,16 +25,8 @@ class TeamWork(NamedTuple):
     loops: int
     loaded_bytes: int  # in a round
     chain: int  # the operations in a round that must be done in order
+    is_scan: bool
     largest_team: int  # with more threads, the code outside the loops would take most of the time
-
-
-def power_below(value: int) -> int:
-    """The largest power of two that is at most `value`, or 1."""
-    return 1 << max(value, 1).bit_length() - 1
-
-
-def _power_above(value: int) -> int:
-    return 1 << (value - 1).bit_length()
 
 
 def best_teams(work: TeamWork, target: Target) -> Teams | None:
@@ -45,6 +37,8 @@ def best_teams(work: TeamWork, target: Target) -> Teams | None:
     batch = power_below(_BYTES_IN_FLIGHT // max(work.loaded_bytes, 1))
     batch = max(min(batch, _LARGEST_BATCH, power_below(work.rounds // 8)), _SMALLEST_BATCH)
     most = power_below(min(work.rounds // batch, work.largest_team))
+    if work.is_scan and (parts := _scan_parts(work, target, batch)) > 2:
+        return _in_order(work, target, batch, power_below(most // parts), parts)
     if work.chain:
         return _in_order(work, target, batch, most)
     return _in_any_order(work, target, batch, most)
@@ -53,24 +47,36 @@ def best_teams(work: TeamWork, target: Target) -> Teams | None:
 def _in_any_order(work: TeamWork, target: Target, batch: int, most: int) -> Teams:
     fill = target.multiprocessors * _TO_FILL
     if work.is_across:
-        size = min(most, _THREADS // min(_power_above(work.items), _WARP))
+        size = min(most, _THREADS // min(power_above(work.items), _WARP))
     elif work.loops > 1:  # with few rows in flight, a later loop finds its row in the cache
         size = min(most, target.largest_group)
     else:
-        size = min(most, _THREADS, max(_power_above(fill // work.items), _WARP))
-    items = max(min(_THREADS // size, _power_above(work.items)), 1)
+        size = min(most, _THREADS, max(power_above(fill // work.items), _WARP))
+    items = max(min(_THREADS // size, power_above(work.items)), 1)
     threads = divided_up(work.items, items) * items * size
     parts = min(fill // threads, work.rounds // (2 * size * batch), _MOST_PARTS)
     return Teams((), items, size, batch, work.is_across, False, power_below(parts))
 
 
-def _in_order(work: TeamWork, target: Target, batch: int, most: int) -> Teams:
+def _scan_parts(work: TeamWork, target: Target, batch: int) -> int:
+    """A second pass over the data pays only if there are far too few chains at once."""
+    wanted = target.multiprocessors * 2 * _WARP // work.items
+    return (
+        power_below(min(wanted, work.rounds // (_THREADS * batch // 4), _MOST_PARTS))
+        if wanted > 4
+        else 1
+    )
+
+
+def _in_order(work: TeamWork, target: Target, batch: int, most: int, parts: int = 1) -> Teams:
     """A lead takes 4 cycles for a round, so each multiprocessor needs many work-items at once."""
     members = min(_THREADS, target.largest_group // 2)
     # Only two or three groups fit on a multiprocessor, and a second wave would double the time.
     most_groups = target.multiprocessors * (1 if work.is_across else 2)
-    items = min(_power_above(divided_up(work.items, most_groups)), _WARP)
+    items = min(
+        power_above(divided_up(work.items * parts, most_groups)), power_above(work.items), _WARP
+    )
     if work.is_across:
-        items = max(items, min(_NARROWEST_ACROSS, _power_above(work.items)))
+        items = max(items, min(_NARROWEST_ACROSS, power_above(work.items)))
     size = max(min(members // items, most // 2), 2)
-    return Teams((), items, size, batch, work.is_across, False)
+    return Teams((), items, size, batch, work.is_across, False, parts)

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from hetero.compiler.program import PARTIAL_BYTES
 from hetero.compiler.scheduling.grid_schedules import RUN, Tiles
-from hetero.compiler.scheduling.team_sizes import power_below
 from hetero.compiler.target import Target
-from hetero.rounding import divided_up
+from hetero.rounding import divided_up, power_below
 
 _GROUPS = (64, 128, 256)
 _BLOCK_SIDES = (1, 2, 4, 8)

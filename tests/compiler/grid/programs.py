@@ -137,6 +137,25 @@ def long_loops(maker):
     return maker.case("totals, places, out, a, v", lines, shape, arguments, teams)
 
 
+def running_results(maker):
+    shape, length = (maker.pick(1, 3, 9),), maker.pick(5, 64, 131, 300)
+    update = maker.pick(*SUMS[:4], *SELECTIONS[:1], *SELECTIONS[3:8]).replace("\n", "\n    ")
+    rounds = maker.pick("len(v)", "1, len(v)", "len(v) - 1, -1, -1")
+    lines = ["i = ht.global_id()", "t, w = a[i, 0], 0", f"for p in range({rounds}):"]
+    lines += [
+        "    x = a[i, p]",
+        f"    {update}",
+        "    out[i, p] = t",
+        "totals[i], places[i] = t, w",
+    ]
+    arguments = [maker.array(*shape), np.zeros(shape, np.int64), maker.array(*shape, length)]
+    arguments += [maker.array(*shape, length, has_nan=True), maker.array(length)]
+    teams = Teams(
+        (0,), *maker.pick((1, 8), (4, 2)), 4, maker.pick(False, True), False, maker.pick(2, 8)
+    )
+    return maker.case("totals, places, out, a, v", lines, shape, arguments, teams)
+
+
 def uneven_loops(maker):
     count = maker.pick(1, 7, 40)
     lengths = maker.generator.choice([0, 1, 3, 20, maker.pick(5, 150)], count)
@@ -192,6 +211,8 @@ ENDS = ["t", "t + u", "max(t, u) + v[0]", "t if i > j else u", "out[BATCH i, j] 
 def shared_loads(maker):
     rows, columns, depth = maker.pick(3, 8, 21), maker.pick(2, 12, 19), maker.pick(3, 8, 19, 33)
     batch = maker.pick((), (), (2,))
+    guard = maker.pick("", "", "", "if j <= i:", "if i < 7 and j > 2:", "if a[BATCH i, 0] > 0:")
+    varying = [] if guard else ["min(i + 1, len(v))", "j, len(v)", "i // 2, min(i + j, len(v))"]
     lines = [
         "BATCH i, j = ht.global_id()",
         f"t = u = {maker.pick('v[0]', 'a[BATCH i, 0]', 'out[BATCH i, j]')}",
@@ -199,7 +220,7 @@ def shared_loads(maker):
     ]
     for _ in range(maker.pick(1, 1, 1, 2)):
         body = f"x, y = a[BATCH i, p], b[BATCH j, p]\n{maker.pick(*PAIRS)}"
-        rounds = maker.pick("len(v)", "len(v)", "1, len(v)", "len(v) - 1, -1, -2")
+        rounds = maker.pick(*["len(v)"] * 3, "1, len(v)", "len(v) - 1, -1, -2", *varying)
         loop = f"for p in range({rounds}):\n{textwrap.indent(body, '    ')}"
         outer = maker.pick(
             "", "", "", "for q in range(len(v) // 8):", "for q in range(b.shape[-2]):"
@@ -208,6 +229,9 @@ def shared_loads(maker):
             f"{outer}\n{textwrap.indent(loop, '    ')}" if outer and columns < 13 else loop
         )
     lines += [f"out[BATCH i, j] = {maker.pick(*ENDS)}", "counts[BATCH i, j] = w"]
+    if guard:
+        lines[2:] = [guard, textwrap.indent("\n".join(lines[2:]), "    ")]
+        lines += maker.pick([], ["else: out[BATCH i, j] = 5"], ["counts[BATCH i, j] += 1"])
     lines = [each.replace("BATCH ", "n, " * len(batch)) for each in lines]
     shape = (*batch, rows, columns)
     arguments = [maker.array(*shape), np.zeros(shape, np.int64), maker.array(*batch, rows, depth)]

@@ -8,7 +8,13 @@ from tests.compiler.grid import programs
 
 # HYPOTHESIS_PROFILE=thorough makes ten times as many.
 FACTOR = 10 if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" else 1
-COUNTS = {"long_loops": 40, "uneven_loops": 20, "shared_loads": 24, "permuted_axes": 10}
+COUNTS = {
+    "long_loops": 40,
+    "running_results": 10,
+    "uneven_loops": 20,
+    "shared_loads": 24,
+    "permuted_axes": 10,
+}
 
 
 @pytest.mark.parametrize(

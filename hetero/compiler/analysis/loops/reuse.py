@@ -11,7 +11,7 @@ from hetero.compiler.analysis.loops.rounds import ObstacleError, Round, Step
 from hetero.compiler.analysis.loops.sharing import KernelLoops, LoopSplit
 from hetero.compiler.analysis.loops.sources import STATE
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.nodes import operands
+from hetero.compiler.ir.nodes import bodies, operands
 from hetero.compiler.ir.walk import contains, escaping_labels, scratch_buffers, target, walk
 
 Ids = frozenset[ir.Variable]
@@ -31,8 +31,11 @@ class Reuse:
     raises `ObstacleError` if several work-items cannot run the head together.
     """
 
-    def __init__(self, kernel: KernelLoops) -> None:
+    def __init__(self, kernel: KernelLoops, widest_counter: int = 64) -> None:
+        self.widest_counter = widest_counter  # in bits, of a loop whose ends vary
         self.kernel, body = kernel, kernel.body
+        self.guarded: ir.Body = ()  # the innermost arm that holds the loops, if they are in one
+        body = self._unguarded(body)
         end = 1 + max(place for place, each in enumerate(body) if contains([each], ir.For))
         self.head, self.tail = body[:end], body[end:]
         self.rounds: dict[ir.For, Round] = {}
@@ -42,6 +45,17 @@ class Reuse:
         steps = list(self._steps(self.head))
         while self._spread(steps):
             pass
+
+    def _unguarded(self, body: ir.Body) -> ir.Body:
+        """The code of a work-item that gets to the loops."""
+        holders = [each for each in body if contains([each], ir.For)]
+        if len(holders) != 1 or not isinstance(branch := holders[0], ir.If):
+            return body
+        arms = [each for each in bodies(branch) if contains(each, ir.For)]
+        if len(arms) != 1:
+            return body
+        self.guarded, place = arms[0], body.index(branch)
+        return (*body[:place], *self._unguarded(arms[0]), *body[place + 1 :])
 
     def ids_of(self, atoms: Iterable[ir.Atom]) -> Ids:
         """The ids on which any of the atoms depends."""
@@ -81,6 +95,8 @@ class Reuse:
         loop = self.head[-1]
         if not (isinstance(loop, ir.For) and list(self.rounds) == [loop]):
             return None
+        if self.guarded or not self.kernel.is_uniform(loop):
+            return None
         split = LoopSplit(loop, self.kernel)
         are_folds = all(isinstance(each, Fold) for each in split.reductions)
         return split if are_folds and split.reduced and not split.ordered else None
@@ -100,7 +116,7 @@ class Reuse:
                 yield as_step(statement)
             elif not isinstance(statement, ir.For):
                 raise ObstacleError("the loop is under a condition", statement)
-            elif not self.kernel.is_uniform(statement):
+            elif not (self.kernel.is_uniform(statement) or self._has_common_rounds(statement)):
                 reason = "can end early" if escaping_labels(statement.body) else "varies in length"
                 raise ObstacleError(f"it {reason}", statement)
             elif contains(statement.body, ir.For):
@@ -108,13 +124,20 @@ class Reuse:
             else:
                 yield from self._of_round(statement)
 
+    def _has_common_rounds(self, loop: ir.For) -> bool:
+        """Whether neighbours are likely to share most rounds, as they do in `range(i + 1)`."""
+        is_plain = loop.step == 1 and loop.target.type.bits <= self.widest_counter
+        is_plain = is_plain and not (self.guarded or contains(loop.body, ir.For))
+        sources = self.kernel.sources.of(loop.start, loop.stop)
+        return is_plain and sources <= set(self.kernel.ids) and not escaping_labels(loop.body)
+
     def _of_round(self, loop: ir.For) -> Iterator[Step]:
         round = self.rounds[loop] = Round(loop, self.kernel.sources)
         if round.rerun in round.before or any(step.has_effect for step in round.steps):
             raise ObstacleError("it writes to an array, or has a check", loop)
         yield from round.steps
         for variable, old in round.before.items():
-            yield Step((), frozenset([round.after[variable]]), (variable,))
+            yield Step((), frozenset([round.after[variable], loop.start, loop.stop]), (variable,))
             yield Step((), frozenset([variable]), (old,))
 
     def _spread(self, steps: list[Step]) -> bool:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 
 from hetero.compiler.analysis.affine import Affine
 from hetero.compiler.analysis.cost import weight
@@ -11,7 +12,7 @@ from hetero.compiler.analysis.loops.reductions import LoopReduction, Partial, fi
 from hetero.compiler.analysis.loops.rounds import ObstacleError, Round, Step
 from hetero.compiler.analysis.loops.sources import Sources
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import Builder
+from hetero.compiler.ir.builder import Builder, Rewriter
 from hetero.compiler.ir.nodes import bodies
 from hetero.compiler.ir.operations import COMBINATIONS
 from hetero.compiler.ir.walk import contains, escaping_labels, scratch_buffers, target, walk
@@ -112,6 +113,16 @@ class LoopSplit:
         twin._divide([each for each in self.reductions if each.variables[0] in alarms])
         return twin
 
+    def totals(self, kernel: KernelLoops) -> "LoopSplit | None":
+        """The split of the loop without its effects, if all variables are then reductions.
+
+        A running sum can be cut in parts: each begins with the total of those before it.
+        """
+        if not self.is_late or self.round.rerun in self.round.before:
+            return None
+        split = LoopSplit(replace(self.loop, body=_WithoutEffects().run(self.loop.body)), kernel)
+        return None if split.ordered or split.round.rerun in split.round.before else split
+
     def without_inputs(self, values: list[ir.Variable]) -> "LoopSplit":
         """The split for threads that need not compute these inputs, since others do."""
         twin = copy(self)
@@ -167,6 +178,12 @@ class LoopSplit:
         steps = self.round.slice([value])
         has_load = any(contains(step.body, ir.Load, ir.Repeating) for step in steps)
         return has_load or weight_of(steps) > _HEAVIEST_REPEATED
+
+
+class _WithoutEffects(Rewriter):
+    def rewrite(self, statement: ir.Statement) -> None:
+        if not isinstance(statement, ir.Store | ir.Atomic):
+            super().rewrite(statement)
 
 
 def _check_memory(

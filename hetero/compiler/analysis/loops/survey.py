@@ -54,6 +54,7 @@ class LoopFacts(NamedTuple):
     touches: tuple[Touch, ...]  # the accesses that move from round to round
     chain: int  # the operations in a round that must be done in order
     is_late: bool  # it stores running results
+    is_scan: bool  # and those are sums or the like, so it can be cut in parts
     obstacle: Obstacle | None
 
 
@@ -151,10 +152,11 @@ class _Surveyor:
         return floor_divided(most, formula(abs(statement.step)))
 
     def _facts(self, loop: ir.For, repeats: Formula) -> LoopFacts:
-        chain, is_late, obstacle = 0, False, None
+        chain, is_late, is_scan, obstacle = 0, False, False, None
         try:
             split = LoopSplit(loop, self.kernel)
             chain, is_late = weight_of(split.chain) + bool(split.ordered), split.is_late
+            is_scan = split.totals(self.kernel) is not None
             self._check_gain(split)
         except ObstacleError as error:
             obstacle = error.obstacle
@@ -163,7 +165,15 @@ class _Surveyor:
             tuple(self.touches(loop.body, loop)),
         )
         return LoopFacts(
-            self._rounds(loop), self._data(loop), repeats, weight, touches, chain, is_late, obstacle
+            self._rounds(loop),
+            self._data(loop),
+            repeats,
+            weight,
+            touches,
+            chain,
+            is_late,
+            is_scan,
+            obstacle,
         )
 
     def _check_gain(self, split: LoopSplit) -> None:

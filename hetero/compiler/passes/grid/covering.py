@@ -68,6 +68,7 @@ class Covering(Builder):
         self.kernel, self.compilation, self.axes = kernel, compilation, compilation.function.axes
         self.conditions = list(kernel.conditions)
         self.stages: tuple[int, ...] = (1,)
+        self.stand_ins: dict[Side, ir.Buffer] = {}  # see `guarded_tiles.py`
         self._arrays: dict[Hashable, ir.Buffer] = {}
         loops = [each for each in walk(kernel.body) if isinstance(each, ir.For)] or kernel.body
         widest = max(
@@ -148,9 +149,6 @@ class Covering(Builder):
             count *= symbol(self.axes[axis].extent)
         return count
 
-    def compilation_count(self) -> Formula:
-        return self.count_formula(Side(tuple(range(len(self.axes))), 1))
-
     def _count(self, side: Side) -> ir.Atom:
         return self.chain("multiply", (self.convert(self.axes[e].extent, INT32) for e in side.axes))
 
@@ -179,12 +177,24 @@ class Covering(Builder):
         """
         first, last = self.plus(self.firsts[side], offset), self.plus(self.counts[side], -1)
         if not has_runs or length == 1:
-            places = (self.emit("minimum", self.plus(first, e), last) for e in range(length))
-            return [self.ids(side, each) for each in places]
+            offsets = (self._stand_in(side, self.plus(offset, each)) for each in range(length))
+            places = (self.plus(self.firsts[side], each) for each in offsets)
+            return [self.ids(side, self.emit("minimum", each, last)) for each in places]
         assert RUN % length == 0
         ids = self.ids(side, self.divided(self.emit("minimum", first, last), length)[0], length)
         id = self.kernel.ids[side.axes[-1]]
         return [ids | {id: self.plus(ids[id], each)} for each in range(length)]
+
+    def _stand_in(self, side: Side, offset: ir.Atom) -> ir.Atom:
+        if not (table := self.stand_ins.get(side)):
+            return offset
+        own, other = (self.get(table, [each], INT32) for each in (offset, small(side.length)))
+        return self.emit("select", self.emit("equal", own, offset), offset, other)
+
+    def item_at(self, sides: Sequence[Side], offsets: Sequence[ir.Atom]) -> Names:
+        pairs = zip(sides, offsets, strict=True)
+        runs = (self.run_of(side, offset, 1, has_runs=False)[0] for side, offset in pairs)
+        return {id: value for names in runs for id, value in names.items()}
 
     def bind(self, ids: Names) -> None:
         self.assign_all(list(ids), list(ids.values()))

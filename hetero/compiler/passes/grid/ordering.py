@@ -19,6 +19,7 @@ from hetero.compiler.passes.grid.covering import Names, small, stored_as
 from hetero.compiler.passes.grid.lockstep import Lockstep
 from hetero.compiler.passes.grid.rounds import write_chain, write_late_effects, write_shares
 from hetero.compiler.scheduling.grid_schedules import RUN, Teams
+from hetero.rounding import power_below
 
 # The lead waits for local memory once for each stretch of rounds, so a stretch should be long.
 _LONGEST_STRETCH, _HEAVIEST_STRETCH = 64, 128
@@ -30,6 +31,7 @@ class TeamBuilder(Lockstep):
     teams: Teams
     member: ir.Atom  # the thread's number in its team
     is_member: ir.Atom
+    skipped: ir.Atom | None = None  # the rounds that are other teams' and come before this one's
 
     @property
     def span(self) -> int:
@@ -60,6 +62,7 @@ class TeamBuilder(Lockstep):
         self, split: LoopSplit, start: ir.Atom, base: ir.Atom, offsets: Sequence[ir.Atom]
     ) -> list[Names]:
         """Start a copy of the round for each offset from the round number `base`."""
+        base = self.plus(base, self.skipped) if self.skipped else base
         numbers = (self.plus(base, self.convert(each, base.type)) for each in offsets)
         return [{split.loop.target: self.counter(split.loop, start, each)} for each in numbers]
 
@@ -202,7 +205,7 @@ class Pipeline:
         builder = self.builder
         cost = weight_of(self.split.chain) + len(self.split.inputs) + len(self.outputs)
         length = min(_LONGEST_STRETCH, builder.span, max(_HEAVIEST_STRETCH // max(cost, 1), 1))
-        length = 1 << length.bit_length() - 1
+        length = power_below(length)
         left = builder.convert(builder.emit("minimum", left, builder.span), INT32)
         stretches = builder.divided(left, length)[0]
         with builder.striding(small(0), stretches, small(1)) as stretch:

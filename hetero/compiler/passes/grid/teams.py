@@ -6,9 +6,11 @@ Variables that must be updated in order go through `ordering.py`.
 
 If there are too few work-items to fill the GPU, several teams serve each. The program then has a
 stage for each loop, in which the teams leave their results, and a last one for the code after them.
+A loop that stores running sums is run twice: first for each part's total, and then for the results.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from hetero.compiler.analysis.loops.reductions import Partial
@@ -44,8 +46,14 @@ class _Teams(TeamBuilder):
         self.threads = self.members + extra
         shared = [place for place, each in enumerate(kernel.body) if self.has_shared_loop(each)]
         self.head = kernel.body[: max(shared, default=-1) + 1]
-        can_have_parts = splits and not self.has_chains and self._can_repeat(self.head)
-        self.parts = teams.parts if can_have_parts else 1
+        # What the teams leave for later stages, by loop. A loop that stores running results has
+        # two.
+        self.summed = {e: e.totals(kernel) if e.ordered else e for e in splits}
+        is_scan = (
+            len(splits) == 1 and splits[0].loop in kernel.body and kernel.is_uniform(splits[0].loop)
+        )
+        can_have_parts = splits and all(self.summed.values()) and (is_scan or not self.has_chains)
+        self.parts = teams.parts if can_have_parts and self._can_repeat(self.head) else 1
         compilation.choose(loops=teams._replace(parts=self.parts))
         self.most_registers = 64
 
@@ -61,14 +69,11 @@ class _Teams(TeamBuilder):
             is_lead = self.emit("bitwise_and", is_lead, self.emit("less", slot, teams.items))
         self.start(slot, is_lead)
         if self.parts > 1:
-            self.stages = (self.parts,) * len(self.splits) + (1,)
-            variables = [each for split in self.splits.values() for each in split.reduced]
-            length = self.count_formula(self.side) * self.parts
-            places = iter(self.partial_arrays(variables, length) if variables else [])
-            self.partials = {(e, v): next(places) for e in self.splits.values() for v in e.reduced}
+            self._plan_stages()
         self.follow(self.head)
         if self.parts > 1:
             self.narrow(self.is_stage(len(self.splits)))
+            self.narrow(self.emit("equal", self.part, self.stages[-1] - 1))
         self.follow(self.kernel.body[len(self.head) :], is_last=True)
 
     def _can_repeat(self, body: ir.Body) -> bool:
@@ -85,59 +90,91 @@ class _Teams(TeamBuilder):
                 return False
         return True
 
+    def _plan_stages(self) -> None:
+        self.stages = (self.parts,) * len(self.splits) + (self.parts if self.has_chains else 1,)
+        pairs = [(e, variable) for e in self.summed.values() if e for variable in e.reduced]
+        length = self.count_formula(self.side) * self.parts
+        arrays = self.partial_arrays([variable for _, variable in pairs], length) if pairs else []
+        self.partials = dict(zip(pairs, arrays, strict=True))
+
     def share(self, split: LoopSplit, count: ir.Atom, start: ir.Atom) -> None:
-        firsts = list(map(self.read, split.reduced))
-        self.assign_all(split.reduced, split.empty(firsts))
-        if split.ordered:
-            Pipeline(self, split, count, start).write()
-        elif self.parts == 1:
-            self._own_rounds(split, self.if_active(count), start)
+        if self.parts == 1:
+            self._in_one_stage(split, count, start)
+        elif split.ordered:
+            self._scan_in_parts(split, count, start)
         else:
-            self._in_stages(split, count, start)
+            stage = list(self.splits).index(split.loop)
+            self._sum_in_parts(split, self._share_of(count), start, stage, small(self.parts))
+
+    def _share_of(self, count: ir.Atom) -> ir.Atom:
+        """How many rounds this team does. They follow those of the teams before it."""
+        spans = self.divided(self.plus(self.span_count(count), self.parts - 1), self.parts)[0]
+        first = self.emit(
+            "minimum",
+            self.times(self.convert(self.part, count.type), spans),
+            self.span_count(count),
+        )
+        self.skipped = self.times(first, self.span)
+        left = self.emit("maximum", self.emit("subtract", count, self.skipped), 0)
+        return self.emit("minimum", left, self.times(spans, self.span))
+
+    def _in_one_stage(self, split: LoopSplit, count: ir.Atom, start: ir.Atom) -> None:
+        with self._reducing(split):
+            if split.ordered:
+                Pipeline(self, split, count, start).write()
+            else:
+                self._own_rounds(split, self.if_active(count), start)
+
+    def _sum_in_parts(
+        self, split: LoopSplit, count: ir.Atom, start: ir.Atom, stage: int, parts: ir.Atom
+    ) -> None:
+        """In the loop's own stage a team does its rounds. In later ones it merges some parts."""
+        with self._reducing(split) as total:
+            with self.when(self.is_stage(stage)):
+                self._own_rounds(split, self.if_active(count), start)
+            is_later = (self.read(self.active), self.is_member, self.is_stage(stage, "less"))
+            with (
+                self.when(*is_later),
+                self.striding(self.member, parts, small(self.teams.size)) as at,
+            ):
+                pairs = zip(self._partial_places(split, at), split.reduced, strict=True)
+                theirs = [self.get(*place, each.type) for place, each in pairs]
+                ours = list(map(self.read, split.reduced))
+                self.assign_all(split.reduced, split.merged(self, ours, theirs))
+        assert self.is_lead
+        with self.when(self.read(self.active), self.is_lead, self.is_stage(stage)):
+            for place, value in zip(self._partial_places(split, self.part), total, strict=True):
+                self.put(*place, value)
+        self.narrow(self.is_stage(stage, "less"))
+
+    def _scan_in_parts(self, split: LoopSplit, count: ir.Atom, start: ir.Atom) -> None:
+        totals, count = self.summed[split], self._share_of(count)
+        assert totals
+        self.assign_all(list(totals.round.added), list(totals.round.added.values()))
+        self._sum_in_parts(totals, count, start, 0, self.part)
+        self._in_one_stage(split, self.emit("select", self.is_stage(0), 0, count), start)
+
+    @contextmanager
+    def _reducing(self, split: LoopSplit) -> Iterator[list[ir.Atom]]:
+        """In the `with` block each member has its own part. The list then gets the team's total."""
+        firsts, total = list(map(self.read, split.reduced)), list[ir.Atom]()
+        self.assign_all(split.reduced, split.empty(firsts))
+        yield total
         if split.reduced:
-            total = self._team_total(split)
-            if self.parts > 1:
-                self._leave_for_later(split, total)
+            total += self._team_total(split)
             self.assign_all(split.reduced, split.merged(self, firsts, total))
         elif not split.ordered:
             self.wait()
-        if self.parts > 1:
-            self.narrow(self.is_stage(list(self.splits).index(split.loop), "less"))
 
     def _own_rounds(self, split: LoopSplit, count: ir.Atom, start: ir.Atom) -> None:
-        span, type = self.span, count.type
-        last = self.span_count(count)
-        first = self.convert(self.part if self.parts > 1 else small(0), type)
-        with (
-            self.when(self.is_member),
-            self.striding(first, last, ir.Constant(self.parts, type)) as e,
-        ):
-            base = self.times(e, span)
+        zero, one = (ir.Constant(each, count.type) for each in (0, 1))
+        with self.when(self.is_member), self.striding(zero, self.span_count(count), one) as turn:
+            base = self.times(turn, self.span)
 
             def write(offsets: Sequence[ir.Atom]) -> None:
                 write_shares(self, split, self.copies(split, start, base, offsets))
 
             self.each_batch(self.emit("subtract", count, base), write)
-
-    def _in_stages(self, split: LoopSplit, count: ir.Atom, start: ir.Atom) -> None:
-        """In the loop's own stage a team does its rounds. In later ones it merges all parts."""
-        stage = list(self.splits).index(split.loop)
-        with self.when(self.is_stage(stage)):
-            self._own_rounds(split, self.if_active(count), start)
-        each_part = self.striding(self.member, small(self.parts), small(self.teams.size))
-        with self.when(self.read(self.active), self.is_stage(stage, "less")), each_part as part:
-            places = self._partial_places(split, part)
-            theirs = [self.get(*at, e.type) for at, e in zip(places, split.reduced, strict=True)]
-            self.assign_all(
-                split.reduced, split.merged(self, list(map(self.read, split.reduced)), theirs)
-            )
-
-    def _leave_for_later(self, split: LoopSplit, total: Partial) -> None:
-        assert self.is_lead
-        is_own_stage = self.is_stage(list(self.splits).index(split.loop))
-        with self.when(self.read(self.active), self.is_lead, is_own_stage):
-            for place, value in zip(self._partial_places(split, self.part), total, strict=True):
-                self.put(*place, value)
 
     def _partial_places(
         self, split: LoopSplit, part: ir.Atom
