@@ -216,8 +216,9 @@ def filtered(launch, shape, a, b, weights):
 
 def insulate(a):
     k = ht.global_id()
-    a[0, k] = a[1, k]
-    a[-1, k] = a[a.shape[0] - 2, k]
+    if k < a.shape[1]:
+        a[0, k] = a[1, k]
+        a[-1, k] = a[a.shape[0] - 2, k]
 
 
 def add_source(a, strength):
@@ -227,7 +228,7 @@ def add_source(a, strength):
 def with_boundary_kernel(launch, shape, a, b, table):
     for out, given in ((b, a), (a, b)):
         launch(guarded, shape, out, given)
-        launch(insulate, shape[1:], out)
+        launch(insulate, shape[1] + 9, out)
         launch(add_source, (), out, table[0, 0, ...])
 
 

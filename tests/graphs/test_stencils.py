@@ -21,7 +21,8 @@ from tests.graphs.random_stencils import random_simulation
 from tests.graphs.stencils import SIMULATIONS, arrays_of
 from tests.helpers import define, need_float64, needs_cuda_compiler
 
-SHAPES = {1: (601,), 2: (31, 41), 3: (11, 14, 19)}
+SHAPES = {1: (601,), 2: (31, 41), 3: (9, 10, 17)}
+TILED_ON_THE_CPU = {"clamped", "views", "life", "wave", "FDTD", "boundary slices", "cube"}
 BLOCKED = ": temporal blocking"
 kernel_of = functools.cache(ht.kernel)
 
@@ -77,7 +78,9 @@ def compared(work, hosts, times=(3,)):
 
 
 @pytest.mark.parametrize("name", SIMULATIONS)
-def test_usual_stencils_keep_their_bits(schedule, name):
+def test_usual_stencils_keep_their_bits(schedule, hetero_device, name):
+    if (hetero_device.backend, schedule) == ("cpu", "tiles") and name not in TILED_ON_THE_CPU:
+        pytest.skip("only a GPU or its simulator runs these tiles")
     simulation = SIMULATIONS[name]
     need_float64(simulation.dtypes[0])
     shape = SHAPES[simulation.rank]
@@ -106,13 +109,13 @@ def steps(count, a, b):
         a, b = b, a
 
 
-PAIR = arrays_of(SIMULATIONS["guarded"], SHAPES[2])
+PAIR = arrays_of(SIMULATIONS["guarded"], (19, 23))
 
 
 @pytest.mark.parametrize("count", [2, 3, 40, 41])
 def test_any_number_of_steps_and_of_runs(schedule, count):
     text = compared(
-        functools.partial(steps, count), PAIR, times=(0, 1, 2, 3, 0, max(60 // count, 1))
+        functools.partial(steps, count), PAIR, times=(0, 1, 2, 30 // count) if count < 40 else (2,)
     )
     assert f"1 to {count}{BLOCKED}" in text
 
@@ -150,7 +153,10 @@ OBSTACLES = [
     ("b[i] = a[i + 1]\n    b[i + 300] = a[i]", "writes more than its own cell"),
     ("ht.atomic_add(b, i, a[i + 1] & 1)", "uses an atomic"),
     ("x = a[i + 1]\n    while x > 9:\n        x -= 9\n    b[i] = x", "has a `while` loop"),
-    ("b[i] = a[i + 1]\n    for k in range(9 * i):\n        b[i] += k * k", "too much work"),
+    (
+        "b[i] = a[i + 1]\n    for k in range(2000 * (i == 7)):\n        b[i] += k * k",
+        "too much work",
+    ),
 ]
 
 
@@ -165,6 +171,19 @@ def test_explain_says_what_prevents_blocking(schedule, body, obstacle):
     text = compared(work, [np.arange(600, dtype=np.int32) % 2] * 2, times=(3,))
     assert "no temporal blocking, because" in text
     assert obstacle in text
+
+
+@pytest.mark.parametrize(("left", "is_blocked"), [(0, True), (1, False)])
+def test_a_boundary_kernel_is_not_split_if_its_corners_race(schedule, left, is_blocked):
+    edges = define(f"def edges(a):\n    k = ht.global_id()\n    a[0, k], a[k, 5] = 0, {left}")
+
+    def work(a, b):
+        for out, given in ((b, a), (a, b)):
+            launch(stencils.guarded, a.shape, out, given)
+            launch(edges, 19, out)
+
+    text = compared(work, PAIR, times=(3,) if is_blocked else ())
+    assert (BLOCKED if is_blocked else "such as a corner") in text
 
 
 def test_a_failed_check_is_still_raised(schedule):

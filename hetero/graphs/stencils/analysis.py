@@ -53,7 +53,8 @@ class StageAnalysis:
                     self._stencil(part, name) for each in found for part in split_by_store(each)
                 ]
         except NotBlockedError as error:
-            return None if is_thin else f"`{name}` {error}"
+            has_steps = any(each.has_neighbours for each in self._stencils.values())
+            return f"`{name}` {error}" if has_steps or not is_thin else None
         return found or None
 
     def _stencil(self, launch: Launch, name: str) -> StencilLaunch:

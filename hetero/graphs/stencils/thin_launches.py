@@ -6,11 +6,11 @@ may have any shape, so it is the addresses that tell which cells those are.
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import combinations, takewhile
 from operator import mul
 from typing import NamedTuple
 
-from hetero.compiler.analysis.dependence import Reaches, reaches
+from hetero.compiler.analysis.dependence import Reaches, reaches, shared_axes
 from hetero.compiler.directives import Directives
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import show
@@ -40,15 +40,46 @@ def split_by_store(source: StencilLaunch) -> Iterator[Launch]:
     """A launch for each of the kernel's stores. In turn, they do what the one launch does."""
     stores = list(filter(is_global_write, source.stencil.accesses))
     if len(stores) == 1:
-        yield source.launch
+        yield _narrowed(source.launch, source, stores[0])
         return
     if len(stores) > _MOST_STORES:
         raise NotBlockedError("has too many stores")
+    if _may_race(source):
+        raise NotBlockedError("has work-items that may touch the same element, such as a corner")
     for store in stores:
         body = simplified(_without(source.stencil.body, {*stores} - {store}))
         if _is_overtaken(source, store, body):
             raise NotBlockedError("keeps a value of an array while it writes it")
-        yield _with_body(source, body)
+        yield _narrowed(_with_body(source, body), source, store)
+
+
+def _narrowed(launch: Launch, source: StencilLaunch, store: ir.Access) -> Launch:
+    """Leave out the last work-items if a test such as `if k < m` keeps them from the store."""
+    ranges = source.stencil.whole_ranges()
+    if store not in ranges.facts_at:
+        return launch
+    ids = (ranges.formula(axis.id) for axis in source.launch.variant.function.axes)
+    lasts = (ranges.facts_at[store].interval(id).high.at(launch.sizes) for id in ids)
+    extent = tuple(max(last + 1, 1) for last in lasts)
+    return launch.narrowed(launch.box._replace(extent=extent))
+
+
+def _may_race(source: StencilLaunch) -> bool:
+    """Whether the order of work-items may matter. Splitting the kernel would change that order."""
+    ranges, launch = source.stencil.whole_ranges(), source.launch
+    accesses = (each for each in source.stencil.accesses if each in ranges.facts_at)
+    touched = {each: reaches(each, ranges, launch.sizes) for each in accesses}
+    for one, other in combinations(touched, 2):
+        values = [each.value for each in (one, other) if isinstance(each, ir.Store)]
+        is_harmless = values[:1] == values[1:] and all(type(each) is ir.Constant for each in values)
+        if is_harmless:  # two loads, or two stores of the same constant
+            continue
+        if one.buffer is other.buffer:
+            if shared_axes(touched[one], touched[other], launch.box.extent):
+                return True
+        elif may_overlap(source.array(one.buffer), source.array(other.buffer)):
+            return True
+    return False
 
 
 def _is_overtaken(source: StencilLaunch, store: ir.Access, body: ir.Body) -> bool:
