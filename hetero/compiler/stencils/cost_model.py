@@ -11,8 +11,8 @@ from typing import NamedTuple
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import walk
-from hetero.compiler.stencils.steps import CellRule, Point, StepRules
-from hetero.compiler.stencils.tiles import Exchange, TileLayout, borrowed, invariants
+from hetero.compiler.stencils.patches import Exchange, TileLayout, borrowed
+from hetero.compiler.stencils.steps import CellRule, Point, StepRules, invariants
 from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.rounding import divided_up, rounded_up
 

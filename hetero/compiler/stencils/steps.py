@@ -91,6 +91,27 @@ class StepRules(NamedTuple):
         return repr(parts)
 
 
+def invariants(rule: CellRule) -> list[ir.Statement]:
+    """The statements of a rule that give the same value in every step."""
+    changing: set[ir.Atom | None] = set(rule.reads.values())
+    found = []
+    for statement in rule.body:
+        result = target(statement)
+        is_pure = isinstance(statement, ir.Assign) or (
+            isinstance(statement, ir.Load) and statement.buffer.space == "global"
+        )
+        if (
+            is_pure
+            and result
+            and not result.mutable
+            and changing.isdisjoint(ir.operands(statement))
+        ):
+            found.append(statement)
+        else:
+            changing.update(map(target, walk([statement])))
+    return found
+
+
 def rule_of(
     stencil: Stencil, taps: Mapping[ir.Access, Tap], types: Sequence[Type], *, is_interior: bool
 ) -> CellRule:

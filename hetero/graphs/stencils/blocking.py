@@ -26,8 +26,9 @@ class TemporalBlocking:
     def __init__(self, stages: list[Stage], device: Device, *, is_allowed: bool) -> None:
         self.notes: list[str] = []
         self._runs: StageRuns | None = None
-        groups = (work for work in _all_work(stages) if isinstance(work, FusionGroup))
-        if is_allowed and any(each.launches[0].count >= _FEWEST_CELLS for each in groups):
+        works = list(_all_work(stages))
+        counts = (each.launches[0].count for each in works if isinstance(each, FusionGroup))
+        if is_allowed and len(works) > 1 and max(counts, default=0) >= _FEWEST_CELLS:
             from hetero.graphs.stencils import runs  # graphs of small launches never load it
 
             self._runs = runs.StageRuns(stages, device, _FEWEST_CELLS)

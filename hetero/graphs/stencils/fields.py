@@ -42,6 +42,11 @@ class CellGrid:
             for each, own in zip(launches, views, strict=True)
         ]
 
+    @property
+    def has_neighbours(self) -> bool:
+        """Whether some work-item reads a field at another cell than its own."""
+        return any(each.radius(axis) for each in self.sweeps for axis in range(len(self.shape)))
+
     def _include(self, view: Region) -> None:
         for number, field in enumerate(self.fields):
             if may_overlap(field, view):

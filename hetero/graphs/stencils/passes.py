@@ -15,8 +15,9 @@ from hetero.compiler.kernel_ir import KernelIR
 from hetero.compiler.signature import Signature
 from hetero.compiler.stencils.bodies import NotBlockedError
 from hetero.compiler.stencils.cost_model import TileModel, time_of_step
+from hetero.compiler.stencils.patches import TileLayout
 from hetero.compiler.stencils.steps import CellRule, StepRules, SweepRules, Tap, rule_of
-from hetero.compiler.stencils.tiles import TileArguments, TileLayout, outside_values, tile_kernel
+from hetero.compiler.stencils.tiles import TileArguments, outside_values, tile_kernel
 from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.graphs.fusing import precision_of
 from hetero.graphs.stencils.fields import CellGrid

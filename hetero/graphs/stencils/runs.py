@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hetero.compiler.stencils.bodies import NotBlockedError
 from hetero.compiler.target import GRID, THREADS
@@ -69,22 +69,17 @@ class StageRuns:
 
     def _find_runs(self) -> Iterator[_Run]:
         """A run has wide launches with the same number of axes, and any thin ones among them."""
-        found = [self._analysis.of(work) for work, _ in self._stages]
-        start, rank = 0, None
-        for number, each in enumerate(found):
-            own = (
-                len(each[0].stencil.axes)
-                if isinstance(each, list) and not each[0].is_thin
-                else rank
-            )
-            if not isinstance(each, list) or rank not in (None, own):
-                yield from self._runs_of(start, found[start:number])
-                start = number
-            rank = own
-            if not isinstance(each, list):
-                yield self._other_run(number, each)
-                start, rank = number + 1, None
-        yield from self._runs_of(start, found[start:])
+        run: list[list[StencilLaunch]] = []  # the launches of each of its stages
+        for number, (work, _) in enumerate(self._stages):
+            found = self._analysis.of(work)
+            if isinstance(found, list) and _may_join(run, found[0]):
+                run.append(found)
+                continue
+            yield from self._runs_of(number - len(run), run)
+            run = [found] if isinstance(found, list) else []
+            if not isinstance(found, list):
+                yield self._other_run(number, found)
+        yield from self._runs_of(len(self._stages) - len(run), run)
 
     def _other_run(self, number: int, obstacle: str | None) -> _Run:
         work = self._stages[number].work
@@ -93,7 +88,7 @@ class StageRuns:
             return run._replace(inner=StageRuns(work.stages, self._device, self._fewest_cells))
         return run
 
-    def _runs_of(self, start: int, found: list[Any]) -> Iterator[_Run]:
+    def _runs_of(self, start: int, found: list[list[StencilLaunch]]) -> Iterator[_Run]:
         """One run, or if its thin launches prevent blocking, the runs between them."""
         if not found:
             return
@@ -112,14 +107,10 @@ class StageRuns:
         wide = [each for each in launches if not each.is_thin]
         if len(wide) < (1 if is_whole else 2):
             is_stencil = any(each.stencil.has_neighbours for each in wide)
-            return run._replace(
-                obstacle="other work comes between the steps" if is_stencil else None
-            )
+            return run._replace(obstacle="other work lies between the steps") if is_stencil else run
         try:
             grid = CellGrid(launches)
-            if not any(
-                each.radius(axis) for each in grid.sweeps for axis in range(len(grid.shape))
-            ):
+            if not grid.has_neighbours:
                 return run
             run = run._replace(schedule=_schedule(grid, self._device, may_cycle=is_whole))
             if isinstance(run.schedule, TiledPasses):  # compile it now, and see that it fits
@@ -127,6 +118,11 @@ class StageRuns:
         except (NotBlockedError, DeviceError) as error:
             return run._replace(schedule=None, obstacle=str(error))
         return run
+
+
+def _may_join(run: list[list[StencilLaunch]], new: StencilLaunch) -> bool:
+    wide = next((first for first, *_ in run if not first.is_thin), new)
+    return new.is_thin or len(wide.stencil.axes) == len(new.stencil.axes)
 
 
 def _schedule(grid: CellGrid, device: Device, *, may_cycle: bool) -> Wavefront | TiledPasses:
