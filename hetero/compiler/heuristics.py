@@ -3,6 +3,7 @@
 `scheduling/` chooses the others. No result depends on any of these choices.
 """
 
+from hetero.compiler.analysis.accumulators import find_accumulators
 from hetero.compiler.analysis.integers.symbolic import symbol
 from hetero.compiler.analysis.uniformity import Uniformity
 from hetero.compiler.ir import nodes as ir
@@ -11,11 +12,28 @@ from hetero.compiler.ir.walk import walk
 from hetero.compiler.passes.loops.partitioning import versions
 from hetero.compiler.passes.manager import Compilation, optimisation, required
 from hetero.compiler.passes.mapping.grid import can_share_thread
-from hetero.compiler.passes.workgroup.privatisation import find_accumulators
+from hetero.compiler.passes.workgroup.scattering import scatter_without_atomics
 from hetero.compiler.schedule import GRID_STRIDE
 from hetero.compiler.scheduling.launches import lane_count
+from hetero.compiler.scheduling.scatters import Scattering
+from hetero.compiler.scheduling.thread_schedules import Blocking, RoundsInLanes
+from hetero.compiler.settings import disabled_passes
 
 _TILE_COLUMNS = 64
+
+
+@required
+def drop_unused_choices(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """Take out of a CPU's schedule what no pass has done for its loops, so `explain` is true."""
+    loops = compilation.schedule.loops
+    if isinstance(loops, Blocking | RoundsInLanes):
+        loops = loops._replace(parts=compilation.stages[0])
+    is_in_lanes = isinstance(loops, RoundsInLanes) and compilation.schedule.vector_width == 1
+    will_scatter = (
+        isinstance(loops, Scattering) and scatter_without_atomics.name not in disabled_passes()
+    )
+    compilation.choose(loops=loops if compilation.cover or is_in_lanes or will_scatter else None)
+    return body
 
 
 @required
@@ -35,7 +53,8 @@ def choose_vector_width(body: ir.Body, compilation: Compilation) -> ir.Body:
 def choose_tile_sizes(body: ir.Body, compilation: Compilation) -> ir.Body:
     """Cut the innermost axis into tiles if work-items walk down columns, as in a transpose."""
     function = compilation.with_body(versions(body)[1])
-    if len(function.axes) > 1 and not function.group and _walks_columns(function):
+    is_free = not (function.group or compilation.cover)
+    if is_free and len(function.axes) > 1 and _walks_columns(function):
         compilation.choose(tile_sizes=(_TILE_COLUMNS,))
     return body
 

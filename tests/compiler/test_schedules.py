@@ -61,7 +61,7 @@ def source_for(a):
 
 def test_lanes_go_along_the_axis_before_a_short_one():
     source = source_for(np.ones((2**14, 3), np.float32))
-    assert re.search(r"sqrt_float32x\d+", source)
+    assert re.search(r"sqrt_float32x\d+", source) and "rest_" not in source
 
 
 def test_lanes_go_along_the_dense_axis_of_fortran_arrays():

@@ -14,7 +14,6 @@ from hetero.backends.llvm.intrinsics import numba_type, python_function
 from hetero.backends.llvm.lowering import BIT, LONG, WORD, Value, call, llvm_type
 from hetero.backends.llvm.numba_modules import Invoke, lowered_module, optimised, target_machine
 from hetero.compiler.codegen.python import emit_python
-from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program
 
 _ALIGNMENT = 64
@@ -43,7 +42,7 @@ def _kernel_module(program: Program, symbol: str) -> Any:
         block = builder.inttoptr(arguments[0], layout.as_pointer())
         fields = [builder.gep(block, [WORD(0), WORD(place)]) for place in range(len(packed))]
         watch, *inputs = map(builder.load, fields)
-        with _allocated(builder, program.on_heap, watch) as arrays:
+        with _allocated(builder, program, watch) as arrays:
             invoke([watch, *inputs, *arguments[1:], *arrays])
         builder.fence("seq_cst")  # Other threads may not see non-temporal stores without this.
         return builder.load_atomic(builder.gep(watch, [WORD(STOPPED // 8)]), "monotonic", 8)
@@ -54,14 +53,19 @@ def _kernel_module(program: Program, symbol: str) -> Any:
 
 
 @contextmanager
-def _allocated(builder: Any, buffers: Sequence[ir.Buffer], watch: Value) -> Iterator[list[Value]]:
-    """Emit code that allocates zeroed arrays on the heap, and frees them after the `with` block.
+def _allocated(builder: Any, program: Program, watch: Value) -> Iterator[list[Value]]:
+    """Emit code that allocates arrays on the heap, and frees them after the `with` block.
 
     If there is no memory, the block's code is skipped, and the watch records why.
     """
     pointer, is_missing = llvm.IntType(8).as_pointer(), BIT(0)
-    sizes = (LONG(each.nbytes + _ALIGNMENT) for each in buffers)
-    blocks = [call(builder, "calloc", pointer, LONG(1), size) for size in sizes]
+    buffers, blocks = program.on_heap, []
+    for buffer in buffers:
+        size = LONG(buffer.nbytes + _ALIGNMENT)
+        # Without groups, local arrays are the compiler's own, and are written before they are read.
+        is_own = buffer.space == "local" and not program.function.group
+        function, *arguments = ("malloc", size) if is_own else ("calloc", LONG(1), size)
+        blocks.append(call(builder, function, pointer, *arguments))
     arrays = []
     for block, buffer in zip(blocks, buffers, strict=True):
         address = builder.ptrtoint(block, LONG)

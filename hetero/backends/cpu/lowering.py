@@ -74,6 +74,21 @@ class CpuLowering(Lowering):
         must_attend = builder.icmp_unsigned("!=", is_due, is_due.type(0))
         return branch_if_any(builder, must_attend, attend, lambda: BIT(0))
 
+    def prefetch_to_write(self, pointer: Value, index: Value) -> None:
+        self._prefetch(self.advance(pointer, index), to_write=True)
+
+    def prefetch(self, pointer: Value, own: Value, shared: Value) -> None:
+        """Start to bring in the element at `own + shared`, for each lane if `own` has lanes."""
+        start, lanes = self.advance(pointer, shared), range(getattr(own.type, "count", 0))
+        for each in [self.builder.extract_element(own, WORD(lane)) for lane in lanes] or [own]:
+            self._prefetch(self.advance(start, each), to_write=False)
+
+    def _prefetch(self, address: Value, *, to_write: bool) -> None:
+        """What is read goes only to the second cache, where it cannot push out what is in use."""
+        address = self.builder.bitcast(address, llvm.IntType(8).as_pointer())
+        options = map(WORD, (1, 3, 1) if to_write else (0, 2, 1))
+        call(self.builder, "llvm.prefetch.p0", llvm.VoidType(), address, *options)
+
     def convert(self, value: Value) -> Value:
         if not (self.result.is_float and self._is_slow_to_convert(self.first_type)):
             return super().convert(value)

@@ -1,12 +1,15 @@
 """Loads and stores a short row for each SIMD lane, and holds the rows as one vector per column.
 
 This is a transposition, for which LLVM would choose slow shuffles. The shuffles here move values
-only within 16 bytes, which is fast on every processor.
+only within 16 bytes, or move whole pieces of 16 bytes. Both are fast on every processor.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from hetero.backends.llvm.lowering import Value, end_to_end, shuffle
+
+_PIECE = 16  # bytes
 
 
 def load_columns(builder: Any, addresses: list[Value], width: int) -> Value:
@@ -28,6 +31,29 @@ def piece_of(builder: Any, whole: Value, place: int, length: int) -> Value:
 
 
 def _transposed(builder: Any, vectors: list[Value]) -> list[Value]:
+    """Transpose each square of a matrix. A square that is wider than a piece takes two steps."""
+    element = vectors[0].type.element
+    side = _PIECE * 8 // {"float": 32, "double": 64}.get(str(element), getattr(element, "width", 0))
+    if len(vectors) <= side:
+        return _interleaved(builder, vectors)
+    bands = [
+        _interleaved(builder, vectors[top : top + side]) for top in range(0, len(vectors), side)
+    ]
+    columns = [_pieces_transposed(builder, each, side) for each in zip(*bands, strict=True)]
+    return [vector for each in zip(*columns, strict=True) for vector in each]
+
+
+def _pieces_transposed(builder: Any, vectors: Sequence[Value], side: int) -> Sequence[Value]:
+    """Transpose a square matrix whose elements are pieces of `side` lanes."""
+    lanes = range(2 * vectors[0].type.count)
+    halves = [[lane for lane in lanes if lane // side % 2 == half] for half in (0, 1)]
+    for _ in range(len(vectors).bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [shuffle(builder, *pair, places) for places in halves for pair in pairs]
+    return vectors
+
+
+def _interleaved(builder: Any, vectors: list[Value]) -> list[Value]:
     """Transpose each square of a matrix whose rows are `vectors`.
 
     Four vectors of eight lanes are two 4 x 4 squares side by side. Interleaving the upper rows with

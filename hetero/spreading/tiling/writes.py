@@ -5,9 +5,9 @@ from itertools import pairwise, product
 
 from hetero.compiler.analysis import dependence
 from hetero.compiler.analysis.accesses import AccessSummary, Window, volume
+from hetero.compiler.analysis.accumulators import find_accumulators
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
-from hetero.compiler.passes.workgroup.privatisation import find_accumulators
 from hetero.language.errors import Error
 from hetero.runtime.launch.launch import Launch
 from hetero.spreading.tiling.footprints import FootprintFinder

@@ -1,7 +1,7 @@
 """A watch is a small block of memory through which Python and a running launch communicate.
 
 Each thread has one for its launches, and each queue has one for its graphs. A kernel reads it at
-safepoints, which are checks that the compiler puts in long loops. It has three uses:
+safepoints, which are checks that the compiler puts in long loops. It has four uses:
 
 - Python handles Ctrl-C only on its main thread, and that may be inside a kernel. So ten times a
   second a timer sets a word in that thread's watch, and the next safepoint calls the handler if
@@ -9,6 +9,7 @@ safepoints, which are checks that the compiler puts in long loops. It has three 
   other signals wait for the end of the launch, so that they never see arrays half written.
 - Another thread can stop the launch.
 - A fork waits a moment for running launches, and holds back new ones.
+- A launch learns whether it may make plain updates in place of atomics.
 """
 
 import ctypes
@@ -24,7 +25,7 @@ from hetero.backends.cpu.threads import words as at
 from hetero.backends.cpu.threads.native import lasting_memory, python, word
 from hetero.language.errors import Error
 
-_gate = word(lasting_memory(8))
+_gate = word(lasting_memory(2 * at.LINE))
 _spare_addresses: list[int] = []
 _of_threads: "weakref.WeakValueDictionary[int, Watch]" = weakref.WeakValueDictionary()
 
@@ -112,6 +113,8 @@ def _open_gate() -> None:
 def _become_main_thread() -> None:
     _open_gate()
     _of_threads.clear()
+    word(ctypes.addressof(_gate) + at.UPDATERS).value = of_thread.watch[at.RUNNING]
+    word(ctypes.addressof(_gate) + at.PLAIN_UPDATER).value = 0
     of_thread.adopt(is_main=True)
     # If a signal handler forked during a launch, that launch has lost its threads.
     stop_thread(threading.get_ident())

@@ -39,7 +39,15 @@ def launch(job: int, block: int, watch: int) -> int:
         add(watch + at.RUNNING, -1)
         call_sleep(_GATE_MICROSECONDS)
         add(watch + at.RUNNING, 1)
-    if read(job + at.JOB_MEMBERS) > 1:
+    way, members = read(job + at.JOB_WAY), read(job + at.JOB_MEMBERS)
+    is_plain = 0
+    if way != at.NO_ATOMICS:
+        if read(watch + at.WAY) != 0:  # Ctrl-C's handler is launching, inside a launch.
+            members = 1
+        is_plain = call_start_updates(watch, way)
+    if is_plain < 0:
+        pass  # It was stopped while it waited.
+    elif members > 1:
         call_lead(job, block)
     else:
         function, count = read(job + at.JOB_FUNCTION), read(job + at.JOB_COUNT)
@@ -49,8 +57,37 @@ def launch(job: int, block: int, watch: int) -> int:
             begin += grain
             if begin < count and read(watch + at.IS_DUE) != 0 and call_attend(watch) != 0:
                 begin = count
+    if is_plain > 0:
+        write(watch + at.WAY, 0)
+        write(gate + at.PLAIN_UPDATER, 0)
+    if way != at.NO_ATOMICS:
+        add(gate + at.UPDATERS, -1)
     add(watch + at.RUNNING, -1)
     return read(watch + at.STOPPED)
+
+
+def start_updates(watch: int, way: int) -> int:
+    """Wait until no other thread's launch makes plain updates in place of atomics.
+
+    Return 1 if this launch may now make them itself, which needs it to be the only one with
+    atomics. Return 0 if it must make real atomics, and -1 if it has been stopped.
+    """
+    gate, thread = read(watch + at.GATE), thread_ident()
+    add(gate + at.UPDATERS, 1)
+    while read(gate + at.PLAIN_UPDATER) != 0 and read(gate + at.PLAIN_UPDATER) != thread:
+        if read(watch + at.IS_DUE) != 0 and call_attend(watch) != 0:
+            return -1
+        call_sleep(_GATE_MICROSECONDS)
+    if way == 0 or swap_if(gate + at.PLAIN_UPDATER, 0, thread) != 0:
+        return 0
+    if add(gate + at.UPDATERS, 0) != 1:
+        return write(gate + at.PLAIN_UPDATER, 0)
+    lock = watch + at.WAY + at.LOCK_BYTES
+    while lock < watch + at.WATCH:  # A launch that was stopped may have left some locked.
+        write(lock, 0)
+        lock += at.LOCK_BYTES
+    write(watch + at.WAY, way)
+    return 1
 
 
 def launch_from_python(unused: int, arguments: int, count: int) -> int:
@@ -188,7 +225,7 @@ def work(pool: int, slot: int) -> int:
 
 def object_code() -> bytes:
     functions: tuple[Callable[..., int], ...] = (launch, attend, tick, sleep, lead, serve, work)
-    functions += (launch_from_python, address_of_array)
+    functions += (start_updates, launch_from_python, address_of_array)
     module, *others = (plain_module(each, f"hetero_{each.__name__}") for each in functions)
     for other in others:
         module.link_in(other)
@@ -215,6 +252,7 @@ def _c_function(name: str, count: int, result: Any = LONG) -> Callable[..., int]
 call_lead, call_work = _c_function("hetero_lead", 2), _c_function("hetero_work", 2)
 call_attend, call_sleep = _c_function("hetero_attend", 1), _c_function("hetero_sleep", 1)
 call_launch, yield_core = _c_function("hetero_launch", 3), _c_function("hetero_yield", 0)
+call_start_updates = _c_function("hetero_start_updates", 2)
 
 # Python's C API, which has threads and locks on every system.
 thread_ident = _c_function("PyThread_get_thread_ident", 0)

@@ -14,10 +14,10 @@ from dataclasses import replace
 
 from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import Rewriter
+from hetero.compiler.ir.builder import Builder, Rewriter
 from hetero.compiler.ir.nodes import bodies
 from hetero.compiler.ir.types import BOOL
-from hetero.compiler.ir.walk import target
+from hetero.compiler.ir.walk import definitions, target
 from hetero.compiler.passes.manager import Compilation, required
 
 # The number of operations between two safepoints. They take about 50 µs, or about 10 ms if every
@@ -29,12 +29,18 @@ BRIEF_OPERATIONS = 2**22
 
 @required
 def add_safepoints(body: ir.Body, compilation: Compilation) -> ir.Body:
-    return body if compilation.are_items_brief else _Safepoints().run(body)
+    return body if compilation.are_items_brief else _Safepoints(body).run(body)
+
+
+def add_safepoint(builder: Builder) -> None:
+    builder.add(ir.Call("safepoint", ir.WATCH, (), is_stopped := ir.Variable("is_stopped", BOOL)))
+    builder.add(ir.If(is_stopped, (ir.Return(),)))
 
 
 class _Safepoints(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, body: ir.Body) -> None:
         super().__init__()
+        self._definitions = definitions(body)
         self._costs: dict[ir.Statement, float] = {}
 
     def rewrite(self, statement: ir.Statement) -> None:
@@ -46,14 +52,14 @@ class _Safepoints(Rewriter):
             self._in_strips(statement, span)
         else:
             with self.inside(statement):
-                self._safepoint()
+                add_safepoint(self)
                 self.draft += self.run(statement.body)
 
     def _cost(self, statement: ir.Statement) -> float:
         """The most operations that the statement can take."""
         if statement not in self._costs:
             inner = sum(map(self._round_cost, bodies(statement)))
-            self._costs[statement] = weight(statement) + _most_rounds(statement) * inner
+            self._costs[statement] = weight(statement) + self._most_rounds(statement) * inner
         return self._costs[statement]
 
     def _round_cost(self, body: ir.Body) -> float:
@@ -74,7 +80,7 @@ class _Safepoints(Rewriter):
             end = self.read(stop)
             self.add(replace(loop, start=self.read(start), stop=end))
             self.exit_if(self.emit("equal", end, loop.stop), finished)
-            self._safepoint()
+            add_safepoint(self)
             self.assign(start, end)
             self.assign(stop, self._strip_end(loop, end, span))
 
@@ -85,15 +91,20 @@ class _Safepoints(Rewriter):
         end = self.emit("add", self.emit(nearer, start, edge - span), span, cannot_wrap=True)
         return self.emit(nearer, end, loop.stop)
 
-    def _safepoint(self) -> None:
-        self.add(ir.Call("safepoint", ir.WATCH, (), is_stopped := ir.Variable("is_stopped", BOOL)))
-        self.add(ir.If(is_stopped, (ir.Return(),)))
+    def _most_rounds(self, statement: ir.Statement) -> float:
+        match statement:
+            case ir.For(_, ir.Constant(start), ir.Constant(stop), step):
+                return max(1, (stop - start) / step + 1)
+            case ir.For(_, ir.Constant(start), stop, step) if step > 0:
+                return max(1, (self._highest(stop) - start) / step + 1)
+            case ir.For() | ir.Loop():
+                return math.inf
+        return 1
 
-
-def _most_rounds(statement: ir.Statement) -> float:
-    match statement:
-        case ir.For(_, ir.Constant(start), ir.Constant(stop), step):
-            return max(1, (stop - start) / step + 1)
-        case ir.For() | ir.Loop():
-            return math.inf
-    return 1
+    def _highest(self, atom: ir.Atom) -> float:
+        """An upper bound, such as 256 for `min(n, 256)`."""
+        if isinstance(atom, ir.Constant):
+            return atom.value
+        made = self._definitions.get(atom)
+        is_minimum = made and made.operation == "minimum"
+        return min(map(self._highest, made.operands)) if made and is_minimum else math.inf

@@ -42,6 +42,8 @@ def map_to_threads(body: ir.Body, compilation: Compilation) -> ir.Body:
 
     If the kernel has groups, `body` already runs a whole group, and those two ends count groups.
     """
+    if compilation.cover:  # `body` has its own loops over blocks of work-items
+        return body
     (inner, general), schedule, interior = versions(body), compilation.schedule, None
     if inner is not None:
         ends = compilation.interior

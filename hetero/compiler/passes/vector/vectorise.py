@@ -5,6 +5,7 @@ and its access becomes contiguous. Where they disagree on a branch, both arms ru
 of the lanes that take it.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, cast
 
@@ -33,11 +34,13 @@ from hetero.compiler.passes.vector.lane_memory import LaneMemory
 # branch ends the run. For the arms of a long `elif`, it is the branches that would be slow.
 _MOST_BREAKS_IN_LINE = 16
 
+Vectors = Mapping[ir.Variable, ir.Variable]
+
 
 @applies_schedule(vector_width=1)
 def vectorise(body: ir.Body, compilation: Compilation) -> ir.Body:
     function, lanes = compilation.function, compilation.schedule.vector_width
-    if function.group or lanes == 1:  # `loop_over_groups` vectorises each barrier region
+    if function.group or compilation.cover or lanes == 1:  # groups and blocks do this themselves
         return body
     interior, general = versions(body)
     scalar = clone(general, {}) if interior is None else interior
@@ -52,14 +55,33 @@ def in_lanes(
     body: ir.Body, id: ir.Variable, lanes: int, *, merges_rows: bool = False
 ) -> ir.Body | None:
     """One body for the work-items from `id` to `id + lanes - 1`, or None if that would not pay."""
-    body = _DivergentLoops(Uniformity(body, {id: 1})).run(body)
-    uniformity = Uniformity(body, {id: 1})
+    body, uniformity = _analysed(body, id, {})
     # A work-item that spins on a lock would never let the lane that holds it go on.
     if may_wait_for_others(body) or CostModel(uniformity, merges_rows).of(body) <= 0:
         return None
+    return _written(body, uniformity, lanes, {})
+
+
+def always_in_lanes(
+    body: ir.Body, id: ir.Variable, lanes: int, given: Vectors | None = None
+) -> ir.Body:
+    """Like `in_lanes`, for a caller that knows that lanes are safe and that they pay.
+
+    `given` has the vector form of the variables that already differ between lanes.
+    """
+    return _written(*_analysed(body, id, given or {}), lanes, given or {})
+
+
+def _analysed(body: ir.Body, id: ir.Variable, given: Vectors) -> tuple[ir.Body, Uniformity]:
+    steps: dict[ir.Variable, Any] = {id: 1, **dict.fromkeys(given)}
+    body = _DivergentLoops(Uniformity(body, steps)).run(body)
+    return body, Uniformity(body, steps)
+
+
+def _written(body: ir.Body, uniformity: Uniformity, lanes: int, given: Vectors) -> ir.Body:
     loops = (each for each in walk(body) if isinstance(each, ir.Repeating))
     breaks = {label for each in loops for label in escaping_labels([each])}
-    vectoriser = _Vectoriser(uniformity, lanes, breaks)
+    vectoriser = _Vectoriser(uniformity, lanes, breaks, given)
     vectoriser.write(body, resume=None)
     return freeze(vectoriser.draft)
 
@@ -82,12 +104,14 @@ class _Vectoriser(LaneMemory):
     lanes are active. Memory is touched only while at least one lane is active.
     """
 
-    def __init__(self, uniformity: Uniformity, lanes: int, breaks: set[ir.Label]) -> None:
+    def __init__(
+        self, uniformity: Uniformity, lanes: int, breaks: set[ir.Label], given: Vectors
+    ) -> None:
         super().__init__(lanes)
         self.uniformity = uniformity
         self.mask_type = BOOL.with_lanes(lanes)
         self.active = self.variable("active", ir.Constant(True, BOOL), self.mask_type)
-        self.vectors: dict[ir.Variable, ir.Variable] = {}
+        self.vectors = dict(given)
         self.waiting: dict[ir.Label, ir.Variable] = {}
         self.breaks, self.break_count = breaks, 0  # the labels of exits that leave a loop
         for variable in uniformity.masked.values():  # an assignment under a mask reads it too

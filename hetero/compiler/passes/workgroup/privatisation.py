@@ -6,14 +6,13 @@ is small, the other updates go to a copy in local memory. Both reach the real ar
 the thread or the group has done all its work.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from hetero.compiler.analysis.accumulators import find_accumulators
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, Rewriter, freeze, integer
-from hetero.compiler.ir.operations import COMBINATIONS
 from hetero.compiler.ir.types import INT32, UINT64
 from hetero.compiler.ir.walk import walk
 from hetero.compiler.passes.manager import Compilation, optimisation
@@ -36,21 +35,6 @@ class Sharing(NamedTuple):
 class _LocalCopy(NamedTuple):
     buffer: ir.Buffer
     length: ir.Atom  # updates of lower addresses go to the copy, and the rest to the real array
-
-
-def find_accumulators(body: ir.Body) -> dict[ir.Buffer, str]:
-    """The accumulators, each with the operation that updates it."""
-    uses: dict[ir.Buffer, set[str | None]] = defaultdict(set)
-    for each in walk(body):
-        if isinstance(each, ir.Access) and each.buffer.space == "global":
-            is_blind = isinstance(each, ir.Atomic) and not each.target
-            uses[each.buffer].add(getattr(each, "operation", None) if is_blind else None)
-    return {
-        buffer: operation
-        for buffer, operations in uses.items()
-        for operation in COMBINATIONS
-        if operations == {operation}
-    }
 
 
 @optimisation
@@ -76,7 +60,8 @@ def privatise_atomics(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 def _keep_in_thread(builder: Builder, compilation: Compilation) -> Sharing:
     most = builder.emit("subtract", ir.END, ir.BEGIN)
-    for factor in (*(compilation.function.group or ()), _ELEMENTS_PER_ITEM):
+    sides = compilation.function.group or [side.length for side in compilation.cover]
+    for factor in (*sides, _ELEMENTS_PER_ITEM):
         most = builder.emit("multiply", most, factor)
     return Sharing(compilation.target.privatised_bytes, most=most)
 
