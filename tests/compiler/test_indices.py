@@ -148,6 +148,16 @@ def test_division_by_way_of_floats_is_exact(dtype, scale, precision):
     assert not re.search("(quotient|rest)_", divide[9].source(out, values, 3, backend="cpu"))
 
 
+@pytest.mark.parametrize("limit", [0.0, -0.0, 0.5])
+def test_extremes_with_a_constant_keep_nan(limit, hetero_device):
+    function = function_of(
+        f"out[0, i] = np.maximum(a[i], {limit})\nout[1, i] = np.minimum(a[i], {limit})"
+    )
+    a = np.float32([np.nan, -np.inf, -1, -0.0, 0, 0.5, 1, np.inf])
+    ht.kernel(function)[len(a)](out := np.zeros((2, len(a)), a.dtype), a, 0, 0)
+    np.testing.assert_array_equal(out, [np.maximum(a, limit), np.minimum(a, limit)])
+
+
 @pytest.mark.parametrize("radius", [-(2**62) - 5, -1])
 def test_a_loop_whose_length_overflows_has_no_rounds(radius, hetero_device):
     function = function_of("for k in range(i - n, i + n + 1): out[i] += 1")

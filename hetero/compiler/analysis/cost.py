@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from itertools import product
 
 from hetero.compiler.analysis.integers.assumptions import SMALL
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Formula, floor_divided, formula, greatest
+from hetero.compiler.analysis.integers.transfer import looser_ends
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import bodies
 from hetero.compiler.ir.operations import OPERATIONS
@@ -85,10 +87,14 @@ def _most_rounds(statement: ir.Statement, ranges: Ranges) -> Formula | None:
     """Return the most times that a statement runs its body, or None if data decides that."""
     if not isinstance(statement, ir.For):
         return None if isinstance(statement, ir.Loop) else formula(1)
-    distance = _length(statement, ranges)
-    longest = (
-        ranges.facts_at[statement].interval(distance if statement.step > 0 else -distance).high
+    low, high = map(
+        ranges.formula, (statement.start, statement.stop)[:: 1 if statement.step > 0 else -1]
     )
+    # `range(max(i - r, 0), min(i + r, n))` is no longer than it would be without its clamps.
+    unclamped = product(looser_ends(low, "maximum"), looser_ends(high, "minimum"))
+    distances = (last - first for first, last in unclamped if not first.is_fixed)
+    distance = next((each for each in distances if each.is_fixed), high - low)
+    longest = ranges.facts_at[statement].interval(distance).high
     if longest.evaluate(SMALL) >= _MOST_LIKELY_ROUNDS:
         return None
     if abs(statement.step) > 1:

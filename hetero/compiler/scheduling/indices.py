@@ -137,9 +137,13 @@ def _loop_bounds(
     for loop in (each for each in walk(body) if isinstance(each, ir.For)):
         bounds = sources[loop.target] - {loop.target}
         inputs = [each for each in bounds if not isinstance(each, ir.Constant)]
-        if len(inputs) == 1 and isinstance(only := inputs[0], ir.Input):
-            is_offset = any(loop.target in each and not each.isdisjoint(ids) for each in indices)
-            yield from [only] * bool(only.rank or is_offset)
+        is_offset = any(loop.target in each and not each.isdisjoint(ids) for each in indices)
+        is_window = not sources[loop.start].isdisjoint(ids) and not sources[loop.stop].isdisjoint(
+            ids
+        )
+        if len(inputs) == 1 or is_window:
+            found = (each for each in inputs if isinstance(each, ir.Input))
+            yield from sorted((each for each in found if each.rank or is_offset), key=name_of)
         elif isinstance(loop.stop, ir.Input) and loop.stop.rank:
             yield loop.stop
 

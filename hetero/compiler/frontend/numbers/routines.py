@@ -276,6 +276,14 @@ def maximum(a: Real, b: Real) -> Real:
     return a if a > b or a != a else b
 
 
+def at_most(a: Real, limit: Real) -> Real:
+    return limit if a >= limit else a
+
+
+def at_least(a: Real, limit: Real) -> Real:
+    return limit if a <= limit else a
+
+
 def fmin(a: Real, b: Real) -> Real:
     return a if a < b or b != b else b
 

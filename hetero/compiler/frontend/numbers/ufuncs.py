@@ -78,6 +78,8 @@ RECIPES = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT, "c": _COMPLEX}
 
 # Repeated multiplication stays well inside the error that `pow` is allowed.
 _LONGEST_FLOAT_POWER = 8
+# These need no test for NaN, if the second operand is known not to be one.
+_WITH_NUMBER = {"minimum": routines.at_most, "maximum": routines.at_least}
 _POWERS_BY_ROOT = {
     0.5: routines.half_power,
     1.5: routines.power_three_halves,
@@ -92,6 +94,8 @@ def compute(context: Context, name: str, numbers: Sequence[Number]) -> Value:
     if name == "power" and (result := _constant_power(context, *numbers)):
         return result
     recipe = RECIPES[type.kind][name]
+    if type.kind == "f" and name in _WITH_NUMBER and _is_number(numbers[1]):
+        recipe = _WITH_NUMBER[name]
     atoms = [part for number in numbers for part in number.parts]
     if isinstance(recipe, str):
         emit = _shift if recipe.endswith("_shift") else Context.emit
@@ -103,6 +107,10 @@ def compute(context: Context, name: str, numbers: Sequence[Number]) -> Value:
     if type.kind == "c" and isinstance(value, Tuple):
         return Number(type, tuple(item.atom for item in value.items if isinstance(item, Number)))
     return with_weakness(value, type.weak)
+
+
+def _is_number(number: Number) -> bool:
+    return isinstance(atom := number.atom, ir.Constant) and not np.isnan(atom.value)
 
 
 def with_weakness(value: Value, weak: bool) -> Value:

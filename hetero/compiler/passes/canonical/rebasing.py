@@ -21,11 +21,12 @@ _ENDLESS = 2**52  # no loop gets through this many rounds
 
 @optimisation
 def rebase_loops(body: ir.Body, compilation: Compilation) -> ir.Body:
-    if not any(isinstance(each, ir.For) and _may_vary(each.start) for each in walk(body)):
+    loops = (each for each in walk(body) if isinstance(each, ir.For))
+    if not any(_may_vary(each.start) or _may_vary(each.stop) for each in loops):
         return body
     rebasing = _Rebasing()
     result = rebasing.run(body)
-    return simplified(result) if rebasing.counters else body
+    return simplified(result) if rebasing.has_changed else body
 
 
 def _may_vary(atom: ir.Atom) -> bool:
@@ -37,7 +38,8 @@ class _Rebasing(Rewriter):
 
     def __init__(self) -> None:
         super().__init__()
-        self.counters: set[Factor] = set()  # the new ones
+        self.has_changed = False
+        self._counters: set[Factor] = set()  # the new ones
         self._values: dict[ir.Atom, Formula] = {}
         self._atoms: dict[Factor, ir.Atom] = {}
         self._fixed: set[ir.Atom] = set()  # the variables that the launch alone decides
@@ -45,7 +47,8 @@ class _Rebasing(Rewriter):
     def rewrite(self, statement: ir.Statement) -> None:
         if isinstance(statement, ir.For) and (length := self._length(statement)):
             counter = ir.Variable(statement.target.hint, INT64)
-            self.counters.update(self._value(counter).symbols())
+            self.has_changed = True
+            self._counters.update(self._value(counter).symbols())
             loop = replace(statement, target=counter, start=integer(0), stop=self._stop(length))
             old = ir.Assign(statement.target, "add", (statement.start, counter), cannot_wrap=True)
             super().rewrite(replace(loop, body=(old, *statement.body)))
@@ -71,7 +74,7 @@ class _Rebasing(Rewriter):
         return self._compute(length)
 
     def _cancels(self, statement: ir.Assign) -> bool:
-        """Note a result. If a loop's start has dropped out of it, compute it without that."""
+        """Note a result. If an id has dropped out, as in `(i + 1) * n - i * n`, compute it anew."""
         result, atoms = statement.target, statement.operands
         if not result.mutable and not any(_may_vary(e) and e not in self._fixed for e in atoms):
             self._fixed.add(result)
@@ -83,7 +86,8 @@ class _Rebasing(Rewriter):
             return False
         self._values[result], left = value, set(value.symbols())
         lost = {symbol for each in values for symbol in each.symbols() if symbol.is_local} - left
-        if cancels := bool(lost and left & self.counters):
+        if cancels := bool(lost and (value.is_fixed or left & self._counters)):
+            self.has_changed = True
             self.assign(result, self._compute(value))
         return cancels
 

@@ -24,19 +24,27 @@ class _RangeChecks(Rewriter):
         if not isinstance(statement, ir.Assign):
             super().rewrite(statement)
         elif pair := self._index_and_length(statement):
-            unsigned = (self.convert(each, UINT64) for each in pair)
-            self.assign(statement.target, self.emit("less", *unsigned))
+            index, length = (self.convert(each, UINT64) for each in pair)
+            is_inside = statement.operation == "bitwise_and"
+            test = ("less", index, length) if is_inside else ("less_equal", length, index)
+            self.assign(statement.target, self.emit(*test))
         else:
             self.made[statement.target] = statement
             self.add(statement)
 
     def _index_and_length(self, test: ir.Assign) -> tuple[ir.Atom, ir.Atom] | None:
-        """The index and the length, if the statement is `(0 <= index) & (index < length)`."""
+        """The index and the length, if the statement is `0 <= index < length` or its opposite."""
         match test.operation, *map(self.made.get, test.operands):
             case (
                 "bitwise_and",
                 ir.Assign(_, "less_equal", (ir.Constant(0), narrow)),
                 ir.Assign(_, "less", (ir.Variable(mutable=False) as index, ir.Input() as length)),
+            ) | (
+                "bitwise_or",
+                ir.Assign(
+                    _, "less_equal", (ir.Input() as length, ir.Variable(mutable=False) as index)
+                ),
+                ir.Assign(_, "less", (narrow, ir.Constant(0))),
             ) if length.rank and self._is_same(index, narrow):
                 return index, length
         return None
