@@ -25,6 +25,7 @@ _BARRIER = 16
 _ITEM = 12  # to start a work-item of an ordinary launch
 _PATCH_ROW = 16  # to load and store a row of a patch, apart from the time that memory takes
 _EDGE_TILE = 1.6  # a tile at an edge takes this many times as long as one in the interior
+_CACHE_BYTES, _IN_CACHE = 2**26, 0.75  # ordinary launches take less time if all fields fit in cache
 _MISSED_HALO = 0.25  # the part of the halos' loads that the cache does not serve
 _WASTE_IN_A_ROW = 32  # bytes that each row of a tile moves for nothing at its ends
 
@@ -79,7 +80,8 @@ class TileModel:
             traffic = sum(self._sizes[field] for field in fields) + _table_bytes(rule)
             work = _ITEM + _CACHED_LOAD * len(rule.reads) + sum(map(weight, walk(rule.body)))
             total += math.hypot(_BYTE * traffic, work)
-        return total
+        is_cached = math.prod(self._shape) * sum(self._sizes) <= _CACHE_BYTES
+        return total * (_IN_CACHE if is_cached else 1)
 
     def estimates(
         self, local_bytes: int, largest_group: int, widest: int
