@@ -34,6 +34,19 @@ def only_the_rest(flat_out, flat_a, x):
     flat_out[k] = flat_a[k] * x[k % len(x)]
 
 
+@scaled.over(flat)
+def float_division(out, a, x, n):
+    k = ht.global_id()
+    i, j = int(k / n), k % n
+    out[i, j] = a[i, j] * x[j]
+
+
+@scaled.over(lambda n: (20 * n,))
+def grid_stride(flat_out, flat_a, x):
+    for k in range(ht.global_id(), len(flat_a), ht.global_size()):
+        flat_out[k] = flat_a[k] * x[k % len(x)]
+
+
 @scaled
 def int32_width(flat_out, flat_a, x, n32):
     i, j = ht.global_id()

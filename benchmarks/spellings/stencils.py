@@ -90,6 +90,13 @@ def flat_id(out, a, n):
     out[i, j] = a[(i - 1) % n, j] + a[(i + 1) % n, j] + a[i, (j - 1) % n] + a[i, (j + 1) % n]
 
 
+@periodic.over(lambda n: (n,))
+def loop_over_row(out, a, n):
+    i = ht.global_id()
+    for j in range(n):
+        out[i, j] = a[(i - 1) % n, j] + a[(i + 1) % n, j] + a[i, (j - 1) % n] + a[i, (j + 1) % n]
+
+
 clamped = Job("clamped", lambda a: _neighbours(np.pad(a, 1, "edge")))
 
 

@@ -30,6 +30,7 @@ def index(choose, names, depth=2):
             f"{choose(['min', 'max'])}({a}, {b})",
             f"min(max({a}, 0), len(a) - 1)",
             f"abs({a})",
+            f"{choose(['int', 'math.floor'])}({a} / {choose(['3', 'len(a)', '(2 * r + 1)'])})",
             f"({a} - {a} // r * r)",
             f"int(np.{choose(['int8', 'uint8'])}({a} * 50))",
             f"({a} if {condition(choose, names, 0)} else {b})",

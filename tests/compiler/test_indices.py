@@ -158,6 +158,24 @@ def test_extremes_with_a_constant_keep_nan(limit, hetero_device):
     np.testing.assert_array_equal(out, [np.maximum(a, limit), np.minimum(a, limit)])
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for k in range(i, n, ht.global_size()): out[i] = 2 * out[i] + a[k]\nelse: out[i] += 1",
+        "out[i] = a[int(i / n) + math.floor(i / 3)] if n else 0",
+        "out[i] = (-1) ** (i + 1) * 2 ** (i % 50)",
+    ],
+)
+def test_other_habits(body, hetero_device):
+    function, a = function_of(body), np.arange(200)
+    kernel = ht.kernel(function)
+    assert "no checks are left" in str(kernel[37].explain(a.copy(), a, 200, 0))
+    for n in (200, 74, 5, 0, -3):
+        oracle.run(function, (37,), expected := np.zeros(37, int), a, n, 0)
+        kernel[37](out := np.zeros(37, int), a, n, 0)
+        assert out.tolist() == expected.tolist()
+
+
 @pytest.mark.parametrize("radius", [-(2**62) - 5, -1])
 def test_a_loop_whose_length_overflows_has_no_rounds(radius, hetero_device):
     function = function_of("for k in range(i - n, i + n + 1): out[i] += 1")

@@ -82,6 +82,8 @@ class Interior(Ranges):
         """
         slope, rest = gap.split(self.ids[-1])
         assert slope.value
+        if any(factor.startswith("size") for factor in rest.parts[0].symbols()):
+            return False  # a loop strides over the launch, which no sample shows
         spread = facts.interval(rest.parts[0])
         if max(abs(end.evaluate(self._sample)) for end in spread) > WIDEST_EDGE:
             return False

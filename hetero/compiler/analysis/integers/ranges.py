@@ -22,7 +22,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.operations import COMPARISONS
 from hetero.compiler.ir.types import BOOL, INT32, INT64, Type
-from hetero.compiler.ir.walk import AnyStatement, target, walk, with_bodies
+from hetero.compiler.ir.walk import AnyStatement, definitions, target, walk, with_bodies
 
 # If an index can exceed this even in a small launch, then only its type bounds it. Assuming that
 # such an index is in range would almost never hold.
@@ -76,6 +76,7 @@ class Ranges:
         self.facts_at: dict[ir.Statement, Facts] = {}  # unreachable statements have no entry
         self.replacements: dict[ir.Variable, ir.Atom] = {}
         self.cannot_wrap: set[ir.Variable] = set()
+        self.divisions: dict[ir.Variable, ir.Assign] = {}  # each can stand for an `int(k / n)`
         self.verdicts: dict[ir.Statement, Verdict] = {}
         self.statement: ir.Statement | None = None  # the one that is being analysed
         self._definitions: dict[str, Interval] = {}
@@ -352,6 +353,8 @@ class Ranges:
     # --- operations
 
     def _assign(self, statement: ir.Assign, state: State) -> State:
+        if division := self._as_integer_division(statement, state.facts):
+            statement = self.divisions[statement.target] = division
         result, operation = statement.target, statement.operation
         knowns: list[Any] = [self._known(atom, state) for atom in statement.operands]
         if operation == "copy":
@@ -374,6 +377,20 @@ class Ranges:
         if not result.mutable and isinstance(known, Formula) and known.value is not None:
             self.replacements[result] = ir.Constant(known.value, result.type)
         return state
+
+    def _as_integer_division(self, statement: ir.Assign, facts: Facts) -> ir.Assign | None:
+        """`int(k / n)` is `k // n`, if float64 holds `k` exactly and neither is negative."""
+        if not (pair := transfer.truncated_ratio(statement, self._made)):
+            return None
+        (low, high), divisor = facts.interval(self.formula(pair[0])), self.formula(pair[1])
+        is_exact = divisor.is_fixed and all(map(self.assumptions.know, (low, -high + 2**52)))
+        if is_exact and self.assumptions.grant(divisor - 1, if_true_of=(SMALL,)):
+            return ir.Assign(statement.target, "floor_divide", pair, position=statement.position)
+        return None
+
+    @cached_property
+    def _made(self) -> dict[ir.Atom, ir.Assign]:
+        return definitions(self._body)
 
     def _select(self, statement: ir.Assign, facts: Facts, truth: Truth, *knowns: Known) -> Known:
         if truth.if_true is None or truth.if_false is None:

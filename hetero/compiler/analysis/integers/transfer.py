@@ -1,6 +1,6 @@
 """Transfer functions: the formula or interval of an operation's result, from its operands'."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from hetero.compiler.analysis.integers.facts import Interval, between
 from hetero.compiler.analysis.integers.symbolic import (
@@ -11,7 +11,9 @@ from hetero.compiler.analysis.integers.symbolic import (
     is_never_negative,
     least,
 )
+from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import OPERATIONS, Bounds
+from hetero.compiler.ir.types import FLOAT64, INT64
 
 _MOST_TERMS = 12
 _HIGHEST_DEGREE = 8
@@ -40,6 +42,28 @@ def divisor_of(remainder: Formula) -> Formula | None:
             case "floor_divide", value, divisor if remainder == value - divisor * formula(factor):
                 return divisor
     return None
+
+
+def truncated_ratio(
+    statement: ir.Assign, made: Mapping[ir.Atom, ir.Assign]
+) -> tuple[ir.Atom, ...] | None:
+    """Return `(k, n)` if the statement ends `int(k / n)` or `math.floor(k / n)` of Python ints."""
+    value = statement.operands[0]
+    if (statement.operation, value.type, statement.target.type) != ("convert", FLOAT64, INT64):
+        return None
+    ratio = made.get(value)
+    if ratio and ratio.operation == "floor":
+        ratio = made.get(ratio.operands[0])
+    if not ratio or ratio.operation != "divide":
+        return None
+    pair: list[ir.Atom] = []
+    for atom in ratio.operands:
+        match atom, made.get(atom):
+            case ir.Constant(number), _ if float(number).is_integer() and abs(number) < 2**52:
+                pair.append(ir.Constant(int(number), INT64))
+            case _, ir.Assign(_, "convert", (source,)) if source.type == INT64:
+                pair.append(source)
+    return tuple(pair) if len(pair) == len(ratio.operands) else None
 
 
 def looser_ends(end: Formula, operation: str) -> Iterator[Formula]:

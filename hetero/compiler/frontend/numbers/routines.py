@@ -68,6 +68,15 @@ def integer_power(base: Real, exponent: Real) -> Real:
     return result
 
 
+def power_of_minus_one(base: Real, exponent: Real) -> Real:
+    return 1 - 2 * (exponent & 1)
+
+
+def power_of_two(base: Real, exponent: Real) -> Real:
+    """A negative count shifts every bit out, which is right for a truncated fraction too."""
+    return (base - 1) << exponent
+
+
 def modular_product(a: Real, b: Real, modulus: Real) -> Real:
     if modulus <= 2**32:
         return a * b % modulus
@@ -410,6 +419,11 @@ def range_length(start: Real, stop: Real, step: Real) -> Real:
     # This uses uint64, because the distance between two int64 values may not fit in an int64.
     steps = (np.uint64(high) - np.uint64(low) - 1) // np.uint64(abs(step))
     return int(steps) + 1 if low < high else 0
+
+
+def strides_to_cover(stop: Real, step: Real) -> Real:
+    """Return `len(range(0, stop, step))` for a positive step, in a form that can be bounded."""
+    return (max(stop, 0) - 1) // step + 1
 
 
 def slice_end(end: Real, length: Real, step: Real) -> Real:

@@ -80,6 +80,7 @@ RECIPES = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT, "c": _COMPLEX}
 _LONGEST_FLOAT_POWER = 8
 # These need no test for NaN, if the second operand is known not to be one.
 _WITH_NUMBER = {"minimum": routines.at_most, "maximum": routines.at_least}
+_POWERS_OF: dict[object, Recipe] = {-1: routines.power_of_minus_one, 2: routines.power_of_two}
 _POWERS_BY_ROOT = {
     0.5: routines.half_power,
     1.5: routines.power_three_halves,
@@ -94,6 +95,8 @@ def compute(context: Context, name: str, numbers: Sequence[Number]) -> Value:
     if name == "power" and (result := _constant_power(context, *numbers)):
         return result
     recipe = RECIPES[type.kind][name]
+    if name == "power" and type.kind == "i":
+        recipe = _POWERS_OF.get(numbers[0].constant, recipe)
     if type.kind == "f" and name in _WITH_NUMBER and _is_number(numbers[1]):
         recipe = _WITH_NUMBER[name]
     atoms = [part for number in numbers for part in number.parts]

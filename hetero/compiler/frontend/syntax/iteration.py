@@ -41,6 +41,8 @@ class Iteration(NamedTuple):
     # The number of rounds, if the loop must be unrolled because a tuple's items may differ in type.
     unrolled: int | None = None
     counting: Counting | None = None  # set for a plain range; the loop's counter is then the item
+    # For `range(id, stop, size)`: a number of rounds that suits all work-items, and the `stop`.
+    striding: tuple[ir.Atom, ir.Atom] | None = None
 
 
 def iterate(context: Context, node: ast.expr) -> Iteration:
@@ -78,6 +80,9 @@ def _range(context: Context, /, *nodes: ast.expr) -> Iteration:
 
     length = views.integer_routine(context, routines.range_length, start, stop, step)
     counting = Counting(start, stop, int(step.value)) if isinstance(step, ir.Constant) else None
+    if any(start is axis.id and step is axis.size for axis in context.axes):
+        most = views.integer_routine(context, routines.strides_to_cover, stop, step)
+        return Iteration(length, item, striding=(most, stop))
     return Iteration(length, item, counting=counting)
 
 

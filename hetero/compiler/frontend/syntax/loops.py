@@ -176,7 +176,9 @@ def _leave_unless(context: Context, truth: ir.Atom, target: JumpTarget) -> None:
 
 def _counted(context: Context, node: ast.For, breaks: JumpTarget, iteration: Iteration) -> None:
     carried = _Carried(context, node)
-    start, stop, step = iteration.counting or Counting(integer(0), iteration.length, 1)
+    # With the same rounds in all work-items, a loop that strides over the launch suits SIMD lanes.
+    length, last = iteration.striding or (iteration.length, None)
+    start, stop, step = iteration.counting or Counting(integer(0), length, 1)
 
     def write() -> None:
         counter = ir.Variable(getattr(node.target, "id", "index"), INT64)
@@ -189,6 +191,8 @@ def _counted(context: Context, node: ast.For, breaks: JumpTarget, iteration: Ite
         ):
             carried.read()
             item = python_int(counter) if iteration.counting else iteration.item(counter)
+            if last and isinstance(item, Number):
+                context.exit_if(context.emit("less_equal", last, item.atom), finished)
             assignments.bind(context, node.target, item)
             _round(context, node, breaks)
             carried.write()

@@ -43,6 +43,8 @@ class _CheckLowering(Rewriter):
             self._index(statement)
         elif isinstance(statement, ir.Fits):
             self._fits(statement)
+        elif isinstance(statement, ir.Assign) and statement.target in self.ranges.divisions:
+            self.add(self.ranges.divisions[statement.target])
         elif isinstance(statement, ir.Assign) and statement.target in self.ranges.cannot_wrap:
             self.add(replace(statement, cannot_wrap=True))
         else:
