@@ -57,6 +57,8 @@ class IndexHeuristics:
         body, ids = function.body, [axis.id for axis in function.axes]
         sources = _sources(body)
         self._bounds = list(dict.fromkeys(_loop_bounds(body, sources, ids)))
+        loops = (each for each in walk(body) if isinstance(each, ir.For))
+        self.has_windows = any(_is_window(each, sources, ids) for each in loops)
         tests = [
             sources[each.target]
             for each in walk(body)
@@ -138,14 +140,16 @@ def _loop_bounds(
         bounds = sources[loop.target] - {loop.target}
         inputs = [each for each in bounds if not isinstance(each, ir.Constant)]
         is_offset = any(loop.target in each and not each.isdisjoint(ids) for each in indices)
-        is_window = not sources[loop.start].isdisjoint(ids) and not sources[loop.stop].isdisjoint(
-            ids
-        )
-        if len(inputs) == 1 or is_window:
+        if len(inputs) == 1 or _is_window(loop, sources, ids):
             found = (each for each in inputs if isinstance(each, ir.Input))
             yield from sorted((each for each in found if each.rank or is_offset), key=name_of)
         elif isinstance(loop.stop, ir.Input) and loop.stop.rank:
             yield loop.stop
+
+
+def _is_window(loop: ir.For, sources: dict[ir.Atom, set[ir.Atom]], ids: list[ir.Variable]) -> bool:
+    """Whether both ends move with an id, as in `range(max(j - r, 0), min(j + r + 1, n))`."""
+    return not any(sources[end].isdisjoint(ids) for end in (loop.start, loop.stop))
 
 
 def _possible_wraps(function: ir.Function, proved: Ranges) -> Iterator[tuple[int, list[Formula]]]:

@@ -82,6 +82,10 @@ class LaunchHeuristics:
         for_items = self._for_items(sizes) if _has_many_items(self._axes, sizes) else Schedule()
         schedule = self._for_indices(self._loops.improved(for_items, sizes), sizes)
         has_loops = schedule.loops is not None
+        if (
+            self._indices.has_windows and schedule.vector_width == 1
+        ):  # they are uneven only at edges
+            schedule = schedule._replace(vector_width=for_items.vector_width)
         chosen = self._chosen[has_loops]
         if len(chosen) < (_MOST_LOOP_SCHEDULES if has_loops else _MOST_SCHEDULES):
             chosen.add(schedule)
