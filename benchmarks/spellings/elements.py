@@ -186,3 +186,24 @@ def modulo(out, a):
 def floor_division(out, a):
     k = ht.global_id()
     out[k] = a[k] * 8 - a[k] // 0.125
+
+
+halved = Job("halved", lambda a: a / 2)
+
+
+@halved
+def one_element(out, a):
+    out[ht.global_id()] = a[ht.global_id()] / 2
+
+
+@halved.over(lambda n: (4 * n,))
+def grid_stride(flat_out, flat_a):
+    for k in range(ht.global_id(), len(flat_a), ht.global_size()):
+        flat_out[k] = flat_a[k] / 2
+
+
+@halved.over(lambda n: (n,))
+def stretches(flat_out, flat_a, n):
+    i = ht.global_id()
+    for k in range(i * n, min((i + 1) * n, len(flat_a))):
+        flat_out[k] = flat_a[k] / 2

@@ -51,6 +51,7 @@ class Schedule(NamedTuple):
     # A launch of one axis is run as rows of this length, which is a number or an input's key.
     row_length: int | str = 0
     magnitudes: Magnitudes = Magnitudes()
+    gathers_strides: bool = False  # each work-item does one stretch of `range(id, stop, size)`
 
     def __str__(self) -> str:
         lengths = ", ".join(f"{length.hint} = {value}" for length, value in self.fixed_lengths)
@@ -61,6 +62,7 @@ class Schedule(NamedTuple):
             f"tiles of {' x '.join(map(str, self.tile_sizes))} work-items": self.tile_sizes,
             "periodic indices without division": self.single_wraps,
             "flat ids run as rows and columns": self.row_length,
+            "a loop that strides over the launch runs in stretches": self.gathers_strides,
             str(self.loops): self.loops is not None,
             f"{self.items_per_thread} work-items for each thread": self.items_per_thread > 1,
             "threads stride over the launch": self.items_per_thread == GRID_STRIDE,

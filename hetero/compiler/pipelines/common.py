@@ -14,7 +14,7 @@ from hetero.compiler.passes.loops.end_checks import check_loop_ends
 from hetero.compiler.passes.loops.fixed_lengths import fix_lengths, fold_axes, reorder_axes
 from hetero.compiler.passes.loops.unrolling import unroll_loops
 from hetero.compiler.passes.loops.versioning import lower_guards, version_loops
-from hetero.compiler.passes.loops.wrapping import unflatten_ids, wrap_once
+from hetero.compiler.passes.loops.wrapping import gather_strides, unflatten_ids, wrap_once
 from hetero.compiler.passes.lower.aosoa_addressing import lower_aosoa
 from hetero.compiler.passes.lower.atomics import lower_atomics, narrow_counters
 from hetero.compiler.passes.lower.checks import drop_unreachable, lower_checks
@@ -46,7 +46,7 @@ FUSE = (simplify, forward_values, simplify, drop_dead_stores, simplify)
 
 # Every target's list includes these.
 SCHEDULE_AXES = (
-    wrap_once, compact_without_branches, lower_collectives,
+    wrap_once, gather_strides, compact_without_branches, lower_collectives,
     unflatten_ids, reorder_axes, fix_lengths, fold_axes,
 )  # fmt: skip
 TO_MACHINE = (lower_integers, flatten_indices, simplify, if_convert)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from hetero.compiler.analysis.integers.partitioning import WIDEST_EDGE
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Formula
+from hetero.compiler.analysis.striding import grid_stride
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.operations import COMPARISONS, OPERATIONS
@@ -72,6 +73,7 @@ class IndexHeuristics:
         divisors = (name_of(each) for _, each in divisions_of(ids[0], body))
         self._divisors = list(dict.fromkeys(divisors)) if len(ids) == 1 else []
         self._wraps = dict(_possible_wraps(function, ranges))
+        self.is_grid_stride = bool(grid_stride(function))
 
     def fixed_lengths(self, sizes: Sizes) -> tuple[tuple[ir.Input, int], ...]:
         values = ((each, int(sizes[each.key])) for each in self._bounds)

@@ -110,10 +110,17 @@ class LaunchHeuristics:
         order = schedule.axis_order or range(len(self._axes))
         number = order[-1 - len(schedule.folded_extents)]
         axis = self._axes[number]
+        if self._may_unflatten and self._indices.is_grid_stride and self._has_rounds(axis, sizes):
+            return Schedule(vector_width=1, gathers_strides=True)
         divisor = self._indices.row_length(axis, sizes) if self._may_unflatten else 0
         row = value_of(divisor or axis.size.key, sizes)
         magnitudes = self._indices.magnitudes(number, row, sizes)
         return schedule._replace(row_length=divisor, magnitudes=magnitudes)
+
+    def _has_rounds(self, axis: ir.Axis, sizes: Sizes) -> bool:
+        """Whether this is a whole launch, with far fewer work-items than an array has elements."""
+        longest = max((value for key, value in sizes.items() if key.startswith("shape")), default=0)
+        return bool(sizes[axis.extent.key] == sizes[axis.size.key] <= longest // _SHORT)
 
     def _order(self, sizes: Sizes) -> tuple[int, ...]:
         """Put innermost the axis along which neighbouring work-items touch neighbouring elements.

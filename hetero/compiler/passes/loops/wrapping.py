@@ -1,9 +1,10 @@
-"""Takes the divisions out of periodic indices and flat ids, as the schedule says."""
+"""Simplifies periodic indices, flat ids and loops that stride over the launch."""
 
 from dataclasses import replace
 
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import formula, symbol
+from hetero.compiler.analysis.striding import grid_stride
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, Rewriter, freeze
 from hetero.compiler.ir.types import INT64
@@ -75,3 +76,21 @@ def unflatten_ids(body: ir.Body, compilation: Compilation) -> ir.Body:
     id = builder.emit("add", first, column, hint="id", cannot_wrap=True)
     parts = {each.target: column if each.operation == "mod" else row for each, _ in divisions}
     return simplified((*freeze(builder.draft), *clone(simplified(body, parts), {axis.id: id})))
+
+
+@applies_schedule(gathers_strides=False)
+def gather_strides(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """Gives each work-item neighbouring values of `k`, in `for k in range(id, stop, size)`.
+
+    That loop suits a GPU. On a CPU, each of its rounds would wait for a distant cache line.
+    """
+    found = compilation.schedule.gathers_strides and grid_stride(compilation.with_body(body))
+    if not found:
+        return body
+    (axis,) = compilation.function.axes
+    is_granted = compilation.assumptions.grant(symbol(axis.extent) - symbol(axis.size))
+    assert is_granted  # only a whole launch covers the same values either way
+    builder = Builder()
+    start = builder.emit("multiply", axis.id, found.rounds)
+    stop = builder.emit("minimum", builder.emit("add", start, found.rounds), found.stop)
+    return (*found.before, *freeze(builder.draft), ir.For(found.k, start, stop, 1, found.body))
