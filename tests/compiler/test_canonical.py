@@ -100,6 +100,19 @@ def test_results_hold_with_it_on_and_off(name, body, hetero_device, monkeypatch)
             check(kernel, 37, arguments_of(37, 19, n))
 
 
+@pytest.mark.parametrize("off", ["", "hoist_index_loads"])
+def test_an_index_that_no_round_changes_is_loaded_once(off, hetero_device, monkeypatch):
+    monkeypatch.setenv("HETERO_DISABLE_PASSES", off)
+    function = function_of(f"t = 0\n{EACH} t += a[x[i], p]\nout[i, 0] = t")
+    body = launch_of(function, 9, arguments_of(9, 19, 19)).variant.checked_body
+    inside = walk(each for each in walk(body) if isinstance(each, ir.For))
+    assert any(isinstance(each, ir.Load) and each.buffer.name == "x" for each in inside) == bool(
+        off
+    )
+    for rows, n in ((9, 19), (5, 19), (5, 0)):
+        check(ht.kernel(function), 5, arguments_of(rows, 19, n))
+
+
 def test_a_store_that_never_runs_does_not_undo_another(hetero_device):
     @ht.kernel
     def search(found, a):
@@ -123,7 +136,7 @@ def generated(seed):
 
     def value():
         loads = [f"out[i, {place()}]", f"out[i, {place()}]", f"a[i, {place()}]", f"x[{place()}]"]
-        return choose([*loads, "x[p]", "t", "q", "a[p, 0]"])
+        return choose([*loads, "x[p]", "t", "q", "a[p, 0]", f"a[x[{place()}], p]"])
 
     def test():
         others = ["p > 0", "p == 0", "p != i", "i > 3", "p < i", "n > 2", "x[p] == i", "x[p] > p"]

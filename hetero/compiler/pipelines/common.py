@@ -2,6 +2,7 @@
 
 from hetero.compiler.passes.canonical.best_values import carry_best_values
 from hetero.compiler.passes.canonical.counting import count_loops
+from hetero.compiler.passes.canonical.invariants import hoist_index_loads
 from hetero.compiler.passes.canonical.peeling import peel_first_rounds
 from hetero.compiler.passes.canonical.promotion import promote_elements
 from hetero.compiler.passes.canonical.rebasing import rebase_loops
@@ -36,7 +37,8 @@ from hetero.compiler.passes.workgroup.group_ids import recognise_group_ids
 # The range analysis runs between these two. Neither depends on the device.
 PREPARE = (simplify, count_loops, unroll_loops, peel_first_rounds, recognise_group_ids)
 CHECK = (
-    drop_unreachable, promote_elements, speculate_loads, version_loops, check_loop_ends,
+    drop_unreachable, promote_elements, hoist_index_loads, speculate_loads,
+    version_loops, check_loop_ends,
     lower_checks, nest_early_exits, widen_indices, rebase_loops, share_loads, sink_stores,
     carry_stored_values, forward_stores, straighten_loops, carry_best_values, square_if_two,
 )  # fmt: skip
