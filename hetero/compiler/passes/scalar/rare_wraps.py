@@ -10,12 +10,11 @@ from hetero.compiler.ir.types import INT64, UINT64
 from hetero.compiler.ir.walk import definitions, with_operands
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.simplify import simplified
-from hetero.compiler.scheduling.scatters import Scattering
 
 
 @optimisation
 def wrap_indices_rarely(body: ir.Body, compilation: Compilation) -> ir.Body:
-    is_wanted = isinstance(compilation.schedule.loops, Scattering)
+    is_wanted = compilation.schedule.vector_width == 1 and not compilation.function.group
     return simplified(_RareWraps(body).run(body)) if is_wanted else body
 
 

@@ -42,22 +42,29 @@ class _Transposition(Rewriter):
         rest = self.emit("add", loop.start, self.emit("bitwise_and", length, -side))
         first = ir.Variable("square", INT64)
         with self.inside(ir.For(first, loop.start, rest, side, ())):
-            self._square(loop, squares, first, side)
-        self.add(replace(loop, start=rest))
+            self._square(loop, squares, first, integer(0))
+        # The last square overlaps the one before. Only a loop too short for that has to gather.
+        is_short, last = self.emit("less", length, side), self.emit("subtract", loop.stop, side)
+        with self.into() as overlapping, self.inside(ir.If(self.emit("less", rest, loop.stop), ())):
+            self._square(loop, squares, last, self.emit("subtract", rest, last))
+        self.add(ir.If(is_short, (loop,), freeze(overlapping)))
 
-    def _square(self, loop: ir.For, squares: list[_Square], first: ir.Atom, side: int) -> None:
-        """Write the rounds from `first` to `first + side`."""
+    def _square(self, loop: ir.For, squares: list[_Square], first: ir.Atom, done: ir.Atom) -> None:
+        """Write a square's rounds, which start at `first`. So many of them are done already."""
+        side = lanes_of(squares[0].accesses[0])
         places = [self._rows(loop, each, first, side) for each in squares]
         for (accesses, step, _, lines), rows in zip(squares, places, strict=True):
-            if isinstance(accesses[0], ir.Load):
+            if isinstance(accesses[0], ir.Load) or done != integer(0):
                 ahead = self.emit("add", rows[1], step * _BYTES_AHEAD * 8 // lines.type.bits)
                 self.add(ir.Call("prefetch", accesses[0].buffer, (rows[0], ahead)))
                 whole = ir.Variable(lines.name, lines.type.with_lanes(lines.length))
                 self.add(ir.Load(accesses[0].buffer, rows, whole))
                 for line in range(side):
-                    value = self.emit("column", whole, integer(line), type=accesses[0].target.type)
+                    value = self.emit(
+                        "column", whole, integer(line), type=lines.type.with_lanes(side)
+                    )
                     self.add(ir.Store(lines, (integer(line * side),), value))
-        self._rounds(loop, squares, first, side)
+        self._rounds(loop, squares, first, done)
         for (accesses, _, _, lines), rows in zip(squares, places, strict=True):
             if contains(accesses, ir.Store):
                 values = [self.load(lines, integer(line * side), side) for line in range(side)]
@@ -74,9 +81,9 @@ class _Transposition(Rewriter):
         shared = done if square.step > 0 else self.emit("subtract", 1 - side, done)
         return renamed[index], shared  # type: ignore[index]
 
-    def _rounds(self, loop: ir.For, squares: list[_Square], first: ir.Atom, side: int) -> None:
-        number = ir.Variable("line", INT64)
-        with self.inside(ir.For(number, integer(0), integer(side), 1, ())):
+    def _rounds(self, loop: ir.For, squares: list[_Square], first: ir.Atom, done: ir.Atom) -> None:
+        number, side = ir.Variable("line", INT64), lanes_of(squares[0].accesses[0])
+        with self.inside(ir.For(number, done, integer(side), 1, ())):
             ahead = self.emit("multiply", number, side)
             places = {1: ahead, -1: self.emit("subtract", side * (side - 1), ahead)}
             moved = {
