@@ -164,6 +164,46 @@ def test_errors_stay_exact(loops, term, monkeypatch):
         launch(*arguments)
 
 
+@pytest.mark.parametrize(
+    ("guard", "is_blocked"),
+    [
+        ("if j >= b.shape[1] - 3 or i >= len(out): return", True),
+        ("if not (i < len(out) and j < b.shape[1]): return", True),
+        ("if i >= len(out) or j >= b.shape[1] or j > i: return", False),
+    ],
+)
+def test_a_launch_that_a_guard_cuts_down(guard, is_blocked):
+    function = function_of(f"{guard}\n{PRODUCT}")[0]
+    kernel = ht.kernel(function)
+    for rows in (33, 7):
+        arguments, expected = (arguments_of(rows, 35, 20) for _ in range(2))
+        oracle.run(function, (80, 64), *expected)
+        kernel[80, 64](*arguments)
+        assert np.array_equal(arguments[0], expected[0])
+    assert ("register tiles" in schedule_of(kernel[80, 64], arguments)) == is_blocked
+
+
+def test_flat_ids_are_blocked_if_they_make_whole_rows():
+    @ht.kernel
+    def product(out, a, b, n):
+        i, j = divmod(ht.global_id(), n)
+        for p in range(n):
+            out[i * n + j] += a[i * n + p] * b[p * n + j]
+
+    @ht.kernel
+    def transpose(out, a, b, n):
+        k = ht.global_id()
+        out[k] = a[k % n * n + k // n]
+
+    for kernel, right in (product, np.matmul), (transpose, lambda a, b: a.T):
+        for n, missing in (300, 0), (300, 300), (300, 7), (299, 0):
+            a, b = np.random.default_rng(0).integers(0, 9, (2, n, n)).astype(np.float32)
+            launch, out = kernel[n * n - missing], np.zeros(n * n, np.float32)
+            launch(*(arguments := (out, a.ravel(), b.ravel(), n)))
+            assert np.array_equal(out, right(a, b).ravel() * (np.arange(n * n) < n * n - missing))
+        assert "blocks of" in schedule_of(launch, arguments)
+
+
 def test_a_block_is_not_used_again_for_a_launch_that_is_too_narrow():
     kernel, arguments = ht.kernel(function_of(PRODUCT)[0]), arguments_of(70, 90, 300)
     out, a, b, _ = arguments
@@ -180,6 +220,7 @@ def test_a_block_is_not_used_again_for_a_launch_that_is_too_narrow():
     [
         (PRODUCT.replace("range(n)", "range(j)"), "its length differs between work-items"),
         (PRODUCT.replace("t += ", "ht.atomic_max(out, (0, 0), t); t += "), "it has an atomic"),
+        (f"if j > i: return\n{PRODUCT}", "it is inside a branch"),
     ],
 )
 def test_explain_says_what_prevents_blocking(body, words):

@@ -164,10 +164,13 @@ class CpuExecutable(Executable):
 
     def _shares_of_blocks(self, workload: Workload, shares: int) -> tuple[int, int, int]:
         """A grain is one block. Large blocks are faster, but every thread should get as many."""
-        count = self._program.group_count(workload.extent) * workload.parts
-        members = max(1, min(self._threads, count, shares))
         blocking: Any = self._program.schedule.loops
-        line = divided_up(workload.extent[(last := self._program.cover[-1]).axes[0]], last.length)
+        extent, last = workload.extent, self._program.cover[-1]
+        if blocking.flat_row:
+            extent = (extent[0] // blocking.flat_row, blocking.flat_row)
+        count = self._program.group_count(extent) * workload.parts
+        members = max(1, min(self._threads, count, shares))
+        line = divided_up(extent[last.axes[0]], last.length)
         lines, pieces = count // line, divided_up(line, blocking.longest_run)
         while pieces < line and rounded_up(lines * pieces, members) > _UNEVEN * lines * pieces:
             pieces += 1

@@ -32,6 +32,7 @@ class Transposing(NamedTuple):
     width: int  # the most columns in a block
     height: int  # the most rows in a block
     has_long_rows: bool = False  # Non-temporal stores are slow where they share a line with others.
+    flat_row: int = 0  # as in `Blocking`
 
     @property
     def rank(self) -> int:
@@ -63,6 +64,7 @@ class Blocking(NamedTuple):
     packs: bool = False
     along: RoundsInLanes | None = None  # for the loops that need not keep their order
     parts: int = 1  # as in `RoundsInLanes`
+    flat_row: int = 0  # If the launch has one axis and runs as rows and columns, a row's length.
 
     @property
     def rank(self) -> int:
@@ -167,6 +169,14 @@ def split_among_threads(body: ir.Body, sources: Sources, precision: str) -> Loop
         return None
     split = split_of(loop, sources, precision)
     return split if split and split.reductions and split.round.rerun not in split.reduced else None
+
+
+def guarded_arm(body: ir.Body) -> ir.Body:
+    """If the body only computes a test and then does all else under it, return what it does."""
+    if not body or not isinstance(guard := body[-1], ir.If) or (guard.body and guard.otherwise):
+        return ()
+    is_only_test = all(isinstance(each, ir.Assign | ir.If) for each in walk(body[:-1]))
+    return (guard.body or guard.otherwise) if is_only_test else ()
 
 
 def obstacle_to_blocking(loop: ir.For) -> str | None:

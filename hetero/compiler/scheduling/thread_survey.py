@@ -15,11 +15,14 @@ from hetero.compiler.analysis.loops.reductions import Selection
 from hetero.compiler.analysis.loops.sources import Sources
 from hetero.compiler.analysis.loops.survey import FAR, Touch
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Builder, freeze
 from hetero.compiler.ir.nodes import bodies
 from hetero.compiler.ir.types import BOOL, INT64
-from hetero.compiler.ir.walk import contains, scratch_buffers, walk
+from hetero.compiler.ir.walk import contains, scratch_buffers, walk, with_bodies
 from hetero.compiler.schedule import Obstacle, Sizes
+from hetero.compiler.scheduling.indices import divisions_of, name_of
 from hetero.compiler.scheduling.thread_schedules import (
+    guarded_arm,
     obstacle_to_blocking,
     split_along_row,
     split_among_threads,
@@ -108,11 +111,13 @@ class ThreadSurvey:
 
     def __init__(self, function: ir.Function, ranges: Ranges, precision: str) -> None:
         body, walker = function.body, _Walker(function, ranges, precision)
+        while arm := guarded_arm(body):
+            body = arm  # blocks drop a guard, if it only makes the launch smaller
         reason = "the kernel has a private array" if scratch_buffers(body) else None
         self._loops = [each for each in walker.loops(body, reason) if each.walks]
         outside = tuple(each for each in body if not contains([each], ir.Repeating))
         self._outside = () if reason else tuple(walker.walks(outside))
-        self._is_splittable = bool(split_among_threads(body, walker.sources, precision))
+        self._is_splittable = bool(split_among_threads(function.body, walker.sources, precision))
 
     def outside_loops(self, sizes: Sizes) -> list[Strides]:
         return [each.at(sizes) for each in self._outside]
@@ -140,6 +145,28 @@ class ThreadSurvey:
             self.outside_loops(sizes), loop.arithmetic, size, lanes * 4 // size, registers,
             loop.obstacle, self._is_splittable, all(in_lanes), any(in_lanes),
         )  # fmt: skip
+
+
+def as_rows_and_columns(function: ir.Function, divisor: str | int) -> ir.Function:
+    """What a kernel of one axis becomes if `divmod(id, divisor)` gives the ids on two."""
+    (axis,), ids = function.axes, {e: ir.Variable(e, INT64) for e in ("floor_divide", "mod")}
+    divisions = {
+        each: by for each, by in divisions_of(axis.id, function.body) if name_of(by) == divisor
+    }
+
+    def rewritten(body: ir.Body) -> ir.Body:
+        return tuple(
+            ir.Assign(each.target, "copy", (ids[each.operation],))
+            if isinstance(each, ir.Assign) and each in divisions
+            else with_bodies(each, rewritten)
+            for each in body
+        )
+
+    start, (row, column) = Builder(), ids.values()
+    first = start.emit("multiply", row, start.convert(next(iter(divisions.values())), INT64))
+    start.assign(axis.id, start.emit("add", first, column))
+    axes = (axis._replace(id=row), axis._replace(id=column))
+    return ir.Function(function.name, axes, (*freeze(start.draft), *rewritten(function.body)))
 
 
 class _Walker:

@@ -20,10 +20,17 @@ from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.directives import Directives
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.schedule import Schedule, Sizes
+from hetero.compiler.scheduling.indices import LONGEST_ROW, divisions_of, name_of, value_of
 from hetero.compiler.scheduling.register_tiles import best_tile
 from hetero.compiler.scheduling.scatters import ScatterSurvey
 from hetero.compiler.scheduling.thread_schedules import Blocking, RoundsInLanes, Transposing
-from hetero.compiler.scheduling.thread_survey import SHORTEST_ROW, HotLoop, Strides, ThreadSurvey
+from hetero.compiler.scheduling.thread_survey import (
+    SHORTEST_ROW,
+    HotLoop,
+    Strides,
+    ThreadSurvey,
+    as_rows_and_columns,
+)
 from hetero.compiler.target import THREADS, Target
 from hetero.rounding import power_of_two_within
 
@@ -31,6 +38,7 @@ _FEWEST_ACCESSES = 2**16  # in a launch's loop; fewer would not repay compiling 
 _SHORTEST_COLUMN = 16
 _STRIP_DEPTH, _STRIP_BYTES, _ROW_DEPTH = 8, 2**14, 2**12
 _LIGHTEST_ROUND = 4  # operations for each access
+_MOST_DIVISORS = 2
 _PANEL_DEPTHS = (256, 2048)
 _BLOCK_SIDE, _SMALLEST_SQUARE = 256, 4
 
@@ -63,29 +71,63 @@ class ThreadLoopHeuristics:
         is_free = target.kind == THREADS and directives.may_vectorise_items and not function.group
         self._survey = ThreadSurvey(function, ranges, precision) if is_free else None
         self._scatters = ScatterSurvey(function) if is_free else None
+        is_flat = is_free and len(function.axes) == 1
+        divisions = divisions_of(function.axes[0].id, function.body) if is_flat else ()
+        self._as_rows = {
+            each: ThreadSurvey(as_rows_and_columns(function, each), ranges, precision)
+            for each in list(dict.fromkeys(name_of(by) for _, by in divisions))[:_MOST_DIVISORS]
+        }
 
     def improved(self, schedule: Schedule, sizes: Sizes) -> Schedule:
         """Return the schedule with its choices for the loops, or with their obstacles."""
         if not (self._survey and self._scatters):
             return schedule
+        if unflattened := self._unflattened(sizes):
+            return unflattened
         extents = [int(sizes[axis.extent.key]) for axis in self._axes]
         order = schedule.axis_order or tuple(range(len(extents)))
         long_axes = {each: extents[each] for each in reversed(order) if extents[each] > 1}
-        loop, choice = self._survey.hot_loop(sizes, long_axes, self._lanes), None
+        loop = self._survey.hot_loop(sizes, long_axes, self._lanes)
+        choice = self._choice(self._survey, loop, sizes, long_axes)
+        if choice and choice.loops:
+            order = (*(each for each in order if each not in choice.axes), *choice.axes)
+            lengths = (
+                schedule.fixed_lengths if len(choice.axes) < 2 else ()
+            )  # a tile is long enough
+            return Schedule(order * (order != tuple(sorted(order))), lengths, loops=choice.loops)
+        obstacles = (loop.obstacle,) if choice and loop and loop.obstacle else ()
+        schedule = schedule._replace(loops=self._scatters.choice(sizes), obstacles=obstacles)
+        return _with_suitable_lanes(schedule, loop) if loop and loop.axes else schedule
+
+    def _choice(
+        self, survey: ThreadSurvey, loop: HotLoop | None, sizes: Sizes, axes: dict[int, int]
+    ) -> _LoopChoice | None:
+        """The choice has no `loops` if only the loop's obstacle stands in the way."""
         if not loop:
-            choice = _transposing(self._survey.outside_loops(sizes), long_axes, self._lanes)
-        elif loop.repeats * loop.items >= _FEWEST_ACCESSES:
-            choice = _tiles(loop) or _searching(loop) or _strips(loop) or _rows(loop)
-            if choice and isinstance(choice.loops, Blocking) and loop.obstacle:
-                is_along = choice.loops.vectors == 1 and loop.is_any_in_lanes
-                choice = _in_lanes(loop) if is_along else None
-                schedule = schedule._replace(obstacles=(loop.obstacle,) * (not choice))
-        if not choice:
-            schedule = schedule._replace(loops=self._scatters.choice(sizes))
-            return _with_suitable_lanes(schedule, loop) if loop and loop.axes else schedule
-        order = (*(each for each in order if each not in choice.axes), *choice.axes)
-        lengths = schedule.fixed_lengths if len(choice.axes) < 2 else ()  # a tile is long enough
-        return Schedule(order * (order != tuple(sorted(order))), lengths, loops=choice.loops)
+            return _transposing(survey.outside_loops(sizes), axes, self._lanes)
+        if loop.repeats * loop.items < _FEWEST_ACCESSES:
+            return None
+        choice = _tiles(loop) or _searching(loop) or _strips(loop) or _rows(loop)
+        if choice and isinstance(choice.loops, Blocking) and loop.obstacle:
+            is_along = choice.loops.vectors == 1 and loop.is_any_in_lanes
+            return _in_lanes(loop) if is_along else _LoopChoice(None)
+        return choice
+
+    def _unflattened(self, sizes: Sizes) -> Schedule | None:
+        """Blocks for a flat launch that is a whole number of rows, as in `divmod(id, n)`."""
+        _, origin, extent, *_ = self._axes[0]
+        for divisor, survey in self._as_rows.items():
+            items, row = int(sizes[extent.key]), value_of(divisor, sizes)
+            if sizes[origin.key] or not SHORTEST_ROW <= row < items <= LONGEST_ROW or items % row:
+                continue
+            axes = {1: row, 0: items // row}
+            choice = self._choice(survey, survey.hot_loop(sizes, axes, self._lanes), sizes, axes)
+            if choice and choice.axes[-1:] == (1,):
+                assert isinstance(choice.loops, Blocking | Transposing)
+                loops = choice.loops._replace(flat_row=row)
+                loops = loops._replace(parts=1) if isinstance(loops, Blocking) else loops
+                return Schedule(loops=loops, row_length=divisor)
+        return None
 
 
 def _with_suitable_lanes(schedule: Schedule, loop: HotLoop) -> Schedule:

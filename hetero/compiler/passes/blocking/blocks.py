@@ -36,13 +36,15 @@ class BlockBuilder(Builder):
         """
         sides = shape.cover(len(axes))
         *others, (last, length) = [(axes[side.axes[0]], side.length) for side in sides]
+        counts = (self.divided_up(axes[side.axes[0]].extent, side.length) for side in sides)
+        end = self.emit("minimum", ir.END, self.chain("multiply", counts))  # a guard may cut it
         position, finished = self.variable("position", ir.BEGIN), ir.Label()
         with self.inside(ir.Block(finished, ())), self.inside(ir.Loop(())):
             first = self.read(position)
-            self.exit_if(self.emit("less_equal", ir.END, first), finished)
+            self.exit_if(self.emit("less_equal", end, first), finished)
             units = self.divided_up(last.extent, length)
             unit, rest = self.emit("rest", first, units), self.emit("quotient", first, units)
-            limits = (self.emit("subtract", ir.END, first), self.emit("subtract", units, unit))
+            limits = (self.emit("subtract", end, first), self.emit("subtract", units, unit))
             count = self.chain("minimum", (*limits, integer(shape.longest_run)))
             self.assign(position, self.emit("add", first, count))
             spans = {last: self._span(unit, count, length)}

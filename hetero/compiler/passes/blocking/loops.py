@@ -18,7 +18,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from hetero.compiler.analysis.integers.symbolic import symbol
 from hetero.compiler.analysis.loops.sources import STATE, Sources
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze, integer
@@ -26,6 +25,7 @@ from hetero.compiler.ir.types import INT64
 from hetero.compiler.ir.walk import clone, contains, scratch_bytes
 from hetero.compiler.passes.blocking.along import LoopVectoriser
 from hetero.compiler.passes.blocking.blocks import BlockBuilder, IdRange
+from hetero.compiler.passes.blocking.domains import BlockDomain
 from hetero.compiler.passes.blocking.fission import Phases, array_for
 from hetero.compiler.passes.blocking.jam import Renaming, jammed
 from hetero.compiler.passes.blocking.packing import (
@@ -38,14 +38,15 @@ from hetero.compiler.passes.blocking.packing import (
     with_readers,
     writer,
 )
-from hetero.compiler.passes.loops.partitioning import versions
 from hetero.compiler.passes.lower.safepoints import add_safepoint
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.simplify import simplified
 from hetero.compiler.passes.vector.transposition import with_transposes
 from hetero.compiler.passes.vector.vectorise import always_in_lanes
+from hetero.compiler.schedule import Obstacle
 from hetero.compiler.scheduling.thread_schedules import (
     Blocking,
+    guarded_arm,
     obstacle_to_blocking,
     split_along_row,
 )
@@ -59,8 +60,8 @@ def block_loops(body: ir.Body, compilation: Compilation) -> ir.Body:
     blocking, axes = compilation.schedule.loops, compilation.function.axes
     if not isinstance(blocking, Blocking):
         return body
-    general = versions(body)[1]
-    sources = Sources(general, [axis.id for axis in axes])
+    domain = BlockDomain(body, blocking, compilation)
+    general, sources = domain.body, domain.sources
     differing = {STATE, *(axis.id for axis in axes[-blocking.rank :])}
     loops = [
         each
@@ -70,26 +71,28 @@ def block_loops(body: ir.Body, compilation: Compilation) -> ir.Body:
         and not obstacle_to_blocking(each)
         and not (blocking.along and split_along_row(each, sources, compilation.precision))
     ]
-    fewest = symbol(axes[-1].extent) - blocking.fewest_columns
-    if 0 < len(loops) <= _MOST_LOOPS and compilation.assumptions.grant(fewest):
+    if 0 < len(loops) <= _MOST_LOOPS and domain.grant(blocking.fewest_columns, compilation):
         for each in blocking.and_smaller():
             phases = Phases(general, loops, sources, each.height * each.width)
-            blocked = _BlockedLoops(general, each, phases, compilation).written()
+            blocked = _BlockedLoops(domain, each, phases, compilation).written()
             if scratch_bytes(blocked, "local") <= _MOST_SCRATCH_BYTES:
                 compilation.cover = each.cover(len(axes) - (len(compilation.stages) > 1))
                 compilation.choose(loops=each, vector_width=each.lanes)
                 return simplified(blocked)
+    if guarded_arm(general):
+        reason = "a loop is not blocked for the cache, because it is inside a branch"
+        compilation.choose(obstacles=(Obstacle(reason, general[-1].position),))
     compilation.choose(loops=blocking.along)
     return body
 
 
 class _BlockedLoops(BlockBuilder):
     def __init__(
-        self, body: ir.Body, blocking: Blocking, phases: Phases, compilation: Compilation
+        self, domain: BlockDomain, blocking: Blocking, phases: Phases, compilation: Compilation
     ) -> None:
         super().__init__()
-        self.body, self.blocking, self.phases = body, blocking, phases
-        self.compilation, self.axes = compilation, (axes := compilation.function.axes)
+        self.body, self.blocking, self.phases = domain.body, blocking, phases
+        self.compilation, self.axes = compilation, (axes := domain.axes(self))
         self.column = axes[-1].id
         self.row = axes[-2].id if blocking.rank == 2 else ir.Variable("row", INT64)
         # The column in a vector's first lane, and that lane's place in a panel's first line.

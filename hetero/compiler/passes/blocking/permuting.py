@@ -5,11 +5,12 @@ copies its part of `a` to a panel, with transposes in registers. It then runs ro
 the panel. Both arrays are thus touched in long stretches.
 """
 
-from hetero.compiler.analysis.loops.sources import STATE, Sources
+from hetero.compiler.analysis.loops.sources import STATE
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze
 from hetero.compiler.ir.walk import clone
 from hetero.compiler.passes.blocking.blocks import BlockBuilder, IdRange
+from hetero.compiler.passes.blocking.domains import BlockDomain
 from hetero.compiler.passes.blocking.fission import array_for, keep
 from hetero.compiler.passes.blocking.jam import Renaming
 from hetero.compiler.passes.blocking.packing import (
@@ -19,7 +20,6 @@ from hetero.compiler.passes.blocking.packing import (
     unconditional,
     with_readers,
 )
-from hetero.compiler.passes.loops.partitioning import versions
 from hetero.compiler.passes.lower.safepoints import add_safepoint
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.simplify import simplified
@@ -37,8 +37,10 @@ def transpose_blocks(body: ir.Body, compilation: Compilation) -> ir.Body:
     choice, axes = compilation.schedule.loops, compilation.function.axes
     if not isinstance(choice, Transposing):
         return body
-    general, row, column = versions(body)[1], axes[-2].id, axes[-1].id
-    sources = Sources(general, [axis.id for axis in axes])
+    domain = BlockDomain(body, choice, compilation)
+    if not domain.grant(0, compilation):
+        return body
+    general, sources, row, column = domain.body, domain.sources, axes[-2].id, axes[-1].id
     crossing = [
         each.target
         for each in unconditional(general)
@@ -52,15 +54,15 @@ def transpose_blocks(body: ir.Body, compilation: Compilation) -> ir.Body:
         return body
     compilation.cover = choice.cover(len(axes))
     compilation.choose(vector_width=choice.lanes)
-    blocks = _TransposedBlocks(choice, sources, compilation)
+    blocks = _TransposedBlocks(choice, domain, compilation)
     return simplified(blocks.written(general, crossing[:_MOST_PANELS]))
 
 
 class _TransposedBlocks(BlockBuilder):
-    def __init__(self, choice: Transposing, sources: Sources, compilation: Compilation) -> None:
+    def __init__(self, choice: Transposing, domain: BlockDomain, compilation: Compilation) -> None:
         super().__init__()
-        self.choice, self.sources, self.compilation = choice, sources, compilation
-        self.axes = compilation.function.axes
+        self.choice, self.sources, self.compilation = choice, domain.sources, compilation
+        self.axes = domain.axes(self)
         self.row, self.column = self.axes[-2].id, self.axes[-1].id
 
     def written(self, body: ir.Body, operands: list[ir.Variable]) -> ir.Body:
