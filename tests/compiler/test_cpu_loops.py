@@ -9,7 +9,7 @@ from hetero.compiler.scheduling.launches import LaunchHeuristics
 from hetero.compiler.scheduling.thread_schedules import Blocking, RoundsInLanes, Transposing
 from hetero.compiler.variant import Variant
 from tests import oracle
-from tests.helpers import define
+from tests.helpers import define, python, script
 
 ROW, COLUMN = "a[i, p]", "b[p, i]"
 PRODUCT = "t = 0.0\nfor p in range(n): t += a[i, p] * b[p, j]\nout[i, j] = t"
@@ -228,3 +228,28 @@ def test_explain_says_what_prevents_blocking(body, words):
     assert f"not blocked for the cache, because {words}" in str(
         launch.explain(*arguments_of(*[200] * 3))
     )
+
+
+def test_ctrl_c_ends_a_blocked_launch(tmp_path):
+    text = """
+import os, signal, threading
+import numpy as np, hetero as ht
+
+@ht.kernel
+def product(out, a, b):
+    i, j = ht.global_id()
+    for p in range(a.shape[1]):
+        out[i, j] += a[i, p] * b[p, j]
+
+for n, rounds in (2**14, 2**19), (600, 2**40):
+    out, a = np.zeros((n, n), np.float32), np.broadcast_to(np.float32(1), (n, rounds))
+    b = np.broadcast_to(np.ones(n, np.float32), (rounds, n))
+    assert "register tiles" in str(product[n, n].explain(out, a, b))
+    threading.Timer(2, os.kill, [os.getpid(), signal.SIGINT]).start()
+    try:
+        product[n, n](out, a, b)
+    except KeyboardInterrupt:
+        print("stopped")
+"""
+    stopped = python(script(tmp_path, text), HETERO_DEVICE="cpu").stdout.split()
+    assert stopped == ["stopped"] * 2

@@ -45,7 +45,8 @@ def check_scatter(kernel, length, count):
 
 
 @pytest.mark.parametrize(
-    ("name", "sign"), [("scatter_without_atomics", "prefetch"), ("wrap_indices_rarely", "uint64")]
+    ("name", "sign"),
+    [("scatter_without_atomics", "prefetch"), ("wrap_indices_rarely", "from_start")],
 )
 def test_it_fires_and_results_hold_without_it(name, sign, monkeypatch):
     for off in ("", name):

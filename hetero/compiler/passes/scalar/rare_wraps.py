@@ -1,11 +1,11 @@
 """Tests an index with one comparison, and only if that fails looks whether it counts from the end.
 
-A check first wraps a negative index, and then tests both ends. That is half of all the work in
+A check first wraps a negative index, and then tests it. That is a third of all the work in
 `ht.atomic_add(totals, keys[i], values[i])`, once the update needs no atomic.
 """
 
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import Rewriter, integer
+from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.types import INT64, UINT64
 from hetero.compiler.ir.walk import definitions, with_operands
 from hetero.compiler.passes.manager import Compilation, optimisation
@@ -36,7 +36,7 @@ class _RareWraps(Rewriter):
             super().rewrite(with_operands(statement, lambda each: self._renamed.get(each, each)))
             return
         wrapped, index, length = found
-        result = self.variable("index", index)
+        result = self.variable("from_start", index)
         unsigned = [self.convert(each, UINT64) for each in (length, index)]
         with self.inside(ir.If(self.emit("less_equal", *unsigned), ())):
             self.draft.append(statement)
@@ -47,13 +47,13 @@ class _RareWraps(Rewriter):
         """If this is the check of an index: the index after and before wrapping, and the length."""
         match statement:
             case ir.If(condition, (*_, ir.Fail(_, index, length)), ()) if index.type == INT64:
-                tests = self._operands(condition, "bitwise_or")
+                ends = self._operands(condition, "less_equal")  # as `merge_range_checks` leaves it
             case _:
                 return None
-        match [self._operands(*each) for each in zip(tests, ("less_equal", "less"), strict=False)]:
-            case [(limit, wrapped), low] if limit is length and low == (wrapped, integer(0)):
+        match [self._operands(each, "convert") for each in ends]:
+            case [(limit,), (wrapped,)] if limit is length:
                 is_wrap = self._operands(wrapped, "select")[2:] == (index,)
-                return (wrapped, index, length) if is_wrap else None
+                return (wrapped, index, length) if is_wrap and ends[0].type == UINT64 else None
         return None
 
     def _operands(self, atom: ir.Atom, operation: str) -> tuple[ir.Atom, ...]:
