@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from hetero.compiler.analysis.integers.symbolic import Formula
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.schedule import Schedule
-from hetero.compiler.target import GRID, THREADS, THREADS_ON_GRID
+from hetero.compiler.target import GRID, THREADS, THREADS_ON_GRID, Target
 from hetero.rounding import divided_up
 
 PARTIAL_BYTES = 2**24  # the size of the memory behind `ir.partials`
@@ -38,7 +38,7 @@ class Program(NamedTuple):
     """A kernel ready to be printed, with what is needed to launch it and to read its reports."""
 
     function: ir.Function
-    kind: str  # the kind of target that it is for, such as `GRID`
+    target: Target
     schedule: Schedule
     inputs: tuple[ir.Input | ir.Buffer, ...]
     written: frozenset[ir.Buffer]
@@ -60,6 +60,10 @@ class Program(NamedTuple):
     emitted: dict[str, Any]  # the source that each emitter has printed for it
 
     @property
+    def kind(self) -> str:
+        return self.target.kind
+
+    @property
     def takes_range(self) -> bool:
         """Whether it takes `ir.WATCH` before its inputs, and `ir.BEGIN` and `ir.END` after them."""
         return self.kind == THREADS
@@ -77,6 +81,7 @@ class Program(NamedTuple):
 
     def group_count(self, extent: tuple[int, ...]) -> int:
         """How many blocks like `cover` make up a launch. `extent` must be `in_order`."""
+        extent = self.schedule.flat_shape[:2] if self.schedule.flat_shape else extent
         return math.prod(
             divided_up(math.prod(extent[axis] for axis in side.axes), side.length)
             for side in self.cover

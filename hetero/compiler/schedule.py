@@ -30,6 +30,14 @@ class Magnitudes(NamedTuple):
     row: int = 0  # a constant of the kernel that is about that length, if it has one
 
 
+class FlatShape(NamedTuple):
+    """A launch of one axis as rows and columns. Both lengths are compiled in."""
+
+    rows: int
+    columns: int
+    key: str  # of the input that gives the columns; empty if the kernel has them as a constant
+
+
 class Schedule(NamedTuple):
     # The launch's axes from outermost to innermost. Empty if they keep their order.
     axis_order: tuple[int, ...] = ()
@@ -45,6 +53,7 @@ class Schedule(NamedTuple):
     # How the loops inside the work-items are tiled or shared, if they are. Each kind is a small
     # value of plain numbers in `scheduling/`, and `str` describes it.
     loops: Hashable = None
+    flat_shape: FlatShape | None = None  # if `loops` takes a launch of one axis as two
     obstacles: tuple[Obstacle, ...] = ()
     # The places, among the kernel's `%` operations, of those that wrap round at most once.
     single_wraps: tuple[int, ...] = ()
@@ -61,7 +70,7 @@ class Schedule(NamedTuple):
             f"innermost extents {self.folded_extents} in one work-item": self.folded_extents,
             f"tiles of {' x '.join(map(str, self.tile_sizes))} work-items": self.tile_sizes,
             "periodic indices without division": self.single_wraps,
-            "flat ids run as rows and columns": self.row_length,
+            "flat ids run as rows and columns": self.row_length or self.flat_shape,
             "a loop that strides over the launch runs in stretches": self.gathers_strides,
             str(self.loops): self.loops is not None,
             f"{self.items_per_thread} work-items for each thread": self.items_per_thread > 1,

@@ -175,7 +175,7 @@ def _program(function: ir.Function, compilation: "Compilation") -> Program:
         order = order[: len(order) - len(schedule.folded_extents)]
     return Program(
         function=function,
-        kind=target.kind,
+        target=target,
         schedule=schedule,
         inputs=_inputs(body, target),
         written=frozenset(each.buffer for each in stores),

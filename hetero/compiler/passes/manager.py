@@ -49,6 +49,7 @@ class Compilation:
     ranges: Ranges | None = None  # the range analysis of the kernel as its author wrote it
     interior: Interior | None = None  # the range analysis for ids away from the ends of a row
     known_values: dict[ir.Variable, ir.Atom] = field(default_factory=dict)  # for `simplify`
+    launch_axes: tuple[ir.Axis, ...] = ()  # while `function` has others in their place
     has_32_bit_ids: bool = False
     are_items_brief: bool = False  # each work-item is known to end within a fraction of a second
 

@@ -1,7 +1,10 @@
 """The passes for a GPU."""
 
+from collections.abc import Callable
+
 from hetero.compiler.heuristics import choose_index_width, choose_items_per_thread
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.passes.grid.flat_launches import join_flat_axis, split_flat_axis
 from hetero.compiler.passes.grid.offsets import split_offsets
 from hetero.compiler.passes.grid.pooling import pool_uneven_loops
 from hetero.compiler.passes.grid.teams import share_long_loops
@@ -23,26 +26,36 @@ from hetero.compiler.pipelines.common import (
     SCHEDULE_AXES,
     TO_MACHINE,
 )
+from hetero.compiler.scheduling.grid_schedules import Scatter
 
 
 def for_grid(item_workarounds: list[Pass], thread_workarounds: list[Pass]) -> list[Pass]:
     # The loop schedules come after all that decides rounding, but need an index for each axis.
     to_machine = [each for each in TO_MACHINE if each is not flatten_indices]
     return [
-        *SCHEDULE_AXES, choose_index_width, *to_machine, *FLOATS,
+        *SCHEDULE_AXES, choose_index_width, split_flat_axis, *to_machine, *FLOATS,
         tile_loops, jam_outer_loops, share_long_loops, pool_uneven_loops, transpose_tiles,
-        flatten_indices, simplify, _unless_covered(unroll_rows), merge_accesses,  split_offsets,
+        join_flat_axis,
+        flatten_indices, simplify, _unless(_is_covered, unroll_rows), merge_accesses, split_offsets,
         *item_workarounds,
-        *map(_unless_covered, (choose_items_per_thread, map_to_grid)),
+        _unless(_has_own_threads, choose_items_per_thread), _unless(_is_covered, map_to_grid),
         privatise_atomics,
         *LOWER_MEMORY, *thread_workarounds, *LOWER_REPORTS, lower_exits,
     ]  # fmt: skip
 
 
-def _unless_covered(inner: Pass) -> Pass:
-    """Return a form of the pass that leaves the code alone if a loop schedule has laid it out."""
+def _is_covered(compilation: Compilation) -> bool:
+    return bool(compilation.cover)
+
+
+def _has_own_threads(compilation: Compilation) -> bool:
+    return _is_covered(compilation) or isinstance(compilation.schedule.loops, Scatter)
+
+
+def _unless(test: Callable[[Compilation], bool], inner: Pass) -> Pass:
+    """Return a form of the pass that leaves the code alone if a schedule has laid it out."""
 
     def run(body: ir.Body, compilation: Compilation) -> ir.Body:
-        return body if compilation.cover else inner.run(body, compilation)
+        return body if test(compilation) else inner.run(body, compilation)
 
     return inner._replace(run=run)

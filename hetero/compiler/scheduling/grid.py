@@ -7,12 +7,14 @@
 | its loops are short on average, and their lengths come from data | `RoundPool` |
 | its loops are long, and walk along rows or are in few work-items | `Teams` |
 | it loads along one axis, and stores along another | `Transposition` |
+| it updates large arrays atomically, at places that vary | `Scatter` |
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from hetero.compiler.analysis.integers.ranges import Ranges
+from hetero.compiler.analysis.loops.flat import as_rows, divisors_of
 from hetero.compiler.analysis.loops.sharing import SHORTEST_LOOP
 from hetero.compiler.analysis.loops.survey import (
     FAR,
@@ -24,8 +26,15 @@ from hetero.compiler.analysis.loops.survey import (
 )
 from hetero.compiler.directives import Directives
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.schedule import Obstacle, Schedule, Sizes
-from hetero.compiler.scheduling.grid_schedules import MOST_ITEMS, RUN, Jam, RoundPool, Transposition
+from hetero.compiler.schedule import FlatShape, Obstacle, Schedule, Sizes
+from hetero.compiler.scheduling.grid_schedules import (
+    MOST_ITEMS,
+    RUN,
+    Jam,
+    RoundPool,
+    Scatter,
+    Transposition,
+)
 from hetero.compiler.scheduling.team_sizes import TeamWork, best_teams
 from hetero.compiler.scheduling.tile_sizes import TileWork, best_tiles
 from hetero.compiler.target import Target
@@ -36,7 +45,8 @@ _FEWEST_ROUNDS = 2**16  # in all work-items together; less is over before a sche
 _FEWEST_TRANSPOSED = 2**16  # work-items
 _SHORTEST_TILED_LOOP = 8
 _FEWEST_JAMMED = 128  # work-items for each multiprocessor; fewer are better served by teams
-_MOST_JAMMED, _HEAVIEST_JAM = 16, 100
+_MOST_JAMMED, _HEAVIEST_JAM = 16, 128
+_MOST_FLAT_SURVEYS = 16
 _SECTOR = 32  # bytes; a warp's loads are not coalesced if they are this far apart
 _LONGEST_POOLED_LOOP = 512  # on average
 _POOL_THREADS, _POOL_BATCH, _POOLED_ROUNDS = 128, 8, 2**12
@@ -62,33 +72,66 @@ class GridLoopHeuristics:
         is_free = not (function.group or directives.counters or directives.speculable)
         is_free = is_free and directives.may_vectorise_items
         self._survey = Survey(function, precision) if is_free else None
+        # Only a kernel that splits a flat id is kept whole, to be surveyed again for each shape.
+        self._divisors, self._precision = divisors_of(function) if is_free else [], precision
+        self._flat = function if self._divisors else None
+        self._flat_surveys: dict[FlatShape, Survey] = {}
 
     def improved(self, schedule: Schedule, sizes: Sizes) -> Schedule:
         """Return the schedule with its choices for the loops, or with their obstacles."""
-        if not self._survey or any(each.at(sizes) < 0 for each in self._survey.conditions):
+        if not self._survey or not self._survey.suits(sizes):
             return schedule
-        choice = _Choice(self._survey, self._axes, self._target, sizes)
+        extents = [int(sizes[axis.extent.key]) for axis in self._axes]
+        origins = [int(sizes[axis.origin.key]) for axis in self._axes]
+        for shape in self._flat_shapes(extents[0], sizes) if origins == [0] else ():
+            choice = _Choice(self._flat_survey(shape), shape[:2], (0, 0), self._target, sizes)
+            if choice.survey.suits(sizes) and (loops := choice.tiles() or choice.transposition()):
+                return Schedule(loops=loops, flat_shape=shape)
+        choice = _Choice(self._survey, extents, origins, self._target, sizes)
+        kinds = (
+            choice.tiles,
+            choice.jam,
+            choice.shared_loops,
+            choice.transposition,
+            choice.scatter,
+        )
         if (
-            loops := choice.tiles()
-            or choice.jam()
-            or choice.shared_loops()
-            or choice.transposition()
-        ):
-            order = schedule.axis_order if isinstance(loops, Jam) else ()
+            loops := next((found for each in kinds if (found := each()) is not None), None)
+        ) is not None:
+            order = schedule.axis_order if isinstance(loops, Jam | Scatter) else ()
             schedule = Schedule(order, schedule.fixed_lengths, loops=loops)
         return schedule._replace(obstacles=tuple(dict.fromkeys(choice.obstacles)))
 
+    def _flat_shapes(self, count: int, sizes: Sizes) -> Iterator[FlatShape]:
+        for each in self._divisors:
+            key = each.key if isinstance(each, ir.Input) else ""
+            columns = int(each.value if isinstance(each, ir.Constant) else sizes[key])
+            if columns >= _SHORTEST_SIDE and count % columns == 0 and count <= MOST_ITEMS:
+                yield FlatShape(count // columns, columns, key)
+
+    def _flat_survey(self, shape: FlatShape) -> Survey:
+        assert self._flat
+        if shape not in self._flat_surveys:
+            if len(self._flat_surveys) >= _MOST_FLAT_SURVEYS:
+                self._flat_surveys.clear()
+            self._flat_surveys[shape] = Survey(as_rows(self._flat, shape), self._precision)
+        return self._flat_surveys[shape]
+
 
 class _Choice:
-    """The choice for one launch."""
+    """The choice for one launch. Each public method returns its kind of schedule, or None."""
 
     def __init__(
-        self, survey: Survey, axes: tuple[ir.Axis, ...], target: Target, sizes: Sizes
+        self,
+        survey: Survey,
+        extents: Sequence[int],
+        origins: Sequence[int],
+        target: Target,
+        sizes: Sizes,
     ) -> None:
         self.survey, self.target, self.sizes = survey, target, sizes
-        self.extents = [int(sizes[axis.extent.key]) for axis in axes]
-        self.origins = [int(sizes[axis.origin.key]) for axis in axes]
-        self.every_axis = tuple(range(len(axes)))
+        self.extents, self.origins = extents, origins
+        self.every_axis = tuple(range(len(extents)))
         self.items = self._count(self.every_axis)
         self.obstacles: list[Obstacle] = []
 
@@ -156,6 +199,8 @@ class _Choice:
 
     def _shared(self, level: SharedLoops, *, is_inner: bool) -> Hashable:
         if not level.loops:
+            is_few = self.items < self.target.multiprocessors * _FEWEST_JAMMED
+            self.obstacles += self.survey.uncounted * is_few
             return None
         main = max(level.loops, key=self._work)
         touches = [each for loop in level.loops for each in loop.touches]
@@ -181,6 +226,7 @@ class _Choice:
             is_across=is_across,
             is_scattered=is_beside or (bool(scattered) and not is_across),
             is_streaming=any(self._is_streaming(each) for each in own),
+            is_uneven=is_beside,
             loops=len(level.loops),
             loaded_bytes=sum(each.itemsize for each in main.touches if each.is_load),
             chain=max(each.chain for each in level.loops),
@@ -208,8 +254,12 @@ class _Choice:
         near = [each for each in distances if each < FAR]
         return all(distances) and len(set(near)) == len(near)
 
+    def scatter(self) -> Hashable:
+        sizes = [each.at(self.sizes) for each in self.survey.scattered]
+        return Scatter() if sizes and min(sizes) > self.target.privatised_bytes else None
+
     def transposition(self) -> Hashable:
-        stores, loads = self.survey.stores, [each for each in self.survey.plain if each.is_load]
+        stores, loads = self.survey.stores, self.survey.loads
         if not _FEWEST_TRANSPOSED <= self.items <= 64 * MOST_ITEMS or not stores:
             return None
         column = self._in_order(self.every_axis, stores)[-1]

@@ -62,6 +62,13 @@ class RoundPool(NamedTuple):
         return f"{self.threads} threads share the uneven loops of {self.items} work-items"
 
 
+class Scatter(NamedTuple):
+    """Each thread runs one work-item, since the arrays that it updates are too large to copy."""
+
+    def __str__(self) -> str:
+        return "atomics go straight to memory, from a thread for each work-item"
+
+
 class Jam(NamedTuple):
     """Several rounds of an outer loop run their inner loops as one, in each work-item's thread."""
 

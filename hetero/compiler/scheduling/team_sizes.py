@@ -22,6 +22,7 @@ class TeamWork(NamedTuple):
     is_across: bool  # neighbouring work-items touch neighbouring elements
     is_scattered: bool  # they do not, so one thread for each would waste most of the bandwidth
     is_streaming: bool  # no element is used by two work-items
+    is_uneven: bool  # `rounds` is an average, and some loops may be far longer
     loops: int
     loaded_bytes: int  # in a round
     chain: int  # the operations in a round that must be done in order
@@ -37,6 +38,8 @@ def best_teams(work: TeamWork, target: Target) -> Teams | None:
     batch = power_below(_BYTES_IN_FLIGHT // max(work.loaded_bytes, 1))
     batch = max(min(batch, _LARGEST_BATCH, power_below(work.rounds // 8)), _SMALLEST_BATCH)
     most = power_below(min(work.rounds // batch, work.largest_team))
+    if work.is_uneven:
+        batch, most = _LARGEST_BATCH, max(most, 2 * _SMALLEST_TEAM * (1 + bool(work.chain)))
     if work.is_scan and (parts := _scan_parts(work, target, batch)) > 2:
         return _in_order(work, target, batch, power_below(most // parts), parts)
     if work.chain:
@@ -72,7 +75,7 @@ def _in_order(work: TeamWork, target: Target, batch: int, most: int, parts: int 
     """A lead takes 4 cycles for a round, so each multiprocessor needs many work-items at once."""
     members = min(_THREADS, target.largest_group // 2)
     # Only two or three groups fit on a multiprocessor, and a second wave would double the time.
-    most_groups = target.multiprocessors * (1 if work.is_across else 2)
+    most_groups = target.multiprocessors * 2
     items = min(
         power_above(divided_up(work.items * parts, most_groups)), power_above(work.items), _WARP
     )

@@ -65,7 +65,13 @@ def _shapes(work: TileWork, target: Target) -> Iterator[Tiles]:
             registers = 255 if block * work.words * (1 + work.is_wide) > _MOST_WORDS else 128
             room = target.local_bytes // (2 * work.shared_bytes * (sum(tiles.lengths) + 3 * RUN))
             depth = min(
-                max(fetched * threads // max(tiles.lengths), 8), room, work.rounds, _DEEPEST
+                max(
+                    fetched * threads // max(tiles.lengths),
+                    8 if work.is_wide or max(tiles.lengths) > threads else 16,
+                ),
+                room,
+                work.rounds,
+                _DEEPEST,
             )
             yield (tiles := tiles._replace(depth=power_below(depth), registers=registers))
             if work.can_split:

@@ -13,7 +13,7 @@ from hetero.backends.interface import Compiler, Executable, Shape
 from hetero.backends.locks import compiling
 from hetero.caching import cached_property
 from hetero.compiler import settings
-from hetero.compiler.analysis.integers.assumptions import LARGE, MODEST, Sample
+from hetero.compiler.analysis.integers.assumptions import HUGE, LARGE, MODEST, Sample
 from hetero.compiler.analysis.races import race_check
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
@@ -70,6 +70,8 @@ class Specialisation:
         self.race_check = race_check(self.proved.function, lambda: self.proved.accesses)
         self.local_bytes = scratch_bytes(body, "local")
         self.private_bytes = scratch_bytes(body, "private")
+        carried = (e for one in walk(body) if isinstance(one, ir.For) for e in one.carried)
+        self.may_reorder_sums = precision == "fast" and any(e.type.is_float for e in carried)
         has_float64_array = any(each.type == FLOAT64 for each in buffers.values())
         self.uses_float64 = has_float64_array or any(map(_has_float64, walk(body)))
         # The name of an array of 64-bit numbers that it updates atomically, if there is one.
@@ -105,9 +107,14 @@ class Specialisation:
         """The programs that might run a launch, the fastest first. The last one suits any."""
         if variant.is_proved:
             schedule = self._schedule(variant, compiler.target, sizes)
-            for sample in MODEST, LARGE:
+            # HUGE has 64-bit addresses. Only a loop schedule gains enough from it to compile it.
+            for sample in MODEST, LARGE, *[HUGE] * (schedule.loops is not None):
                 yield self._program(variant, compiler, strides, sample, schedule)
         yield self._program(self.general, compiler, strides, LARGE, Schedule())
+
+    def loop_schedule(self, target: Target, sizes: Mapping[str, Any]) -> object:
+        variant = self.variant_for(sizes)
+        return self._schedule(variant, target, sizes).loops if variant.is_proved else None
 
     def executable(self, device: Device, program: Program) -> Executable:
         key = (device, program.function)
@@ -149,7 +156,11 @@ class Specialisation:
         key = (variant, compiler.target, strides, sample, schedule)
         if key not in self._programs:
             lengths = [(length.key, value) for length, value in schedule.fixed_lengths]
-            choices = (schedule._replace(fixed_lengths=()), lengths, sample is MODEST)
+            choices = (
+                schedule._replace(fixed_lengths=()),
+                lengths,
+                (MODEST, LARGE, HUGE).index(sample),
+            )
             name = (variant.kind, compiler.target, strides, choices)
             with compiling:
                 self._programs[key] = self._programs.get(key) or self._cached(name, lower)

@@ -265,6 +265,20 @@ def _work_has_not_drifted(launch: LaunchFacts, choices: Choices) -> Iterator[Rul
 
 
 @assumption
+def _sums_keep_their_order(launch: LaunchFacts, choices: Choices) -> Iterator[Rule]:
+    """Under "fast" the schedule decides the order of sums, so equal launches need equal ones."""
+    program, specialisation = choices.program, launch.specialisation
+    if program and specialisation.may_reorder_sums:
+        sizes, chosen = launch.sizes, partial(specialisation.loop_schedule, program.target)
+        bounds = set(specialisation.proved.operations.symbols())
+        keys = [key for key in sizes if key.startswith(("extent", "shape")) or key in bounds]
+        is_same = " and ".join(f"{key} == {sizes[key]}" for key in keys)
+        now = "sizes | {" + ", ".join(f"{key!r}: {key}" for key in keys) + "}"
+        values = {"chosen": chosen, "sizes": sizes, "before": chosen(sizes)}
+        yield Rule(is_same, values, slow_test=f"chosen({now}) == before")
+
+
+@assumption
 def _needs_no_snapshots(launch: LaunchFacts, choices: Choices) -> Iterator[Rule]:
     return (rule for _, rule in _read_in_place(launch))
 

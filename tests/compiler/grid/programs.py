@@ -85,6 +85,11 @@ SELECTIONS = [
     "if x > t: w = p\nt = max(t, x)",
     "if x > 3: w = p",
     "t = x",
+    "if x >= t: w = p if x > t else -p\nt = max(t, x)",
+    "w = 1 if x > t else 2\nt = x",
+    "seen = seen or x > 3",
+    "seen = seen and x > -4",
+    "seen = x > 3 or not seen",
 ]
 CHAINS = ["t = x - t", "if t > x: w += 1\nt = x", "if w < 3 and x > 0: w, t = w + 1, t + v[p]"]
 STORES = ["", "", "", "out[ITEM, p] = t", "out[ITEM, p] += x", "if t > 0: out[ITEM, p] = x + t"]
@@ -108,7 +113,7 @@ def long_loops(maker):
     length, count = maker.pick(1, 5, 37, 64, 131), maker.pick(1, 3, 9)
     shape = maker.pick((count,), (count,), (2, count))
     ids = "ITEM = ht.global_id()"
-    lines = [ids, "t, w = a[ITEM, 0], 0"]
+    lines = [ids, "t, w, seen = a[ITEM, 0], 0, v[0] > 0"]
     for _ in range(maker.pick(1, 1, 2, 3)):
         rounds = maker.pick(*["len(v)"] * 4, "1, len(v)", "len(v) - 1, -1, -1", "0, len(v), 3")
         lines += [_loop(maker, rounds, "a[ITEM, p]"), _between(maker)]
@@ -122,7 +127,7 @@ def long_loops(maker):
         is_inner = False
     lines = [
         e.replace("ITEM", ", ".join("ji"[-len(shape) :]))
-        for e in [*lines, "totals[ITEM] += t", "places[ITEM] = w"]
+        for e in [*lines, "totals[ITEM] += t", "places[ITEM] = 2 * w + seen"]
     ]
     arguments = [maker.array(*shape), np.zeros(shape, np.int64), maker.array(*shape, length)]
     arguments += [maker.array(*shape, length, has_nan=True), maker.array(length)]
@@ -170,7 +175,7 @@ def uneven_loops(maker):
         "i = ht.global_id()",
         "count = len(starts) - 1",
         "first = v[i % len(v)]",
-        "t, w = first, 0",
+        "t, w, seen = first, 0, first > 0",
     ]
     for _ in range(maker.pick(1, 1, 2)):
         lines += [
@@ -178,7 +183,7 @@ def uneven_loops(maker):
                 maker, rounds, element.replace("totals[count]", "v[0]"), may_store_late=not is_pool
             )
         ]
-    text = "\n".join([*lines, "totals[i], places[i] = t, w"])
+    text = "\n".join([*lines, "totals[i], places[i] = t, 2 * w + seen"])
     text = (
         text.replace("out[ITEM, p] +=", "out[p] =")
         .replace("out[ITEM, p]", "out[p]")
@@ -255,7 +260,10 @@ def permuted_axes(maker):
     ids, permuted = (", ".join("ijk"[each] for each in axes) for axes in (sorted(order), order))
     value = maker.pick("x", "x + b[ids]", "x if i > 2 else b[ids]", "out[ids] - x")
     store = maker.pick("{}", "{}", "if x > 0: {}").format(f"out[ids] = {value}")
-    lines = [f"{ids} = ht.global_id()", f"x = a[{permuted}]", store.replace("ids", ids)]
+    lines = [f"x = a[{permuted}]", store.replace("ids", ids)]
+    if guard := maker.pick("", "", "if i < 6 and j > 1:", "if i != j:"):
+        lines = [guard, textwrap.indent("\n".join(lines), "    ")]
+    lines.insert(0, f"{ids} = ht.global_id()")
     a = np.ascontiguousarray(maker.array(*(shape[each] for each in order)))
     others = [each for each in range(len(shape)) if each != order[-1]]
     rows, columns = (order[-1],), tuple(others[maker.pick(0, -1) :])

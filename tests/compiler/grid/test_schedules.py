@@ -1,6 +1,8 @@
 """Which schedule a GPU's launch gets, and what holds under all of them."""
 
+import inspect
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -233,3 +235,57 @@ def test_the_schedules_fit_gcn(name, precision, dtype, program_of):
     assert test_gcn.figure("private_segment_fixed_size", text) == 0
     assert test_gcn.figure("group_segment_fixed_size", text) <= 32 * 1024
     assert test_gcn.figure("max_flat_workgroup_size", text) <= 256
+
+
+FLAT = {
+    Tiles: "t = 0.0\nfor p in range(n): t += a[k // n * n + p] * a[p * n + k % n]\nout[k] = t",
+    Transposition: "out[k] = a[k % n * n + k // n]",
+}
+
+
+@pytest.mark.parametrize("kind", FLAT)
+def test_a_flat_id_is_split_into_rows_and_columns(kind, grid_device, monkeypatch):
+    monkeypatch.setattr("hetero.compiler.scheduling.grid._FEWEST_TRANSPOSED", 1)
+    monkeypatch.setattr("hetero.compiler.variant.FEWEST_ITEMS", 1)
+    lines = ["def example(out, a, n):", "k = ht.global_id()", *FLAT[kind].split("\n")]
+    function, n = define("\n    ".join(lines)), 44
+    a = np.random.default_rng(0).integers(0, 9, n * n).astype(np.float32)
+    square = a.reshape(n, n)
+    for off in "", "tile_loops,transpose_tiles":
+        monkeypatch.setenv("HETERO_DISABLE_PASSES", off)
+        launch, out = ht.kernel(function)[n * n], np.zeros_like(a)
+        assert "flat ids run as rows and columns; tiles of" in str(launch.explain(out, a, n))
+        launch(out, a, n)
+        assert np.array_equal(out.reshape(n, n), square @ square if kind is Tiles else square.T)
+
+
+def test_only_atomics_into_large_arrays_get_a_thread_each(program_of):
+    def scatter(totals, keys):
+        ht.atomic_add(totals, keys[ht.global_id()], 1)
+
+    for bins in 256, 2**20:
+        arguments = np.zeros(bins, np.int32), np.zeros(2**20, np.int32)
+        program, _ = program_of(ht.kernel(scatter), 2**20, arguments)
+        assert (program.local_bytes > 0) == (bins == 256)
+
+
+def test_a_huge_array_keeps_its_schedule(program_of):
+    example = EXAMPLES["share_long_loops"]
+    arguments = example.launch(8)[1]
+    arguments[:2] = (np.empty((2**16, each), np.int8) for each in (1, 2**16))  # never touched
+    program, source = program_of(example.kernel()[0], 2**16, arguments)
+    assert isinstance(program.schedule.loops, Teams) and not program.failures
+    assert re.search(r"load_int8x4_int8_int64_", source)
+
+
+def test_fast_sums_do_not_depend_on_the_launches_before(hetero_device):
+    host = np.random.default_rng(0).normal(size=(40_000, 3)).astype(np.float32)
+    a, out = ht.array(host), ht.zeros(3, np.float32)
+    lengths, results = [*range(9_000, 40_000, 3_000)], []
+    for order in lengths, lengths[::-1]:
+        launch, sums = ht.kernel(precision="fast")(define(inspect.getsource(column_sums)))[3], {}
+        for length in order:
+            launch(out, a[:length])
+            sums[length] = out.numpy().tobytes()
+        results.append(sums)
+    assert results[0] == results[1]

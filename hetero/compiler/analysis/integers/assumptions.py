@@ -33,6 +33,8 @@ SIZED = _sample(lambda rank: SMALL_LENGTH, scalar=SMALL_LENGTH)  # scalars are l
 LARGE = _sample(lambda rank: 2 ** (26 // rank), scalar=1000)  # a large launch, to judge overflow
 # The same, for a kernel whose work-items each do much work.
 MODEST = _sample(lambda rank: 2 ** (18 // rank), scalar=1000)
+# A launch whose arrays may have more than 2**31 elements.
+HUGE = _sample(lambda rank: 2 ** (40 // max(rank, 2)), scalar=2**20)
 
 
 class Assumptions:

@@ -101,6 +101,16 @@ def find_reductions(round: Round, *, may_reorder: bool) -> list[LoopReduction]:
     return list(filter(None, found))
 
 
+def _as_logic(select: ir.Assign, operation: str) -> tuple[ir.Atom, ir.Atom] | None:
+    """The operands, if the select is `found or new`, or `found and new`, as the operation is."""
+    found, *arms = select.operands
+    if operation not in ("bitwise_or", "bitwise_and") or select.target.type != BOOL:
+        return None
+    is_or = operation == "bitwise_or"
+    settled, new = arms if is_or else arms[::-1]
+    return (found, new) if settled in (found, ir.Constant(is_or, BOOL)) else None
+
+
 class _NoSelectionError(Exception):
     pass
 
@@ -142,6 +152,8 @@ class _ReductionFinder:
         if not (made := self.made.get(atom)):
             return atom is old
         places = [place for place, each in enumerate(made.operands) if each in self.chain]
+        if made.operation == "select" and (pair := _as_logic(made, operation)):
+            return pair[1] not in self.chain and self._updates(pair[0], old, operation)
         if made.operation == "select":
             is_right = places == [1, 2]
         elif made.operation in _UPDATES:
@@ -163,7 +175,10 @@ class _ReductionFinder:
         tables = set()
         for answers in product((False, True), repeat=len(masks)):
             known: dict[ir.Atom, float] = dict(zip(masks, answers, strict=True))
-            tables.add(tuple(self._is_taken(group, news, known, case) for case in _CASES))
+            taken = [self._taken(group, news, known, case) for case in _CASES]
+            if len(set(filter(None, taken))) > 1:  # the old value picks among new ones
+                raise _NoSelectionError
+            tables.add(tuple(map(bool, taken)))
         tables.discard((False,) * len(_CASES))
         if len(tables) != 1:
             raise _NoSelectionError
@@ -174,33 +189,34 @@ class _ReductionFinder:
 
     def _check_order(self, takes: tuple[bool, ...], news: set[ir.Atom]) -> None:
         """`max(x, best)` takes a NaN and then drops it, so it is an order only without NaN."""
-        if takes[_LARGER] == takes[_SMALLER] or len(news) != 1:
+        new, *others = news
+        if takes[_LARGER] == takes[_SMALLER] or others or new.type == BOOL:
             raise _NoSelectionError
-        (new,) = news
         if new.type.is_float and takes[_OLD_NAN] and takes[_NEW_NAN]:
             if any(step.has_effect for step in self.round.steps):
                 raise _NoSelectionError
             self.round.rerun_if(self.round.emit("not_equal", new, new))
 
-    def _is_taken(
+    def _taken(
         self,
         group: list[ir.Variable],
         news: set[ir.Atom],
         masks: dict[ir.Atom, float],
         case: tuple[float, float],
-    ) -> bool:
+    ) -> tuple[ir.Atom, ...]:
+        """The values with which the variables are overwritten in this case, if they are."""
         known = masks | {self.round.before[group[0]]: case[0]} | dict.fromkeys(news, case[1])
-        answers = set()
+        values = []
         for variable in group:
             atom = self.round.after[variable]
             while atom in self.chain and (made := self._select(atom)):
                 atom = made.operands[1 if self._value(made.operands[0], known) else 2]
             if atom in self.chain and atom is not self.round.before[variable]:
                 raise _NoSelectionError
-            answers.add(atom not in self.chain)
-        if len(answers) > 1:
+            values += [atom] if atom not in self.chain else []
+        if 0 < len(values) < len(group):
             raise _NoSelectionError
-        return answers.pop()
+        return tuple(values)
 
     def _select(self, atom: ir.Atom) -> ir.Assign | None:
         made = self.made.get(atom) if atom in self.chain else None

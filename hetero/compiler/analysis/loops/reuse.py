@@ -24,6 +24,33 @@ def as_step(statement: ir.Statement) -> Step:
     return Step((statement,), reads, results)
 
 
+Guards = tuple[tuple[ir.Atom, bool], ...]  # conditions, each with the value that it must have
+
+
+def stageable_loads(
+    kernel: KernelLoops, *, is_hopeful: bool = False
+) -> Iterator[tuple[ir.Load, Guards]]:
+    """The loads outside loops that any thread can do for a work-item, and their conditions.
+
+    One that follows a check or an exit may rely on that, so it is left out. `is_hopeful` allows any
+    condition, for code in which `a and b` is still a branch that a later pass will remove.
+    """
+
+    def visit(body: ir.Body, guards: Guards) -> Iterator[tuple[ir.Load, Guards]]:
+        for each in body:
+            if isinstance(each, ir.Load) and STATE not in kernel.sources.of(each.target):
+                yield each, guards
+            if isinstance(each, ir.If) and (
+                is_hopeful or STATE not in kernel.sources.of(each.condition)
+            ):
+                yield from visit(each.body, (*guards, (each.condition, True)))
+                yield from visit(each.otherwise, (*guards, (each.condition, False)))
+            if contains([each], ir.Fail) or escaping_labels([each]):
+                return
+
+    return visit(kernel.body, ())
+
+
 class Reuse:
     """A kernel as `head`, which only computes and ends with its last loop, and then `tail`.
 
@@ -36,7 +63,7 @@ class Reuse:
         self.kernel, body = kernel, kernel.body
         self.guarded: ir.Body = ()  # the innermost arm that holds the loops, if they are in one
         body = self._unguarded(body)
-        end = 1 + max(place for place, each in enumerate(body) if contains([each], ir.For))
+        end = 1 + max(place for place, each in enumerate(body) if self._has_loop([each]))
         self.head, self.tail = body[:end], body[end:]
         self.rounds: dict[ir.For, Round] = {}
         if scratch_buffers(body):
@@ -46,12 +73,15 @@ class Reuse:
         while self._spread(steps):
             pass
 
+    def _has_loop(self, body: Iterable[ir.Statement]) -> bool:
+        return any(isinstance(each, ir.For) for each in self.kernel.usual(tuple(walk(body))))
+
     def _unguarded(self, body: ir.Body) -> ir.Body:
         """The code of a work-item that gets to the loops."""
-        holders = [each for each in body if contains([each], ir.For)]
+        holders = [each for each in body if self._has_loop([each])]
         if len(holders) != 1 or not isinstance(branch := holders[0], ir.If):
             return body
-        arms = [each for each in bodies(branch) if contains(each, ir.For)]
+        arms = [each for each in bodies(branch) if self._has_loop(each)]
         if len(arms) != 1:
             return body
         self.guarded, place = arms[0], body.index(branch)
@@ -115,7 +145,10 @@ class Reuse:
                     raise ObstacleError("the kernel writes before its last loop ends", statement)
                 yield as_step(statement)
             elif not isinstance(statement, ir.For):
-                raise ObstacleError("the loop is under a condition", statement)
+                raise ObstacleError(
+                    "it has a check, can end early, or is beside another in a branch",
+                    statement,
+                )
             elif not (self.kernel.is_uniform(statement) or self._has_common_rounds(statement)):
                 reason = "can end early" if escaping_labels(statement.body) else "varies in length"
                 raise ObstacleError(f"it {reason}", statement)

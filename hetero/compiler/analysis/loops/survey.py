@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 from hetero.caching import cached_property
@@ -10,7 +11,7 @@ from hetero.compiler.analysis.integers.assumptions import SMALL, Assumptions
 from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Formula, floor_divided, formula, symbol
 from hetero.compiler.analysis.loops.nests import jammable
-from hetero.compiler.analysis.loops.reuse import Reuse
+from hetero.compiler.analysis.loops.reuse import Reuse, stageable_loads
 from hetero.compiler.analysis.loops.rounds import ObstacleError
 from hetero.compiler.analysis.loops.sharing import KernelLoops, LoopSplit, weight_of
 from hetero.compiler.analysis.loops.sources import DATA, STATE, Sources
@@ -89,11 +90,17 @@ class Survey:
         self.outer, self.inner = (surveyor.sharing(is_inner=each) for each in (False, True))
         self.reuse = surveyor.reuse() if len(function.axes) > 1 else None
         self.jam = surveyor.jam()
-        # The accesses that are in no loop or branch, and all the stores.
-        self.plain = tuple(
-            surveyor.touches(tuple(e for e in kernel.body if not e.body_fields), None)
+        self.loads = tuple(
+            surveyor.touches(tuple(e for e, _ in stageable_loads(kernel, is_hopeful=True)), None)
         )
         self.stores = tuple(e for e in surveyor.touches(kernel.body, None) if not e.is_load)
+        self.scattered = surveyor.scattered()
+        loops = (each for each in walk(kernel.body) if isinstance(each, ir.Loop))
+        reason = "threads do not share the loop, because its rounds cannot be counted beforehand"
+        self.uncounted = [Obstacle(reason, e.position) for e in loops if contains(e.body, ir.Load)]
+
+    def suits(self, sizes: Sizes) -> bool:
+        return all(each.at(sizes) >= 0 for each in self.conditions)
 
 
 class _Surveyor:
@@ -143,7 +150,9 @@ class _Surveyor:
             return formula(_GUESSED_ROUNDS if isinstance(statement, ir.Repeating) else 1)
         start, stop = map(self.kernel.sources.polynomial, (statement.start, statement.stop))
         if start is not None and stop is not None:
-            return floor_divided(stop - start, formula(statement.step))
+            return floor_divided(
+                stop - start if statement.step > 0 else start - stop, formula(abs(statement.step))
+            )
         length = self.ranges.formula(statement.stop) - self.ranges.formula(statement.start)
         facts = self.ranges.facts_at[statement]
         most = facts.interval(length if statement.step > 0 else -length).high
@@ -197,6 +206,17 @@ class _Surveyor:
                 ):
                     return symbol(length), tuple(axes) * (not own.isdisjoint([DATA, STATE]))
         return None
+
+    def scattered(self) -> list[Formula]:
+        """The bytes in each array that gets atomics, unless some atomic's place is fixed."""
+        atomics = [each for each in walk(self.kernel.body) if isinstance(each, ir.Atomic)]
+        if not all(self.kernel.sources.of(*each.indices) for each in atomics):
+            return []
+        lengths = (
+            [*map(self.kernel.sources.polynomial, e.buffer.shape), formula(e.buffer.type.bits // 8)]
+            for e in atomics
+        )
+        return [reduce(Formula.__mul__, filter(None, each)) for each in lengths]
 
     def jam(self) -> tuple[Formula, int] | None:
         """The rounds of the outer loop that could be jammed, and the weight of its inner loop."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from hetero.compiler.analysis.integers.symbolic import Formula, floor_divided, formula, symbol
+from hetero.compiler.analysis.integers.symbolic import Formula, floor_divided, formula
 from hetero.compiler.analysis.loops.rounds import ObstacleError, Step
 from hetero.compiler.analysis.loops.sharing import KernelLoops
 from hetero.compiler.ir import nodes as ir
@@ -146,8 +146,13 @@ class Covering(Builder):
     def count_formula(self, side: Side) -> Formula:
         count = formula(1)
         for axis in side.axes:
-            count *= symbol(self.axes[axis].extent)
+            count *= self._formula(self.axes[axis].extent)
         return count
+
+    def _formula(self, length: ir.Atom) -> Formula:
+        found = self.kernel.sources.polynomial(length)
+        assert found is not None
+        return found
 
     def _count(self, side: Side) -> ir.Atom:
         return self.chain("multiply", (self.convert(self.axes[e].extent, INT32) for e in side.axes))
@@ -163,9 +168,9 @@ class Covering(Builder):
         *places, place = self.unravelled(flat, [*lengths[:-1], self.divided(lengths[-1], run)[0]])
         origins = [self.convert(axis.origin, INT32) for axis in (*others, last)]
         if run > 1:
-            extent, origins[-1] = symbol(last.extent), small(0)
+            extent, origins[-1] = self._formula(last.extent), small(0)
             whole = floor_divided(extent, formula(run)) * run
-            self.conditions += [-symbol(last.origin), whole - extent]
+            self.conditions += [-self._formula(last.origin), whole - extent]
         ids = map(self.plus, origins, (*places, self.times(place, run)))
         return {self.kernel.ids[axis]: id for axis, id in zip(side.axes, ids, strict=True)}
 

@@ -5,13 +5,15 @@ both. So a group first loads a whole tile with its threads along `i`, and then r
 work-items with its threads along `j`.
 """
 
+from collections.abc import Container
+from contextlib import ExitStack
 from functools import partial
 
-from hetero.compiler.analysis.loops.reuse import as_step
+from hetero.compiler.analysis.loops.reuse import Guards, as_step, stageable_loads
 from hetero.compiler.analysis.loops.sharing import KernelLoops
-from hetero.compiler.analysis.loops.sources import STATE
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.walk import walk
+from hetero.compiler.ir.operations import constant
+from hetero.compiler.ir.walk import walk, with_bodies
 from hetero.compiler.passes.grid.covering import Covering, Names, covered, halvings, small
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.program import Side
@@ -30,6 +32,11 @@ def transpose_tiles(body: ir.Body, compilation: Compilation) -> ir.Body:
     return covered(body, compilation, (partial(_Transposing, each) for each in choices))
 
 
+def _without(body: ir.Body, loads: Container[ir.Statement]) -> ir.Body:
+    kept = (each for each in body if each not in loads)
+    return tuple(with_bodies(each, lambda inner: _without(inner, loads)) for each in kept)
+
+
 class _Transposing(Covering):
     def __init__(self, tile: Transposition, kernel: KernelLoops, compilation: Compilation) -> None:
         self.sides = list(map(Side, (tile.rows, tile.columns), tile.lengths))
@@ -39,18 +46,20 @@ class _Transposing(Covering):
 
     def write(self) -> None:
         body, (rows, columns) = self.kernel.body, self.tile.lengths
-        loads = [each for each in body if isinstance(each, ir.Load) and self._lies_across(each)]
+        found = stageable_loads(self.kernel)
+        loads = {
+            each: guards for each, guards in found if self.is_contiguous((each,), self.sides[0])
+        }
         # The odd length of a row spreads a column over all banks.
         arrays = {each.target: self.local(each.target, rows, columns + 1) for each in loads}
         run = self._run(0)
         batch = [one for turn in range(self._turns(run)) for one in self._items(0, turn, run)]
-        steps = map(as_step, self.kernel.sources.slice(arrays))
-        self.together(steps, [names for _, names in batch])
-        for value, array in arrays.items():
-            for place, names in batch:
-                self.put(array, place, names[value])
+        for load, guards in loads.items():
+            values = [self._loaded(load, guards, names) for _, names in batch]
+            for (place, _), value in zip(batch, values, strict=True):
+                self.put(arrays[load.target], place, value)
         self.wait()
-        rest = [as_step(each) for each in body if each not in loads]
+        rest = list(map(as_step, _without(body, loads)))
         is_straight = all(isinstance(each, ir.Assign | ir.Access) for each in body)
         run = self._run(1) if is_straight else 1
 
@@ -68,12 +77,16 @@ class _Transposing(Covering):
             with self.striding(small(0), small(self._turns(run)), small(1)) as counter:
                 write(counter)
 
-    def _lies_across(self, load: ir.Load) -> bool:
-        """Whether to stage the load. One that follows a check stays where it is, to be safe."""
-        before = self.kernel.body[: self.kernel.body.index(load)]
-        is_safe = not any(isinstance(each, ir.Fail | ir.Exit) for each in walk(before))
-        is_pure = STATE not in self.kernel.sources.of(load.target)
-        return is_safe and is_pure and self.is_contiguous((load,), self.sides[0])
+    def _loaded(self, load: ir.Load, guards: Guards, ids: Names) -> ir.Atom:
+        if not guards:
+            return self.computed([load.target], dict(ids))[0]
+        value = self.variable(load.target.hint, constant(0, load.target.type))
+        with ExitStack() as branches:
+            for condition, is_wanted in guards:
+                (own,) = self.computed([condition], dict(ids))
+                branches.enter_context(self.when(own if is_wanted else self.emit("invert", own)))
+            self.assign(value, self._loaded(load, (), ids))
+        return self.read(value)
 
     def _run(self, number: int) -> int:
         share = self.tile.lengths[0] * self.tile.lengths[1] // self.threads

@@ -107,6 +107,12 @@ class _QuickVersion(Rewriter):
                 self.emit("less", 0, length),
                 *[self.emit("less_equal", high, length)] * is_counted,
             ]
+        # An index that the loop does not change is tested once, so that its access stays dense.
+        inner = set(map(target, walk([quick])))
+        self.steady = [e for e in quick.body if isinstance(e, ir.Index) and e.index not in inner]
+        for check in self.steady:
+            tests += [self.emit("less_equal", 0, check.index)]
+            tests += [self.emit("less", check.index, check.length)]
         with self.inside(ir.If(self.chain("bitwise_and", tests), ())):
             before = list(map(self.read, carried))
             self.is_right = ir.Variable("is_right", BOOL, mutable=True)
@@ -126,7 +132,9 @@ class _QuickVersion(Rewriter):
             self._guard(*ends)
         elif not isinstance(statement, ir.Index):
             super().rewrite(statement)
-        elif statement.index is self.counter and statement.length in self.counted:
+        elif statement in self.steady or (
+            statement.index is self.counter and statement.length in self.counted
+        ):
             self.assign(statement.target, statement.index)
         else:
             index = statement.index

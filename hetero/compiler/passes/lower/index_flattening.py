@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hetero.compiler.analysis.integers.assumptions import Assumptions
+from hetero.compiler.analysis.integers.assumptions import HUGE, Assumptions
 from hetero.compiler.analysis.integers.symbolic import Formula, formula, greatest, symbol
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
@@ -14,7 +14,9 @@ from hetero.compiler.strides import StrideSpecialisation, StrideSpecialisations
 @required
 def flatten_indices(body: ir.Body, compilation: Compilation) -> ir.Body:
     small = compilation.assumptions if compilation.has_32_bit_ids else None
-    return _Flattening(compilation.strides, small).run(body)
+    flattening = _Flattening(compilation.strides, None if compilation.sample is HUGE else small)
+    flattening.scratch_type = INT32 if small else INT64
+    return flattening.run(body)
 
 
 class _Flattening(Rewriter):
@@ -27,7 +29,7 @@ class _Flattening(Rewriter):
     def __init__(self, known_strides: StrideSpecialisations, small: Assumptions | None) -> None:
         super().__init__()
         self.known_strides = known_strides
-        self.scratch_type = INT32 if small else INT64
+        self.scratch_type = INT64
         self.types = dict.fromkeys(known_strides, INT64)
         for buffer in known_strides:
             if small and small.grant(-self._span(buffer) + INT32.highest):
