@@ -86,6 +86,7 @@ class Choices(NamedTuple):
     is_dispatched: bool  # hetero chose the device, unless HETERO_DEVICE named it
     keeps_threads: bool  # the number of threads is not chosen again for each launch
     operations: int  # the guess for one work-item, on which those choices rest
+    inputs: Mapping[str, Any]  # the launch's sizes, with its arrays' strides on the device
 
 
 Requirement = Callable[[LaunchFacts], Iterable[Rule]]
@@ -269,7 +270,9 @@ def _sums_keep_their_order(launch: LaunchFacts, choices: Choices) -> Iterator[Ru
     """Under "fast" the schedule decides the order of sums, so equal launches need equal ones."""
     program, specialisation = choices.program, launch.specialisation
     if program and specialisation.may_reorder_sums:
-        sizes, chosen = launch.sizes, partial(specialisation.loop_schedule, program.target)
+        strides = {key: each for key, each in choices.inputs.items() if key.startswith("stride")}
+        sizes = launch.sizes | strides
+        chosen = partial(specialisation.loop_schedule, program.target)
         bounds = set(specialisation.proved.operations.symbols())
         keys = [key for key in sizes if key.startswith(("extent", "shape")) or key in bounds]
         is_same = " and ".join(f"{key} == {sizes[key]}" for key in keys)

@@ -74,7 +74,7 @@ class StubWriter:
     keeps_threads = True
 
     def __init__(self, launch: Launch, inputs: Mapping[str, Any]) -> None:
-        self.launch = launch
+        self.launch, self._inputs = launch, inputs
         self.lines: list[str] = []
         self.namespace: dict[str, Any] = {"scope": scope}
         self._leaves, self._variables = count(), count()
@@ -229,7 +229,9 @@ class StubWriter:
             self.varying["operations"] = "operations"
         are_on_host = all(isinstance(each, np.ndarray) for each in launch.arguments.arrays.values())
         is_dispatched = are_on_host and not scope.device
-        choices = Choices(program, is_dispatched, self.keeps_threads, launch.operations)
+        choices = Choices(
+            program, is_dispatched, self.keeps_threads, launch.operations, self._inputs
+        )
         guards = [
             f"if not ({self._as_code(test, rule)}): return False"
             for rule in rules_for_stub(launch, choices)
