@@ -34,4 +34,4 @@ def test_matches_plain_python_whole_and_in_boxes(case, hetero_device, request):
 def test_compiles_to_ptx(case):
     ptx = case.kernel[case.shape].assembly(*case.arguments, backend="cuda")
     assert f".entry {case.function.__name__}_kernel" in ptx
-    assert "st.global" in ptx or "atom.global" in ptx
+    assert any(f"{each}.global" in ptx for each in ("st", "atom", "red"))

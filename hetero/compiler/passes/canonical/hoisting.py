@@ -28,8 +28,8 @@ class Hoisting:
             if not is_stale and self._is_movable(each):
                 self._stuck.discard(target(each))
 
-    def can_move(self, load: ir.Load) -> bool:
-        return load.target not in self._stuck
+    def can_move(self, statement: ir.Load | ir.Assign) -> bool:
+        return statement.target not in self._stuck
 
     def can_reach(self, access: ir.Access) -> bool:
         """Whether the access's element can be found, and touched, in front of the region."""

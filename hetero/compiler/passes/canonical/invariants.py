@@ -47,7 +47,15 @@ class _Invariants:
         if not loads:
             return []
         hoisting = Hoisting([loop], self._ranges.facts_at[loop], self._ranges)
-        sources = hoisting.sources(each.target for each in loads if hoisting.can_move(each))
+        wanted: set[ir.Atom] = {each.target for each in loads if hoisting.can_move(each)}
+        for each in _unconditional(loop.body):  # such as the conversion of an int32 to an index
+            if (
+                isinstance(each, ir.Assign)
+                and hoisting.can_move(each)
+                and wanted & {*each.operands}
+            ):
+                wanted.add(each.target)
+        sources = hoisting.sources(wanted)
         if any(isinstance(each, ir.Load) and each not in loads for each in sources):
             return []
         moved = [each for each in sources if each not in self._moved]
