@@ -48,9 +48,9 @@ def arguments_of(rows, columns, rounds, *, order="C", dtype=np.float32, has_nan=
     """Small whole numbers, whose sums are exact in any order."""
     generator, width = (
         np.random.default_rng(rows * rounds),
-        max(rows, columns, min(rounds, 400)) + 2,
+        max(rows, columns, min(rounds, 600)) + 2,
     )
-    shapes = (rows, width), (rows, max(rounds, 2)), (max(min(rounds, 400), columns), width)
+    shapes = (rows, width), (rows, max(rounds, 2)), (max(min(rounds, 600), columns), width)
     arrays = [generator.integers(0, 9, each).astype(dtype, order=order) for each in shapes]
     for each in arrays[1:] if has_nan else ():
         each[generator.random(each.shape) < 0.02] = np.nan
@@ -65,7 +65,7 @@ CHOICES = [
     ("block_loops", PRODUCT, (70, 90, 300), "register tiles"),
     ("block_loops", SEARCH, (100, 1, 40), "packed operands"),
     ("block_loops", SUM.format(COLUMN), (300, 1, 300), "strips"),
-    ("block_loops", NORMALISE.format(ROW), (300, 1, 300), "transposes in registers, or else"),
+    ("block_loops", NORMALISE.format(ROW), (300, 1, 600), "transposes in registers, or else"),
     ("vectorise_loops", ARGMAX.format(ROW), (300, 1, 300), "rounds of a loop in SIMD lanes"),
     ("split_loops", COUNT.format(ROW), (1, 1, 2**19), "threads share the loop"),
     ("transpose_blocks", "out[i, j] = a[j, i] + 1", (300, 300, 300), "transpose what they read"),

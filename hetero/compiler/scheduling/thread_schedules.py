@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hetero.compiler.analysis.affine import Affine
-from hetero.compiler.analysis.loops.rounds import ObstacleError, Round
+from hetero.compiler.analysis.loops.rounds import ObstacleError
 from hetero.compiler.analysis.loops.sharing import KernelLoops, LoopSplit
 from hetero.compiler.analysis.loops.sources import Sources
 from hetero.compiler.ir import nodes as ir
@@ -137,18 +137,7 @@ def split_of(loop: ir.For, sources: Sources, precision: str) -> LoopSplit | None
         split = LoopSplit(loop, alone)
     except ObstacleError:
         return None
-    return None if split.ordered or _picks_by_old_value(split.round) else split
-
-
-def _picks_by_old_value(round: Round) -> bool:
-    """Whether a variable decides which new value it gets, as in `found = True if found else x`."""
-    chain = round.dependents(round.before.values())
-    return any(
-        each.operands[0] in chain and chain.isdisjoint(each.operands[1:])
-        for step in round.steps
-        for each in step.body
-        if isinstance(each, ir.Assign) and each.operation == "select"
-    )
+    return None if split.ordered else split
 
 
 def split_along_row(loop: ir.Statement, sources: Sources, precision: str) -> LoopSplit | None:

@@ -36,6 +36,8 @@ from hetero.rounding import power_of_two_within
 
 _FEWEST_ACCESSES = 2**16  # in a launch's loop; fewer would not repay compiling a schedule
 _SHORTEST_COLUMN = 16
+_SHORTEST_TRANSPOSED_ROW, _COLLIDING_ROW = 512, 128
+_LONGEST_UNROLLED_ROW = 8
 _STRIP_DEPTH, _STRIP_BYTES, _ROW_DEPTH = 8, 2**14, 2**12
 _LIGHTEST_ROUND = 4  # operations for each access
 _MOST_DIVISORS = 2
@@ -153,7 +155,11 @@ def _tiles(loop: HotLoop) -> _LoopChoice | None:
 
 def _searching(loop: HotLoop) -> _LoopChoice | None:
     """Each work-item compares a row of its own with many others, which all work-items share."""
-    depths = [each for each in _PANEL_DEPTHS if loop.repeats <= each * loop.rounds]
+    depths = [
+        each
+        for each in _PANEL_DEPTHS
+        if _LONGEST_UNROLLED_ROW * loop.rounds < loop.repeats <= each * loop.rounds
+    ]
     for axis, extent in loop.axes.items():
         varying = [each for each in loop.accesses if each.axes[axis]]
         is_repeated = varying and all(each.inner and not each.outer for each in varying)
@@ -189,7 +195,9 @@ def _rows(loop: HotLoop) -> _LoopChoice | None:
         return None
     if loop.are_all_in_lanes:
         return _in_lanes(loop)
-    if not axes:
+    # For short rows `unroll_rows` is quicker, unless they compete for a few of the cache's sets.
+    do_collide = any(each.axes[axis] % _COLLIDING_ROW == 0 for each in rows for axis in axes)
+    if not axes or loop.repeats < (_COLLIDING_ROW if do_collide else _SHORTEST_TRANSPOSED_ROW):
         return None
     axis = max(axes, key=lambda each: min(loop.axes[each], 4 * loop.lanes))
     along = RoundsInLanes(loop.lanes, loop.vectors) if loop.is_any_in_lanes else None
@@ -217,7 +225,11 @@ def _transposing(accesses: list[Strides], axes: dict[int, int], lanes: int) -> _
     crossing = [each for each in loads if each.axes[column] > _SMALLEST_SQUARE]
     for row, extent in axes.items():
         sizes = [each.size for each in crossing if each.axes[row] == 1]
-        if sizes and extent >= _SMALLEST_SQUARE and math.prod(axes.values()) >= _FEWEST_ACCESSES:
+        if (
+            sizes
+            and extent >= 2 * _SMALLEST_SQUARE
+            and math.prod(axes.values()) >= _FEWEST_ACCESSES
+        ):
             lanes = min(lanes * 4 // max(4, *sizes), power_of_two_within(axes[column]))
             side = min(lanes, power_of_two_within(extent))
             height = _BLOCK_SIDE // power_of_two_within(max(1, sum(sizes[:4]) // 4))

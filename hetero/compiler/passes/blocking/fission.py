@@ -24,11 +24,14 @@ class Phases:
     ) -> None:
         self.sources, self.bodies = sources, [ir.Body()]
         self._cheap: set[ir.Atom] = set()
+        self._costly: set[ir.Atom | None] = set()
         for statement in body:
+            if isinstance(statement, ir.Assign | ir.Load) and self._is_cheap(statement):
+                self._cheap.add(statement.target)
+                continue
+            self._costly.update(map(target, walk([statement])))
             if statement in loops:
                 self.bodies += [(statement,), ()]
-            elif isinstance(statement, ir.Assign | ir.Load) and self._is_cheap(statement):
-                self._cheap.add(statement.target)
             else:
                 self.bodies[-1] += (statement,)
         self._made = [dict.fromkeys(filter(None, map(target, walk(each)))) for each in self.bodies]
@@ -41,11 +44,10 @@ class Phases:
         }
 
     def _is_cheap(self, statement: ir.Assign | ir.Load) -> bool:
-        computed = (each for each in operands(statement) if self.sources.slice([each]))
         return (
             STATE not in self.sources.of(statement.target)
             and getattr(statement, "operation", None) not in LIBRARY
-            and self._cheap.issuperset(computed)
+            and self._costly.isdisjoint(operands(statement))
         )
 
     def whole(self, number: int, body: ir.Body, place: ir.Body) -> ir.Body:
