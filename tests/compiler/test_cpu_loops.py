@@ -168,6 +168,7 @@ def test_errors_stay_exact(loops, term, monkeypatch):
     ("guard", "is_blocked"),
     [
         ("if j >= b.shape[1] - 3 or i >= len(out): return", True),
+        ("if j >= b.shape[1] or i >= min(len(out), n - 3): return", True),
         ("if not (i < len(out) and j < b.shape[1]): return", True),
         ("if i >= len(out) or j >= b.shape[1] or j > i: return", False),
     ],
@@ -181,6 +182,17 @@ def test_a_launch_that_a_guard_cuts_down(guard, is_blocked):
         kernel[80, 64](*arguments)
         assert np.array_equal(arguments[0], expected[0])
     assert ("register tiles" in schedule_of(kernel[80, 64], arguments)) == is_blocked
+
+
+def test_a_guarded_transpose():
+    launch = ht.kernel(function_of("if i < n - 3 and j < n - 5: out[i, j] = a[j, i]")[0])[320, 320]
+    out, a, b, _ = arguments_of(300, 300, 300)
+    for n in (2, 6, 40, 300):
+        expected = out.copy()
+        expected[: max(n - 3, 0), : max(n - 5, 0)] = a.T[: max(n - 3, 0), : max(n - 5, 0)]
+        launch(out, a, b, n)
+        assert np.array_equal(out, expected)
+    assert "transpose what they read" in schedule_of(launch, (out, a, b, n))
 
 
 def test_flat_ids_are_blocked_if_they_make_whole_rows():

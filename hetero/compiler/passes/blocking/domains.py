@@ -44,7 +44,9 @@ class BlockDomain:
         last = self._axes[-1]
         margins = [as_formula(last.extent) - fewest_columns]
         for id, bound in self._bounds:
-            if id is last.id and (value := self.sources.polynomial(bound)):
+            if id is last.id and fewest_columns > 1:
+                if not (value := self.sources.polynomial(bound)):
+                    return False
                 margins.append(value - symbol(last.origin) - fewest_columns)
         if self._row:
             if not compilation.schedule.row_length:  # the pass that makes the rows is turned off
@@ -85,6 +87,6 @@ class BlockDomain:
                 yield from self._bounds_from(one if other == never else other, is_true=is_true)
             case ("less", (id, bound), True) | ("less_equal", (bound, id), False):
                 is_id = id.type == INT64 and any(id is axis.id for axis in self._axes)
-                yield (id, bound) if is_id and self.sources.polynomial(bound) else None
+                yield (id, bound) if is_id and not self.sources.of(bound) else None
             case _:
                 yield None
