@@ -26,6 +26,7 @@ from hetero.compiler.analysis.loops.survey import (
 )
 from hetero.compiler.directives import Directives
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.walk import walk
 from hetero.compiler.schedule import FlatShape, Obstacle, Schedule, Sizes
 from hetero.compiler.scheduling.grid_schedules import (
     MOST_ITEMS,
@@ -41,6 +42,7 @@ from hetero.compiler.target import Target
 from hetero.rounding import power_above, power_below
 
 _USUAL_MULTIPROCESSORS = 128  # for code that is made without a device
+_LONGEST_KERNEL = 2000  # statements; the schedules copy code, which would take too long to compile
 _FEWEST_ROUNDS = 2**16  # in all work-items together; less is over before a schedule pays
 _FEWEST_TRANSPOSED = 2**16  # work-items
 _SHORTEST_TILED_LOOP = 8
@@ -71,6 +73,7 @@ class GridLoopHeuristics:
         # The author of a kernel with groups, lists or directives has laid it out already.
         is_free = not (function.group or directives.counters or directives.speculable)
         is_free = is_free and directives.may_vectorise_items
+        is_free = is_free and len(list(walk(function.body))) <= _LONGEST_KERNEL
         self._survey = Survey(function, precision) if is_free else None
         # Only a kernel that splits a flat id is kept whole, to be surveyed again for each shape.
         self._divisors, self._precision = divisors_of(function) if is_free else [], precision
@@ -228,6 +231,7 @@ class _Choice:
             is_streaming=any(self._is_streaming(each) for each in own),
             is_uneven=is_beside,
             loops=len(level.loops),
+            statements=sum(each.statements for each in level.loops),
             loaded_bytes=sum(each.itemsize for each in main.touches if each.is_load),
             chain=max(each.chain for each in level.loops),
             is_scan=len(level.loops) == 1 and main.is_scan,

@@ -10,6 +10,7 @@ _THREADS = 256  # in a usual group
 _TO_FILL = 2048  # threads on each multiprocessor keep enough loads in flight
 _TO_COMPUTE = 128  # and this many keep its arithmetic busy
 _BYTES_IN_FLIGHT, _LARGEST_BATCH, _SMALLEST_BATCH = 128, 16, 4  # for each thread
+_MOST_STATEMENTS = 2048  # in the copies of the rounds of a batch
 _SMALLEST_TEAM = 4
 _WARP = 32
 _NARROWEST_ACROSS = 8  # work-items, whose float32 elements fill a sector of memory
@@ -24,6 +25,7 @@ class TeamWork(NamedTuple):
     is_streaming: bool  # no element is used by two work-items
     is_uneven: bool  # `rounds` is an average, and some loops may be far longer
     loops: int
+    statements: int  # in all their rounds
     loaded_bytes: int  # in a round
     chain: int  # the operations in a round that must be done in order
     is_scan: bool
@@ -40,6 +42,7 @@ def best_teams(work: TeamWork, target: Target) -> Teams | None:
     most = power_below(min(work.rounds // batch, work.largest_team))
     if work.is_uneven:
         batch, most = _LARGEST_BATCH, max(most, 2 * _SMALLEST_TEAM * (1 + bool(work.chain)))
+    batch = min(batch, power_below(_MOST_STATEMENTS // work.statements))
     if work.is_scan and (parts := _scan_parts(work, target, batch)) > 2:
         return _in_order(work, target, batch, power_below(most // parts), parts)
     if work.chain:

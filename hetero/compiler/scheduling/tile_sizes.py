@@ -13,7 +13,7 @@ from hetero.rounding import divided_up, power_below
 _GROUPS = (64, 128, 256)
 _BLOCK_SIDES = (1, 2, 4, 8)
 _MOST_WORDS = 64  # registers for the variables of a thread's work-items
-_MOST_STATEMENTS = 1600  # in the copies of the code outside the loops
+_MOST_STATEMENTS = 1600  # in the copies of a round, and in those of the code outside the loops
 _MOST_FETCHED = 8  # values that a thread of a full block holds for the next slab, on each side
 _DEEPEST = 128
 
@@ -48,6 +48,7 @@ def _shapes(work: TileWork, target: Target) -> Iterator[Tiles]:
         _MOST_WORDS * (1 + work.is_wide) // max(work.words, 1),
         _MOST_STATEMENTS // max(work.statements, 1),
     )
+    largest = min(largest, _MOST_STATEMENTS // max(work.weight, 1))
     if target.lockstep > _WARP:  # a wave of 64 has half the registers, if as many are to fit
         largest = min(largest, _MOST_WORDS // 2 // max(work.words, 1))
     for threads, items in product(_GROUPS, product(_BLOCK_SIDES, _BLOCK_SIDES)):

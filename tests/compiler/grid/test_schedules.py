@@ -289,3 +289,30 @@ def test_fast_sums_do_not_depend_on_the_launches_before(hetero_device):
             sums[length] = out.numpy().tobytes()
         results.append(sums)
     assert results[0] == results[1]
+
+
+def carry_on(state, out, first, a):
+    i = ht.global_id()
+    t = first[i]
+    for p in range(a.shape[1]):
+        t += a[i, p]
+        out[i, p] = t
+    state[i] = t
+
+
+def spread_first(out, a):
+    i = ht.global_id()
+    t = a[i, 0]
+    for p in range(out.shape[1]):
+        out[i, p] = t + 1
+
+
+def test_one_array_can_be_both_the_start_and_the_result(grid_device, force):
+    force(Teams((0,), 2, 4, 4, False, False, 4))
+    host = np.random.default_rng(0).integers(0, 9, (3, 150), np.int32)
+    a, out, state = ht.array(host), ht.zeros(host.shape, np.int32), ht.full(3, 7, np.int32)
+    ht.kernel(carry_on)[3](state, out, state, a)
+    assert np.array_equal(out.numpy(), 7 + host.cumsum(1))
+    assert np.array_equal(state.numpy(), 7 + host.sum(1))
+    ht.kernel(spread_first)[3](a, a)
+    assert np.array_equal(a.numpy(), np.repeat(host[:, :1] + 1, 150, axis=1))

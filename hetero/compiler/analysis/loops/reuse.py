@@ -62,7 +62,8 @@ class Reuse:
         self.widest_counter = widest_counter  # in bits, of a loop whose ends vary
         self.kernel, body = kernel, kernel.body
         self.guarded: ir.Body = ()  # the innermost arm that holds the loops, if they are in one
-        body = self._unguarded(body)
+        if not self._has_loop(body := self._unguarded(body)):
+            raise ObstacleError("it is short, and has been unrolled", None)
         end = 1 + max(place for place, each in enumerate(body) if self._has_loop([each]))
         self.head, self.tail = body[:end], body[end:]
         self.rounds: dict[ir.For, Round] = {}

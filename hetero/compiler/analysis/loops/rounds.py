@@ -28,9 +28,9 @@ _TRUE, _FALSE = ir.Constant(True, BOOL), ir.Constant(False, BOOL)
 class ObstacleError(Exception):
     """Some code rules out a schedule. `reason` completes a sentence that ends in "because"."""
 
-    def __init__(self, reason: str, statement: ir.Statement) -> None:
+    def __init__(self, reason: str, statement: ir.Statement | None) -> None:
         super().__init__(reason)
-        self.reason, self.position = reason, statement.position
+        self.reason, self.position = reason, statement.position if statement else None
 
     @property
     def obstacle(self) -> Obstacle:

@@ -52,6 +52,7 @@ class LoopFacts(NamedTuple):
     data: tuple[Formula, tuple[int, ...]] | None
     repeats: Formula  # how often the loops round it run it
     weight: Formula  # the operations in a round
+    statements: int
     touches: tuple[Touch, ...]  # the accesses that move from round to round
     chain: int  # the operations in a round that must be done in order
     is_late: bool  # it stores running results
@@ -178,6 +179,7 @@ class _Surveyor:
             self._data(loop),
             repeats,
             weight,
+            len(list(walk(loop.body))),
             touches,
             chain,
             is_late,

@@ -39,13 +39,15 @@ def covered(
     pairs = zip(compilation.function.axes, axes, strict=True)
     widened = (ir.Assign(old.id, "convert", (new.id,)) for old, new in pairs)
     kernel = KernelLoops(simplified(clone((*widened, *body), {})), axes, compilation.precision)
-    obstacle = Obstacle("the loop's values do not fit into local memory", None)
+    obstacle = Obstacle("a better schedule would need more room than a group has", None)
+    target = compilation.target
     try:
         for attempt in attempts if compilation.has_32_bit_ids else ():
             (covering := attempt(kernel, compilation)).write()
             result = simplified(freeze(covering.draft))
             needed = scratch_bytes(result, "local", WIDEST_VECTOR) + _SPARE_BYTES
-            if needed <= compilation.target.local_bytes and covering.commit():
+            fits = needed <= target.local_bytes and covering.threads <= target.largest_group
+            if fits and covering.commit():
                 return result
     except ObstacleError as error:
         obstacle = error.obstacle

@@ -72,8 +72,7 @@ class _Teams(TeamBuilder):
             self._plan_stages()
         self.follow(self.head)
         if self.parts > 1:
-            self.narrow(self.is_stage(len(self.splits)))
-            self.narrow(self.emit("equal", self.part, self.stages[-1] - 1))
+            self.narrow(self.is_stage(len(self.stages) - 1))
         self.follow(self.kernel.body[len(self.head) :], is_last=True)
 
     def _can_repeat(self, body: ir.Body) -> bool:
@@ -81,6 +80,8 @@ class _Teams(TeamBuilder):
         for each in body:
             if each in self.splits:
                 round = self.splits[each].round
+                if self.may_overwrite_early_loads(self.splits[each]):
+                    return False
                 if round.rerun in round.before and self.needs_lead((each,)):
                     return False
             elif isinstance(each, ir.If | ir.Block):
@@ -91,7 +92,9 @@ class _Teams(TeamBuilder):
         return True
 
     def _plan_stages(self) -> None:
-        self.stages = (self.parts,) * len(self.splits) + (self.parts if self.has_chains else 1,)
+        has_tail = len(self.head) < len(self.kernel.body)
+        self.stages = (self.parts,) * (len(self.splits) + self.has_chains)
+        self.stages += (1,) * (has_tail or len(self.stages) == 1)
         pairs = [(e, variable) for e in self.summed.values() if e for variable in e.reduced]
         length = self.count_formula(self.side) * self.parts
         arrays = self.partial_arrays([variable for _, variable in pairs], length) if pairs else []
@@ -151,8 +154,9 @@ class _Teams(TeamBuilder):
         totals, count = self.summed[split], self._share_of(count)
         assert totals
         self.assign_all(list(totals.round.added), list(totals.round.added.values()))
-        self._sum_in_parts(totals, count, start, 0, self.part)
-        self._in_one_stage(split, self.emit("select", self.is_stage(0), 0, count), start)
+        earlier = self.emit("select", self.is_stage(1), self.part, self.parts)
+        self._sum_in_parts(totals, count, start, 0, earlier)
+        self._in_one_stage(split, self.emit("select", self.is_stage(1), count, 0), start)
 
     @contextmanager
     def _reducing(self, split: LoopSplit) -> Iterator[list[ir.Atom]]:
