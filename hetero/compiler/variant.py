@@ -3,7 +3,8 @@
 The proved variant leaves out every check that cannot fail as long as the launch meets some
 conditions, such as `extent <= a.shape[0]`. The general one keeps those checks, and so suits any
 launch. A kernel that begins with a guard such as `if i < n` also has an unguarded variant, for the
-launches in which that always holds.
+launches in which that always holds. And if a large launch misses some of the conditions, it gets a
+variant that is fitted to it, which keeps only the checks that those would have removed.
 
 The passes are imported by the functions that run them. A process that finds all its kernels in the
 disk cache then never imports them.
@@ -80,6 +81,15 @@ class Variant:
         unguarded = Variant(self.kernel_ir, self.precision, UNGUARDED)
         differs = has_guards(self.function, self.ranges) and unguarded.conditions != self.conditions
         return [unguarded, self] if differs else [self]
+
+    def fitted(self, sizes: Sizes) -> "Variant":
+        """A variant with only those conditions that a launch of these sizes meets."""
+        assumptions = Assumptions(allowed=True, sizes=dict(sizes))
+        ranges = Unguarded(self.function, assumptions)
+        # The answers decide the analysis, so they can name its programs in the disk cache.
+        variant = Variant(self.kernel_ir, self.precision, f"fitted to {assumptions.answers}")
+        variant.ranges = ranges
+        return variant
 
     @cached_property
     def conditions(self) -> list[Formula]:

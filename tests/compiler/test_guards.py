@@ -41,3 +41,23 @@ def test_a_stub_notices_that_the_guard_has_begun_to_matter(hetero_device):
     for n in (6, 6, 6, 6, 2, 2, 2, 6):
         count[6](out, n)
     assert out.numpy().tolist() == [8, 8, 5, 5, 5, 5]
+
+
+def test_a_large_launch_keeps_only_the_checks_that_it_needs(hetero_device):
+    @ht.kernel
+    def patch(out, a, fixes):
+        i = ht.global_id()
+        out[i] = a[i]
+        if a[i] < 0:
+            out[i] += fixes[i]
+
+    a = np.arange(-5, 2**14, dtype=np.int32)
+    launch, out, fixes = patch[len(a)], np.zeros_like(a), np.full(5, 9, np.int32)
+    checks = [each for each in launch.explain(out, a, fixes).notes if "a check" in each]
+    assert len(checks) == 1 and "fixes[i]" in checks[0]
+    for _ in range(3):
+        launch(out, a, fixes)
+    assert np.array_equal(out, a + 9 * (a < 0))
+    for arguments in ((out, a, fixes[:4]), (out[:-1], a, fixes), (out, a[:-1], fixes)):
+        with pytest.raises(IndexError):
+            launch(*arguments)

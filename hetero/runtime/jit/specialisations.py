@@ -41,6 +41,7 @@ from hetero.runtime.jit.fingerprints import (
 from hetero.runtime.jit.sources import KernelSource, PythonFunction
 
 _MOST_SIGNATURES = 256
+_MOST_VARIANTS = 4  # with conditions
 _MOST_SETS_OF_CONSTANTS = 16
 _MOST_RECIPES = 64  # for one kernel and signature; each helper that it is given may need another
 
@@ -99,7 +100,13 @@ class Specialisation:
 
     def variant_for(self, sizes: Mapping[str, Any]) -> Variant:
         suited = (each for each in self.variants if hold(each.conditions, sizes))
-        return next(suited, None) or self.general
+        if found := next(suited, None):
+            return found
+        if len(self.variants) >= _MOST_VARIANTS or not self.proved.is_large(sizes):
+            return self.general
+        with compiling:
+            self.variants.append(fitted := self.proved.fitted(sizes))
+        return fitted
 
     def programs(
         self, variant: Variant, compiler: Compiler, strides: Strides, sizes: Mapping[str, Any]

@@ -244,15 +244,16 @@ def _has_work_items(launch: LaunchFacts, choices: Choices) -> Iterator[Rule]:
 
 @assumption
 def _program_is_still_the_best(launch: LaunchFacts, choices: Choices) -> Iterator[Rule]:
-    """A proved variant needs its conditions. The general one is kept only while one fails."""
+    """A variant needs its conditions, and is kept only while each faster one misses some."""
     if choices.program:
         variant = launch.specialisation.variant_for(launch.sizes)
         if variant.is_proved:
             conditions = dict.fromkeys([*variant.conditions, *choices.program.conditions])
             yield from (Rule(f"{each} >= 0") for each in conditions)
-        else:
-            for proved in launch.specialisation.variants:
-                yield Rule(" or ".join(f"{each} < 0" for each in proved.conditions))
+        for faster in launch.specialisation.variants:
+            if faster is variant:
+                break
+            yield Rule(" or ".join(f"{each} < 0" for each in faster.conditions))
 
 
 @assumption
