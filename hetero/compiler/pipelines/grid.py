@@ -6,9 +6,9 @@ from hetero.compiler.heuristics import choose_index_width, choose_items_per_thre
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.passes.grid.flat_launches import join_flat_axis, split_flat_axis
 from hetero.compiler.passes.grid.offsets import split_offsets
-from hetero.compiler.passes.grid.pooling import pool_uneven_loops
-from hetero.compiler.passes.grid.teams import share_long_loops
-from hetero.compiler.passes.grid.tiling import tile_loops
+from hetero.compiler.passes.grid.sharing.pooling import pool_uneven_loops
+from hetero.compiler.passes.grid.sharing.teams import share_long_loops
+from hetero.compiler.passes.grid.tiles.tiling import tile_loops
 from hetero.compiler.passes.grid.transposing import transpose_tiles
 from hetero.compiler.passes.loops.jamming import jam_outer_loops
 from hetero.compiler.passes.loops.row_unrolling import unroll_rows

@@ -15,8 +15,8 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, freeze
 from hetero.compiler.ir.types import INT32, UINT64
 from hetero.compiler.ir.walk import clone
-from hetero.compiler.passes.grid.blocks import ThreadBlock
 from hetero.compiler.passes.grid.covering import small
+from hetero.compiler.passes.grid.tiles.blocks import ThreadBlock
 
 
 @contextmanager

@@ -18,9 +18,9 @@ from hetero.compiler.analysis.loops.sharing import KernelLoops, LoopSplit
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import walk
 from hetero.compiler.passes.grid.covering import covered, halvings, small
-from hetero.compiler.passes.grid.merging import Seat, team_total
-from hetero.compiler.passes.grid.ordering import Pipeline, TeamBuilder
-from hetero.compiler.passes.grid.rounds import write_shares
+from hetero.compiler.passes.grid.sharing.merging import Seat, team_total
+from hetero.compiler.passes.grid.sharing.ordering import Pipeline, TeamBuilder
+from hetero.compiler.passes.grid.sharing.rounds import write_shares
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.program import Side
 from hetero.compiler.scheduling.grid_schedules import Teams

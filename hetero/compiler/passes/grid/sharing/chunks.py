@@ -7,8 +7,8 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze
 from hetero.compiler.ir.types import INT32
 from hetero.compiler.passes.grid.covering import Names, halvings, small
-from hetero.compiler.passes.grid.lockstep import Lockstep
-from hetero.compiler.passes.grid.rounds import write_chain, write_shares
+from hetero.compiler.passes.grid.sharing.lockstep import Lockstep
+from hetero.compiler.passes.grid.sharing.rounds import write_chain, write_shares
 from hetero.compiler.scheduling.grid_schedules import RUN
 
 _BANKS = 32  # of local memory

@@ -4,9 +4,9 @@ from hetero.compiler.analysis.loops.rounds import Round
 from hetero.compiler.analysis.loops.sharing import weight_of
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import INT32
-from hetero.compiler.passes.grid.blocks import Place, ThreadBlock, on_side
 from hetero.compiler.passes.grid.covering import Names, small
-from hetero.compiler.passes.grid.panels import Panel
+from hetero.compiler.passes.grid.tiles.blocks import Place, ThreadBlock, on_side
+from hetero.compiler.passes.grid.tiles.panels import Panel
 from hetero.rounding import power_below
 
 _HEAVIEST_STRETCH = 1100  # operations in the rounds that are written out, one after another

@@ -17,11 +17,11 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze
 from hetero.compiler.ir.types import BOOL, INT32, INT64
 from hetero.compiler.ir.walk import clone
-from hetero.compiler.passes.grid.chunks import Chunk, OwnedValues
 from hetero.compiler.passes.grid.covering import Names, covered, halvings, small
-from hetero.compiler.passes.grid.lockstep import Lockstep
-from hetero.compiler.passes.grid.merging import Seat, team_total
-from hetero.compiler.passes.grid.rounds import write_shares
+from hetero.compiler.passes.grid.sharing.chunks import Chunk, OwnedValues
+from hetero.compiler.passes.grid.sharing.lockstep import Lockstep
+from hetero.compiler.passes.grid.sharing.merging import Seat, team_total
+from hetero.compiler.passes.grid.sharing.rounds import write_shares
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.program import Side
 from hetero.compiler.scheduling.grid_schedules import RoundPool

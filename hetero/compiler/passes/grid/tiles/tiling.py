@@ -17,10 +17,10 @@ from hetero.compiler.analysis.loops.sharing import KernelLoops, LoopSplit
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze
 from hetero.compiler.ir.walk import clone
-from hetero.compiler.passes.grid.blocks import ThreadBlock
 from hetero.compiler.passes.grid.covering import Covering, covered, halvings, small
-from hetero.compiler.passes.grid.guarded_tiles import under_guard
-from hetero.compiler.passes.grid.tiled_loops import TiledLoop
+from hetero.compiler.passes.grid.tiles.blocks import ThreadBlock
+from hetero.compiler.passes.grid.tiles.guarded_tiles import under_guard
+from hetero.compiler.passes.grid.tiles.tiled_loops import TiledLoop
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.program import Side
 from hetero.compiler.scheduling.grid_schedules import Tiles

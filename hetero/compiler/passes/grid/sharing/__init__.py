@@ -1,0 +1,1 @@
+"""Lets several threads share the rounds of one work-item's loop."""

@@ -1,0 +1,1 @@
+"""Runs a tile of work-items in each group, so that they reuse their loads."""
