@@ -6,6 +6,9 @@ launch. A kernel that begins with a guard such as `if i < n` also has an unguard
 launches in which that always holds. And if a large launch misses some of the conditions, it gets a
 variant that is fitted to it, which keeps only the checks that those would have removed.
 
+A loop whose rounds are independent can be *lifted*: it becomes one more axis of the launch, in a
+variant of its own.
+
 The passes are imported by the functions that run them. A process that finds all its kernels in the
 disk cache then never imports them.
 """
@@ -27,11 +30,12 @@ from hetero.compiler.analysis.integers.symbolic import Formula
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.verifier import verify
-from hetero.compiler.ir.walk import scratch_buffers, scratch_bytes, walk
+from hetero.compiler.ir.walk import contains, scratch_buffers, scratch_bytes, walk
 from hetero.compiler.kernel_ir import KernelIR
 from hetero.compiler.program import Program
 from hetero.compiler.schedule import Schedule, Sizes
 from hetero.compiler.scheduling.launches import FEWEST_ITEMS, FEWEST_OPERATIONS, LaunchHeuristics
+from hetero.compiler.scheduling.lifted_loops import LiftedLoop
 from hetero.compiler.strides import WIDEST_VECTOR, StrideSpecialisations
 from hetero.compiler.target import GRID, THREADS, Target
 
@@ -39,6 +43,8 @@ if TYPE_CHECKING:
     from hetero.compiler.passes.manager import Compilation
 
 UNGUARDED, PROVED, GENERAL = "unguarded", "proved", "general"
+_MOST_LIFTED = 3  # loops
+_MOST_GROWTH = 4  # the factor by which lifting may add to the operations of a launch
 _STACK_BYTES = 2**16  # any thread may launch a kernel, and some threads have small stacks
 
 
@@ -57,20 +63,23 @@ def prepare(kernel_ir: KernelIR, precision: str) -> KernelIR:
 class Variant:
     """One of a prepared kernel's variants. Each fact about it is worked out at first use."""
 
-    def __init__(self, kernel_ir: KernelIR, precision: str, kind: str) -> None:
+    def __init__(
+        self, kernel_ir: KernelIR, precision: str, kind: str, lifted: tuple[LiftedLoop, ...] = ()
+    ) -> None:
         self.kernel_ir, self.function = kernel_ir, kernel_ir.function
-        self.precision, self.kind = precision, kind
+        self.precision, self.kind, self.lifted = precision, kind, lifted
 
     def __getstate__(self) -> dict[str, Any]:
         """The disk cache gets what launches ask for. The rest is large, and can be made again."""
-        given = ("kernel_ir", "function", "precision", "kind")
+        given = ("kernel_ir", "function", "precision", "kind", "lifted")
         asked = ("conditions", "accesses", "operations", "is_countable", "most_appends")
         return {name: getattr(self, name) for name in given + asked}
 
     @cached_property
     def ranges(self) -> Ranges:
-        analysis = Unguarded if self.kind == UNGUARDED else Ranges
-        return analysis(self.function, Assumptions(allowed=self.is_proved))
+        analysis = Unguarded if self.kind.startswith(UNGUARDED) else Ranges
+        known = {key: value for each in self.lifted for key, value in each.inputs.items()}
+        return analysis(self.function, Assumptions(allowed=self.is_proved), known)
 
     @property
     def is_proved(self) -> bool:
@@ -91,10 +100,37 @@ class Variant:
         variant.ranges = ranges
         return variant
 
+    def with_lifted_loops(self) -> list["Variant"]:
+        """The variants in which one loop of this one is lifted, two loops, and so on."""
+        from hetero.compiler.passes.manager import run_passes
+        from hetero.compiler.pipelines import LIFT
+
+        compilation = self._compilation(self.function, ranges=self.ranges)
+        function = run_passes(LIFT, compilation)
+        if not compilation.lifted or len(self.lifted) == _MOST_LIFTED:
+            return []
+        kernel_ir = self.kernel_ir._replace(function=function, reads=())
+        lifted = (*self.lifted, compilation.lifted)
+        variant = Variant(kernel_ir, self.precision, f"{self.kind}, lifted", lifted)
+        variant.conditions = [*self.conditions, *variant.conditions]
+        if contains(variant.checked_body, ir.Fail):
+            return []
+        return [variant, *variant.with_lifted_loops()]
+
+    def pays(self, unlifted: "Variant", sizes: Sizes) -> bool:
+        """Whether lifting gains, although each round repeats the code outside the lifted loops."""
+        rounds = math.prod(sizes[self.function.axes[each.axis].extent.key] for each in self.lifted)
+        is_cheap = self.operations.at(sizes) * rounds <= _MOST_GROWTH * unlifted.operations.at(
+            sizes
+        )
+        return is_cheap and self.lifted[-1].is_long_enough(sizes)
+
     @cached_property
     def conditions(self) -> list[Formula]:
         """A launch may use this variant only if none of these is negative."""
-        return self.ranges.assumptions.conditions
+        axes = self.function.axes
+        ties = (each for loop in self.lifted for each in loop.conditions(axes[loop.axis]))
+        return [*self.ranges.assumptions.conditions, *ties]
 
     @cached_property
     def accesses(self) -> Accesses:
@@ -153,7 +189,10 @@ class Variant:
         if target.kind == THREADS and sample is MODEST:
             compilation.are_items_brief = self._assume_brief(assumptions)
         body = run_passes(pipeline_for(target), compilation).body
-        return _program(replace(self.function, body=body), compilation)
+        program = _program(replace(self.function, body=body), compilation)
+        return program._replace(
+            conditions=[*dict.fromkeys([*program.conditions, *self.conditions])]
+        )
 
     def _compilation(self, function: ir.Function, **known: Any) -> "Compilation":
         from hetero.compiler.passes.manager import Compilation

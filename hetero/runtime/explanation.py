@@ -64,6 +64,8 @@ def _notes(plan: LaunchPlan) -> list[str]:
     for leaf in sorted(launch.snapshots):
         name = launch.arguments.names[leaf]
         notes.append(f"`{name}` overlaps an array that is written, so it is copied first")
+    lifted = _lines(launch, (each.position for each in plan.variant.lifted))
+    notes += [f"each round is a work-item of its own, in the loop at {line}" for line in lifted]
     notes.append(f"schedule: {plan.program.schedule}")
     for reason, position in plan.program.schedule.obstacles:
         notes.append(", at ".join([reason, *_lines(launch, [position])]))

@@ -9,6 +9,7 @@ from hetero.compiler.scheduling.launches import LaunchHeuristics
 from hetero.compiler.scheduling.thread_schedules import Blocking, RoundsInLanes, Transposing
 from hetero.compiler.variant import Variant
 from tests import oracle
+from tests.compiler.grid import programs
 from tests.helpers import define, python, script
 
 ROW, COLUMN = "a[i, p]", "b[p, i]"
@@ -182,6 +183,27 @@ def test_a_launch_that_a_guard_cuts_down(guard, is_blocked):
         kernel[80, 64](*arguments)
         assert np.array_equal(arguments[0], expected[0])
     assert ("register tiles" in schedule_of(kernel[80, 64], arguments)) == is_blocked
+
+
+@programs.seeds(24)
+def test_random_searches_in_lanes(seed, monkeypatch):
+    def force(loops):
+        monkeypatch.setattr(Variant, "is_large", lambda self, sizes: True)
+        monkeypatch.setattr(LaunchHeuristics, "schedule", lambda *_: Schedule(loops=loops))
+
+    programs.searches(programs.Maker(seed), 300)._replace(loops=RoundsInLanes(4, 2)).check(force)
+
+
+def test_a_search_reports_only_the_errors_before_its_end():
+    body = "for p in range(n):\n    if b[0, int(a[i, p])] > 8: break\nout[i, 0] = p"
+    launch = ht.kernel(function_of("p = 0\n" + body)[0])[300]
+    out, a, b, n = arguments = arguments_of(300, 1, 500)
+    b[0, 20], a[:, 400], a[:, 401:] = 9, 20, 10**6
+    launch(*arguments)
+    assert (out[:, 0] == 400).all()
+    a[7, 399] = 10**5
+    with pytest.raises(IndexError, match="index 100000 "):
+        launch(out, a, b, n)
 
 
 def test_a_guarded_transpose():

@@ -40,6 +40,11 @@ SQUARE = {"shape": (128, 128), "lengths": (128, 128)}
 
 EXAMPLES = {
     "unroll_loops": Example("for k in range(3): out[i] += (1.5, 2.5, 3.5)[k]", r"\A(?!.*while)"),
+    "replace_private_arrays": Example(
+        "own = ht.private_array(2, np.float32)\nown[0], own[1] = a[i], 2\n"
+        "for k in range(i % 5): own[0] += own[1]\nout[i] = own[0]",
+        r"\A(?!.*new_private)",
+    ),
     "version_loops": Example(GATHER, "is_right"),
     "leave_at_guards": Example(GATHER, r"invert_bool_\(is_right_\d+\)", "cpu"),
     "nest_early_exits": Example("out[i] = clamped(a[i])", "select_float32"),

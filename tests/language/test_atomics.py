@@ -53,14 +53,15 @@ def test_one_compare_and_exchange_wins(crowd, dtype):
     [(ht.atomic_add, np.add), (ht.atomic_min, np.minimum), (ht.atomic_max, np.maximum)],
 )
 def test_negative_floats_infinities_and_nan(hetero_device, atomic, ufunc, dtype):
-    starts = np.array([-np.inf, np.inf, np.nan, -3, 0, 5], dtype)
-    for given in ([-8, -2.5, -4], [1, np.nan, -1], [np.inf, 2, 3], [-np.inf, -1, 0]):
+    starts = np.array([-np.inf, np.inf, np.nan, -np.nan, -3, 0, 5], dtype)
+    nans = [1, np.nan, -1], [1, -np.nan, -1]
+    for given in ([-8, -2.5, -4], *nans, [np.inf, 2, 3], [-np.inf, -1, 0]):
         x = np.array(given * 20, dtype)
         with np.errstate(invalid="ignore"):
             expected = ufunc(starts, ufunc.reduce(x))
         blind, seen = starts.copy(), starts.copy()
-        apply_blindly[360](blind, np.arange(6).repeat(60), np.tile(x, 6), atomic)
-        for place in range(6):
+        apply_blindly[420](blind, np.arange(7).repeat(60), np.tile(x, 7), atomic)
+        for place in range(7):
             apply[60](np.empty_like(x), seen[place:], x, atomic)
         np.testing.assert_array_equal([blind, seen], [expected, expected])
 

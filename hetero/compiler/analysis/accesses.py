@@ -74,14 +74,15 @@ class Accesses:
         """Return whether one array can be passed as both `read` and `written`, with no copy.
 
         That is safe if each work-item reads only its own elements, and reads them before it writes
-        them, as in `out[i] = 2 * a[i]`.
+        them, as in `out[i] = 2 * a[i]`. A store in a loop rules it out, since other threads may do
+        that loop's rounds.
         """
         loads = self.of(read)
         stores = [access for access in self.of(written) if access.writes]
         return all(
             load.is_own
             and all(a == b or a.is_fixed for a, b in zip(load.indices, store.indices, strict=True))
-            and load.span.stop <= store.span.start
+            and load.span.stop <= store.span.start == store.span.stop - 1
             for load in loads
             for store in stores
         )

@@ -26,6 +26,7 @@ from hetero.compiler.ir.printer import show
 from hetero.compiler.ir.verifier import verify
 from hetero.compiler.program import Side
 from hetero.compiler.schedule import Schedule
+from hetero.compiler.scheduling.lifted_loops import LiftedLoop
 from hetero.compiler.settings import DISABLE, DUMP, VERIFY, disabled_passes, is_set
 from hetero.compiler.strides import StrideSpecialisation
 from hetero.compiler.target import GRID, Target
@@ -49,6 +50,7 @@ class Compilation:
     ranges: Ranges | None = None  # the range analysis of the kernel as its author wrote it
     interior: Interior | None = None  # the range analysis for ids away from the ends of a row
     known_values: dict[ir.Variable, ir.Atom] = field(default_factory=dict)  # for `simplify`
+    lifted: LiftedLoop | None = None  # the loop that has become the last axis of `function`
     launch_axes: tuple[ir.Axis, ...] = ()  # while `function` has others in their place
     has_32_bit_ids: bool = False
     are_items_brief: bool = False  # each work-item is known to end within a fraction of a second

@@ -17,12 +17,12 @@ entry, which is an internal error.
 from pkgutil import resolve_name
 
 from hetero.compiler.passes.manager import Pass
-from hetero.compiler.pipelines.common import CHECK, FUSE, PREPARE
+from hetero.compiler.pipelines.common import CHECK, FUSE, LIFT, PREPARE
 from hetero.compiler.pipelines.grid import for_grid
 from hetero.compiler.pipelines.threads import for_threads, for_threads_on_grid
 from hetero.compiler.target import GRID, THREADS, THREADS_ON_GRID, Target
 
-__all__ = ["CHECK", "FUSE", "PREPARE", "pipeline_for"]
+__all__ = ["CHECK", "FUSE", "LIFT", "PREPARE", "pipeline_for"]
 
 _PIPELINES = {THREADS: for_threads, THREADS_ON_GRID: for_threads_on_grid, GRID: for_grid}
 

@@ -4,6 +4,7 @@ from hetero.compiler.passes.canonical.best_values import carry_best_values
 from hetero.compiler.passes.canonical.counting import count_loops
 from hetero.compiler.passes.canonical.invariants import hoist_index_loads
 from hetero.compiler.passes.canonical.peeling import peel_first_rounds
+from hetero.compiler.passes.canonical.private_variables import replace_private_arrays
 from hetero.compiler.passes.canonical.promotion import promote_elements
 from hetero.compiler.passes.canonical.rebasing import rebase_loops
 from hetero.compiler.passes.canonical.recurrences import carry_stored_values, forward_stores
@@ -13,6 +14,7 @@ from hetero.compiler.passes.canonical.straightening import straighten_loops
 from hetero.compiler.passes.canonical.widening import widen_indices
 from hetero.compiler.passes.loops.end_checks import check_loop_ends
 from hetero.compiler.passes.loops.fixed_lengths import fix_lengths, fold_axes, reorder_axes
+from hetero.compiler.passes.loops.lifting import lift_parallel_loops
 from hetero.compiler.passes.loops.unrolling import unroll_loops
 from hetero.compiler.passes.loops.versioning import lower_guards, version_loops
 from hetero.compiler.passes.loops.wrapping import gather_strides, unflatten_ids, wrap_once
@@ -39,9 +41,13 @@ PREPARE = (simplify, count_loops, unroll_loops, peel_first_rounds, recognise_gro
 CHECK = (
     drop_unreachable, promote_elements, hoist_index_loads, speculate_loads,
     version_loops, check_loop_ends,
-    lower_checks, nest_early_exits, widen_indices, rebase_loops, share_loads, sink_stores,
+    lower_checks, replace_private_arrays,
+    nest_early_exits, widen_indices, rebase_loops, share_loads, sink_stores,
     carry_stored_values, forward_stores, straighten_loops, carry_best_values, square_if_two,
 )  # fmt: skip
+
+# Makes a kernel with one more axis from a prepared one. That kernel then goes through `CHECK`.
+LIFT = (lift_parallel_loops, simplify)
 
 # Tidies the joined bodies of fused kernels, which then start again at `PREPARE`.
 FUSE = (simplify, forward_values, simplify, drop_dead_stores, simplify)

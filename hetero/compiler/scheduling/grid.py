@@ -74,7 +74,7 @@ class GridLoopHeuristics:
         is_free = not (function.group or directives.counters or directives.speculable)
         is_free = is_free and directives.may_vectorise_items
         is_free = is_free and len(list(walk(function.body))) <= _LONGEST_KERNEL
-        self._survey = Survey(function, precision) if is_free else None
+        self._survey = Survey(function, precision, target) if is_free else None
         # Only a kernel that splits a flat id is kept whole, to be surveyed again for each shape.
         self._divisors, self._precision = divisors_of(function) if is_free else [], precision
         self._flat = function if self._divisors else None
@@ -117,7 +117,8 @@ class GridLoopHeuristics:
         if shape not in self._flat_surveys:
             if len(self._flat_surveys) >= _MOST_FLAT_SURVEYS:
                 self._flat_surveys.clear()
-            self._flat_surveys[shape] = Survey(as_rows(self._flat, shape), self._precision)
+            function = as_rows(self._flat, shape)
+            self._flat_surveys[shape] = Survey(function, self._precision, self._target)
         return self._flat_surveys[shape]
 
 
@@ -242,6 +243,10 @@ class _Choice:
             return None
         if obstacles := [each.obstacle for each in level.loops if each.obstacle]:
             self.obstacles += obstacles
+            return None
+        if any(each.has_common_atomics for each in level.loops) and self.scatter() is None:
+            reason = "threads do not share the loop, because each combines its own atomics instead"
+            self.obstacles.append(Obstacle(reason, None))
             return None
         if is_uneven and not any(each.is_late for each in level.loops) and not is_inner:
             items = min(power_below(_POOLED_ROUNDS // max(rounds, 1)), _POOL_THREADS)

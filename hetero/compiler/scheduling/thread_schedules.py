@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from hetero.compiler.analysis.affine import Affine
 from hetero.compiler.analysis.loops.rounds import ObstacleError
+from hetero.compiler.analysis.loops.searches import Search, search_in
 from hetero.compiler.analysis.loops.sharing import KernelLoops, LoopSplit
 from hetero.compiler.analysis.loops.sources import Sources
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Builder, freeze
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.ir.walk import contains, walk
 from hetero.compiler.program import Side
@@ -147,6 +149,15 @@ def split_along_row(loop: ir.Statement, sources: Sources, precision: str) -> Loo
     affine, accesses = Affine((loop,)), (e for e in walk(loop.body) if isinstance(e, ir.Access))
     steps = (index.get(loop.target) for each in accesses for index in affine.steps(each))
     return split_of(loop, sources, precision) if {1, -1}.intersection(steps) else None
+
+
+def search_along_row(loop: ir.Statement, sources: Sources, precision: str) -> Search | None:
+    """A loop along a row that can end early, if the test for its end can go in SIMD lanes."""
+    if not (search := search_in(loop, sources)):
+        return None
+    with search.testing(builder := Builder(), search.loop.start, search.loop.stop):
+        pass
+    return search if split_along_row(freeze(builder.draft)[0], sources, precision) else None
 
 
 def split_among_threads(body: ir.Body, sources: Sources, precision: str) -> LoopSplit | None:

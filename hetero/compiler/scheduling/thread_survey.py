@@ -24,13 +24,14 @@ from hetero.compiler.scheduling.indices import divisions_of, name_of
 from hetero.compiler.scheduling.thread_schedules import (
     guarded_arm,
     obstacle_to_blocking,
+    search_along_row,
     split_along_row,
     split_among_threads,
 )
 from hetero.rounding import divided_up, power_of_two_within
 
 SHORTEST_ROW = 32  # rounds; a shorter loop is left to the passes that serve all kernels
-_GUESSED_ROUNDS = 32
+_GUESSED_ROUNDS, _SHORTEST_SEARCH = 32, 256
 _NESTED = 4  # the lanes of an inner loop are merged many times, so it must be this much longer
 _RARELY = 8  # an access that is this many times rarer than another plays no part in a choice
 
@@ -206,7 +207,8 @@ class _Walker:
 
     def _fewest_in_lanes(self, loop: ir.For) -> float:
         if not (split := split_along_row(loop, self.sources, self._precision)):
-            return math.inf
+            is_search = search_along_row(loop, self.sources, self._precision)
+            return _SHORTEST_SEARCH if is_search else math.inf
         walks = self.walks((loop,))
         if self.rounds(loop) is None and any(None in each.touch.along_loop for each in walks):
             return math.inf  # such a loop is often short, and a gather takes long for few lanes too

@@ -19,7 +19,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import FLOAT64
-from hetero.compiler.ir.walk import scratch_bytes, target, walk
+from hetero.compiler.ir.walk import is_global_write, scratch_bytes, target, walk
 from hetero.compiler.kernel_ir import KernelIR
 from hetero.compiler.program import Program
 from hetero.compiler.schedule import Schedule
@@ -27,7 +27,7 @@ from hetero.compiler.scheduling.launches import LaunchHeuristics
 from hetero.compiler.signature import RESERVE, Signature
 from hetero.compiler.strides import StrideSpecialisation
 from hetero.compiler.target import Target
-from hetero.compiler.variant import GENERAL, PROVED, Variant, hold, prepare
+from hetero.compiler.variant import GENERAL, PROVED, UNGUARDED, Variant, hold, prepare
 from hetero.language.errors import KernelWarning
 from hetero.runtime.arguments.flattening import Arguments
 from hetero.runtime.device.devices import Device, state_of
@@ -73,6 +73,11 @@ class Specialisation:
         self.private_bytes = scratch_bytes(body, "private")
         carried = (e for one in walk(body) if isinstance(one, ir.For) for e in one.carried)
         self.may_reorder_sums = precision == "fast" and any(e.type.is_float for e in carried)
+        loops = (each for each in walk(body) if isinstance(each, ir.For))
+        self._may_lift = not kernel_ir.directives.counters and any(
+            map(is_global_write, (each for loop in loops for each in walk(loop.body)))
+        )
+        self._lifted: dict[str, list[Variant]] = {}  # by the kind of variant that they come from
         has_float64_array = any(each.type == FLOAT64 for each in buffers.values())
         self.uses_float64 = has_float64_array or any(map(_has_float64, walk(body)))
         # The name of an array of 64-bit numbers that it updates atomically, if there is one.
@@ -108,20 +113,36 @@ class Specialisation:
             self.variants.append(fitted := self.proved.fitted(sizes))
         return fitted
 
+    def lifted(self, variant: Variant, sizes: Mapping[str, Any]) -> tuple[Variant, dict[str, int]]:
+        """The variant in which a launch's loops are best lifted, and the inputs of its new axes."""
+        best, inputs = (variant, dict[str, int]()), dict[str, int]()
+        if not (self._may_lift and variant.kind in (PROVED, UNGUARDED) and variant.is_large(sizes)):
+            return best
+        if variant.kind not in self._lifted:
+            name = ("lifted", variant.kind)
+            self._lifted[variant.kind] = self._cached(name, variant.with_lifted_loops)
+        for each in self._lifted[variant.kind]:
+            inputs = inputs | {key: e.at(sizes) for key, e in each.lifted[-1].inputs.items()}
+            if hold(each.conditions, whole := {**sizes, **inputs}) and each.pays(variant, whole):
+                best = each, inputs
+        return best
+
     def programs(
         self, variant: Variant, compiler: Compiler, strides: Strides, sizes: Mapping[str, Any]
     ) -> Iterator[Program]:
-        """The programs that might run a launch, the fastest first. The last one suits any."""
+        """The programs that might run a launch, the fastest first."""
         if variant.is_proved:
             schedule = self._schedule(variant, compiler.target, sizes)
             # HUGE has 64-bit addresses. Only a loop schedule gains enough from it to compile it.
             for sample in MODEST, LARGE, *[HUGE] * (schedule.loops is not None):
                 yield self._program(variant, compiler, strides, sample, schedule)
-        yield self._program(self.general, compiler, strides, LARGE, Schedule())
+        if not variant.lifted:  # this one suits any launch
+            yield self._program(self.general, compiler, strides, LARGE, Schedule())
 
     def loop_schedule(self, target: Target, sizes: Mapping[str, Any]) -> object:
-        variant = self.variant_for(sizes)
-        return self._schedule(variant, target, sizes).loops if variant.is_proved else None
+        variant, inputs = self.lifted(self.variant_for(sizes), sizes)
+        schedule = variant.is_proved and self._schedule(variant, target, {**sizes, **inputs})
+        return schedule and (variant.lifted, schedule.loops)
 
     def executable(self, device: Device, program: Program) -> Executable:
         key = (device, program.function)
@@ -154,7 +175,7 @@ class Specialisation:
         schedule: Schedule,
     ) -> Program:
         def lower() -> Program:
-            buffers = (self.kernel_ir.buffers[leaf] for leaf in self.used)
+            buffers = (variant.kernel_ir.buffers[leaf] for leaf in self.used)
             known = dict(zip(buffers, strides, strict=True))
             program = variant.lower(compiler.target, known, sample, schedule)
             compiler.source(program)  # the program keeps this, so its entry will have it too

@@ -1,7 +1,7 @@
 """Decides where a kernel finds each array: in place, or in a copy of the part that it touches."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +9,14 @@ import numpy as np
 from hetero.backends.interface import Bytes, Compiler, Shape
 from hetero.compiler.analysis.accesses import Window, as_index
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.program import Program
 from hetero.compiler.signature import canonical, input_key
 from hetero.compiler.strides import LONGEST_POINT, WIDEST_VECTOR, StrideSpecialisation
-from hetero.compiler.variant import hold
+from hetero.compiler.variant import Variant, hold
 from hetero.runtime.arguments.flattening import AnyArray
 from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.launch.interceptors import Transfer
-from hetero.runtime.launch.launch import Launch
+from hetero.runtime.launch.launch import Box, Launch
 from hetero.runtime.memory.storage import (
     HostArray,
     Region,
@@ -60,10 +61,31 @@ class LaunchPlan:
             unit = part_size(array.dtype)
             for axis, stride in enumerate(strides):
                 self.sizes[input_key("stride", leaf, axis)] = stride // unit
-        programs = launch.specialisation.programs(
-            launch.variant, compiler, tuple(specialised), self.sizes
+        self.variant, self.program = next(self._programs(compiler, tuple(specialised)))
+
+    def _programs(
+        self, compiler: Compiler, strides: tuple[StrideSpecialisation, ...]
+    ) -> Iterator[tuple[Variant, Program]]:
+        """The programs that can run the launch, the fastest first."""
+        specialisation = self.launch.specialisation
+        lifted, inputs = specialisation.lifted(self.launch.variant, self.sizes)
+        self.sizes |= inputs
+        for variant in dict.fromkeys([lifted, self.launch.variant]):
+            for program in specialisation.programs(variant, compiler, strides, self.sizes):
+                if hold(program.conditions, self.sizes):
+                    yield variant, program
+
+    @property
+    def operations(self) -> int:
+        """An estimate of the number of operations in one of the program's work-items."""
+        return max(1, self.variant.operations.at(self.sizes))
+
+    def with_lifted_axes(self, box: Box) -> Box:
+        axes = [each.axis for each in self.variant.lifted]
+        origin, extent = (
+            tuple(self.sizes[input_key(role, axis)] for axis in axes) for role in Box._fields
         )
-        self.program = next(each for each in programs if hold(each.conditions, self.sizes))
+        return Box(box.origin + origin, box.extent + extent)
 
     def _strides_to_compile_in(self, leaf: int, compiler: Compiler) -> StrideSpecialisation:
         """Choose which of an array's strides become constants in the program.

@@ -41,7 +41,8 @@ class Resizings:
         return False
 
     def learn(self, launch: Launch, device: Device, repeat: Repeat) -> None:
-        if self._has_missed and self._launches >= _LAUNCHES_FOR_ONE:
+        is_lifted = len(repeat.program.function.axes) > len(launch.box.extent)
+        if self._has_missed and self._launches >= _LAUNCHES_FOR_ONE and not is_lifted:
             stub = _ResizingStubWriter(launch, repeat.inputs).for_repeat(device, repeat)
             self._stubs = (stub, *self._stubs[: _MOST_STUBS - 1])
             self._launches = 0

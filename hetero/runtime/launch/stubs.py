@@ -246,7 +246,7 @@ class StubWriter:
         Shapes and strides are fixed here, so a slow test that has passed once will pass again
         while the other names keep their values. Comparing those is much quicker.
         """
-        sizes = self.launch.sizes
+        sizes = {**self._inputs, **self.launch.sizes}
         if rule.slow_test and not rule.evaluate(rule.test, sizes):
             names = dict.fromkeys(filter(self.varying.__contains__, _NAME.findall(rule.test)))
             return " and ".join(

@@ -109,7 +109,7 @@ def runs_of(
 ) -> list[KernelCall]:
     """The calls that make up a launch: one for each stage, unless the grid is too small."""
     runs = []
-    for box, workload in _boxes(plan, whole or plan.launch.box, executable):
+    for box, workload in _boxes(plan, plan.with_lifted_axes(whole or plan.launch.box), executable):
         for stage, parts in enumerate(plan.program.stages):
             named = inputs | box.inputs() | {ir.STAGE.key: stage}
             values = tuple(named[each.key] for each in plan.program.inputs)
@@ -197,7 +197,7 @@ def _awaited(stream: StreamState, in_use: object) -> Iterator[None]:
 def _boxes(plan: LaunchPlan, box: Box, executable: Executable) -> Iterator[tuple[Box, Workload]]:
     program, group = plan.program, plan.launch.definition.group
     extent, sides = program.in_order(box.extent), group and program.in_order(group)
-    workload = Workload(extent, plan.launch.operations, sides)
+    workload = Workload(extent, plan.operations, sides)
     if (place := executable.oversized_axis(workload)) is None:
         yield box, workload
         return

@@ -23,6 +23,7 @@ def force(monkeypatch):
             return schedule._replace(loops=loops, axis_order=(), folded_extents=())
 
         monkeypatch.setattr(Variant, "is_large", lambda self, sizes: True)
+        monkeypatch.setattr(Variant, "pays", lambda *_: False)  # no loop is lifted
         monkeypatch.setattr(GridLoopHeuristics, "improved", improved)
 
     return set_schedule

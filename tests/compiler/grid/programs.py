@@ -161,6 +161,48 @@ def running_results(maker):
     return maker.case("totals, places, out, a, v", lines, shape, arguments, teams)
 
 
+ENDINGS = [
+    "if x > limit:\n    w = p\n    break",
+    "if x > limit:\n    places[i] = p\n    return",
+    "if not x <= limit: break",
+    "if v[p] > 0 and x > limit:\n    out[i, 0] = x\n    break",
+    "if x < 0: continue\nif x > limit: break\nif x == -limit: return",
+    "if x > limit or p == 70:\n    t = -t\n    break",
+]
+
+
+def searches(maker, longest=1100):
+    count, length = maker.pick(1, 3, 5), maker.pick(5, 37, 131, longest)
+    passing = maker.pick("", "", *SUMS[:3], *SELECTIONS[:6], "out[i, p] = x")
+    ending = maker.pick(*ENDINGS).replace("out[i, 0]", "totals[i]")
+    body = "\n".join(
+        ["x = a[i, p]", *filter(None, maker.pick([passing, ending], [ending, passing]))]
+    )
+    lines = ["i = ht.global_id()", "t, w, limit = a[i, 0], 0, 20"]
+    lines += [f"for p in range({maker.pick('len(v)', '2, len(v)', 'i, len(v) - 1')}):"]
+    lines += [textwrap.indent(body, "    "), maker.pick("", "else: w = -7")]
+    lines += ["totals[i] += t", "places[i] = w"]
+    a = np.ascontiguousarray(maker.array(count, length, has_nan=length < longest).clip(-9, 9))
+    for row in a[maker.pick(0, 1) :]:
+        row[maker.generator.integers(maker.pick(0, length * 15 // 16), length, 2)] = 30
+    arguments = [maker.array(count), np.zeros(count, np.int64), np.zeros_like(a), a]
+    teams = Teams((0,), *maker.pick((1, 32), (4, 8)), 4, False, False, maker.pick(1, 2))
+    parameters = "totals, places, out, a, v"
+    return maker.case(parameters, lines, (count,), [*arguments, maker.array(length)], teams)
+
+
+def tallies(maker):
+    count, length = maker.pick(1, 5), maker.pick(37, 131)
+    lines = ["i = ht.global_id()", "for p in range(keys.shape[1]):"]
+    lines += [
+        "    " + maker.pick("", "if p % 3: ") + f"counts[i, keys[i, p]] += {maker.pick(1, 'p')}"
+    ]
+    keys = maker.generator.integers(-7, 7, (count, length))
+    counts = np.ones((count, 7), maker.pick("i4", "i8") if maker.dtype == "f8" else "i4")
+    teams = Teams((0,), 2, 8, 4, False, False, maker.pick(1, 2))
+    return maker.case("counts, keys", lines, (count,), [counts, keys], teams)
+
+
 def uneven_loops(maker):
     count = maker.pick(1, 7, 40)
     lengths = maker.generator.choice([0, 1, 3, 20, maker.pick(5, 150)], count)

@@ -11,6 +11,8 @@ FACTOR = 10 if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" else 1
 COUNTS = {
     "long_loops": 40,
     "running_results": 10,
+    "searches": 16,
+    "tallies": 4,
     "uneven_loops": 20,
     "shared_loads": 24,
     "permuted_axes": 10,

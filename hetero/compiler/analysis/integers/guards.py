@@ -5,7 +5,9 @@ work-items. With that as one more condition, the guard goes, and the kernel is t
 had none. The clamps of a slice such as `a[i * n : (i + 1) * n]` go in the same way.
 """
 
+from collections.abc import Mapping
 from itertools import takewhile
+from typing import Any
 
 from hetero.compiler.analysis.integers.assumptions import SIZED, Assumptions
 from hetero.compiler.analysis.integers.facts import Facts
@@ -20,9 +22,14 @@ _TESTS = ("less", "less_equal", "minimum", "maximum")
 class Unguarded(Ranges):
     """A wrong guess only makes launches miss the conditions, and use the next variant."""
 
-    def __init__(self, function: ir.Function, assumptions: Assumptions) -> None:
+    def __init__(
+        self,
+        function: ir.Function,
+        assumptions: Assumptions,
+        numbers: Mapping[str, Any] | None = None,
+    ) -> None:
         self._tests, self.has_guessed = set(opening_tests(function.body)), False
-        super().__init__(function, assumptions)
+        super().__init__(function, assumptions, numbers)
 
     def at_most(self, left: Formula, right: Formula, facts: Facts, operation: str) -> bool | None:
         answer, gap = super().at_most(left, right, facts, operation), right - left

@@ -70,7 +70,10 @@ class Ranges:
         assumptions: Assumptions,
         numbers: Mapping[str, Any] | None = None,
     ) -> None:
-        """With `numbers` for the inputs, the result is tighter but holds only for that launch."""
+        """With `numbers` for the inputs, the result is tighter but holds only for that launch.
+
+        An input that always follows from others may have a formula there.
+        """
         self.assumptions, self._numbers, self._body = assumptions, numbers or {}, function.body
         self.values: dict[ir.Variable, Known] = {}
         self.facts_at: dict[ir.Statement, Facts] = {}  # unreachable statements have no entry
@@ -132,7 +135,7 @@ class Ranges:
         if isinstance(atom, ir.Constant):
             return formula(int(atom.value))
         if isinstance(atom, ir.Input) and atom.key in self._numbers:
-            return formula(int(self._numbers[atom.key]))
+            return formula(n if isinstance(n := self._numbers[atom.key], Formula) else int(n))
         known = symbol(atom) if isinstance(atom, ir.Input) else self.values[atom]
         assert isinstance(known, Formula)
         return known

@@ -18,6 +18,7 @@ Partial = Sequence[ir.Atom]  # a value for each variable of a reduction
 # Each of these updates its first operand, or `multiply_add` its last, by the operation on the
 # right.
 _UPDATES = {"subtract": "add", "multiply_add": "add", "guard": "bitwise_and"}
+_LOGIC = ("bitwise_or", "bitwise_and", "bitwise_xor")
 _MOST_MASKS = 4
 # Every way in which a new value can compare with the best so far, as a pair (best, new).
 _NAN = float("nan")
@@ -142,7 +143,8 @@ class _ReductionFinder:
 
     def _fold(self, variable: ir.Variable) -> Fold | None:
         is_exact = not variable.type.is_float
-        for operation in (*COMBINATIONS, "multiply") if is_exact or self.may_reorder else ():
+        operations = _LOGIC if variable.type == BOOL else (*COMBINATIONS, "multiply")
+        for operation in operations if is_exact or self.may_reorder else ():
             if self._updates(self.round.after[variable], self.round.before[variable], operation):
                 return Fold(variable, operation)
         return None

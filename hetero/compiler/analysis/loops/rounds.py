@@ -11,6 +11,7 @@ what earlier rounds have left in the variables. The others can be done in any or
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from hetero.compiler.analysis.loops.sources import Sources
@@ -72,8 +73,9 @@ class Round:
         self._writer.follow(loop.body)
         self.after = {each: self._writer.values[each] for each in self.before}
         self.added: dict[ir.Variable, ir.Constant] = {}  # new variables, with their first values
-        for failing in self._writer.failures:
-            self.rerun_if(failing)
+        self.failing = reduce(partial(self.emit, "bitwise_or"), [_FALSE, *self._writer.failures])
+        if self._writer.failures:
+            self.rerun_if(self.failing)
 
     @property
     def steps(self) -> list[Step]:

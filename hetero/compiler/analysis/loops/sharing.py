@@ -10,12 +10,15 @@ from hetero.compiler.analysis.cost import weight
 from hetero.compiler.analysis.loops.nests import Collapsing, coalesced
 from hetero.compiler.analysis.loops.reductions import LoopReduction, Partial, find_reductions
 from hetero.compiler.analysis.loops.rounds import ObstacleError, Round, Step
+from hetero.compiler.analysis.loops.searches import SearchesInParts
 from hetero.compiler.analysis.loops.sources import Sources
+from hetero.compiler.analysis.loops.tallies import with_atomic_tallies
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, Rewriter
 from hetero.compiler.ir.nodes import bodies
 from hetero.compiler.ir.operations import COMBINATIONS
 from hetero.compiler.ir.walk import contains, escaping_labels, scratch_buffers, target, walk
+from hetero.compiler.target import Target
 
 SHORTEST_LOOP = 32  # rounds; a shorter loop is not worth sharing
 _HEAVIEST_REPEATED = 4  # a value that costs more is passed to the chain, and not computed again
@@ -24,15 +27,23 @@ _HEAVIEST_REPEATED = 4  # a value that costs more is passed to the chain, and no
 class KernelLoops:
     """A work-item's code with its nests collapsed, and the analyses that loop schedules ask."""
 
-    def __init__(self, body: ir.Body, axes: tuple[ir.Axis, ...], precision: str) -> None:
+    def __init__(
+        self, body: ir.Body, axes: tuple[ir.Axis, ...], precision: str, sharer: Target | None = None
+    ) -> None:
+        """With a `sharer`, it makes changes that pay only if that GPU's threads share the loops."""
         self.ids, self.may_reorder = [axis.id for axis in axes], precision == "fast"
         body = coalesced(body)
+        searches = SearchesInParts(sources := Sources(body, self.ids))
+        if sharer:
+            widest = 64 if sharer.has_64_bit_atomics else 32
+            body = searches.run(with_atomic_tallies(body, sources, widest))
         self.affine = Affine(body, axes)  # it knows the counters as they were written
         collapsing = Collapsing(Sources(body, self.ids))
         self.body = collapsing.run(body)
         self.conditions, self._nests = collapsing.conditions, collapsing.nests
         self.sources = Sources(self.body, self.ids)
         self._fallbacks = _fallbacks(self.body)
+        self._fallbacks.update(e for e in walk(self.body) if target(e) in searches.last_rounds)
 
     def counters(self, loop: ir.For) -> list[ir.Variable]:
         """The counters of the loops that this one stands for, the outermost first."""
@@ -43,7 +54,7 @@ class KernelLoops:
         return not self.sources.of(loop.start, loop.stop) and not escaping_labels(loop.body)
 
     def usual(self, body: ir.Body) -> ir.Body:
-        """Leave out the exact versions of loops, which hardly ever run."""
+        """Leave out the exact versions of loops, and the last rounds of searches."""
         return tuple(each for each in body if each not in self._fallbacks)
 
     def candidates(self, body: ir.Body, *, is_inner: bool) -> Iterator[ir.For]:
@@ -191,7 +202,7 @@ def _check_memory(
 ) -> None:
     """Raise `ObstacleError` unless each round keeps to elements that no other round writes."""
     if scratch_buffers(kernel.body):
-        raise ObstacleError("the kernel has a private array", loop)
+        raise ObstacleError("the kernel indexes a private array by a variable", loop)
     if any(step.results for step in effects):
         raise ObstacleError("it uses the result of an atomic, or of a loop that writes", loop)
     by_buffer = defaultdict(list)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from copy import copy
 
 from hetero.compiler.analysis.integers.symbolic import Formula, formula, symbol
 from hetero.compiler.ir import nodes as ir
@@ -37,6 +38,14 @@ class Sources:
         self._definitions: dict[ir.Atom, ir.Statement] = {}
         self._uses = mutables_in(body)
         self._visit(body)
+
+    def with_added(self, body: ir.Body) -> "Sources":
+        """The analysis of the same code with these statements put in, at its end."""
+        twin = copy(self)
+        twin._sources, twin._definitions = dict(self._sources), dict(self._definitions)
+        twin._uses = self._uses + mutables_in(body)
+        twin._visit(body)
+        return twin
 
     def of(self, *atoms: ir.Atom) -> SourceSet:
         each_one = ([STATE] if each.mutable else self._sources.get(each, ()) for each in atoms)

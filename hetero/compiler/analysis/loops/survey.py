@@ -19,6 +19,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import FLOAT64
 from hetero.compiler.ir.walk import contains, walk
 from hetero.compiler.schedule import Obstacle, Sizes
+from hetero.compiler.target import Target
 
 FAR = 2**40  # elements; the distance between two accesses that are not a known step apart
 _GUESSED_ROUNDS = 32  # of a loop whose length depends on data, unless an array shows more
@@ -57,6 +58,7 @@ class LoopFacts(NamedTuple):
     chain: int  # the operations in a round that must be done in order
     is_late: bool  # it stores running results
     is_scan: bool  # and those are sums or the like, so it can be cut in parts
+    has_common_atomics: bool  # it updates elements that other work-items may update too
     obstacle: Obstacle | None
 
 
@@ -84,8 +86,8 @@ class ReuseFacts(NamedTuple):
 class Survey:
     """All that the choice of a schedule needs to know. It holds no statements, so it is small."""
 
-    def __init__(self, function: ir.Function, precision: str) -> None:
-        kernel = KernelLoops(function.body, function.axes, precision)
+    def __init__(self, function: ir.Function, precision: str, target: Target) -> None:
+        kernel = KernelLoops(function.body, function.axes, precision, target)
         surveyor = _Surveyor(function, kernel)
         self.conditions = kernel.conditions
         self.outer, self.inner = (surveyor.sharing(is_inner=each) for each in (False, True))
@@ -184,17 +186,18 @@ class _Surveyor:
             chain,
             is_late,
             is_scan,
+            self._has_common_atomics(loop),
             obstacle,
         )
 
     def _check_gain(self, split: LoopSplit) -> None:
         if split.ordered and not (split.inputs or split.effects or split.reduced):
             raise ObstacleError("all of a round depends on the round before", split.loop)
-        for each in walk(split.loop.body):
-            if isinstance(each, ir.Atomic):
-                steps = self.kernel.affine.steps(each)
-                if not any(one.get(id) for one in steps for id in self.kernel.ids):
-                    raise ObstacleError("its atomics are combined in each thread instead", each)
+
+    def _has_common_atomics(self, loop: ir.For) -> bool:
+        atomics = (each for each in walk(loop.body) if isinstance(each, ir.Atomic))
+        steps = map(self.kernel.affine.steps, atomics)
+        return not all(any(e.get(id) for e in each for id in self.kernel.ids) for each in steps)
 
     def _data(self, loop: ir.For) -> tuple[Formula, tuple[int, ...]] | None:
         sources = self.kernel.sources.of(loop.start, loop.stop)

@@ -5,9 +5,11 @@ matter, such as integer sums or a maximum and its place. Each lane keeps a parti
 are merged after the loop.
 """
 
+from copy import copy
 from functools import partial, reduce
 
 from hetero.compiler.analysis.loops.reductions import Partial
+from hetero.compiler.analysis.loops.searches import Search, write_in_chunks
 from hetero.compiler.analysis.loops.sharing import LoopSplit
 from hetero.compiler.analysis.loops.sources import Sources
 from hetero.compiler.ir import nodes as ir
@@ -19,7 +21,13 @@ from hetero.compiler.passes.loops.partitioning import versions
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.simplify import simplified
 from hetero.compiler.passes.vector.vectorise import always_in_lanes
-from hetero.compiler.scheduling.thread_schedules import RoundsInLanes, split_along_row
+from hetero.compiler.scheduling.thread_schedules import (
+    RoundsInLanes,
+    search_along_row,
+    split_along_row,
+)
+
+_SEARCHED_VECTORS = 16  # between two looks at whether a search has ended
 
 
 @optimisation
@@ -63,10 +71,15 @@ class LoopVectoriser(Rewriter, BlockBuilder):
         super().__init__()
         self.lanes, self.vectors, _ = choice
         self.sources, self.precision = sources, precision
-        self.has_changed = False
+        self.has_changed, self._may_search = False, True
 
     def rewrite(self, statement: ir.Statement) -> None:
         split = split_along_row(statement, self.sources, self.precision)
+        if self._may_search and (
+            search := search_along_row(statement, self.sources, self.precision)
+        ):
+            self._search(search)
+            return
         if not split:
             super().rewrite(statement)
             return
@@ -89,6 +102,14 @@ class LoopVectoriser(Rewriter, BlockBuilder):
             self.add(ir.If(results[round.rerun], (statement,), freeze(kept)))
         else:
             self.draft.append(kept)
+
+    def _search(self, search: Search) -> None:
+        with self.into() as draft:
+            write_in_chunks(self, search, _SEARCHED_VECTORS * self.lanes)
+        inner = copy(self)
+        inner.sources, inner._may_search = self.sources.with_added(chunks := freeze(draft)), False
+        self.draft += inner.run(chunks)
+        self.has_changed = True
 
     def _rounds(self, split: LoopSplit, partials: list[list[ir.Variable]]) -> None:
         """Write a loop for several whole vectors at once, and one with a mask for the rest."""

@@ -5,8 +5,8 @@
                                         out[i] = total
 
 No other array can be touching that element. Arrays that are written share nothing, and one that is
-only read is either copied first or read before the loop. But the new store also runs if the old one
-never does, so it must not undo the work of another work-item.
+only read is copied first. But the new store also runs if the old one never does, so it must not
+undo the work of another work-item.
 """
 
 from collections import defaultdict

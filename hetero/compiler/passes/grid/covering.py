@@ -15,7 +15,7 @@ from hetero.compiler.passes.manager import Compilation
 from hetero.compiler.passes.scalar.simplify import simplified
 from hetero.compiler.program import PARTIAL_BYTES, Side
 from hetero.compiler.schedule import Obstacle
-from hetero.compiler.scheduling.grid_schedules import MOST_ITEMS, RUN
+from hetero.compiler.scheduling.grid_schedules import MOST_ITEMS, RUN, RoundPool, Teams
 from hetero.compiler.strides import WIDEST_VECTOR
 
 Names = dict[Any, Any]  # what stands for each variable in one copy of some code; see `clone`
@@ -38,9 +38,11 @@ def covered(
     axes = tuple(e._replace(id=ir.Variable("id", INT32)) for e in compilation.function.axes)
     pairs = zip(compilation.function.axes, axes, strict=True)
     widened = (ir.Assign(old.id, "convert", (new.id,)) for old, new in pairs)
-    kernel = KernelLoops(simplified(clone((*widened, *body), {})), axes, compilation.precision)
-    obstacle = Obstacle("a better schedule would need more room than a group has", None)
     target = compilation.target
+    sharer = target if isinstance(compilation.schedule.loops, Teams | RoundPool) else None
+    narrow = simplified(clone((*widened, *body), {}))
+    kernel = KernelLoops(narrow, axes, compilation.precision, sharer)
+    obstacle = Obstacle("a better schedule would need more room than a group has", None)
     try:
         for attempt in attempts if compilation.has_32_bit_ids else ():
             (covering := attempt(kernel, compilation)).write()

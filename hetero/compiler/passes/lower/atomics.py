@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import Rewriter
+from hetero.compiler.ir.builder import Rewriter, freeze
 from hetero.compiler.ir.types import Type
 from hetero.compiler.passes.manager import Compilation, required
 from hetero.compiler.passes.workgroup.combining import as_bits, combine
 from hetero.compiler.target import GRID
+
+_MIRRORS = {"minimum": "maximum", "maximum": "minimum"}
 
 
 @required
@@ -36,15 +38,20 @@ def lower_atomics(body: ir.Body, compilation: Compilation) -> ir.Body:
     # A GPU's own atomic addition flushes subnormals to zero, which "exact" does not allow.
     native_bits = target.atomic_float_bits if compilation.precision != "exact" else ()
     runs_groups_alone = target.kind != GRID or compilation.group_threads == (1, 1, 1)
-    return _AtomicLowering(native_bits, runs_groups_alone=runs_groups_alone).run(body)
+    is_grid = target.kind == GRID
+    return _AtomicLowering(native_bits, runs_groups_alone, has_extremes=is_grid).run(body)
 
 
 class _AtomicLowering(Rewriter):
     """If one thread runs a whole group alone, then local memory needs no atomics."""
 
-    def __init__(self, native_bits: tuple[int, ...], *, runs_groups_alone: bool) -> None:
+    def __init__(
+        self, native_bits: tuple[int, ...], runs_groups_alone: bool, *, has_extremes: bool
+    ) -> None:
+        """`has_extremes` says that an integer minimum or maximum is one instruction."""
         super().__init__()
         self.native_bits, self.runs_groups_alone = native_bits, runs_groups_alone
+        self.has_extremes = has_extremes
 
     def rewrite(self, statement: ir.Statement) -> None:
         if not isinstance(statement, ir.Atomic):
@@ -56,6 +63,9 @@ class _AtomicLowering(Rewriter):
             self.add(ir.Store(statement.buffer, statement.indices, self._updated(statement, old)))
         elif not type.is_float or self._is_native_sum(statement):
             self.add(statement)
+            return
+        elif self.has_extremes and statement.operation in _MIRRORS and not statement.target:
+            self._extreme(statement)
             return
         elif statement.operation == "exchange":
             bits = self._on_bits(statement, "exchange", as_bits(self, statement.values[0]))
@@ -83,6 +93,33 @@ class _AtomicLowering(Rewriter):
         old = ir.Variable("old", values[0].type)
         self.add(replace(atomic, operation=operation, values=values, target=old))
         return old
+
+    def _extreme(self, atomic: ir.Atomic) -> None:
+        """Positive floats sort as their bits do, and negative ones in the opposite order.
+
+        A NaN with the right sign then beats every number. One with the other sign loses, so if the
+        element held a NaN, a second update puts one back.
+        """
+        (value,), type = atomic.values, atomic.buffer.type
+        signed, unsigned = (Type(kind, type.bits) for kind in "iu")
+        nan = ir.Constant(signed.highest if atomic.operation == "maximum" else -1, signed)
+        bits = self.emit("reinterpret", value, type=signed)
+        bits = self.emit("select", self.emit("not_equal", value, value), nan, bits)
+
+        def update(bits: ir.Atom) -> ir.Atom:
+            old = self.variable("old", ir.Constant(0, signed))
+            with self.into() as positive:
+                self.assign(old, self._on_bits(atomic, atomic.operation, bits))
+            with self.inside(ir.If(self.emit("less", bits, 0), (), freeze(positive))):
+                seen = self._on_bits(
+                    atomic, _MIRRORS[atomic.operation], self.convert(bits, unsigned)
+                )
+                self.assign(old, self.convert(seen, signed))
+            return self.emit("reinterpret", self.read(old), type=type)
+
+        old = update(bits)
+        with self.inside(ir.If(self.emit("not_equal", old, old), ())):
+            update(nan)
 
     def _retried(self, atomic: ir.Atomic) -> ir.Atom:
         """A loop that guesses the old value, and tries again with the real one if that was wrong.

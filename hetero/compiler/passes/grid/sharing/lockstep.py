@@ -68,15 +68,6 @@ class Lockstep(Covering):
             for each in walk(body)
         )
 
-    def may_overwrite_early_loads(self, split: LoopSplit) -> bool:
-        """Whether the loop may store to an array that is also passed as one read only before it."""
-        accesses = [each for each in walk(split.loop.body) if isinstance(each, ir.Access)]
-        kinds = {(e.buffer.type, len(e.indices)) for e in accesses if not isinstance(e, ir.Load)}
-        inside = {e.buffer for loop in self.splits for e in walk([loop]) if isinstance(e, ir.Load)}
-        loads = (each for each in walk(self.kernel.body) if isinstance(each, ir.Load))
-        early = (each for each in loads if each.buffer not in inside)
-        return any((each.buffer.type, len(each.indices)) in kinds for each in early)
-
     def broadcast(self, variables: Sequence[ir.Variable], names: Names) -> None:
         """Give all of a work-item's threads the values that `names` stands for in its lead."""
         assert self.is_lead
@@ -136,8 +127,6 @@ class Lockstep(Covering):
             self.assign(variable, first)
         firsts = {each: self.read(each) for each in round.before if each not in round.added}
         start, stop = loop.start, loop.stop
-        if self.may_overwrite_early_loads(split):
-            self.wait()
         if self.kernel.is_uniform(loop):
             start, stop = self.computed([start, stop], {})
         self.share(split, self.round_count(loop, start, stop), start)

@@ -80,8 +80,6 @@ class _Teams(TeamBuilder):
         for each in body:
             if each in self.splits:
                 round = self.splits[each].round
-                if self.may_overwrite_early_loads(self.splits[each]):
-                    return False
                 if round.rerun in round.before and self.needs_lead((each,)):
                     return False
             elif isinstance(each, ir.If | ir.Block):
