@@ -93,7 +93,7 @@ class _Walk(NamedTuple):
             touch.distance(each, sizes) for each in (*range(len(touch.along_axes)), None)
         )
         facts = (touch.itemsize, touch.is_load, self.is_conditional)
-        return Strides(tuple(axes), outer, inner, self.repeats.at(sizes), *facts)
+        return Strides(tuple(axes), outer, inner, max(self.repeats.at(sizes), 0), *facts)
 
 
 class _OuterLoop(NamedTuple):
