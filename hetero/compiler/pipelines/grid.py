@@ -26,7 +26,7 @@ from hetero.compiler.pipelines.common import (
     SCHEDULE_AXES,
     TO_MACHINE,
 )
-from hetero.compiler.scheduling.grid_schedules import Scatter
+from hetero.compiler.scheduling.grid_schedules import Scatter, Teams
 
 
 def for_grid(item_workarounds: list[Pass], thread_workarounds: list[Pass]) -> list[Pass]:
@@ -36,7 +36,7 @@ def for_grid(item_workarounds: list[Pass], thread_workarounds: list[Pass]) -> li
         *SCHEDULE_AXES, choose_index_width, split_flat_axis, *to_machine, *FLOATS,
         tile_loops, jam_outer_loops, share_long_loops, pool_uneven_loops, transpose_tiles,
         join_flat_axis,
-        flatten_indices, simplify, _unless(_is_covered, unroll_rows), merge_accesses, split_offsets,
+        flatten_indices, simplify, _unless(_has_coalesced_loops, unroll_rows), merge_accesses, split_offsets,
         *item_workarounds,
         _unless(_has_own_threads, choose_items_per_thread), _unless(_is_covered, map_to_grid),
         privatise_atomics,
@@ -46,6 +46,11 @@ def for_grid(item_workarounds: list[Pass], thread_workarounds: list[Pass]) -> li
 
 def _is_covered(compilation: Compilation) -> bool:
     return bool(compilation.cover)
+
+
+def _has_coalesced_loops(compilation: Compilation) -> bool:
+    loops = compilation.schedule.loops
+    return _is_covered(compilation) and not (isinstance(loops, Teams) and loops.is_jammed)
 
 
 def _has_own_threads(compilation: Compilation) -> bool:

@@ -220,7 +220,9 @@ class _Choice:
         is_across = not any(self._is_near(each, None) for each in scattered) and any(
             self._is_near(each, last) for each in own
         )
-        is_across = is_across or is_beside
+        # Neighbours then share what moves with the outer loop, and a batch shares the rest.
+        is_jammed = bool(self.survey.jam) and not is_inner and self.items >= _SHORTEST_SIDE
+        is_across = is_across or is_beside or is_jammed
         is_uneven = bool(main.data and last in main.data[1]) and rounds < _LONGEST_POOLED_LOOP
         if rounds * self.items < _FEWEST_ROUNDS or (rounds < SHORTEST_LOOP and not is_uneven):
             return None
@@ -231,7 +233,7 @@ class _Choice:
             is_scattered=is_beside or (bool(scattered) and not is_across),
             is_streaming=any(self._is_streaming(each) for each in own),
             is_uneven=is_beside,
-            loops=len(level.loops),
+            loops=len({each.position for each in level.loops}),
             statements=sum(each.statements for each in level.loops),
             loaded_bytes=sum(each.itemsize for each in main.touches if each.is_load),
             chain=max(each.chain for each in level.loops),
@@ -244,14 +246,15 @@ class _Choice:
         if obstacles := [each.obstacle for each in level.loops if each.obstacle]:
             self.obstacles += obstacles
             return None
-        if any(each.has_common_atomics for each in level.loops) and self.scatter() is None:
+        common = [each.position for each in level.loops if each.has_common_atomics]
+        if common and self.scatter() is None:
             reason = "threads do not share the loop, because each combines its own atomics instead"
-            self.obstacles.append(Obstacle(reason, None))
+            self.obstacles.append(Obstacle(reason, common[0]))
             return None
         if is_uneven and not any(each.is_late for each in level.loops) and not is_inner:
             items = min(power_below(_POOLED_ROUNDS // max(rounds, 1)), _POOL_THREADS)
             return RoundPool(axes, items, _POOL_THREADS, _POOL_BATCH)
-        return teams and teams._replace(axes=axes, is_inner=is_inner)
+        return teams and teams._replace(axes=axes, is_inner=is_inner, is_jammed=is_jammed)
 
     def _work(self, loop: LoopFacts) -> int:
         return int(self._rounds(loop) * loop.repeats.at(self.sizes) * loop.weight.at(self.sizes))

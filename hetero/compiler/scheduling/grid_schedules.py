@@ -42,6 +42,7 @@ class Teams(NamedTuple):
     is_across: bool  # neighbouring threads serve neighbouring work-items, and not the same one
     is_inner: bool  # of a loop within a loop, the inner one is shared
     parts: int = 1  # how many teams, in different groups, serve one work-item
+    is_jammed: bool = False  # the inner loops of a batch's rounds share their loads, as in `Jam`
 
     def __str__(self) -> str:
         way = "columns" if self.is_across else "rows"

@@ -191,6 +191,22 @@ def searches(maker, longest=1100):
     return maker.case(parameters, lines, (count,), [*arguments, maker.array(length)], teams)
 
 
+def nested_loops(maker):
+    count, length, depth = maker.pick(3, 9), maker.pick(5, 37, 70), maker.pick(1, 4, 11)
+    term = maker.pick("x += abs(a[i, q] - b[p, q])", "if a[i, q] > 0: x += b[p, q]")
+    update = maker.pick(*SUMS[:3], *SELECTIONS[:8]).replace("\n", "\n    ")
+    lines = ["i = ht.global_id()", "t, w = a[i, 0], 0", "for p in range(len(v)):", "    x = v[p]"]
+    lines += [
+        f"    for q in range({maker.pick('', '1, ', 'p % 3, ')}a.shape[1]):",
+        f"        {term}",
+    ]
+    lines += [f"    {update}", "totals[i], places[i] = t, w"]
+    arguments = [maker.array(count), np.zeros(count, np.int64), maker.array(count, depth)]
+    arguments += [maker.array(length, depth), maker.array(length)]
+    teams = Teams((0,), 4, 4, 4, True, False, maker.pick(1, 2), is_jammed=True)
+    return maker.case("totals, places, a, b, v", lines, (count,), arguments, teams)
+
+
 def tallies(maker):
     count, length = maker.pick(1, 5), maker.pick(37, 131)
     lines = ["i = ht.global_id()", "for p in range(keys.shape[1]):"]

@@ -12,6 +12,7 @@ COUNTS = {
     "long_loops": 40,
     "running_results": 10,
     "searches": 16,
+    "nested_loops": 8,
     "tallies": 4,
     "uneven_loops": 20,
     "shared_loads": 24,

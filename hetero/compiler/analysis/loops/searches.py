@@ -56,6 +56,7 @@ class Search:
         self, builder: Builder, start: ir.Atom, stop: ir.Atom
     ) -> Iterator[tuple[ir.Atom, ir.Atom]]:
         """Write a loop that only tests. Yields its counter, and whether that round would leave."""
+        builder.position = self.loop.position
         names: dict[Any, Any] = {self.loop.target: (counter := replace(self.loop.target))}
         with builder.inside(ir.For(counter, start, stop, 1, ())):
             builder.draft += clone(self._test, names)

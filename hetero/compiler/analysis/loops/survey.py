@@ -59,6 +59,7 @@ class LoopFacts(NamedTuple):
     is_late: bool  # it stores running results
     is_scan: bool  # and those are sums or the like, so it can be cut in parts
     has_common_atomics: bool  # it updates elements that other work-items may update too
+    position: ir.Position | None  # The parts of a search have the same one.
     obstacle: Obstacle | None
 
 
@@ -187,6 +188,7 @@ class _Surveyor:
             is_late,
             is_scan,
             self._has_common_atomics(loop),
+            loop.position,
             obstacle,
         )
 

@@ -4,6 +4,7 @@ Whatever two copies would both compute is computed once. In a matrix product, 6 
 `t += a[i, p] * b[p, j]` then make 6 + 4 loads for their 24 multiply-adds.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,11 +22,16 @@ def jammed(body: ir.Body, copies: list[Renaming]) -> ir.Body:
     Every copy makes its loads before any copy makes the next store. So two copies may stand for the
     same work-item, even in `a[p, j] += 1`, provided that the store is not in a branch.
     """
-    return _Jam([dict(each) for each in copies]).joined(body)
+    return jammed_with_names(body, [dict(each) for each in copies])
+
+
+def jammed_with_names(body: ir.Body, copies: Sequence[Renaming]) -> ir.Body:
+    """The same, but each renaming gets the new variables of its copy."""
+    return _Jam(copies).joined(body)
 
 
 class _Jam(Builder):
-    def __init__(self, copies: list[Renaming]) -> None:
+    def __init__(self, copies: Sequence[Renaming]) -> None:
         super().__init__()
         self.copies = copies
 

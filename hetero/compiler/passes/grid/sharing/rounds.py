@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 from hetero.compiler.analysis.loops.sharing import LoopSplit
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.walk import contains
+from hetero.compiler.passes.blocking.jam import jammed_with_names
 from hetero.compiler.passes.grid.covering import Covering, Names
 
 
@@ -14,7 +16,11 @@ def write_shares(builder: Covering, split: LoopSplit, copies: Sequence[Names]) -
     """
     on_chain = split.round.dependents(split.round.before[each] for each in split.reduced)
     steps = [each for each in split.shared_steps() if not each.has_effect]
-    builder.together([step for step in steps if on_chain.isdisjoint(step.results)], copies)
+    free = [step for step in steps if on_chain.isdisjoint(step.results)]
+    if contains(body := tuple(each for step in free for each in step.body), ir.For):
+        builder.draft += jammed_with_names(body, copies)
+    else:
+        builder.together(free, copies)
     updates = [step for step in steps if not on_chain.isdisjoint(step.results)]
     # A part's sum may wrap where the whole sum would not.
     updates = [step.wrapping() for step in updates]

@@ -55,7 +55,7 @@ class _Teams(TeamBuilder):
         can_have_parts = splits and all(self.summed.values()) and (is_scan or not self.has_chains)
         self.parts = teams.parts if can_have_parts and self._can_repeat(self.head) else 1
         compilation.choose(loops=teams._replace(parts=self.parts))
-        self.most_registers = 64
+        self.most_registers = 128 if teams.is_jammed else 64
 
     def write(self) -> None:
         teams = self.teams
