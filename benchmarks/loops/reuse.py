@@ -138,11 +138,6 @@ def _manhattan(xp, out, x, y):
     return out
 
 
-def _manhattan_in_jax(xp, out, x, y):
-    """For a sum along the last axis, XLA takes minutes to compile the GPU's kernel."""
-    return abs(x[:, :, None] - y.T).sum(1)
-
-
 def _squared_distances(xp, out, x, y):
     return (x * x).sum(1)[:, None] + (y * y).sum(1) - 2 * (x @ y.T)
 
@@ -180,7 +175,7 @@ PROGRAMS = [
             {"NumPy": lambda xp, out, x, y:
                 peer_module("scipy.spatial.distance").cdist(x, y, "cityblock"),
              "PyTorch": lambda xp, out, x, y: xp.cdist(x, y, p=1),
-             "JAX": _manhattan_in_jax},
+             "JAX": lambda xp, out, x, y: abs(x[:, None] - y).sum(2)},
             targets={"cuda": (None, None)}),
     Program("convolution", convolution,
             lambda n, k: ((n, n), Zeros(n, n), Random(n + k - 1, n + k - 1), Random(k, k)),

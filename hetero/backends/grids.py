@@ -17,8 +17,13 @@ _NARROWEST_GROUP = 32
 _DEEPEST_GROUP = 64
 _WIDEST_TILE = 128  # A narrower group has several rows, which share a stencil's loads.
 
-# What a `Target` says of groups on every NVIDIA GPU, under CUDA and OpenCL alike.
-NVIDIA_GROUPS: dict[str, Any] = {"largest_group": 1024, "lockstep": 32, "local_bytes": 48 * 2**10}
+# What a `Target` says of every NVIDIA GPU, under CUDA and OpenCL alike.
+NVIDIA_GRID: dict[str, Any] = {
+    "largest_group": 1024,
+    "lockstep": 32,
+    "local_bytes": 48 * 2**10,
+    "may_peek": True,
+}
 
 
 class Grid(NamedTuple):

@@ -22,6 +22,7 @@ class Target(NamedTuple):
     warp: int = 0  # how many work-items can read each other's registers
     atomic_float_bits: tuple[int, ...] = ()  # the widths of float that it can add atomically
     has_64_bit_atomics: bool = True
+    may_peek: bool = False  # a plain load may race with atomics, and then sees some earlier value
     has_reciprocal_root: bool = False
     divides_in_float64: bool = False  # exact float32 division has to go by way of float64
     privatised_bytes: int = 16 * 2**10  # local memory for copies of arrays that atomics update

@@ -60,6 +60,7 @@ EXAMPLES = {
     "merge_accesses": Example("out[i, 0] = a[i, 0] + a[i, 1]", "load_float32x2", lengths=(70, 2)),
     "use_non_temporal_stores": Example("out[i] = a[i]", "stream_", "cpu"),
     "privatise_atomics": Example("ht.atomic_add(out, places[i], a[i])", "new_local"),
+    "peek_before_extremes": Example("ht.atomic_max(out, places[i], a[i])", r"load_\w+\(out_"),
     "choose_index_width": Example("out[i] = a[i]", "load_float32_float32_int32"),
     "choose_items_per_thread": Example("out[i] = a[i]", r"(store_.*){8}"),
     "choose_tile_sizes": Example("out[i, j] = a[j, i]", "tile_", "cpu", **SQUARE),

@@ -180,7 +180,7 @@ PROGRAMS = [
             lambda n, k: ((n, n), Zeros(n, n, dtype=np.int32),
                           *[Integers(n, k, below=4, dtype=np.uint8)] * 2),
             (4096, 150), (37, 9), _mismatches,
-            {"JAX": lambda xp, out, x, y: (x[:, :, None] != y.T).sum(1, dtype="int32")}),
+            {"JAX": lambda xp, out, x, y: (x[:, None] != y).sum(2, dtype="int32")}),
     Program("triangular product", triangular_product, _squares, (3072,), (37,),
             lambda xp, out, lower, b: xp.matmul(xp.tril(lower), b, out=out)),
     Program("contraction of two axes", contraction,

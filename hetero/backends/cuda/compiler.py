@@ -5,7 +5,7 @@ from types import ModuleType
 from hetero.backends import cache as disk
 from hetero.backends import versions, workarounds
 from hetero.backends.cuda.install import INSTALL
-from hetero.backends.grids import NVIDIA_GROUPS
+from hetero.backends.grids import NVIDIA_GRID
 from hetero.backends.interface import Compiler
 from hetero.backends.interrupts import deferring_interrupts
 from hetero.compiler.codegen.emitter import without_comments
@@ -24,7 +24,7 @@ class CudaCompiler(Compiler):
             GRID,
             items_per_thread=4,
             multiprocessors=multiprocessors,
-            **NVIDIA_GROUPS,
+            **NVIDIA_GRID,
             has_pointers=True,
             warp=32,
             atomic_float_bits=(32, 64) if capability >= _FIRST_TO_ADD_FLOAT64 else (32,),

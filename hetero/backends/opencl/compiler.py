@@ -1,7 +1,7 @@
 """Generates OpenCL C for a program. The driver compiles it, and caches the result itself."""
 
 from hetero.backends import workarounds
-from hetero.backends.grids import NVIDIA_GROUPS
+from hetero.backends.grids import NVIDIA_GRID
 from hetero.backends.interface import Compiler
 from hetero.backends.opencl.inline_ptx import FLOAT_ATOMICS
 from hetero.compiler.codegen.opencl import OpenCLSource, emit_opencl
@@ -39,7 +39,7 @@ class OpenCLCompiler(Compiler):
             widest_vector=_WIDEST_VECTOR,
             items_per_thread=4 if is_gpu else 1,
             multiprocessors=multiprocessors,
-            **(NVIDIA_GROUPS if is_nvidia else groups),
+            **(NVIDIA_GRID if is_nvidia else groups),
             atomic_float_bits=(32,) if is_nvidia else (),
             has_reciprocal_root=is_gpu,
             has_64_bit_atomics=has_64_bit_atomics,

@@ -6,6 +6,7 @@ from hetero.compiler.heuristics import choose_index_width, choose_items_per_thre
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.passes.grid.flat_launches import join_flat_axis, split_flat_axis
 from hetero.compiler.passes.grid.offsets import split_offsets
+from hetero.compiler.passes.grid.scattering import batch_scatters
 from hetero.compiler.passes.grid.sharing.pooling import pool_uneven_loops
 from hetero.compiler.passes.grid.sharing.teams import share_long_loops
 from hetero.compiler.passes.grid.tiles.tiling import tile_loops
@@ -16,6 +17,7 @@ from hetero.compiler.passes.lower.exits import lower_exits
 from hetero.compiler.passes.lower.index_flattening import flatten_indices
 from hetero.compiler.passes.manager import Compilation, Pass
 from hetero.compiler.passes.mapping.grid import map_to_grid
+from hetero.compiler.passes.scalar.peeking import peek_before_extremes
 from hetero.compiler.passes.scalar.simplify import simplify
 from hetero.compiler.passes.vector.load_store_vectoriser import merge_accesses
 from hetero.compiler.passes.workgroup.privatisation import privatise_atomics
@@ -35,11 +37,11 @@ def for_grid(item_workarounds: list[Pass], thread_workarounds: list[Pass]) -> li
     return [
         *SCHEDULE_AXES, choose_index_width, split_flat_axis, *to_machine, *FLOATS,
         tile_loops, jam_outer_loops, share_long_loops, pool_uneven_loops, transpose_tiles,
-        join_flat_axis,
-        flatten_indices, simplify, _unless(_has_coalesced_loops, unroll_rows), merge_accesses, split_offsets,
-        *item_workarounds,
+        batch_scatters, join_flat_axis,
+        flatten_indices, simplify, _unless(_has_coalesced_loops, unroll_rows),
+        merge_accesses, split_offsets, *item_workarounds,
         _unless(_has_own_threads, choose_items_per_thread), _unless(_is_covered, map_to_grid),
-        privatise_atomics,
+        privatise_atomics, peek_before_extremes,
         *LOWER_MEMORY, *thread_workarounds, *LOWER_REPORTS, lower_exits,
     ]  # fmt: skip
 

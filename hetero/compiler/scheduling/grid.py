@@ -101,7 +101,8 @@ class GridLoopHeuristics:
         if (
             loops := next((found for each in kinds if (found := each()) is not None), None)
         ) is not None:
-            order = schedule.axis_order if isinstance(loops, Jam | Scatter) else ()
+            keeps_grid = isinstance(loops, Jam) or (isinstance(loops, Scatter) and not loops.axes)
+            order = schedule.axis_order if keeps_grid else ()
             schedule = Schedule(order, schedule.fixed_lengths, loops=loops)
         return schedule._replace(obstacles=tuple(dict.fromkeys(choice.obstacles)))
 
@@ -268,7 +269,11 @@ class _Choice:
 
     def scatter(self) -> Hashable:
         sizes = [each.at(self.sizes) for each in self.survey.scattered]
-        return Scatter() if sizes and min(sizes) > self.target.privatised_bytes else None
+        if not sizes or min(sizes) <= self.target.privatised_bytes:
+            return None
+        axes = self._in_order(self.every_axis, self.survey.stores)
+        is_coalesced = len(axes) > 1 and self._nearest(self.survey.stores, axes[-1]) == 1
+        return Scatter(axes, RUN) if is_coalesced and self.items <= MOST_ITEMS else Scatter()
 
     def transposition(self) -> Hashable:
         stores, loads = self.survey.stores, self.survey.loads

@@ -64,10 +64,14 @@ class RoundPool(NamedTuple):
 
 
 class Scatter(NamedTuple):
-    """Each thread runs one work-item, since the arrays that it updates are too large to copy."""
+    """No thread strides over the launch, since the arrays that it updates are too large to copy."""
+
+    axes: tuple[int, ...] = ()  # if the launch has several
+    items: int = 1  # for each thread
 
     def __str__(self) -> str:
-        return "atomics go straight to memory, from a thread for each work-item"
+        share = f"{self.items} work-items" if self.items > 1 else "each work-item"
+        return f"atomics go straight to memory, from a thread for {share}"
 
 
 class Jam(NamedTuple):

@@ -9,7 +9,14 @@ import numpy as np
 import pytest
 
 import hetero as ht
-from hetero.compiler.scheduling.grid_schedules import Jam, RoundPool, Teams, Tiles, Transposition
+from hetero.compiler.scheduling.grid_schedules import (
+    Jam,
+    RoundPool,
+    Scatter,
+    Teams,
+    Tiles,
+    Transposition,
+)
 from hetero.runtime.launch.plan import LaunchPlan
 from tests import oracle
 from tests.backends import test_gcn
@@ -267,6 +274,33 @@ def test_only_atomics_into_large_arrays_get_a_thread_each(program_of):
         arguments = np.zeros(bins, np.int32), np.zeros(2**20, np.int32)
         program, _ = program_of(ht.kernel(scatter), 2**20, arguments)
         assert (program.local_bytes > 0) == (bins == 256)
+
+
+def add_rows(totals, keys, rows):
+    i, j = ht.global_id()
+    if rows[i, j] != 3:
+        ht.atomic_add(totals, (keys[i], j), rows[i, j])
+
+
+def test_rows_are_scattered_in_batches(program_of, monkeypatch):
+    arguments = np.zeros((999, 64), np.int32), np.zeros(2**20, int), np.zeros((2**20, 64), np.int32)
+    assert program_of(ht.kernel(add_rows), (2**20, 64), arguments)[0].cover
+    monkeypatch.setenv("HETERO_DISABLE_PASSES", "batch_scatters")
+    assert not program_of(ht.kernel(add_rows), (2**20, 64), arguments)[0].cover
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (37, 9), (131, 33)])
+def test_batched_scatters_reach_every_work_item_once(shape, grid_device, force):
+    force(Scatter((0, 1), 4))
+    generator = np.random.default_rng(0)
+    keys, rows = generator.integers(-7, 7, shape[0]), generator.integers(0, 9, shape, np.int32)
+    totals, expected = np.zeros((2, 7, shape[1]), np.int32)
+    np.add.at(expected, keys, rows * (rows != 3))
+    ht.kernel(add_rows)[shape](totals, keys, rows)
+    assert np.array_equal(totals, expected)
+    keys[-1], rows[-1] = 7, 1
+    with pytest.raises(IndexError, match="index 7 "):
+        ht.kernel(add_rows)[shape](totals, keys, rows)
 
 
 def test_a_huge_array_keeps_its_schedule(program_of):

@@ -21,8 +21,9 @@ from hetero.compiler.passes.grid.sharing.rounds import write_chain, write_late_e
 from hetero.compiler.scheduling.grid_schedules import RUN, Teams
 from hetero.rounding import power_below
 
-# The lead waits for local memory once for each stretch of rounds, so a stretch should be long.
-_LONGEST_STRETCH, _HEAVIEST_STRETCH = 64, 128
+# The lead waits for local memory once for each stretch of rounds, so a stretch should be long. Down
+# columns the chain is the limit, which repays compiling a far longer one.
+_LONGEST_STRETCH = {False: 64, True: 512}  # rounds, by `Teams.is_across`
 
 
 class TeamBuilder(Lockstep):
@@ -204,8 +205,8 @@ class Pipeline:
 
         builder = self.builder
         cost = weight_of(self.split.chain) + len(self.split.inputs) + len(self.outputs)
-        length = min(_LONGEST_STRETCH, builder.span, max(_HEAVIEST_STRETCH // max(cost, 1), 1))
-        length = power_below(length)
+        longest = _LONGEST_STRETCH[builder.teams.is_across and cost <= 2]
+        length = power_below(min(builder.span, max(2 * longest // max(cost, 2), 1)))
         left = builder.convert(builder.emit("minimum", left, builder.span), INT32)
         stretches = builder.divided(left, length)[0]
         with builder.striding(small(0), stretches, small(1)) as stretch:
