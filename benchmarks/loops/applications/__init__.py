@@ -1,5 +1,5 @@
 """More programs of each kind, from several fields, and spelt in less regular ways."""
 
-from benchmarks.loops.applications import pairs, rearrangements, statistics
+from benchmarks.loops.applications import habits, pairs, rearrangements, statistics
 
-PROGRAMS = [*pairs.PROGRAMS, *statistics.PROGRAMS, *rearrangements.PROGRAMS]
+PROGRAMS = [*pairs.PROGRAMS, *statistics.PROGRAMS, *rearrangements.PROGRAMS, *habits.PROGRAMS]

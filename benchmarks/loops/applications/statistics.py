@@ -214,7 +214,7 @@ PROGRAMS = [
             tolerance=1e-3),
     Program("uint8 row sums", brightness,
             lambda n, m: (n, Zeros(n, dtype=np.int64), Integers(n, m, below=256, dtype=np.uint8)),
-            (8000, 20_000), _TINY, lambda xp, out, x: x.sum(1)),
+            (8000, 20_000), _TINY, lambda xp, out, x: x.sum(1, dtype=xp.int64)),
     Program("any outlier", has_outlier, lambda n, m: _rows(n, m, np.bool), _WIDE, (37, 3001),
             lambda xp, out, x: (abs(x) > 0.9999).any(1)),
     Program("column argmin", column_argmin,
