@@ -44,7 +44,7 @@ class Pace:
     rest_seconds: float  # lets the last contender's idle threads stop spinning
 
 
-_PACES = {"cpu": Pace(3, 0.03, 0.03), "cuda": Pace(3, 0.005, 0)}
+_PACES = {"cpu": Pace(3, 0.03, 0.15), "cuda": Pace(3, 0.005, 0)}
 
 
 def chosen(patterns: Sequence[str]) -> list[Program]:

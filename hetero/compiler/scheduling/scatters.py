@@ -23,6 +23,7 @@ LARGEST_COPY = 2**24  # bytes, for one thread
 _ALL_COPIES = 2**29  # bytes, for all threads
 _SMALLEST_TARGET = 2**13  # bytes; `privatise_atomics` serves a smaller array as well
 _GUESSED_ROUNDS = 16
+_GAIN_OF_LANES = 8
 
 # Rough times in nanoseconds, of which only the ratios matter.
 _OPERATION, _PLAIN_UPDATE, _ATOMIC, _COPIED_BYTE, _WAKING = 0.1, 1.0, 7.0, 0.2, 3000
@@ -33,6 +34,7 @@ class Scattering(NamedTuple):
     nbytes: int  # a power of two that holds them all, or else twice `LARGEST_COPY`
     operations: int  # of the kernel, for each update
     is_random: bool  # Neighbouring work-items update elements that are far apart.
+    has_rows: bool  # They update neighbouring elements, so SIMD lanes can do several at once.
 
     @property
     def has_copies(self) -> bool:
@@ -42,6 +44,7 @@ class Scattering(NamedTuple):
         """Choose the way for a launch that does this many operations in all."""
         updates, work = operations / self.operations, operations * _OPERATION
         plain = work + updates * _PLAIN_UPDATE * (1 if self.has_copies else 3)
+        plain /= _GAIN_OF_LANES if self.has_rows else 1
         times = {ALONE: plain, ATOMICALLY: (work + updates * _ATOMIC) / threads + _WAKING}
         if self.has_copies and self.nbytes * threads <= _ALL_COPIES:
             times[IN_COPIES] = plain / threads + self.nbytes * _COPIED_BYTE + _WAKING
@@ -75,13 +78,19 @@ class ScatterSurvey:
         self._is_random = any(
             index.get(last, 0) is None for each in atomics for index in affine.steps(each)
         )
+        self._has_rows = not contains(function.body, ir.For) and all(
+            [index.get(last, 0) for index in affine.steps(each)]
+            == [0] * (len(each.indices) - 1) + [1]
+            for each in atomics
+        )
         self._operations, self._updates = _counts(function.body, set(atomics))
 
     def choice(self, sizes: Sizes) -> Scattering | None:
         if not self._arrays or (nbytes := self._nbytes.at(sizes)) <= _SMALLEST_TARGET:
             return None
         nbytes = min(2 * power_of_two_within(nbytes - 1), 2 * LARGEST_COPY)
-        return Scattering(self._arrays, nbytes, self._operations // self._updates, self._is_random)
+        operations = self._operations // self._updates
+        return Scattering(self._arrays, nbytes, operations, self._is_random, self._has_rows)
 
 
 def _counts(body: ir.Body, atomics: set[ir.Atomic]) -> tuple[int, int]:

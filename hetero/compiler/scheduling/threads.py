@@ -98,7 +98,10 @@ class ThreadLoopHeuristics:
             )  # a tile is long enough
             return Schedule(order * (order != tuple(sorted(order))), lengths, loops=choice.loops)
         obstacles = (loop.obstacle,) if choice and loop and loop.obstacle else ()
-        schedule = schedule._replace(loops=self._scatters.choice(sizes), obstacles=obstacles)
+        scattering = self._scatters.choice(sizes)
+        schedule = schedule._replace(loops=scattering, obstacles=obstacles)
+        if scattering and scattering.has_rows:  # its own pass puts the plain updates in lanes
+            return schedule._replace(vector_width=1)
         return _with_suitable_lanes(schedule, loop) if loop and loop.axes else schedule
 
     def _choice(
