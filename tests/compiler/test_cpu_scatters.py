@@ -85,6 +85,17 @@ def test_whole_rows(way, monkeypatch):
     assert np.array_equal(totals, expected)
 
 
+def test_memory_that_other_processes_may_update_gets_real_atomics(tmp_path):
+    keys, rows = np.arange(3001) % 301, np.ones((3001, 37))
+    launch, own = ht.kernel(add_rows)[rows.shape], np.zeros((301, 37))
+    mapped = np.asarray(np.memmap(tmp_path / "totals", own.dtype, "w+", shape=own.shape))
+    assert "plain updates" in str(launch.explain(own, keys, rows))
+    assert "plain updates" not in str(launch.explain(mapped, keys, rows))
+    for _ in range(3):
+        launch(own, keys, rows)
+    assert launch._stubs and not any(stub((mapped, keys, rows)) for stub in launch._stubs)
+
+
 def test_launches_from_several_threads_lose_no_update():
     @ht.kernel
     def count(counts, keys):

@@ -19,6 +19,9 @@ ATOMICALLY, ALONE, IN_COPIES = range(3)
 # The place of the way in `ir.WATCH`. The locks follow it, each in a cache line of its own.
 WAY_WORD, LOCK_WORDS, LOCK_COUNT = 32, 8, 32
 
+# This key of the sizes says that another process may update the same memory, with its own atomics.
+WRITES_SHARED_MEMORY = "writes_shared_memory"
+
 LARGEST_COPY = 2**24  # bytes, for one thread
 _ALL_COPIES = 2**29  # bytes, for all threads
 _SMALLEST_TARGET = 2**13  # bytes; `privatise_atomics` serves a smaller array as well
@@ -86,6 +89,8 @@ class ScatterSurvey:
         self._operations, self._updates = _counts(function.body, set(atomics))
 
     def choice(self, sizes: Sizes) -> Scattering | None:
+        if sizes.get(WRITES_SHARED_MEMORY):
+            return None
         if not self._arrays or (nbytes := self._nbytes.at(sizes)) <= _SMALLEST_TARGET:
             return None
         nbytes = min(2 * power_of_two_within(nbytes - 1), 2 * LARGEST_COPY)

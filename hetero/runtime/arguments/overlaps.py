@@ -37,6 +37,15 @@ def place_of(array: AnyArray) -> MemorySpan:
     return MemorySpan(space, array.address, *byte_bounds(array))
 
 
+def may_be_in_other_processes(array: AnyArray) -> bool:
+    """Whether its memory comes from neither NumPy nor hetero, as a map's or a tensor's does."""
+    if isinstance(array, Region):
+        return array.storage.is_borrowed
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array.base is not None
+
+
 def may_overlap(first: AnyArray, second: AnyArray) -> bool:
     return place_of(first).space == place_of(second).space and may_share(first, second)
 

@@ -10,10 +10,12 @@ from hetero.backends.interface import Bytes, Compiler, Shape
 from hetero.compiler.analysis.accesses import Window, as_index
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program
+from hetero.compiler.scheduling.scatters import WRITES_SHARED_MEMORY
 from hetero.compiler.signature import canonical, input_key
 from hetero.compiler.strides import LONGEST_POINT, WIDEST_VECTOR, StrideSpecialisation
 from hetero.compiler.variant import Variant, hold
 from hetero.runtime.arguments.flattening import AnyArray
+from hetero.runtime.arguments.overlaps import may_be_in_other_processes
 from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.launch.interceptors import Transfer
 from hetero.runtime.launch.launch import Box, Launch
@@ -48,6 +50,8 @@ class LaunchPlan:
         self.launch = launch
         self.pieces: dict[int, Piece] = {}
         self.sizes = dict(launch.sizes)
+        written = (launch.arguments.arrays[leaf] for leaf in launch.specialisation.writes)
+        self.sizes[WRITES_SHARED_MEMORY] = any(map(may_be_in_other_processes, written))
         specialised = []
         for leaf in launch.specialisation.used:
             array = launch.arguments.arrays[leaf]

@@ -30,11 +30,18 @@ from hetero.backends.interface import Shape
 from hetero.compiler.frontend.captures import MISSING
 from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.program import Program
+from hetero.compiler.scheduling.scatters import Scattering
 from hetero.compiler.signature import input_key
 from hetero.language.errors import NUMBA_HINT
 from hetero.runtime import registry
 from hetero.runtime.arguments.flattening import AnyArray, Arguments
-from hetero.runtime.arguments.overlaps import Overlap, check_writable, may_share, overlaps_itself
+from hetero.runtime.arguments.overlaps import (
+    Overlap,
+    check_writable,
+    may_be_in_other_processes,
+    may_share,
+    overlaps_itself,
+)
 from hetero.runtime.jit.specialisations import Definition, Specialisation
 from hetero.runtime.memory.storage import Region, outline_of
 
@@ -280,6 +287,15 @@ def _sums_keep_their_order(launch: LaunchFacts, choices: Choices) -> Iterator[Ru
         now = "sizes | {" + ", ".join(f"{key!r}: {key}" for key in keys) + "}"
         values = {"chosen": chosen, "sizes": sizes, "before": chosen(sizes)}
         yield Rule(is_same, values, slow_test=f"chosen({now}) == before")
+
+
+@assumption
+def _plain_updates_are_safe(launch: LaunchFacts, choices: Choices) -> Iterator[Rule]:
+    if choices.program and isinstance(choices.program.schedule.loops, Scattering):
+        for leaf in launch.specialisation.writes:
+            name = input_key("array", leaf)
+            values = {name: launch.arguments.arrays[leaf], "is_shared": may_be_in_other_processes}
+            yield Rule(f"not is_shared({name})", values)
 
 
 @assumption
