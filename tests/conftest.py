@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -9,6 +10,9 @@ import hetero as ht
 from hetero.runtime.device.devices import state_of
 
 pytest_plugins = ["pytester"]
+
+# Compilers make many small objects. By default a tenth of the suite's time goes on collecting them.
+gc.set_threshold(10_000, 20, 100)
 
 # HYPOTHESIS_PROFILE=thorough searches for longer, and from a new seed each time.
 settings.register_profile(

@@ -184,7 +184,7 @@ def float_divmod(a: Real, b: Real) -> tuple[Real, Real]:
 
 def half_power(x: Real) -> Real:
     """Return `x ** 0.5`, which differs from `sqrt(x)` at -inf and -0.0."""
-    return math.inf if x == -math.inf else abs(math.sqrt(x))
+    return abs(x) if (x == 0) | (x == -math.inf) else math.sqrt(x)
 
 
 def power_three_halves(x: Real) -> Real:
