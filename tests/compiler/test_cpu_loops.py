@@ -115,6 +115,8 @@ FORCED = {
     "rows that update": (RUNNING.format(ROW), ROWS, {}),
     "rows of bytes": (ARGMAX.format(ROW), ROWS, {"dtype": np.int8}),
     "argmax in lanes": (ARGMAX.format(ROW), ALONG, {"has_nan": True}),
+    "argmax in streams": (ARGMAX.format(ROW), ALONG._replace(has_streams=True), {"has_nan": True}),
+    "count in streams": (COUNT.format(ROW), RoundsInLanes(4, 4, 4, has_streams=True), {}),
     "count in lanes and parts": (COUNT.format(ROW), ALONG._replace(parts=4), {}),
     "a maximum that drops NaN": (
         "t = a[i, 0]\nfor p in range(i % 5, n): t = max(a[i, p], t)\nout[i, 0] = t",
@@ -187,11 +189,8 @@ def test_a_launch_that_a_guard_cuts_down(guard, is_blocked):
 
 @programs.seeds(24)
 def test_random_searches_in_lanes(seed, monkeypatch):
-    def force(loops):
-        monkeypatch.setattr(Variant, "is_large", lambda self, sizes: True)
-        monkeypatch.setattr(LaunchHeuristics, "schedule", lambda *_: Schedule(loops=loops))
-
-    programs.searches(programs.Maker(seed), 300)._replace(loops=RoundsInLanes(4, 2)).check(force)
+    case = programs.searches(programs.Maker(seed), 300)._replace(loops=ALONG)
+    case.check(lambda loops: force(monkeypatch, loops))
 
 
 def test_a_search_reports_only_the_errors_before_its_end():

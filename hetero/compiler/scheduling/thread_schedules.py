@@ -21,6 +21,7 @@ class RoundsInLanes(NamedTuple):
     lanes: int
     vectors: int
     parts: int = 1  # Threads share each work-item's loop in this many parts.
+    has_streams: bool = False  # Each vector has a stretch of the row, so more loads are in flight.
 
     def __str__(self) -> str:
         return f"{self.lanes * self.vectors} rounds of a loop in SIMD lanes{_in_parts(self.parts)}"

@@ -37,7 +37,7 @@ from hetero.rounding import power_of_two_within
 _FEWEST_ACCESSES = 2**16  # in a launch's loop; fewer would not repay compiling a schedule
 _SHORTEST_COLUMN = 16
 _SHORTEST_TRANSPOSED_ROW, _COLLIDING_ROW = 512, 128
-_LONGEST_UNROLLED_ROW = 8
+_LONGEST_UNROLLED_ROW, _SHORTEST_STREAMED_ROW = 8, 2**13
 _STRIP_DEPTH, _STRIP_BYTES, _ROW_DEPTH = 8, 2**14, 2**12
 _LIGHTEST_ROUND = 4  # operations for each access
 _MOST_DIVISORS = 2
@@ -208,7 +208,9 @@ def _rows(loop: HotLoop) -> _LoopChoice | None:
 
 
 def _in_lanes(loop: HotLoop) -> _LoopChoice:
-    return _LoopChoice(RoundsInLanes(loop.lanes, loop.vectors, _parts(loop, loop.items)))
+    parts = _parts(loop, loop.items)
+    is_long = loop.repeats == loop.rounds >= _SHORTEST_STREAMED_ROW * parts
+    return _LoopChoice(RoundsInLanes(loop.lanes, loop.vectors, parts, is_long))
 
 
 def _parts(loop: HotLoop, pieces: float) -> int:

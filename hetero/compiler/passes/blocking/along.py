@@ -69,7 +69,7 @@ class LoopVectoriser(Rewriter, BlockBuilder):
 
     def __init__(self, choice: RoundsInLanes, sources: Sources, precision: str) -> None:
         super().__init__()
-        self.lanes, self.vectors, _ = choice
+        self.lanes, self.vectors, _, self._has_streams = choice
         self.sources, self.precision = sources, precision
         self.has_changed, self._may_search = False, True
 
@@ -108,6 +108,7 @@ class LoopVectoriser(Rewriter, BlockBuilder):
             write_in_chunks(self, search, _SEARCHED_VECTORS * self.lanes)
         inner = copy(self)
         inner.sources, inner._may_search = self.sources.with_added(chunks := freeze(draft)), False
+        inner._has_streams = False
         self.draft += inner.run(chunks)
         self.has_changed = True
 
@@ -118,9 +119,14 @@ class LoopVectoriser(Rewriter, BlockBuilder):
         vectors = dict(zip(split.reduced, partials[0], strict=True))
         length = self.emit("subtract", self.emit("maximum", loop.stop, loop.start), loop.start)
         rest = self.emit("add", loop.start, self.emit("bitwise_and", length, -lanes * self.vectors))
-        with self.counting("round", IdRange(loop.start, rest), lanes * self.vectors) as start:
+        gap: ir.Atom
+        gap, stop, step = integer(lanes), rest, lanes * self.vectors
+        if self._has_streams:
+            gap = self.emit("quotient", self.emit("subtract", rest, loop.start), self.vectors)
+            stop, step = self.emit("add", loop.start, gap), lanes
+        with self.counting("round", IdRange(loop.start, stop), step) as start:
             copies: list[Renaming] = [
-                {counter: self.emit("add", start, number * lanes)}
+                {counter: self.emit("add", start, self.emit("multiply", gap, number))}
                 | dict(zip(partials[0], own, strict=True))
                 for number, own in enumerate(partials)
             ]
