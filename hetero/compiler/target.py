@@ -18,6 +18,7 @@ class Target(NamedTuple):
     largest_group: int = 256  # the most threads in a group that the compiler may lay out
     lockstep: int = 64  # how many threads of a GPU may have to take the same branch
     local_bytes: int = 32 * 2**10  # that a group which the compiler lays out may use
+    longest_stretch: int = 64  # the most rounds of a sum that gain from being written out
     has_pointers: bool = False  # an array is passed by its address, not as a buffer and an offset
     warp: int = 0  # how many work-items can read each other's registers
     atomic_float_bits: tuple[int, ...] = ()  # the widths of float that it can add atomically

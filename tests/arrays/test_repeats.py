@@ -137,7 +137,8 @@ def test_planned_work_can_be_captured(hetero_device):
     assert [int(work(value)) for value in REPEATS] == [0, 70, 140]
     with ht.capture(fuse=False) as graph:
         total = work(5)
-    assert (graph.launches, b[0]) == (2, 2)
+    assert b[0] == 2  # nothing has run yet
+    assert graph.launches in (2, 3)  # a GPU's reduction has two
     graph.run()
     assert int(total) == 350
 

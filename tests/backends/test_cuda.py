@@ -57,6 +57,14 @@ def test_the_code_for_old_gpus_adds_up(gpu, monkeypatch):
 
 
 @needs_cuda_compiler
+def test_the_shift_that_the_assembler_gets_wrong_is_avoided():
+    shift = define("def shift(out, n):\n    out[ht.global_id()] = n << 31")
+    text = ht.kernel(shift)[4].assembly(np.zeros(4, np.int64), 5, backend="cuda")
+    assert "shf.l.wrap" in text
+    assert not re.search(r"shl\.b64.*, 31;", text)
+
+
+@needs_cuda_compiler
 def test_the_newest_gpus_get_machine_code():
     assert CudaCompiler((12, 0)).cubin(tally_for((12, 0), "f4")).startswith(b"\x7fELF")
 

@@ -57,7 +57,21 @@ def ptx(program: Program, capability: tuple[int, int]) -> str:
     elif size > _GROUP_THAT_ALWAYS_FITS:
         bound = f"\n.maxntid {size}, 1, 1"
     text = re.sub(r"\.entry \w+\([^)]*\)", lambda found: found[0] + bound, text)
-    return _with_reductions(text.replace(mangled, source.entry))
+    return _with_safe_shifts(_with_reductions(text.replace(mangled, source.entry)))
+
+
+def _with_safe_shifts(text: str) -> str:
+    """Shift a 64-bit value left by 31 in two halves.
+
+    CUDA 13.0's assembler may make that shift a product with -2**31. NVVM writes it for
+    `a[n // 2]`, among others.
+    """
+    halves = (
+        r"{ .reg .b32 %low, %high; mov.b64 {%low, %high}, \2; "
+        r"shf.l.wrap.b32 %high, %low, %high, 31; shl.b32 %low, %low, 31; "
+        r"mov.b64 \1, {%low, %high}; }"
+    )
+    return re.sub(r"shl\.b64\s+(%\w+), (%\w+), 31;", halves, text)
 
 
 def _with_reductions(text: str) -> str:

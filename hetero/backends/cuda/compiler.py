@@ -25,6 +25,7 @@ class CudaCompiler(Compiler):
             items_per_thread=4,
             multiprocessors=multiprocessors,
             **NVIDIA_GRID,
+            longest_stretch=512,
             has_pointers=True,
             warp=32,
             atomic_float_bits=(32, 64) if capability >= _FIRST_TO_ADD_FLOAT64 else (32,),

@@ -21,9 +21,8 @@ from hetero.compiler.passes.grid.sharing.rounds import write_chain, write_late_e
 from hetero.compiler.scheduling.grid_schedules import RUN, Teams
 from hetero.rounding import power_below
 
-# The lead waits for local memory once for each stretch of rounds, so a stretch should be long. Down
-# columns the chain is the limit, which repays compiling a far longer one.
-_LONGEST_STRETCH = {False: 64, True: 512}  # rounds, by `Teams.is_across`
+# The lead waits for local memory once for each stretch of rounds, so a stretch should be long.
+_USUAL_STRETCH = 64
 
 
 class TeamBuilder(Lockstep):
@@ -205,7 +204,9 @@ class Pipeline:
 
         builder = self.builder
         cost = weight_of(self.split.chain) + len(self.split.inputs) + len(self.outputs)
-        longest = _LONGEST_STRETCH[builder.teams.is_across and cost <= 2]
+        # In a sum down columns the chain is the limit, which repays compiling a longer stretch.
+        is_limit = builder.teams.is_across and cost <= 2
+        longest = builder.compilation.target.longest_stretch if is_limit else _USUAL_STRETCH
         length = power_below(min(builder.span, max(2 * longest // max(cost, 2), 1)))
         left = builder.convert(builder.emit("minimum", left, builder.span), INT32)
         stretches = builder.divided(left, length)[0]
