@@ -431,6 +431,29 @@ def test_a_client_that_is_closed_is_named(team, work, monkeypatch):
             work(client, events, monkeypatch)
 
 
+def test_a_closed_client_is_not_taken_for_a_failed_worker(team):
+    """A result that came before the client closed is delivered after a later item has failed."""
+    team.add()
+    client = distributed.Client(team.client.scheduler.address, set_as_default=False)
+    is_closed = threading.Event()
+
+    def inputs():
+        yield from (1, 2)
+        is_closed.wait(120)
+        yield 3
+
+    results = ht.imap(abs, inputs(), devices=client)
+    assert next(results) == 1
+    scheduler = results.gi_frame.f_locals["scheduler"]
+    until(lambda: scheduler._outcomes)
+    client.close()
+    is_closed.set()
+    until(lambda: scheduler._is_over or scheduler._returned)
+    assert next(results) == 2
+    with pytest.raises(ht.DeviceError, match="Dask client is closed"):
+        next(results)
+
+
 @both_ways
 def test_a_cluster_that_stays_empty_is_given_up(team, work, monkeypatch):
     monkeypatch.setattr("hetero.spreading.workers.remote._PATIENCE", 0.2)

@@ -173,6 +173,7 @@ class Scheduler(ABC, Generic[State]):
 
     def _give_back(self, state: State, number: int, error: Exception) -> None:
         """Mark the worker as failed, and let another one take the piece that it had."""
+        self._worker_set.check()  # a closed client is no fault of this worker, and ends the run
         if isinstance(error, WorkerUnavailableError):
             error.__traceback__ = None  # the frames would keep the piece's data alive
         with self._changed:

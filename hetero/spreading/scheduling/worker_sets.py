@@ -38,6 +38,11 @@ class WorkerSet:
         """
         return self._cluster.new_workers(known, wait=wait) if self._cluster else []
 
+    def check(self) -> None:
+        """Raise `DeviceError` if no worker can be reached any more, since the client is closed."""
+        if self._cluster:
+            self._cluster.membership.check_client()
+
 
 def _listed(devices: Any) -> list[Device]:
     """Return the local devices that `devices` names, each once, or raise a helpful error."""
