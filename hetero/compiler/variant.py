@@ -105,9 +105,11 @@ class Variant:
         from hetero.compiler.passes.manager import run_passes
         from hetero.compiler.pipelines import LIFT
 
+        if len(self.lifted) == _MOST_LIFTED:
+            return []
         compilation = self._compilation(self.function, ranges=self.ranges)
         function = run_passes(LIFT, compilation)
-        if not compilation.lifted or len(self.lifted) == _MOST_LIFTED:
+        if not compilation.lifted:
             return []
         kernel_ir = self.kernel_ir._replace(function=function, reads=())
         lifted = (*self.lifted, compilation.lifted)

@@ -12,6 +12,7 @@ from hypothesis.extra import numpy as arrays
 import hetero as ht
 from hetero.primitives import recipes
 from hetero.runtime import launcher
+from hetero.runtime.device.devices import state_of
 from hetero.runtime.memory.storage import region_of
 
 REPEATS = range(3)  # the first call, the one that plans, and one that only repeats
@@ -138,7 +139,8 @@ def test_planned_work_can_be_captured(hetero_device):
     with ht.capture(fuse=False) as graph:
         total = work(5)
     assert b[0] == 2  # nothing has run yet
-    assert graph.launches in (2, 3)  # a GPU's reduction has two
+    is_gpu = state_of(hetero_device).properties.is_gpu
+    assert graph.launches == 2 + is_gpu  # a GPU's reduction has two
     graph.run()
     assert int(total) == 350
 

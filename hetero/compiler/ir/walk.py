@@ -33,6 +33,14 @@ def is_global_write(statement: ir.Statement) -> TypeGuard[ir.Store | ir.Atomic]:
     return isinstance(statement, ir.Store | ir.Atomic) and statement.buffer.space == "global"
 
 
+def accesses_by_buffer(body: Iterable[ir.Statement]) -> dict[ir.Buffer, list[ir.Access]]:
+    found: dict[ir.Buffer, list[ir.Access]] = {}
+    for each in walk(body):
+        if isinstance(each, ir.Access):
+            found.setdefault(each.buffer, []).append(each)
+    return found
+
+
 def scratch_buffers(body: Iterable[ir.Statement]) -> list[ir.Buffer]:
     """Return the local and private arrays, in the order of their first use."""
     buffers = dict.fromkeys(each.buffer for each in walk(body) if isinstance(each, ir.Access))

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from hetero.compiler.analysis.integers.symbolic import Formula, symbol
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.schedule import Sizes
+from hetero.compiler.scheduling.launches import FEWEST_ITEMS
 from hetero.compiler.signature import input_key
 
 _SHORTEST = 16  # rounds; a shorter loop is better unrolled, in a launch that has many work-items
-_MANY_ITEMS = 2**14
 
 
 class LiftedLoop(NamedTuple):
@@ -34,5 +34,5 @@ class LiftedLoop(NamedTuple):
     def is_long_enough(self, sizes: Sizes) -> bool:
         """`sizes` has the inputs of the new axis too."""
         *others, extent = (sizes[input_key("extent", each)] for each in range(self.axis + 1))
-        is_few = math.prod(others) < _MANY_ITEMS
+        is_few = math.prod(others) < FEWEST_ITEMS
         return bool(extent >= _SHORTEST or (self.is_nested and is_few and extent > 1))

@@ -75,6 +75,7 @@ class StubWriter:
 
     def __init__(self, launch: Launch, inputs: Mapping[str, Any]) -> None:
         self.launch, self._inputs = launch, inputs
+        self._sizes = {**inputs, **launch.sizes}
         self.lines: list[str] = []
         self.namespace: dict[str, Any] = {"scope": scope}
         self._leaves, self._variables = count(), count()
@@ -246,7 +247,7 @@ class StubWriter:
         Shapes and strides are fixed here, so a slow test that has passed once will pass again
         while the other names keep their values. Comparing those is much quicker.
         """
-        sizes = {**self._inputs, **self.launch.sizes}
+        sizes = self._sizes
         if rule.slow_test and not rule.evaluate(rule.test, sizes):
             names = dict.fromkeys(filter(self.varying.__contains__, _NAME.findall(rule.test)))
             return " and ".join(

@@ -1,6 +1,5 @@
 """Finds the loops whose rounds several threads can share, and the part that one thread must do."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
@@ -17,7 +16,14 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, Rewriter
 from hetero.compiler.ir.nodes import bodies
 from hetero.compiler.ir.operations import COMBINATIONS
-from hetero.compiler.ir.walk import contains, escaping_labels, scratch_buffers, target, walk
+from hetero.compiler.ir.walk import (
+    accesses_by_buffer,
+    contains,
+    escaping_labels,
+    scratch_buffers,
+    target,
+    walk,
+)
 from hetero.compiler.target import Target
 
 SHORTEST_LOOP = 32  # rounds; a shorter loop is not worth sharing
@@ -205,11 +211,7 @@ def _check_memory(
         raise ObstacleError("the kernel indexes a private array by a variable", loop)
     if any(step.results for step in effects):
         raise ObstacleError("it uses the result of an atomic, or of a loop that writes", loop)
-    by_buffer = defaultdict(list)
-    for each in walk(loop.body):
-        if isinstance(each, ir.Access):
-            by_buffer[each.buffer].append(each)
-    for buffer, accesses in by_buffer.items():
+    for buffer, accesses in accesses_by_buffer(loop.body).items():
         are_loads = [isinstance(each, ir.Load) for each in accesses]
         operations = {getattr(each, "operation", None) for each in accesses}
         if all(are_loads) or any(operations == {each} for each in COMBINATIONS):

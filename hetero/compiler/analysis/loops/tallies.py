@@ -4,26 +4,23 @@ In `counts[i, x[i, p]] += 1`, two rounds may meet at one element. As an atomic a
 harm, so threads can then share the loop.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 
 from hetero.compiler.analysis.loops.sources import DATA, Sources
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
-from hetero.compiler.ir.walk import walk, with_bodies
+from hetero.compiler.ir.walk import accesses_by_buffer, walk, with_bodies
 
 _Changes = dict[ir.Statement, ir.Body]
 
 
 def with_atomic_tallies(body: ir.Body, sources: Sources, widest_bits: int) -> ir.Body:
     """The array must have no other accesses, since a plain load need not see an atomic's effect."""
-    by_buffer = defaultdict[ir.Buffer, list[ir.Access]](list)
-    for each in walk(body):
-        if isinstance(each, ir.Access) and each.buffer.space == "global":
-            by_buffer[each.buffer].append(each)
     uses = Counter(atom for each in walk(body) for atom in operands(each))
     changes: _Changes = {}
-    for buffer, accesses in by_buffer.items():
-        if buffer.type.is_integer and 32 <= buffer.type.bits <= widest_bits:
+    for buffer, accesses in accesses_by_buffer(body).items():
+        is_count = buffer.type.is_integer and 32 <= buffer.type.bits <= widest_bits
+        if is_count and buffer.space == "global":
             changes |= _tally(accesses, body, uses) if _is_scattered(accesses, sources) else {}
 
     def changed(statements: ir.Body) -> ir.Body:

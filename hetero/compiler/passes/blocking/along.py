@@ -16,7 +16,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, Rewriter, freeze, integer
 from hetero.compiler.ir.walk import clone
 from hetero.compiler.passes.blocking.blocks import BlockBuilder, IdRange
-from hetero.compiler.passes.blocking.jam import Renaming, jammed
+from hetero.compiler.passes.loops.jam import Renaming, jammed
 from hetero.compiler.passes.loops.partitioning import versions
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.simplify import simplified

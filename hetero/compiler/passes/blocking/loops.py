@@ -27,7 +27,6 @@ from hetero.compiler.passes.blocking.along import LoopVectoriser
 from hetero.compiler.passes.blocking.blocks import BlockBuilder, IdRange
 from hetero.compiler.passes.blocking.domains import BlockDomain
 from hetero.compiler.passes.blocking.fission import Phases, array_for
-from hetero.compiler.passes.blocking.jam import Renaming, jammed
 from hetero.compiler.passes.blocking.packing import (
     PADDING,
     Readers,
@@ -38,6 +37,7 @@ from hetero.compiler.passes.blocking.packing import (
     with_readers,
     writer,
 )
+from hetero.compiler.passes.loops.jam import Renaming, jammed
 from hetero.compiler.passes.lower.safepoints import add_safepoint
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.simplify import simplified

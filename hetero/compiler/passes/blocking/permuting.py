@@ -12,7 +12,6 @@ from hetero.compiler.ir.walk import clone
 from hetero.compiler.passes.blocking.blocks import BlockBuilder, IdRange
 from hetero.compiler.passes.blocking.domains import BlockDomain
 from hetero.compiler.passes.blocking.fission import array_for, keep
-from hetero.compiler.passes.blocking.jam import Renaming
 from hetero.compiler.passes.blocking.packing import (
     PADDING,
     is_dense,
@@ -20,6 +19,7 @@ from hetero.compiler.passes.blocking.packing import (
     unconditional,
     with_readers,
 )
+from hetero.compiler.passes.loops.jam import Renaming
 from hetero.compiler.passes.lower.safepoints import add_safepoint
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.simplify import simplified

@@ -19,7 +19,7 @@ from hetero.compiler.analysis.integers.ranges import Ranges
 from hetero.compiler.analysis.integers.symbolic import Formula
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, Rewriter, unfinished
-from hetero.compiler.ir.walk import contains, escaping_labels, walk
+from hetero.compiler.ir.walk import accesses_by_buffer, contains, escaping_labels, walk
 from hetero.compiler.passes.canonical.hoisting import Hoisting
 from hetero.compiler.passes.manager import Compilation, optimisation
 
@@ -55,7 +55,7 @@ def are_apart(first: Indices, second: Indices) -> bool:
 class _Promotion(Rewriter):
     def __init__(self, body: ir.Body, ranges: Ranges) -> None:
         super().__init__()
-        self._ranges, self._all = ranges, _by_buffer(body)
+        self._ranges, self._all = ranges, accesses_by_buffer(body)
         self._held: dict[ir.Statement, ir.Variable] = {}  # for each access that has been promoted
         self._moved: set[ir.Statement] = set()
         self._stored: dict[tuple[ir.Buffer, Indices], ir.Store] = {}  # on every path to this place
@@ -109,7 +109,7 @@ class _Promotion(Rewriter):
 
     def _updated_arrays(self, loop: ir.For) -> Iterator[_Elements]:
         """The arrays that the loop writes, if its accesses are to a few distinct elements."""
-        for buffer, accesses in _by_buffer(loop.body).items():
+        for buffer, accesses in accesses_by_buffer(loop.body).items():
             is_written = any(isinstance(each, ir.Store) for each in accesses)
             if buffer.space == "global" and is_written and accesses[0] not in self._held:
                 elements: _Elements = defaultdict(list)
@@ -178,11 +178,3 @@ def has_rounds(builder: Builder, loop: ir.For) -> ir.Atom:
 def _is_certain(accesses: list[ir.Access], loop: ir.For, inside: Hoisting) -> bool:
     is_stored = any(isinstance(each, ir.Store) and each in loop.body for each in accesses)
     return is_stored and not contains(loop.body, ir.Fail) and inside.can_reach(accesses[0])
-
-
-def _by_buffer(body: ir.Body) -> dict[ir.Buffer, list[ir.Access]]:
-    found = defaultdict(list)
-    for each in walk(body):
-        if isinstance(each, ir.Access):
-            found[each.buffer].append(each)
-    return found

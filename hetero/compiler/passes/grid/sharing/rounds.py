@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from hetero.compiler.analysis.loops.sharing import LoopSplit
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import contains
-from hetero.compiler.passes.blocking.jam import jammed_with_names
 from hetero.compiler.passes.grid.covering import Covering, Names
+from hetero.compiler.passes.loops.jam import jammed_with_names
 
 
 def write_shares(builder: Covering, split: LoopSplit, copies: Sequence[Names]) -> None:
