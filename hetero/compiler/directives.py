@@ -13,6 +13,8 @@ class Directives(NamedTuple):
     # Whether neighbouring work-items may run in SIMD lanes. Set it to False if the loop inside each
     # work-item is the one to vectorise. The launch's axes are then neither reordered nor folded.
     may_vectorise_items: bool = True
+    # Whether the launch's ids are those that the user's kernel sees, so that errors can give them.
+    has_users_ids: bool = True
     # Arrays in which any store may be made even when its condition is false, because a later
     # store is sure to overwrite that element.
     speculable: frozenset[ir.Buffer] = frozenset()

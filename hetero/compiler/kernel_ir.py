@@ -1,7 +1,8 @@
 """A kernel as IR, which is where compiling starts, and a builder for writing one directly."""
 
+from collections.abc import Mapping
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 from hetero.compiler.directives import Directives
 from hetero.compiler.ir import nodes as ir
@@ -18,6 +19,35 @@ from hetero.compiler.signature import (
 )
 
 
+class GivenArguments(Protocol):
+    """What the compiler may know of the arguments of the launch that needs a kernel."""
+
+    types: tuple[ArgumentType, ...]
+    sizes: dict[str, Any]
+
+    def extended(self, name: str, value: object) -> Self:
+        """The same arguments and one more, which the kernel has captured."""
+
+
+class SizeTest(NamedTuple):
+    """Asks whether a length is above a number or, with `is_multiple`, whether it is a multiple."""
+
+    key: str
+    number: int
+    is_multiple: bool = False
+
+    def __str__(self) -> str:
+        return (
+            f"{self.key} % {self.number} == 0"
+            if self.is_multiple
+            else f"{self.key} > {self.number}"
+        )
+
+    def answer(self, sizes: Mapping[str, Any]) -> bool:
+        size: int = sizes[self.key]
+        return size % self.number == 0 if self.is_multiple else size > self.number
+
+
 class KernelIR(NamedTuple):
     """The IR of a kernel for one signature, with what the runtime must know to launch it.
 
@@ -27,18 +57,22 @@ class KernelIR(NamedTuple):
     function: ir.Function
     buffers: dict[int, ir.Buffer]  # the array behind each leaf of the flattened arguments
     axes_asked: frozenset[int]  # the axes of the launch whose ids it uses
-    fixed: dict[str, int]  # lengths that are compiled in; a launch with others needs new IR
+    fixed: dict[str, int]  # integers that are compiled in; a launch with others needs new IR
     warnings: dict[ir.Position | None, str]
     directives: Directives = Directives()
     reads: tuple[Any, ...] = ()  # a `Capture` for each Python value that was compiled in, in order
-    # Lengths that were too long to compile in. Each pair is the key of a length, and the limit that
-    # it exceeded.
-    too_long: frozenset[tuple[str, int]] = frozenset()
+    # What it relies on of the lengths that are not compiled in. Other answers need new IR.
+    answers: tuple[tuple[SizeTest, bool], ...] = ()
 
     @property
     def captures(self) -> list[Any]:
-        """The reads that each launch checks again, since a program may rebind them."""
-        return [each for each in self.reads if each.may_change]
+        """The constants that each launch checks again, since a program may rebind them."""
+        return [each for each in self.reads if each.may_change and not each.is_argument]
+
+    @property
+    def captured_arguments(self) -> list[Any]:
+        """The reads that each launch makes again, and passes after its own arguments."""
+        return [each for each in self.reads if each.is_argument]
 
 
 class KernelBuilder(Builder):
@@ -130,7 +164,7 @@ def array_buffer(name: str, type: ArrayType, leaf: int, shape: tuple[ir.Atom, ..
     return ir.Buffer(
         name,
         input_key("data", leaf),
-        UINT8 if type.dtype.kind == "b" else NumberType(type.dtype).part,
+        NumberType(type.dtype).stored,
         _length(f"{name}_offset", type.ndim, "offset", leaf),
         shape + (integer(2),) * is_complex,
         lengths(name, "stride", type.ndim, leaf) + (integer(1),) * is_complex,

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from hetero.compiler.analysis.integers.symbolic import Formula
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.text import MOST_RAISED_VALUES
 from hetero.compiler.schedule import Schedule
 from hetero.compiler.target import GRID, THREADS, THREADS_ON_GRID, Target
 from hetero.rounding import divided_up
 
 PARTIAL_BYTES = 2**24  # the size of the memory behind `ir.partials`
 # The sizes, in int64 words, of the buffers that `passes/lower/reports.py` describes.
-ERROR_WORDS = 4
+ERROR_WORDS = 12 + MOST_RAISED_VALUES  # four of its own, and up to eight ids
 _MOST_PRINTED_VALUES = 2**19
 PRINTED_WORDS = 1 + 2 * _MOST_PRINTED_VALUES  # enough even if each line prints only one value
 

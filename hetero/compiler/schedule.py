@@ -1,6 +1,6 @@
 """A schedule says how work-items are laid out on the hardware.
 
-No result depends on it, except that under `precision="fast"` it decides the order of float sums.
+No result depends on it, except that it decides the order of float sums where none is promised.
 
 `scheduling/` and `heuristics.py` choose one, the passes apply it, and `explain` prints it.
 """

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetero.compiler.ir.nodes import Blocks
-from hetero.compiler.ir.types import UINT32, Type, type_of
+from hetero.compiler.ir.types import UINT8, UINT32, Type, type_of
 
 PRECISIONS = ("standard", "exact", "fast")
 # The ways in which a kernel appends to a list. frontend/aggregates/lists.py explains them.
@@ -45,6 +45,16 @@ class NumberType(NamedTuple):
         return type_of(self.dtype)
 
     @property
+    def held_as(self) -> np.dtype[Any]:
+        """The dtype of its atoms."""
+        return self.dtype if self.kind == "c" else self.part.dtype
+
+    @property
+    def stored(self) -> Type:
+        """The IR type of what stands for it in memory, or among a launch's inputs."""
+        return UINT8 if self.kind == "b" else self.part
+
+    @property
     def is_python_int(self) -> bool:
         return self.weak and self.kind in "iu"
 
@@ -68,8 +78,25 @@ class RecordType(NamedTuple):
 
 
 class TupleType(NamedTuple):
+    """The type of an argument that is made of others. `composites.py` lists the kinds."""
+
     items: tuple["ArgumentType", ...]
-    fields: tuple[str, ...]  # the names, if it is a named tuple
+    fields: tuple[str, ...]  # the names of the last items, if they have any
+    kind: type = tuple
+
+
+class MemberType(NamedTuple):
+    """The type of a member of an IntEnum, which is passed as a Python int."""
+
+    enum: type
+    number: NumberType
+
+
+@dataclass(frozen=True)
+class UnusableType:
+    """Stands for a field that kernels cannot take. Only a kernel that reads it is refused."""
+
+    reason: str
 
 
 class ListType(NamedTuple):
@@ -80,12 +107,21 @@ class ListType(NamedTuple):
 
 
 class StaticType(NamedTuple):
-    """An argument whose value is compiled in: a function, a dtype or None."""
+    """An argument whose value is compiled in: a function, a dtype, a string, an Enum or None."""
 
     value: Hashable
 
 
-ArgumentType = NumberType | ArrayType | RecordType | TupleType | ListType | StaticType
+ArgumentType = (
+    NumberType
+    | ArrayType
+    | RecordType
+    | TupleType
+    | ListType
+    | StaticType
+    | MemberType
+    | UnusableType
+)
 
 PYTHON_BOOL = NumberType(np.dtype(bool), weak=True)
 PYTHON_INT = NumberType(np.dtype(np.int64), weak=True)
@@ -104,6 +140,7 @@ class Signature(NamedTuple):
     group: tuple[int, ...] | None
     appending: str = RESERVE
     chunk: int = 1  # how many work-items one thread runs in turn, to count or to fill a list
+    changing: tuple[str, ...] = ()  # the names of captured numbers that are passed as arguments
 
 
 def is_supported(dtype: np.dtype[Any]) -> bool:

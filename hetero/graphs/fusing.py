@@ -7,10 +7,10 @@ work-item in the other. `b[i] = a[i]` fuses with `c[i] = b[i]`, but not with `c[
 
 import inspect
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import count, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hetero.backends.interface import Shape
 from hetero.compiler.analysis import dependence
@@ -20,7 +20,7 @@ from hetero.compiler.fusion import FusedPart, fused, stored_constants
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.walk import target, walk
-from hetero.compiler.kernel_ir import KernelIR
+from hetero.compiler.kernel_ir import GivenArguments, KernelIR
 from hetero.compiler.signature import Signature
 from hetero.primitives.geometry import part
 from hetero.runtime.arguments.flattening import Arguments
@@ -130,7 +130,7 @@ class FusionGroup:
         definition = _definition(
             tuple(parts), keys, first.definition.group, self._precision or "standard"
         )
-        values = [value for launch in self.launches for value in launch.arguments.given]
+        values = [value for launch in self.launches for value in launch.arguments.terminals]
         constants = stored_constants(each.variant for each in parts)
         values += [each.type.dtype.type(each.value) for each in constants]
         arguments = Arguments(["fused"] * len(values), values)
@@ -154,7 +154,7 @@ class _FusedSource(KernelSource):
             return self
         return self._keys, tuple((each.variant.kind, each.leaves) for each in self._parts)
 
-    def build(self, signature: Signature, sizes: Mapping[str, Any]) -> KernelIR:
+    def build(self, signature: Signature, arguments: GivenArguments) -> KernelIR:
         return fused(self._parts)
 
 

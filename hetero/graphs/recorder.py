@@ -15,7 +15,7 @@ from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch.interceptors import Interceptor, Transfer
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.launch.submit import check_runnable
-from hetero.runtime.launcher import named_device
+from hetero.runtime.launcher import placed_launch
 from hetero.runtime.memory import pinning
 
 _MOST_UNROLLED_STEPS = 32
@@ -51,16 +51,15 @@ class Recorder(Interceptor):
                 f"`{each.name}` of `{name}` is a ht.List, which cannot be captured: only Python "
                 "can make it grow. Launch outside, or count with ht.atomic_add into a fixed array."
             )
-        for leaf, array in arguments.arrays.items():
+        launch, named = placed_launch(definition, shape, arguments, self._default_device)
+        for leaf, array in launch.arguments.arrays.items():
             if isinstance(array, np.ndarray):
                 raise Error(
-                    f"`{arguments.names[leaf]}` of `{name}` is a NumPy array, which cannot be "
+                    f"`{launch.arguments.names[leaf]}` of `{name}` is a NumPy array, which cannot be "
                     "captured: a graph runs later, without Python, on memory that it keeps. Make a "
                     "ht.array of it before the capture."
                 )
-        named = named_device(arguments)
-        device = named.device if named else self.device or registry.device_or_default(None)
-        launch = Launch(definition, shape, arguments, float64=device.supports_float64)
+        device = named.device if named else self._default_device()
         if contains(launch.variant.function.body, ir.Print):
             raise Error(
                 f"`{name}` prints, which cannot be captured: a graph runs without Python. Store "
@@ -68,6 +67,9 @@ class Recorder(Interceptor):
             )
         check_runnable(launch, device)
         self.add([launch] if launch.count else [], device)
+
+    def _default_device(self) -> Device:
+        return self.device or registry.device_or_default(None)
 
     def transfer(self, transfer: Transfer) -> None:
         for side in (transfer.to, transfer.source):

@@ -36,7 +36,7 @@ def run(launch: Launch, named: Choice | None) -> Rerun | None:
     )
     if plan:
         start = time.perf_counter()
-        plan.run(launch.arguments.given, lists)
+        plan.run(launch.arguments.explicit.given, lists)
         seconds = time.perf_counter() - start
     else:
         with device:

@@ -11,7 +11,7 @@ import numpy as np
 from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.signature import canonical, is_supported
 from hetero.rounding import rounded_up
-from hetero.runtime.support.packings import has_shared_bytes, host_fields, paths_of
+from hetero.runtime.support.packings import every_path, field_at, has_shared_bytes, host_fields
 
 MOST_ARRAY_AXES = 64  # as in NumPy
 _ADDRESSES = 2**63
@@ -23,7 +23,8 @@ _NUMBER_TYPES = {
 }
 
 
-def element_type(dtype: Any, subject: str) -> np.dtype[Any]:
+def element_type(dtype: Any, subject: str, *, skips_fields: bool = False) -> np.dtype[Any]:
+    """With `skips_fields`, records may also have fields of types that kernels lack."""
     if (known := _NUMBER_TYPES.get(id(dtype))) is not None:
         return known
     try:
@@ -34,7 +35,7 @@ def element_type(dtype: Any, subject: str) -> np.dtype[Any]:
             "tuple, and a device by name: device=..."
         ) from None
     if given.names is not None:
-        return _record_type(given, subject)
+        return _record_type(given, subject, skips_fields)
     if not is_supported(given):
         cure = " Convert it with .astype(...), or a tensor's .to(...), and keep the new array."
         raise TypeError(
@@ -46,10 +47,10 @@ def element_type(dtype: Any, subject: str) -> np.dtype[Any]:
 
 
 @lru_cache(maxsize=256)
-def _record_type(given: np.dtype[Any], subject: str) -> np.dtype[Any]:
-    fields = host_fields(np.empty(1, given))
-    for path, field in zip(paths_of(given), fields, strict=True):
-        element_type(field.dtype, f"field {'.'.join(path)} of {subject}")
+def _record_type(given: np.dtype[Any], subject: str, skips_fields: bool) -> np.dtype[Any]:
+    fields, sample = host_fields(np.empty(1, given)), np.empty(1, given)
+    for path in () if skips_fields and fields else every_path(given):
+        element_type(field_at(sample, path).dtype, f"field {'.'.join(path)} of {subject}")
     if not fields or not all(each.size for each in fields) or has_shared_bytes(given):
         raise TypeError(
             f"{subject} is of type {given}, which has an empty field, no field, or fields that "

@@ -1,5 +1,6 @@
 """What `kernel[shape].explain(...)` answers."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -45,7 +46,7 @@ class Explanation:
 def explain(launch: Launch, choice: Choice) -> Explanation:
     specialisation, names = launch.specialisation, launch.arguments.names
     reads, writes = (
-        {names[leaf].partition("[")[0] for leaf in leaves}
+        {re.split(r"[.[]", names[leaf])[0] for leaf in leaves}
         for leaves in (specialisation.reads - launch.arguments.list_leaves, specialisation.writes)
     )
     title = f"{launch.name}[{', '.join(map(str, launch.shape)) or '()'}]"

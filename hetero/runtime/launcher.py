@@ -1,5 +1,6 @@
 """The object that `kernel[shape]` returns. It launches, or explains what a launch would do."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -113,10 +114,7 @@ class Launcher:
         return Arguments(list(self._definition.parameters.parameters), values)
 
     def _prepare(self, values: tuple[Any, ...]) -> tuple[Launch, Choice | None]:
-        arguments = self._flatten(values)
-        named = named_device(arguments)
-        float64 = named.device.supports_float64 if named else True
-        return Launch(self._definition, self._shape, arguments, float64=float64), named
+        return placed_launch(self._definition, self._shape, self._flatten(values))
 
     def _launch(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         values = self._bind(arguments, keywords)
@@ -192,6 +190,24 @@ def flattened(launcher: Launcher, values: tuple[Any, ...]) -> Arguments:
 
 
 launch_with_values = Launcher._with_values  # takes a launcher, and the result of `bound_values`
+
+
+def placed_launch(
+    definition: Definition,
+    shape: Shape,
+    arguments: Arguments,
+    otherwise: Callable[[], Device | None] = lambda: None,
+) -> tuple[Launch, Choice | None]:
+    """A launch, and the device that is named for it. Without one, it suits that of `otherwise`."""
+
+    def launch_for(named: Choice | None) -> Launch:
+        device = named.device if named else otherwise()
+        return Launch(definition, shape, arguments, float64=not device or device.supports_float64)
+
+    launch = launch_for(named := named_device(arguments))
+    if launch.arguments is not arguments and (final := named_device(launch.arguments)) != named:
+        return launch_for(final), final  # a captured array is on a device
+    return launch, named
 
 
 def named_device(arguments: Arguments) -> Choice | None:

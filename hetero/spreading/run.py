@@ -80,18 +80,18 @@ class Spreader(Interceptor):
         self._numbered = [0]
 
     def launch(self, definition: Definition, shape: Shape, arguments: Arguments) -> None:
-        for leaf, array in arguments.arrays.items():
-            if isinstance(array, Region):
-                raise DeviceError(
-                    f"`{arguments.names[leaf]}` is on {array.device}, but launches inside "
-                    "ht.spread take NumPy arrays. Pass its .numpy(), or launch outside."
-                )
         if self.tile is not None and len(self.tile) != len(shape):
             raise ValueError(
                 f"tile is {self.tile}, but `{definition.function.__name__}` is launched with shape "
                 f"{shape}. A tile needs a side for each axis."
             )
         launch = Launch(definition, shape, arguments)
+        for leaf, array in launch.arguments.arrays.items():
+            if isinstance(array, Region):
+                raise DeviceError(
+                    f"`{launch.arguments.names[leaf]}` is on {array.device}, but launches inside "
+                    "ht.spread take NumPy arrays. Pass its .numpy(), or launch outside."
+                )
         if launch.count:
             self._spread(launch, self.worker_set.workers())
 

@@ -16,16 +16,6 @@ from hetero.compiler.ir.walk import lanes_of, scratch_buffers, target, walk
 from hetero.compiler.program import Program
 
 _FUNCTIONS = {
-    "report": """\
-void report(global long *errors, int launch_id, long failure, long value, long limit)
-{
-    if (atomic_cmpxchg((volatile global int *)errors, 0, launch_id) == 0) {
-        errors[1] = failure;
-        errors[2] = value;
-        errors[3] = limit;
-    }
-}
-""",
     "reserve": """\
 int reserve(global long *printed)
 {
@@ -70,6 +60,18 @@ def emit_opencl(
     emitter.prelude({**_FUNCTIONS, **functions})
     emitter.function()
     return OpenCLSource("\n".join(emitter.lines) + "\n", emitter.entry, emitter.extensions)
+
+
+def _report(count: int) -> str:
+    """Return the function that claims the error record, and stores `count` words in it."""
+    places = range(1, count + 1)
+    words = "".join(f", long word_{place}" for place in places)
+    stores = "".join(f"        errors[{place}] = word_{place};\n" for place in places)
+    return (
+        f"void report(global long *errors, int launch_id{words})\n{{\n"
+        "    if (atomic_cmpxchg((volatile global int *)errors, 0, launch_id) == 0) {\n"
+        f"{stores}    }}\n}}\n"
+    )
 
 
 def _is_float_sum(atomic: ir.Atomic) -> bool:
@@ -132,6 +134,9 @@ class _OpenCL(Emitter):
         called = {each.function for each in self.statements if isinstance(each, ir.Call)}
         atomics = (each for each in self.statements if isinstance(each, ir.Atomic))
         called |= {_sum_helper(each) for each in atomics if _is_float_sum(each)}
+        calls = (each for each in self.statements if isinstance(each, ir.Call))
+        if report := next((each for each in calls if each.function == "report"), None):
+            functions = {**functions, "report": _report(len(report.operands) - 1)}
         self.lines += [functions[name] for name in sorted(called)]
         if self.lanes:
             self.line(*self.lanes.declarations(self.statements))

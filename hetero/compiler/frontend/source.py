@@ -6,6 +6,7 @@ text is trusted only if it compiles to the function's own bytecode.
 
 import ast
 import dis
+import enum
 import linecache
 import operator
 import warnings
@@ -13,8 +14,13 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import islice
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
+
+from hetero.compiler import composites
+from hetero.compiler.frontend import captures, history
+from hetero.compiler.signature import MOST_ITEMS
 
 # Every version seen of each file, oldest first.
 _texts: dict[str, list[str]] = {}
@@ -42,13 +48,13 @@ class _Index(NamedTuple):
     lines: list[str]
 
 
-def remember(function: FunctionType) -> dict[str, list[str]]:
-    """Keep the text of the files that define `function` and its helpers, and return it."""
+def remember(function: object) -> dict[str, list[str]]:
+    """Keep the text of the files that define a function or an object's methods, and their helpers."""
     functions = {each.__code__.co_filename: each for each in _with_helpers(function)}
     return {filename: versions(each) for filename, each in functions.items()}
 
 
-def adopt(function: FunctionType, texts: dict[str, list[str]]) -> None:
+def adopt(function: object, texts: dict[str, list[str]]) -> None:
     """Make the source of an unpickled function known. `texts` is what `remember` returned."""
     for each in _with_helpers(function):
         for filename, text in ((name, text) for name in texts for text in texts[name]):
@@ -73,14 +79,14 @@ def definition(function: FunctionType) -> FunctionSource:
         for text in texts:
             if found := _find(text, code, is_match):
                 return found
-    if texts:
+    if texts and not history.is_typed(code):
         raise MissingSourceError(
             f"the source of `{code.co_name}` in {code.co_filename} has changed since Python "
             "imported it. Reload the module, or restart Python."
         )
     raise MissingSourceError(
-        f"Python kept no source for `{code.co_name}`, as happens with exec(), `python -c` and "
-        "the plain prompt. Define it in a file or a notebook."
+        f"Python kept no source for `{code.co_name}`, as happens with exec() and with a script "
+        "that is piped in. Define it in a file."
     )
 
 
@@ -90,28 +96,53 @@ def versions(function: FunctionType) -> list[str]:
     linecache.checkcache(filename)
     if text := "".join(linecache.getlines(filename, function.__globals__)):
         _keep(filename, text)
+    code = function.__code__
+    if history.is_typed(code) and not any(
+        _find(e, code, _same_anywhere) for e in _texts.get(filename, [])
+    ):
+        found = (each for each in history.candidates(code) if _find(each, code, _same_anywhere))
+        for text in islice(found, 1):
+            _keep(filename, text)
     return _texts.get(filename, [])
 
 
-def _with_helpers(function: FunctionType) -> Iterator[FunctionType]:
+def _with_helpers(function: object) -> Iterator[FunctionType]:
     """Yield `function`, and every function that it may call, directly or through others."""
-    waiting: list[object] = [function]
-    seen: set[int] = set()
+    waiting, seen = [function], dict[int, object]()
     while waiting:
         value = waiting.pop()
-        if not isinstance(value, tuple | FunctionType) or id(value) in seen:
+        if id(value) in seen:
             continue
-        seen.add(id(value))
-        if isinstance(value, tuple):
-            waiting += value
+        seen[id(value)] = value
+        if not isinstance(value, FunctionType):
+            waiting += _held_by(value)
         elif str(value.__module__).partition(".")[0] != "numpy":
             yield value
             waiting += _mentioned(value)
 
 
+def _held_by(value: object) -> list[object]:
+    """Return the objects through which a kernel could reach a function from this one."""
+    if isinstance(value, type):
+        return (
+            []
+            if captures.is_library(value.__module__)
+            else [*vars(value).values(), *value.__bases__]
+        )
+    if isinstance(value, captures.DESCRIPTORS):
+        return [getattr(value, each, None) for each in ("fget", "fset", "func", "__func__")]
+    if isinstance(value, list | set | tuple) and len(value) > MOST_ITEMS:
+        return []
+    if isinstance(value, enum.Enum):
+        return [type(value)]
+    if contents := composites.contents(value):
+        return [type(value), *contents[0]]
+    return [function] if (function := composites.numbas_function(value)) else []
+
+
 def _mentioned(function: FunctionType) -> list[object]:
     """Return the objects that a function can reach by name, or through its default values."""
-    names = function.__code__.co_names
+    names = captures.names_in(function.__code__)
     found = [function.__globals__.get(name) for name in names]
     for cell in function.__closure__ or ():
         try:
@@ -196,7 +227,9 @@ def _fingerprint(code: CodeType) -> list[tuple[str, object]]:
             return bisect_left(offsets, step.argval)
         if step.opcode in dis.hasconst:
             value = code.co_consts[step.arg or 0]
-            return "code" if isinstance(value, CodeType) else repr(value)
+            if isinstance(value, CodeType):
+                return value.co_varnames, _fingerprint(value)
+            return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)
         return step.argval
 
     return [(_SYNONYMS.get(step.opname, step.opname), argument(step)) for step in steps]

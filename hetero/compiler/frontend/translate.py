@@ -2,96 +2,80 @@
 
 import ast
 import inspect
-import sys
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from functools import cache
 from types import FunctionType
 from typing import Any, NoReturn
 
-from hetero.caching import cached_property
-from hetero.compiler.frontend import source
+from hetero.compiler.frontend import captures, source
 from hetero.compiler.frontend.aggregates import chunks, lists
-from hetero.compiler.frontend.core import joins, limits
-from hetero.compiler.frontend.core.context import Context, Frame, Variables
-from hetero.compiler.frontend.core.values import NONE, Diagnostic, MissingGroup, Tuple, Value
-from hetero.compiler.frontend.numbers import complex_routines, routines
+from hetero.compiler.frontend.arrays import elements, memory
+from hetero.compiler.frontend.core import limits, ownership
+from hetero.compiler.frontend.core.context import Context, Frame
+from hetero.compiler.frontend.core.values import (
+    Diagnostic,
+    Lazy,
+    MissingGroup,
+    NeedsMemory,
+    Origin,
+    Record,
+    Tuple,
+    Value,
+    Vector,
+    View,
+    first_element,
+    holding,
+)
+from hetero.compiler.frontend.inlining import Inliner
+from hetero.compiler.frontend.objects import attributes
 from hetero.compiler.frontend.parameters import Parameters
-from hetero.compiler.frontend.syntax import calls, names
+from hetero.compiler.frontend.syntax import assignments, calls, names
+from hetero.compiler.frontend.syntax.comprehensions import COMPREHENSIONS
 from hetero.compiler.frontend.syntax.expressions import EXPRESSIONS
 from hetero.compiler.frontend.syntax.loops import LOOPS
 from hetero.compiler.frontend.syntax.statements import STATEMENTS
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Operand, freeze
-from hetero.compiler.ir.printer import excerpt
-from hetero.compiler.kernel_ir import KernelIR, launch_axes
+from hetero.compiler.ir.printer import traceback
+from hetero.compiler.kernel_ir import GivenArguments, KernelIR, launch_axes
 from hetero.compiler.signature import RESERVE, Signature
 from hetero.language.errors import CompileError, DeviceError
 
 _STATEMENTS = STATEMENTS | LOOPS
-_OWN_MODULES = (routines.__name__, complex_routines.__name__, "hetero.random")
-_LIBRARIES = {"hetero", "numpy", "scipy", *sys.stdlib_module_names}
+_EXPRESSIONS = EXPRESSIONS | COMPREHENSIONS
 
 _OUTSIDE_THE_SUBSET: list[tuple[tuple[type, ...], str, str]] = [
-    (
-        (ast.List, ast.Set, ast.Dict),
-        "a list, set or dict",
-        "Use a tuple, or pass an array or a ht.List.",
-    ),
-    (
-        (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
-        "a comprehension",
-        "Write a `for` loop.",
-    ),
-    ((ast.Lambda, ast.FunctionDef, ast.ClassDef), "a definition", "Define it outside the kernel."),
+    ((ast.Dict, ast.DictComp), "a dict", "Use a dataclass, a named tuple or an array."),
+    ((ast.ClassDef, ast.AsyncFunctionDef), "this definition", "Put it outside the kernel."),
     ((ast.Import, ast.ImportFrom), "an import", "Import outside the kernel."),
-    ((ast.Raise,), "`raise`", 'Use `assert condition, "message"`.'),
     ((ast.Try, ast.With), "`try` or `with`", "Test for the case with `if`."),
-    ((ast.Global, ast.Nonlocal), "assigning outer variables", "Store into an array argument."),
-    ((ast.JoinedStr,), "an f-string", 'Pass the parts to print: print("x =", x).'),
-    ((ast.NamedExpr,), "`:=`", "Assign on a line of its own."),
-    ((ast.Match,), "`match`", "Use `if` and `elif`."),
-    ((ast.Yield, ast.YieldFrom), "`yield`", "Store results into an array argument."),
+    ((ast.Global,), "assigning a global", "Store into an array argument."),
+    ((ast.Yield, ast.YieldFrom), "`yield`", "Return a generator expression, or a list."),
     ((ast.Delete,), "`del`", "Leave it out: variables cost nothing."),
 ]
 
 
-def translate(kernel: FunctionType, signature: Signature, sizes: Mapping[str, Any]) -> KernelIR:
-    """Translate a kernel to IR for one signature. `sizes` are those of the launch that needs it."""
-    translator = _Translator(signature, launch_axes(signature.rank, signature.group), sizes)
-    parameters = Parameters(translator)
-    start, is_twofold = translator.placeholder(), signature.appending != RESERVE
-    try:
-        pairs = zip(parameter_names(kernel), signature.arguments, strict=True)
-        variables = {name: parameters.value(name, type) for name, type in pairs}
-        with chunks.in_chunks(translator, signature.chunk) if is_twofold else nullcontext():
-            translator.run(kernel, variables)
-        with translator.into(start):
-            translator.divide_ids()
-        body = freeze(translator.draft)
-        limits.check_body(translator, body)
-    except (Diagnostic, source.MissingSourceError) as diagnostic:
-        exception = ValueError if isinstance(diagnostic, MissingGroup) else CompileError
-        problem: Exception = exception(translator.explain(kernel, str(diagnostic)))
-    except DeviceError as error:
-        problem = DeviceError(translator.explain(kernel, str(error)))
-    except RecursionError:
-        problem = CompileError(
-            translator.explain(kernel, "this is nested too deeply. Split it up.")
-        )
-    else:
-        group = signature.group if translator.cooperates else None
-        return KernelIR(
-            ir.Function(kernel.__name__, translator.axes, body, group),
-            parameters.buffers,
-            frozenset(translator.axes_asked),
-            translator.fixed,
-            translator.warnings,
-            lists.directives(translator),
-            tuple(translator.captures.values()),
-            frozenset(translator.too_long),
-        )
-    raise problem  # raised outside `except`, so that the traceback omits the compiler's frames
+def translate(kernel: FunctionType, signature: Signature, arguments: GivenArguments) -> KernelIR:
+    """Translate a kernel to IR for one signature, for a launch with these arguments."""
+    in_memory: dict[Hashable, str] = {}
+    while True:
+        translator = _Translator(signature, arguments, in_memory)
+        try:
+            return translator.kernel_ir(kernel)
+        except (Diagnostic, source.MissingSourceError) as diagnostic:
+            if isinstance(diagnostic, NeedsMemory) and diagnostic.sites - in_memory.keys():
+                in_memory |= dict.fromkeys(diagnostic.sites, translator.reason())
+                continue
+            exception = ValueError if isinstance(diagnostic, MissingGroup) else CompileError
+            problem: Exception = exception(translator.explain(kernel, str(diagnostic)))
+        except DeviceError as error:
+            problem = DeviceError(translator.explain(kernel, str(error)))
+        except RecursionError:
+            problem = CompileError(
+                translator.explain(kernel, "this is nested too deeply. Split it up.")
+            )
+        raise problem  # raised outside `except`, so that the traceback omits the compiler's frames
 
 
 def parameter_names(function: FunctionType) -> list[str]:
@@ -99,12 +83,38 @@ def parameter_names(function: FunctionType) -> list[str]:
 
 
 class _Translator(Context):
-    _steps = 0
+    def __init__(
+        self, signature: Signature, arguments: GivenArguments, in_memory: Mapping[Hashable, str]
+    ) -> None:
+        super().__init__(
+            signature, launch_axes(signature.rank, signature.group), arguments, in_memory
+        )
+        self._steps = 0
+        self._parameters, self._inliner = Parameters(self), Inliner(self)
 
-    @cached_property
-    def _definition(self) -> Callable[[FunctionType], source.FunctionSource]:
-        """A function that finds a helper's source only once, however often it is inlined."""
-        return cache(source.definition)
+    def kernel_ir(self, kernel: FunctionType) -> KernelIR:
+        signature = self.signature
+        pairs = zip(parameter_names(kernel), signature.arguments, strict=True)
+        variables = {name: self._parameters.value(name, type) for name, type in pairs}
+        is_twofold = signature.appending != RESERVE
+        with chunks.in_chunks(self, signature.chunk) if is_twofold else nullcontext():
+            self._inliner.run(self._inliner.frame_for(kernel), variables, shares=False)
+        with self.into(self.start):
+            self.divide_ids()
+        body = freeze(self.draft)
+        limits.check_body(self, body)
+        return KernelIR(
+            ir.Function(
+                kernel.__name__, self.axes, body, signature.group if self.cooperates else None
+            ),
+            self._parameters.buffers,
+            frozenset(self.axes_asked),
+            self.fixed,
+            self.warnings,
+            lists.directives(self),
+            tuple(self.captures.values()),
+            tuple(self.answers.items()),
+        )
 
     def emit(self, operation: str, *operands: Operand, **options: Any) -> ir.Atom:
         self._step()
@@ -115,84 +125,75 @@ class _Translator(Context):
         limits.check_steps(self, self._steps)
 
     def evaluate(self, node: ast.expr) -> Value:
-        outer = self.position
+        outer = self.position, self.node
         self.point_at(node)
         self._step()
-        value = EXPRESSIONS.get(type(node), _refuse)(self, node)
-        if isinstance(value, Tuple) and isinstance(node, ast.Tuple):
-            limits.check_tuple(value.items)
-        self.position = outer
+        value = _EXPRESSIONS.get(type(node), _refuse)(self, node)
+        if isinstance(value, Vector):
+            ownership.note_use(self, value)
+        if self.frame.lines and not isinstance(node, ast.Name):
+            value = self._with_origins(value, (self.frame.site, node))
+        self.position, self.node = outer
         return value
 
+    def _with_origins(self, value: Value, site: Hashable) -> Value:
+        """Give a new array its origin, or put it in memory if an earlier translation asked for it."""
+        if isinstance(value, Tuple) and isinstance(site, tuple) and isinstance(site[-1], ast.Call):
+            items = [self._with_origins(e, (site, n)) for n, e in enumerate(value.items)]
+            return value if all(map(operator.is_, items, value.items)) else holding(value, items)
+        if not isinstance(value, Vector | Lazy) or value.origins or _has_records(value):
+            return value
+        if site in self.in_memory:
+            return memory.kept(self, value, self.in_memory[site])
+        return value._replace(origins=frozenset({Origin(site, next(self.clock))}))
+
+    def reason(self) -> str:
+        """Say why an array has just been found to need memory."""
+        line = f"line {self.position.line}" if self.position else "a later line"
+        return f"this array is written, carried past a branch or a loop, or outlives its operands ({line})"
+
     def execute(self, statements: Sequence[ast.stmt]) -> None:
-        frame = self.frame
+        frame, depth = self.frame, len(self.frames)
         for node in statements:
-            if not frame.reachable:
+            if not self.reachable:
                 return
             self.point_at(node)
             self._step()
-            variables, settling = frame.variables, frame.settling
+            variables, settling, breaks = self.variables, frame.settling, len(self.open_breaks)
             try:
                 _STATEMENTS.get(type(node), _refuse)(self, node)
             except names.UnsetVariable as error:
-                if not settling or self.frame is not frame:
+                if not settling or any(
+                    each.node and not each.scope.parent and each.lines
+                    for each in self.frames[depth:]
+                ):
                     raise
                 frame.unset_reads.append((error, self.position))
-                frame.variables, frame.settling, frame.reachable = variables, settling, True
+                del self.frames[depth:], self.open_breaks[breaks:]
+                self.variables, frame.settling, self.reachable = variables, settling, True
 
     def inline(self, function: Any, /, *arguments: Value, **keywords: Value) -> Value:
-        name = function.__name__
-        if len(self.frames) > limits.DEEPEST_CALL:
-            raise Diagnostic(
-                f"helpers may call each other {limits.DEEPEST_CALL} deep. Merge some of them."
-            )
-        if sum(frame.function is function for frame in self.frames) > 1:
-            raise Diagnostic(f"`{name}` calls itself, and kernels have no recursion. Write a loop.")
-        signature = inspect.signature(function, follow_wrapped=False)
-        try:
-            given = signature.bind(*arguments, **keywords).arguments
-        except TypeError as mismatch:
-            raise Diagnostic(f"{name}(): {mismatch}.") from None
-        variables: Variables = {}
-        for parameter in signature.parameters.values():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                raise Diagnostic(f"`{name}` takes **{parameter.name}. Name each parameter instead.")
-            if parameter.kind is parameter.VAR_POSITIONAL:
-                limits.check_tuple(given.get(parameter.name, ()))
-                variables[parameter.name] = Tuple(given.get(parameter.name, ()))
-            elif parameter.name in given:
-                variables[parameter.name] = given[parameter.name]
-            else:
-                # These defaults are in a dict, which can change in place.
-                if parameter.kind is parameter.KEYWORD_ONLY and not _is_own(function):
-                    self.capture(function.__kwdefaults__, parameter.name)
-                variables[parameter.name] = names.from_python(
-                    self, parameter.default, parameter.name
-                )
-        return self.run(function, variables)
+        return self._inliner.call(function, arguments, keywords)
 
-    def run(self, function: FunctionType, variables: Variables) -> Value:
-        """Translate the body of a function, given its parameters' values, and return its result."""
-        if inspect.iscoroutinefunction(function):
-            raise Diagnostic(f"`{function.__name__}` is async. Define it with a plain `def`.")
-        node, lines = self._definition(function)
-        frame = Frame(function, None if _is_own(function) else lines, self.position, variables)
-        self.frames.append(frame)
-        # A notebook's autoreload replaces these.
-        for attribute in ("__code__", "__defaults__", "__kwdefaults__"):
-            if getattr(function, attribute) is not None:
-                self.capture(function, attribute)
-        with self.inside(ir.Block(frame.returns.label, ())):
-            if isinstance(node, ast.Lambda):
-                self.execute([ast.copy_location(ast.Return(node.body), node.body)])
-            else:
-                self.execute(node.body)
-            if frame.reachable:
-                frame.returns.edges.append(self.edge({joins.RESULT: NONE}))
-        self.frames.pop()
-        self.position = frame.caller
-        result = joins.merge(self, frame.returns.edges, {}).get(joins.RESULT, NONE)
-        return joins.usable(result, f"the result of `{function.__name__}`")
+    def call(self, callee: Value, /, *arguments: Value, **keywords: Value) -> Value:
+        return calls.invoke(self, callee, arguments, keywords)
+
+    def attribute(self, owner: Value, name: str) -> Value:
+        return attributes.attribute(self, owner, name)
+
+    def bind(self, target: ast.expr, value: Value) -> None:
+        assignments.bind(self, target, value)
+
+    def as_argument(self, owner: object, name: str, label: str) -> Value:
+        return self._parameters.captured(owner, name, label)
+
+    def loaded(self, view: View) -> Value:
+        array = elements.as_array(self, view) if view.shape else view
+        return (
+            elements.copied(self, array)
+            if elements.is_small(elements.shape_of(array)) and view.shape
+            else view
+        )
 
     def divide_ids(self) -> None:
         """Compute the group ids and local ids from the global ids, if groups do not cooperate.
@@ -211,20 +212,14 @@ class _Translator(Context):
         while len(frames) > 1 and _is_library(frames[-1]) and not all(map(_is_library, frames)):
             if (frame := frames.pop()).lines:
                 problem, position = _cannot_call(frame.function), frame.caller
-        lines = [f"in kernel `{kernel.__name__}`: {problem}"]
-        if position:
-            lines.append(excerpt(position))
-        for frame in reversed(frames):
-            if frame.caller and frame.lines:
-                lines.append(
-                    f"`{frame.function.__name__}` was called from\n{excerpt(frame.caller)}"
-                )
-        return "\n".join(lines)
+        calls = [
+            (each.name, each.caller) for each in reversed(frames) if each.caller and each.lines
+        ]
+        return "\n".join([f"in kernel `{kernel.__name__}`: {problem}", *traceback(position, calls)])
 
 
-def _is_own(function: FunctionType) -> bool:
-    """Return whether it is one of hetero's own routines, which never change and never show."""
-    return function.__module__ in _OWN_MODULES
+def _has_records(array: Vector | Lazy) -> bool:
+    return isinstance(array, Vector) and isinstance(first_element(array), Record)
 
 
 def _package(function: FunctionType) -> str:
@@ -232,7 +227,7 @@ def _package(function: FunctionType) -> str:
 
 
 def _is_library(frame: Frame) -> bool:
-    return _package(frame.function) in _LIBRARIES
+    return captures.is_library(_package(frame.function))
 
 
 def _cannot_call(function: FunctionType) -> str:
@@ -245,11 +240,6 @@ def _cannot_call(function: FunctionType) -> str:
 
 
 def _refuse(context: Context, node: Any) -> NoReturn:
-    # In hetero's own routines, `raise` gives a compile error with its message.
-    if isinstance(node, ast.Raise) and not context.frame.lines:
-        raise Diagnostic(
-            next(each.value for each in ast.walk(node) if isinstance(each, ast.Constant))
-        )
     for kinds, what, cure in _OUTSIDE_THE_SUBSET:
         if isinstance(node, kinds):
             raise Diagnostic(f"{what} is not supported in a kernel. {cure}")

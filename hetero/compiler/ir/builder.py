@@ -152,7 +152,15 @@ class Builder:
         self, condition: ir.Atom, failure: ir.Failure, value: ir.Atom, limit: ir.Atom
     ) -> None:
         with self.inside(ir.If(condition, ())):
-            self.add(ir.Fail(failure, self.convert(value, INT64), self.convert(limit, INT64)))
+            self.fail(failure, self.convert(value, INT64), self.convert(limit, INT64))
+
+    def fail(self, failure: ir.Failure, value: ir.Atom, limit: ir.Atom, *details: ir.Atom) -> None:
+        ids = self.work_item()
+        self.add(ir.Fail(failure._replace(ids=len(ids)), value, limit, (*ids, *details)))
+
+    def work_item(self) -> tuple[ir.Atom, ...]:
+        """The ids by which a failure names the work-item, if this builder knows them."""
+        return ()
 
 
 class Rewriter(Builder):

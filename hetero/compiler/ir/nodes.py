@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, TypeVar, cast, dataclass_transform
 
+from hetero.compiler.ir.text import Template
 from hetero.compiler.ir.types import INT32, INT64, Type
 
 # No axis of an array or a launch is longer, which lets the analysis rule out most overflow.
@@ -125,7 +126,8 @@ def scratch(name: str, type: Type, shape: tuple[int, ...], space: str) -> Buffer
 class Failure(NamedTuple):
     """The exception to raise when a check fails.
 
-    `message` may contain `{value}`, `{limit}` and `{shape}`, which are filled in on the host.
+    `message` may contain `{value}`, `{limit}`, `{last}` (the limit less one) and `{shape}`, which
+    are filled in on the host. The user's own text, `template`, follows it.
     """
 
     exception: type[Exception]
@@ -133,6 +135,10 @@ class Failure(NamedTuple):
     position: Position | None
     shape: tuple[str, ...] = ()  # The keys of the inputs that make up `{shape}`.
     kernel: str = ""  # In a fused kernel, the name of the kernel that has this check.
+    template: Template = ()
+    # The helpers that the check is in, the innermost first, each with the place of its call.
+    calls: tuple[tuple[str, Position], ...] = ()
+    ids: int = 0  # How many of the statement's `details` are the ids of the work-item.
 
 
 class Label:
@@ -285,6 +291,8 @@ class For(Repeating):
     body: Body
     # This marks a loop over work-items, whose rounds are independent of each other.
     is_parallel: bool = field(default=False, kw_only=True)
+    # This marks a loop whose float sums have no promised order, as those of `row.sum()`.
+    may_reorder: bool = field(default=False, kw_only=True)
 
     operand_fields = ("start", "stop")
     body_fields = ("body",)
@@ -340,15 +348,16 @@ class Fail(Statement):
     failure: Failure
     value: Atom
     limit: Atom
+    details: tuple[Atom, ...] = ()  # The work-item's ids, and then the numbers of the template.
 
-    operand_fields = ("value", "limit")
+    operand_fields = ("value", "limit", "details")
 
 
 @_node
 class Print(Statement):
-    """Prints a line. Each piece is text, or a number whose parts come next in `values`."""
+    """Prints a line. `values` are the numbers of the template."""
 
-    pieces: tuple[tuple[str, str], ...]  # Each is ("text", text) or ("number", type name).
+    template: Template
     values: tuple[Atom, ...]
 
     operand_fields = ("values",)

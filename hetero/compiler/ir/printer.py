@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import bodies, operands
@@ -86,3 +87,9 @@ def excerpt(position: ir.Position | None) -> str:
     carets = " " * (start - indent) + "^" * max(stop - start, 1)
     heading = f'  File "{position.filename}", line {position.line}'
     return "\n    ".join([heading, position.text.strip(), carets])
+
+
+def traceback(position: ir.Position | None, calls: Iterable[tuple[str, ir.Position]]) -> list[str]:
+    """Show a line, and then the calls of helpers that led to it."""
+    callers = [f"`{name}` was called from\n{excerpt(place)}" for name, place in calls]
+    return [excerpt(position), *callers] if position else callers

@@ -1,12 +1,12 @@
 """Launches as temporal blocking sees them, and the kernels that it makes of them."""
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.kernel_ir import KernelIR
+from hetero.compiler.kernel_ir import GivenArguments, KernelIR
 from hetero.compiler.signature import Signature
 from hetero.compiler.stencils.offsets import Stencil
 from hetero.compiler.stencils.steps import Point, Tap
@@ -86,7 +86,7 @@ class DerivedKernel(KernelSource):
     def identity(self) -> object:
         return self._identity
 
-    def build(self, signature: Signature, sizes: Mapping[str, Any]) -> KernelIR:
+    def build(self, signature: Signature, arguments: GivenArguments) -> KernelIR:
         kernel_ir: KernelIR = self.function(signature)
         return kernel_ir
 

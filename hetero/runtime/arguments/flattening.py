@@ -1,11 +1,16 @@
 """Takes a launch's arguments apart, into their types and a flat list of arrays and numbers."""
 
+import copy
+import enum
+import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from hetero.compiler import composites
 from hetero.compiler import signature as types
 from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.ir.types import INT64
@@ -37,6 +42,11 @@ class Arguments:
 
     def __init__(self, names: Sequence[str], values: Sequence[object]) -> None:
         self.given = tuple(values)
+        self.explicit = self  # without those that the kernel has captured
+        self.terminals: list[object] = []  # the arrays and numbers as they were given, in order
+        # If they are not None, these stand for the kernel's captured arguments, which were read in
+        # another process.
+        self.supplied: tuple[object, ...] | None = None
         self.names: list[str] = []  # the name of each leaf, for messages
         self.arrays: dict[int, AnyArray] = {}
         self.sizes: dict[str, Any] = {}  # lengths and scalars, which are the same on any device
@@ -45,17 +55,36 @@ class Arguments:
         self.lists: list[Any] = []  # the `ListState` of each list
         self.list_parameters: list[ListParameter] = []
         self.list_leaves: set[int] = set()
+        self._open: set[int] = set()  # the objects that are being taken apart
         self.types = tuple(map(self._add_parameter, names, values))
 
+    def extended(self, name: str, value: object) -> "Arguments":
+        """The same arguments and one more, which the kernel has captured."""
+        twin, place = copy.copy(self), len(self.given) - len(self.explicit.given)
+        for part, contents in vars(self).items():
+            if isinstance(contents, list | dict | set):
+                setattr(twin, part, contents.copy())
+        if self.supplied is not None and place < len(self.supplied):
+            value = self.supplied[place]
+        twin.given, twin.types = (*self.given, value), (*self.types, twin._add_whole(name, value))
+        if len(twin.lists) > len(self.lists):
+            raise TypeError(f"`{name}` has a ht.List, which a kernel takes only as an argument.")
+        return twin
+
     def _add_parameter(self, name: str, value: object) -> ArgumentType:
-        if isinstance(value, tuple) and _is_too_long(value):
-            raise CompileError(f"`{name}` is too long: {types.TOO_MANY_ITEMS}")
         try:
-            return self._add(name, value)
+            if isinstance(value, list) and not any(map(_is_object, value[:1])):
+                as_array(value, f"`{name}`")  # refuses it, since a list of numbers is meant as one
+            return self._add_whole(name, value)
         except TypeError as error:
             if name != "self":
                 raise
             raise TypeError(f"{error} {hints.METHOD}") from None
+
+    def _add_whole(self, name: str, value: object) -> ArgumentType:
+        if isinstance(value, tuple | list | set | frozenset) and _is_too_long(value):
+            raise CompileError(f"`{name}` is too long: {types.TOO_MANY_ITEMS}")
+        return self._add(name, value)
 
     def _add(self, name: str, value: object) -> ArgumentType:
         if isinstance(value, ListArgument):
@@ -64,18 +93,54 @@ class Arguments:
             value = state.placeholder(self.lists.index(state))
         if isinstance(value, ListBuffers):
             return self._add_list(name, value)
-        if isinstance(value, tuple):
-            items = [self._add(f"{name}[{place}]", item) for place, item in enumerate(value)]
-            return types.TupleType(tuple(items), getattr(value, "_fields", ()))
         if isinstance(value, np.void) and value.dtype.names:
             value, self.has_foreign = np.broadcast_to(np.array(value), ()), True
+        if isinstance(value, np.ndarray | DeviceArgument):
+            return self._add_elements(name, value)
+        if isinstance(value, enum.Enum) and isinstance(value, int):
+            return types.MemberType(type(value), self._add_number(name, value))
+        if _is_static(value):
+            return types.StaticType(value)
         if isinstance(value, int | float | complex | np.generic):
             return self._add_number(name, value)
-        if value is None or isinstance(value, types.STATIC_TYPES):
-            return types.StaticType(value)
-        self.has_foreign |= not isinstance(value, np.ndarray | DeviceArgument)
+        if contents := composites.contents(value):
+            return self._add_composite(name, value, *contents)
+        added = self._add_elements(name, value)
+        self.has_foreign = True
+        return added
+
+    def _add_composite(
+        self, name: str, value: object, items: tuple[Any, ...], fields: tuple[str, ...]
+    ) -> ArgumentType:
+        if id(value) in self._open:
+            raise TypeError(f"`{name}` holds itself, which a kernel cannot take.")
+        add = self._add_field if fields and not isinstance(value, partial) else self._add
+        self._open.add(id(value))
+        try:
+            parts = tuple(map(add, composites.item_names(name, len(items), fields), items))
+        finally:
+            self._open.remove(id(value))
+        return types.TupleType(
+            parts, fields, tuple if isinstance(value, tuple) and not fields else type(value)
+        )
+
+    def _add_field(self, name: str, value: object) -> ArgumentType:
+        """A field that kernels cannot take does no harm, as long as none reads it."""
+        before = (
+            {part: copy.copy(each) for part, each in vars(self).items() if part != "explicit"}
+            if isinstance(value, tuple | list | partial)
+            else {}
+        )
+        try:
+            return self._add_whole(name, value)
+        except (TypeError, ValueError, CompileError) as error:
+            vars(self).update(before)
+            return types.UnusableType(str(error))
+
+    def _add_elements(self, name: str, value: object) -> ArgumentType:
         array = as_array(value, f"`{name}`")
-        dtype = element_type(array.dtype, f"`{name}`")
+        dtype = element_type(array.dtype, f"`{name}`", skips_fields=True)
+        self.terminals.append(value)
         if not dtype.names:
             return self._add_array(name, array)
         first = len(self.names)
@@ -108,7 +173,8 @@ class Arguments:
         blocks = array.blocks if isinstance(array, Region) else None
         return types.ArrayType(types.canonical(array.dtype), len(array.shape), blocks)
 
-    def _add_number(self, name: str, value: Any) -> ArgumentType:
+    def _add_number(self, name: str, value: Any) -> types.NumberType:
+        given = value
         if isinstance(value, np.generic):
             type, value = types.NumberType(element_type(value.dtype, f"`{name}`")), value.item()
         else:
@@ -121,25 +187,37 @@ class Arguments:
             )
         leaf = len(self.names)
         self.names.append(name)
+        self.terminals.append(given)
         self.sizes[input_key("scalar", leaf)] = value.real
         if type.kind == "c":
             self.sizes[input_key("imaginary", leaf)] = value.imag
         return type
 
 
-def _is_too_long(items: tuple[Any, ...]) -> bool:
+def _is_static(value: object) -> bool:
+    is_plain = value is None or isinstance(value, (*types.STATIC_TYPES, str, enum.Enum))
+    return is_plain or composites.numbas_function(value) is not None
+
+
+def _is_object(value: object) -> bool:
+    return composites.is_instance(value) or hasattr(value, "_fields") or callable(value)
+
+
+def _is_too_long(items: Collection[Any]) -> bool:
     """Whether nested tuples hold too many items. This stops early, so it is always quick."""
     waiting, count = [items], 0
     while waiting and (count := count + len(waiting[-1])) <= types.MOST_ITEMS:
-        waiting += [each for each in waiting.pop() if isinstance(each, tuple)]
+        waiting += [each for each in waiting.pop() if isinstance(each, tuple | list)]
     return count > types.MOST_ITEMS
 
 
-def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
-    """Apply `change` to `value`, or if that is a tuple, to each item in it at any depth."""
-    if isinstance(value, tuple):
-        return getattr(value, "_make", tuple)(map_leaves(change, each) for each in value)
-    return change(value)
+def map_leaves(change: Callable[[Any], Any], value: Any, outer: tuple[int, ...] = ()) -> Any:
+    """Apply `change` to `value`, or if that is a tuple or an object, to each item at any depth."""
+    if id(value) in outer or not (contents := composites.contents(value)):
+        return change(value)
+    items = [map_leaves(change, each, (*outer, id(value))) for each in contents[0]]
+    is_same = all(map(operator.is_, items, contents[0]))
+    return value if is_same else composites.with_items(value, items, contents[1])
 
 
 def fields_of(records: AnyArray) -> tuple[AnyArray, ...]:
@@ -171,5 +249,5 @@ def as_array(value: object, subject: str) -> AnyArray:
     elif callable(value):
         cure = "Pass a plain Python function, with no decorator."
     else:
-        cure = "Pass an array, a number, a tuple of those, or a plain function."
+        cure = "Pass an array, a number, a plain function, or a tuple or a dataclass of those."
     raise TypeError(f"{subject} is {display.kind_of(value)}, which a kernel cannot take. {cure}")

@@ -14,8 +14,8 @@ import numpy as np
 from hetero.backends.interface import Bytes, Hardware, Memory, Queue
 from hetero.caching import cached_property
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.printer import excerpt
-from hetero.compiler.ir.types import type_of
+from hetero.compiler.ir.printer import traceback
+from hetero.compiler.ir.text import filled
 from hetero.compiler.program import (
     ERROR_WORDS,
     PARTIAL_BYTES,
@@ -29,6 +29,7 @@ from hetero.runtime.device.pool import Pool
 
 _MOST_LAUNCH_IDS = 2**31 - 1
 _MOST_PENDING_ERRORS = 4096
+_MARK = "_is_from_hetero_kernel"  # an attribute of an exception, which pickling keeps
 _NO_ERROR = np.zeros(8 * ERROR_WORDS, np.uint8)
 
 _holder = threading.local()
@@ -47,12 +48,23 @@ class PendingError:
         self._name, self._failures, self._sizes = program.function.name, program.failures, sizes
         _pending_errors[self.launch_id] = self
 
-    def exception(self, number: int, value: int, limit: int) -> Exception:
+    def exception(self, number: int, value: int, limit: int, *details: int) -> Exception:
         failure = self._failures[number]
         shape = tuple(self._sizes[key] for key in failure.shape)
-        problem = failure.message.format(value=value, limit=limit, shape=shape)
-        place = f"\n{excerpt(failure.position)}" if failure.position else ""
-        return failure.exception(f"in kernel `{failure.kernel or self._name}`: {problem}{place}")
+        problem = failure.message.format(value=value, limit=limit, last=limit - 1, shape=shape)
+        problem += filled(failure.template, iter(details[failure.ids :]))
+        lines = [f"in kernel `{failure.kernel or self._name}`: {problem}"]
+        lines += traceback(failure.position, failure.calls)
+        if ids := details[: failure.ids]:
+            lines.append(f"The work-item was {ids if len(ids) > 1 else ids[0]}.")
+        error = failure.exception("\n".join(lines))
+        vars(error)[_MARK] = True
+        return error
+
+
+def is_kernel_failure(error: BaseException) -> bool:
+    """Whether a kernel's own check or `raise` gave this error, as it would on any other device."""
+    return _MARK in vars(error)
 
 
 class ErrorRecord:
@@ -178,7 +190,7 @@ class Printout:
         total = int(self._words(0, 1)[0])
         kept = min(total, most_lines(self._program.prints))
         for number, *words in self._words(1, kept * width).reshape(kept, width).tolist():
-            write("".join(_texts(self._program.prints[number], iter(words))))
+            write(filled(self._program.prints[number].template, iter(words)))
         if kept < total:
             name = self._program.function.name
             message = f"`{name}` printed {total} lines, and only {kept} fit. Print under an `if`."
@@ -190,14 +202,3 @@ class Printout:
             self._queue.download(words.view(np.uint8), self.memory, 8 * start)
             self._queue.synchronize()
         return words
-
-
-def _texts(statement: ir.Print, words: Iterator[int]) -> Iterator[str]:
-    for role, content in statement.pieces:
-        if role == "text":
-            yield content
-            continue
-        dtype = np.dtype(content)
-        size = type_of(dtype).bits // 8
-        parts = np.array([next(words) for _ in range(dtype.itemsize // size)], np.uint64)
-        yield str(parts.astype(f"u{size}").view(dtype)[0])

@@ -8,19 +8,22 @@ name. Another process follows the same paths, and gets the same key only if it f
 """
 
 import builtins
+import dataclasses
+import enum
+import functools
 import struct
 import sys
 from collections.abc import Iterable
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, UnionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hetero.backends import cache as disk
-from hetero.compiler import settings
+from hetero.compiler import composites, settings
 from hetero.compiler.frontend import source
-from hetero.compiler.frontend.captures import MISSING, Capture, read
-from hetero.compiler.signature import ArrayType
+from hetero.compiler.frontend.captures import MISSING, Capture, is_library, read
+from hetero.compiler.signature import ArrayType, UnusableType
 
 _MOST_VALUES = 2**16
 _LIBRARIES = {"numpy", *sys.stdlib_module_names}
@@ -38,6 +41,8 @@ class ReadPath(NamedTuple):
     owner: int
     name: str
     may_change: bool
+    label: str
+    is_argument: bool
 
 
 class Fingerprint:
@@ -54,21 +59,20 @@ class Fingerprint:
         """Add a read that the front end has made, and return the path to it."""
         if id(capture.owner) not in self._numbers:
             raise IndescribableError
-        path = ReadPath(self._numbers[id(capture.owner)], capture.name, capture.may_change)
+        path = ReadPath(self._numbers[id(capture.owner)], capture.name, *capture[3:])
         self._parts.append((path, self._describe(capture.value)))
         if capture.name == "__code__":  # errors quote the source, comments included
             self._parts.append(source.versions(capture.owner))
         return path
 
     def follow(self, path: ReadPath) -> Capture:
-        """Make the read that another process recorded, and add what it finds here."""
+        """Make the read that another process recorded. It has yet to be recorded here."""
         if path.owner >= len(self._owners):
             raise IndescribableError
         owner = self._owners[path.owner]
         if path.name == "__code__" and not isinstance(owner, FunctionType):
             raise IndescribableError
-        self.record(capture := Capture(owner, path.name, read(owner, path.name), path.may_change))
-        return capture
+        return Capture(owner, path.name, read(owner, path.name), *path[2:])
 
     def key(self, *more: object) -> str:
         versions = (sys.version, np.__version__, sys.modules["hetero"].__version__)
@@ -80,10 +84,12 @@ class Fingerprint:
             raise IndescribableError
         kind = type(value).__name__
         match value:
+            case enum.Enum():
+                return self._describe(type(value)), self._describe((value.name, value.value))
             case np.generic():
                 return self._describe(value.dtype), value.tobytes()
             case int() | float() | complex() | str() if type(value).__module__ != "builtins":
-                raise IndescribableError  # A subclass, such as an enum, may behave in its own way.
+                raise IndescribableError  # A subclass may behave in its own way.
             case int():
                 return kind, hex(value)
             case float() | complex():  # by its bits, so that 0.0 and -0.0 differ
@@ -91,11 +97,28 @@ class Fingerprint:
             case str():
                 return kind, value.encode(errors="surrogatepass")
             case tuple():
-                return kind, getattr(value, "_fields", ()), list(map(self._describe, value))
+                return self._describe(type(value)), list(map(self._describe, value))
+            case range():
+                return repr(value)
             case np.dtype():
                 return value.char, repr(value)
             case ArrayType():
                 return kind, self._describe((value.dtype, value.ndim, value.blocks))
+            case UnusableType():
+                return kind, value.reason
+            case type() if not is_library(value.__module__):
+                return (
+                    (kind, self._number(value))
+                    if id(value) in self._numbers
+                    else self._class(value)
+                )
+            case type():
+                return kind, value.__module__, value.__qualname__
+            case property() | staticmethod() | classmethod() | functools.cached_property():  # noqa: TID251
+                parts = ("fget", "fset", "func", "__func__")
+                return kind, self._describe(tuple(getattr(value, each, None) for each in parts))
+            case UnionType():
+                return kind, self._describe(value.__args__)
             case CodeType():
                 return _code(value)
             case FunctionType() if id(value) not in self._numbers:
@@ -104,8 +127,10 @@ class Fingerprint:
                 return kind, self._number(value)
             case ModuleType():
                 return kind, self._number(value), value.__name__
-        if value is None or value is Ellipsis or value is MISSING:
+        if any(value is each for each in (None, Ellipsis, NotImplemented, MISSING)):
             return kind
+        if function := composites.numbas_function(value):
+            return "numba", self._describe(function)
         return _library_name(value)
 
     def _function(self, function: FunctionType) -> object:
@@ -120,7 +145,37 @@ class Fingerprint:
             # The front end reads defaults only where there are some, so their absence counts here.
             len(function.__defaults__ or ()),
             sorted(function.__kwdefaults__ or ()),
+            composites.is_jitable(function),
         )
+
+    def _class(self, kind: Any) -> object:
+        """Its methods and defaults are described only if they are read."""
+        fields = getattr(kind, "__dataclass_fields__", {}).values()
+        defaults = getattr(kind, "_field_defaults", None)
+        owners = list(map(self._number, [kind, *fields, *([defaults] if defaults else [])]))
+        members = getattr(kind, "__members__", {}).items()
+        facts = (
+            kind.__bases__,
+            *(getattr(kind, each, ()) for each in ("_fields", "__match_args__")),
+            tuple(
+                (name, e.value, *(x for x in vars(e).items() if x[0][0] != "_"))
+                for name, e in members
+            ),
+        )
+        declared = [
+            (
+                e.name,
+                e.init,
+                e.repr,
+                e.compare,
+                e.kw_only,
+                e.default is dataclasses.MISSING,
+                e.default_factory is dataclasses.MISSING,
+            )
+            for e in fields
+        ]
+        options = repr(getattr(kind, "__dataclass_params__", None)), sorted(defaults or ())
+        return owners, kind.__qualname__, self._describe(facts), declared, options
 
     def _number(self, owner: object) -> int:
         if id(owner) not in self._numbers:

@@ -3,11 +3,11 @@
 import inspect
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from types import FunctionType
 from typing import Any
 
-from hetero.compiler.kernel_ir import KernelBuilder, KernelIR
+from hetero.compiler.kernel_ir import GivenArguments, KernelBuilder, KernelIR
 from hetero.compiler.signature import Signature
 
 
@@ -37,8 +37,8 @@ class KernelSource(ABC):
         """
 
     @abstractmethod
-    def build(self, signature: Signature, sizes: Mapping[str, Any]) -> KernelIR:
-        """`sizes` are those of the first launch. Any that it compiles in must go in `fixed`."""
+    def build(self, signature: Signature, arguments: GivenArguments) -> KernelIR:
+        """The arguments are the first launch's. Any size that it compiles in must go in `fixed`."""
 
 
 class PythonFunction(KernelSource):
@@ -67,11 +67,11 @@ class PythonFunction(KernelSource):
     def identity(self) -> object:
         return self.function
 
-    def build(self, signature: Signature, sizes: Mapping[str, Any]) -> KernelIR:
+    def build(self, signature: Signature, arguments: GivenArguments) -> KernelIR:
         # A process that finds all its kernels in the disk cache never imports the front end.
         from hetero.compiler.frontend.translate import translate
 
-        return translate(self.function, signature, sizes)
+        return translate(self.function, signature, arguments)
 
 
 class IRFunction(KernelSource):
@@ -103,7 +103,7 @@ class IRFunction(KernelSource):
     def identity(self) -> object:
         return "IR", self.function, self._details
 
-    def build(self, signature: Signature, sizes: Mapping[str, Any]) -> KernelIR:
+    def build(self, signature: Signature, arguments: GivenArguments) -> KernelIR:
         builder = KernelBuilder(signature)
         values = map(builder.parameter, self._parameters.parameters, signature.arguments)
         self.function(builder, *self._details, *values)

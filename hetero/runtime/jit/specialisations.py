@@ -15,12 +15,13 @@ from hetero.caching import cached_property
 from hetero.compiler import settings
 from hetero.compiler.analysis.integers.assumptions import HUGE, LARGE, MODEST, Sample
 from hetero.compiler.analysis.races import race_check
+from hetero.compiler.frontend.captures import Capture, Rebindings
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.printer import excerpt
 from hetero.compiler.ir.types import FLOAT64
 from hetero.compiler.ir.walk import is_global_write, scratch_bytes, target, walk
-from hetero.compiler.kernel_ir import KernelIR
+from hetero.compiler.kernel_ir import KernelIR, SizeTest
 from hetero.compiler.program import Program
 from hetero.compiler.schedule import Schedule
 from hetero.compiler.scheduling.launches import LaunchHeuristics
@@ -28,7 +29,7 @@ from hetero.compiler.signature import RESERVE, Signature
 from hetero.compiler.strides import StrideSpecialisation
 from hetero.compiler.target import Target
 from hetero.compiler.variant import GENERAL, PROVED, UNGUARDED, Variant, hold, prepare
-from hetero.language.errors import KernelWarning
+from hetero.language.errors import CompileError, KernelWarning
 from hetero.runtime.arguments.flattening import Arguments
 from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.jit import entries
@@ -71,9 +72,9 @@ class Specialisation:
         self.race_check = race_check(self.proved.function, lambda: self.proved.accesses)
         self.local_bytes = scratch_bytes(body, "local")
         self.private_bytes = scratch_bytes(body, "private")
-        carried = (e for one in walk(body) if isinstance(one, ir.For) for e in one.carried)
-        self.may_reorder_sums = precision == "fast" and any(e.type.is_float for e in carried)
-        loops = (each for each in walk(body) if isinstance(each, ir.For))
+        loops = [each for each in walk(body) if isinstance(each, ir.For)]
+        free = (each for each in loops if precision == "fast" or each.may_reorder)
+        self.may_reorder_sums = any(each.type.is_float for loop in free for each in loop.carried)
         self._may_lift = not kernel_ir.directives.counters and any(
             map(is_global_write, (each for loop in loops for each in walk(loop.body)))
         )
@@ -98,10 +99,26 @@ class Specialisation:
     def float64_statements(self) -> list[ir.Statement]:
         return [each for each in walk(self.proved.function.body) if _has_float64(each)]
 
-    def suits(self, sizes: Mapping[str, Any]) -> bool:
-        """Whether the lengths and the Python values that were compiled in are still the same."""
-        has_lengths = self.kernel_ir.fixed.items() <= sizes.items()
-        return has_lengths and all(capture.holds() for capture in self.kernel_ir.captures)
+    def completed(self, arguments: Arguments) -> Arguments | None:
+        """The arguments followed by those that it has captured, or None if it does not suit them.
+
+        It suits them while the lengths and the Python values that were compiled in are the same.
+        """
+        is_same = all(capture.holds() for capture in self.kernel_ir.captures)
+        return self.with_captured(arguments) if is_same else None
+
+    def with_captured(self, arguments: Arguments) -> Arguments | None:
+        """The same, without a look at the constants."""
+        for capture in self.kernel_ir.captured_arguments:
+            try:
+                arguments = arguments.extended(capture.label, capture.read())
+            except (TypeError, ValueError, CompileError):  # compiling again explains it
+                return None
+            if arguments.types[-1] != capture.value:
+                return None
+        sizes = arguments.sizes
+        is_same = all(test.answer(sizes) == answer for test, answer in self.kernel_ir.answers)
+        return arguments if is_same and self.kernel_ir.fixed.items() <= sizes.items() else None
 
     def variant_for(self, sizes: Mapping[str, Any]) -> Variant:
         suited = (each for each in self.variants if hold(each.conditions, sizes))
@@ -242,6 +259,7 @@ class Definition:
         self.group = group
         self.precision, self.checked = precision, checked
         self._appending = (appending, chunk)
+        self.rebindings = Rebindings()
         self._made: dict[Signature, list[Specialisation]] = {}
 
     @property
@@ -254,25 +272,47 @@ class Definition:
 
     def specialise(
         self, arguments: Arguments, rank: int, *, float64: bool = True
-    ) -> Specialisation:
-        """Look for it in memory, then in the disk cache, and compile it only if neither has it."""
+    ) -> tuple[Specialisation, Arguments]:
+        """Look for it in memory, then in the disk cache, and compile it only if neither has it.
+
+        The arguments come back with those added that the kernel has captured.
+        """
         options = (self.precision, self.checked, float64, self.group, *self._appending)
-        signature, sizes = Signature(arguments.types, rank, *options), arguments.sizes
-        if found := self._find(signature, sizes):
+        signature = Signature(arguments.types, rank, *options)
+        if found := self._find(signature, arguments):
             return found
         with compiling:
-            if found := self._find(signature, sizes):
-                return found
-            found = _load_or_compile(self.source, signature, sizes)
-            found.warn()
-            older = self._made.pop(signature, [])
-            self._made[signature] = [found, *older][:_MOST_SETS_OF_CONSTANTS]
-            if len(self._made) > _MOST_SIGNATURES:
-                del self._made[next(iter(self._made))]
+            found = self._find(signature, arguments)
+            while not found:  # again only if another thread has just rebound a captured array
+                made = self._compile(signature, arguments)
+                made.warn()
+                older = self._made.pop(signature, [])
+                self._made[signature] = [made, *older][:_MOST_SETS_OF_CONSTANTS]
+                if len(self._made) > _MOST_SIGNATURES:
+                    del self._made[next(iter(self._made))]
+                found = (made, whole) if (whole := made.with_captured(arguments)) else None
         return found
 
-    def _find(self, signature: Signature, sizes: Mapping[str, Any]) -> Specialisation | None:
-        return next((each for each in self._made.get(signature, ()) if each.suits(sizes)), None)
+    def _find(
+        self, signature: Signature, arguments: Arguments
+    ) -> tuple[Specialisation, Arguments] | None:
+        for each in self._made.get(signature, ()):
+            if completed := each.completed(arguments):
+                return each, completed
+        return None
+
+    def _compile(self, signature: Signature, arguments: Arguments) -> Specialisation:
+        """A captured number that keeps causing compiles is made an argument, if it can be one."""
+        for last in self._made.get(signature, [])[:1]:
+            self.rebindings.note(last.kernel_ir.captures)
+        if changing := self.rebindings.changing:
+            with contextlib.suppress(CompileError):
+                return _load_or_compile(
+                    self.source, signature._replace(changing=changing), arguments
+                )
+        made = _load_or_compile(self.source, signature, arguments)
+        self.rebindings.keep_constant(changing)
+        return made
 
 
 class _Recipe(NamedTuple):
@@ -280,15 +320,17 @@ class _Recipe(NamedTuple):
 
     paths: list[ReadPath]
     fixed: list[str]  # the keys of the lengths that it compiled in
-    too_long: list[tuple[str, int]]  # those that it left out for exceeding a limit, with the limit
+    tests: list[SizeTest]  # what else it asked about the lengths
 
     def key(self, fingerprint: Fingerprint, sizes: Mapping[str, Any]) -> str:
+        if not {*self.fixed, *(each.key for each in self.tests)} <= sizes.keys():
+            raise IndescribableError  # a captured argument has other leaves now
         lengths = [(key, sizes[key]) for key in self.fixed]
-        return fingerprint.key(lengths, [(key, sizes[key] > most) for key, most in self.too_long])
+        return fingerprint.key(lengths, [(each, each.answer(sizes)) for each in self.tests])
 
 
 def _load_or_compile(
-    source: KernelSource, signature: Signature, sizes: Mapping[str, Any]
+    source: KernelSource, signature: Signature, arguments: Arguments
 ) -> Specialisation:
     """The disk cache is asked in two steps, since only compiling shows what a kernel reads.
 
@@ -297,7 +339,7 @@ def _load_or_compile(
     """
 
     def compiled() -> Specialisation:
-        return Specialisation(source.build(signature, sizes), signature.precision)
+        return Specialisation(source.build(signature, arguments), signature.precision)
 
     start, recipes_key = partial(Fingerprint, source.identity, signature), None
     with contextlib.suppress(IndescribableError):
@@ -308,17 +350,38 @@ def _load_or_compile(
     for recipe in recipes:
         with contextlib.suppress(IndescribableError):
             fingerprint = start()
-            reads = dict(enumerate(map(fingerprint.follow, recipe.paths)))
-            found: Specialisation | None = entries.load(recipe.key(fingerprint, sizes), reads)
+            reads, whole = _followed(fingerprint, recipe.paths, arguments)
+            key = recipe.key(fingerprint, whole.sizes)
+            found: Specialisation | None = entries.load(key, dict(enumerate(reads)))
             if found:
                 return found
     made = compiled()
     with contextlib.suppress(IndescribableError):
         fingerprint, kernel_ir = start(), made.kernel_ir
         paths = list(map(fingerprint.record, kernel_ir.reads))
-        recipe = _Recipe(paths, list(kernel_ir.fixed), sorted(kernel_ir.too_long))
-        made.key = recipe.key(fingerprint, sizes)
+        recipe = _Recipe(paths, list(kernel_ir.fixed), [test for test, _ in kernel_ir.answers])
+        if not (completed := made.with_captured(arguments)):
+            raise IndescribableError
+        made.key = recipe.key(fingerprint, completed.sizes)
         entries.save(made.key, made, dict(enumerate(kernel_ir.reads)))
         if recipe not in recipes:
             entries.save(recipes_key, [recipe, *recipes][:_MOST_RECIPES], {})
     return made
+
+
+def _followed(
+    fingerprint: Fingerprint, paths: list[ReadPath], arguments: Arguments
+) -> tuple[list[Capture], Arguments]:
+    """Make the reads of an earlier compilation, and add the arguments among them."""
+    reads = []
+    for path in paths:
+        capture = fingerprint.follow(path)
+        if capture.is_argument:
+            try:
+                arguments = arguments.extended(capture.label, capture.value)
+            except (TypeError, ValueError, CompileError):
+                raise IndescribableError from None
+            capture = capture._replace(value=arguments.types[-1])
+        fingerprint.record(capture)
+        reads.append(capture)
+    return reads, arguments

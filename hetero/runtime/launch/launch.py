@@ -13,7 +13,7 @@ from hetero.compiler.signature import input_key
 from hetero.compiler.variant import Variant
 from hetero.runtime.arguments.flattening import AnyArray, Arguments
 from hetero.runtime.arguments.overlaps import Overlap, place_of
-from hetero.runtime.jit.specialisations import Definition, Specialisation
+from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch import rules
 
 
@@ -54,13 +54,13 @@ class Launch:
         self.definition, self.shape, self.arguments = definition, shape, arguments
         self.sizes: dict[str, Any] = {}
         rules.check(self, [rules.rank_matches_group])  # the compiler relies on this one
-        self.specialisation: Specialisation = definition.specialise(
+        self.specialisation, self.arguments = definition.specialise(
             arguments, len(shape), float64=float64
         )
         whole = shape or (1,)
         self.box = box or Box((0,) * len(whole), whole)
         self.count = math.prod(self.box.extent)
-        self.sizes = arguments.sizes | _by_axis("size", whole) | self.box.inputs()
+        self.sizes = self.arguments.sizes | _by_axis("size", whole) | self.box.inputs()
         self.has_written_to_host = False  # until then, another device could start it afresh
         self.overlaps = [] if is_checked else list(self._overlaps())
         if not is_checked:
@@ -79,6 +79,8 @@ class Launch:
         if arrays is not None:
             part.arguments, part.snapshots = copy.copy(self.arguments), set()
             part.arguments.arrays = arrays
+            is_whole = self.arguments.explicit is self.arguments
+            part.arguments.explicit = part.arguments if is_whole else self.arguments.explicit
         return part
 
     def with_list_buffers(self, arrays: dict[int, AnyArray]) -> "Launch":
@@ -96,7 +98,12 @@ class Launch:
 
     def without_float64(self) -> "Launch":
         lower = Launch(
-            self.definition, self.shape, self.arguments, self.box, float64=False, is_checked=True
+            self.definition,
+            self.shape,
+            self.arguments.explicit,
+            self.box,
+            float64=False,
+            is_checked=True,
         )
         lower.overlaps, lower.snapshots = self.overlaps, self.snapshots
         return lower

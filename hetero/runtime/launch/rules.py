@@ -27,7 +27,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 import numpy as np
 
 from hetero.backends.interface import Shape
-from hetero.compiler.frontend.captures import MISSING
+from hetero.compiler.frontend.captures import MISSING, Capture
 from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.program import Program
 from hetero.compiler.scheduling.scatters import Scattering
@@ -222,12 +222,7 @@ def _environment_names_same_device(launch: LaunchFacts, choices: Choices) -> Ite
 def _captures_are_unchanged(launch: LaunchFacts, choices: Choices) -> Iterator[Rule]:
     """The globals, closure variables and helpers that were compiled in are the same objects."""
     for capture in launch.specialisation.kernel_ir.captures:
-        if isinstance(capture.owner, dict):
-            now = "owner.get(name, missing)"
-        elif capture.name in ("__code__", "cell_contents"):
-            now = f"owner.{capture.name}"
-        else:
-            now = "getattr(owner, name, missing)"
+        now = _reading_of(capture)
         values = {"owner": capture.owner, "name": capture.name, "missing": MISSING}
         yield Rule(f"{now} is value", values | {"value": capture.read()}, is_volatile=True)
 
@@ -237,6 +232,8 @@ def _lengths_suit_specialisation(launch: LaunchFacts, choices: Choices) -> Itera
     """Lengths that were compiled in are the same, and no length is beyond the compiler's proofs."""
     for key, length in launch.specialisation.kernel_ir.fixed.items():
         yield Rule(f"{key} == {length}")
+    for test, answer in launch.specialisation.kernel_ir.answers:
+        yield Rule(str(test) if answer else f"not {test}")
     for leaf, array in launch.arguments.arrays.items():
         for key, stride in zip(lengths_of(leaf, array), array.strides, strict=True):
             if not stride:  # the size of memory limits any other length
@@ -275,7 +272,7 @@ def _work_has_not_drifted(launch: LaunchFacts, choices: Choices) -> Iterator[Rul
 
 @assumption
 def _sums_keep_their_order(launch: LaunchFacts, choices: Choices) -> Iterator[Rule]:
-    """Under "fast" the schedule decides the order of sums, so equal launches need equal ones."""
+    """Where the schedule decides the order of sums, equal launches need equal schedules."""
     program, specialisation = choices.program, launch.specialisation
     if program and specialisation.may_reorder_sums:
         strides = {key: each for key, each in choices.inputs.items() if key.startswith("stride")}
@@ -304,6 +301,14 @@ def _needs_no_snapshots(launch: LaunchFacts, choices: Choices) -> Iterator[Rule]
 
 
 # --- parts of rules
+
+
+def _reading_of(capture: Capture) -> str:
+    """An expression in `owner`, `name` and `missing` that reads a capture as quickly as may be."""
+    if isinstance(capture.owner, dict | type):
+        return f"owner{'.__dict__' * isinstance(capture.owner, type)}.get(name, missing)"
+    is_plain = capture.name in ("__code__", "cell_contents")
+    return f"owner.{capture.name}" if is_plain else "getattr(owner, name, missing)"
 
 
 def _read_in_place(launch: LaunchFacts) -> Iterator[tuple[int, Rule]]:

@@ -23,15 +23,18 @@ from typing import Any
 
 import numpy as np
 
+from hetero.compiler import composites
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.program import Program
 from hetero.compiler.signature import (
     ArgumentType,
     ArrayType,
     ListType,
+    MemberType,
     NumberType,
     RecordType,
     TupleType,
+    UnusableType,
     input_key,
 )
 from hetero.runtime.arguments.flattening import AnyArray, as_array, fields_of
@@ -122,7 +125,13 @@ class StubWriter:
     # --- the types and forms of the arguments
 
     def read_arguments(self) -> None:
-        self._unpack("arguments", self.launch.arguments.given, self.launch.arguments.types)
+        whole, count = self.launch.arguments, len(self.launch.arguments.explicit.given)
+        self._unpack("arguments", whole.given[:count], whole.types[:count])
+        if captures := self.launch.specialisation.kernel_ir.captured_arguments:
+            self.lines.append(
+                f"captured = {''.join(f'{self.known(each.read)}(), ' for each in captures)}"
+            )
+            self._unpack("captured", whole.given[count:], whole.types[count:])
 
     def _require_type(self, name: str, value: object) -> None:
         self.require(f"type({name}) is {self.known(type(value))}")
@@ -133,8 +142,11 @@ class StubWriter:
         self.lines.append(f"[{', '.join(names)}] = {whole}")
         for name, value, kind in zip(names, values, types, strict=True):
             if isinstance(kind, TupleType):
-                self._require_type(name, value)
-                self._unpack(name, value, kind.items)
+                self._composite(name, value, kind)
+            elif isinstance(kind, UnusableType):
+                continue  # the kernel does not read it, whatever it has become
+            elif isinstance(kind, MemberType):
+                self._number(name, value, kind.number, next(self._leaves))
             elif isinstance(value, ListArgument):
                 self._list(name, value)
             elif isinstance(kind, ListType) and kind.parts:
@@ -151,6 +163,14 @@ class StubWriter:
                 self._host_array(name, value, next(self._leaves))
             else:
                 self.require(f"{name} is {self.known(value)}")
+
+    def _composite(self, name: str, value: Any, kind: TupleType) -> None:
+        self._require_type(name, value)
+        contents = composites.contents(value)
+        assert contents
+        if not isinstance(value, tuple | list):
+            self.lines.append(f"{name} = {self.known(composites.reader_for(value))}({name})")
+        self._unpack(name, contents[0], kind.items)
 
     def _list(self, name: str, value: ListArgument) -> None:
         self._require_type(name, value)

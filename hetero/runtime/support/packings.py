@@ -10,6 +10,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from hetero.backends.interface import Shape
 from hetero.compiler.ir.nodes import Blocks
+from hetero.compiler.signature import is_supported
 from hetero.rounding import divided_up
 
 LAYOUTS = ("aos", "soa", "aosoa")
@@ -38,17 +39,28 @@ class Packing(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def paths_of(dtype: np.dtype[Any]) -> tuple[Path, ...]:
-    """The names that lead to each numeric field, such as `("position", "x")` for a nested one."""
+def every_path(dtype: np.dtype[Any]) -> tuple[Path, ...]:
+    """The names that lead to each field, such as `("position", "x")` for a nested one."""
     if dtype.subdtype:
-        return paths_of(dtype.base)
+        return every_path(dtype.base)
     if dtype.names is None:
         return ((),)
-    return tuple((name, *rest) for name in dtype.names for rest in paths_of(dtype[name]))
+    return tuple((name, *rest) for name in dtype.names for rest in every_path(dtype[name]))
+
+
+@lru_cache(maxsize=256)
+def paths_of(dtype: np.dtype[Any]) -> tuple[Path, ...]:
+    """The paths of those fields whose types kernels have."""
+    sample = np.empty(0, dtype)
+    return tuple(each for each in every_path(dtype) if is_supported(field_at(sample, each).dtype))
+
+
+def field_at(array: np.ndarray[Any, Any], path: Path) -> np.ndarray[Any, Any]:
+    return reduce(np.ndarray.__getitem__, path, array)
 
 
 def host_fields(array: np.ndarray[Any, Any]) -> tuple[np.ndarray[Any, Any], ...]:
-    return tuple(reduce(np.ndarray.__getitem__, path, array) for path in paths_of(array.dtype))
+    return tuple(field_at(array, path) for path in paths_of(array.dtype))
 
 
 def has_shared_bytes(dtype: np.dtype[Any]) -> bool:

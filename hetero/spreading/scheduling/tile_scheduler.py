@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from hetero.language.errors import CompileError
+from hetero.runtime.device.reports import is_kernel_failure
 from hetero.spreading.progress import Progress
 from hetero.spreading.scheduling.job import Job
 from hetero.spreading.scheduling.scheduler import Scheduler
@@ -18,9 +19,6 @@ from hetero.spreading.workers.interface import (
     WorkerUnavailableError,
 )
 from hetero.spreading.workers.threads import check_interrupt, interrupt_all
-
-# These errors come from the kernel itself, so any other device would raise them too.
-_KERNEL_ERRORS = (IndexError, AssertionError, OverflowError, CompileError)
 
 
 class TileScheduler(Scheduler[TimedWorker]):
@@ -109,9 +107,9 @@ class TileScheduler(Scheduler[TimedWorker]):
         try:
             task, before = self._job.task(number, state.worker)
             result = self._runner(state).run(task)
-        except _KERNEL_ERRORS:
-            raise
         except Exception as error:
+            if isinstance(error, CompileError) or is_kernel_failure(error):
+                raise  # any other device would raise it too
             self._give_back(state, number, error)
             return
         check_interrupt()

@@ -1,7 +1,6 @@
 """Turns launches and functions into bytes that another process can run, even from a notebook."""
 
 import pickle
-from dataclasses import dataclass
 from functools import lru_cache
 from types import FunctionType
 from typing import Any
@@ -10,7 +9,10 @@ import cloudpickle
 import numpy as np
 
 from hetero.backends.interface import Shape
+from hetero.compiler import composites
 from hetero.compiler.frontend import source
+from hetero.compiler.frontend.captures import Rebindings
+from hetero.language.errors import CompileError
 from hetero.runtime.arguments.flattening import Arguments, as_array, map_leaves
 from hetero.runtime.arguments.foreign import is_foreign
 from hetero.runtime.arguments.lists import ListArgument, state_of_list
@@ -19,17 +21,20 @@ from hetero.runtime.launch.launch import Launch
 from hetero.runtime.memory.storage import HostArray
 
 
-@dataclass
 class _ArrayOutline:
     """Stands for an array in a packed launch. Its contents are sent later, with each tile."""
 
-    shape: Shape
-    dtype: np.dtype[Any]
+    def __init__(self, shape: Shape, dtype: np.dtype[Any]) -> None:
+        self.shape, self.dtype = shape, dtype
 
 
-@dataclass
 class _PackedFunction:
-    packed: bytes
+    def __init__(self, packed: bytes) -> None:
+        self.packed = packed
+
+    def __call__(self) -> Any:
+        """Unpack it. Being callable also lets it stand in a `partial` or a bound method."""
+        return unpack_function(self.packed)
 
 
 def pack_function(function: Any) -> bytes:
@@ -71,10 +76,17 @@ def pack_launch(launch: Launch) -> bytes:
         return _PackedFunction(pack_function(value)) if isinstance(value, FunctionType) else value
 
     definition = launch.definition
-    options = (definition.group, definition.precision, definition.checked)
-    given = map_leaves(stand_in, launch.arguments.given)
+    options = (
+        definition.group,
+        definition.precision,
+        definition.checked,
+        definition.rebindings.changing,
+    )
+    given, count = launch.arguments.given, len(launch.arguments.explicit.given)
+    texts = source.remember(tuple(each for each in given if composites.contents(each)))
+    arguments = (map_leaves(stand_in, given), count, texts)
     packed: bytes = cloudpickle.dumps(
-        (pack_function(definition.function), options, launch.shape, given)
+        (pack_function(definition.function), options, launch.shape, *arguments)
     )
     return packed
 
@@ -85,14 +97,24 @@ def unpack_launch(packed: bytes) -> Launch:
     def restored(value: Any) -> Any:
         if isinstance(value, _ArrayOutline):
             return np.broadcast_to(np.zeros((), value.dtype), value.shape)
-        return unpack_function(value.packed) if isinstance(value, _PackedFunction) else value
+        return value() if isinstance(value, _PackedFunction) else value
 
-    function, options, shape, given = pickle.loads(packed)
-    definition = _definition(function, options)
-    arguments = Arguments(list(definition.parameters.parameters), map_leaves(restored, given))
-    return Launch(definition, shape, arguments, is_checked=True)
+    function, options, shape, given, count, texts = pickle.loads(packed)
+    definition, given = _definition(function, options), map_leaves(restored, given)
+    source.adopt(tuple(each for each in given if composites.contents(each)), texts)
+    arguments = Arguments(list(definition.parameters.parameters), given[:count])
+    arguments.supplied = given[count:]
+    launch = Launch(definition, shape, arguments, is_checked=True)
+    if len(launch.arguments.given) != len(given):
+        raise CompileError(
+            f"`{launch.name}` finds other globals on the Dask worker than on the client. Pass the "
+            "arrays and objects that it needs as arguments."
+        )
+    return launch
 
 
 @lru_cache(maxsize=64)
 def _definition(function: bytes, options: tuple[Any, ...]) -> Definition:
-    return Definition(unpack_function(function), *options)
+    definition = Definition(unpack_function(function), *options[:-1])
+    definition.rebindings = Rebindings(options[-1])
+    return definition

@@ -142,9 +142,8 @@ class Collapsing(Rewriter):
             self._unravel(flat, nest, lengths)
             self.draft += [each for loop in nest[:-1] for each in loop.body[:-1]]
             self.draft += self.run(nest[-1].body)
-        self.draft.append(
-            ir.For(flat, ir.Constant(0, type), stop, 1, freeze(draft), position=position)
-        )
+        whole = ir.For(flat, ir.Constant(0, type), stop, 1, freeze(draft), position=position)
+        self.draft.append(replace(whole, may_reorder=all(each.may_reorder for each in nest)))
         self.nests[flat] = nest
 
     def _length(self, loop: ir.For) -> ir.Atom:

@@ -114,7 +114,7 @@ class LoopSplit:
         self.effects = [step for step in round.steps if step.has_effect]
         _check_memory(loop, kernel, self.effects, has_checks=round.rerun in round.before)
         self._written = kernel.sources.written
-        self._divide(find_reductions(round, may_reorder=kernel.may_reorder))
+        self._divide(find_reductions(round, may_reorder=kernel.may_reorder or loop.may_reorder))
 
     def with_only_alarms(self) -> "LoopSplit":
         """The split in which all is ordered but the flags that call for the exact version."""

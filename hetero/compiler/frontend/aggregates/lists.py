@@ -9,15 +9,16 @@ with FILL or FILL_DENSELY to store them. The last is for lists that many work-it
 
 from hetero.compiler.directives import Directives
 from hetero.compiler.frontend.aggregates import records, views
+from hetero.compiler.frontend.arrays import elements
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
     NONE,
     Diagnostic,
+    Instance,
     Record,
     Static,
     Tuple,
     Value,
-    Vector,
     View,
     buffers_in,
     describe,
@@ -52,7 +53,7 @@ class KernelList:
 def append(context: Context, owner: Static, value: Value, /) -> Value:
     found: KernelList = owner.object
     if isinstance(found.values, View):
-        if isinstance(value, Tuple | Vector | Record) or (isinstance(value, View) and value.shape):
+        if isinstance(value, Tuple | Instance | Record) or elements.is_array(value):
             raise Diagnostic(
                 f"this list holds single {found.values.dtype} numbers, not {describe(value)}. "
                 "Append each, or give the list a record dtype."
@@ -84,6 +85,7 @@ def directives(context: Context) -> Directives:
         may_contract=False,
         driver_may_contract=False,
         may_vectorise_items=False,
+        has_users_ids=False,
         speculable=values if way == FILL_DENSELY else frozenset(),
     )
 

@@ -5,10 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from hetero.compiler.frontend.aggregates import rows, views
+from hetero.compiler.frontend.aggregates import views
+from hetero.compiler.frontend.arrays import elements, storing
+from hetero.compiler.frontend.core import joins
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
     Diagnostic,
+    Instance,
+    Lazy,
     Number,
     Record,
     Static,
@@ -24,7 +28,7 @@ from hetero.compiler.frontend.numbers import promotion
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 
-FieldMaker = Callable[[str, np.dtype[Any], tuple[ir.Atom, ...]], View]
+FieldMaker = Callable[[str, np.dtype[Any], tuple[ir.Atom, ...]], Value]
 
 
 def assembled(
@@ -58,7 +62,7 @@ def place_of(record: Record, key: object) -> int:
 
 def read(context: Context, value: Value) -> Value:
     """Load a field that is a single number, as NumPy does. Return any other value unchanged."""
-    return views.load(context, value) if isinstance(value, View) and not value.shape else value
+    return views.loaded_if_0d(context, joins.usable(value, "this field"))
 
 
 def subscript(context: Context, record: Record, subscripts: Sequence[views.Subscript]) -> Record:
@@ -77,7 +81,8 @@ def subscript(context: Context, record: Record, subscripts: Sequence[views.Subsc
         if isinstance(value, Record):
             rank = value.rank - record.rank + len(carrier.shape)
             return value._replace(items=tuple(map(rebuilt, value.items)), rank=rank)
-        assert isinstance(value, View)
+        if not isinstance(value, View):  # a field that kernels cannot use
+            return value
         shape = carrier.shape + value.shape[record.rank :]
         return value._replace(shape=shape, sources=tuple(next(moved) for _ in value.sources))
 
@@ -87,7 +92,7 @@ def subscript(context: Context, record: Record, subscripts: Sequence[views.Subsc
 def copy(context: Context, record: Value, /) -> Value:
     """Load a record or a row, and return a value that later stores to the array do not change."""
     if not isinstance(record, Record):
-        value = rows.loaded(context, record)
+        value = elements.in_registers(context, record)
         # A new object, so that `warn_if_shared` sees no other name for it.
         return Vector(value.items) if isinstance(value, Vector) else value
     if record.rank:
@@ -98,10 +103,11 @@ def copy(context: Context, record: Value, /) -> Value:
 def store(context: Context, place: Value, value: Value) -> None:
     """Assign to a record or a row. Fields are matched by position, as in NumPy."""
     if isinstance(place, View):
-        rows.store(context, place, value)
+        storing.store(context, place, value)
         return
+    place = joins.usable(place, "a field of this record")
     assert isinstance(place, Record)
-    value = copy(context, value)
+    value = copy(context, Tuple(value.items) if isinstance(value, Instance) else value)
     places = parts(context, place) if place.rank else place.items
     if isinstance(value, Tuple | Vector) or (isinstance(value, Record) and not place.rank):
         items = value.items
@@ -120,11 +126,29 @@ def replaced(context: Context, old: Value, new: Value) -> Value:
         takes_type = old.type.weak and number.type.kind in "fc"
         return number if takes_type else promotion.cast(context, number, old.type)
     assert isinstance(old, Vector | Record)
+    if isinstance(new, View | Lazy) and len(new.shape) == rank_of(old):
+        new = elements.in_registers(context, new, len(old.items))
     new = copy(context, new)
     if isinstance(old, Record) and isinstance(new, Record):
         new = Tuple(new.items)
-    pairs = zip(old.items, rows.spread(new, rows.rank_of(old), len(old.items)), strict=True)
+    pairs = zip(old.items, spread(new, rank_of(old), len(old.items)), strict=True)
     return holding(old, (replaced(context, *pair) for pair in pairs))
+
+
+def spread(value: Value, rank: int, count: int) -> list[Value]:
+    """Broadcast `value` as NumPy does, and return its `count` items along the first axis.
+
+    `rank` is the number of axes of the broadcast result.
+    """
+    if not isinstance(value, Vector | Tuple) or rank_of(value) < rank:
+        return [value] * count
+    if len(value.items) not in (1, count):
+        raise Diagnostic(f"these vectors have {count} and {len(value.items)} elements. Match them.")
+    return list(value.items) * (count // len(value.items))
+
+
+def rank_of(value: Value) -> int:
+    return 1 + rank_of(value.items[0]) if isinstance(value, Vector | Tuple) and value.items else 0
 
 
 def parts(context: Context, record: Record) -> Sequence[Value]:
@@ -145,7 +169,8 @@ def row(context: Context, record: Record, index: ir.Atom) -> Record:
         row(context, each, index)
         if isinstance(each, Record)
         else views.drop_axis(context, each, 0, index)
+        if isinstance(each, View)
+        else each
         for each in record.items
-        if isinstance(each, Record | View)
     ]
     return record._replace(items=tuple(items), rank=record.rank - 1)

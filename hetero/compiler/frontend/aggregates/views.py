@@ -1,13 +1,19 @@
 """Indexing: views of arrays, and the loads and stores that go through them."""
 
+import enum
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeVar
 
+from hetero.compiler.frontend.arrays import lengths
 from hetero.compiler.frontend.core import joins
-from hetero.compiler.frontend.core.context import Context
+from hetero.compiler.frontend.core.context import Context, SliceFacts
 from hetero.compiler.frontend.core.values import (
     NONE,
+    Array,
+    Choice,
     Diagnostic,
+    Instance,
+    Maybe,
     Number,
     Record,
     Source,
@@ -43,20 +49,26 @@ def as_number(context: Context, value: Value) -> Number:
     """Return a number, or load a 0-d view. Refuse anything else, with advice."""
     if isinstance(value, Number):
         return value
+    if isinstance(value, Maybe):
+        return as_number(context, joins.definite(context, value))
     if isinstance(value, View) and not value.shape:
         return load(context, value)
-    cure = "Kernels compute on one element at a time: index it first."
+    cure = "Use its .sum(), .any() or .all(), or index it first."
     if isinstance(value, Tuple) and value.is_id:
         cure = NUMBA_HINT
-    elif isinstance(value, Vector):
-        cure = "Use its .sum(), .any() or .all(), or index it first."
-    elif isinstance(value, Record):
+    elif isinstance(value, Choice) or isinstance(getattr(value, "object", None), enum.Enum):
+        cure = "A member of an Enum has its number in .value."
+    elif isinstance(value, Record | Instance):
         cure = "Pick one of its fields."
     elif isinstance(value, Static) and callable(value.object):
         cure = "Call it, with ()."
-    elif not isinstance(value, View | Tuple):
+    elif not isinstance(value, Array | Tuple):
         cure = "If it comes from a helper, make every path return a number."
     raise Diagnostic(f"a number is needed here, not {describe(value)}. {cure}")
+
+
+def loaded_if_0d(context: Context, value: Value) -> Value:
+    return load(context, value) if isinstance(value, View) and not value.shape else value
 
 
 def as_numbers(context: Context, values: Iterable[Value]) -> list[Number]:
@@ -77,6 +89,22 @@ def as_index(context: Context, value: Value) -> ir.Atom:
     if number.type.part == UINT64:
         return context.convert(context.emit("minimum", number.atom, INT64.highest), INT64)
     return context.convert(number.atom, INT64)
+
+
+def as_subscript(context: Context, value: Value) -> ir.Atom:
+    if isinstance(value, Number) and value.type.kind == "b":
+        raise Diagnostic("NumPy takes a bool index as a mask. Write int(...) round it.")
+    return as_index(context, value)
+
+
+def as_constant(context: Context, value: Value, what: str) -> int:
+    """Return an integer that has to be known while compiling. An argument is compiled in."""
+    if (number := lengths.constant(context, as_index(context, value))) is None:
+        raise Diagnostic(
+            f"{what} has to be known while compiling. Make it of constants, shapes and integer "
+            "arguments, and not of ids or the elements of arrays."
+        )
+    return number
 
 
 def as_int64(context: Context, value: Value) -> ir.Atom:
@@ -105,6 +133,10 @@ def tuple_item(context: Context, value: Tuple | Vector, index: ir.Atom) -> Value
         raise Diagnostic(f"this index is out of range for {describe(value)}.")
     if isinstance(index, ir.Constant):
         return value.items[int(index.value)]
+    if (known := lengths.captured_constant(context, index)) is not None and len(
+        set(map(joins.outline, value.items))
+    ) > 1:
+        return tuple_item(context, value, integer(known))
     failure = context.failure(IndexError, "index {value} is out of bounds for a tuple of {limit}")
     return joins.pick(context, value.items, checked_index(context, index, integer(count), failure))
 
@@ -112,41 +144,41 @@ def tuple_item(context: Context, value: Tuple | Vector, index: ir.Atom) -> Value
 def subscript(context: Context, view: View, subscripts: Sequence[Subscript]) -> View:
     """Return the view that indices and slices select. A single element is a 0-d view."""
     axis = 0
-    for each in _expand(view, subscripts):
+    for each in expanded(view, len(view.shape), subscripts):
         if isinstance(each, Slice):
             view = view if each is EVERYTHING else _slice(context, view, axis, each)
             axis += 1
-            continue
-        if isinstance(each, Number) and each.type.kind == "b":
-            raise Diagnostic("NumPy takes a bool index as a mask. Write int(...) round it.")
-        failure = _index_failure(context, view, axis)
-        index = checked_index(context, as_index(context, each), view.shape[axis], failure)
-        view = drop_axis(context, view, axis, index)
+        elif is_none(each):
+            view = _with_new_axis(view, axis)
+            axis += 1
+        else:
+            index, failure = as_subscript(context, each), index_failure(context, view, axis)
+            view = drop_axis(
+                context, view, axis, checked_index(context, index, view.shape[axis], failure)
+            )
     return view
 
 
-def _expand(view: View, subscripts: Sequence[Subscript]) -> list[Subscript]:
-    """Replace `...` by as many whole slices as it stands for."""
-    if any(not isinstance(each, Slice) and is_none(each) for each in subscripts):
-        raise Diagnostic(
-            "None cannot add an axis in a kernel. Reshape the array before the launch."
-        )
-    given = [each for each in subscripts if not is_ellipsis(each)]
-    spare = len(view.shape) - len(given)
-    if spare < 0 or len(subscripts) - len(given) > 1:
-        raise Diagnostic(f"{len(subscripts)} indices are too many for {describe(view)}.")
-    return [
-        part
-        for each in subscripts
-        for part in ([EVERYTHING] * spare if is_ellipsis(each) else [each])
-    ]
+def expanded(
+    owner: Value, rank: int, subscripts: Sequence[Subscript], *, to_the_end: bool = False
+) -> list[Subscript]:
+    """Replace `...` by as many whole slices as it stands for. `to_the_end` implies one."""
+    ellipses = sum(map(is_ellipsis, subscripts))
+    new_axes = sum(not isinstance(each, Slice) and is_none(each) for each in subscripts)
+    spare = rank - (len(subscripts) - ellipses - new_axes)
+    if spare < 0 or ellipses > 1:
+        raise Diagnostic(f"{len(subscripts)} indices are too many for {describe(owner)}.")
+    parts = ([EVERYTHING] * spare if is_ellipsis(each) else [each] for each in subscripts)
+    return [each for part in parts for each in part] + [EVERYTHING] * spare * (
+        to_the_end and not ellipses
+    )
 
 
 def is_ellipsis(subscript: Subscript) -> bool:
     return isinstance(subscript, Static) and subscript.object is Ellipsis
 
 
-def _index_failure(context: Context, view: View, axis: int) -> ir.Failure:
+def index_failure(context: Context, view: View, axis: int) -> ir.Failure:
     """Return the `IndexError` for an index on this axis, with the array's name and shape."""
     source = view.sources[0]
     buffer, whole = source.buffer, source.buffer.shape[source.axes[axis]]
@@ -165,7 +197,7 @@ def _index_failure(context: Context, view: View, axis: int) -> ir.Failure:
     else:
         place = f"a slice of length {{limit}} of {subject}, whose shape is {shown}"
     message = f"index {{value}} is out of bounds for {place}"
-    return ir.Failure(IndexError, message, context.position, shape)
+    return context.failure(IndexError, message)._replace(shape=shape)
 
 
 def drop_axis(context: Context, view: View, axis: int, index: ir.Atom) -> View:
@@ -179,30 +211,85 @@ def drop_axis(context: Context, view: View, axis: int, index: ir.Atom) -> View:
     return view._replace(shape=_without(view.shape, axis), sources=tuple(sources))
 
 
-def transposed(view: View) -> View:
-    sources = [each._replace(axes=each.axes[::-1], steps=each.steps[::-1]) for each in view.sources]
-    return view._replace(shape=view.shape[::-1], sources=tuple(sources))
+def at(context: Context, view: View, indices: Iterable[ir.Atom]) -> View:
+    """Return the view at these indices of its first axes, without a check."""
+    for index in indices:
+        view = drop_axis(context, view, 0, index)
+    return view
 
 
-def _slice(context: Context, view: View, axis: int, bounds: Slice) -> View:
+def permuted(view: View, order: Sequence[int]) -> View:
+    def turned(items: tuple[Item, ...]) -> tuple[Item, ...]:
+        return tuple(items[each] for each in order)
+
+    sources = [
+        each._replace(axes=turned(each.axes), steps=turned(each.steps)) for each in view.sources
+    ]
+    return view._replace(shape=turned(view.shape), sources=tuple(sources))
+
+
+def split(
+    context: Context, row: View, shape: tuple[ir.Atom, ...], strides: Sequence[ir.Atom]
+) -> View:
+    """Return a 1-D view with several axes. `strides` count its elements."""
+    sources = [
+        each._replace(
+            axes=each.axes * len(shape),
+            steps=tuple(context.emit("multiply", stride, *each.steps) for stride in strides),
+        )
+        for each in row.sources
+    ]
+    return row._replace(shape=shape, sources=tuple(sources))
+
+
+def _with_new_axis(view: View, axis: int) -> View:
+    """The new axis runs along the buffer's first, with a step of 0."""
+    if not all(each.starts for each in view.sources):
+        raise Diagnostic("None cannot add an axis to a 0-d array. Write np.array([a[()]]).")
+
+    def added(items: tuple[Item, ...], item: Item) -> tuple[Item, ...]:
+        return (*items[:axis], item, *items[axis:])
+
+    sources = [
+        e._replace(axes=added(e.axes, 0), steps=added(e.steps, integer(0))) for e in view.sources
+    ]
+    return view._replace(shape=added(view.shape, integer(1)), sources=tuple(sources))
+
+
+def sliced(context: Context, whole: ir.Atom, bounds: Slice) -> tuple[ir.Atom, ir.Atom, ir.Atom]:
+    """Return the first index, the step and the length of a slice of an axis."""
+    if bounds is EVERYTHING:
+        return integer(0), integer(1), whole
     step = integer(1) if is_none(bounds.step) else nonzero_step(context, bounds.step, "slice")
-    length = view.shape[axis]
-    ends, given = [], [None if is_none(end) else as_index(context, end) for end in bounds[:2]]
-    for index, forward, backward in (
-        (given[0], 0, INT64.highest),
-        (given[1], INT64.highest, INT64.lowest),
+    start, stop = (None if is_none(end) else as_index(context, end) for end in bounds[:2])
+    if isinstance(whole, ir.Constant) and not any(
+        isinstance(e, ir.Variable) for e in (start, stop, step)
     ):
+        places = range(int(whole.value))[
+            slice(*(getattr(e, "value", None) for e in (start, stop, step)))
+        ]
+        return integer(places[0] if places else 0), step, integer(len(places))
+    ends = []
+    for index, forward, backward in (start, 0, INT64.highest), (stop, INT64.highest, INT64.lowest):
         if index is None:
             index = context.emit(
                 "select", context.emit("less", 0, step), integer(forward), backward
             )
-        ends.append(integer_routine(context, routines.slice_end, index, length, step))
+        ends.append(integer_routine(context, routines.slice_end, index, whole, step))
     length = integer_routine(context, routines.range_length, *ends, step)
-    context.slices[length] = (view.shape[axis], *given, step)
+    if isinstance(length, ir.Variable):
+        context.slices[length] = SliceFacts(whole, start, stop, step)
+    if isinstance(start, ir.Variable):
+        context.slice_starts[ends[0]] = length
+    return ends[0], step, length
+
+
+def _slice(context: Context, view: View, axis: int, bounds: Slice) -> View:
+    start, step, length = sliced(context, view.shape[axis], bounds)
     sources = []
     for source in view.sources:
         steps = _with(source.steps, axis, context.emit("multiply", source.steps[axis], step))
-        sources.append(_moved(context, source, axis, ends[0])._replace(steps=steps))
+        sources.append(_moved(context, source, axis, start)._replace(steps=steps))
     return view._replace(shape=_with(view.shape, axis, length), sources=tuple(sources))
 
 
@@ -251,11 +338,17 @@ def store(context: Context, element: View, value: Value) -> None:
     parts = promotion.cast(context, as_number(context, value), NumberType(element.dtype)).parts
 
     def store_to(source: Source) -> Value:
+        check_writable(context, source.buffer)
         for indices, part in zip(_part_indices(element, source), parts, strict=True):
             context.add(ir.Store(source.buffer, indices, context.convert(part, source.buffer.type)))
         return NONE
 
     for_chosen_source(context, element, store_to)
+
+
+def check_writable(context: Context, buffer: ir.Buffer) -> None:
+    if reason := context.read_only.get(buffer):
+        raise Diagnostic(f"this writes to `{buffer.name}`, {reason}")
 
 
 def _part_indices(element: View, source: Source) -> list[tuple[ir.Atom, ...]]:

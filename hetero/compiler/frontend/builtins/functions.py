@@ -4,26 +4,22 @@
 context, and then the same parameters as the function.
 """
 
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hetero.compiler.frontend.aggregates import records, views
+from hetero.compiler.frontend.aggregates import views
 from hetero.compiler.frontend.aggregates.views import as_number, as_numbers
-from hetero.compiler.frontend.builtins import maths, printing
+from hetero.compiler.frontend.builtins import maths
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
     NONE,
     Diagnostic,
     Handler,
     Number,
-    Record,
     Static,
-    Tuple,
     Value,
-    Vector,
-    View,
     describe,
     expect_count,
     is_none,
@@ -68,8 +64,17 @@ def _ufunc(ufunc: np.ufunc, context: Context, /, *values: Value) -> Value:
     )
 
 
-def _clip(context: Context, a: Value, a_min: Value, a_max: Value) -> Value:
+def _clip(
+    context: Context,
+    a: Value,
+    a_min: Value = NONE,
+    a_max: Value = NONE,
+    *,
+    min: Value = NONE,
+    max: Value = NONE,
+) -> Value:
     number = as_number(context, a)
+    a_min, a_max = (min if is_none(a_min) else a_min), (max if is_none(a_max) else a_max)
     for ufunc, bound, inward in ((np.maximum, a_min, "maximum"), (np.minimum, a_max, "minimum")):
         if is_none(bound):
             continue
@@ -94,6 +99,11 @@ def _type_facts(function: Any, context: Context, dtype: Value, /) -> Value:
         ) from None
 
 
+def _result_type(context: Context, /, *values: Value) -> Value:
+    types = [e.type if isinstance(e, Number) else casts.named_dtype(context, e) for e in values]
+    return Static(promotion.promoted(context, [Number(each, ()) for each in types]).dtype)
+
+
 # --- builtins
 
 
@@ -109,26 +119,6 @@ def _pow(context: Context, base: Value, exp: Value, mod: Value = NONE) -> Value:
     return python_int(views.integer_routine(context, routines.modular_power, *atoms))
 
 
-def _extreme(name: str, context: Context, /, *values: Value) -> Value:
-    if len(values) == 1 and isinstance(values[0], View):
-        return context.inline(routines.smallest if name == "minimum" else routines.largest, *values)
-    if len(values) == 1:
-        values = values[0].items if isinstance(values[0], Tuple | Vector) else ()
-    if not values:
-        raise Diagnostic(f"{name[:3]}() needs two numbers or more, a tuple, or a 1-D array.")
-    return reduce(partial(arithmetic.extreme, context, name), as_numbers(context, values))
-
-
-def _len(context: Context, value: Value, /) -> Value:
-    if isinstance(value, Record) and value.rank:
-        return python_int(records.shape_of(value)[0])
-    if isinstance(value, Tuple | Vector | Record):
-        return python_int(len(value.items))
-    if isinstance(value, View) and value.shape:
-        return python_int(value.shape[0])
-    raise Diagnostic(f"{describe(value)} has no len(). It takes a tuple, or an array with an axis.")
-
-
 def _ufunc_handlers() -> dict[Any, Handler]:
     names = {*RECIPES["i"], *RECIPES["f"], *arithmetic.COMPARISONS, *_UFUNC_ALIASES, *_LOGICAL}
     found = [vars(np).get(name) for name in (*names, "logical_not", "float_power")]
@@ -139,17 +129,14 @@ def _ufunc_handlers() -> dict[Any, Handler]:
 HANDLERS: dict[Any, Handler] = {
     **casts.HANDLERS,
     **maths.HANDLERS,
-    **printing.HANDLERS,
     **rounding.HANDLERS,
     **_ufunc_handlers(),
     np.clip: _clip,
     np.dtype: partial(_type_facts, np.dtype),
+    np.result_type: _result_type,
     np.finfo: partial(_type_facts, np.finfo),
     np.iinfo: partial(_type_facts, np.iinfo),
     abs: partial(_operator, "absolute", 1),
     divmod: partial(_operator, "divmod", 2),
-    min: partial(_extreme, "minimum"),
-    max: partial(_extreme, "maximum"),
     pow: _pow,
-    len: _len,
 }

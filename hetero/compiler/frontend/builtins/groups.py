@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hetero.compiler.frontend.aggregates import records, rows, views
+from hetero.compiler.frontend.aggregates import records, views
+from hetero.compiler.frontend.arrays import memory, storing
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
     NONE,
@@ -21,13 +22,12 @@ from hetero.compiler.frontend.core.values import (
     View,
     is_none,
     python_int,
-    whole_view,
 )
 from hetero.compiler.frontend.numbers import promotion
 from hetero.compiler.frontend.numbers.casts import named_dtype
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
-from hetero.compiler.ir.types import INT32, UINT8
+from hetero.compiler.ir.types import INT32
 from hetero.language import groups, ids
 
 _LARGEST_ARRAY = 2**48  # elements; whether it fits is for the device to say
@@ -93,13 +93,7 @@ def _private_array(context: Context, shape: Value, dtype: Value) -> Value:
 
 def _lengths(context: Context, shape: Value) -> tuple[int, ...]:
     items = shape.items if isinstance(shape, Tuple) else (shape,)
-    atoms = [views.as_index(context, each) for each in items]
-    lengths = tuple(int(atom.value) for atom in atoms if isinstance(atom, ir.Constant))
-    if len(lengths) < len(atoms):
-        raise Diagnostic(
-            "this array's shape must be constant. Make it of literals, ht.group_size() and numbers "
-            "from outside the kernel; arguments and their shapes are known only at the launch."
-        )
+    lengths = tuple(views.as_constant(context, each, "this array's shape") for each in items)
     if min(lengths, default=1) < 1:
         raise Diagnostic(f"an array cannot have the shape {lengths} here. Use lengths from 1 up.")
     if math.prod(lengths) > _LARGEST_ARRAY:
@@ -122,17 +116,13 @@ def _array(context: Context, space: str, shape: Value, dtype: Value) -> Value:
 def _numbers(
     context: Context, space: str, name: str, dtype: np.dtype[Any], shape: tuple[ir.Atom, ...]
 ) -> View:
-    element = named_dtype(context, Static(dtype))
     lengths = tuple(int(each.value) for each in shape if isinstance(each, ir.Constant))
-    type = UINT8 if element.kind == "b" else element.part
-    buffer = ir.scratch(name, type, lengths + (2,) * (element.kind == "c"), space)
-    context.scratch.append(buffer)
-    view = whole_view(buffer, element.dtype, shape)
+    view = memory.allocate(context, space, name, named_dtype(context, Static(dtype)).dtype, lengths)
     # A driver's optimiser may assume any value for memory that was never set, and so remove the
     # bounds check of an index that is read from it. Clearing the array prevents that.
     is_small = math.prod(lengths) <= _LARGEST_CLEARED_ARRAY
     if space == "private" and context.signature.checked and is_small:
-        rows.store(context, view, python_int(0))
+        storing.store(context, view, python_int(0))
     return view
 
 

@@ -7,26 +7,45 @@ converts a value to a form and lists its atoms, and `rebuild` makes a value from
 atoms.
 """
 
+import enum
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial, reduce
 
-from hetero.compiler.frontend.core.context import Context, Edge, Variables
+from hetero.compiler.frontend.core import ownership
+from hetero.compiler.frontend.core.context import Context, Edge, JumpTarget, Variables
 from hetero.compiler.frontend.core.values import (
+    FALSE,
+    NEVER,
+    NONE,
+    Choice,
+    Closure,
+    Compound,
     Conflict,
-    Diagnostic,
     Estimate,
+    Identity,
+    Instance,
+    Iteration,
+    Lazy,
+    Maybe,
+    NeedsMemory,
     Number,
+    Partial,
     Record,
     Source,
     Static,
+    Stream,
     Tuple,
     Value,
     Vector,
     View,
+    buffers_in,
     describe,
     holding,
     is_none,
+    python_bool,
     python_int,
+    vector_shape,
 )
 from hetero.compiler.frontend.numbers import large_ints, promotion
 from hetero.compiler.ir import nodes as ir
@@ -44,50 +63,135 @@ BRANCH_HINT = (
 )
 _UNSET = Conflict("may be unset here. Assign it on every path.")
 
-Compound = Tuple | Vector | Record
-
 
 def unify(context: Context, first: Value, second: Value) -> Value:
     """Return a form that can hold either value, or a `Conflict` that says why there is none."""
+    if first is NEVER or second is NEVER:
+        other = second if first is NEVER else first
+        return other if other is NEVER else unify(context, other, other)
     match first, second:
+        case Number(), Number():
+            return _unify_numbers(context, first, second)
         case Conflict(), _:
             return first
         case _, Conflict():
             return second
-        case Number(), Number():
-            return _unify_numbers(context, first, second)
-        case Tuple(), Tuple() if len(first.items) == len(second.items):
-            fields = first.fields if first.fields == second.fields else ()
-            return _unify_items(context, Tuple(first.items, fields), second)
-        case Vector(), Vector() if len(first.items) == len(second.items):
-            return _unify_items(context, first, second)
-        case Record(), Record() if first[1:] == second[1:]:
-            return _unify_items(context, first, second)
-        case (Number() | Vector(), View()) | (View(), Number() | Vector()):
-            return Conflict(
-                f"is {describe(first)} on one path and {describe(second)} on another. "
-                "Make the view a value too: row.copy(), or t[()] for a 0-d array."
-            )
-        case View(), View() if (first.dtype, len(first.shape)) == (second.dtype, len(second.shape)):
-            sources = {_source_key(each): each for each in (*first.sources, *second.sources)}
-            return first._replace(sources=tuple(sources.values()))
         case Static(), Static() if first.object is second.object:
             return first
-        case Static(), Static() if not is_none(first) and not is_none(second):
-            return _chosen_by_data(first.object)
-    return Conflict(
-        f"is {describe(first)} on one path and {describe(second)} on another. "
-        "Make it the same kind of thing on both."
-    )
+        case (Maybe() | Static(None), _) | (_, Maybe() | Static(None)):
+            return _unify_with_none(context, first, second)
+        case Vector() | View() | Lazy(), Vector() | View() | Lazy():
+            return _unify_arrays(context, first, second)
+        case Tuple(), Tuple() if len(first.items) == len(second.items):
+            return _unify_tuples(context, first, second)
+        case Instance(), Instance() if first[1:3] == second[1:3]:
+            # A field that has no one type is an error only where that field is read.
+            items = tuple(map(partial(unify, context), first.items, second.items))
+            return first._replace(items=items, identity=_either(first.identity, second.identity))
+        case Static() | Choice(), Static() | Choice() if _options(first) and _options(second):
+            options = {(type(e), e): e for e in (*_options(first), *_options(second))}
+            return Choice(tuple(options.values()), integer(0))
+        case Iteration() | Stream(), _:
+            return Conflict(
+                "is an iterator that is made on another path. Make it where it is used."
+            )
+    if isinstance(first, Compound) and type(first) is type(second) and first[1:] == second[1:]:
+        assert isinstance(second, Compound)
+        if len(first.items) == len(second.items):
+            return _unify_items(context, first, second)
+    if all(isinstance(each, Static | Partial | Closure) for each in (first, second)):
+        return _chosen_by_data(first)
+    return _mismatch(first, second)
 
 
-def _chosen_by_data(thing: object) -> Conflict:
-    if callable(thing):
+def _mismatch(first: Value, second: Value) -> Conflict:
+    cure = "Make it the same kind of thing on both."
+    if {type(first), type(second)} == {Number, View} and not getattr(first, "shape", ()):
+        cure += " A 0-d array gives its number as t[()]."
+    elif isinstance(first, Tuple) and first.kind is list:
+        cure = "A list's length has to be known while compiling. Use an array and a count."
+    elif isinstance(first, Instance) and isinstance(second, Instance):
+        cure = "Use one class, with a field that says which kind it is."
+    return Conflict(f"is {describe(first)} on one path and {describe(second)} on another. {cure}")
+
+
+def _chosen_by_data(value: Value) -> Conflict:
+    if not isinstance(value, Static) or callable(value.object):
         return Conflict(f"is a function that is chosen while the kernel runs. {BRANCH_HINT}")
     return Conflict(
-        "is a dtype, string, module or list that is chosen while the kernel runs, but it has to be "
+        "is a dtype, module or list that is chosen while the kernel runs, but it has to be "
         "known while compiling. Use each one in its own branch of an `if`."
     )
+
+
+def _options(value: Value) -> tuple[object, ...]:
+    """Return the strings or members of an Enum that a value may be, or () for any other value."""
+    if isinstance(value, Static) and isinstance(value.object, str | enum.Enum):
+        return (value.object,)
+    return value.options if isinstance(value, Choice) else ()
+
+
+def _either(first: Identity | None, second: Identity | None) -> Identity | None:
+    if not (first and second):
+        return None
+    return Identity(first.origins | second.origins, first.serial, first.is_given or second.is_given)
+
+
+def _unify_with_none(context: Context, first: Value, second: Value) -> Value:
+    present = [e.items[1] if isinstance(e, Maybe) else e for e in (first, second) if not is_none(e)]
+    form = or_unset(unify(context, present[0], present[-1]))
+    return form if isinstance(form, Conflict) else Maybe((FALSE, form))
+
+
+def _unify_tuples(context: Context, first: Tuple, second: Tuple) -> Value:
+    if first.kind is second.kind:
+        form = Tuple(
+            first.items, first.fields, first.kind, _either(first.identity, second.identity)
+        )
+    elif issubclass(first.kind, tuple) and issubclass(second.kind, tuple):
+        form = Tuple(first.items, first.fields if first.fields == second.fields else ())
+    else:
+        return _mismatch(first, second)
+    return _unify_items(context, form, second)
+
+
+def _unify_arrays(context: Context, first: Vector | View | Lazy, second: Value) -> Value:
+    """Two views stay a view. A view and a vector give a vector, which notes what it has loaded."""
+    if isinstance(first, View) and isinstance(second, View):
+        if (first.dtype, len(first.shape)) != (second.dtype, len(second.shape)):
+            return _mismatch(first, second)
+        sources = {_source_key(each): each for each in (*first.sources, *second.sources)}
+        shape = tuple(map(partial(_either_length, context), first.shape, second.shape))
+        return first._replace(shape=shape, sources=tuple(sources.values()))
+    one, other = _as_vector(context, first), _as_vector(context, second)
+    if not (one and other and vector_shape(one) == vector_shape(other)):
+        return _mismatch(first, second)._replace(sites=ownership.sites_of(first, second))
+    is_computed = one.is_computed and other.is_computed
+    form = Vector(
+        one.items, one.origins | other.origins, one.readings | other.readings, is_computed
+    )
+    return _unify_items(context, form, other)
+
+
+def _either_length(context: Context, first: ir.Atom, second: ir.Atom) -> ir.Atom:
+    """In a form, a length that is a constant or an input is the same on every path."""
+    if first == second or not _is_fixed(first):
+        return first
+    context.guesses[length := ir.Variable("length", first.type)] = first
+    return length
+
+
+def _is_fixed(atom: ir.Atom) -> bool:
+    return isinstance(atom, ir.Constant | ir.Input)
+
+
+def _as_vector(context: Context, value: Value) -> Vector | None:
+    if isinstance(value, View):
+        with context.into():
+            loaded = context.loaded(value)
+        if isinstance(loaded, Vector):
+            return loaded._replace(readings=ownership.readings_of(context, buffers_in(value)))
+    return value if isinstance(value, Vector) else None
 
 
 def _unify_items(context: Context, first: Compound, second: Compound) -> Value:
@@ -101,7 +205,7 @@ def _unify_numbers(context: Context, first: Number, second: Number) -> Value:
     for literals in (first.literals, second.literals):
         if literals and form.type.is_python_int and not form.type.part.holds(*literals):
             return Conflict("may hold a constant too large for int64. Wrap it in np.uint64(...).")
-    return form
+    return form._replace(enum=first.enum) if first.enum and first.enum is second.enum else form
 
 
 def or_unset(value: Value) -> Value:
@@ -113,8 +217,9 @@ def or_unset(value: Value) -> Value:
         items = list(map(or_unset, value.items))
         is_lost = isinstance(value, Record) and any(isinstance(each, Conflict) for each in items)
         return _UNSET if is_lost else holding(value, items)
-    if isinstance(value, View) and not value.shape:
-        return _UNSET
+    if isinstance(value, View):
+        shape = tuple(ir.Variable("length", e.type) if _is_fixed(e) else e for e in value.shape)
+        return value._replace(shape=shape) if shape else _UNSET
     if isinstance(value, Number) and value.literals:
         return value._replace(literals=(min(value.literals[0], 0), max(value.literals[1], 0)))
     return value
@@ -125,14 +230,17 @@ def outline(form: Value) -> Hashable:
     match form:
         case Number():
             estimate = form.estimate and (form.estimate.value.type, *form.estimate[2:])
-            return form.type, form.literals, estimate, bool(form.is_unsigned)
-        case Tuple():
-            return tuple(map(outline, form.items)), form.fields
-        case Vector() | Record():
-            return tuple(map(outline, form.items))
+            return form.type, form.literals, estimate, bool(form.is_unsigned), form.enum
+        case Tuple() | Instance():
+            identity = form.identity and form.identity._replace(serial=integer(0))
+            return tuple(map(outline, form.items)), form.fields, form.kind, identity
+        case Vector():
+            return tuple(map(outline, form.items)), *form[1:]
         case View():
-            return tuple(map(_source_key, form.sources))
-    return type(form).__name__
+            return tuple(map(_source_key, form.sources)), tuple(map(_is_fixed, form.shape))
+        case Choice():
+            return form.options
+    return type(form).__name__, *map(outline, getattr(form, "items", ()))
 
 
 def leaves(context: Context, value: Value | None, form: Value) -> list[ir.Atom]:
@@ -143,12 +251,38 @@ def leaves(context: Context, value: Value | None, form: Value) -> list[ir.Atom]:
         zeros = (constant(0, form.type.part),) * (2 if form.type.kind == "c" else 1)
         return _number_leaves(context, Number(form.type, zeros), form)
     if isinstance(form, Compound):
-        items = value.items if isinstance(value, Compound) else [None] * len(form.items)
-        pairs = zip(items, form.items, strict=True)
-        return [atom for pair in pairs for atom in leaves(context, *pair)]
+        pairs = zip(_items_for(context, value, form), form.items, strict=True)
+        atoms = [atom for pair in pairs for atom in leaves(context, *pair)]
+        if getattr(form, "identity", None):
+            identity = getattr(value, "identity", None)
+            atoms.append(identity.serial if identity else integer(-1))
+        return atoms
     if isinstance(form, View):
         return _view_leaves(context, value if isinstance(value, View) else None, form)
+    if isinstance(form, Choice):
+        places = {(type(each), each): integer(place) for place, each in enumerate(form.options)}
+        own = [places[type(each), each] for each in _options(value or NONE)] or [integer(0)]
+        return [_looked_up(context, own, getattr(value, "chosen", integer(0)))]
     return []
+
+
+def _items_for(context: Context, value: Value | None, form: Compound) -> Sequence[Value | None]:
+    if isinstance(form, Maybe) and not isinstance(value, Maybe):
+        is_there = value is not None and not is_none(value)
+        return python_bool(is_there), value if is_there else None
+    if isinstance(value, View):
+        value = context.loaded(value)
+    if isinstance(value, Compound):
+        return value.items
+    # A total that starts as a plain 0 may become a vector.
+    return [value if isinstance(value, Number) else None] * len(form.items)
+
+
+def _looked_up(context: Context, table: Sequence[ir.Atom], index: ir.Atom) -> ir.Atom:
+    found = table[0]
+    for number, entry in enumerate(table[1:], start=1):
+        found = context.emit("select", context.emit("equal", index, number), entry, found)
+    return found
 
 
 def _number_leaves(context: Context, number: Number, form: Number) -> list[ir.Atom]:
@@ -164,12 +298,8 @@ def _number_leaves(context: Context, number: Number, form: Number) -> list[ir.At
 def _view_leaves(context: Context, view: View | None, form: View) -> list[ir.Atom]:
     keys = [_source_key(source) for source in form.sources]
     own = {_source_key(source): source for source in view.sources} if view else {}
-    selector: ir.Atom = integer(0)
-    for number, key in enumerate(own if view else ()):
-        assert view is not None
-        is_chosen = context.emit("equal", view.selector, number)
-        place = integer(keys.index(key))
-        selector = context.emit("select", is_chosen, place, selector) if number else place
+    places = [integer(keys.index(key)) for key in own]
+    selector = _looked_up(context, places, view.selector) if view else integer(0)
     atoms = [selector, *(view.shape if view else [integer(0)] * len(form.shape))]
     for key, source in zip(keys, form.sources, strict=True):
         blank = [integer(0)] * len(source.starts) + [integer(1)] * len(source.steps)
@@ -193,16 +323,21 @@ def rebuild(form: Value, atoms: Iterator[ir.Atom]) -> Value:
             )
         case Number():
             return form._replace(parts=take(2 if form.type.kind == "c" else 1))
-        case Tuple() | Vector() | Record():
-            return holding(form, (rebuild(item, atoms) for item in form.items))
+        case Tuple(identity=Identity() as identity) | Instance(identity=Identity() as identity):
+            items = tuple(rebuild(item, atoms) for item in form.items)
+            return form._replace(items=items, identity=identity._replace(serial=next(atoms)))
+        case Choice():
+            return form._replace(chosen=next(atoms))
         case View():
-            selector, shape = next(atoms), take(len(form.shape))
+            selector, pairs = next(atoms), zip(form.shape, take(len(form.shape)), strict=True)
+            shape = tuple(old if _is_fixed(old) else new for old, new in pairs)
             sources = [
                 source._replace(starts=take(len(source.starts)), steps=take(len(source.steps)))
                 for source in form.sources
             ]
-            before = (*zip(shape, form.shape, strict=True), *form.before_join)
-            return View(form.dtype, shape, tuple(sources), selector, before)
+            return View(form.dtype, shape, tuple(sources), selector)
+    if isinstance(form, Compound):
+        return holding(form, (rebuild(item, atoms) for item in form.items))
     return form
 
 
@@ -231,7 +366,7 @@ def _merge_one(
 ) -> Value:
     """Merge one variable. With `force`, even an atom that all paths share is copied."""
     present = [value for value in values if value is not None]
-    form = reduce(lambda first, second: unify(context, first, second), present)
+    form = reduce(partial(unify, context), present[1:] or present, present[0])
     if len(present) < len(values):
         form = or_unset(form)
     rows = []
@@ -240,16 +375,61 @@ def _merge_one(
             rows.append(leaves(context, value, form))
     atoms = []
     for column in zip(*rows, strict=True):
-        is_fixed = not force or isinstance(column[0], ir.Constant | ir.Input)
-        if is_fixed and len(set(column)) == 1:
+        if (not force or _is_fixed(column[0])) and len(set(column)) == 1:
             atoms.append(column[0])
             continue
-        variable = ir.Variable(name, column[0].type, mutable=True, is_join=not force)
+        variable = ir.Variable(
+            name.partition(" ")[0], column[0].type, mutable=True, is_join=not force
+        )
         for edge, atom in zip(edges, column, strict=True):
             with context.into(edge.place):
                 context.assign(variable, atom)
         atoms.append(context.read(variable))
+        context.alternatives[atoms[-1]] = column
     return rebuild(form, iter(atoms))
+
+
+def resume(context: Context, edges: Sequence[Edge], before: Variables) -> None:
+    """Continue the translation at the place where `edges` meet."""
+    context.variables = merge(context, edges, before)
+    context.reachable = bool(edges)
+
+
+def fall_into(context: Context, target: JumpTarget) -> None:
+    """Count the current path as one that reaches `target`, unless it has already jumped away."""
+    if context.reachable:
+        target.edges.append(context.edge(context.variables))
+
+
+def branch(
+    context: Context,
+    condition: ir.Atom,
+    if_true: Callable[[], Value | None],
+    if_false: Callable[[], Value | None],
+) -> Value:
+    """Translate an `if` with two arms, and return what they return. That may be a `Conflict`."""
+    if isinstance(condition, ir.Constant):
+        return (if_true() if condition.value else if_false()) or NONE
+    before, position, edges = context.variables, context.position, []
+    drafts: list[Draft] = [[], []]
+    for draft, arm in zip(drafts, (if_true, if_false), strict=True):
+        context.variables, context.reachable = dict(before), True
+        with context.into(draft):
+            result = arm() or NONE
+            if context.reachable:
+                edges.append(context.edge(context.variables | {RESULT: result}))
+    context.position = position
+    context.add(ir.If(condition, *map(unfinished, drafts)))
+    if edges and all(_adds_only_result(before, edge.variables) for edge in edges):  # the usual case
+        context.variables, context.reachable = before, True
+        results = [edge._replace(variables={RESULT: edge.variables[RESULT]}) for edge in edges]
+        return merge(context, results, {})[RESULT]
+    resume(context, edges, before)
+    return context.variables.pop(RESULT, NEVER)
+
+
+def _adds_only_result(before: Variables, after: Variables) -> bool:
+    return len(after) == len(before) + 1 and all(map(operator.is_, before.values(), after.values()))
 
 
 def choose(
@@ -259,15 +439,45 @@ def choose(
     if_false: Callable[[], Value],
 ) -> Value:
     """Translate `if_true() if condition else if_false()`. Only the chosen side runs."""
-    if isinstance(condition, ir.Constant):
-        return if_true() if condition.value else if_false()
-    drafts: list[Draft] = [[], []]
-    edges = []
-    for draft, side in zip(drafts, (if_true, if_false), strict=True):
-        with context.into(draft):
-            edges.append(context.edge({RESULT: side()}))
-    context.add(ir.If(condition, *map(unfinished, drafts)))
-    return usable(merge(context, edges, {})[RESULT], "this")
+    sides: list[Value] = []
+
+    def side(compute: Callable[[], Value]) -> Value:
+        sides.append(compute())
+        return sides[-1]
+
+    result = branch(context, condition, partial(side, if_true), partial(side, if_false))
+    match result, sides:
+        case Number(parts=(atom,)), [Number(parts=(one,)), Number(parts=(other,))]:
+            if context.alternatives.get(atom) == (one, other):  # a length may be computed from it
+                context.definitions[atom] = ("select", (condition, one, other))
+    return usable(result, "this")
+
+
+def flat_chain(
+    context: Context,
+    links: Sequence[tuple[Callable[[], ir.Atom], Callable[[], Value | None]]],
+    last: Callable[[], Value | None],
+) -> Value:
+    """Translate a long chain of tests and arms as consecutive `if`s that each jump to its end."""
+    before, end = context.variables, JumpTarget()
+    context.variables = dict(before)
+    with context.inside(ir.Block(end.label, ())):
+        for test, arm in links:
+            if (truth := test()) == ir.Constant(True, BOOL):
+                last = arm
+                break
+            if isinstance(truth, ir.Variable):
+                tested, context.variables = context.variables, dict(context.variables)
+                with context.inside(ir.If(truth, ())):
+                    result = arm() or NONE
+                    if context.reachable:
+                        context.jump(end, context.variables | {RESULT: result})
+                context.variables, context.reachable = tested, True
+        result = last() or NONE
+        context.variables[RESULT] = result
+        fall_into(context, end)
+    resume(context, end.edges, before)
+    return context.variables.pop(RESULT, NEVER)
 
 
 def by_signedness(context: Context, compute: Callable[..., Value], *numbers: Number) -> Value:
@@ -295,7 +505,9 @@ def pick(context: Context, items: Sequence[Value], index: ir.Atom) -> Value:
     """Return `items[index]`. The index must be in range, but need not be constant."""
     if isinstance(index, ir.Constant):
         return items[int(index.value)]
-    form = usable(reduce(lambda *pair: unify(context, *pair), items), "an item of this tuple")
+    if len(items) == 1:
+        return items[0]
+    form = usable(reduce(partial(unify, context), items), "an item of this tuple")
     atoms = leaves(context, items[0], form)
     for number, item in enumerate(items[1:], start=1):
         is_chosen = context.emit("equal", index, number)
@@ -307,8 +519,22 @@ def pick(context: Context, items: Sequence[Value], index: ir.Atom) -> Value:
 def usable(value: Value, subject: str) -> Value:
     """Return `value`, or raise its error if it is a `Conflict`."""
     if isinstance(value, Conflict):
-        raise Diagnostic(f"{subject} {value.reason}")
+        raise NeedsMemory(f"{subject} {value.reason}", value.sites)
     return value
+
+
+def definite(context: Context, value: Value) -> Value:
+    """Return a value that is about to be used, after a check that it is not None."""
+    if not isinstance(value, Maybe):
+        return value
+    is_there, present = value.items
+    if context.signature.checked:
+        message = (
+            f"this is None, where {describe(present)} is needed. Test it with `is None` first."
+        )
+        failure, zero = context.failure(TypeError, message), integer(0)
+        context.fail_if(context.emit("invert", is_there.atom), failure, zero, zero)
+    return present
 
 
 def _source_key(source: Source) -> Hashable:

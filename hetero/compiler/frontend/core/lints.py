@@ -12,13 +12,17 @@ from hetero.compiler.frontend.core.values import (
     describe,
 )
 
+_WRAPPING = ("add", "subtract", "multiply", "power", "left_shift", "negative")
+
 
 def warn_if_shared(context: Context, target: ast.expr, value: Value) -> None:
     """Warn if a vector or record that has several names is changed in place.
 
     After `w = v`, NumPy would let `v[0] = 1` change `w` too. In a kernel it changes only `v`.
     """
-    variables = [each for frame in context.frames for each in frame.variables.values()]
+    if not context.frame.lines:
+        return
+    variables = list(context.all_variables())
     parts = [part for each in variables if isinstance(each, Record | Tuple) for part in each.items]
     if isinstance(target, ast.Name) and sum(each is value for each in variables + parts) > 1:
         context.warnings[context.position] = (
@@ -39,7 +43,7 @@ def look_for_totals(context: Context, target: ast.expr, source: ast.expr, value:
 
 def warn_of_narrow_total(context: Context, name: str, operator: ast.operator, new: Value) -> None:
     """Warn if a total that started as a constant becomes an 8 or 16-bit integer, and may wrap."""
-    old = context.frame.variables.get(name)
+    old = context.variables.get(context.frame.scope.key(name) or "")
     if isinstance(old, Vector) and isinstance(new, Vector):
         old, new = old.items[0], new.items[0]
     starts_as_constant = isinstance(old, Number) and old.literals
@@ -48,6 +52,17 @@ def warn_of_narrow_total(context: Context, name: str, operator: ast.operator, ne
         context.warnings[context.position] = (
             f"`{name}` becomes {describe(new)} here, as in NumPy, and will wrap round. "
             f"For a wide total, convert each term: {name} += int(...), or .astype(int)."
+        )
+
+
+def warn_if_numba_widens(context: Context, name: str, result: Value) -> None:
+    """Warn if an operator wraps round in a helper that was written for numba, where it would not."""
+    if not context.frame.is_numbas or name not in _WRAPPING or not isinstance(result, Number):
+        return
+    if result.type.kind in "iu" and result.type.part.bits < 64:
+        context.warnings[context.position] = (
+            f"this is computed in {result.type}, as in NumPy, and may wrap round. Numba would widen "
+            "it to 64 bits. For the same here, put int(...) round an operand."
         )
 
 

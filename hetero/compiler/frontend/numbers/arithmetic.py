@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hetero.compiler.frontend.arrays import lengths
 from hetero.compiler.frontend.core import joins, limits
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import Diagnostic, Number, Value, describe, python_int
@@ -41,6 +42,10 @@ def operate(context: Context, name: str, *numbers: Number) -> Value:
     """Apply the operator that NumPy's ufunc `name` stands for."""
     if name in COMPARISONS:
         return compare(context, name, *numbers)
+    if name == "power" and numbers[1].type == PYTHON_INT and not numbers[1].literals:
+        # A captured exponent stays a constant, since the result's type and bits depend on that.
+        exponent = lengths.captured_constant(context, numbers[1].atom)
+        numbers = numbers if exponent is None else (numbers[0], python_int(exponent))
     if not all(number.type.weak for number in numbers):
         type = promotion.loop_type(context, getattr(np, name), numbers)
         return apply(context, name, type, numbers)

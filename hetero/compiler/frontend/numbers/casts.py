@@ -1,23 +1,32 @@
 """Translates conversions between numbers: `int(x)`, `np.float32(x)`, `.real` and `bool(x)`."""
 
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from hetero.compiler.frontend.aggregates.views import as_number
+from hetero.compiler.frontend.core import joins
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
+    FALSE,
     NONE,
     ZERO,
+    Choice,
+    Closure,
     Diagnostic,
     Handler,
+    Instance,
+    Maybe,
     Number,
+    Partial,
     Static,
     Tuple,
     Value,
     describe,
     is_none,
+    python_bool,
     python_int,
 )
 from hetero.compiler.frontend.numbers import large_ints, promotion
@@ -29,11 +38,30 @@ from hetero.compiler.signature import PYTHON_BOOL, PYTHON_INT, NumberType, is_su
 
 def condition(context: Context, value: Value) -> ir.Atom:
     """Return a boolean that says whether a value counts as true in Python."""
+    if isinstance(value, Number):
+        return promotion.truth(context, value)
+    if isinstance(value, Maybe):
+        is_there, present = value.items
+        truth = joins.choose(context, is_there.atom, lambda: _bool(context, present), lambda: FALSE)
+        return as_number(context, truth).atom
+    if isinstance(value, Choice):
+        truths = [python_bool(bool(each)) for each in value.options]
+        return as_number(context, joins.pick(context, truths, value.chosen)).atom
+    if isinstance(value, Instance | Tuple) and (test := _own_truth(value.kind)):
+        return condition(context, context.call(context.attribute(value, test)))
+    if isinstance(value, Instance | Partial | Closure):
+        return ir.Constant(True, BOOL)
     if isinstance(value, Tuple):
         return ir.Constant(bool(value.items), BOOL)
     if isinstance(value, Static):
         return ir.Constant(isinstance(value.object, np.dtype) or bool(value.object), BOOL)
     return promotion.truth(context, as_number(context, value))
+
+
+def _own_truth(kind: type) -> str | None:
+    """Return the name of the method by which a class of the user's defines its truth, if any."""
+    methods = ("__bool__", "__len__")
+    return next((e for e in methods if isinstance(getattr(kind, e, None), FunctionType)), None)
 
 
 def cast_to(dtype: np.dtype[Any], context: Context, value: Value = ZERO, /) -> Value:
@@ -54,7 +82,8 @@ def named_dtype(context: Context, dtype: Value) -> NumberType:
     if named is None or not is_supported(named):
         shown = describe(dtype) if named is None else named
         raise Diagnostic(f"the dtype must be one like np.float32 or a.dtype, not {shown}.")
-    return context.named_type(named, "this")
+    is_pythons = thing is float or thing is complex
+    return context.derived_type(named) if is_pythons else context.named_type(named, "this")
 
 
 def part_of(index: int, context: Context, value: Value, /) -> Number:
@@ -73,7 +102,7 @@ def as_int(context: Context, value: Value = ZERO, /) -> Value:
     if number.is_unsigned:  # a small uint64 becomes a plain int
         return number._replace(is_unsigned=promotion.is_past_int64(context, number))
     if number.type.is_python_int:
-        return number
+        return number._replace(enum=None)
     if isinstance(number.constant, int):
         return python_int(int(number.constant))
     return promotion.cast(context, number, PYTHON_INT)

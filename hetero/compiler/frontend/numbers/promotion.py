@@ -5,17 +5,19 @@ type of a NumPy operand: `0.5 * x` is float32 if `x` is.
 """
 
 from collections.abc import Sequence
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
+from hetero.compiler.frontend.arrays import lengths
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import Diagnostic, Number, python_int, python_int_type
 from hetero.compiler.frontend.numbers import large_ints
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import constant
 from hetero.compiler.ir.types import BOOL, INT64, UINT64
-from hetero.compiler.signature import PYTHON_BOOL, PYTHON_INT, NumberType, is_supported
+from hetero.compiler.signature import PYTHON_BOOL, PYTHON_INT, NumberType, canonical, is_supported
 from hetero.language.errors import shortened
 
 NUMPY_BOOL = NumberType(np.dtype(bool))
@@ -32,7 +34,9 @@ def number_from(context: Context, value: Any) -> Number:
         type = context.named_type(value.dtype, f"the constant {value}")
         value = value.item()
     elif isinstance(value, int) and not isinstance(value, bool):
-        return python_int(int(value))
+        return python_int(int(value))._replace(
+            enum=value.__class__ if isinstance(value, Enum) else None
+        )
     else:
         python = next(each for each in (bool, float, complex) if isinstance(value, each))
         type = context.derived_type(np.dtype(python), weak=True)
@@ -96,6 +100,8 @@ def joined(context: Context, first: Number, second: Number) -> Number:
 def _joined_type(context: Context, first: Number, second: Number) -> Number:
     type = promoted(context, (first, second))
     ranges = [(0, 1) if each.type == PYTHON_BOOL else each.literals for each in (first, second)]
+    if not type.weak and type.kind in "iu" and type.part != INT64:
+        ranges = [_range_of(context, each) for each in (first, second)]
     if type == PYTHON_INT:
         if ranges[0] and ranges[1]:
             low, high = min(ranges[0][0], ranges[1][0]), max(ranges[0][1], ranges[1][1])
@@ -105,6 +111,14 @@ def _joined_type(context: Context, first: Number, second: Number) -> Number:
             if number.type.is_python_int and not (literals and type.part.holds(*literals)):
                 return Number(PYTHON_INT, ())
     return Number(type, ())
+
+
+def _range_of(context: Context, number: Number) -> tuple[int, int] | None:
+    """Return a number's literals. A captured int must give the same type once it is an argument."""
+    if number.type == PYTHON_INT and number.parts and not number.literals:
+        value = lengths.captured_constant(context, number.atom)
+        return None if value is None else (value, value)
+    return (0, 1) if number.type == PYTHON_BOOL else number.literals
 
 
 def cast(context: Context, number: Number, type: NumberType) -> Number:
@@ -174,8 +188,12 @@ def is_past_int64(context: Context, number: Number) -> ir.Atom:
 
 
 def for_summing(context: Context, number: Number) -> Number:
-    """Convert as `np.sum` does, which widens bools and narrow integers to 64 bits."""
-    return cast(context, number, NumberType(np.zeros(0, number.type.dtype).sum().dtype))
+    return cast(context, number, summing_type(number.type))
+
+
+def summing_type(type: NumberType) -> NumberType:
+    """Return the type of `np.sum`, which widens bools and narrow integers to 64 bits."""
+    return NumberType(canonical(np.zeros(0, type.dtype).sum().dtype))
 
 
 def truth(context: Context, number: Number) -> ir.Atom:

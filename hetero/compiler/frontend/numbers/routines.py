@@ -301,20 +301,6 @@ def fmax(a: Real, b: Real) -> Real:
     return a if a > b or b != b else b
 
 
-def smallest(row: Real) -> Real:
-    result = row[0]
-    for value in row:
-        result = min(result, value)
-    return result
-
-
-def largest(row: Real) -> Real:
-    result = row[0]
-    for value in row:
-        result = max(result, value)
-    return result
-
-
 def isnan(x: Real) -> Real:
     return x != x
 
@@ -428,6 +414,5 @@ def strides_to_cover(stop: Real, step: Real) -> Real:
 
 def slice_end(end: Real, length: Real, step: Real) -> Real:
     """Return the start or stop of a slice within the axis, as `slice.indices` does."""
-    if end < 0:
-        end += length
+    end = end + length if end < 0 else end
     return min(max(end, 0), length) if step > 0 else min(max(end, -1), length - 1)

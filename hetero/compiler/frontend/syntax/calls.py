@@ -1,6 +1,7 @@
 """Translates calls. Each function that a kernel may call has a *handler* that emits its IR."""
 
 import ast
+import enum
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,63 +10,131 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from hetero.compiler.frontend.aggregates import vectors
-from hetero.compiler.frontend.builtins import atomics, functions, groups
+from hetero.compiler import composites
+from hetero.compiler.frontend import captures
+from hetero.compiler.frontend.arrays import elementwise, handlers
+from hetero.compiler.frontend.builtins import atomics, functions, groups, iterators, printing
+from hetero.compiler.frontend.core import identities, joins
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
+    Closure,
     Diagnostic,
     Handler,
     Method,
+    Partial,
     Static,
     Value,
     describe,
 )
 from hetero.compiler.frontend.numbers import casts
-from hetero.compiler.frontend.syntax import names
-from hetero.compiler.frontend.syntax.unpacking import unpacked
+from hetero.compiler.frontend.objects import classes, enums, outer
+from hetero.compiler.frontend.syntax import unpacking
 
 Result = TypeVar("Result")
 
-_HANDLERS = functions.HANDLERS | groups.HANDLERS | atomics.HANDLERS | vectors.HANDLERS
-_ITERATORS = (range, enumerate, zip, reversed)
+
+def _partial(context: Context, function: Value, /, *values: Value, **keywords: Value) -> Value:
+    return Partial((function, *values, *keywords.values()), tuple(keywords))
+
+
+_HANDLERS: dict[Any, Handler] = {
+    **functions.HANDLERS, **groups.HANDLERS, **atomics.HANDLERS, **handlers.HANDLERS,
+    **iterators.HANDLERS, **printing.HANDLERS, **classes.HANDLERS, partial: _partial,
+}  # fmt: skip
+_ELEMENTWISE = (abs, pow, divmod, np.clip, np.round, np.around, np.real, np.imag, np.angle)
+# The methods by which a class of the user's takes over a builtin.
+_SPECIAL: dict[Any, str] = {
+    each: f"__{each.__name__}__" for each in (abs, len, int, float, complex, round)
+}
 INSTEAD = {
-    **dict.fromkeys(("zeros", "empty", "ones", "full"), "Use ht.private_array(shape, dtype)."),
-    "array": "Use ht.vector(x, y, ...), or a tuple.",
-    "where": "Write `x if condition else y`.",
-    "isclose": "Use math.isclose.",
-    "random": names.RANDOM_HINT,
+    **dict.fromkeys(("zeros", "empty", "full", "array"), "Use NumPy's function of that name."),
+    **dict.fromkeys(("einsum", "tensordot", "kron"), "Use `@`, np.outer, or `*` and .sum(axis)."),
+    **dict.fromkeys(("eig", "eigvals"), "For a symmetric matrix, use np.linalg.eigh."),
+    **dict.fromkeys(("lstsq", "qr"), "Use np.linalg.pinv, solve or svd."),
+    **dict.fromkeys(("nonzero", "flatnonzero", "argwhere", "unique"), "Append to a ht.List."),
+    "dict": "Use a dataclass or a named tuple.",
+    "random": outer.RANDOM_HINT,
 }
 
 
 def evaluate(context: Context, node: ast.Call) -> Value:
-    callee = context.evaluate(node.func)
-    name = ast.unparse(node.func)
-    if isinstance(callee, Method):
-        values = (callee.owner, *unpacked(context, node.args))
-        return call(context, callee.handler, name, values, keywords_of(context, node))
-    if not isinstance(callee, Static):
-        raise Diagnostic(f"`{name}` is {describe(callee)}, not a function. To index, write [...].")
-    function = callee.object
-    handler = _handler(function, name)
-    values, keywords = unpacked(context, node.args), keywords_of(context, node)
-
-    def on(*given: Value) -> Value:
-        return call(context, handler, name, given, keywords)
-
-    is_elementwise = function is not np.matmul and vectors.works_on_vectors(function)
-    return vectors.elementwise(context, on, *values) if is_elementwise else on(*values)
-
-
-def keywords_of(context: Context, node: ast.Call) -> dict[str, Value]:
     if any(each.arg is None for each in node.keywords):
         raise Diagnostic("`**` is not supported in a call. Name each argument.")
-    return {str(each.arg): context.evaluate(each.value) for each in node.keywords}
+    held = identities.Held(context)
+    unpacking.add_to(
+        held, context, [node.func, *node.args, *(each.value for each in node.keywords)]
+    )
+    callee, *values = held.release()
+    count = len(values) - len(node.keywords)
+    keywords = {
+        str(each.arg): value for each, value in zip(node.keywords, values[count:], strict=True)
+    }
+    return invoke(context, callee, values[:count], keywords, node.func)
 
 
-def call(
+def invoke(
+    context: Context,
+    callee: Value,
+    values: Sequence[Value],
+    keywords: dict[str, Value],
+    node: ast.expr | None = None,
+) -> Value:
+    """Call any value. `node` is what the user wrote for it."""
+
+    def name() -> str:
+        thing = getattr(callee, "object", None)
+        return (
+            ast.unparse(node)
+            if node and context.frame.lines
+            else getattr(thing, "__name__", "this")
+        )
+
+    match callee := joins.definite(context, callee):
+        case Method(items, handler):
+            return _call(context, handler, name, (*items, *values), keywords)
+        case Partial((function, *given), names):
+            count = len(given) - len(names)
+            named = dict(zip(names, given[count:], strict=True)) | keywords
+            return invoke(context, function, (*given[:count], *values), named, node)
+        case Closure():
+            return context.inline(callee, *values, **keywords)
+        case Static(function) if callable(function):
+            return _call_static(context, function, name, values, keywords)
+    if method := classes.special(context, callee, "__call__"):
+        return invoke(context, method, values, keywords, node)
+    raise Diagnostic(f"`{name()}` is {describe(callee)}, not a function. To index, write [...].")
+
+
+def _call_static(
+    context: Context,
+    function: Any,
+    name: Callable[[], str],
+    values: Sequence[Value],
+    keywords: dict[str, Value],
+) -> Value:
+    if (
+        function in _SPECIAL
+        and values
+        and (method := classes.special(context, values[0], _SPECIAL[function]))
+    ):
+        return invoke(context, method, values[1:], keywords)
+    handler = _handler(function, name)
+
+    def on(*given: Value) -> Value:
+        return _call(context, handler, name, given, keywords)
+
+    is_cast = isinstance(function, type) and issubclass(function, np.generic)
+    is_ufunc = isinstance(function, np.ufunc) and not function.signature
+    if not (is_cast or is_ufunc or any(function is each for each in _ELEMENTWISE)):
+        return on(*values)
+    has_two = function is divmod or getattr(function, "nout", 1) == 2
+    return (elementwise.pairs if has_two else elementwise.elementwise)(context, on, *values)
+
+
+def _call(
     context: Context,
     handler: Callable[..., Result],
-    name: str,
+    name: Callable[[], str],
     values: Sequence[Any],
     keywords: dict[str, Value],
 ) -> Result:
@@ -78,22 +147,34 @@ def call(
         try:
             inspect.signature(handler).bind(context, *values, **keywords)
         except TypeError as mismatch:
-            raise Diagnostic(f"{name}() in a kernel: {mismatch}.") from None
+            raise Diagnostic(f"{name()}() in a kernel: {mismatch}.") from None
         raise
 
 
-def _handler(function: Any, name: str) -> Handler:
+def _handler(function: Any, name: Callable[[], str]) -> Handler:
     if function in _HANDLERS:
         return _HANDLERS[function]
-    if isinstance(function, type) and issubclass(function, np.number | np.bool):
-        return partial(casts.cast_to, np.dtype(function))
-    if isinstance(function, FunctionType) and not str(function.__module__).startswith("numpy."):
+    if isinstance(function, type):
+        if issubclass(function, np.generic):
+            return partial(casts.cast_to, np.dtype(function))
+        if issubclass(function, enum.Enum):
+            return partial(enums.with_value, function)
+        if classes.can_construct(function):
+            return partial(classes.construct, function)
+        if (function.__module__, function.__name__) == ("numba.misc.special", "prange"):
+            return _HANDLERS[range]
+        if not captures.is_library(function.__module__):
+            raise Diagnostic(
+                f"`{name()}` cannot be made in a kernel. Make it a dataclass or a named tuple."
+            )
+    is_plain = isinstance(function, FunctionType) and not str(function.__module__).startswith(
+        "numpy."
+    )
+    if is_plain or composites.numbas_function(function):
         return lambda context, /, *values, **keywords: context.inline(function, *values, **keywords)
-    if any(function is each for each in _ITERATORS):
-        raise Diagnostic(f"{name}() can be used only at the head of a `for` loop.")
     if cure := INSTEAD.get(getattr(function, "__name__", "")):
-        raise Diagnostic(f"`{name}` cannot be called in a kernel. {cure}")
+        raise Diagnostic(f"`{name()}` cannot be called in a kernel. {cure}")
     raise Diagnostic(
-        f"`{name}` cannot be called in a kernel. Kernels call plain Python functions, math, cmath "
-        "and NumPy's ufuncs on single numbers. Write a loop, or compute it before the launch."
+        f"`{name()}` cannot be called in a kernel. Kernels call plain Python functions, math, cmath "
+        "and the common functions of NumPy. Write a loop, or compute it before the launch."
     )

@@ -1,134 +1,120 @@
-"""Reduces whatever a `for` loop runs over to a length, and a function that gives each item."""
+"""Reduces whatever a loop runs over to a length, and a function that gives each item."""
 
-import ast
+import enum
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 from hetero.compiler.frontend.aggregates import records, views
+from hetero.compiler.frontend.arrays import elements, lengths
+from hetero.compiler.frontend.core import identities, joins, ownership
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
-    ZERO,
     Diagnostic,
+    Iteration,
+    Lazy,
     Record,
+    Rounds,
     Static,
+    Stream,
     Tuple,
     Value,
     Vector,
     View,
     describe,
-    python_int,
 )
-from hetero.compiler.frontend.numbers import arithmetic, casts, routines
-from hetero.compiler.frontend.syntax import calls, unpacking
+from hetero.compiler.frontend.objects import enums
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
+from hetero.compiler.signature import MOST_ITEMS
 
 
-class Counting(NamedTuple):
-    """The bounds of a `range` whose step is constant."""
-
-    start: ir.Atom
-    stop: ir.Atom
-    step: int
-
-
-class Iteration(NamedTuple):
-    """What a `for` loop runs over. `item` emits the code that gets the item at an index."""
-
-    length: ir.Atom
-    item: Callable[[ir.Atom], Value]
-    # The number of rounds, if the loop must be unrolled because a tuple's items may differ in type.
-    unrolled: int | None = None
-    counting: Counting | None = None  # set for a plain range; the loop's counter is then the item
-    # For `range(id, stop, size)`: a number of rounds that suits all work-items, and the `stop`.
-    striding: tuple[ir.Atom, ir.Atom] | None = None
+def can_iterate(value: Value) -> bool:
+    if isinstance(value, Static):
+        return isinstance(value.object, enum.EnumType)
+    is_array = elements.is_array(value) or (isinstance(value, Record) and value.rank > 0)
+    return is_array or isinstance(value, Tuple | Iteration | Stream)
 
 
-def iterate(context: Context, node: ast.expr) -> Iteration:
-    if isinstance(node, ast.Call) and isinstance(callee := context.evaluate(node.func), Static):
-        for function, handler in _ITERATORS.items():
-            if callee.object is function:
-                keywords = calls.keywords_of(context, node)
-                return calls.call(context, handler, function.__name__, node.args, keywords)
-    value = context.evaluate(node)
-    if isinstance(value, Record) and value.rank:
-        return Iteration(records.shape_of(value)[0], partial(records.row, context, value))
-    if isinstance(value, Tuple | Vector):
-        count = len(value.items)
-        return Iteration(integer(count), partial(views.tuple_item, context, value), count)
-    if isinstance(value, View) and value.shape:
-        return Iteration(value.shape[0], partial(_row, context, value))
-    context.point_at(node)
-    raise Diagnostic(f"`for` runs over a range, a tuple or an array, not {describe(value)}.")
-
-
-def _row(context: Context, view: View, index: ir.Atom) -> Value:
-    row = views.drop_axis(context, view, 0, index)
-    return row if row.shape else views.load(context, row)
-
-
-def _range(context: Context, /, *nodes: ast.expr) -> Iteration:
-    values = unpacking.unpacked(context, nodes)
-    if not 1 <= len(values) <= 3:
-        raise Diagnostic("range() takes one to three integers.")
-    start, stop = (views.as_index(context, each) for each in (ZERO, *values[:2])[-2:])
-    step = views.nonzero_step(context, values[2], "range") if len(values) == 3 else integer(1)
-
-    def item(index: ir.Atom) -> Value:
-        return python_int(context.emit("add", start, context.emit("multiply", index, step)))
-
-    length = views.integer_routine(context, routines.range_length, start, stop, step)
-    counting = Counting(start, stop, int(step.value)) if isinstance(step, ir.Constant) else None
-    if any(start is axis.id and step is axis.size for axis in context.axes):
-        most = views.integer_routine(context, routines.strides_to_cover, stop, step)
-        return Iteration(length, item, striding=(most, stop))
-    return Iteration(length, item, counting=counting)
-
-
-def _enumerate(context: Context, node: ast.expr, /, start: ast.expr | Value = ZERO) -> Iteration:
-    inner = iterate(context, node)
-    first = python_int(
-        views.as_index(context, context.evaluate(start) if isinstance(start, ast.expr) else start)
+def iterate(context: Context, value: Value) -> Iteration | Stream:
+    """Start a loop over a value. That uses up an iterator, such as a generator or a `zip`."""
+    match value := joins.definite(context, value):
+        case Iteration() | Stream():
+            if value.origin in context.used_up:
+                raise Diagnostic(
+                    "this iterator has been used up. Make it again, or make a list of it."
+                )
+            context.used_up.update([value.origin] if value.origin else [])
+            return value
+        case Static(enum.EnumType() as kind):
+            return iterate(context, enums.members(context, kind))
+        case Tuple() if issubclass(value.kind, set | frozenset):
+            raise Diagnostic("a kernel can only test what is `in` a set. To loop, use a tuple.")
+        case Tuple(items) if identities.can_change_variables(value):
+            return Iteration(integer(len(items)), _live_items(context, value), len(items))
+        case Tuple(items):
+            return Iteration(
+                integer(len(items)), partial(views.tuple_item, context, value), len(items)
+            )
+        case Vector(items):
+            ownership.note_use(context, value)
+            return Iteration(
+                integer(len(items)), partial(elements.part, context, value), len(items)
+            )
+        case Record() if value.rank:
+            return Iteration(records.shape_of(value)[0], partial(records.row, context, value))
+        case View(_, (length, *_)) | Lazy(_, (length, *_)):
+            return Iteration(length, partial(elements.part, context, value))
+    raise Diagnostic(
+        f"a loop runs over a range, a tuple, a list or an array, not {describe(value)}."
     )
 
+
+def _live_items(context: Context, whole: Tuple) -> Callable[[ir.Atom], Value]:
+    """One round may change the list, or an object in it, that a later round gets."""
+    key = identities.hold(context, whole)
+
     def item(index: ir.Atom) -> Value:
-        return Tuple(
-            (arithmetic.operate(context, "add", first, python_int(index)), inner.item(index))
+        now = joins.usable(context.variables.get(key, whole), "what this loop runs over")
+        if not (isinstance(now, Tuple) and len(now.items) == len(whole.items)):
+            raise Diagnostic("this list changes its length while a loop runs over it.")
+        return views.tuple_item(context, now, index)
+
+    return item
+
+
+def counted(context: Context, value: Value) -> Iteration:
+    """Like `iterate`, for `zip` and the others that have to know where each item is."""
+    if isinstance(found := iterate(context, value), Iteration):
+        return found
+    raise Diagnostic(
+        "this takes something that has a length, and not a generator with `if` or several `for`s, "
+        "or a product of ranges. Write the loop out, with a counter."
+    )
+
+
+def rounds_to_unroll(context: Context, iteration: Iteration) -> int:
+    """Return the number of items, where that has to be known while compiling."""
+    count = lengths.constant(context, iteration.length, MOST_ITEMS)
+    if count is None:
+        count = lengths.known(context, iteration.length, MOST_ITEMS)
+    if count is None and (count := lengths.likely(context, iteration.length)):
+        elements.matched(context, integer(count), iteration.length)
+    if count is None or count > MOST_ITEMS:
+        raise Diagnostic(
+            f"a list's length has to be known while compiling, and at most {MOST_ITEMS:,}. Feed a "
+            "generator to sum(), min() or max(), or use an array."
         )
-
-    return Iteration(inner.length, item, inner.unrolled)
-
-
-def _zip(context: Context, /, *nodes: ast.expr, strict: Value = ZERO) -> Iteration:
-    inners = [iterate(context, node) for node in nodes]
-    lengths = [each.length for each in inners] or [integer(0)]
-    if context.signature.checked:
-        failure = context.failure(ValueError, "zip() got lengths {value} and {limit}")
-        for length in lengths[1:]:
-            differs = context.emit("not_equal", lengths[0], length)
-            fails = context.emit("bitwise_and", casts.condition(context, strict), differs)
-            context.fail_if(fails, failure, lengths[0], length)
-    return Iteration(
-        context.chain("minimum", lengths),
-        lambda index: Tuple(tuple(each.item(index) for each in inners)),
-        min((each.unrolled for each in inners if each.unrolled is not None), default=None),
-    )
+    return count
 
 
-def _reversed(context: Context, node: ast.expr, /) -> Iteration:
-    inner = iterate(context, node)
-    last = context.emit("subtract", inner.length, 1)
-    return Iteration(
-        inner.length,
-        lambda index: inner.item(context.emit("subtract", last, index)),
-        inner.unrolled,
-    )
-
-
-_ITERATORS: dict[type, Callable[..., Iteration]] = {
-    range: _range,
-    enumerate: _enumerate,
-    zip: _zip,
-    reversed: _reversed,
-}
+def items_of(context: Context, value: Value) -> list[Value]:
+    """Return all the items of a value, as `list(value)` does."""
+    if isinstance(value, Tuple) and not issubclass(value.kind, set | frozenset):
+        return list(value.items)
+    found = identities.Held(context)
+    if isinstance(iteration := iterate(context, value), Stream):
+        iteration.run(Rounds(found.add, must_unroll=True))
+    else:
+        for place in range(rounds_to_unroll(context, iteration)):
+            found.add(iteration.item(integer(place)))
+    return list(found.release())

@@ -1,27 +1,21 @@
 """Translates each kind of Python statement, except loops and assignments."""
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from hetero.compiler.frontend.core import joins
-from hetero.compiler.frontend.core.context import Context, Edge, JumpTarget, Variables
-from hetero.compiler.frontend.core.values import NONE, Diagnostic
+from hetero.compiler.frontend.builtins import printing
+from hetero.compiler.frontend.core import joins, scopes
+from hetero.compiler.frontend.core.context import Context
+from hetero.compiler.frontend.core.values import NONE, Diagnostic, Static, Tuple, Value, is_none
+from hetero.compiler.frontend.objects import patterns
 from hetero.compiler.frontend.syntax import assignments, expressions
+from hetero.compiler.frontend.syntax.unpacking import unpacked
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import Draft, integer, unfinished
-
-
-def resume(context: Context, edges: Sequence[Edge], before: Variables) -> None:
-    """Continue the translation at the place where `edges` meet."""
-    context.frame.variables = joins.merge(context, edges, before)
-    context.frame.reachable = bool(edges)
-
-
-def fall_into(context: Context, target: JumpTarget) -> None:
-    """Count the current path as one that reaches `target`, unless it has already jumped away."""
-    if context.frame.reachable:
-        target.edges.append(context.edge(context.frame.variables))
+from hetero.compiler.ir.builder import integer
+from hetero.compiler.ir.text import MOST_RAISED_VALUES
+from hetero.compiler.ir.types import BOOL
 
 
 def _if(context: Context, node: ast.If) -> None:
@@ -29,63 +23,110 @@ def _if(context: Context, node: ast.If) -> None:
     while len(chain[-1].orelse) == 1 and isinstance(chain[-1].orelse[0], ast.If):
         chain.append(chain[-1].orelse[0])
     if len(chain) > joins.LONGEST_NESTED_CHAIN:
-        _flat_chain(context, chain)
+        links = [
+            (partial(expressions.test, context, e.test), partial(context.execute, e.body))
+            for e in chain
+        ]
+        joins.flat_chain(context, links, partial(context.execute, chain[-1].orelse))
         return
     truth = expressions.test(context, node.test)
-    if isinstance(truth, ir.Constant):
-        context.execute(node.body if truth.value else node.orelse)
-        return
-    before, end = context.frame.variables, JumpTarget()
-    drafts: list[Draft] = [[], []]
-    for draft, statements in zip(drafts, (node.body, node.orelse), strict=True):
-        context.frame.variables, context.frame.reachable = dict(before), True
-        with context.into(draft):
-            context.execute(statements)
-            fall_into(context, end)
     context.point_at(node.test)
-    context.add(ir.If(truth, *map(unfinished, drafts)))
-    resume(context, end.edges, before)
+    joins.branch(
+        context, truth, partial(context.execute, node.body), partial(context.execute, node.orelse)
+    )
 
 
-def _flat_chain(context: Context, chain: list[ast.If]) -> None:
-    """Translate a long chain of `elif` as consecutive `if`s that each jump to its end."""
-    before, end = context.frame.variables, JumpTarget()
-    last = chain[-1].orelse
-    with context.inside(ir.Block(end.label, ())):
-        for link in chain:
-            truth = expressions.test(context, link.test)
-            if isinstance(truth, ir.Constant):
-                if truth.value:
-                    last = link.body
-                    break
-                continue
-            with context.inside(ir.If(truth, ())):
-                context.frame.variables = dict(before)
-                context.execute(link.body)
-                if context.frame.reachable:
-                    context.jump(end, context.frame.variables)
-            context.frame.variables, context.frame.reachable = dict(before), True
-        context.execute(last)
-        fall_into(context, end)
-    resume(context, end.edges, before)
+def _match(context: Context, node: ast.Match) -> None:
+    """Translate it as the chain of `if` and `elif` that tests each pattern and its guard."""
+    subject, branches = context.evaluate(node.subject), list[ast.stmt]()
+    for case in reversed(node.cases):
+        test = expressions.computed(
+            case.pattern, partial(patterns.matches, context, case.pattern, subject)
+        )
+        if case.guard:
+            test = ast.copy_location(ast.BoolOp(ast.And(), [test, case.guard]), case.pattern)
+        branches = [ast.copy_location(ast.If(test, case.body, branches), case.pattern)]
+    context.execute(branches)
 
 
 def _return(context: Context, node: ast.Return) -> None:
-    value = context.evaluate(node.value) if node.value else NONE
-    if len(context.frames) == 1 and value != NONE:
+    value, frame = context.evaluate(node.value) if node.value else NONE, context.frame
+    if len(context.frames) == 1 and not is_none(value):
         raise Diagnostic("a kernel returns nothing. Store the result in an array argument.")
-    context.jump(context.frame.returns, {joins.RESULT: value})
+    context.jump(
+        frame.returns, scopes.without_locals(context, frame.scope, value) | {joins.RESULT: value}
+    )
+
+
+def _def(context: Context, node: ast.FunctionDef) -> None:
+    function = expressions.closure(context, node)
+    for decorator in reversed(unpacked(context, node.decorator_list)):
+        function = context.call(decorator, function)
+    scopes.set_variable(context, node.name, function)
 
 
 def _assert(context: Context, node: ast.Assert) -> None:
     if not context.signature.checked:
         return
     truth = expressions.test(context, node.test)
+    if truth == ir.Constant(True, BOOL):
+        return
+    variables, context.variables = context.variables, dict(context.variables)
+    with context.inside(ir.If(context.emit("invert", truth), ())):
+        message = _message_of_assert(context, node)
+        context.point_at(node)
+        _fail(context, AssertionError, message)
+    context.variables = variables
+
+
+def _message_of_assert(context: Context, node: ast.Assert) -> printing.TextWriter:
+    """A message that a kernel cannot compute is no reason to refuse it, unless it is an f-string."""
+    writer, depth = printing.TextWriter(context), len(context.frames)
+    try:
+        if node.msg and getattr(node.msg, "value", True):
+            with context.into() as draft:
+                writer.write(context.evaluate(node.msg))
+            context.draft.append(draft)
+            return writer
+    except Diagnostic:
+        if isinstance(node.msg, ast.JoinedStr):
+            raise
+        del context.frames[depth:]
+    (writer := printing.TextWriter(context)).write(
+        Static(f"assert {ast.unparse(node.test)} failed")
+    )
+    return writer
+
+
+def _raise(context: Context, node: ast.Raise) -> None:
+    call = node.exc if isinstance(node.exc, ast.Call) else None
+    kind = (
+        getattr(context.evaluate(call.func if call else node.exc), "object", None)
+        if node.exc
+        else None
+    )
+    is_plain = (
+        isinstance(kind, type) and issubclass(kind, Exception) and kind.__module__ == "builtins"
+    )
+    if not is_plain or issubclass(kind, UnicodeError | ExceptionGroup) or (call and call.keywords):  # type: ignore[arg-type]
+        raise Diagnostic(
+            'a kernel raises a built-in exception, as in `raise ValueError(f"x is {x}")`.'
+        )
+    given = unpacked(context, call.args) if call else ()
+    message: Value = Tuple(given) if given[1:] else given[0] if given else Static("it raised this")
     context.point_at(node)
-    text = node.msg.value if isinstance(node.msg, ast.Constant) else None
-    message = str(text or f"assert {ast.unparse(node.test)} failed")
-    failure = context.failure(AssertionError, message.replace("{", "{{").replace("}", "}}"))
-    context.fail_if(context.emit("invert", truth), failure, integer(0), integer(0))
+    if kind is TypeError and not context.frame.lines:  # in hetero's own routines
+        raise Diagnostic(printing.constant_text(context, message))
+    (writer := printing.TextWriter(context)).write(message)
+    _fail(context, kind, writer)
+    context.reachable = False
+
+
+def _fail(context: Context, kind: Any, message: printing.TextWriter) -> None:
+    if len(message.atoms) > MOST_RAISED_VALUES:
+        raise Diagnostic(f"a message may show {MOST_RAISED_VALUES} numbers. Print the others.")
+    failure = context.failure(kind, "")._replace(template=message.template)
+    context.fail(failure, integer(0), integer(0), *message.atoms)
 
 
 def _expression(context: Context, node: ast.Expr) -> None:
@@ -97,8 +138,12 @@ STATEMENTS: dict[type, Callable[[Context, Any], None]] = {
     ast.AnnAssign: assignments.assign,
     ast.AugAssign: assignments.augmented_assign,
     ast.If: _if,
+    ast.Match: _match,
     ast.Return: _return,
+    ast.FunctionDef: _def,
     ast.Assert: _assert,
+    ast.Raise: _raise,
     ast.Expr: _expression,
     ast.Pass: lambda context, node: None,
+    ast.Nonlocal: lambda context, node: None,
 }

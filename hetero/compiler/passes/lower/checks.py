@@ -30,13 +30,18 @@ def drop_unreachable(body: ir.Body, compilation: Compilation) -> ir.Body:
 @required
 def lower_checks(body: ir.Body, compilation: Compilation) -> ir.Body:
     assert compilation.ranges
-    return simplified(_CheckLowering(compilation.ranges).run(body), compilation.ranges.replacements)
+    axes = compilation.function.axes if compilation.directives.has_users_ids else ()
+    lowering = _CheckLowering(compilation.ranges, tuple(axis.id for axis in axes))
+    return simplified(lowering.run(body), compilation.ranges.replacements)
 
 
 class _CheckLowering(Rewriter):
-    def __init__(self, ranges: Ranges) -> None:
+    def __init__(self, ranges: Ranges, ids: tuple[ir.Atom, ...]) -> None:
         super().__init__()
-        self.ranges = ranges
+        self.ranges, self._ids = ranges, ids
+
+    def work_item(self) -> tuple[ir.Atom, ...]:
+        return self._ids
 
     def rewrite(self, statement: ir.Statement) -> None:
         if isinstance(statement, ir.Index):

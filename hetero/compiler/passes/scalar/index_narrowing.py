@@ -118,9 +118,8 @@ class _IndexNarrowing(Rewriter):
             counter = ir.Variable(statement.target.hint, INT32)
             start, stop = self.convert(statement.start, INT32), self.convert(statement.stop, INT32)
             widen = ir.Assign(statement.target, "convert", (counter,))
-            self.add(
-                ir.For(counter, start, stop, statement.step, (widen, *self.run(statement.body)))
-            )
+            body, may_reorder = (widen, *self.run(statement.body)), statement.may_reorder
+            self.add(ir.For(counter, start, stop, statement.step, body, may_reorder=may_reorder))
         else:
             super().rewrite(statement)
 

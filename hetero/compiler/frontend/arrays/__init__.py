@@ -1,0 +1,1 @@
+"""Arrays as a whole: arithmetic, indexing, reductions and NumPy's functions."""

@@ -1,0 +1,243 @@
+"""Finds out what can be known of a length while compiling.
+
+A length is *known* if it is the same in every launch that uses this code. That may take compiling
+in a size of the present launch, so that a launch with another size compiles the kernel again. A
+length is *likely* if it is that of a slice such as `a[i - 1 : i + 2]` away from the ends.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from hetero.compiler.frontend.core.context import Context, SliceFacts
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import integer
+from hetero.compiler.ir.operations import constant as typed_constant
+from hetero.compiler.ir.operations import fold
+from hetero.compiler.kernel_ir import SizeTest
+
+LONGEST_SIDE = 16  # of an array in registers
+MOST_IN_REGISTERS = 64  # elements
+MOST_IN_MEMORY = 4096
+# A slice of an axis up to this long has that length compiled in, and so the strides too.
+_LONGEST_FIXED_AXIS = 32
+_DEEPEST_SUM = 12
+_CLAMPS = ("minimum", "maximum", "select")
+
+Shape = tuple[ir.Atom, ...]
+
+
+def numbers_in(shape: Sequence[ir.Atom]) -> tuple[int, ...] | None:
+    """Return a shape as Python ints, or None if it is not constant."""
+    numbers = tuple(int(each.value) for each in shape if isinstance(each, ir.Constant))
+    return numbers if len(numbers) == len(shape) else None
+
+
+def peek(context: Context, atom: ir.Atom) -> tuple[ir.Constant, set[ir.Input]] | None:
+    """Return the value in the present launch, and the inputs that decide it, if only they do."""
+    sizes, inputs, values = context.arguments.sizes, set[ir.Input](), dict[ir.Atom, ir.Atom]()
+
+    def value_of(atom: ir.Atom) -> ir.Atom:
+        if isinstance(atom, ir.Input) and atom.key in sizes and not atom.type.is_float:
+            inputs.add(atom)
+            return typed_constant(sizes[atom.key], atom.type)
+        if atom not in values and atom in context.definitions:
+            operation, operands = context.definitions[atom]
+            values[atom] = fold(operation, list(map(value_of, operands)), atom.type) or atom
+        return values.get(atom, atom)
+
+    return (found, inputs) if isinstance(found := value_of(atom), ir.Constant) else None
+
+
+def constant(context: Context, atom: ir.Atom, most: float = float("inf")) -> int | None:
+    """Return an integer that has to be a constant, and compile in the arguments that decide it.
+
+    The result is None if it depends on data or on ids, or if it is above `most`.
+    """
+    if isinstance(atom, ir.Constant):
+        return int(atom.value)
+    if not (found := peek(context, atom)) or found[0].value > most:
+        return None
+    context.fixed |= {each.key: int(context.arguments.sizes[each.key]) for each in found[1]}
+    return int(found[0].value)
+
+
+def captured_constant(context: Context, atom: ir.Atom) -> int | None:
+    """Return an integer that would be a constant, had its captures not been made arguments."""
+    found = peek(context, atom) if context.changing else None
+    return constant(context, atom) if found and found[1] <= context.changing else None
+
+
+def _ask(context: Context, test: SizeTest) -> bool:
+    return context.answers.setdefault(test, test.answer(context.arguments.sizes))
+
+
+def _is_axis(atom: ir.Atom) -> bool:
+    return isinstance(atom, ir.Input) and atom.key.startswith("shape")
+
+
+def known(context: Context, length: ir.Atom, most: int = LONGEST_SIDE) -> int | None:
+    """Return a length as a number, or None. An axis is compiled in only if it is at most `most`."""
+    if isinstance(length, ir.Constant):
+        return int(length.value)
+    if isinstance(length, ir.Input):
+        is_short = _is_axis(length) and not _ask(context, SizeTest(length.key, most))
+        return constant(context, length) if is_short else context.fixed.get(length.key)
+    if facts := context.slices.get(length):
+        return _of_slice(context, facts, most)
+    counts = {known(context, each, most) for each in context.alternatives.get(length, ())}
+    return counts.pop() if len(counts) == 1 else None
+
+
+def _of_slice(context: Context, facts: SliceFacts, most: int) -> int | None:
+    whole, *ends = facts
+    if whole is None or any(isinstance(each, ir.Variable) for each in ends):
+        return None
+    start, stop, step = (getattr(each, "value", None) for each in ends)
+    bounds, reach = slice(start, stop, step), abs(start or 0) + abs(stop or 0) + 1
+    if reach > ir.LONGEST_AXIS // 4:
+        return None
+    longest = len(range(ir.LONGEST_AXIS)[bounds])
+    is_settled = longest == len(range(ir.LONGEST_AXIS // 2)[bounds])  # as in `a[:3]`, not `a[3:]`
+    if is_settled and longest > most:
+        count = known(context, whole, most)
+        return None if count is None else len(range(count)[bounds])
+    limit = max(reach, _LONGEST_FIXED_AXIS) if is_settled else reach + most * abs(step or 1)
+    if (count := known(context, whole, limit)) is not None:
+        return len(range(count)[bounds])
+    return longest if is_settled and _is_axis(whole) else None
+
+
+def resolved(context: Context, shape: Shape) -> Shape:
+    """Return a shape with a constant for each length that is known."""
+    counts = [known(context, each) for each in shape]
+    return tuple(e if n is None else integer(n) for e, n in zip(shape, counts, strict=True))
+
+
+def likely(context: Context, length: ir.Atom) -> int | None:
+    """Guess a length. The code that relies on the guess has to test it."""
+    if (count := known(context, length)) is not None:
+        return count
+    if span := usual_span(context, length):
+        return span.length
+    earlier = (context.guesses.get(length), *context.alternatives.get(length, ()))
+    return next(filter(None, (likely(context, each) for each in earlier if each)), None)
+
+
+class Span(NamedTuple):
+    """A slice's length and first index where no end of its axis cuts it short."""
+
+    length: int
+    start: ir.Atom
+    inputs: frozenset[ir.Input]  # the length holds only while these keep their values
+
+
+def usual_span(context: Context, length: ir.Atom) -> Span | None:
+    spans = (each for each in _spans(context, length) if not each.inputs)
+    return min(spans, key=lambda each: each.length, default=None)
+
+
+def _spans(context: Context, length: ir.Atom) -> Iterator[Span]:
+    """`a[max(i - 1, 0) : i + 2]` has 3 elements if its start is `i - 1`."""
+    facts, sizes = context.slices.get(length), context.arguments.sizes
+    if not (facts and facts.stop and isinstance(facts.step, ir.Constant)):
+        return
+    ends = (_unclamped(context, each) for each in (facts.start or integer(0), facts.stop))
+    for start, stop in product(*ends):
+        distance = terms(context, stop)
+        distance.subtract(terms(context, start))
+        others = [key for key, weight in distance.items() if key and weight]
+        inputs = [each for each in others if isinstance(each, ir.Input) and each.key in sizes]
+        if len(inputs) == len(others):
+            total = distance[None] + sum(distance[each] * sizes[each.key] for each in inputs)
+            if count := len(range(0, total, int(facts.step.value))):
+                yield Span(count, start, frozenset(inputs))
+
+
+def _unclamped(context: Context, atom: ir.Atom) -> list[ir.Atom]:
+    operation, operands = context.definitions.get(atom, ("", ()))
+    if operation not in _CLAMPS:
+        return [atom]
+    return [each for operand in operands[-2:] for each in _unclamped(context, operand)]
+
+
+def whole_chunk(context: Context, length: ir.Atom) -> int | None:
+    """Return the length of a slice like `a[4 * i : 4 * i + 4]`, if such slices fill their axis."""
+    facts, span = context.slices.get(length), usual_span(context, length)
+    if not (facts and span and span.start is facts.start and facts.step == integer(1)):
+        return None
+    if span.length > LONGEST_SIDE or any(
+        e % span.length for e in terms(context, span.start).values()
+    ):
+        return None
+    is_filled = isinstance(whole := facts.whole, ir.Input) and _is_axis(whole)
+    test = SizeTest(getattr(whole, "key", ""), span.length, is_multiple=True)
+    return span.length if is_filled and span.length > 1 and _ask(context, test) else None
+
+
+def bound(context: Context, length: ir.Atom) -> int | None:
+    """Return a number that a length should not pass, or None if there is none within the limit.
+
+    It may be wrong for a slice with odd ends, so code must check it before it fills an array.
+    """
+    if (count := known(context, length, MOST_IN_REGISTERS)) is not None:
+        return count
+    if isinstance(length, ir.Input) and _is_axis(length):
+        most = 1 << (context.arguments.sizes[length.key] - 1).bit_length()
+        return (
+            most
+            if most <= MOST_IN_MEMORY and not _ask(context, SizeTest(length.key, most))
+            else None
+        )
+    if facts := context.slices.get(length):
+        return _bound_of_slice(context, length, facts)
+    if earlier := context.guesses.get(length):
+        return bound(context, earlier)
+    operation, operands = context.definitions.get(length, ("", ()))
+    operands = context.alternatives.get(length) or (operands if operation in _COMBINED else ())
+    bounds = [each for each in (bound(context, each) for each in operands) if each is not None]
+    if bounds and (len(bounds) == len(operands) or operation == "minimum"):
+        return _COMBINED.get(operation, max)(bounds)
+    return constant(context, length, MOST_IN_MEMORY)
+
+
+_COMBINED: dict[str, Callable[[list[int]], int]] = {
+    "add": sum, "multiply": math.prod, "minimum": min, "maximum": max,
+}  # fmt: skip
+
+
+def _bound_of_slice(context: Context, length: ir.Atom, facts: SliceFacts) -> int | None:
+    """A window's radius is compiled in. The `n` of `a[:n]` is only if the axis is too long."""
+    spans = sorted(_spans(context, length), key=lambda each: each.length)
+    windows = [each for each in spans if not each.inputs or isinstance(each.start, ir.Variable)]
+    if not windows and (most := bound(context, facts.whole)) is not None:
+        return most
+    for span in windows or spans:
+        if span.length <= MOST_IN_MEMORY:
+            for each in span.inputs:
+                constant(context, each)
+            return span.length
+    return bound(context, facts.whole)
+
+
+def terms(context: Context, atom: ir.Atom, depth: int = _DEEPEST_SUM) -> Counter[Hashable]:
+    """Return an integer as a sum of multiples of other values, with the constant term under None.
+
+    Equal sums mean equal values. What a difference of two suggests may be wrong if they wrap.
+    """
+    if isinstance(atom, ir.Constant):
+        return Counter({None: int(atom.value)} if not atom.type.is_float else {atom: 1})
+    operation, operands = context.definitions.get(atom, ("copy", ()))
+    if operation == "copy" or not depth:
+        return Counter({atom: 1})
+    first, *others = parts = [terms(context, each, depth - 1) for each in operands]
+    is_widening = operation == "convert" and operands[0].type.is_integer and atom.type.bits == 64
+    if atom.type.is_integer and (is_widening or operation in ("add", "subtract")):
+        (first.subtract if operation == "subtract" else first.update)(*others)
+        return first
+    for factor, other in (parts, parts[::-1]) if operation == "multiply" else ():
+        if set(factor) == {None}:
+            return Counter({key: weight * factor[None] for key, weight in other.items()})
+    return Counter({(operation, atom.type, *(frozenset(each.items()) for each in parts)): 1})

@@ -1,0 +1,308 @@
+"""Sums, extremes and products of matrices: the functions that combine elements along axes."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from hetero.compiler.frontend.aggregates import views
+from hetero.compiler.frontend.arrays import elements, elementwise, traversal
+from hetero.compiler.frontend.arrays.elements import Indices, Operand
+from hetero.compiler.frontend.arrays.lengths import Shape
+from hetero.compiler.frontend.builtins import functions
+from hetero.compiler.frontend.core.context import Context
+from hetero.compiler.frontend.core.values import (
+    FALSE,
+    NONE,
+    Diagnostic,
+    Handler,
+    Number,
+    Tuple,
+    Value,
+    is_none,
+)
+from hetero.compiler.frontend.numbers import arithmetic, casts, promotion
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import integer
+from hetero.compiler.ir.types import INT64
+from hetero.compiler.signature import NumberType
+
+_PAIRWISE = 8  # NumPy's sum keeps this many partial sums
+_PLACE = NumberType(INT64.dtype)
+
+Term = Callable[[Indices, Indices], Number]  # takes the result's indices, then those combined over
+
+
+class Reducer(ABC):
+    """Combines numbers of one type. Its state is a tuple, whose last item is the result."""
+
+    def __init__(self, context: Context, type: NumberType) -> None:
+        self.context, self.type = context, type
+
+    @abstractmethod
+    def start(self) -> list[Number]: ...
+
+    @abstractmethod
+    def step(self, state: Sequence[Number], number: Number, place: ir.Atom) -> list[Number]: ...
+
+    @abstractmethod
+    def of_few(self, numbers: list[Number]) -> Number:
+        """Combine one number or more, without a loop."""
+
+    def check(self, length: ir.Atom) -> None:  # noqa: B027
+        """Check the length of an axis that is combined over."""
+
+    def constant(self, value: float) -> Number:
+        number = promotion.cast(self.context, promotion.number_from(self.context, value), self.type)
+        return Number(self.type, number.parts)
+
+
+class _ByOperator(Reducer):
+    def __init__(self, name: str, identity: int, context: Context, type: NumberType) -> None:
+        super().__init__(context, type)
+        self._name, self._identity = name, identity
+
+    def start(self) -> list[Number]:
+        return [self.constant(self._identity)]
+
+    def step(self, state: Sequence[Number], number: Number, place: ir.Atom) -> list[Number]:
+        return [self.combine(state[0], number)]
+
+    def of_few(self, numbers: list[Number]) -> Number:
+        return reduce(self.combine, numbers)
+
+    def combine(self, first: Number, second: Number) -> Number:
+        return views.as_number(
+            self.context, arithmetic.operate(self.context, self._name, first, second)
+        )
+
+
+class _Sum(_ByOperator):
+    def __init__(self, context: Context, type: NumberType) -> None:
+        super().__init__("add", 0, context, type)
+
+    def of_few(self, numbers: list[Number]) -> Number:
+        """Add in NumPy's order, so that `precision="exact"` gives the same bits."""
+        if whole := len(numbers) // _PAIRWISE * _PAIRWISE:
+            sums = [reduce(self.combine, numbers[k:whole:_PAIRWISE]) for k in range(_PAIRWISE)]
+            while len(sums) > 1:
+                sums = list(map(self.combine, sums[::2], sums[1::2]))
+            numbers = sums + numbers[whole:]
+        return reduce(self.combine, numbers)
+
+
+class _Extreme(Reducer):
+    """`min` or `max`, or the place of the first. A NaN beats every number."""
+
+    def __init__(self, name: str, context: Context, type: NumberType) -> None:
+        super().__init__(context, type)
+        self._name, self._is_least, self._has_place = name, "min" in name, "arg" in name
+
+    def check(self, length: ir.Atom) -> None:
+        if self.context.signature.checked:
+            self.context.require_at_most(integer(1), length, f"an empty array has no {self._name}")
+
+    def start(self) -> list[Number]:
+        if self.type.kind == "c":
+            raise Diagnostic("complex numbers have no order. Compare abs(z) or z.real.")
+        part = self.type.part
+        ends = (-math.inf, math.inf) if part.is_float else (part.lowest, part.highest)
+        return [
+            self.constant(ends[self._is_least]),
+            *[Number(_PLACE, (integer(0),))] * self._has_place,
+        ]
+
+    def step(self, state: Sequence[Number], number: Number, place: ir.Atom) -> list[Number]:
+        emit, best, new = self.context.emit, state[0].atom, number.atom
+        if not (best.type.is_float or self._has_place):
+            return [
+                Number(self.type, (emit("minimum" if self._is_least else "maximum", best, new),))
+            ]
+        pair = (best, new) if self._is_least else (new, best)
+        takes = emit("invert", emit("less_equal", *pair))
+        if best.type.is_float:
+            takes = emit("bitwise_and", takes, emit("equal", best, best))
+        pairs = zip(state, (new, place), strict=False)
+        return [Number(old.type, (emit("select", takes, atom, old.atom),)) for old, atom in pairs]
+
+    def of_few(self, numbers: list[Number]) -> Number:
+        if not self._has_place:
+            handler = functions.HANDLERS[np.minimum if self._is_least else np.maximum]
+            values: Sequence[Value] = numbers
+            return views.as_number(self.context, reduce(partial(handler, self.context), values))
+        state = [numbers[0], self.start()[1]]
+        for place, number in enumerate(numbers[1:], start=1):
+            state = self.step(state, number, integer(place))
+        return state[1]
+
+
+def combined(context: Context, reducer: Reducer, shape: Shape, over: Shape, term: Term) -> Operand:
+    """Return the array of `shape` in which each element combines its terms for all of `over`."""
+
+    def unrolled(at: Indices, over: Shape) -> Number:
+        numbers = [term(at, each) for each in traversal.every_index(over)]
+        return reducer.of_few(numbers) if numbers else in_loops([at], over)[0]
+
+    def in_loops(places: list[Indices], over: Shape) -> list[Number]:
+        """One pass serves all the places, such as the three columns of `points.sum(axis=0)`."""
+
+        def step(indices: Indices, states: Value) -> Value:
+            flat: ir.Atom = integer(0)
+            for length, index in zip(over, indices, strict=True):
+                flat = context.emit("add", context.emit("multiply", flat, length), index)
+            pairs = zip(places, _rows(context, states), strict=True)
+            return _table([reducer.step(state, term(at, indices), flat) for at, state in pairs])
+
+        for length in over:
+            reducer.check(length)
+        end = traversal.traverse(context, over, step, _table([reducer.start()] * len(places)))
+        return [each[-1] for each in _rows(context, end)]
+
+    def results(places: list[Indices]) -> list[Number]:
+        def version(over: Shape) -> Value:
+            is_few = traversal.is_unrolled(over)
+            return _table(
+                [[unrolled(at, over) for at in places] if is_few else in_loops(places, over)]
+            )
+
+        return _rows(context, traversal.in_versions(context, over, version))[0]
+
+    if not elements.is_small(shape):
+        return elements.build(context, shape, lambda at: results([at])[0])
+    every = traversal.every_index(shape)
+    return elements.build(context, shape, dict(zip(every, results(every), strict=True)).__getitem__)
+
+
+def _table(rows: list[list[Number]]) -> Value:
+    return Tuple(tuple(Tuple(tuple(each)) for each in rows))
+
+
+def _rows(context: Context, table: Value) -> list[list[Number]]:
+    assert isinstance(table, Tuple)
+    return [
+        views.as_numbers(context, each.items) for each in table.items if isinstance(each, Tuple)
+    ]
+
+
+def axes_of(context: Context, axis: Value, rank: int) -> list[int]:
+    """Return the axes that an `axis` argument names, counted from the first."""
+    if is_none(axis):
+        return list(range(rank))
+    given = axis.items if isinstance(axis, Tuple) else (axis,)
+    axes = [views.as_constant(context, each, "an axis") for each in given]
+    if not all(-rank <= each < rank for each in axes) or len({e % rank for e in axes}) < len(axes):
+        raise Diagnostic(
+            f"an array with {rank} axes has no axis {', '.join(map(str, axes))}, or has it only once."
+        )
+    return [each % rank for each in axes]
+
+
+def _along(
+    context: Context, reducer: Reducer, array: Operand, axis: Value, keepdims: Value
+) -> Operand:
+    whole = elements.shape_of(array)
+    axes = sorted(axes_of(context, axis, len(whole)))
+    others = [each for each in range(len(whole)) if each not in axes]
+    is_kept = views.as_constant(context, keepdims, "keepdims")
+    shown = range(len(whole)) if is_kept else others
+
+    def term(at: Indices, inner: Indices) -> Number:
+        indices = dict(zip(shown, at, strict=True)) | dict(zip(axes, inner, strict=True))
+        number = elements.element(context, array, tuple(indices[e] for e in range(len(whole))))
+        return (
+            number if number.type == reducer.type else promotion.cast(context, number, reducer.type)
+        )
+
+    shape = tuple(integer(1) if each in axes else whole[each] for each in shown)
+    return combined(context, reducer, shape, tuple(whole[each] for each in axes), term)
+
+
+def _total(
+    kind: Callable[[Context, NumberType], Reducer],
+    context: Context,
+    a: Value,
+    /,
+    axis: Value = NONE,
+    dtype: Value = NONE,
+    *,
+    keepdims: Value = FALSE,
+) -> Value:
+    array = elements.as_array(context, a)
+    type = elements.type_of(array)
+    if not is_none(dtype):
+        type = casts.named_dtype(context, dtype)
+    elif not (type.weak and elements.is_small(elements.shape_of(array))):
+        type = promotion.summing_type(type)
+    return _along(context, kind(context, type), array, axis, keepdims)
+
+
+def _extreme(
+    name: str, context: Context, a: Value, /, axis: Value = NONE, *, keepdims: Value = FALSE
+) -> Value:
+    array = elements.as_array(context, a)
+    return _along(context, _Extreme(name, context, elements.type_of(array)), array, axis, keepdims)
+
+
+def _logic(
+    name: str, context: Context, a: Value, /, axis: Value = NONE, *, keepdims: Value = FALSE
+) -> Value:
+    reducer = _ByOperator(name, name == "bitwise_and", context, promotion.NUMPY_BOOL)
+    return _along(context, reducer, elements.as_array(context, a), axis, keepdims)
+
+
+def matmul(context: Context, a: Value, b: Value, /) -> Value:
+    first, second = elements.operand(context, a), elements.operand(context, b)
+    left, right = elements.shape_of(first), elements.shape_of(second)
+    if not (left and right):
+        raise Diagnostic("`@` needs two arrays. To scale one by a number, use `*`.")
+    depths = left[-1], right[-min(len(right), 2)]
+    if all(isinstance(each, ir.Constant) for each in depths) and depths[0] != depths[1]:
+        shapes = " and ".join(map(elements.shown, (left, right)))
+        raise Diagnostic(f"`@` needs axes of one length where they meet, not the shapes {shapes}.")
+    depth = elements.matched(context, *depths)
+    batch = elementwise.broadcast(context, left[:-2], right[:-2])
+    rows, columns = left[-2:-1], right[-1:] if len(right) > 1 else ()
+    first = elementwise.for_reuse(context, first) if columns else first
+    second = elementwise.for_reuse(context, second) if rows else second
+    from_left = elementwise.stretched(context, first, batch + left[-2:])
+    from_right = elementwise.stretched(context, second, batch + right[-2:])
+
+    def term(at: Indices, inner: Indices) -> Number:
+        end = len(batch) + len(rows)
+        pair = from_left(at[:end] + inner), from_right(at[: len(batch)] + inner + at[end:])
+        return views.as_number(context, arithmetic.operate(context, "multiply", *pair))
+
+    shape = batch + rows + columns
+    type = elements.probe(context, len(shape) + 1, lambda k: term(k[:-1], k[-1:]))[0].type
+    return combined(context, _ByOperator("add", 0, context, type), shape, (depth,), term)
+
+
+def dot(context: Context, a: Value, b: Value, /) -> Value:
+    first, second = elements.as_array(context, a), elements.as_array(context, b)
+    ranks = len(elements.shape_of(first)), len(elements.shape_of(second))
+    if not min(ranks):
+        return elementwise.elementwise(
+            context, partial(functions.HANDLERS[np.multiply], context), first, second
+        )
+    if ranks[1] > 2 and ranks[0] > 1:
+        raise Diagnostic("np.dot takes a second array of one or two axes here. Use `@`.")
+    return matmul(context, first, second)
+
+
+METHODS: dict[str, Handler] = {
+    "sum": partial(_total, _Sum),
+    "prod": partial(_total, partial(_ByOperator, "multiply", 1)),
+    **{name: partial(_extreme, name) for name in ("min", "max", "argmin", "argmax")},
+    "any": partial(_logic, "bitwise_or"),
+    "all": partial(_logic, "bitwise_and"),
+    "dot": dot,
+}
+HANDLERS: dict[object, Handler] = {
+    **{getattr(np, name): handler for name, handler in METHODS.items()},
+    np.amin: METHODS["min"],
+    np.amax: METHODS["max"],
+    np.matmul: matmul,
+    np.linalg.matmul: matmul,
+}

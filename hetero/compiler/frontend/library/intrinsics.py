@@ -1,0 +1,28 @@
+"""What the library may call beyond the kernel language. `arrays/handlers.py` translates them."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def at(a: Any, k: Any) -> Any:
+    """Return `a[k]` without a check."""
+
+
+def put(a: Any, k: Any, value: Any) -> None:
+    """Do `a[k] = value` without a check."""
+
+
+def writable(a: Any, why: str) -> Any:
+    """Return a copy in private memory. If it is too large, the error starts with `why`."""
+
+
+def each(function: Callable[..., Any], x: Any, *others: Any) -> Any:
+    """Return `function(x, *others)`, or if `x` is an array, an array of that for each element."""
+
+
+def small(a: Any) -> Any:
+    """Return an array in registers, or refuse one that is too large for `np.linalg`."""
+
+
+def present(value: Any) -> Any:
+    """Return a value that is known not to be None, without a check."""
