@@ -50,6 +50,8 @@ def cuda_array_interface(region: Region) -> dict[str, Any]:
         raise AttributeError(f"an array on {region.device} has no __cuda_array_interface__.")
     if region.layout or region.blocks:
         raise AttributeError("records have no __cuda_array_interface__. Use a field's .copy().")
+    if region.dtype.name == "bfloat16":
+        raise AttributeError("__cuda_array_interface__ cannot describe bfloat16. Use DLPack.")
     return {
         "version": 3,
         "data": (_shared(region).address if region.nbytes else 0, False),

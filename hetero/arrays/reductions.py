@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetero.arrays import results, transfers
+from hetero.compiler.signature import NumberType, canonical, is_half
 from hetero.language.errors import CompileError, KernelWarning
 from hetero.primitives import copying, scanning
 from hetero.primitives.geometry import SharedAxis, along, axes_of, merged, part
@@ -158,6 +159,10 @@ def _carry_out(
     if warning:
         warnings.warn(warning, KernelWarning, stacklevel=3)
     result: Any = allocate() if allocate else to
+    if to is None and is_half(source.dtype) and not is_half(result.dtype):
+        to = results.allocator_on(
+            results.device_of([result]), result.shape, canonical(source.dtype)
+        )()
     try:
         run(result, source)
     except CompileError as error:
@@ -239,11 +244,11 @@ def _identity(
     if given is None:
         neutral = operator_for(op, dtype).neutral if is_neutral else None
         return None if neutral is None else dtype.type(neutral)
-    if not isinstance(given, int | float | complex | np.number | np.bool):
+    if not isinstance(given, int | float | complex | np.generic):
         raise TypeError(f"identity must be a number, not {given!r}.")
     with suppress(OverflowError, TypeError, ValueError), np.errstate(all="ignore"):
         value = dtype.type(given.item() if isinstance(given, np.generic) else given)
-        if dtype.kind in "fc" or value == given:
+        if NumberType(dtype).kind in "fc" or value == given:
             return value
     raise ValueError(f"identity is {given}, which {dtype} cannot hold.")
 

@@ -63,7 +63,7 @@ def with_items(value: Any, items: Sequence[Any], names: Sequence[str]) -> Any:
     if isinstance(value, tuple):
         return tuple.__new__(type(value), items) if names else tuple(items)
     if isinstance(value, partial):
-        return partial(*items[:first], **named)
+        return partial(items[0], *items[1:first], **named)
     if isinstance(value, MethodType):
         return MethodType(items[0], items[1])
     if not is_instance(value):

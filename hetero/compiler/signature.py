@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetero.compiler.ir.nodes import Blocks
-from hetero.compiler.ir.types import UINT8, UINT32, Type, type_of
+from hetero.compiler.ir.types import FLOAT32, UINT8, UINT16, UINT32, Type, type_of
 
 PRECISIONS = ("standard", "exact", "fast")
 # The ways in which a kernel appends to a list. frontend/aggregates/lists.py explains them.
@@ -37,12 +37,16 @@ class NumberType(NamedTuple):
 
     @property
     def kind(self) -> str:
-        return self.dtype.kind
+        return "f" if self.is_half else self.dtype.kind
+
+    @property
+    def is_half(self) -> bool:
+        return is_half(self.dtype)
 
     @property
     def part(self) -> Type:
         """The IR type of the number, or of each half of a complex number."""
-        return type_of(self.dtype)
+        return FLOAT32 if self.is_half else type_of(self.dtype)
 
     @property
     def held_as(self) -> np.dtype[Any]:
@@ -51,8 +55,8 @@ class NumberType(NamedTuple):
 
     @property
     def stored(self) -> Type:
-        """The IR type of what stands for it in memory, or among a launch's inputs."""
-        return UINT8 if self.kind == "b" else self.part
+        """The IR type of what stands for it in an array."""
+        return UINT16 if self.is_half else UINT8 if self.kind == "b" else self.part
 
     @property
     def is_python_int(self) -> bool:
@@ -144,13 +148,18 @@ class Signature(NamedTuple):
 
 
 def is_supported(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biu" or dtype.char in "fdFD"
+    return dtype.kind in "biu" or dtype.char in "fdFD" or is_half(dtype)
+
+
+def is_half(dtype: np.dtype[Any]) -> bool:
+    """Whether it is float16 or bfloat16, which kernels hold as a float32 that they round."""
+    return dtype.itemsize == 2 and dtype.type.__name__ in ("float16", "bfloat16")
 
 
 @lru_cache(maxsize=64)
 def canonical(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the dtype in native byte order, with aliases such as `longlong` made one dtype."""
-    return np.dtype(f"{dtype.kind}{dtype.itemsize}")
+    return np.dtype(dtype.type if is_half(dtype) else f"{dtype.kind}{dtype.itemsize}")
 
 
 @lru_cache(maxsize=4096)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from hetero.compiler.signature import is_half
 from hetero.language.ids import global_id
 from hetero.primitives.geometry import SharedAxis, along, axes_of, in_memory_order, merged
 from hetero.primitives.recipes import Operand, Recipe, Routine, remember
@@ -85,6 +86,8 @@ def _converter(dtype: np.dtype[Any]) -> Routine:
     if dtype.kind == "c":
         return lambda value: np.asarray(value, dtype)[()]
     unpack = struct.Struct(np.dtype(f"i{dtype.itemsize}").char).unpack
+    if is_half(dtype):
+        return lambda value: np.asarray(value, dtype).view(np.int16).item()
     # With "=", a float that is too large is an error, and a long has 4 bytes.
     code = {"l": "q", "L": "Q"}.get(dtype.char, dtype.char) if dtype.itemsize == 8 else dtype.char
     pack = struct.Struct(f"={code}").pack

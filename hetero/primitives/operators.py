@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hetero.compiler.signature import NumberType, is_half
+
 
 class Operator(NamedTuple):
     function: Callable[[Any, Any], Any]
@@ -32,6 +34,7 @@ def operator_for(op: Any, dtype: np.dtype[Any]) -> Operator:
 
 @lru_cache(maxsize=128)
 def _built_in(op: str, dtype: np.dtype[Any]) -> Operator:
+    dtype = np.dtype(np.float32) if is_half(dtype) else dtype  # the result is rounded at the end
     if op in ("sum", "prod"):
         dtype = np.zeros(0, dtype).sum().dtype
         return Operator(_FUNCTIONS[op], dtype, dtype.type(op == "prod"))
@@ -42,7 +45,7 @@ def _built_in(op: str, dtype: np.dtype[Any]) -> Operator:
 def operator_into(op: Any, dtype: np.dtype[Any], out: np.dtype[Any]) -> Operator:
     """The operator for results of type `out`. As in NumPy, it computes in the wider type."""
     usual = operator_for(op, dtype)
-    if out.kind not in _KINDS_OF_OUT[usual.dtype.kind]:
+    if NumberType(out).kind not in _KINDS_OF_OUT[NumberType(usual.dtype).kind]:
         raise TypeError(
             f"out is {out}, but the result is {usual.dtype}. Only its width may differ: convert "
             "x, or pass another out."
@@ -50,6 +53,8 @@ def operator_into(op: Any, dtype: np.dtype[Any], out: np.dtype[Any]) -> Operator
     # The low bits of a sum or product are the same in any width.
     if out.kind in "iu" and usual.function in _WIDENING_NAMES:
         return Operator(usual.function, out, None if callable(op) else out.type(op == "prod"))
+    if is_half(dtype) or is_half(out):
+        return operator_for(op, out) if out.itemsize > usual.dtype.itemsize else usual
     wider = np.promote_types(dtype, out)
     return operator_for(op, wider) if wider.kind in _KINDS_OF_OUT[dtype.kind] else usual
 

@@ -175,6 +175,7 @@ def _host_view(
         if array.flags.forc:  # only such an array is a buffer, which is ten times as quick
             return np.ndarray(shape, dtype, array, shift, strides)
         data = address_of(array) + shift, not array.flags.writeable
-        return np.asarray(SimpleNamespace(__array_interface__=interface | {"data": data}, of=array))
+        holder = SimpleNamespace(__array_interface__=interface | {"data": data}, of=array)
+        return np.asarray(holder).view(dtype)  # `typestr` cannot name bfloat16
 
     return view

@@ -40,7 +40,7 @@ def element_type(dtype: Any, subject: str, *, skips_fields: bool = False) -> np.
         cure = " Convert it with .astype(...), or a tensor's .to(...), and keep the new array."
         raise TypeError(
             f"{subject} is of type {given}, which kernels do not have. Use bool, an integer type, "
-            "float32, float64, complex64, complex128, or records of them."
+            "a float of up to 64 bits, complex64, complex128, or records of them."
             + ("" if subject.endswith("dtype") else cure)
         )
     return canonical(given)

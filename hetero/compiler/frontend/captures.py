@@ -20,7 +20,7 @@ DESCRIPTORS = (FunctionType, property, functools.cached_property, staticmethod, 
 
 _MOST_REBINDINGS = 2
 _STANDARD = os.path.dirname(os.__file__)
-_LIBRARIES = {"hetero", "numpy", "scipy", *sys.stdlib_module_names}
+_LIBRARIES = {"hetero", "ml_dtypes", "numpy", "scipy", *sys.stdlib_module_names}
 
 
 class Capture(NamedTuple):

@@ -53,6 +53,7 @@ def type_of(dtype: np.dtype[Any]) -> Type:
 
 BOOL = Type("b", 8)
 UINT8 = Type("u", 8)
+UINT16 = Type("u", 16)
 INT32 = Type("i", 32)
 UINT32 = Type("u", 32)
 INT64 = Type("i", 64)

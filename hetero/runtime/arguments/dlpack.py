@@ -5,6 +5,7 @@ enough to change the device that a capsule names.
 """
 
 import ctypes
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ HOST: DeviceId = (CPU, 0)
 HOST_KINDS = (CPU, 3, 11)  # pageable, and pinned by CUDA or by ROCm
 CUDA_KINDS = (CUDA, 13)  # plain and managed
 _IS_COPIED = 2  # a bit of the `flags` field
+_UINT, _BFLOAT = 1, 4  # codes of types; NumPy has no bfloat16, so it is shown as a uint16
 _NUMPYS_TYPES = (0, 1, 2, 5, 6)  # the codes of int, uint, float, complex and bool
 
 
@@ -32,6 +34,7 @@ class _Tensor(ctypes.Structure):
         ("number", ctypes.c_int32),
         ("ndim", ctypes.c_int32),
         ("type_code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
     )
 
 
@@ -65,27 +68,40 @@ class Contents(NamedTuple):
 
 def unpack(capsule: object) -> Contents:
     tensor, header = _structures(capsule)
-    if tensor.type_code not in _NUMPYS_TYPES:
+    code, dtype = tensor.type_code, None
+    if (code, tensor.bits) == (_BFLOAT, 16):
+        dtype = _bfloat16()
+    elif code not in _NUMPYS_TYPES:
         raise BufferError("kernels do not have its type. Convert it, for example to float32.")
     kind, has_memory = tensor.kind, bool(tensor.data)
     is_copied = header is not None and bool(header.flags & _IS_COPIED)
     source: Any = SimpleNamespace(__dlpack__=lambda **_: capsule)
-    tensor.kind = CPU
+    tensor.kind, tensor.type_code = CPU, _UINT if dtype else code
     try:
         array = np.from_dlpack(source)
     finally:
-        tensor.kind = kind  # the producer may need it to free the memory
+        tensor.kind, tensor.type_code = kind, code  # the producer may need them to free the memory
     if array.size and not has_memory:  # NumPy has allocated some, and left it unset
         raise BufferError("it has a shape, but no elements in memory.")
+    array = array.view(dtype) if dtype else array
     seen = array if kind in HOST_KINDS else array.view(Outline)
     return Contents(seen, kind, header is not None, is_copied)
+
+
+def _bfloat16() -> Any:
+    try:
+        return import_module("ml_dtypes").bfloat16
+    except ImportError:
+        raise BufferError("bfloat16 needs the package ml_dtypes. Install it.") from None
 
 
 def pack(
     array: HostArray, device: DeviceId, max_version: tuple[int, int] | None, *, is_copied: bool
 ) -> object:
-    capsule = array.__dlpack__(max_version=max_version)
+    is_bfloat = array.dtype.name == "bfloat16"
+    capsule = (array.view(np.uint16) if is_bfloat else array).__dlpack__(max_version=max_version)
     tensor, header = _structures(capsule)
+    tensor.type_code = _BFLOAT if is_bfloat else tensor.type_code
     tensor.kind, tensor.number = device
     if header is not None and is_copied:
         header.flags |= _IS_COPIED

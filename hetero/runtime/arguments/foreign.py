@@ -36,6 +36,9 @@ _UNREADABLE_CLASSES = {
 _LAZY = {"is_neg": ("negated", "resolve_neg"), "is_conj": ("conjugated", "resolve_conj")}
 # The libraries whose arrays are immutable, by package. Their capsules do not always say so.
 _IMMUTABLE = {"jax": "JAX", "jaxlib": "JAX", "tensorflow": "TensorFlow", "pyarrow": "Arrow"}
+_NOT_IN_PLACE = "Its library does not let its values be changed in place."
+_PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
+_LABELLED = frozenset(("pandas", "xarray"))
 _COPIED = "Its library hands out only a copy of it, so what is written would be lost."
 
 
@@ -54,11 +57,19 @@ class _Loan:
 
 
 def is_foreign(value: object) -> bool:
-    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+    return _is_labelled(value) or any(hasattr(value, each) for each in _PROTOCOLS)
+
+
+def _is_labelled(value: object) -> bool:
+    """Whether it is an array of pandas or xarray. A kernel sees its values, and not its labels."""
+    packages = (str(each.__module__).partition(".")[0] for each in type(value).__mro__)
+    return hasattr(type(value), "__array__") and not _LABELLED.isdisjoint(packages)
 
 
 def borrow(value: Any, subject: str) -> HostArray | Region:
     """Another library's array as a NumPy array, or as a region if it is on a GPU."""
+    if _is_labelled(value):
+        return _values_of(value, subject)
     if problem := _why_unreadable(value):
         raise TypeError(f"{subject} {problem}")
     try:
@@ -78,6 +89,19 @@ def borrow(value: Any, subject: str) -> HostArray | Region:
         )
     array = _lent(shared, reason or _immutability(value))
     return _on_gpu(array, subject) if shared.is_on_gpu else array
+
+
+def _values_of(value: Any, subject: str) -> HostArray:
+    """They are used in place if the object holds them in one NumPy array, and are else copied."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{subject} is not one array: {error}") from None
+    # A copy is new each time. pandas hands out read-only views, since others may share its data.
+    is_own = array.flags.writeable and np.may_share_memory(array, np.asarray(value))
+    element_type(array.dtype, subject)
+    reason = "" if is_own or not array.size else _NOT_IN_PLACE
+    return _lent(_Shared(array, False, True), reason)
 
 
 def why_read_only(array: HostArray | Region) -> str:
@@ -202,7 +226,7 @@ def _lent(shared: _Shared, reason: str) -> HostArray:
     if array.flags.writeable == is_writable and not reason:
         return array
     interface = array.__array_interface__ | {"data": (address_of(array), not is_writable)}
-    return np.asarray(_Loan(array, interface, reason)).view(type(array))
+    return np.asarray(_Loan(array, interface, reason)).view(array.dtype, type(array))
 
 
 def _on_gpu(outline: HostArray, subject: str) -> Region:

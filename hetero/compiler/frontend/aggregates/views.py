@@ -26,11 +26,11 @@ from hetero.compiler.frontend.core.values import (
     is_none,
     python_int,
 )
-from hetero.compiler.frontend.numbers import promotion, routines
+from hetero.compiler.frontend.numbers import halves, promotion, routines
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import BOOL, INT64, UINT64
-from hetero.compiler.signature import PYTHON_INT, NumberType
+from hetero.compiler.signature import PYTHON_INT, NumberType, is_half
 from hetero.language.errors import NUMBA_HINT
 
 
@@ -328,7 +328,10 @@ def load(context: Context, element: View) -> Number:
         for indices in _part_indices(element, source):
             target = ir.Variable(source.buffer.name, source.buffer.type)
             context.add(ir.Load(source.buffer, indices, target))
-            parts.append(context.emit("not_equal", target, 0) if type.kind == "b" else target)
+            if type.is_half:
+                parts.append(halves.from_bits(context, target, type.dtype))
+            else:
+                parts.append(context.emit("not_equal", target, 0) if type.kind == "b" else target)
         return Number(type, tuple(parts))
 
     return as_number(context, for_chosen_source(context, element, load_from))
@@ -336,6 +339,8 @@ def load(context: Context, element: View) -> Number:
 
 def store(context: Context, element: View, value: Value) -> None:
     parts = promotion.cast(context, as_number(context, value), NumberType(element.dtype)).parts
+    if is_half(element.dtype):
+        parts = (halves.to_bits(context, parts[0], element.dtype),)
 
     def store_to(source: Source) -> Value:
         check_writable(context, source.buffer)

@@ -94,8 +94,12 @@ def _like(number: int, context: Context, a: Value, /, dtype: Value = NONE) -> Va
 
 
 def _eye(
-    context: Context, N: Value, M: Value = NONE, k: Value = ZERO, dtype: Value = NONE
-) -> Value:  # noqa: N803
+    context: Context,
+    N: Value,  # noqa: N803
+    M: Value = NONE,  # noqa: N803
+    k: Value = ZERO,
+    dtype: Value = NONE,
+) -> Value:
     shape = shape_given(context, Tuple((N, N if is_none(M) else M)))
     type, shift = _type(context, dtype, NumberType(np.dtype(float))), views.as_index(context, k)
 

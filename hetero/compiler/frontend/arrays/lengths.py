@@ -83,8 +83,10 @@ def known(context: Context, length: ir.Atom, most: int = LONGEST_SIDE) -> int | 
     if isinstance(length, ir.Constant):
         return int(length.value)
     if isinstance(length, ir.Input):
+        if length.key in context.fixed:
+            return context.fixed[length.key]
         is_short = _is_axis(length) and not _ask(context, SizeTest(length.key, most))
-        return constant(context, length) if is_short else context.fixed.get(length.key)
+        return constant(context, length) if is_short else None
     if facts := context.slices.get(length):
         return _of_slice(context, facts, most)
     counts = {known(context, each, most) for each in context.alternatives.get(length, ())}

@@ -235,7 +235,8 @@ def _total(
         type = casts.named_dtype(context, dtype)
     elif not (type.weak and elements.is_small(elements.shape_of(array))):
         type = promotion.summing_type(type)
-    return _along(context, kind(context, type), array, axis, keepdims)
+    sums = _along(context, kind(context, promotion.working_type(type)), array, axis, keepdims)
+    return elements.copied(context, sums, type) if type.is_half else sums
 
 
 def _extreme(
@@ -266,17 +267,20 @@ def matmul(context: Context, a: Value, b: Value, /) -> Value:
     rows, columns = left[-2:-1], right[-1:] if len(right) > 1 else ()
     first = elementwise.for_reuse(context, first) if columns else first
     second = elementwise.for_reuse(context, second) if rows else second
+    type = promotion.promoted(context, [Number(elements.type_of(e), ()) for e in (first, second)])
+    working = promotion.working_type(type)
     from_left = elementwise.stretched(context, first, batch + left[-2:])
     from_right = elementwise.stretched(context, second, batch + right[-2:])
 
     def term(at: Indices, inner: Indices) -> Number:
         end = len(batch) + len(rows)
         pair = from_left(at[:end] + inner), from_right(at[: len(batch)] + inner + at[end:])
-        return views.as_number(context, arithmetic.operate(context, "multiply", *pair))
+        wide = (promotion.cast(context, each, working) for each in pair) if type.is_half else pair
+        return views.as_number(context, arithmetic.operate(context, "multiply", *wide))
 
     shape = batch + rows + columns
-    type = elements.probe(context, len(shape) + 1, lambda k: term(k[:-1], k[-1:]))[0].type
-    return combined(context, _ByOperator("add", 0, context, type), shape, (depth,), term)
+    sums = combined(context, _ByOperator("add", 0, context, working), shape, (depth,), term)
+    return elements.copied(context, sums, type) if type.is_half else sums
 
 
 def dot(context: Context, a: Value, b: Value, /) -> Value:

@@ -12,7 +12,7 @@ from typing import cast
 import numpy as np
 
 from hetero.compiler.frontend.aggregates import views
-from hetero.compiler.frontend.arrays import creation, elements, memory, shaping, traversal
+from hetero.compiler.frontend.arrays import creation, elements, lengths, memory, shaping, traversal
 from hetero.compiler.frontend.arrays.elements import Indices, Operand
 from hetero.compiler.frontend.arrays.lengths import Shape
 from hetero.compiler.frontend.arrays.reductions import axes_of
@@ -103,11 +103,8 @@ def _padded(
     context: Context, array: Array, room: tuple[int, ...], pad: Callable[[ir.Atom], ir.Atom]
 ) -> list[ir.Atom]:
     """Load an array as if it had the shape `room`. `pad` takes how many pads came before."""
-    shape, type, whole = (
-        elements.shape_of(array),
-        elements.type_of(array),
-        tuple(map(integer, room)),
-    )
+    type, whole = elements.type_of(array), tuple(map(integer, room))
+    shape = lengths.resolved(context, elements.shape_of(array))
 
     def load(shape: Shape) -> Value:
         memory.check_room(context, shape, room)
@@ -171,7 +168,7 @@ def _sorted_row(context: Context, row: Array, *, gives_places: bool) -> Array:
     )
     result = (
         whole
-        if length == integer(room[0])
+        if lengths.known(context, length) == room[0]
         else elements.build(context, (length,), partial(elements.element, context, whole))
     )
     assert elements.is_array(result)
@@ -231,10 +228,8 @@ def _median(context: Context, a: Value, /, axis: Value = NONE) -> Value:
 def _median_of_all(context: Context, array: Array) -> Value:
     """Pad a short window with the highest and lowest values in turn, so its middle stays in place."""
     shape, type = elements.shape_of(array), elements.type_of(array)
-    room, size = (
-        memory.require_room(context, shape, "this array's median is taken"),
-        elements.size_of(context, shape),
-    )
+    room = memory.require_room(context, shape, "this array's median is taken")
+    size = elements.size_of(context, shape := lengths.resolved(context, shape))
     if (count := math.prod(room)) > _LONGEST_MEDIAN:
         flat = memory.allocate(context, "private", "sorted", type.dtype, (count,))
         memory.check_room(context, shape, room)

@@ -147,7 +147,8 @@ def _contribution(context: Context, x: Value) -> Number:
 def _sum(name: str, context: Context, x: Value) -> Number:
     _cooperate(context, name)
     type, parts, *_ = promotion.for_summing(context, _contribution(context, x))
-    return Number(type, tuple(_together(context, "add", each, "scan" in name) for each in parts))
+    sums = tuple(_together(context, "add", each, "scan" in name) for each in parts)
+    return promotion.cast(context, Number(promotion.working_type(type), sums), type)
 
 
 def _extreme(name: str, operation: str, context: Context, x: Value) -> Number:

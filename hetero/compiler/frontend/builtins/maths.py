@@ -102,7 +102,10 @@ def _ldexp(context: Context, value: Value, exponent: Value, /) -> Value:
         exponent = casts.as_int(context, exponent)
     count = context.emit("maximum", views.as_index(context, exponent), -4096)
     count = context.convert(context.emit("minimum", count, 4096), INT32)
-    return Number(number.type, (context.emit("ldexp", number.atom, count, type=number.type.part),))
+    scaled = context.emit("ldexp", number.atom, count, type=number.type.part)
+    return promotion.cast(
+        context, Number(promotion.working_type(number.type), (scaled,)), number.type
+    )
 
 
 def _polar(context: Context, value: Value, /) -> Value:

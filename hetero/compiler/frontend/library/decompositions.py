@@ -32,8 +32,8 @@ class EighResult(NamedTuple):
 
 
 def _factor(a: Any) -> Any:
-    if a.ndim != 2 or a.dtype.kind == "c":
-        raise TypeError("svd and eigh take one matrix of real numbers in a kernel.")
+    if a.ndim != 2 or a.dtype.char not in "fd":
+        raise TypeError("svd and eigh take one matrix of float32, float64 or integers in a kernel.")
     return _SCALE / np.maximum(np.abs(a).max(), np.finfo(a.dtype).tiny * _SCALE)
 
 

@@ -86,7 +86,7 @@ def is_in_range(x: Any, start: Any, stop: Any, step: Any) -> Any:
 
 
 def places_of(item: Any, members: Any, values: Any) -> Any:
-    return [bool(item == member or item == value) for member, value in zip(members, values)]  # noqa: B905, PLR1714
+    return [item in pair for pair in zip(members, values)]  # noqa: B905
 
 
 def index(values: Any, item: Any, /) -> Any:

@@ -27,6 +27,8 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) 
     a = np.asarray(a)
     if dtype is None and a.dtype.kind in "biu":
         dtype = float
+    elif dtype is None and a.dtype.itemsize == 2:  # its sum or its count might overflow
+        return mean(a, axis, np.float32, keepdims=keepdims).astype(a.dtype)
     return np.sum(a, axis, dtype, keepdims=keepdims) / np.size(a, axis)
 
 
@@ -34,6 +36,8 @@ def var(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
 ) -> Any:
     a = np.asarray(a)
+    if dtype is None and a.dtype.itemsize == 2 and a.dtype.kind not in "iu":
+        return var(a.astype(np.float32), axis, ddof=ddof, keepdims=keepdims).astype(a.dtype)
     squares = squared(a - mean(a, axis, dtype, keepdims=axis is not None))
     return np.sum(squares, axis, dtype, keepdims=keepdims) / max(np.size(a, axis) - ddof, 0)
 

@@ -67,7 +67,7 @@ def _own_truth(kind: type) -> str | None:
 def cast_to(dtype: np.dtype[Any], context: Context, value: Value = ZERO, /) -> Value:
     if not is_supported(dtype):
         raise Diagnostic(
-            f"kernels have no {dtype}. Use an integer, float32, float64 or complex type."
+            f"kernels have no {dtype}. Use an integer, float or complex type of up to 64 bits."
         )
     return promotion.cast(context, as_number(context, value), context.named_type(dtype, "a cast"))
 
@@ -90,6 +90,7 @@ def part_of(index: int, context: Context, value: Value, /) -> Number:
     """Return `.real` if `index` is 0, or `.imag` if it is 1."""
     number = as_number(context, value)
     type = NumberType(number.type.part.dtype, number.type.weak)
+    type = number.type if number.type.is_half else type
     if number.type.kind != "c" and index == 0:
         return number
     return promotion.typed(type, (*number.parts, constant(0, type.part))[index])

@@ -6,6 +6,7 @@ type of a NumPy operand: `0.5 * x` is float32 if `x` is.
 
 from collections.abc import Sequence
 from enum import Enum
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from hetero.compiler.frontend.arrays import lengths
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import Diagnostic, Number, python_int, python_int_type
-from hetero.compiler.frontend.numbers import large_ints
+from hetero.compiler.frontend.numbers import halves, large_ints
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import constant
 from hetero.compiler.ir.types import BOOL, INT64, UINT64
@@ -30,7 +31,9 @@ def number_from(context: Context, value: Any) -> Number:
     """Return a Python or NumPy scalar as a constant."""
     if isinstance(value, np.generic):
         if not is_supported(value.dtype):
-            raise Diagnostic(f"kernels have no {value.dtype}. Use float32 or float64.")
+            raise Diagnostic(
+                f"kernels have no {value.dtype}. Use an integer, float or complex type."
+            )
         type = context.named_type(value.dtype, f"the constant {value}")
         value = value.item()
     elif isinstance(value, int) and not isinstance(value, bool):
@@ -59,7 +62,18 @@ def promoted(context: Context, numbers: Sequence[Number]) -> NumberType:
         _PYTHON_TYPES[each.type.kind](0) if each.type.weak else each.type.dtype for each in numbers
     ]
     weak = all(each.type.weak for each in numbers)
+    if any(each.type.is_half for each in numbers):  # `np.result_type` does not know bfloat16 well
+        return reduce(partial(_with_half, context), [each.type for each in numbers])
     return context.derived_type(np.result_type(*samples), weak)
+
+
+def _with_half(context: Context, first: NumberType, second: NumberType) -> NumberType:
+    pair = [Number(first, ()), Number(second, ())]
+    if not (first.is_half or second.is_half):
+        return promoted(context, pair)
+    found = loop_type(context, np.add, pair)
+    assert found
+    return found
 
 
 def inexact(context: Context, numbers: Sequence[Number]) -> NumberType:
@@ -127,6 +141,14 @@ def cast(context: Context, number: Number, type: NumberType) -> Number:
         return Number(type, (truth(context, number),))
     if number.type.kind == "c" and type.kind != "c":
         raise Diagnostic(f"a complex number cannot become {type}. Take its .real, or abs() of it.")
+    if type.is_half and number.type != type:
+        is_short = number.type.dtype.itemsize <= 2 or (
+            type.dtype == np.float16 and number.type.kind != "f"
+        )
+        wide = working_type(type) if is_short else inexact(context, [number])
+        return Number(
+            type, (halves.rounded(context, cast(context, number, wide).atom, type.dtype),)
+        )
     parts: list[ir.Atom]
     if number.estimate and type.kind in "fc":
         parts = [large_ints.as_float(context, number, type.part)]
@@ -189,6 +211,11 @@ def is_past_int64(context: Context, number: Number) -> ir.Atom:
 
 def for_summing(context: Context, number: Number) -> Number:
     return cast(context, number, summing_type(number.type))
+
+
+def working_type(type: NumberType) -> NumberType:
+    """Return the type in which arithmetic on a type is done."""
+    return NumberType(np.dtype(np.float32)) if type.is_half else type
 
 
 def summing_type(type: NumberType) -> NumberType:

@@ -58,7 +58,7 @@ def _numpy_round(context: Context, a: Value, decimals: Value = ZERO) -> Value:
             lambda: _to_tens(context, number, context.emit("negative", digits)),
             lambda: number,
         )
-    type = NumberType(number.type.part.dtype)
+    type = number.type if number.type.is_half else NumberType(number.type.part.dtype)
     parts = [Number(type, (each,)) for each in number.parts]
     scaling = _scaling(context, parts[0], digits)
     results = [context.inline(routines.float_round, each, *scaling) for each in parts]

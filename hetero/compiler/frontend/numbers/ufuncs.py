@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from hetero.compiler.frontend.core.context import Context
-from hetero.compiler.frontend.core.values import Number, Tuple, Value
+from hetero.compiler.frontend.core.values import Diagnostic, Number, Tuple, Value, changed
 from hetero.compiler.frontend.numbers import complex_routines, routines
-from hetero.compiler.frontend.numbers.promotion import typed
+from hetero.compiler.frontend.numbers.promotion import cast, typed, working_type
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import OPERATIONS, Operation
 from hetero.compiler.ir.types import UINT64
@@ -92,6 +92,8 @@ _POWERS_BY_ROOT = {
 def compute(context: Context, name: str, numbers: Sequence[Number]) -> Value:
     """Compute a ufunc of numbers that have one type. Python numbers give a Python number."""
     type = numbers[0].type
+    if type.is_half:
+        return _of_halves(context, name, numbers)
     if name == "power" and (result := _constant_power(context, *numbers)):
         return result
     recipe = RECIPES[type.kind][name]
@@ -110,6 +112,20 @@ def compute(context: Context, name: str, numbers: Sequence[Number]) -> Value:
     if type.kind == "c" and isinstance(value, Tuple):
         return Number(type, tuple(item.atom for item in value.items if isinstance(item, Number)))
     return with_weakness(value, type.weak)
+
+
+def _of_halves(context: Context, name: str, numbers: Sequence[Number]) -> Value:
+    type = numbers[0].type
+    if name in ("nextafter", "spacing", "ulp"):
+        raise Diagnostic(f"{name} is not defined for {type} in a kernel. Use np.finfo(...).eps.")
+
+    def narrowed(result: Value) -> Value:
+        is_float = isinstance(result, Number) and result.type.kind == "f"
+        return cast(context, result, type) if is_float and isinstance(result, Number) else result
+
+    return changed(
+        compute(context, name, [Number(working_type(type), e.parts) for e in numbers]), narrowed
+    )
 
 
 def _is_number(number: Number) -> bool:

@@ -39,7 +39,7 @@ from hetero.compiler.ir.builder import integer
 
 _WITH_FIXED_ATTRIBUTES = (np.dtype, np.finfo, np.iinfo)
 # The members of these modules are taken to be constant, so launches spend no time checking them.
-_FIXED_MODULES = ("math", "cmath", "numpy", "numpy.linalg", "hetero", "numba")
+_FIXED_MODULES = ("math", "cmath", "numpy", "numpy.linalg", "hetero", "numba", "ml_dtypes")
 
 
 def attribute(context: Context, owner: Value, name: str) -> Value:
@@ -109,11 +109,8 @@ def _of_static(context: Context, thing: Any, name: str) -> Value | None:
         )
     if isinstance(thing, enum.EnumType) and name in thing.__members__:
         return outer.from_python(context, thing[name], name)
-    if (
-        isinstance(thing, type)
-        and name in ("__name__", "_fields", "__setattr__")
-        or isinstance(thing, _WITH_FIXED_ATTRIBUTES)
-    ):
+    is_of_class = isinstance(thing, type) and name in ("__name__", "_fields", "__setattr__")
+    if is_of_class or isinstance(thing, _WITH_FIXED_ATTRIBUTES):
         value = getattr(thing, name, captures.MISSING)
         return None if value is captures.MISSING else outer.from_python(context, value, name)
     return None

@@ -19,6 +19,7 @@ from hetero.compiler.frontend.core.values import (
     describe,
     is_list,
 )
+from hetero.compiler.frontend.numbers.promotion import working_type
 from hetero.compiler.frontend.objects import operators, sequences
 from hetero.compiler.frontend.syntax import expressions, unpacking
 from hetero.compiler.frontend.syntax.places import place_of
@@ -78,9 +79,8 @@ def _in_place(context: Context, old: Array, result: Value) -> Value:
     is_larger = len(shapes[0]) != len(shapes[1]) or any(
         a == ONE != b for a, b in zip(*shapes, strict=False)
     )
-    if is_larger or not (
-        type.weak or np.can_cast(elements.type_of(new).dtype, type.dtype, "same_kind")
-    ):
+    source, wanted = (working_type(each).dtype for each in (elements.type_of(new), type))
+    if is_larger or not (type.weak or np.can_cast(source, wanted, "same_kind")):
         raise Diagnostic(
             f"{describe(new)} cannot update {describe(old)} in place. Write v = v + x."
         )
