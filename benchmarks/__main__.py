@@ -27,6 +27,8 @@ SUITES = {
     "opencl-loops": "loops.suite:on_opencl",
     "cpu-applications": "loops.suite:applications_on_cpu",
     "cuda-applications": "loops.suite:applications_on_cuda",
+    "cpu-everyday": "everyday.suite:on_cpu",
+    "cuda-everyday": "everyday.suite:on_cuda",
     "spellings": "spellings:run",
     "small-arrays": "small_arrays:run",
     "soak": "soak:run",

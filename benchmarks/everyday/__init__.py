@@ -1,0 +1,1 @@
+"""Programs in everyday Python, with small matrices, windows and dataclasses."""
