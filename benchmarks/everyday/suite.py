@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,14 +15,18 @@ import hetero as ht
 from benchmarks.everyday import scalars
 from benchmarks.timing import AbsentError, Contender, Row, keeping, peer_module, race, uniform
 from examples import material_points, median_filter, path_tracer
+from hetero.runtime.device.devices import state_of
 
 _DT, _CHECKED_STEPS, _BLOCK = 1e-4, 30, 16
 _COMPILE = """
 import time
-from {module} import render
 start = time.perf_counter()
+from {module} import render
+from benchmarks.everyday.first_kernels import {first}
+{first}()
+ready = time.perf_counter()
 image = render((32, 64), 1)
-print(time.perf_counter() - start, image.mean())
+print(time.perf_counter() - ready, time.perf_counter() - start, image.mean())
 """
 
 
@@ -31,10 +34,10 @@ def on_cpu() -> Iterator[Row]:
     with ht.device("cpu"):
         yield from _material_points("cpu", 100_000, 64)
         yield from _path_tracer("cpu", (240, 400), 8)
-        yield from _median_on_cpu()
         yield from in_scalars(1024)
         yield from _launches()
-    yield _compiling()
+    yield from _median_on_cpu()
+    yield from _compiling()
 
 
 def on_cuda() -> Iterator[Row]:
@@ -48,7 +51,7 @@ def on_cuda() -> Iterator[Row]:
         run = partial(peer_module("cupyx.scipy.ndimage").median_filter, cupy.asarray(stack), 3)
         peer = keeping("CuPy", run, lambda a: _inner(a.get()), 1, cupy.cuda.Device().synchronize)
         peer.run()
-        yield from race("3 x 3 x 3 median", peer.result(), _median(stack), peer)
+        yield from race("3 x 3 x 3 median", peer.result(), _median(stack, "cuda"), peer)
 
 
 def _peers(program: str, *arguments: object) -> list[Contender]:
@@ -99,9 +102,9 @@ def _inner(stack: np.ndarray) -> np.ndarray:
     return stack[1:-1, 1:-1, 1:-1]
 
 
-def _median(stack: np.ndarray) -> Contender:
-    out = ht.empty(stack.shape, stack.dtype)
-    run = partial(median_filter.median[stack.shape], out, ht.array(stack))
+def _median(stack: np.ndarray, device: ht.Device | str) -> Contender:
+    out = ht.empty(stack.shape, stack.dtype, device)
+    run = partial(median_filter.median[stack.shape], out, ht.array(stack, device=device))
     return Contender("hetero", run, lambda: _inner(out.numpy()), wait=out.device.synchronize)
 
 
@@ -111,12 +114,13 @@ def _median_on_cpu() -> Iterator[Row]:
         "SciPy", partial(peer_module("scipy.ndimage").median_filter, stack, 3), _inner, 5
     )
     peer.run()
-    yield from race("3 x 3 x 3 median", peer.result(), ours := _median(stack), peer, rounds=3)
-    for device in (
-        each for each in ht.devices("opencl") if "cpu" in each.model or "pthread" in each.model
-    ):
-        with device:
-            there = _median(stack)
+    yield from race(
+        "3 x 3 x 3 median", peer.result(), ours := _median(stack, "cpu"), peer, rounds=3
+    )
+    for device in ht.devices("opencl"):
+        if state_of(device).properties.is_gpu:
+            continue
+        there = _median(stack, device)
         own = replace(ours, name="hetero on the CPU", target=0.5)
         yield from race(f"3 x 3 x 3 median on {device}", peer.result(), there, own)
 
@@ -159,17 +163,17 @@ def _launches() -> Iterator[Row]:
     yield from race("a launch with a dataclass", np.full(16, 3.0), ours, plain)
 
 
-def _compiling() -> Row:
-    """Each is timed in a new process with an empty cache, and numba's import is left out for it."""
+def _compiling() -> Iterator[Row]:
+    """Each runs in a new process with an empty cache, after one tiny kernel has set things up."""
 
-    def once(module: str) -> list[float]:
+    def once(module: str, first: str) -> list[float]:
         with tempfile.TemporaryDirectory() as folder:
             environment = os.environ | {"HETERO_CACHE_DIR": folder, "HETERO_DEVICE": "cpu"}
-            command = [sys.executable, "-c", _COMPILE.format(module=module)]
+            command = [sys.executable, "-c", _COMPILE.format(module=module, first=first)]
             return list(map(float, subprocess.check_output(command, env=environment).split()))
 
-    modules = ("examples.path_tracer", f"{__package__}.with_numba")
-    runs = np.array([[once(each) for each in modules] for _ in range(3)])
-    np.testing.assert_allclose(runs[:, 0, 1], runs[:, 1, 1], rtol=0.01)
-    ours, theirs = map(statistics.median, runs[..., 0].T)
-    return Row("compiling the path tracer", ours, "numba", theirs, 1)
+    programs = ("examples.path_tracer", "in_hetero"), (f"{__package__}.with_numba", "in_numba")
+    ours, theirs = np.median([[once(*each) for each in programs] for _ in range(3)], axis=0)
+    np.testing.assert_allclose(ours[2], theirs[2], rtol=0.01)
+    yield Row("compiling the path tracer", ours[0], "numba", theirs[0], 1)
+    yield Row("the same, with imports and set-up", ours[1], "numba", theirs[1])

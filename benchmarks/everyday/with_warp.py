@@ -12,6 +12,7 @@ wp.set_module_options({"enable_backward": False})
 
 Floats, Vectors, Matrices = (wp.array(dtype=each) for each in (float, wp.vec3, wp.mat33))
 Grid = wp.array(dtype=wp.vec4, ndim=3)
+FAR = 1e30
 _SNOW = Snow()
 SHEAR, LAME, HARDENING = _SNOW.shear, _SNOW.lame, _SNOW.hardening
 LEAST, MOST = _SNOW.least_stretch, _SNOW.most_stretch
@@ -143,10 +144,10 @@ def distance_to(sphere: Sphere, origin: wp.vec3, direction: wp.vec3):
     middle = wp.dot(offset, direction)
     squared = middle * middle - wp.dot(offset, offset) + sphere.radius * sphere.radius
     if squared < 0.0:
-        return wp.inf
+        return FAR
     half = wp.sqrt(squared)
     distance = wp.where(middle - half > 1e-3, middle - half, middle + half)
-    return wp.where(distance > 1e-3, distance, wp.inf)
+    return wp.where(distance > 1e-3, distance, FAR)
 
 
 @wp.kernel
@@ -163,13 +164,13 @@ def trace(image: Image, spheres: Spheres, samples: int):
         origin, share = wp.vec3(0.0, 0.3, 2.0), wp.vec3(1.0)
         direction = wp.normalize(wp.vec3(x / height, y / height - 0.1, -1.0))
         for _bounce in range(MOST_BOUNCES):
-            distance, nearest = float(wp.inf), int(0)
+            distance, nearest = float(FAR), int(0)
             for k in range(spheres.shape[0]):
                 found = distance_to(spheres[k], origin, direction)
                 if found < distance:
                     distance = found
                     nearest = k
-            if distance == wp.inf:
+            if distance == FAR:
                 up = 0.5 + 0.5 * direction[1]
                 total += wp.cw_mul(share, wp.vec3(1.0 - 0.5 * up, 1.0 - 0.3 * up, 1.0))
                 break

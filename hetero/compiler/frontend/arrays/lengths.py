@@ -134,6 +134,7 @@ class Span(NamedTuple):
     length: int
     start: ir.Atom
     inputs: frozenset[ir.Input]  # the length holds only while these keep their values
+    is_limit: bool  # whether the slice can be no longer, unless its stop is negative
 
 
 def usual_span(context: Context, length: ir.Atom) -> Span | None:
@@ -146,8 +147,10 @@ def _spans(context: Context, length: ir.Atom) -> Iterator[Span]:
     facts, sizes = context.slices.get(length), context.arguments.sizes
     if not (facts and facts.stop and isinstance(facts.step, ir.Constant)):
         return
-    ends = (_unclamped(context, each) for each in (facts.start or integer(0), facts.stop))
-    for start, stop in product(*ends):
+    starts = _unclamped(context, facts.start or integer(0), "maximum")
+    for (start, is_least), (stop, is_most) in product(
+        starts, _unclamped(context, facts.stop, "minimum")
+    ):
         distance = terms(context, stop)
         distance.subtract(terms(context, start))
         others = [key for key, weight in distance.items() if key and weight]
@@ -155,20 +158,47 @@ def _spans(context: Context, length: ir.Atom) -> Iterator[Span]:
         if len(inputs) == len(others):
             total = distance[None] + sum(distance[each] * sizes[each.key] for each in inputs)
             if count := len(range(0, total, int(facts.step.value))):
-                yield Span(count, start, frozenset(inputs))
+                is_limit = is_least and is_most and start.type == stop.type and total > 0
+                yield Span(count, start, frozenset(inputs), is_limit)
 
 
-def _unclamped(context: Context, atom: ir.Atom) -> list[ir.Atom]:
+def _unclamped(context: Context, atom: ir.Atom, inward: str) -> list[tuple[ir.Atom, bool]]:
+    """Return what an end of a slice may be, and whether only `inward` clamps have moved it."""
     operation, operands = context.definitions.get(atom, ("", ()))
+    if _is_widening(context, atom):
+        return _unclamped(context, operands[0], inward)
     if operation not in _CLAMPS:
-        return [atom]
-    return [each for operand in operands[-2:] for each in _unclamped(context, operand)]
+        return [(atom, True)]
+    found = (each for operand in operands[-2:] for each in _unclamped(context, operand, inward))
+    return [(each, is_inward and operation == inward) for each, is_inward in found]
+
+
+def _is_widening(context: Context, atom: ir.Atom) -> bool:
+    operation, operands = context.definitions.get(atom, ("", ()))
+    is_whole = operation == "convert" and operands[0].type.is_integer and atom.type.is_integer
+    return is_whole and atom.type.holds(operands[0].type.lowest, operands[0].type.highest)
+
+
+def with_limit(context: Context, length: ir.Atom) -> ir.Atom:
+    """Return the same length, in a form from which the range analysis can see that it is short."""
+    span = usual_span(context, length)
+    if not (span and span.is_limit):
+        return length
+    stop = context.slices[length].stop
+    assert stop
+    most = context.emit("select", context.emit("less", stop, 0), length, span.length)
+    return context.emit("minimum", length, most)
 
 
 def whole_chunk(context: Context, length: ir.Atom) -> int | None:
     """Return the length of a slice like `a[4 * i : 4 * i + 4]`, if such slices fill their axis."""
     facts, span = context.slices.get(length), usual_span(context, length)
-    if not (facts and span and span.start is facts.start and facts.step == integer(1)):
+    if not (
+        facts
+        and span
+        and _unclamped(context, facts.start or span.start, "") == [(span.start, True)]
+        and facts.step == integer(1)
+    ):
         return None
     if span.length > LONGEST_SIDE or any(
         e % span.length for e in terms(context, span.start).values()
@@ -235,8 +265,11 @@ def terms(context: Context, atom: ir.Atom, depth: int = _DEEPEST_SUM) -> Counter
     if operation == "copy" or not depth:
         return Counter({atom: 1})
     first, *others = parts = [terms(context, each, depth - 1) for each in operands]
-    is_widening = operation == "convert" and operands[0].type.is_integer and atom.type.bits == 64
-    if atom.type.is_integer and (is_widening or operation in ("add", "subtract")):
+    # Arithmetic in a narrower type may wrap, so a conversion is dropped only from a plain value.
+    is_plain = operation == "convert" and first.keys() == {operands[0]} and atom.type.is_integer
+    if is_plain and (_is_widening(context, atom) or isinstance(operands[0], ir.Input)):
+        return first
+    if atom.type.is_integer and operation in ("add", "subtract"):
         (first.subtract if operation == "subtract" else first.update)(*others)
         return first
     for factor, other in (parts, parts[::-1]) if operation == "multiply" else ():

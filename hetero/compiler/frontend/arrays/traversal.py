@@ -67,7 +67,12 @@ def in_versions(context: Context, shape: Shape, run: Callable[[Shape], Value]) -
     usual = tuple(integer(each) for each in guesses if each)
     if len(usual) < len(shape) or usual == shape or not is_unrolled(usual):
         return run(shape)
-    return if_shape_is(context, shape, usual, run)
+    return if_shape_is(
+        context,
+        shape,
+        usual,
+        lambda given: run(tuple(lengths.with_limit(context, e) for e in given)),
+    )
 
 
 def if_shape_is(
@@ -84,7 +89,7 @@ def if_shape_is(
     body, same = freeze(draft), dict(zip(shape, usual, strict=True))
     for atom in dict.fromkeys(each for statement in walk(body) for each in operands(statement)):
         if atom in firsts and (span := lengths.usual_span(context, firsts[atom])):
-            same[atom] = span.start
+            same[atom] = context.convert(span.start, INT64)
     pairs = [*zip(shape, usual, strict=True), *(e for e in same.items() if e[0] not in shape)]
     is_usual = context.chain("bitwise_and", [context.emit("equal", *each) for each in pairs])
 

@@ -32,7 +32,7 @@ from hetero.compiler.frontend.core.values import (
 from hetero.compiler.frontend.numbers import promotion
 from hetero.compiler.frontend.objects import classes
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.text import Slot, Switch, Template, formatted
+from hetero.compiler.ir.text import Slot, Switch, Template, filled, formatted
 from hetero.compiler.ir.types import INT64
 
 _NO_SPEC = Static("")
@@ -125,7 +125,7 @@ class TextWriter:
         number = promotion.signed(self._context, number)
         is_single = number.type.dtype.char in "fF"  # so a Python float too, without float64
         kind = number.type.dtype.type if is_single else classes.class_of(number._replace(enum=None))
-        if number.type.weak and number.constant is not None:
+        if number.type.is_python_int and number.constant is not None:  # it may not fit a word
             self._pieces.append(_formatted(kind(number.constant), conversion, spec))
             return
         _formatted(kind(0), conversion, spec)
@@ -143,7 +143,7 @@ def _formatted(thing: object, conversion: str, spec: str) -> str:
 def constant_text(context: Context, value: Value) -> str | None:
     """Return the text of a value if it is known while compiling."""
     (writer := TextWriter(context)).write(value)
-    return None if writer.atoms else "".join(map(str, writer.template))
+    return None if writer.atoms else filled(writer.template, iter(()))
 
 
 def _print(

@@ -47,7 +47,7 @@ _SPECIAL: dict[Any, str] = {
     each: f"__{each.__name__}__" for each in (abs, len, int, float, complex, round)
 }
 INSTEAD = {
-    **dict.fromkeys(("zeros", "empty", "full", "array"), "Use NumPy's function of that name."),
+    **dict.fromkeys(("zeros", "empty", "full", "array"), "Use np.zeros, np.full or np.array."),
     **dict.fromkeys(("einsum", "tensordot", "kron"), "Use `@`, np.outer, or `*` and .sum(axis)."),
     **dict.fromkeys(("eig", "eigvals"), "For a symmetric matrix, use np.linalg.eigh."),
     **dict.fromkeys(("lstsq", "qr"), "Use np.linalg.pinv, solve or svd."),

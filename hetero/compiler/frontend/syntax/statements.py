@@ -113,7 +113,9 @@ def _raise(context: Context, node: ast.Raise) -> None:
             'a kernel raises a built-in exception, as in `raise ValueError(f"x is {x}")`.'
         )
     given = unpacked(context, call.args) if call else ()
-    message: Value = Tuple(given) if given[1:] else given[0] if given else Static("it raised this")
+    message: Value = (
+        Tuple(given) if given[1:] else given[0] if given else Static("a `raise` was reached")
+    )
     context.point_at(node)
     if kind is TypeError and not context.frame.lines:  # in hetero's own routines
         raise Diagnostic(printing.constant_text(context, message))
