@@ -1,7 +1,7 @@
 """A ball of snow that falls and breaks, by the material point method in three dimensions.
 
-Particles carry the material, and a grid carries the forces. The method is MLS-MPM (Hu et al., 2018),
-with the snow of Stomakhin et al. (2013).
+Particles carry the material, and a grid carries the forces. The method is MLS-MPM (Hu et al.,
+2018), with the snow of Stomakhin et al. (2013).
 """
 
 from dataclasses import dataclass
@@ -46,10 +46,8 @@ def neighbours(position, cells):
     inside = position * cells - base
     w = np.array([0.5 * (1.5 - inside) ** 2, 0.75 - (inside - 1) ** 2, 0.5 * (inside - 0.5) ** 2])
     x, y, z = base.astype(np.int32)
-    return (
-        ((x + a, y + b, z + c), w[a, 0] * w[b, 1] * w[c, 2], np.float32((a, b, c)) - inside)
-        for a, b, c in np.ndindex(3, 3, 3)
-    )
+    for a, b, c in np.ndindex(3, 3, 3):
+        yield (x + a, y + b, z + c), w[a, 0] * w[b, 1] * w[c, 2], np.float32((a, b, c)) - inside
 
 
 @ht.kernel

@@ -2,11 +2,13 @@ import gc
 import os
 import shutil
 import tempfile
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import hetero as ht
+from hetero.compiler.frontend import translate
 from hetero.runtime.device.devices import state_of
 
 pytest_plugins = ["pytester"]
@@ -66,3 +68,14 @@ def gpu():
     if not ht.devices("cuda"):
         pytest.skip("there is no NVIDIA GPU")
     return ht.device("cuda")
+
+
+@pytest.fixture
+def compiles(monkeypatch, tmp_path):
+    """A function that counts the kernels that have been translated, with an empty disk cache."""
+    monkeypatch.setenv("HETERO_CACHE_DIR", str(tmp_path))
+    spy = mock.Mock(wraps=translate.translate)
+    monkeypatch.setattr(translate, "translate", spy)
+    return lambda: sum(
+        not each.args[0].__module__.startswith("hetero") for each in spy.call_args_list
+    )

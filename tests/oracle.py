@@ -12,6 +12,7 @@ import math
 import operator
 import textwrap
 from types import FunctionType, ModuleType, SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
@@ -38,6 +39,20 @@ def run(function, shape, *arguments):
     plain = Translation(own)
     function, arguments = plain.of(function), plain.of(arguments)
     with np.errstate(all="ignore"):
+        for launch.id in np.ndindex(shape):
+            function(*arguments)
+
+
+def run_unchanged(function, shape, *arguments):
+    """Like `run`, but with no departures: Python itself runs the function as it is."""
+    launch = SimpleNamespace(id=None)
+    own = {
+        "global_id": lambda axis=None: on_axis(launch.id, axis),
+        "global_size": lambda axis=None: on_axis(shape, axis),
+        "private_array": np.zeros,
+        "atomic_add": np.add.at,
+    }
+    with np.errstate(all="ignore"), mock.patch.multiple(ht, **own):
         for launch.id in np.ndindex(shape):
             function(*arguments)
 

@@ -55,9 +55,9 @@ class Recorder(Interceptor):
         for leaf, array in launch.arguments.arrays.items():
             if isinstance(array, np.ndarray):
                 raise Error(
-                    f"`{launch.arguments.names[leaf]}` of `{name}` is a NumPy array, which cannot be "
-                    "captured: a graph runs later, without Python, on memory that it keeps. Make a "
-                    "ht.array of it before the capture."
+                    f"`{launch.arguments.names[leaf]}` of `{name}` is a NumPy array, which cannot "
+                    "be captured: a graph runs later, without Python, on memory that it keeps. "
+                    "Make a ht.array of it before the capture."
                 )
         device = named.device if named else self._default_device()
         if contains(launch.variant.function.body, ir.Print):

@@ -44,12 +44,12 @@ def group_count(axis: int | None = None) -> Any:
 
 
 def local_array(shape: int | tuple[int, ...], dtype: DTypeLike) -> Any:
-    """Make an array that the group shares. The shape must be constant. It starts undefined."""
+    """Make an array that the group shares. Its shape is compiled in. It starts undefined."""
     raise only_in_kernels("local_array")
 
 
 def private_array(shape: int | tuple[int, ...], dtype: DTypeLike) -> Any:
-    """Make an array for this work-item alone. The shape must be constant. It starts undefined."""
+    """Make an array for this work-item alone. Its shape is compiled in. It starts undefined."""
     raise only_in_kernels("private_array")
 
 

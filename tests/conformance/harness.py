@@ -3,7 +3,7 @@
 import copy
 import itertools
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pytest
@@ -33,6 +33,7 @@ class Case:
     ulps: float = 0  # 0: the very same bits, under precision="exact"
     floor: float = 0  # errors count relative to at least this
     group: tuple | None = None
+    run: object = oracle.run
 
     @cached_property
     def kernel(self):
@@ -45,7 +46,7 @@ class Case:
         if self.group:
             group_oracle.run(self.function, self.shape, self.group, *arguments)
         else:
-            oracle.run(self.function, self.shape, *arguments)
+            self.run(self.function, self.shape, *arguments)
         return arguments
 
     def on(self, device):
@@ -122,14 +123,27 @@ def single(value):
     return value
 
 
-def case(shape, *arguments, ulps=0, floor=0, group=None, variant=None):
+def case(shape, *arguments, ulps=0, floor=0, group=None, variant=None, run=oracle.run):
     def register(function):
         name = function.__name__ + (f"-{variant}" if variant else "")
         lengths, sides = ((each,) if isinstance(each, int) else each for each in (shape, group))
-        CASES.append(Case(name, function, lengths, arguments, ulps, floor, sides))
+        CASES.append(Case(name, function, lengths, arguments, ulps, floor, sides, run))
         return function
 
     return register
+
+
+plain_case = partial(case, run=oracle.run_unchanged)
+
+
+def assert_like_python(function, shape, *arguments, **tolerances):
+    """Launch a function, and compare its arrays with those that Python itself gives."""
+    expected = [np.copy(each) if isinstance(each, np.ndarray) else each for each in arguments]
+    oracle.run_unchanged(function, shape, *expected)
+    ht.kernel(function)[shape](*arguments)
+    for got, wanted in zip(arguments, expected):
+        if isinstance(got, np.ndarray):
+            np.testing.assert_allclose(got, wanted, **tolerances)
 
 
 def uneven_boxes(shape, group=None):

@@ -2,7 +2,9 @@ import pytest
 
 from tests.conformance import (  # noqa: F401
     arithmetic,
+    arrays,
     control,
+    everyday,
     functions,
     groups,
     indexing,

@@ -277,3 +277,20 @@ def test_compare_leaves_its_arguments_alone(hetero_device, layout):
     assert (table.break_even == 0) == (table.best == table.given)
     assert table.given == layout.replace("host", "aos")
     assert f"{table.best} is fastest" in str(table) and "<table>" in table._repr_html_()
+
+
+def test_a_field_of_text_is_left_alone(hetero_device):
+    @ht.kernel
+    def grow(stars):
+        stars[ht.global_id()]["mass"] *= 2
+
+    @ht.kernel
+    def rename(stars):
+        stars[0]["mass"] = stars[0]["name"]
+
+    stars = np.array([("Vega", 2, b"A0"), ("Sun", 1, b"G2")], "U5, f4, S2")
+    stars.dtype.names = "name", "mass", "kind"
+    grow[2](stars)
+    assert stars.tolist() == [("Vega", 4, b"A0"), ("Sun", 2, b"G2")]
+    with pytest.raises(ht.CompileError, match="name"):
+        rename[1](stars)

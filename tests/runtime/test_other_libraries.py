@@ -331,7 +331,11 @@ def test_pytorchs_lazy_and_overlapping_tensors(place):
             add[4](unwritable, ones, ones)
     with pytest.raises(ValueError, match="overlap each other"):
         ht.copy(out.unfold(0, 2, 1), torch.ones(3, 2, device=place))
-    refused = {"sparse": ones.to_sparse(), "meta": ones.to("meta"), "bfloat16": ones.bfloat16()}
+    refused = {
+        "sparse": ones.to_sparse(),
+        "meta": ones.to("meta"),
+        "float8": ones.to(torch.float8_e5m2),
+    }
     for cause, tensor in refused.items():
         with pytest.raises(TypeError, match=cause):
             ht.array(tensor)
@@ -383,3 +387,20 @@ def test_the_interface_where_a_capsule_is_refused(gpu):
     theirs.__cuda_array_interface__["data"] = (ours._region.address, True)
     with pytest.raises(ValueError, match="read-only"):
         add[4](theirs, ours, ours)
+
+
+def test_pandas_and_xarray(hetero_device):
+    pandas, xarray = map(pytest.importorskip, ("pandas", "xarray"))
+    frame = pandas.DataFrame({"x": [1, 2, 3], "y": [4, 5, 6]}, [7, 8, 9], dtype=np.float32)
+    out = xarray.DataArray(np.zeros(3, np.float32), dims="place")
+    for _ in range(4):
+        add[3](out, frame.x, frame.y[::-1])
+        assert out.values.tolist() == [7, 7, 7]
+    add[3](both := np.zeros((3, 2), np.float32), frame, xarray.DataArray(frame))
+    assert np.array_equal(both, 2 * frame) and np.array_equal(ht.array(frame).numpy(), frame)
+    assert ht.reduce(frame.x) == 6
+    with pytest.raises(TypeError, match="`b` is of type object"):
+        add[3](out, frame.x, pandas.Series(list("abc")))
+    for written in (frame, frame.x):  # pandas lends only a copy, or a view that is read-only
+        with pytest.raises(ValueError, match="`out`"):
+            add[3](written, written, written)

@@ -90,7 +90,7 @@ def is_library(module: str) -> bool:
 
 
 def names_in(code: CodeType) -> list[str]:
-    """Return the globals and attributes that some code mentions, also in the functions inside it."""
+    """Return the globals and attributes that some code mentions, also in its inner functions."""
     inner = (each for each in code.co_consts if isinstance(each, CodeType))
     return [*code.co_names, *(name for each in inner for name in names_in(each))]
 

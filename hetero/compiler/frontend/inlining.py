@@ -3,6 +3,7 @@
 import ast
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from types import FunctionType
 from typing import Any
@@ -10,13 +11,15 @@ from typing import Any
 from hetero.compiler import composites
 from hetero.compiler.frontend import source
 from hetero.compiler.frontend.core import identities, joins, limits, scopes
-from hetero.compiler.frontend.core.context import Context, Frame, Variables
+from hetero.compiler.frontend.core.context import Context, Frame, JumpTarget, Variables
 from hetero.compiler.frontend.core.values import (
     NEVER,
     NONE,
     Closure,
     Diagnostic,
+    Rounds,
     Scope,
+    Stream,
     Tuple,
     Value,
 )
@@ -46,18 +49,36 @@ class Inliner:
             frame = self._frame(callee.function, callee.node, callee.scope)
             frame.is_numbas = context.frame.is_numbas
             defaults = dict(zip(_with_defaults(callee.node), callee.items, strict=True))
-            return self.run(
-                frame, _bound(frame, arguments, keywords, defaults.__getitem__), shares=True
-            )
+            given = _bound(frame, arguments, keywords, defaults.__getitem__)
+            return self._started(frame, given, shares=True)
         function = composites.numbas_function(callee) or callee
         frame = self.frame_for(function)
         frame.is_numbas = function is not callee or (
             bool(frame.lines) and composites.is_jitable(function)
         )
         given = _bound(frame, arguments, keywords, lambda name: self._default(frame, name))
-        return self.run(
-            frame, given, shares=any(map(identities.can_change_variables, given.values()))
-        )
+        shares = any(map(identities.can_change_variables, given.values()))
+        return self._started(frame, given, shares=shares)
+
+    def _started(self, frame: Frame, given: Variables, *, shares: bool) -> Value:
+        """A generator function is translated later, where a loop takes its items."""
+        context, held = self._context, identities.Held(self._context)
+        if not (frame.node and scopes.is_generator(frame.node)):
+            return self.run(frame, given, shares=shares)
+        for value in given.values():
+            held.add(value)
+
+        def run(consumer: Rounds) -> None:
+            if consumer.must_unroll:
+                raise Diagnostic(
+                    f"a list's length has to be known while compiling, and `{frame.name}` has "
+                    "`yield`. Let it return a list, or feed it to sum(), min(), max() or a loop."
+                )
+            fresh = replace(frame, consumer=consumer, returns=JumpTarget())
+            fresh.unset_reads = context.frame.unset_reads
+            self.run(fresh, dict(zip(given, held.release(), strict=True)), shares=True)
+
+        return Stream(run, context.origin())
 
     def frame_for(self, function: FunctionType) -> Frame:
         if inspect.iscoroutinefunction(function):

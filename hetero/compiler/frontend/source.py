@@ -49,7 +49,7 @@ class _Index(NamedTuple):
 
 
 def remember(function: object) -> dict[str, list[str]]:
-    """Keep the text of the files that define a function or an object's methods, and their helpers."""
+    """Keep the text of the files that define a function or an object's methods, with helpers."""
     functions = {each.__code__.co_filename: each for each in _with_helpers(function)}
     return {filename: versions(each) for filename, each in functions.items()}
 

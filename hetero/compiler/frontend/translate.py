@@ -49,9 +49,8 @@ _OUTSIDE_THE_SUBSET: list[tuple[tuple[type, ...], str, str]] = [
     ((ast.Dict, ast.DictComp), "a dict", "Use a dataclass, a named tuple or an array."),
     ((ast.ClassDef, ast.AsyncFunctionDef), "this definition", "Put it outside the kernel."),
     ((ast.Import, ast.ImportFrom), "an import", "Import outside the kernel."),
-    ((ast.Try, ast.With), "`try` or `with`", "Test for the case with `if`."),
+    ((ast.Try,), "`try`", "Test for the case with `if`."),
     ((ast.Global,), "assigning a global", "Store into an array argument."),
-    ((ast.Yield, ast.YieldFrom), "`yield`", "Return a generator expression, or a list."),
     ((ast.Delete,), "`del`", "Leave it out: variables cost nothing."),
 ]
 
@@ -137,7 +136,7 @@ class _Translator(Context):
         return value
 
     def _with_origins(self, value: Value, site: Hashable) -> Value:
-        """Give a new array its origin, or put it in memory if an earlier translation asked for it."""
+        """Give a new array its origin, or put it in memory if an earlier try asked for that."""
         if isinstance(value, Tuple) and isinstance(site, tuple) and isinstance(site[-1], ast.Call):
             items = [self._with_origins(e, (site, n)) for n, e in enumerate(value.items)]
             return value if all(map(operator.is_, items, value.items)) else holding(value, items)
@@ -150,7 +149,7 @@ class _Translator(Context):
     def reason(self) -> str:
         """Say why an array has just been found to need memory."""
         line = f"line {self.position.line}" if self.position else "a later line"
-        return f"this array is written, carried past a branch or a loop, or outlives its operands ({line})"
+        return f"at {line} this array is written, crosses a branch or loop, or outlives an operand"
 
     def execute(self, statements: Sequence[ast.stmt]) -> None:
         frame, depth = self.frame, len(self.frames)

@@ -1,4 +1,4 @@
-"""Translates the functions that make an array: `np.zeros`, `np.array`, `ht.vector` and their kin."""
+"""Translates the functions that make an array: `np.zeros`, `np.array` and their kin."""
 
 from functools import partial
 

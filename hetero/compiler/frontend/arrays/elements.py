@@ -230,7 +230,7 @@ def matched(context: Context, *given: ir.Atom) -> ir.Atom:
         if isinstance(other, ir.Constant):
             assert isinstance(first, ir.Constant)
             raise Diagnostic(
-                f"these arrays have {first.value} and {other.value} elements on an axis. Match them."
+                f"these arrays have {first.value} and {other.value} elements on one axis."
             )
         if not context.signature.checked:
             continue
@@ -270,7 +270,7 @@ def count_of(context: Context, array: View | Lazy, expected: int | None = None) 
     if count is None:
         raise Diagnostic(
             f"the length of {describe(array)} is not known while compiling, or is over "
-            f"{_LONGEST_UNROLLED:,}. Slice it as a[k : k + 4], with one variable k, or write a loop."
+            f"{_LONGEST_UNROLLED:,}. Slice it as in a[k : k + 4], or write a loop."
         )
     if count > _LONGEST_UNROLLED:
         raise Diagnostic(f"{count} elements are too many to handle at once. Write a loop.")

@@ -13,6 +13,7 @@ from hetero.compiler.frontend.arrays import (
     elementwise,
     lengths,
     memory,
+    products,
     reductions,
     shaping,
     sorting,
@@ -31,6 +32,7 @@ from hetero.compiler.frontend.core.values import (
     Vector,
     View,
     describe,
+    expect_count,
     vector_shape,
 )
 from hetero.compiler.frontend.library import (
@@ -81,6 +83,13 @@ def _sort(context: Context, a: Value, /, *values: Value, **keywords: Value) -> V
     return NONE
 
 
+def _where(context: Context, condition: Value, /, *sides: Value) -> Value:
+    if not sides:
+        return context.inline(building.nonzero, condition)
+    expect_count(3, "np.where", (condition, *sides))
+    return elementwise.where(context, condition, *sides)
+
+
 def _at(context: Context, a: Value, k: Value, /) -> Value:
     return elements.element(context, elements.as_array(context, a), (views.as_index(context, k),))
 
@@ -113,7 +122,7 @@ def _small(context: Context, a: Value, /) -> Value:
         )
     if not isinstance(array, Vector) or max(vector_shape(array)) > _LARGEST_MATRIX:
         raise Diagnostic(
-            f"np.linalg takes matrices of up to {_LARGEST_MATRIX} by {_LARGEST_MATRIX} in a kernel, "
+            f"np.linalg takes matrices of up to {_LARGEST_MATRIX} by {_LARGEST_MATRIX} here, "
             f"whose shape is known while compiling. This is {describe(array)}: index or slice it."
         )
     return array
@@ -121,11 +130,12 @@ def _small(context: Context, a: Value, /) -> Value:
 
 HANDLERS: dict[object, Handler] = {
     **creation.HANDLERS,
+    **products.HANDLERS,
     **reductions.HANDLERS,
     **shaping.HANDLERS,
     **sorting.HANDLERS,
     **{function: partial(_inlined, routine) for function, routine in _ROUTINES.items()},
-    np.where: elementwise.where,
+    np.where: _where,
     intrinsics.at: _at,
     intrinsics.put: _put,
     intrinsics.writable: _writable,
@@ -133,12 +143,16 @@ HANDLERS: dict[object, Handler] = {
     intrinsics.small: _small,
     intrinsics.present: lambda context, x, /: x.items[1] if isinstance(x, Maybe) else x,
 }
-_LIKE_FUNCTIONS = "mean std var cumsum argsort searchsorted trace clip round conj conjugate"
+_LIKE_FUNCTIONS = (
+    "mean std var cumsum cumprod argsort searchsorted trace clip round conj conjugate take repeat"
+)
 METHODS: dict[str, Handler] = {
     **reductions.METHODS,
     **creation.METHODS,
     **shaping.METHODS,
     **{name: partial(_called, getattr(np, name)) for name in _LIKE_FUNCTIONS.split()},
+    "dot": products.dot,
+    "tolist": partial(_inlined, building.as_list),
     "fill": _fill,
     "sort": _sort,
 }

@@ -18,13 +18,11 @@ from hetero.compiler.frontend.core.values import (
     describe,
     is_none,
 )
+from hetero.compiler.frontend.library import building
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 
-_NO_MASKS = (
-    "a boolean index gives an array whose length depends on data. Use np.where(mask, a, 0), or a "
-    "generator, as in sum(x for x in a if x > 0). Assigning a number, a[mask] = 0, works."
-)
+_NO_MASKS = "a mask has to be the only index here. Write a[mask], or use np.where(mask, a, 0)."
 
 
 class Selected(NamedTuple):
@@ -47,6 +45,8 @@ def mask_in(keys: Sequence[Subscript]) -> Array | None:
 
 
 def subscript(context: Context, value: Array, keys: Sequence[Subscript]) -> Value:
+    if mask := mask_in(keys):
+        return context.inline(building.masked, value, mask)
     array = elements.as_array(context, value)
     assert elements.is_array(array)
     shape, source = selected(context, array, keys)

@@ -1,4 +1,4 @@
-"""Sums, extremes and products of matrices: the functions that combine elements along axes."""
+"""Sums, extremes and the other functions that combine elements along axes."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,7 +8,7 @@ from functools import partial, reduce
 import numpy as np
 
 from hetero.compiler.frontend.aggregates import views
-from hetero.compiler.frontend.arrays import elements, elementwise, traversal
+from hetero.compiler.frontend.arrays import elements, traversal
 from hetero.compiler.frontend.arrays.elements import Indices, Operand
 from hetero.compiler.frontend.arrays.lengths import Shape
 from hetero.compiler.frontend.builtins import functions
@@ -194,7 +194,7 @@ def axes_of(context: Context, axis: Value, rank: int) -> list[int]:
     axes = [views.as_constant(context, each, "an axis") for each in given]
     if not all(-rank <= each < rank for each in axes) or len({e % rank for e in axes}) < len(axes):
         raise Diagnostic(
-            f"an array with {rank} axes has no axis {', '.join(map(str, axes))}, or has it only once."
+            f"an array with {rank} axes has no axis {str(axes)[1:-1]}, or has it only once."
         )
     return [each % rank for each in axes]
 
@@ -253,46 +253,11 @@ def _logic(
     return _along(context, reducer, elements.as_array(context, a), axis, keepdims)
 
 
-def matmul(context: Context, a: Value, b: Value, /) -> Value:
-    first, second = elements.operand(context, a), elements.operand(context, b)
-    left, right = elements.shape_of(first), elements.shape_of(second)
-    if not (left and right):
-        raise Diagnostic("`@` needs two arrays. To scale one by a number, use `*`.")
-    depths = left[-1], right[-min(len(right), 2)]
-    if all(isinstance(each, ir.Constant) for each in depths) and depths[0] != depths[1]:
-        shapes = " and ".join(map(elements.shown, (left, right)))
-        raise Diagnostic(f"`@` needs axes of one length where they meet, not the shapes {shapes}.")
-    depth = elements.matched(context, *depths)
-    batch = elementwise.broadcast(context, left[:-2], right[:-2])
-    rows, columns = left[-2:-1], right[-1:] if len(right) > 1 else ()
-    first = elementwise.for_reuse(context, first) if columns else first
-    second = elementwise.for_reuse(context, second) if rows else second
-    type = promotion.promoted(context, [Number(elements.type_of(e), ()) for e in (first, second)])
-    working = promotion.working_type(type)
-    from_left = elementwise.stretched(context, first, batch + left[-2:])
-    from_right = elementwise.stretched(context, second, batch + right[-2:])
-
-    def term(at: Indices, inner: Indices) -> Number:
-        end = len(batch) + len(rows)
-        pair = from_left(at[:end] + inner), from_right(at[: len(batch)] + inner + at[end:])
-        wide = (promotion.cast(context, each, working) for each in pair) if type.is_half else pair
-        return views.as_number(context, arithmetic.operate(context, "multiply", *wide))
-
-    shape = batch + rows + columns
-    sums = combined(context, _ByOperator("add", 0, context, working), shape, (depth,), term)
+def summed(context: Context, type: NumberType, shape: Shape, over: Shape, term: Term) -> Operand:
+    """Like `combined`, for a sum that has no need of NumPy's order."""
+    reducer = _ByOperator("add", 0, context, promotion.working_type(type))
+    sums = combined(context, reducer, shape, over, term)
     return elements.copied(context, sums, type) if type.is_half else sums
-
-
-def dot(context: Context, a: Value, b: Value, /) -> Value:
-    first, second = elements.as_array(context, a), elements.as_array(context, b)
-    ranks = len(elements.shape_of(first)), len(elements.shape_of(second))
-    if not min(ranks):
-        return elementwise.elementwise(
-            context, partial(functions.HANDLERS[np.multiply], context), first, second
-        )
-    if ranks[1] > 2 and ranks[0] > 1:
-        raise Diagnostic("np.dot takes a second array of one or two axes here. Use `@`.")
-    return matmul(context, first, second)
 
 
 METHODS: dict[str, Handler] = {
@@ -301,12 +266,9 @@ METHODS: dict[str, Handler] = {
     **{name: partial(_extreme, name) for name in ("min", "max", "argmin", "argmax")},
     "any": partial(_logic, "bitwise_or"),
     "all": partial(_logic, "bitwise_and"),
-    "dot": dot,
 }
 HANDLERS: dict[object, Handler] = {
     **{getattr(np, name): handler for name, handler in METHODS.items()},
     np.amin: METHODS["min"],
     np.amax: METHODS["max"],
-    np.matmul: matmul,
-    np.linalg.matmul: matmul,
 }

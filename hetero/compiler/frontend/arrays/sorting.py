@@ -226,7 +226,7 @@ def _median(context: Context, a: Value, /, axis: Value = NONE) -> Value:
 
 
 def _median_of_all(context: Context, array: Array) -> Value:
-    """Pad a short window with the highest and lowest values in turn, so its middle stays in place."""
+    """Pad a short window with the highest and lowest values in turn, so that its middle stays."""
     shape, type = elements.shape_of(array), elements.type_of(array)
     room = memory.require_room(context, shape, "this array's median is taken")
     size = elements.size_of(context, shape := lengths.resolved(context, shape))

@@ -1,4 +1,4 @@
-"""Assigns to the elements of a view. As in NumPy, all of the value is read before any is written."""
+"""Assigns to the elements of a view. As in NumPy, the whole value is read first."""
 
 from collections.abc import Sequence
 

@@ -80,8 +80,8 @@ def if_shape_is(
 ) -> Value:
     """Return `run(usual)` where the shape is that, and `run(shape)` elsewhere.
 
-    The first version also has its slices start where they would without clamps, so that neighbouring
-    work-items plainly read neighbouring elements.
+    The first version also has its slices start where they would without clamps, so that
+    neighbouring work-items plainly read neighbouring elements.
     """
     firsts = dict(context.slice_starts)
     with context.into() as draft:

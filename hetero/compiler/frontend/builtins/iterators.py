@@ -93,7 +93,9 @@ def _zip(context: Context, /, *values: Value, strict: Value = ZERO) -> Iteration
     )
 
 
-def _map(context: Context, function: Value, first: Value, /, *others: Value) -> Iteration:
+def _map(context: Context, function: Value, first: Value, /, *others: Value) -> Value:
+    if isinstance(first, Stream) and not others:
+        return context.inline(iterables.mapped, function, first)
     inner = _zip(context, first, *others)
 
     def item(index: ir.Atom) -> Value:
@@ -135,8 +137,9 @@ def _ndindex(context: Context, /, *shape: Value) -> Stream:
     return _product(context, *(_range(context, each) for each in sides))
 
 
-def _combinations(context: Context, iterable: Value, r: Value) -> Value:
-    every = itertools.combinations(items_of(context, iterable), views.as_constant(context, r, "r"))
+def _selections(function: Any, context: Context, iterable: Value, r: Value = NONE) -> Value:
+    items = items_of(context, iterable)
+    every = function(items, len(items) if is_none(r) else views.as_constant(context, r, "r"))
     return _tuple(context, Tuple(tuple(map(Tuple, itertools.islice(every, MOST_ITEMS + 1)))))
 
 
@@ -172,7 +175,7 @@ def _extreme(
         context.require_at_most(
             integer(1), source.length, f"{function.__name__}() needs at least one item", kind
         )
-    # An array's first item is met twice, which keeps its loop aligned. A generator may have effects.
+    # An array's first item is met twice, to keep its loop aligned. A generator may have effects.
     others = whole if elements.is_array(whole) else _after_first(context, source)
     return context.inline(
         iterables.best_after, source.item(integer(0)), others, Static(function), key
@@ -215,7 +218,11 @@ HANDLERS: dict[Any, Handler] = {
     map: _map,
     reversed: _reversed,
     itertools.product: _product,
-    itertools.combinations: _combinations,
+    itertools.combinations: partial(_selections, itertools.combinations),
+    itertools.permutations: partial(_selections, itertools.permutations),
+    itertools.chain: partial(_inlined, iterables.chained),
+    itertools.pairwise: partial(_inlined, iterables.pairwise),
+    next: partial(_inlined, iterables.first_of),
     np.ndindex: _ndindex,
     tuple: _tuple,
     list: _list,

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetero.compiler.frontend import captures
-from hetero.compiler.frontend.core.values import Origin, Reading, Scope, Value, View
+from hetero.compiler.frontend.core.values import Origin, Reading, Rounds, Scope, Value, View
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, Draft, Operand, integer
 from hetero.compiler.kernel_ir import GivenArguments, SizeTest
@@ -76,6 +76,7 @@ class Frame:
     settling: int = 0  # how many of the enclosing loops may still be translated again
     unset_reads: list[tuple[Exception, ir.Position | None]] = field(default_factory=list)
     is_numbas: bool = False  # whether the function was written for numba, whose integers widen
+    consumer: Rounds | None = None  # for a generator function, what is done with each item
 
     @property
     def name(self) -> str:

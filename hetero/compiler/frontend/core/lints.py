@@ -56,13 +56,13 @@ def warn_of_narrow_total(context: Context, name: str, operator: ast.operator, ne
 
 
 def warn_if_numba_widens(context: Context, name: str, result: Value) -> None:
-    """Warn if an operator wraps round in a helper that was written for numba, where it would not."""
+    """Warn if an operator wraps round in a helper for numba, where it would not."""
     if not context.frame.is_numbas or name not in _WRAPPING or not isinstance(result, Number):
         return
     if result.type.kind in "iu" and result.type.part.bits < 64:
         context.warnings[context.position] = (
-            f"this is computed in {result.type}, as in NumPy, and may wrap round. Numba would widen "
-            "it to 64 bits. For the same here, put int(...) round an operand."
+            f"this is computed in {result.type}, as in NumPy, and may wrap round. Numba would "
+            "widen it to 64 bits. For the same here, put int(...) round an operand."
         )
 
 

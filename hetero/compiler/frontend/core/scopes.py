@@ -24,8 +24,14 @@ def local_names(node: ast.FunctionDef | ast.Lambda) -> frozenset[str]:
     )
 
 
+@lru_cache(maxsize=1024)
+def is_generator(node: ast.FunctionDef | ast.Lambda) -> bool:
+    body = node.body if isinstance(node.body, list) else []
+    return any(isinstance(each, ast.Yield | ast.YieldFrom) for each in _own_nodes(body))
+
+
 def assigned_names(roots: Iterable[ast.AST]) -> Iterator[str]:
-    """Yield the names that this code binds, other than those of its comprehensions and functions."""
+    """Yield the names that this code binds, but not those of its comprehensions and functions."""
     for node in _own_nodes(roots):
         match node:
             case ast.Name(id=name, ctx=ast.Store()) | ast.FunctionDef(name=name):

@@ -195,7 +195,7 @@ class Choice(NamedTuple):
 
 
 class Maybe(NamedTuple):
-    """A value that is None on some paths. The items are a bool, true if it is not, and the value."""
+    """A value that is None on some paths. The items are whether it is there, and the value."""
 
     items: tuple[Number, "Value"]
 

@@ -10,7 +10,7 @@ from hetero.compiler.frontend.library.statistics import inexact, squared
 
 __all__ = [
     "cholesky", "cross", "det", "inner", "inv", "matrix_power", "norm", "outer", "solve", "trace",
-    "vdot",
+    "vdot", "vecdot",
 ]  # fmt: skip
 
 
@@ -26,12 +26,19 @@ def vdot(a: Any, b: Any, /) -> Any:
     return np.conj(np.ravel(a)) @ np.ravel(b)
 
 
+def vecdot(a: Any, b: Any, /) -> Any:
+    return np.sum(np.conj(a) * b, -1)
+
+
 def trace(a: Any, /, offset: Any = 0) -> Any:
     return np.diagonal(a, offset).sum()
 
 
 def cross(a: Any, b: Any, /) -> Any:
-    (ax, ay, az), (bx, by, bz) = np.asarray(a).T, np.asarray(b).T
+    a, b = list(np.asarray(a).T), list(np.asarray(b).T)
+    if len(a) == len(b) == 2:
+        return a[0] * b[1] - a[1] * b[0]
+    (ax, ay, az), (bx, by, bz) = a, b
     return np.stack((ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx)).T
 
 

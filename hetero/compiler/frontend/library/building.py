@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from hetero.compiler.frontend.library import intrinsics
+
 __all__ = [
-    "arange", "column_stack", "diag", "expand_dims", "flip", "hstack", "linspace", "roll", "tril",
-    "triu", "vstack",
+    "append", "arange", "ascontiguousarray", "column_stack", "diag", "expand_dims", "fill_diagonal",
+    "flatnonzero", "flip", "fliplr", "flipud", "hstack", "linspace", "meshgrid", "nonzero",
+    "repeat", "roll", "select", "take", "tile", "tril", "triu", "unravel_index", "vstack",
 ]  # fmt: skip
 
 
@@ -89,3 +92,92 @@ def column_stack(arrays: Any, /) -> Any:
     return np.concatenate(
         [each if np.ndim(each) > 1 else np.reshape(each, (-1, 1)) for each in arrays], 1
     )
+
+
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return np.concatenate((np.ravel(arr), np.ravel(values)))
+    return np.concatenate((arr, values), axis)
+
+
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    return np.array(a, dtype)
+
+
+def flipud(m: Any) -> Any:
+    return flip(m, 0)
+
+
+def fliplr(m: Any) -> Any:
+    return flip(m, 1)
+
+
+def fill_diagonal(a: Any, val: Any) -> None:
+    places = arange(min(np.shape(a)))
+    a[places, places] = val
+
+
+def take(a: Any, indices: Any, axis: Any = None) -> Any:
+    if axis is None:
+        return np.ravel(a)[np.asarray(indices)]
+    key: Any = *[slice(None)] * (axis % np.ndim(a)), np.asarray(indices)
+    return np.asarray(a)[key]
+
+
+def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
+    return take(a, arange(np.size(a, axis) * repeats) // repeats, axis)
+
+
+def tile(A: Any, reps: Any) -> Any:  # noqa: N803
+    a, counts = np.asarray(A), reps if isinstance(reps, tuple | list) else (reps,)
+    a = a.reshape((1,) * (len(counts) - a.ndim) + np.shape(a))
+    for axis, count in enumerate(counts, a.ndim - len(counts)):
+        a = take(a, arange(np.size(a, axis) * count) % np.size(a, axis), axis)
+    return a
+
+
+def meshgrid(*xi: Any, indexing: Any = "xy") -> Any:
+    axes = [1 - k if indexing == "xy" and k < 2 <= len(xi) else k for k in range(len(xi))]
+    shape = tuple(np.size(xi[k]) for k in axes)
+    lines = [np.ravel(x)[(..., *[None] * (len(xi) - 1 - k))] for k, x in zip(axes, xi)]  # noqa: B905
+    return tuple(np.full(shape, line) for line in lines)
+
+
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in zip(condlist[::-1], choicelist[::-1], strict=True):
+        default = np.where(condition, choice, default)
+    return default
+
+
+def unravel_index(indices: Any, shape: Any) -> Any:
+    rest = np.int64(indices)
+    found: Any = ()
+    for length in shape[::-1]:
+        rest, found = rest // length, (rest % length, *found)
+    if np.any(rest != 0):
+        raise ValueError(f"np.unravel_index got an index that is outside the shape {shape}")
+    return found
+
+
+def masked(a: Any, mask: Any) -> Any:
+    """Return `a[mask]`. Every element is copied, and the next overwrites it unless it is kept."""
+    if mask.ndim != a.ndim:
+        return a[nonzero(mask)]
+    keeps, count = np.ravel(mask & np.ones_like(a, bool)), 0
+    kept = intrinsics.writable(a.ravel(), "this picks elements by a mask")
+    for k in range(len(kept)):
+        intrinsics.put(kept, count, intrinsics.at(kept, k))
+        count += int(intrinsics.at(keeps, k))
+    return kept[:count]
+
+
+def flatnonzero(a: Any) -> Any:
+    return masked(arange(np.size(a)), np.ravel(a) != 0)
+
+
+def nonzero(a: Any) -> Any:
+    return (flatnonzero(a),) if np.ndim(a) == 1 else unravel_index(flatnonzero(a), np.shape(a))
+
+
+def as_list(a: Any) -> Any:
+    return [as_list(each) for each in a] if np.ndim(a) else a.item()

@@ -14,7 +14,7 @@ from hetero.compiler.frontend.library import intrinsics
 from hetero.compiler.frontend.library.algebra import exchanged, square_matrix
 from hetero.compiler.frontend.library.statistics import inexact
 
-__all__ = ["eigh", "eigvalsh", "pinv", "svd", "svdvals"]
+__all__ = ["cond", "eigh", "eigvalsh", "matrix_rank", "pinv", "svd", "svdvals"]
 
 _MOST_SWEEPS = 30
 _SCALE = 2.0**24  # of the largest element; its fourth power still fits a float32
@@ -129,6 +129,17 @@ def _unit_rows(rows: Any, sizes: Any, count: Any) -> Any:
 
 def svdvals(x: Any, /) -> Any:
     return svd(x, compute_uv=False)
+
+
+def cond(x: Any) -> Any:
+    sizes = svdvals(x)
+    return np.where(sizes[0] == 0, np.inf, sizes[0] / sizes[-1])
+
+
+def matrix_rank(A: Any, tol: Any = None) -> Any:  # noqa: N803
+    sizes = svdvals(A)
+    least = sizes[0] * max(np.shape(A)) * np.finfo(sizes.dtype).eps if tol is None else tol
+    return (sizes > least).sum()
 
 
 def pinv(a: Any, rcond: Any = 1e-15) -> Any:

@@ -112,3 +112,31 @@ def folded(function: Any, values: Any, /, *start: Any) -> Any:
     for value in values:
         result = function(result, value)
     return result
+
+
+def first_of(values: Any, /, *default: Any) -> Any:
+    for value in values:
+        return value
+    if default:
+        return default[0]
+    raise StopIteration("next() found no item, and has no default")
+
+
+def mapped(function: Any, values: Any) -> Any:
+    return (function(value) for value in values)
+
+
+def chained(*sources: Any) -> Any:
+    return (value for values in sources for value in values)
+
+
+def pairwise(values: Any, /) -> Any:
+    return zip(values, values[1:])  # noqa: B905, RUF007
+
+
+def item_getter(key: Any) -> Any:
+    return lambda value: value[key]
+
+
+def field_getter(name: Any) -> Any:
+    return lambda value: getattr(value, name)

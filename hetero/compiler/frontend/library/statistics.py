@@ -1,6 +1,7 @@
 """Means, variances and other summaries of an array."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from hetero.compiler.frontend.library import intrinsics
 
 __all__ = [
-    "allclose", "array_equal", "average", "count_nonzero", "cumsum", "diff", "isclose", "mean",
-    "nanmax", "nanmean", "nanmin", "nansum", "ptp", "std", "var",
+    "allclose", "array_equal", "average", "count_nonzero", "cumprod", "cumsum", "diff", "isclose",
+    "mean", "nan_to_num", "nanmax", "nanmean", "nanmedian", "nanmin", "nanstd", "nansum", "nanvar",
+    "polyval", "ptp", "std", "trapezoid", "var",
 ]  # fmt: skip
 
 
@@ -53,7 +55,11 @@ def average(a: Any, axis: Any = None, weights: Any = None) -> Any:
         return mean(a, axis)
     a, weights = np.asarray(a), np.asarray(weights)
     if weights.ndim != a.ndim:
-        raise TypeError("the weights need as many axes as the array here. Add axes with None.")
+        if weights.ndim != 1 or axis is None:
+            raise TypeError(
+                "the weights need as many axes as the array, or else one and an `axis`."
+            )
+        weights = weights[(..., *[None] * (a.ndim - 1 - axis % a.ndim))] * np.ones_like(a, bool)
     return np.sum(inexact(a * weights), axis) / np.sum(weights, axis)
 
 
@@ -76,6 +82,31 @@ def nanmean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return nansum(a, axis, keepdims=keepdims) / count.astype(a.dtype)
 
 
+def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    a = inexact(a)
+    squares = np.where(a == a, squared(a - nanmean(a, axis, keepdims=axis is not None)), 0)
+    count = np.maximum(np.sum(a == a, axis, keepdims=keepdims) - ddof, 0).astype(squares.dtype)
+    return np.where(count > 0, np.sum(squares, axis, keepdims=keepdims) / count, math.nan)
+
+
+def nanstd(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    return np.sqrt(nanvar(a, axis, ddof=ddof, keepdims=keepdims))
+
+
+def nanmedian(a: Any) -> Any:
+    a = np.asarray(a)
+    return np.median(a[a == a])
+
+
+def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = np.asarray(x)
+    if x.dtype.kind in "biu":
+        return x.copy()
+    high = np.finfo(x.dtype).max if posinf is None else posinf
+    low = np.finfo(x.dtype).min if neginf is None else neginf
+    return np.select([x != x, x == math.inf, x == -math.inf], [nan, high, low], x).astype(x.dtype)
+
+
 def nanmax(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return _without_nan(np.max, -math.inf, np.asarray(a), axis, keepdims)
 
@@ -92,15 +123,20 @@ def _without_nan(extreme: Any, loser: Any, a: Any, axis: Any, keepdims: Any) -> 
 
 
 def cumsum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
-    a = np.asarray(a)
-    if axis is not None and a.ndim > 1:
-        raise TypeError("np.cumsum takes one row at a time here. Index the array, or write a loop.")
-    total = np.sum(np.zeros(1, a.dtype), None, dtype)
-    sums = intrinsics.writable(a.ravel().astype(total.dtype), "this has running sums")
-    for k in range(len(sums)):
-        total += intrinsics.at(sums, k)
-        intrinsics.put(sums, k, total)
-    return sums
+    return _running(operator.add, np.asarray(a), axis, dtype)
+
+
+def cumprod(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    return _running(operator.mul, np.asarray(a), axis, dtype)
+
+
+def _running(combine: Any, a: Any, axis: Any, dtype: Any) -> Any:
+    a = a.astype(np.sum(np.zeros(1, a.dtype), None, dtype).dtype)
+    results = intrinsics.writable(a.ravel() if axis is None else a, "this has running results")
+    steps = np.swapaxes(results, axis or 0, 0)
+    for k in range(1, len(steps)):
+        steps[k] = combine(steps[k - 1], steps[k])
+    return results
 
 
 def diff(a: Any, n: Any = 1, axis: Any = -1) -> Any:
@@ -122,3 +158,16 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
 def array_equal(a1: Any, a2: Any) -> Any:
     first, second = np.asarray(a1), np.asarray(a2)
     return np.shape(first) == np.shape(second) and bool(np.all(first == second))
+
+
+def polyval(p: Any, x: Any) -> Any:
+    x = np.asarray(x)
+    y = np.zeros_like(x)
+    for coefficient in np.asarray(p):
+        y = y * x + coefficient
+    return y
+
+
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0) -> Any:
+    y = np.asarray(y)
+    return np.sum((dx if x is None else diff(x)) * (y[..., 1:] + y[..., :-1]) / 2.0, -1)

@@ -10,11 +10,11 @@ import numpy as np
 from hetero.compiler.frontend import captures
 from hetero.compiler.frontend.aggregates import lists, records, views
 from hetero.compiler.frontend.arrays import elements, elementwise, handlers, shaping
+from hetero.compiler.frontend.arrays.elements import Operand
 from hetero.compiler.frontend.builtins import functions
 from hetero.compiler.frontend.core import joins, ownership
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
-    Array,
     Diagnostic,
     Instance,
     Lazy,
@@ -56,6 +56,8 @@ def _own(context: Context, owner: Value, name: str) -> Value | None:
     if enums.is_member(owner) and (found := enums.attribute(context, owner, name)):
         return found
     match owner:
+        case Number() if name in ("shape", "size", "ndim", "T") and not owner.type.weak:
+            return _of_array(context, owner, name)
         case Number():
             return _of_number(context, owner, name)
         case Vector() if not isinstance(first_element(owner), Number):
@@ -90,7 +92,8 @@ def _shown(owner: Value) -> str:
 
 def _instead(owner: Value) -> str:
     if elements.is_array(owner):
-        return f"Arrays have shape, size, ndim, dtype, T, {', '.join(handlers.METHODS)}. Write a loop for anything else."
+        names = ", ".join(handlers.METHODS)
+        return f"Arrays have shape, size, ndim, dtype, T, {names}. Write a loop for anything else."
     if isinstance(owner, Instance | Tuple) and owner.fields:
         return f"Its fields are {', '.join(owner.fields)}."
     if isinstance(getattr(owner, "object", None), lists.KernelList):
@@ -116,7 +119,7 @@ def _of_static(context: Context, thing: Any, name: str) -> Value | None:
     return None
 
 
-def _of_array(context: Context, array: Array, name: str) -> Value | None:
+def _of_array(context: Context, array: Operand, name: str) -> Value | None:
     shape = elements.shape_of(array)
     match name:
         case "shape":
@@ -129,6 +132,8 @@ def _of_array(context: Context, array: Array, name: str) -> Value | None:
             return None if elements.type_of(array).weak else Static(elements.type_of(array).dtype)
         case "T":
             return shaping.transpose(context, array)
+        case "flat" if shape:
+            return shaping.ravel(context, array)
         case "mT" if len(shape) > 1:
             return shaping.permuted(
                 context, array, [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
@@ -175,6 +180,6 @@ def _of_number(context: Context, number: Number, name: str) -> Value | None:
         case "item" if is_numpys:
             python = {"b": bool, "f": float, "c": complex}.get(kind, int)
             return Partial((Static(python), number))
-        case _ if is_numpys and name in ("astype", "copy", "clip", "round"):
+        case _ if is_numpys and name in handlers.METHODS and name not in ("fill", "sort"):
             return Method((number,), handlers.METHODS[name])
     return None

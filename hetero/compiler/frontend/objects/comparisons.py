@@ -155,7 +155,7 @@ def identical(context: Context, left: Value, right: Value) -> Value:
         if is_one == _TRUE or not (first.is_given and second.is_given):
             return python_bool(is_one)
     raise Diagnostic(
-        f"a kernel cannot tell whether {describe(left)} `is` {describe(right)}. Compare with == or !=."
+        f"a kernel cannot tell whether {describe(left)} `is` {describe(right)}. Use == or !=."
     )
 
 

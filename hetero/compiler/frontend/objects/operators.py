@@ -1,9 +1,9 @@
-"""Translates Python's arithmetic operators for values of any kind. Each goes by its ufunc's name."""
+"""Translates Python's arithmetic operators for any values. Each goes by its ufunc's name."""
 
 import operator
 
 from hetero.compiler.frontend.aggregates import views
-from hetero.compiler.frontend.arrays import elements, elementwise, reductions
+from hetero.compiler.frontend.arrays import elements, elementwise, products
 from hetero.compiler.frontend.core import identities, joins, limits, lints
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
@@ -40,11 +40,11 @@ def operate(context: Context, name: str, *values: Value) -> Value:
         return result
     if any(isinstance(each, Instance) for each in values):
         raise Diagnostic(
-            f"this operator is not defined for {' and '.join(map(describe, values))}. Give the class "
-            f"a method __{WORDS[name]}__, or work on its fields."
+            f"this operator is not defined for {' and '.join(map(describe, values))}. Give the "
+            f"class a method __{WORDS[name]}__, or work on its fields."
         )
     if name == "matmul":
-        return reductions.matmul(context, *values)
+        return products.matmul(context, *values)
     if any(isinstance(each, Static | Choice | Text) for each in values):
         return _on_constants(context, name, values)
     if any(isinstance(e, Tuple) for e in values) and not any(map(elements.is_array, values)):
@@ -85,8 +85,8 @@ def _on_sequences(context: Context, name: str, values: tuple[Value, ...]) -> Val
             )
         case _:
             raise Diagnostic(
-                f"this operator is not defined for {' and '.join(map(describe, values))}. To compute "
-                "with each item, make an array: np.array(...), or ht.vector(x, y, ...)."
+                f"this operator is not defined for {' and '.join(map(describe, values))}. To "
+                "compute with each item, make an array: np.array(...), or ht.vector(x, y, ...)."
             )
     limits.check_tuple(items)
     return identities.new_list(context, items) if is_list(first) else Tuple(items)

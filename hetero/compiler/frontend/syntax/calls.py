@@ -3,6 +3,7 @@
 import ast
 import enum
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
@@ -27,7 +28,7 @@ from hetero.compiler.frontend.core.values import (
     describe,
 )
 from hetero.compiler.frontend.numbers import casts
-from hetero.compiler.frontend.objects import classes, enums, outer
+from hetero.compiler.frontend.objects import classes, enums, outer, standard
 from hetero.compiler.frontend.syntax import unpacking
 
 Result = TypeVar("Result")
@@ -39,19 +40,23 @@ def _partial(context: Context, function: Value, /, *values: Value, **keywords: V
 
 _HANDLERS: dict[Any, Handler] = {
     **functions.HANDLERS, **groups.HANDLERS, **atomics.HANDLERS, **handlers.HANDLERS,
-    **iterators.HANDLERS, **printing.HANDLERS, **classes.HANDLERS, partial: _partial,
+    **iterators.HANDLERS, **printing.HANDLERS, **classes.HANDLERS, **standard.HANDLERS,
+    partial: _partial,
 }  # fmt: skip
 _ELEMENTWISE = (abs, pow, divmod, np.clip, np.round, np.around, np.real, np.imag, np.angle)
+_FOLDING = (sum, min, max, math.prod)
 # The methods by which a class of the user's takes over a builtin.
 _SPECIAL: dict[Any, str] = {
     each: f"__{each.__name__}__" for each in (abs, len, int, float, complex, round)
 }
 INSTEAD = {
     **dict.fromkeys(("zeros", "empty", "full", "array"), "Use np.zeros, np.full or np.array."),
-    **dict.fromkeys(("einsum", "tensordot", "kron"), "Use `@`, np.outer, or `*` and .sum(axis)."),
+    **dict.fromkeys(("tensordot", "kron", "multi_dot"), "Use `@`, np.outer or np.einsum."),
+    **dict.fromkeys(("convolve", "correlate"), "Multiply a window by the weights, and sum that."),
+    "bincount": "Make the counts with np.zeros, and add to them in a loop.",
     **dict.fromkeys(("eig", "eigvals"), "For a symmetric matrix, use np.linalg.eigh."),
     **dict.fromkeys(("lstsq", "qr"), "Use np.linalg.pinv, solve or svd."),
-    **dict.fromkeys(("nonzero", "flatnonzero", "argwhere", "unique"), "Append to a ht.List."),
+    **dict.fromkeys(("argwhere", "unique"), "Write a loop, or append to a ht.List."),
     "dict": "Use a dataclass or a named tuple.",
     "random": outer.RANDOM_HINT,
 }
@@ -61,15 +66,23 @@ def evaluate(context: Context, node: ast.Call) -> Value:
     if any(each.arg is None for each in node.keywords):
         raise Diagnostic("`**` is not supported in a call. Name each argument.")
     held = identities.Held(context)
-    unpacking.add_to(
-        held, context, [node.func, *node.args, *(each.value for each in node.keywords)]
-    )
+    held.add(function := context.evaluate(node.func))
+    arguments = [*_without_brackets(function, node.args), *(each.value for each in node.keywords)]
+    unpacking.add_to(held, context, arguments)
     callee, *values = held.release()
     count = len(values) - len(node.keywords)
     keywords = {
         str(each.arg): value for each, value in zip(node.keywords, values[count:], strict=True)
     }
     return invoke(context, callee, values[:count], keywords, node.func)
+
+
+def _without_brackets(function: Value, arguments: list[ast.expr]) -> list[ast.expr]:
+    """`sum([x for ...])` needs no list, so its length need not be known."""
+    match function, arguments:
+        case Static(thing), [ast.ListComp() as only] if any(thing is each for each in _FOLDING):
+            return [ast.copy_location(ast.GeneratorExp(only.elt, only.generators), only)]
+    return arguments
 
 
 def invoke(
@@ -175,6 +188,6 @@ def _handler(function: Any, name: Callable[[], str]) -> Handler:
     if cure := INSTEAD.get(getattr(function, "__name__", "")):
         raise Diagnostic(f"`{name()}` cannot be called in a kernel. {cure}")
     raise Diagnostic(
-        f"`{name()}` cannot be called in a kernel. Kernels call plain Python functions, math, cmath "
-        "and the common functions of NumPy. Write a loop, or compute it before the launch."
+        f"`{name()}` cannot be called in a kernel. Kernels call plain Python functions, math, "
+        "cmath and the common functions of NumPy. Write a loop, or compute it before the launch."
     )

@@ -1,4 +1,4 @@
-"""Translates generators, and the comprehensions that collect their items."""
+"""Translates generators, `yield`, and the comprehensions that collect items."""
 
 import ast
 from collections.abc import Callable, Iterator
@@ -8,7 +8,15 @@ from typing import Any
 
 from hetero.compiler.frontend.core import identities, joins, scopes
 from hetero.compiler.frontend.core.context import Context, Frame
-from hetero.compiler.frontend.core.values import Diagnostic, Iteration, Rounds, Stream, Tuple, Value
+from hetero.compiler.frontend.core.values import (
+    NONE,
+    Diagnostic,
+    Iteration,
+    Rounds,
+    Stream,
+    Tuple,
+    Value,
+)
 from hetero.compiler.frontend.syntax import expressions, rounds
 from hetero.compiler.frontend.syntax.iteration import items_of, iterate
 from hetero.compiler.ir import nodes as ir
@@ -97,7 +105,30 @@ def _list(context: Context, node: ast.ListComp) -> Value:
     return identities.new_list(context, items_of(context, _generator(context, node)))
 
 
+def _yield(context: Context, node: ast.Yield | ast.YieldFrom) -> Value:
+    """Translate the body of the loop that takes this item, in the frame of that loop."""
+    frame = context.frame
+    if not (consumer := frame.consumer):
+        raise Diagnostic("a kernel yields nothing. Store the result, or append it to a ht.List.")
+
+    def hand_over(item: Value) -> None:
+        context.frames.pop()
+        context.frame.settling += frame.settling
+        consumer.body(item)
+        context.frame.settling -= frame.settling
+        context.frames.append(frame)
+
+    value = context.evaluate(node.value) if node.value else NONE
+    if isinstance(node, ast.YieldFrom):
+        rounds.repeat(context, iterate(context, value), consumer._replace(body=hand_over))
+    else:
+        hand_over(value)
+    return NONE
+
+
 COMPREHENSIONS: dict[type, Callable[[Context, Any], Value]] = {
+    ast.Yield: _yield,
+    ast.YieldFrom: _yield,
     ast.GeneratorExp: _generator,
     ast.ListComp: _list,
     ast.SetComp: lambda context, node: Tuple(

@@ -24,7 +24,8 @@ def _assigned(context: Context, node: ast.For | ast.While) -> tuple[str, ...]:
     for part in (each for root in roots for each in ast.walk(root)):
         if isinstance(part, ast.Subscript | ast.Attribute) and isinstance(part.ctx, ast.Store):
             names += [name] if places.is_value(_value(context, name := _root(part))) else []
-    return tuple(filter(None, map(context.frame.scope.key, names)))
+    by_yield = context.frame.consumer.assigned if context.frame.consumer else ()
+    return *filter(None, map(context.frame.scope.key, names)), *by_yield
 
 
 def _root(node: ast.AST) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from hetero.compiler.frontend.builtins import printing
 from hetero.compiler.frontend.core import joins, scopes
 from hetero.compiler.frontend.core.context import Context
@@ -80,7 +82,7 @@ def _assert(context: Context, node: ast.Assert) -> None:
 
 
 def _message_of_assert(context: Context, node: ast.Assert) -> printing.TextWriter:
-    """A message that a kernel cannot compute is no reason to refuse it, unless it is an f-string."""
+    """A kernel is not refused for a message that it cannot compute, unless that is an f-string."""
     writer, depth = printing.TextWriter(context), len(context.frames)
     try:
         if node.msg and getattr(node.msg, "value", True):
@@ -100,15 +102,8 @@ def _message_of_assert(context: Context, node: ast.Assert) -> printing.TextWrite
 
 def _raise(context: Context, node: ast.Raise) -> None:
     call = node.exc if isinstance(node.exc, ast.Call) else None
-    kind = (
-        getattr(context.evaluate(call.func if call else node.exc), "object", None)
-        if node.exc
-        else None
-    )
-    is_plain = (
-        isinstance(kind, type) and issubclass(kind, Exception) and kind.__module__ == "builtins"
-    )
-    if not is_plain or issubclass(kind, UnicodeError | ExceptionGroup) or (call and call.keywords):  # type: ignore[arg-type]
+    named = context.evaluate(call.func if call else node.exc) if node.exc else NONE
+    if not _takes_one_message(kind := getattr(named, "object", None)) or (call and call.keywords):
         raise Diagnostic(
             'a kernel raises a built-in exception, as in `raise ValueError(f"x is {x}")`.'
         )
@@ -124,11 +119,26 @@ def _raise(context: Context, node: ast.Raise) -> None:
     context.reachable = False
 
 
+def _takes_one_message(kind: Any) -> bool:
+    if not (isinstance(kind, type) and kind.__module__ == "builtins"):
+        return False
+    return issubclass(kind, Exception) and not issubclass(kind, UnicodeError | ExceptionGroup)
+
+
 def _fail(context: Context, kind: Any, message: printing.TextWriter) -> None:
     if len(message.atoms) > MOST_RAISED_VALUES:
         raise Diagnostic(f"a message may show {MOST_RAISED_VALUES} numbers. Print the others.")
     failure = context.failure(kind, "")._replace(template=message.template)
     context.fail(failure, integer(0), integer(0), *message.atoms)
+
+
+def _with(context: Context, node: ast.With) -> None:
+    """A kernel never warns of float errors, so `np.errstate` has nothing to do."""
+    for item in node.items:
+        manager = context.evaluate(getattr(item.context_expr, "func", item.context_expr))
+        if getattr(manager, "object", None) is not np.errstate or item.optional_vars:
+            raise Diagnostic("`with` takes only np.errstate in a kernel. Put it round the launch.")
+    context.execute(node.body)
 
 
 def _expression(context: Context, node: ast.Expr) -> None:
@@ -145,6 +155,7 @@ STATEMENTS: dict[type, Callable[[Context, Any], None]] = {
     ast.FunctionDef: _def,
     ast.Assert: _assert,
     ast.Raise: _raise,
+    ast.With: _with,
     ast.Expr: _expression,
     ast.Pass: lambda context, node: None,
     ast.Nonlocal: lambda context, node: None,

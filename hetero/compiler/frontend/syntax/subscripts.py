@@ -95,17 +95,13 @@ def keys_of(context: Context, node: ast.expr, owner: Value) -> list[Subscript]:
         keys += (
             [_slice(context, each)] if isinstance(each, ast.Slice) else unpacked(context, [each])
         )
-    if (
-        has_axes
-        and not isinstance(node, ast.Tuple)
-        and isinstance(only := keys[0], Tuple)
-        and not is_list(only)
-    ):
+    is_single = has_axes and not isinstance(node, ast.Tuple)
+    if is_single and isinstance(only := keys[0], Tuple) and issubclass(only.kind, tuple):
         rank = owner.rank if isinstance(owner, Record) else len(elements.shape_of(owner))  # type: ignore[arg-type]
         if only.is_id and len(only.items) > rank:
             raise Diagnostic(f"{len(only.items)} ids cannot index a {rank}-D array. {NUMBA_HINT}")
-        return list(only.items)
-    return keys
+        keys = list(only.items)
+    return [Slice(*e.items) if isinstance(e, Tuple) and e.kind is slice else e for e in keys]
 
 
 def constant_slice(context: Context, bounds: Slice) -> slice:
