@@ -16,7 +16,7 @@ WALL = 3  # cells
 
 @dataclass
 class Snow:
-    young: float = 4000.0
+    young: float = 400.0
     poisson: float = 0.2
     hardening: float = 10.0
     least_stretch: float = 1 - 0.025  # beyond these it gives way for good

@@ -190,6 +190,9 @@ class Variant:
         )
         if target.kind == THREADS and sample is MODEST:
             compilation.are_items_brief = self._assume_brief(assumptions)
+        # A launch asks a proved variant whether two arguments may be one array, so this must too.
+        if target.kind != GRID and self.is_proved and not contains(self.function.body, ir.Print):
+            compilation.are_items_repeatable = self.accesses.is_repeatable()
         body = run_passes(pipeline_for(target), compilation).body
         program = _program(replace(self.function, body=body), compilation)
         return program._replace(

@@ -185,7 +185,7 @@ def test_a_scan_of_more_elements_than_an_int32_counts(hetero_device):
         (lambda x: ht.reduce(x, axis=1.0), TypeError, "axis must be"),
         (lambda x: ht.scan(x, compose, exclusive=True), ValueError, "identity="),
         (lambda x: ht.reduce(x, lambda a: a), ht.CompileError, "too many"),
-        (lambda x: ht.reduce(x, functools.partial(max)), TypeError, "plain"),
+        (lambda x: ht.reduce(x, functools.cache(max)), TypeError, "plain"),
     ],
 )
 def test_bad_arguments(call, error, message):

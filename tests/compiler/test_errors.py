@@ -10,17 +10,10 @@ import pytest
 import hetero as ht
 from tests.helpers import add, define, gather
 
-TABLE = np.arange(3)
-
 
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
-        ("out[i] = [1, 2][i]", "Use a tuple"),
-        ("out[i] = sum(x for x in a)", "Write a loop"),
-        ("out[i] = np.mean(a)", "Write a loop"),
-        ("out[i] = a.std()", "Write a loop"),
-        ("out[i] = TABLE[i]", "Pass it as an argument"),
         ("out[i] = missing", "`missing` is not defined"),
         ("out[i] = later; later = 1", "before it is ever set"),
         ("out[i] = a[i / 2]", "Use `//`"),
@@ -29,15 +22,12 @@ TABLE = np.arange(3)
         ("out[i] = a[i] & 1", "It needs integers"),
         ("out[i] = np.True_ - np.True_", "bools are not integers"),
         ("out[i] = 1j", ".real"),
-        ("out[i] = np.float16(1)", "float32"),
         ("out[i] = 'text'", "a number is needed"),
         ("out[i] = math.sin(1, 2)", "takes 1 argument"),
         ("out[i] = ht.global_id(1)", "no axis 1"),
         ("out[i] = (1, 2)[2]", "out of range"),
         ("out[i] = a[i] if i else (1, 2)", "same kind"),
         ("i, j = ht.global_id()", "several axes"),
-        ("raise ValueError", "assert"),
-        ("print(f'{i}')", "Pass the parts"),
         ("return 1", "Store the result"),
         ("import os", "outside the kernel"),
         ("for k in range(0, 9, 0): pass", "must not be zero"),
@@ -47,15 +37,16 @@ TABLE = np.arange(3)
         ("out[i] = BY_NUMBER[i](1)", "Call each function in its own branch"),
         ("out[i] = (a.dtype, np.dtype(int))[i].itemsize", "in its own branch of an `if`"),
         ("out[i] = a(i)", "To index, write [...]"),
-        ("out[i] = np.where(i, 1, 2)", "x if condition else y"),
-        ("out[i] = np.finfo(a.dtype).size", "this finfo has no attribute"),
+        ("out[i] = np.finfo(a.dtype).size", "this finfo has no .size"),
         ("out[i] = ht.reduce(a)", "before or after the launch"),
-        ("row = ht.zeros(3)", "ht.private_array"),
+        ("row = ht.zeros(3)", "np.zeros"),
+        ("out[i] = np.longdouble(1)", "float64"),
+        ("out[i] = np.fft.fft(a)[0]", "Write a loop"),
         ("out[i] = mean((i, 2))", "`mean` of statistics cannot be called"),
     ],
 )
 def test_a_compile_error_shows_the_line_and_the_cure(line, advice):
-    names = {"TABLE": TABLE, "add": add, "BY_NUMBER": {0: abs}, "mean": statistics.mean}
+    names = {"add": add, "BY_NUMBER": {0: abs}, "mean": statistics.mean}
     kernel = ht.kernel(
         define(f"def faulty(out, a):\n    i = ht.global_id()\n    {line}\n", **names)
     )
@@ -212,8 +203,8 @@ def test_a_narrow_total_gets_a_warning(hetero_device):
         ([1, 2, 3], TypeError, r"`b` is a list.*np\.array"),
         (np.ma.zeros(3), TypeError, "`b` is a masked array"),
         (np.zeros(3, object), TypeError, "`b` is of type object"),
-        (np.zeros(3, np.float16), TypeError, "`b` is of type float16"),
-        ("text", TypeError, "`b` is a str"),
+        (np.zeros(3, "M8[s]"), TypeError, "`b` is of type datetime64"),
+        ({}, TypeError, "`b` is a dict"),
         (2**64, ValueError, "`b` .* does not fit int64"),
     ],
 )
@@ -340,7 +331,7 @@ def test_a_likely_mistake_is_told_its_cure(mistake, cure):
 
 
 @pytest.mark.parametrize(
-    ("call", "cure"), [("np.zeros(3)[0]", "private_array"), ("np.random.rand()", "ht.random")]
+    ("call", "cure"), [("np.bincount(a)[0]", "np.zeros"), ("np.random.rand()", "ht.random")]
 )
 def test_a_call_that_kernels_lack_is_told_its_cure(call, cure):
     with pytest.raises(ht.CompileError, match=cure):

@@ -102,13 +102,10 @@ def test_a_slice_that_runs_off_the_end(hetero_device):
         ("a[i] = 1, 2", "4 and 2 elements"),
         ("a[i] = a[i] + a[i, :3]", "4 and 3 elements"),
         ("a[i, 0] = a[i] @ a[i, 1:]", "one length"),
-        ("a[i, 0] = b[i].sum()", "length 17.*2 to 16"),
-        ("a[i, 0] = b[i, :i].sum()", "not known while compiling"),
         ("a[i, 0] = a[i] + 1", "a number is needed here, not a vector of 4"),
         ("if a[i] > 0: a[i] = 0", "a number is needed"),
         ("a[i] += 0.5", "in place"),
         ("a[i] = ht.vector(1)", "2 to 16"),
-        ("a[:] = 0", "one short row"),
     ],
 )
 def test_mistakes(line, message):

@@ -97,9 +97,9 @@ def test_round_up():
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("ht.local_array(len(a), int)", "must be constant"),
+        ("ht.local_array(ht.local_id(), int)", "must be constant"),
         ("ht.private_array((2, 0), int)", r"shape \(2, 0\)"),
-        ("ht.local_array(4, np.float16)", "not float16"),
+        ("ht.local_array(4, object)", "object"),
         ("ht.local_array(4, 3)", "dtype must be"),
         ("ht.group_max(1j * i)", "no order"),
     ],
@@ -162,7 +162,7 @@ def test_more_groups_than_a_grid_holds(hetero_device):
     assert np.array_equal(a[:, 0], np.arange(len(a)) // 3 * 3 + 2)
 
 
-def test_an_array_made_in_a_loop_lasts_one_round(hetero_device):
+def test_an_array_made_in_a_loop(hetero_device):
     @ht.kernel
     def fresh(out, rounds):
         for k in range(rounds):
@@ -176,5 +176,5 @@ def test_an_array_made_in_a_loop_lasts_one_round(hetero_device):
     fresh[3](out, 5)
     assert out.tolist() == [10] * 3
     is_kept = True
-    with pytest.raises(ht.CompileError, match="before the loop"):
-        fresh[3](out, 5)
+    fresh[3](out, 5)
+    assert out.tolist() == [4] * 3

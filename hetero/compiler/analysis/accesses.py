@@ -87,6 +87,12 @@ class Accesses:
             for store in stores
         )
 
+    def is_repeatable(self) -> bool:
+        """Return whether running a work-item twice changes nothing, whatever arrays are passed."""
+        outer = [each for each in self.all if each.buffer.space != "private"]
+        read, written = ({e.buffer for e in outer if e.writes == is_it} for is_it in (False, True))
+        return not any(a is b or self.may_share(a, b) for a in read for b in written)
+
     def _collect(
         self, body: ir.Body, counters: tuple[Factor, ...], always: bool, outermost: bool
     ) -> None:

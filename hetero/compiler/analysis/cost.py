@@ -80,13 +80,13 @@ def _length(loop: ir.For, ranges: Ranges) -> Formula:
 
 def _rounds(statement: ir.Statement, ranges: Ranges) -> Formula:
     most = _most_rounds(statement, ranges)
-    return formula(_GUESSED_ROUNDS) if most is None else most
+    return formula(1 if ir.is_rare(statement) else _GUESSED_ROUNDS) if most is None else most
 
 
 def _most_rounds(statement: ir.Statement, ranges: Ranges) -> Formula | None:
     """Return the most times that a statement runs its body, or None if data decides that."""
-    if not isinstance(statement, ir.For):
-        return None if isinstance(statement, ir.Loop) else formula(1)
+    if not isinstance(statement, ir.For) or statement.is_rare:
+        return None if isinstance(statement, ir.Repeating) else formula(1)
     low, high = map(
         ranges.formula, (statement.start, statement.stop)[:: 1 if statement.step > 0 else -1]
     )

@@ -17,9 +17,9 @@ from hetero.compiler.frontend.core.values import (
     NONE,
     Closure,
     Diagnostic,
+    PushIterator,
     Rounds,
     Scope,
-    Stream,
     Tuple,
     Value,
 )
@@ -78,7 +78,7 @@ class Inliner:
             fresh.unset_reads = context.frame.unset_reads
             self.run(fresh, dict(zip(given, held.release(), strict=True)), shares=True)
 
-        return Stream(run, context.origin())
+        return PushIterator(run, context.origin())
 
     def frame_for(self, function: FunctionType) -> Frame:
         if inspect.iscoroutinefunction(function):

@@ -293,6 +293,8 @@ class For(Repeating):
     is_parallel: bool = field(default=False, kw_only=True)
     # This marks a loop whose float sums have no promised order, as those of `row.sum()`.
     may_reorder: bool = field(default=False, kw_only=True)
+    # This marks a loop that few work-items reach, as at an edge. No schedule is chosen for it.
+    is_rare: bool = field(default=False, kw_only=True)
 
     operand_fields = ("start", "stop")
     body_fields = ("body",)
@@ -479,3 +481,7 @@ def partials(type: Type) -> Buffer:
     Every such buffer starts at the same address. Its contents are unspecified when a launch begins.
     """
     return Buffer(PARTIALS, PARTIALS, type, strides=(Constant(1, INT64),))
+
+
+def is_rare(statement: Statement) -> bool:
+    return isinstance(statement, For) and statement.is_rare

@@ -54,6 +54,7 @@ class Compilation:
     launch_axes: tuple[ir.Axis, ...] = ()  # while `function` has others in their place
     has_32_bit_ids: bool = False
     are_items_brief: bool = False  # each work-item is known to end within a fraction of a second
+    are_items_repeatable: bool = False  # running a work-item twice changes nothing
 
     # What the passes leave for the backend.
     group_threads: tuple[int, int, int] | None = None  # if the code needs one shape of group

@@ -11,7 +11,7 @@ from hetero.compiler.analysis.locality import Locality
 from hetero.compiler.directives import Directives
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import LIBRARY
-from hetero.compiler.ir.walk import contains, walk
+from hetero.compiler.ir.walk import walk
 from hetero.compiler.schedule import Schedule, Sizes
 from hetero.compiler.scheduling.grid import GridLoopHeuristics
 from hetero.compiler.scheduling.indices import IndexHeuristics, value_of
@@ -42,7 +42,8 @@ def lane_count(target: Target, body: ir.Body) -> int:
     if target.widest_vector:
         return min(2 * target.lanes, target.widest_vector)
     calls = sum(getattr(each, "operation", None) in LIBRARY for each in walk(body))
-    is_chain = calls >= _LONG_CHAIN or contains(body, ir.For, ir.Loop)
+    loops = (each for each in walk(body) if isinstance(each, ir.Repeating))
+    is_chain = calls >= _LONG_CHAIN or not all(map(ir.is_rare, loops))
     return target.lanes * (2 if is_chain else 1)
 
 

@@ -187,11 +187,11 @@ class _Walker:
             elif isinstance(statement, ir.Block):
                 why = "it has a check, or a `break` or `return` can skip its rounds"
                 yield from self.loops(statement.body, reason or why)
-            elif isinstance(statement, ir.For):
+            elif isinstance(statement, ir.For) and not statement.is_rare:
                 yield self._described(statement, reason or obstacle_to_blocking(statement))
 
     def _described(self, loop: ir.For, reason: str | None) -> _OuterLoop:
-        nest = [each for each in walk([loop]) if isinstance(each, ir.For)]
+        nest = [each for each in walk([loop]) if isinstance(each, ir.For) and not each.is_rare]
         if (rounds := self.rounds(loop)) is None:
             reason = reason or "its length differs between work-items"
         text = f"a loop is not blocked for the cache, because {reason}"
@@ -232,7 +232,7 @@ class _Walker:
                 yield self._walk(each, loops, is_conditional)
             around = (*loops, each) if isinstance(each, ir.For) else loops
             is_skippable = is_conditional or isinstance(each, ir.If | ir.Loop)
-            for inner in bodies(each):
+            for inner in () if ir.is_rare(each) else bodies(each):
                 yield from self.walks(inner, around, is_conditional=is_skippable)
 
     def _walk(self, access: ir.Access, loops: tuple[ir.For, ...], is_conditional: bool) -> _Walk:

@@ -199,11 +199,13 @@ def test_a_damaged_entry_is_only_a_miss(run, tmp_path):
 
 def test_warnings_are_given_again_and_strange_values_are_not_cached(run):
     text = """
-    class Marker: ...
+    class Marker(float): ...
+
+    ODD = Marker(2)
 
     @ht.kernel
     def marked(out, marker):
-        out[0] = marker is None
+        out[0] = marker()
 
     @ht.kernel
     def lossy(out, x):
@@ -211,7 +213,7 @@ def test_warnings_are_given_again_and_strange_values_are_not_cached(run):
         total += x
         out[0] = total
 
-    case("marked", marked, Marker)
+    case("marked", marked, lambda: ODD)
     case("lossy", lossy, np.uint8(3))
     """
     results, _ = run(text)

@@ -60,7 +60,7 @@ class KernelLoops:
         return not self.sources.of(loop.start, loop.stop) and not escaping_labels(loop.body)
 
     def usual(self, body: ir.Body) -> ir.Body:
-        """Leave out the exact versions of loops, and the last rounds of searches."""
+        """Leave out rare loops, the exact versions of loops, and the last rounds of searches."""
         return tuple(each for each in body if each not in self._fallbacks)
 
     def candidates(self, body: ir.Body, *, is_inner: bool) -> Iterator[ir.For]:
@@ -78,12 +78,12 @@ class KernelLoops:
 
 
 def _fallbacks(body: ir.Body) -> set[ir.Statement]:
-    """The loops that run only if an index is bad, since a version with fewer checks comes first."""
+    """The loops that are rare, or that run only if an index is bad and so have more checks."""
     fewest: dict[ir.Position | None, int] = {}
     found = set[ir.Statement]()
     for loop in (each for each in walk(body) if isinstance(each, ir.For)):
         checks = sum(isinstance(each, ir.Fail) for each in walk(loop.body))
-        if checks > fewest.setdefault(loop.position, checks):
+        if loop.is_rare or checks > fewest.setdefault(loop.position, checks):
             found.add(loop)
     return found
 

@@ -10,11 +10,11 @@ from hetero.compiler.frontend.core.context import Context, SliceFacts
 from hetero.compiler.frontend.core.values import (
     NONE,
     Array,
-    Choice,
     Diagnostic,
     Instance,
     Maybe,
     Number,
+    OneOf,
     Record,
     Source,
     Static,
@@ -56,7 +56,7 @@ def as_number(context: Context, value: Value) -> Number:
     cure = "Use its .sum(), .any() or .all(), or index it first."
     if isinstance(value, Tuple) and value.is_id:
         cure = NUMBA_HINT
-    elif isinstance(value, Choice) or isinstance(getattr(value, "object", None), enum.Enum):
+    elif isinstance(value, OneOf) or isinstance(getattr(value, "object", None), enum.Enum):
         cure = "A member of an Enum has its number in .value."
     elif isinstance(value, Record | Instance):
         cure = "Pick one of its fields."

@@ -16,6 +16,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.operations import constant as typed_constant
 from hetero.compiler.ir.operations import fold
+from hetero.compiler.ir.types import INT64
 from hetero.compiler.kernel_ir import SizeTest
 
 LONGEST_SIDE = 16  # of an array in registers
@@ -23,6 +24,7 @@ MOST_IN_REGISTERS = 64  # elements
 MOST_IN_MEMORY = 4096
 # A slice of an axis up to this long has that length compiled in, and so the strides too.
 _LONGEST_FIXED_AXIS = 32
+_WIDEST_WINDOW = 128  # a longer slice is a row, whose loop is worth sharing out
 _DEEPEST_SUM = 12
 _CLAMPS = ("minimum", "maximum", "select")
 
@@ -128,49 +130,63 @@ def likely(context: Context, length: ir.Atom) -> int | None:
     return next(filter(None, (likely(context, each) for each in earlier if each)), None)
 
 
-class Span(NamedTuple):
+class UsualSlice(NamedTuple):
     """A slice's length and first index where no end of its axis cuts it short."""
 
-    length: int
+    length: int  # in the present launch
     start: ir.Atom
-    inputs: frozenset[ir.Input]  # the length holds only while these keep their values
-    is_limit: bool  # whether the slice can be no longer, unless its stop is negative
+    inputs: dict[ir.Input, int]  # how much the length grows with each of these
 
 
-def usual_span(context: Context, length: ir.Atom) -> Span | None:
+def usual_span(context: Context, length: ir.Atom) -> UsualSlice | None:
     spans = (each for each in _spans(context, length) if not each.inputs)
     return min(spans, key=lambda each: each.length, default=None)
 
 
-def _spans(context: Context, length: ir.Atom) -> Iterator[Span]:
+def window(context: Context, length: ir.Atom) -> UsualSlice | None:
+    """Like `usual_span`, but the length may depend on arguments, as in `a[i - r : i + r]`."""
+    moving = (each for each in _spans(context, length) if not peek(context, each.start))
+    return usual_span(context, length) or next(moving, None)
+
+
+def usual(context: Context, length: ir.Atom) -> ir.Atom:
+    """Return the length that most work-items have if this is a window's, and else `length`."""
+    span = window(context, length)
+    if (count := likely(context, length)) is not None:
+        return integer(count) if 0 < count <= _WIDEST_WINDOW else length
+    if not span or span.length > _WIDEST_WINDOW or context.slices[length].step != integer(1):
+        return length
+    pairs, sizes = span.inputs.items(), context.arguments.sizes
+    rest = span.length - sum(weight * int(sizes[each.key]) for each, weight in pairs)
+    parts = [context.emit("multiply", context.convert(each, INT64), n) for each, n in pairs]
+    return context.chain("add", [*parts, integer(rest)])
+
+
+def _spans(context: Context, length: ir.Atom) -> Iterator[UsualSlice]:
     """`a[max(i - 1, 0) : i + 2]` has 3 elements if its start is `i - 1`."""
     facts, sizes = context.slices.get(length), context.arguments.sizes
     if not (facts and facts.stop and isinstance(facts.step, ir.Constant)):
         return
-    starts = _unclamped(context, facts.start or integer(0), "maximum")
-    for (start, is_least), (stop, is_most) in product(
-        starts, _unclamped(context, facts.stop, "minimum")
-    ):
+    ends = (_unclamped(context, each) for each in (facts.start or integer(0), facts.stop))
+    for start, stop in product(*ends):
         distance = terms(context, stop)
         distance.subtract(terms(context, start))
-        others = [key for key, weight in distance.items() if key and weight]
-        inputs = [each for each in others if isinstance(each, ir.Input) and each.key in sizes]
+        others = {key: weight for key, weight in distance.items() if key and weight}
+        inputs = {e: n for e, n in others.items() if isinstance(e, ir.Input) and e.key in sizes}
         if len(inputs) == len(others):
-            total = distance[None] + sum(distance[each] * sizes[each.key] for each in inputs)
+            total = distance[None] + sum(n * int(sizes[each.key]) for each, n in inputs.items())
             if count := len(range(0, total, int(facts.step.value))):
-                is_limit = is_least and is_most and start.type == stop.type and total > 0
-                yield Span(count, start, frozenset(inputs), is_limit)
+                yield UsualSlice(count, start, inputs)
 
 
-def _unclamped(context: Context, atom: ir.Atom, inward: str) -> list[tuple[ir.Atom, bool]]:
-    """Return what an end of a slice may be, and whether only `inward` clamps have moved it."""
+def _unclamped(context: Context, atom: ir.Atom) -> list[ir.Atom]:
+    """Return what an end of a slice may be."""
     operation, operands = context.definitions.get(atom, ("", ()))
     if _is_widening(context, atom):
-        return _unclamped(context, operands[0], inward)
+        return _unclamped(context, operands[0])
     if operation not in _CLAMPS:
-        return [(atom, True)]
-    found = (each for operand in operands[-2:] for each in _unclamped(context, operand, inward))
-    return [(each, is_inward and operation == inward) for each, is_inward in found]
+        return [atom]
+    return [each for operand in operands[-2:] for each in _unclamped(context, operand)]
 
 
 def _is_widening(context: Context, atom: ir.Atom) -> bool:
@@ -179,26 +195,12 @@ def _is_widening(context: Context, atom: ir.Atom) -> bool:
     return is_whole and atom.type.holds(operands[0].type.lowest, operands[0].type.highest)
 
 
-def with_limit(context: Context, length: ir.Atom) -> ir.Atom:
-    """Return the same length, in a form from which the range analysis can see that it is short."""
-    span = usual_span(context, length)
-    if not (span and span.is_limit):
-        return length
-    stop = context.slices[length].stop
-    assert stop
-    most = context.emit("select", context.emit("less", stop, 0), length, span.length)
-    return context.emit("minimum", length, most)
-
-
 def whole_chunk(context: Context, length: ir.Atom) -> int | None:
     """Return the length of a slice like `a[4 * i : 4 * i + 4]`, if such slices fill their axis."""
     facts, span = context.slices.get(length), usual_span(context, length)
-    if not (
-        facts
-        and span
-        and _unclamped(context, facts.start or span.start, "") == [(span.start, True)]
-        and facts.step == integer(1)
-    ):
+    if not (facts and span and facts.step == integer(1)):
+        return None
+    if _unclamped(context, facts.start or span.start) != [span.start]:
         return None
     if span.length > LONGEST_SIDE or any(
         e % span.length for e in terms(context, span.start).values()

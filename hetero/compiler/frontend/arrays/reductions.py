@@ -11,7 +11,6 @@ from hetero.compiler.frontend.aggregates import views
 from hetero.compiler.frontend.arrays import elements, traversal
 from hetero.compiler.frontend.arrays.elements import Indices, Operand
 from hetero.compiler.frontend.arrays.lengths import Shape
-from hetero.compiler.frontend.builtins import functions
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
     FALSE,
@@ -22,6 +21,7 @@ from hetero.compiler.frontend.core.values import (
     Tuple,
     Value,
     is_none,
+    python_bool,
 )
 from hetero.compiler.frontend.numbers import arithmetic, casts, promotion
 from hetero.compiler.ir import nodes as ir
@@ -36,7 +36,7 @@ Term = Callable[[Indices, Indices], Number]  # takes the result's indices, then 
 
 
 class Reducer(ABC):
-    """Combines numbers of one type. Its state is a tuple, whose last item is the result."""
+    """Combines numbers of one type. Its state is a list of numbers."""
 
     def __init__(self, context: Context, type: NumberType) -> None:
         self.context, self.type = context, type
@@ -46,6 +46,9 @@ class Reducer(ABC):
 
     @abstractmethod
     def step(self, state: Sequence[Number], number: Number, place: ir.Atom) -> list[Number]: ...
+
+    def result(self, state: Sequence[Number]) -> Number:
+        return state[-1]
 
     @abstractmethod
     def of_few(self, numbers: list[Number]) -> Number:
@@ -94,47 +97,61 @@ class _Sum(_ByOperator):
 
 
 class _Extreme(Reducer):
-    """`min` or `max`, or the place of the first. A NaN beats every number."""
+    """`min` or `max`. A flag notes any NaN, so that each comparison is one instruction."""
 
     def __init__(self, name: str, context: Context, type: NumberType) -> None:
         super().__init__(context, type)
-        self._name, self._is_least, self._has_place = name, "min" in name, "arg" in name
+        if type.kind == "c":
+            raise Diagnostic("complex numbers have no order. Compare abs(z) or z.real.")
+        self._name, self._is_least = name, "min" in name
 
     def check(self, length: ir.Atom) -> None:
         if self.context.signature.checked:
             self.context.require_at_most(integer(1), length, f"an empty array has no {self._name}")
 
     def start(self) -> list[Number]:
-        if self.type.kind == "c":
-            raise Diagnostic("complex numbers have no order. Compare abs(z) or z.real.")
         part = self.type.part
         ends = (-math.inf, math.inf) if part.is_float else (part.lowest, part.highest)
-        return [
-            self.constant(ends[self._is_least]),
-            *[Number(_PLACE, (integer(0),))] * self._has_place,
-        ]
+        return [self.constant(ends[self._is_least]), *[FALSE] * part.is_float]
 
     def step(self, state: Sequence[Number], number: Number, place: ir.Atom) -> list[Number]:
         emit, best, new = self.context.emit, state[0].atom, number.atom
-        if not (best.type.is_float or self._has_place):
-            return [
-                Number(self.type, (emit("minimum" if self._is_least else "maximum", best, new),))
-            ]
-        pair = (best, new) if self._is_least else (new, best)
-        takes = emit("invert", emit("less_equal", *pair))
-        if best.type.is_float:
-            takes = emit("bitwise_and", takes, emit("equal", best, best))
-        pairs = zip(state, (new, place), strict=False)
-        return [Number(old.type, (emit("select", takes, atom, old.atom),)) for old, atom in pairs]
+        if not best.type.is_float:
+            return [Number(self.type, (emit(("maximum", "minimum")[self._is_least], best, new),))]
+        is_better = emit("less", *((new, best) if self._is_least else (best, new)))
+        has_nan = emit("bitwise_or", state[1].atom, emit("not_equal", new, new))
+        return [Number(self.type, (emit("select", is_better, new, best),)), python_bool(has_nan)]
+
+    def result(self, state: Sequence[Number]) -> Number:
+        if not self.type.part.is_float:
+            return state[0]
+        nan = self.constant(math.nan).atom
+        return Number(self.type, (self.context.emit("select", state[1].atom, nan, state[0].atom),))
 
     def of_few(self, numbers: list[Number]) -> Number:
-        if not self._has_place:
-            handler = functions.HANDLERS[np.minimum if self._is_least else np.maximum]
-            values: Sequence[Value] = numbers
-            return views.as_number(self.context, reduce(partial(handler, self.context), values))
-        state = [numbers[0], self.start()[1]]
-        for place, number in enumerate(numbers[1:], start=1):
+        state = [numbers[0], *self.start()[1:]]
+        for place, number in enumerate(numbers):
             state = self.step(state, number, integer(place))
+        return self.result(state)
+
+
+class _PlaceOfExtreme(_Extreme):
+    """The place of the first `min` or `max`. A NaN beats every number."""
+
+    def start(self) -> list[Number]:
+        return [super().start()[0], Number(_PLACE, (integer(0),))]
+
+    def step(self, state: Sequence[Number], number: Number, place: ir.Atom) -> list[Number]:
+        emit, best, new = self.context.emit, state[0].atom, number.atom
+        takes = emit(
+            "invert", emit("less_equal", *((best, new) if self._is_least else (new, best)))
+        )
+        if best.type.is_float:
+            takes = emit("bitwise_and", takes, emit("equal", best, best))
+        pairs = zip(state, (new, place), strict=True)
+        return [Number(old.type, (emit("select", takes, atom, old.atom),)) for old, atom in pairs]
+
+    def result(self, state: Sequence[Number]) -> Number:
         return state[1]
 
 
@@ -158,7 +175,7 @@ def combined(context: Context, reducer: Reducer, shape: Shape, over: Shape, term
         for length in over:
             reducer.check(length)
         end = traversal.traverse(context, over, step, _table([reducer.start()] * len(places)))
-        return [each[-1] for each in _rows(context, end)]
+        return list(map(reducer.result, _rows(context, end)))
 
     def results(places: list[Indices]) -> list[Number]:
         def version(over: Shape) -> Value:
@@ -242,8 +259,8 @@ def _total(
 def _extreme(
     name: str, context: Context, a: Value, /, axis: Value = NONE, *, keepdims: Value = FALSE
 ) -> Value:
-    array = elements.as_array(context, a)
-    return _along(context, _Extreme(name, context, elements.type_of(array)), array, axis, keepdims)
+    array, kind = elements.as_array(context, a), _PlaceOfExtreme if "arg" in name else _Extreme
+    return _along(context, kind(name, context, elements.type_of(array)), array, axis, keepdims)
 
 
 def _logic(

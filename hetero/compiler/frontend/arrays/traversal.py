@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import product
 
 from hetero.compiler.frontend.arrays import lengths
@@ -59,20 +60,12 @@ def every_index(shape: Shape) -> list[Indices]:
 
 
 def in_versions(context: Context, shape: Shape, run: Callable[[Shape], Value]) -> Value:
-    """Return `run(shape)`, with a second, unrolled version for the shape that is likely.
+    """Return `run(shape)`, with a second version for the shape that most work-items have.
 
     A window such as `a[y - 1 : y + 2, x - 1 : x + 2]` is 3 by 3 except at the edges.
     """
-    guesses = [lengths.likely(context, each) for each in shape]
-    usual = tuple(integer(each) for each in guesses if each)
-    if len(usual) < len(shape) or usual == shape or not is_unrolled(usual):
-        return run(shape)
-    return if_shape_is(
-        context,
-        shape,
-        usual,
-        lambda given: run(tuple(lengths.with_limit(context, e) for e in given)),
-    )
+    usual = tuple(lengths.usual(context, each) for each in shape)
+    return run(shape) if usual == shape else if_shape_is(context, shape, usual, run)
 
 
 def if_shape_is(
@@ -88,7 +81,7 @@ def if_shape_is(
         result = run(usual)
     body, same = freeze(draft), dict(zip(shape, usual, strict=True))
     for atom in dict.fromkeys(each for statement in walk(body) for each in operands(statement)):
-        if atom in firsts and (span := lengths.usual_span(context, firsts[atom])):
+        if atom in firsts and (span := lengths.window(context, firsts[atom])):
             same[atom] = context.convert(span.start, INT64)
     pairs = [*zip(shape, usual, strict=True), *(e for e in same.items() if e[0] not in shape)]
     is_usual = context.chain("bitwise_and", [context.emit("equal", *each) for each in pairs])
@@ -101,4 +94,15 @@ def if_shape_is(
         context.draft += replaced(body)
         return result
 
-    return joins.choose(context, is_usual, usually, lambda: run(shape))
+    def rarely() -> Value:
+        with context.into() as draft:
+            result = run(shape)
+        context.draft += _as_rare(freeze(draft))
+        return result
+
+    return joins.choose(context, is_usual, usually, rarely)
+
+
+def _as_rare(body: ir.Body) -> ir.Body:
+    statements = (with_bodies(each, _as_rare) for each in body)
+    return tuple(replace(e, is_rare=True) if isinstance(e, ir.For) else e for e in statements)

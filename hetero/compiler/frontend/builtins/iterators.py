@@ -20,10 +20,10 @@ from hetero.compiler.frontend.core.values import (
     Handler,
     Iteration,
     Number,
+    PushIterator,
     Record,
     Rounds,
     Static,
-    Stream,
     Tuple,
     Value,
     View,
@@ -94,7 +94,7 @@ def _zip(context: Context, /, *values: Value, strict: Value = ZERO) -> Iteration
 
 
 def _map(context: Context, function: Value, first: Value, /, *others: Value) -> Value:
-    if isinstance(first, Stream) and not others:
+    if isinstance(first, PushIterator) and not others:
         return context.inline(iterables.mapped, function, first)
     inner = _zip(context, first, *others)
 
@@ -117,7 +117,7 @@ def _reversed(context: Context, value: Value, /) -> Iteration:
     )
 
 
-def _product(context: Context, /, *values: Value, repeat: Value = _ONE) -> Stream:
+def _product(context: Context, /, *values: Value, repeat: Value = _ONE) -> PushIterator:
     """Translate `itertools.product` to nested loops."""
     sources = [counted(context, each) for each in values]
     sources *= min(views.as_constant(context, repeat, "repeat"), MOST_ITEMS)
@@ -129,10 +129,10 @@ def _product(context: Context, /, *values: Value, repeat: Value = _ONE) -> Strea
             plan = consumer._replace(body=lambda item: run((*chosen, item), consumer))
             rounds.repeat(context, sources[len(chosen)], plan)
 
-    return Stream(partial(run, ()), context.origin())
+    return PushIterator(partial(run, ()), context.origin())
 
 
-def _ndindex(context: Context, /, *shape: Value) -> Stream:
+def _ndindex(context: Context, /, *shape: Value) -> PushIterator:
     sides = shape[0].items if len(shape) == 1 and isinstance(shape[0], Tuple) else shape
     return _product(context, *(_range(context, each) for each in sides))
 
@@ -168,7 +168,7 @@ def _extreme(
         name = "minimum" if function is min else "maximum"
         return reduce(partial(arithmetic.extreme, context, name), views.as_numbers(context, items))
     source = iterate(context, whole)._replace(origin=context.origin())
-    if isinstance(source, Stream) or options or source.unrolled == 0:
+    if isinstance(source, PushIterator) or options or source.unrolled == 0:
         return context.inline(iterables.best_of, source, Static(function), key, *options.values())
     if context.signature.checked:  # an empty view has always been an IndexError
         kind = IndexError if isinstance(whole, View) else ValueError

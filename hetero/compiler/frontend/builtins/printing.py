@@ -10,13 +10,13 @@ from hetero.compiler.frontend.arrays import elements
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
     NONE,
-    Choice,
     Diagnostic,
     Handler,
     Instance,
     Lazy,
     Maybe,
     Number,
+    OneOf,
     Record,
     Static,
     Text,
@@ -56,7 +56,7 @@ class TextWriter:
         match value:
             case Static(thing):
                 self._pieces.append(_formatted(thing, conversion, spec))
-            case Choice(options, chosen):
+            case OneOf(options, chosen):
                 self._switch(chosen, list(map(Static, options)), conversion, spec)
             case Maybe((is_there, present)):
                 self._switch(is_there.atom, [NONE, present], conversion, spec)
@@ -85,7 +85,7 @@ class TextWriter:
         for place, item in enumerate(items):
             if place:
                 self.write(Static(between) if isinstance(between, str) else between)
-            self.write(item, "r" if start and isinstance(item, Static | Choice) else "s")
+            self.write(item, "r" if start and isinstance(item, Static | OneOf) else "s")
         self._pieces.append(end)
 
     def _switch(self, chosen: ir.Atom, options: list[Value], conversion: str, spec: str) -> None:
@@ -112,7 +112,7 @@ class TextWriter:
             )
             fields = [(Static(f"{each}="), self._context.attribute(value, each)) for each in shown]
             items = [
-                Text(e, (("s", ""), ("r" if isinstance(e[1], Static | Choice) else "s", "")))
+                Text(e, (("s", ""), ("r" if isinstance(e[1], Static | OneOf) else "s", "")))
                 for e in fields
             ]
             self.write_all(f"{value.kind.__name__}(", items, ", ", ")")

@@ -18,7 +18,7 @@ from hetero.compiler.frontend.core.values import (
     Identity,
     Instance,
     Iteration,
-    Stream,
+    PushIterator,
     Tuple,
     Value,
     changed,
@@ -88,7 +88,7 @@ def update(context: Context, owner: Changeable, change: Callable[[Changeable], C
 def can_change_variables(value: Value) -> bool:
     """Return whether code that is given this value can reach the variables of its caller."""
     return any(
-        isinstance(each, Closure | Iteration | Stream)
+        isinstance(each, Closure | Iteration | PushIterator)
         or bool((identity := getattr(each, "identity", None)) and not identity.is_given)
         for each in parts_of(value)
     )

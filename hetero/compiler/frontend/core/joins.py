@@ -18,7 +18,6 @@ from hetero.compiler.frontend.core.values import (
     FALSE,
     NEVER,
     NONE,
-    Choice,
     Closure,
     Compound,
     Conflict,
@@ -30,11 +29,12 @@ from hetero.compiler.frontend.core.values import (
     Maybe,
     NeedsMemory,
     Number,
+    OneOf,
     Partial,
+    PushIterator,
     Record,
     Source,
     Static,
-    Stream,
     Tuple,
     Value,
     Vector,
@@ -88,10 +88,10 @@ def unify(context: Context, first: Value, second: Value) -> Value:
             # A field that has no one type is an error only where that field is read.
             items = tuple(map(partial(unify, context), first.items, second.items))
             return first._replace(items=items, identity=_either(first.identity, second.identity))
-        case Static() | Choice(), Static() | Choice() if _options(first) and _options(second):
+        case Static() | OneOf(), Static() | OneOf() if _options(first) and _options(second):
             options = {(type(e), e): e for e in (*_options(first), *_options(second))}
-            return Choice(tuple(options.values()), integer(0))
-        case Iteration() | Stream(), _:
+            return OneOf(tuple(options.values()), integer(0))
+        case Iteration() | PushIterator(), _:
             return Conflict(
                 "is an iterator that is made on another path. Make it where it is used."
             )
@@ -128,7 +128,7 @@ def _options(value: Value) -> tuple[object, ...]:
     """Return the strings or members of an Enum that a value may be, or () for any other value."""
     if isinstance(value, Static) and isinstance(value.object, str | enum.Enum):
         return (value.object,)
-    return value.options if isinstance(value, Choice) else ()
+    return value.options if isinstance(value, OneOf) else ()
 
 
 def _either(first: Identity | None, second: Identity | None) -> Identity | None:
@@ -238,7 +238,7 @@ def outline(form: Value) -> Hashable:
             return tuple(map(outline, form.items)), *form[1:]
         case View():
             return tuple(map(_source_key, form.sources)), tuple(map(_is_fixed, form.shape))
-        case Choice():
+        case OneOf():
             return form.options
     return type(form).__name__, *map(outline, getattr(form, "items", ()))
 
@@ -259,7 +259,7 @@ def leaves(context: Context, value: Value | None, form: Value) -> list[ir.Atom]:
         return atoms
     if isinstance(form, View):
         return _view_leaves(context, value if isinstance(value, View) else None, form)
-    if isinstance(form, Choice):
+    if isinstance(form, OneOf):
         places = {(type(each), each): integer(place) for place, each in enumerate(form.options)}
         own = [places[type(each), each] for each in _options(value or NONE)] or [integer(0)]
         return [_looked_up(context, own, getattr(value, "chosen", integer(0)))]
@@ -326,7 +326,7 @@ def rebuild(form: Value, atoms: Iterator[ir.Atom]) -> Value:
         case Tuple(identity=Identity() as identity) | Instance(identity=Identity() as identity):
             items = tuple(rebuild(item, atoms) for item in form.items)
             return form._replace(items=items, identity=identity._replace(serial=next(atoms)))
-        case Choice():
+        case OneOf():
             return form._replace(chosen=next(atoms))
         case View():
             selector, pairs = next(atoms), zip(form.shape, take(len(form.shape)), strict=True)

@@ -5,7 +5,14 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from hetero.compiler.frontend.core.context import Context
-from hetero.compiler.frontend.core.values import Closure, Iteration, Scope, Stream, Value, parts_of
+from hetero.compiler.frontend.core.values import (
+    Closure,
+    Iteration,
+    PushIterator,
+    Scope,
+    Value,
+    parts_of,
+)
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
@@ -59,7 +66,7 @@ def set_variable(context: Context, name: str, value: Value) -> None:
 def without_locals(context: Context, scope: Scope, result: Value) -> dict[str, Value]:
     """Return the variables that outlive a scope. Its own do if the result may still read them."""
     kept = dict(context.variables)
-    if not any(isinstance(each, Closure | Iteration | Stream) for each in parts_of(result)):
+    if not any(isinstance(each, Closure | Iteration | PushIterator) for each in parts_of(result)):
         for name in scope.names:
             kept.pop(f"{name} {scope.number}", None)
     return kept

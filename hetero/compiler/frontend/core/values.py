@@ -187,7 +187,7 @@ class Static(NamedTuple):
     object: Any
 
 
-class Choice(NamedTuple):
+class OneOf(NamedTuple):
     """One of several strings or members of an Enum. `chosen` says which, at run time."""
 
     options: tuple[Any, ...]
@@ -277,7 +277,7 @@ class Rounds(NamedTuple):
     must_unroll: bool = False
 
 
-class Stream(NamedTuple):
+class PushIterator(NamedTuple):
     """An iterator that has no length, such as a generator with an `if`. `run` emits its loops."""
 
     run: Callable[[Rounds], None]
@@ -293,7 +293,7 @@ class Conflict(NamedTuple):
 
 Array = Vector | View | Lazy
 Compound = Tuple | Instance | Vector | Record | Maybe | Text | Method | Partial | Closure
-Value = Number | Compound | View | Lazy | Static | Choice | Iteration | Stream | Conflict
+Value = Number | Compound | View | Lazy | Static | OneOf | Iteration | PushIterator | Conflict
 Handler = Callable[..., Value]  # translates a call: it takes the context, then the arguments
 NONE = Static(None)
 NEVER = Static(NoReturn)  # the result of a helper that always raises
@@ -398,7 +398,7 @@ def describe(value: Value) -> str:
             return f"a {len(value.shape)}-D array of {value.type}"
         case Maybe():
             return f"{describe(value.items[1])} or None"
-        case Choice():
+        case OneOf():
             return f"a {type(value.options[0]).__name__}"
         case Static() if value is NEVER:
             return "a call that always raises"
@@ -411,7 +411,7 @@ def describe(value: Value) -> str:
 
 _KINDS: dict[type, str] = {
     Text: "a str", Method: "a method", Partial: "a function", Closure: "a function",
-    Iteration: "an iterator", Stream: "an iterator", Conflict: "a value of no one type",
+    Iteration: "an iterator", PushIterator: "an iterator", Conflict: "a value of no one type",
 }  # fmt: skip
 
 

@@ -13,13 +13,13 @@ from hetero.compiler.frontend.core.values import (
     FALSE,
     NONE,
     ZERO,
-    Choice,
     Closure,
     Diagnostic,
     Handler,
     Instance,
     Maybe,
     Number,
+    OneOf,
     Partial,
     Static,
     Tuple,
@@ -44,7 +44,7 @@ def condition(context: Context, value: Value) -> ir.Atom:
         is_there, present = value.items
         truth = joins.choose(context, is_there.atom, lambda: _bool(context, present), lambda: FALSE)
         return as_number(context, truth).atom
-    if isinstance(value, Choice):
+    if isinstance(value, OneOf):
         truths = [python_bool(bool(each)) for each in value.options]
         return as_number(context, joins.pick(context, truths, value.chosen)).atom
     if isinstance(value, Instance | Tuple) and (test := _own_truth(value.kind)):

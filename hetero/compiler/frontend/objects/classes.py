@@ -16,7 +16,6 @@ from hetero.compiler.frontend.core import identities, joins
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
     NONE,
-    Choice,
     Conflict,
     Diagnostic,
     Handler,
@@ -24,6 +23,7 @@ from hetero.compiler.frontend.core.values import (
     Maybe,
     Method,
     Number,
+    OneOf,
     Partial,
     Record,
     Static,
@@ -48,7 +48,7 @@ def class_of(value: Value) -> type:
             return value.enum or own
         case Tuple() | Instance():
             return value.kind
-        case Static(thing) | Choice((thing, *_)):
+        case Static(thing) | OneOf((thing, *_)):
             return type(thing)
         case Record():
             return np.ndarray if value.rank else np.void
@@ -251,7 +251,7 @@ def is_instance(context: Context, value: Value, classes: Value, /) -> Number:
     if isinstance(value, Maybe):
         answers = [is_instance(context, each, classes).atom for each in (value.items[1], NONE)]
         return python_bool(context.emit("select", value.items[0].atom, *answers))
-    if isinstance(value, Choice):
+    if isinstance(value, OneOf):
         truths = [is_instance(context, Static(each), classes) for each in value.options]
         found = joins.pick(context, truths, value.chosen)
         assert isinstance(found, Number)

@@ -12,12 +12,12 @@ from hetero.compiler.frontend.core import identities, joins
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
     NONE,
-    Choice,
     Diagnostic,
     Instance,
     Iteration,
     Maybe,
     Number,
+    OneOf,
     Static,
     Tuple,
     Value,
@@ -59,9 +59,9 @@ def compare(name: str, context: Context, left: Value, right: Value) -> Value:
     pair = left, right = joins.definite(context, left), joins.definite(context, right)
     if result := operators.by_methods(context, _METHODS[name], pair):
         return result
-    if all(isinstance(each, Static | Choice) for each in pair):
+    if all(isinstance(each, Static | OneOf) for each in pair):
         return _by_python(context, arithmetic.COMPARISONS[name], left, right)
-    is_object = any(isinstance(each, Static | Choice | Instance) for each in pair)
+    is_object = any(isinstance(each, Static | OneOf | Instance) for each in pair)
     if not is_object and (
         any(map(elements.is_array, pair)) or not any(isinstance(e, Tuple) for e in pair)
     ):
@@ -139,13 +139,13 @@ def identical(context: Context, left: Value, right: Value) -> Value:
     pair = left, right
     if any(isinstance(each, Maybe) for each in pair):
         return _unless_none(context, partial(identical, context), left, right)
-    if all(isinstance(each, Static | Choice) for each in pair):
+    if all(isinstance(each, Static | OneOf) for each in pair):
         return _by_python(context, operator.is_, left, right)
     if isinstance(left, Number) and isinstance(right, Number):
         if (left.enum and right.enum) or left.type == right.type == PYTHON_BOOL:
             is_same = arithmetic.compare(context, "equal", left, right)
             return is_same if left.enum is right.enum else python_bool(False)
-    elif any(isinstance(each, Static | Choice) for each in pair) or classes.class_of(
+    elif any(isinstance(each, Static | OneOf) for each in pair) or classes.class_of(
         left
     ) is not classes.class_of(right):
         return python_bool(False)
@@ -164,7 +164,7 @@ def contains(context: Context, item: Value, container: Value) -> Value:
     container = joins.definite(context, container)
     if method := classes.special(context, container, "__contains__"):
         return python_bool(condition(context, context.call(method, item)))
-    if all(isinstance(each, Static | Choice) for each in (item, container)):
+    if all(isinstance(each, Static | OneOf) for each in (item, container)):
         return _by_python(context, lambda a, b: a in b, item, container)
     if isinstance(container, Tuple):
         tests = (condition(context, compare("equal", context, item, e)) for e in container.items)

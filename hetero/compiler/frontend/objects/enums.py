@@ -1,7 +1,7 @@
 """Enums and strings, of which a variable may hold a different one on each path.
 
 A member of an IntEnum is a `Number` that knows its class. Any other member is a `Static`, or after
-paths have met, a `Choice`.
+paths have met, a `OneOf`.
 """
 
 import enum
@@ -10,7 +10,7 @@ from typing import Any
 
 from hetero.compiler.frontend.core import joins
 from hetero.compiler.frontend.core.context import Context
-from hetero.compiler.frontend.core.values import Choice, Diagnostic, Number, Static, Tuple, Value
+from hetero.compiler.frontend.core.values import Diagnostic, Number, OneOf, Static, Tuple, Value
 from hetero.compiler.frontend.library import iterables
 from hetero.compiler.frontend.numbers import arithmetic
 from hetero.compiler.frontend.objects import outer
@@ -21,7 +21,7 @@ from hetero.compiler.ir.builder import integer
 def is_member(value: Value) -> bool:
     if isinstance(value, Number):
         return bool(value.enum)
-    thing = value.options[0] if isinstance(value, Choice) else getattr(value, "object", None)
+    thing = value.options[0] if isinstance(value, OneOf) else getattr(value, "object", None)
     return isinstance(thing, enum.Enum)
 
 
@@ -33,7 +33,7 @@ def for_each_option(context: Context, value: Value, function: Callable[[Any], Va
     """Return `function(x)` for the Python object `x` that the value is at run time."""
     if isinstance(value, Static):
         return function(value.object)
-    if isinstance(value, Choice):
+    if isinstance(value, OneOf):
         return joins.pick(context, list(map(function, value.options)), value.chosen)
     assert isinstance(value, Number) and value.enum
     kind: Any = value.enum

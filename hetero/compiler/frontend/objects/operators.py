@@ -7,10 +7,10 @@ from hetero.compiler.frontend.arrays import elements, elementwise, products
 from hetero.compiler.frontend.core import identities, joins, limits, lints
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
-    Choice,
     Diagnostic,
     Instance,
     Number,
+    OneOf,
     Static,
     Text,
     Tuple,
@@ -45,7 +45,7 @@ def operate(context: Context, name: str, *values: Value) -> Value:
         )
     if name == "matmul":
         return products.matmul(context, *values)
-    if any(isinstance(each, Static | Choice | Text) for each in values):
+    if any(isinstance(each, Static | OneOf | Text) for each in values):
         return _on_constants(context, name, values)
     if any(isinstance(e, Tuple) for e in values) and not any(map(elements.is_array, values)):
         return _on_sequences(context, name, values)
@@ -99,7 +99,7 @@ def _on_constants(context: Context, name: str, values: tuple[Value, ...]) -> Val
         return Text(values, (("", ""),) * 2)
     if name == "remainder" and are_strings[0]:
         raise Diagnostic('`%` does not format text in a kernel. Use an f-string: f"x is {x:.2f}".')
-    if not all(isinstance(each, Static | Choice) for each in values):
+    if not all(isinstance(each, Static | OneOf) for each in values):
         return on_numbers(context, name, *values)  # which says what is wrong
 
     def result(*things: object) -> Value:

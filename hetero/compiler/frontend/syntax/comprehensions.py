@@ -12,8 +12,8 @@ from hetero.compiler.frontend.core.values import (
     NONE,
     Diagnostic,
     Iteration,
+    PushIterator,
     Rounds,
-    Stream,
     Tuple,
     Value,
 )
@@ -36,11 +36,11 @@ class _Generator:
         )
         self._assigned = tuple(filter(None, map(outer.scope.key, scopes.assigned_names([node]))))
 
-    def value(self) -> Iteration | Stream:
+    def value(self) -> Iteration | PushIterator:
         context, (first, *others) = self._context, self._node.generators
         source = iterate(context, context.evaluate(first.iter))
-        if others or first.ifs or isinstance(source, Stream):
-            return Stream(partial(self._loop, 0, source), context.origin())
+        if others or first.ifs or isinstance(source, PushIterator):
+            return PushIterator(partial(self._loop, 0, source), context.origin())
 
         def item(index: ir.Atom) -> Value:
             given = source.item(index)
@@ -63,7 +63,7 @@ class _Generator:
     def _item(self) -> Value:
         return self._context.evaluate(self._node.elt)
 
-    def _loop(self, number: int, source: Iteration | Stream, consumer: Rounds) -> None:
+    def _loop(self, number: int, source: Iteration | PushIterator, consumer: Rounds) -> None:
         """Emit the loop of one `for` clause."""
         context, clause = self._context, self._node.generators[number]
 

@@ -12,10 +12,10 @@ from hetero.compiler.frontend.core.values import (
     Diagnostic,
     Iteration,
     Lazy,
+    PushIterator,
     Record,
     Rounds,
     Static,
-    Stream,
     Tuple,
     Value,
     Vector,
@@ -32,13 +32,13 @@ def can_iterate(value: Value) -> bool:
     if isinstance(value, Static):
         return isinstance(value.object, enum.EnumType)
     is_array = elements.is_array(value) or (isinstance(value, Record) and value.rank > 0)
-    return is_array or isinstance(value, Tuple | Iteration | Stream)
+    return is_array or isinstance(value, Tuple | Iteration | PushIterator)
 
 
-def iterate(context: Context, value: Value) -> Iteration | Stream:
+def iterate(context: Context, value: Value) -> Iteration | PushIterator:
     """Start a loop over a value. That uses up an iterator, such as a generator or a `zip`."""
     match value := joins.definite(context, value):
-        case Iteration() | Stream():
+        case Iteration() | PushIterator():
             if value.origin in context.used_up:
                 raise Diagnostic(
                     "this iterator has been used up. Make it again, or make a list of it."
@@ -112,7 +112,7 @@ def items_of(context: Context, value: Value) -> list[Value]:
     if isinstance(value, Tuple) and not issubclass(value.kind, set | frozenset):
         return list(value.items)
     found = identities.Held(context)
-    if isinstance(iteration := iterate(context, value), Stream):
+    if isinstance(iteration := iterate(context, value), PushIterator):
         iteration.run(Rounds(found.add, must_unroll=True))
     else:
         for place in range(rounds_to_unroll(context, iteration)):

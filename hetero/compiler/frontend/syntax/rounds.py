@@ -16,8 +16,8 @@ from hetero.compiler.frontend.core.values import (
     Counting,
     Iteration,
     Number,
+    PushIterator,
     Rounds,
-    Stream,
     Value,
     Vector,
     View,
@@ -237,10 +237,10 @@ def _leave_unless(context: Context, truth: ir.Atom, target: JumpTarget) -> None:
 
 
 def repeat(
-    context: Context, source: Iteration | Stream, rounds: Rounds, hint: str = "index"
+    context: Context, source: Iteration | PushIterator, rounds: Rounds, hint: str = "index"
 ) -> None:
     """Emit the loop that does `rounds` for each item. `hint` names its counter."""
-    if isinstance(source, Stream):
+    if isinstance(source, PushIterator):
         source.run(rounds)
     elif rounds.must_unroll:
         number = rounds_to_unroll(context, source)

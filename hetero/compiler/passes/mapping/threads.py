@@ -21,13 +21,15 @@ class InteriorBody(NamedTuple):
     """A faster body, which does `lanes` work-items at a time.
 
     It is valid for ids on the last axis that are at least each of `firsts`, and at most each of
-    `lasts`.
+    `lasts`. If it `may_overlap`, a row ends with a vector that does some work-items again, in place
+    of several work-items one at a time.
     """
 
     body: ir.Body
     lanes: int
     firsts: set[Formula]
     lasts: set[Formula]
+    may_overlap: bool
 
 
 class _LoopAxis(NamedTuple):
@@ -48,7 +50,9 @@ def map_to_threads(body: ir.Body, compilation: Compilation) -> ir.Body:
     if inner is not None:
         ends = compilation.interior
         firsts, lasts = (ends.firsts, ends.lasts) if ends else (set(), set())
-        interior = InteriorBody(inner, schedule.vector_width, firsts, lasts)
+        lanes, has_rows = schedule.vector_width, len(compilation.function.axes) > 1
+        may_overlap = compilation.are_items_repeatable and has_rows and lanes > 1
+        interior = InteriorBody(inner, lanes, firsts, lasts, may_overlap)
     loops = _ThreadLoops(compilation.with_body(general), interior, schedule.tile_sizes)
     loops.write()
     return _with_folded_range(freeze(loops.draft), math.prod(schedule.folded_extents))
@@ -144,21 +148,29 @@ class _ThreadLoops(Builder):
         low = self.emit("minimum", self._extreme("maximum", start, interior.firsts), stop)
         high = self._extreme("minimum", stop, (last + 1 for last in interior.lasts))
         length = self.emit("subtract", self.emit("maximum", high, low), low)
-        high = self.emit("add", low, self.emit("bitwise_and", length, -interior.lanes))
+        covered = self.emit("bitwise_and", length, -interior.lanes)
+        if interior.may_overlap:
+            covered = self.emit("select", self.emit("equal", covered, 0), covered, length)
+        high = self.emit("add", low, covered)
+        latest = self.emit("subtract", high, interior.lanes) if interior.may_overlap else None
         # One loop serves both edges, so that their code is compiled once.
         position, finished = self.variable("position", start), ir.Label()
         with self.inside(ir.Block(finished, ())), self.inside(ir.Loop(())):
             with self.inside(ir.If(self.emit("equal", self.read(position), low), ())):
-                self._each(low, high, interior.lanes, interior.body)
+                self._each(low, high, interior.lanes, interior.body, latest)
                 self.assign(position, high)
             id = self.read(position)
             self.exit_if(self.emit("less_equal", stop, id), finished)
             self.draft += clone(self.function.body, {self.last.id: id})
             self.assign(position, self.emit("add", id, 1))
 
-    def _each(self, start: ir.Atom, stop: ir.Atom, step: int, body: ir.Body) -> None:
-        id = ir.Variable("id", INT64)
-        self.add(ir.For(id, start, stop, step, clone(body, {self.last.id: id}), is_parallel=True))
+    def _each(
+        self, start: ir.Atom, stop: ir.Atom, step: int, body: ir.Body, latest: ir.Atom | None = None
+    ) -> None:
+        counter = ir.Variable("id", INT64)
+        with self.inside(ir.For(counter, start, stop, step, (), is_parallel=True)):
+            id = self.emit("minimum", counter, latest) if latest else counter
+            self.draft += clone(body, {self.last.id: id})
 
     def _extreme(self, operation: str, start: ir.Atom, others: Iterable[Formula]) -> ir.Atom:
         return self.chain(operation, [start, *map(self._compute, sorted(others, key=str))])

@@ -118,8 +118,8 @@ class _IndexNarrowing(Rewriter):
             counter = ir.Variable(statement.target.hint, INT32)
             start, stop = self.convert(statement.start, INT32), self.convert(statement.stop, INT32)
             widen = ir.Assign(statement.target, "convert", (counter,))
-            body, may_reorder = (widen, *self.run(statement.body)), statement.may_reorder
-            self.add(ir.For(counter, start, stop, statement.step, body, may_reorder=may_reorder))
+            body = (widen, *self.run(statement.body))
+            self.add(replace(statement, target=counter, start=start, stop=stop, body=body))
         else:
             super().rewrite(statement)
 

@@ -38,6 +38,8 @@ class CostModel(NamedTuple):
         for statement in body:
             if isinstance(statement, ir.Print):
                 return -float("inf")
+            if ir.is_rare(statement):
+                continue
             if statement in known:
                 gain += known[statement]
             elif isinstance(statement, ir.Access):
