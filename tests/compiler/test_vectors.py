@@ -91,7 +91,7 @@ def kernel_of(line):
 
 
 def test_a_slice_that_runs_off_the_end(hetero_device):
-    with pytest.raises(ValueError, match="vector of 4 was expected, not of 3"):
+    with pytest.raises(ValueError, match="ends at 6, and its axis at 5"):
         kernel_of("a[i] = b[i : i + 4]")[3](np.zeros((3, 4)), np.zeros(5))
 
 

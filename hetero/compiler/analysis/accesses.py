@@ -79,7 +79,7 @@ class Accesses:
         """
         loads = self.of(read)
         stores = [access for access in self.of(written) if access.writes]
-        return all(
+        return len(read.shape) == len(written.shape) and all(
             load.is_own
             and all(a == b or a.is_fixed for a, b in zip(load.indices, store.indices, strict=True))
             and load.span.stop <= store.span.start == store.span.stop - 1

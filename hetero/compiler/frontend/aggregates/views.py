@@ -275,7 +275,8 @@ def sliced(context: Context, whole: ir.Atom, bounds: Slice) -> tuple[ir.Atom, ir
             index = context.emit(
                 "select", context.emit("less", 0, step), integer(forward), backward
             )
-        ends.append(integer_routine(context, routines.slice_end, index, whole, step))
+        routine = routines.slice_end if ends else routines.slice_start
+        ends.append(integer_routine(context, routine, index, whole, step))
     length = integer_routine(context, routines.range_length, *ends, step)
     if isinstance(length, ir.Variable):
         context.slices[length] = SliceFacts(whole, start, stop, step)

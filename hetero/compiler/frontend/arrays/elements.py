@@ -225,24 +225,42 @@ def stacked(context: Context, values: Sequence[Value], type: NumberType | None =
 
 def matched(context: Context, *given: ir.Atom) -> ir.Atom:
     """Return the one length that several axes must have, and check that they do."""
-    first, *others = sorted(dict.fromkeys(given), key=lambda each: isinstance(each, ir.Variable))
+    first, *others = sorted(dict.fromkeys(given), key=_how_variable)
     for other in others:
         if isinstance(other, ir.Constant):
             assert isinstance(first, ir.Constant)
             raise Diagnostic(
                 f"these arrays have {first.value} and {other.value} elements on one axis."
             )
-        if not context.signature.checked:
-            continue
-        if isinstance(first, ir.Constant):
-            failure = context.failure(
-                ValueError, "a vector of {limit} was expected, not of {value}"
-            )
-            context.fail_if(context.emit("not_equal", other, first), failure, other, first)
-        else:
-            for pair in (first, other), (other, first):
-                context.require_at_most(*pair, "the lengths {value} and {last} do not match")
+        if context.signature.checked:
+            _check_length(context, first, other)
     return first
+
+
+def _how_variable(length: ir.Atom) -> int:
+    return 0 if isinstance(length, ir.Constant) else 1 if isinstance(length, ir.Input) else 2
+
+
+def _check_length(context: Context, expected: ir.Atom, length: ir.Atom) -> None:
+    """`a[i : i + n]` has n elements if `a` is long enough, which a launch can know beforehand."""
+    if not (facts := lengths.written_with(context, length, expected)):
+        _compare_lengths(context, expected, length)
+        return
+    whole, start, stop = facts
+    with context.inside(ir.If(context.emit("less", 0, expected), ())):
+        message = "this slice is too short: it ends at {value}, and its axis at {last}"
+        context.require_at_most(stop, whole, message)
+        with context.inside(ir.If(context.emit("less", start, 0), ())):
+            _compare_lengths(context, expected, length)
+
+
+def _compare_lengths(context: Context, expected: ir.Atom, length: ir.Atom) -> None:
+    if isinstance(expected, ir.Constant):
+        failure = context.failure(ValueError, "a vector of {limit} was expected, not of {value}")
+        context.fail_if(context.emit("not_equal", length, expected), failure, length, expected)
+    else:
+        for pair in (expected, length), (length, expected):
+            context.require_at_most(*pair, "the lengths {value} and {last} do not match")
 
 
 def part(context: Context, array: Array, index: ir.Atom) -> Value:

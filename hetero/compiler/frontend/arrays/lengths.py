@@ -24,7 +24,7 @@ MOST_IN_REGISTERS = 64  # elements
 MOST_IN_MEMORY = 4096
 # A slice of an axis up to this long has that length compiled in, and so the strides too.
 _LONGEST_FIXED_AXIS = 32
-_WIDEST_WINDOW = 128  # a longer slice is a row, whose loop is worth sharing out
+_WIDEST_WINDOW = 128  # unless it slides, a longer slice is a row, whose loop can be shared out
 _DEEPEST_SUM = 12
 _CLAMPS = ("minimum", "maximum", "select")
 
@@ -151,15 +151,28 @@ def window(context: Context, length: ir.Atom) -> UsualSlice | None:
 
 def usual(context: Context, length: ir.Atom) -> ir.Atom:
     """Return the length that most work-items have if this is a window's, and else `length`."""
-    span = window(context, length)
+    span, ids = window(context, length), [axis.id for axis in context.axes]
+    slides = span and any(abs(terms(context, span.start)[each]) == 1 for each in ids)
+    widest = ir.LONGEST_AXIS if slides else _WIDEST_WINDOW
     if (count := likely(context, length)) is not None:
-        return integer(count) if 0 < count <= _WIDEST_WINDOW else length
-    if not span or span.length > _WIDEST_WINDOW or context.slices[length].step != integer(1):
+        return integer(count) if 0 < count <= widest else length
+    if not span or span.length > widest or context.slices[length].step != integer(1):
         return length
     pairs, sizes = span.inputs.items(), context.arguments.sizes
     rest = span.length - sum(weight * int(sizes[each.key]) for each, weight in pairs)
     parts = [context.emit("multiply", context.convert(each, INT64), n) for each, n in pairs]
     return context.chain("add", [*parts, integer(rest)])
+
+
+def written_with(context: Context, length: ir.Atom, count: ir.Atom) -> Shape | None:
+    """If this is the length of `a[k : k + count]`, return `len(a)`, `k` and `k + count`."""
+    facts = context.slices.get(length)
+    if not (facts and facts.stop and facts.step == integer(1)):
+        return None
+    start, rest = facts.start or integer(0), terms(context, facts.stop)
+    for each in (start, count):
+        rest.subtract(terms(context, each))
+    return None if any(rest.values()) else (facts.whole, start, facts.stop)
 
 
 def _spans(context: Context, length: ir.Atom) -> Iterator[UsualSlice]:

@@ -412,6 +412,16 @@ def strides_to_cover(stop: Real, step: Real) -> Real:
     return (max(stop, 0) - 1) // step + 1
 
 
+def slice_start(start: Real, length: Real, step: Real) -> Real:
+    """Like `slice_end`, but a start past the axis may stay there, since that slice is empty.
+
+    Without that clamp, the start of `a[i : i + n]` is plainly `i`.
+    """
+    if step < 0:
+        return slice_end(start, length, step)
+    return max(start + length, 0) if start < 0 else start
+
+
 def slice_end(end: Real, length: Real, step: Real) -> Real:
     """Return the start or stop of a slice within the axis, as `slice.indices` does."""
     end = end + length if end < 0 else end
