@@ -108,3 +108,24 @@ def test_pairs_in_a_launch_large_enough_to_fold_on_a_gpu(hetero_device):
     points = np.random.default_rng(0).integers(0, 99, (2**18 + 3, 2), np.int32)
     swap[2, len(points)](out := np.ones_like(points), points)
     assert np.array_equal(out, points[:, ::-1] + [1, 2])
+
+
+@pytest.mark.parametrize("width", [5, 34, 75])
+def test_a_row_ends_with_an_overlapping_vector_only_if_repeats_are_harmless(hetero_device, width):
+    @ht.kernel
+    def relax(out, a, own):
+        i, j = ht.global_id()
+        out[i, j] = a[i, max(j - 1, 0)] + a[i, j] + own[i, j]
+
+    @ht.kernel
+    def slope(out, a):
+        i, j = ht.global_id()
+        out[i, j] = a[i, j] - a[i, max(j - 1, 0)]
+
+    a = np.random.default_rng(0).integers(0, 99, (300, width), np.int32)
+    left, out = np.pad(a, ((0, 0), (1, 0)), "edge")[:, :-1], np.ones_like(a)
+    relax[a.shape](out, a, out)
+    assert np.array_equal(out, left + a + 1)
+    expected = a - left
+    slope[a.shape](a, a)
+    assert np.array_equal(a, expected)

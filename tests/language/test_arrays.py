@@ -202,3 +202,24 @@ def test_what_is_refused_says_what_to_write(line, advice):
     kernel = ht.kernel(define(f"def f(out, a):\n    i = ht.global_id()\n    out[i] = {line}\n"))
     with pytest.raises(ht.CompileError, match=advice):
         kernel[2](np.zeros(2), np.zeros((9, 5000)))
+
+
+def test_windows_of_any_radius_and_slices_with_odd_ends(hetero_device):
+    def slide(out, a, weights, r):
+        i = ht.global_id()
+        out[i, :2] = a[max(i - r, 0) : i + r + 1].max(), a[i - 5 : i + r].sum()
+        out[i, 2] = a[i - 45 : i - 45 + len(weights)] @ weights if i < 20 else a[i + 9 :].sum()
+
+    for r in (0, 2, 200):
+        arguments = np.zeros((50, 3), np.int32), values(np.int32, 50), values(np.int32, 20), r
+        assert_like_python(slide, (50,), *arguments)
+
+
+@pytest.mark.parametrize("radius", ["1", "5", "r"])
+def test_the_loops_at_the_edges_do_not_decide_a_windows_schedule(radius):
+    window = f"a[max(y - {radius}, 0) : y + {radius} + 1, max(x - {radius}, 0) : x + {radius} + 1]"
+    text = f"def f(out, a, r):\n    y, x = ht.global_id()\n    out[y, x] = {window}.mean()\n"
+    launch, arguments = ht.kernel(define(text))[512, 512], (*np.ones((2, 512, 512), "f4"), 3)
+    with ht.device("cpu"):
+        assert "work-items in SIMD lanes" in str(launch.explain(*arguments))
+    assert "barrier" not in launch.source(*arguments, backend="cuda")

@@ -16,7 +16,7 @@ from hetero.compiler.frontend.library.statistics import inexact
 
 __all__ = ["cond", "eigh", "eigvalsh", "matrix_rank", "pinv", "svd", "svdvals"]
 
-_MOST_SWEEPS = 30
+_MOST_SWEEPS = 40  # too many to unroll; an endless `while` would rule out some schedules
 _SCALE = 2.0**24  # of the largest element; its fourth power still fits a float32
 
 
@@ -84,10 +84,11 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
 
 def _orthogonalised(rows: Any) -> Any:
     """Rotate the rows until they are orthogonal. Return them, and the rotation."""
-    turned, sweeps = np.eye(len(rows), dtype=rows.dtype), np.int32(0)
-    while sweeps < _MOST_SWEEPS and _is_any_skew(rows):
+    turned = np.eye(len(rows), dtype=rows.dtype)
+    for _ in range(_MOST_SWEEPS):
+        if not _is_any_skew(rows):
+            break
         rows, turned = _sweep_of_rows(rows, turned)
-        sweeps += 1
     return rows, turned
 
 
@@ -150,11 +151,12 @@ def pinv(a: Any, rcond: Any = 1e-15) -> Any:
 def eigh(a: Any, UPLO: Any = "L") -> Any:  # noqa: N803
     a = square_matrix(a)
     lower = np.tril(a if UPLO in ("L", "l") else a.T)
-    factor, vectors, sweeps = _factor(lower), np.eye(len(a), dtype=a.dtype), np.int32(0)
+    factor, vectors = _factor(lower), np.eye(len(a), dtype=a.dtype)
     a = np.where(np.tril(np.ones(a.shape, bool)), lower, lower.T) * factor
-    while sweeps < _MOST_SWEEPS and _is_any_large(a):
+    for _ in range(_MOST_SWEEPS):
+        if not _is_any_large(a):
+            break
         a, vectors = _sweep_of_elements(a, vectors)
-        sweeps += 1
     values, vectors = _ascending(a.diagonal(), vectors)
     return EighResult(values / factor, vectors.T)
 
