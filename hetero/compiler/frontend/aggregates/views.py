@@ -269,7 +269,7 @@ def sliced(context: Context, whole: ir.Atom, bounds: Slice) -> tuple[ir.Atom, ir
             slice(*(getattr(e, "value", None) for e in (start, stop, step)))
         ]
         return integer(places[0] if places else 0), step, integer(len(places))
-    ends = []
+    ends: list[ir.Atom] = []
     for index, forward, backward in (start, 0, INT64.highest), (stop, INT64.highest, INT64.lowest):
         if index is None:
             index = context.emit(

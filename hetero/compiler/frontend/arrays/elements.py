@@ -259,8 +259,8 @@ def _compare_lengths(context: Context, expected: ir.Atom, length: ir.Atom) -> No
         failure = context.failure(ValueError, "a vector of {limit} was expected, not of {value}")
         context.fail_if(context.emit("not_equal", length, expected), failure, length, expected)
     else:
-        for pair in (expected, length), (length, expected):
-            context.require_at_most(*pair, "the lengths {value} and {last} do not match")
+        for value, most in (expected, length), (length, expected):
+            context.require_at_most(value, most, "the lengths {value} and {last} do not match")
 
 
 def part(context: Context, array: Array, index: ir.Atom) -> Value:
