@@ -1,4 +1,4 @@
-"""The examples beside Warp, Taichi, numba, SciPy and CuPy, and spellings beside scalars."""
+"""The examples beside Warp, Taichi, CUDA C, numba, SciPy and CuPy; spellings beside scalars."""
 
 import importlib
 import os
@@ -54,13 +54,12 @@ def on_cuda() -> Iterator[Row]:
         yield from race("3 x 3 x 3 median", peer.result(), _median(stack, "cuda"), peer)
 
 
-def _peers(program: str, *arguments: object) -> list[Contender]:
+def _peers(program: str, device: str, *arguments: object) -> list[Contender]:
     found = []
-    for name in ("with_warp", "with_taichi"):
+    for name in ("with_warp", "with_taichi", *["with_cuda_c"] * (device == "cuda")):
         try:
-            found.append(
-                getattr(importlib.import_module(f"{__package__}.{name}"), program)(*arguments)
-            )
+            module = importlib.import_module(f"{__package__}.{name}")
+            found.append(getattr(module, program)(device, *arguments))
         except (AbsentError, RuntimeError) as absent:
             print(f"{program}: not measured {name.replace('_', ' ')}, because {absent}")
     return found
