@@ -40,7 +40,7 @@ from tests.helpers import add, define, gather
         ("out[i] = np.finfo(a.dtype).size", "this finfo has no .size"),
         ("out[i] = ht.reduce(a)", "before or after the launch"),
         ("row = ht.zeros(3)", "np.zeros"),
-        ("out[i] = np.longdouble(1)", "float64"),
+        ("out[i] = np.longdouble(1)", "up to 64 bits"),
         ("out[i] = np.fft.fft(a)[0]", "Write a loop"),
         ("out[i] = mean((i, 2))", "`mean` of statistics cannot be called"),
     ],

@@ -38,6 +38,7 @@ GROUPS = {
         m.mean(); m.std(0); np.var(v, ddof=1); (m > 0).any(0); np.all(v); np.ptp(m); m.trace()
         np.count_nonzero(m); np.cumsum(v); np.average(v, weights=abs(w) + 1); np.allclose(v, w)
         m.cumprod(1); np.average(m, 0, abs(v) + 1); np.trapezoid(v); np.nanstd(m, axis=0)
+        sum(m[k] for k in range(3) if k != i); (m[:1] @ v[:, None]).item() * v
     """,
     "long reductions": """
         row.sum(); row.mean(); row.std(); row.min(); row.argmax(); block.sum(0); block.max(1)
@@ -59,6 +60,7 @@ GROUPS = {
         np.sort(v); np.sort(m, axis=0); np.argsort(v, stable=True); np.sort(window); np.median(v)
         np.median(m, axis=1); np.median(window); np.median(row); np.searchsorted(steps, v)
         np.searchsorted(steps, i, side="right"); np.digitize(v, steps); np.percentile(v, 30)
+        np.median(block); np.median(block[i:]); np.argsort(block.ravel(), stable=True)
         np.interp(v / 2, steps, row[:5])
     """,
 }
@@ -131,6 +133,39 @@ def test_a_result_keeps_the_values_that_its_operands_had(hetero_device):
         out[i] = doubled - a[i]
 
     assert_like_python(shuffle, (N,), *values(np.int32, (2, N, 30)))
+
+
+def test_narrow_integers_do_not_wrap_where_numpy_widens_them(hetero_device):
+    def summarise(out, a):
+        i = ht.global_id()
+        out[i, :3] = np.linspace(a[i, 0], a[i, 1], 3)
+        out[i, 3:] = np.average(a[i], weights=a[i]), a[i].mean(), a[i].std(), np.median(a[i, :4])
+
+    a = values(np.uint8, (N, 30), high=256)
+    assert_like_python(summarise, (N,), np.zeros((N, 7), np.float32), a, rtol=1e-5)
+
+
+def test_a_long_sum_stays_accurate(hetero_device):
+    def summarise(out, frames):
+        frame = frames[ht.global_id()]
+        out[ht.global_id()] = frame.mean(), frame.std(), frame.ravel().sum()
+
+    need_float64()
+    for side in (20, 1000):
+        frames = values(np.float32, (2, side, side), 999, 1001)
+        assert_like_python(summarise, (2,), np.zeros((2, 3), np.float32), frames, rtol=1e-4)
+
+
+def test_a_costly_array_is_computed_once_if_a_loop_reuses_it():
+    def correlate(out, a, lags):
+        e = np.exp(a[ht.global_id()])
+        for lag in range(lags):
+            out[ht.global_id(), lag] = e[lag:] @ e[: len(e) - lag]
+
+    arguments = np.zeros((N, 9)), values(float, (N, 99), -1, 1), 9
+    assert_like_python(correlate, (N,), *arguments)
+    source = ht.kernel(correlate)[N].source(*arguments, backend="cuda")
+    assert source.count("exp_float64") == 1
 
 
 def test_a_name_is_a_view_on_one_path_and_a_value_on_another(hetero_device):

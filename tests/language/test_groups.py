@@ -97,7 +97,7 @@ def test_round_up():
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("ht.local_array(ht.local_id(), int)", "must be constant"),
+        ("ht.local_array(ht.local_id(), int)", "known while compiling"),
         ("ht.private_array((2, 0), int)", r"shape \(2, 0\)"),
         ("ht.local_array(4, object)", "object"),
         ("ht.local_array(4, 3)", "dtype must be"),

@@ -93,6 +93,20 @@ def test_a_loop_rounds_its_total_and_a_sum_does_not(hetero_device, half):
 
 
 @both
+def test_exact_sums_and_products_are_numpys(hetero_device, half):
+    def combine(a):
+        return a.sum(), a.mean(), a @ a
+
+    @ht.kernel(precision="exact")
+    def apply(out, a):
+        out[ht.global_id()] = combine(a[ht.global_id()])
+
+    a = values(np.int8, (20, 8), -120, 120).astype(half) / half(4)
+    apply[20](out := np.zeros((20, 3), np.float32), a)
+    assert_same_bits(out, np.float32(list(map(combine, a))))
+
+
+@both
 def test_device_arrays(hetero_device, half):
     host = values(np.float32, (40, 50), 0, 2).astype(half)
     a = ht.array(host)

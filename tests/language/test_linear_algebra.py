@@ -105,6 +105,12 @@ def test_solve_inv_and_det(hetero_device, side, dtype):
     assert_near(determinant, np.linalg.det(a), np.linalg.norm(a, axis=2).prod(1), dtype)
 
 
+def test_the_determinant_of_a_small_triangle_far_away(hetero_device):
+    a = np.float32([[[1000.1, 2000.2, 1], [1000.4, 2000.3, 1], [1000.2, 2000.7, 1]]])
+    solve[1](a[:, 0].copy(), a.copy(), determinant := np.zeros(1, np.float32), a, a[:, 0])
+    assert determinant == pytest.approx(np.linalg.det(a), rel=2e-3)
+
+
 def test_cholesky_pinv_cond_and_rank(hetero_device):
     @ht.kernel
     def factor(lower, inverse, a):

@@ -182,6 +182,22 @@ def test_enums(hetero_device):
         assert_like_python(use, (N,), np.zeros((N, 7), int), given, Level.HIGH)
 
 
+def test_flags_and_members_whose_values_are_objects(hetero_device):
+    Sides = enum.IntFlag("Sides", "LEFT RIGHT")  # noqa: N806
+    Metal = enum.Enum("Metal", {"IRON": Material(13.0), "TIN": Material(2.6)})  # noqa: N806
+
+    def use(out, a):
+        i = ht.global_id()
+        sides = Sides(i % 2) | Sides.RIGHT
+        out[i] = (
+            Sides.LEFT in sides,
+            (Metal.IRON if i else Metal.TIN).value.shear,
+            a[i] * Level.HIGH,
+        )
+
+    assert_like_python(use, (N,), np.zeros((N, 3), "f4"), np.full(N, 250, np.uint8), rtol=1e-6)
+
+
 def test_an_object_that_may_be_none(hetero_device):
     def find(row, limit):
         for k, x in enumerate(row):

@@ -42,6 +42,7 @@ GROUPS = {
         (lambda a, b=2: a * b + i)(x); functools.partial(max, 3)(x); operator.mul(x, i)
         functools.partial(lambda a, b: a - b, b=i)(x); functools.reduce(operator.xor, row, i)
         (y := x + 1) * y; x.bit_count(); x.bit_length(); row[i].bit_count(); isinstance(x, int)
+        all((last := e) < 60 for e in row) + last; sum((each := e) for e in row[i:]) + each
         min(enumerate(row), key=operator.itemgetter(1))[0]; row[slice(i, None, 2)].sum()
     """,
 }

@@ -68,12 +68,14 @@ def test_a_timed_cell_and_its_helper_in_a_later_cell(tmp_path):
     later = (
         "plain = fill.__wrapped__\nht.kernel(lambda out: plain(out))[4](out); print(out.tolist())"
     )
+    repeated = "%%timeit -n1 -r1\n" + PROGRAM.replace("x * x", "x") + "%time pass\n"
+    cells = ["%%time\n" + PROGRAM, later, repeated]
     text = f"""
 from IPython import InteractiveShell
 shell = InteractiveShell.instance()
-for cell in {["%%time" + chr(10) + PROGRAM, later]!r}:
+for cell in {cells!r}:
     shell.run_cell(cell, store_history=True).raise_error()
 """
     (tmp_path / "cells.py").write_text(text)
     shown = python(tmp_path / "cells.py", HETERO_DEVICE="cpu", IPYTHONDIR=tmp_path).stdout
-    assert RESULT in shown and "[0, 4, 16, 36]" in shown
+    assert RESULT in shown and "[0, 4, 16, 36]" in shown and "[0, 2, 4, 6]" in shown

@@ -239,8 +239,9 @@ class OpenCLExecutable(Executable):
         if needed > device.max_parameter_size:
             raise DeviceError(
                 f"the arguments of `{program.function.name}` take {needed} bytes, and "
-                f"{device.name} allows {device.max_parameter_size}. Stack some arrays into one; "
-                "each field of records that it uses counts as an array."
+                f"{device.name} allows {device.max_parameter_size}. Stack some arrays into one, "
+                "and make a long list a NumPy array. Captured lists and objects count too, and so "
+                "does each field of records that the kernel uses."
             )
         self.max_group_size = _largest_group(device, program, kernel)
         most = min(_GROUP_SIZE, self.max_group_size, *device.max_work_item_sizes[:2])

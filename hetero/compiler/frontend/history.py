@@ -26,9 +26,10 @@ def candidates(code: CodeType) -> Iterator[str]:
     with suppress(OSError, TypeError, IndexError):  # from 3.13 on, Python keeps most itself
         yield "".join(inspect.findsource(code)[0])
     word = "lambda" if code.co_name == "<lambda>" else code.co_name
-    for text in (*sys.orig_argv[1:], *_cells()):
+    for text in (*sys.orig_argv[1:], *map(_without_magics, _cells())):
         if word in text:
             yield from (text, textwrap.dedent(text), text.removeprefix("-c"))
+            yield "def inner():\n" + textwrap.indent(text, " ")  # as `%%timeit` runs it
     for block in _entered():
         if any(word in line for line in block):
             yield "\n".join(block) + "\n"
@@ -36,9 +37,16 @@ def candidates(code: CodeType) -> Iterator[str]:
             yield from ("\n".join(block[: n + 1] + block[n:]) + "\n" for n in range(len(block)))
 
 
+def _without_magics(cell: str) -> str:
+    plain: str = (
+        sys.modules["IPython.core.inputtransformer2"].TransformerManager().transform_cell(cell)
+    )
+    return plain
+
+
 def _cells() -> Iterator[str]:
     """Yield the bodies of IPython's magics. It turns each into a call that has them as strings."""
-    if "IPython" not in sys.modules:
+    if "IPython.core.inputtransformer2" not in sys.modules:
         return
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:

@@ -58,6 +58,8 @@ def as_number(context: Context, value: Value) -> Number:
         cure = NUMBA_HINT
     elif isinstance(value, OneOf) or isinstance(getattr(value, "object", None), enum.Enum):
         cure = "A member of an Enum has its number in .value."
+    elif isinstance(getattr(value, "object", None), str):
+        cure = "Only records have named fields. Pass a column of a table as an argument of its own."
     elif isinstance(value, Record | Instance):
         cure = "Pick one of its fields."
     elif isinstance(value, Static) and callable(value.object):

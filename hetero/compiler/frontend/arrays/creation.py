@@ -68,7 +68,7 @@ def _filled(context: Context, shape: Shape, value: Value, type: NumberType) -> V
     array = made(elements.build(context, shape, elementwise.stretched(context, given, shape)))
     # Such an array is made to be written, so it goes to memory without a second translation.
     is_kept = (
-        isinstance(array, Lazy) and lengths.numbers_in(shape) and memory.room_for(context, shape)
+        isinstance(array, Lazy) and lengths.numbers_in(shape) and lengths.room_for(context, shape)
     )
     return memory.kept(context, array, "") if is_kept and isinstance(array, Lazy) else array
 

@@ -18,6 +18,7 @@ from hetero.compiler.frontend.core.values import (
     Diagnostic,
     Iteration,
     Lazy,
+    NeedsMemory,
     Number,
     Tuple,
     Value,
@@ -31,8 +32,9 @@ from hetero.compiler.frontend.core.values import (
 from hetero.compiler.frontend.numbers import promotion
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze, integer
+from hetero.compiler.ir.operations import LIBRARY
 from hetero.compiler.ir.types import INT64
-from hetero.compiler.ir.walk import walk
+from hetero.compiler.ir.walk import contains, walk
 from hetero.compiler.signature import NumberType
 
 Indices = tuple[ir.Atom, ...]
@@ -111,6 +113,7 @@ def element(context: Context, array: Operand, indices: Indices) -> Number:
     if isinstance(array, Number):
         return array
     if isinstance(array, Lazy):
+        _check_reuse(context, array)
         return array.element(indices)
     if isinstance(array, View):
         return views.load(context, views.at(context, array, indices))
@@ -137,9 +140,22 @@ def build(context: Context, shape: Shape, compute: Compute) -> Operand:
     sample, body = probe(context, len(shape), compute)
     loaded = {each.buffer for each in walk(body) if isinstance(each, ir.Load)}
     own = {each.buffer for each in walk(body) if isinstance(each, ir.Store)}
-    is_costly = any(isinstance(each, ir.Repeating) for each in walk(body))
+    has_loop = contains(body, ir.Repeating)
+    has_call = any(getattr(each, "operation", None) in LIBRARY for each in walk(body))
+    depth = context.loop_depth if has_loop or has_call else None
     readings = ownership.readings_of(context, loaded - own)
-    return Lazy(sample.type, shape, element_at, readings=readings, is_costly=is_costly)
+    return Lazy(
+        sample.type, shape, element_at, readings=readings, has_loop=has_loop, costly_at=depth
+    )
+
+
+def _check_reuse(context: Context, array: Lazy) -> None:
+    """Inside more loops than it has axes, each element would be computed again and again."""
+    if array.costly_at is None or context.loop_depth <= array.costly_at + len(array.shape):
+        return
+    sites = ownership.sites_of(array) - {None, *context.in_memory}
+    if sites and lengths.room_for(context, array.shape):
+        raise NeedsMemory("this array is costly to compute again.", sites)
 
 
 def probe(context: Context, rank: int, compute: Compute) -> tuple[Number, ir.Body]:

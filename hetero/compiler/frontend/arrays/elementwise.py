@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import zip_longest
 
 from hetero.compiler.frontend.aggregates import views
-from hetero.compiler.frontend.arrays import elements, memory
+from hetero.compiler.frontend.arrays import elements, lengths, memory
 from hetero.compiler.frontend.arrays.elements import Compute, Indices, Operand
 from hetero.compiler.frontend.arrays.lengths import Shape
 from hetero.compiler.frontend.core import joins
@@ -57,7 +57,7 @@ def pairs(context: Context, function: Callable[..., Value], *values: Value) -> V
 def broadcast(context: Context, *shapes: Shape) -> Shape:
     """Return the shape of a result. Only a length that is 1 while compiling is stretched."""
     axes = zip_longest(*map(reversed, shapes), fillvalue=ONE)
-    given = ([each for each in lengths if each != ONE] or [ONE] for lengths in axes)
+    given = ([each for each in sides if each != ONE] or [ONE] for sides in axes)
     return tuple(elements.matched(context, *each) for each in given)[::-1]
 
 
@@ -83,7 +83,7 @@ def stretched(context: Context, array: Operand, shape: Shape) -> Compute:
 
 def for_reuse(context: Context, array: Operand) -> Operand:
     """Compute an array once if each element takes a loop, and there is room for it."""
-    if isinstance(array, Lazy) and array.is_costly and memory.room_for(context, array.shape):
+    if isinstance(array, Lazy) and array.has_loop and lengths.room_for(context, array.shape):
         return memory.kept(context, array, "")
     return array
 

@@ -224,6 +224,36 @@ def whole_chunk(context: Context, length: ir.Atom) -> int | None:
     return span.length if is_filled and span.length > 1 and _ask(context, test) else None
 
 
+def may_exceed(context: Context, shape: Shape, size: int) -> bool:
+    """Return whether this shape may have more than about `size` elements in the present launch."""
+    counts = [likely(context, each) for each in shape]
+    unknown = [length for length, count in zip(shape, counts, strict=True) if count is None]
+    room = size / max(math.prod(filter(None, counts)), 1)
+    return room < 1 or any(
+        _may_pass(context, e, round(room ** (1 / len(unknown)))) for e in unknown
+    )
+
+
+def _may_pass(context: Context, length: ir.Atom, most: int) -> bool:
+    if isinstance(length, ir.Input) and length.key in context.arguments.sizes:
+        return _ask(context, SizeTest(length.key, most))
+    if (span := window(context, length)) and span.inputs:
+        return any(_may_pass(context, each, most) for each in span.inputs)
+    if facts := context.slices.get(length):
+        return _may_pass(context, facts.whole, most)
+    operation, operands = context.definitions.get(length, ("", ()))
+    if operation == "multiply":
+        return may_exceed(context, operands, most)
+    return not isinstance(length, ir.Constant) or length.value > most
+
+
+def room_for(context: Context, shape: Shape) -> tuple[int, ...] | None:
+    """Return the shape of a private array that can hold one of this shape, if there may be one."""
+    bounds = [bound(context, each) for each in shape]
+    room = tuple(max(each, 1) for each in bounds if each is not None)
+    return room if len(room) == len(shape) and math.prod(room) <= MOST_IN_MEMORY else None
+
+
 def bound(context: Context, length: ir.Atom) -> int | None:
     """Return a number that a length should not pass, or None if there is none within the limit.
 

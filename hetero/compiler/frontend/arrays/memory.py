@@ -1,6 +1,5 @@
 """Makes local and private arrays, and copies other arrays into private ones."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -25,15 +24,8 @@ def allocate(
     return whole_view(buffer, dtype, tuple(map(integer, shape)))
 
 
-def room_for(context: Context, shape: Shape) -> tuple[int, ...] | None:
-    """Return the shape of a private array that can hold one of this shape, if there may be one."""
-    bounds = [lengths.bound(context, each) for each in shape]
-    room = tuple(max(each, 1) for each in bounds if each is not None)
-    return room if len(room) == len(shape) and math.prod(room) <= lengths.MOST_IN_MEMORY else None
-
-
 def require_room(context: Context, shape: Shape, why: str) -> tuple[int, ...]:
-    if room := room_for(context, shape):
+    if room := lengths.room_for(context, shape):
         return room
     raise Diagnostic(
         f"{why}, so each work-item has to keep all of it. That takes an array of at most "
@@ -61,13 +53,12 @@ def copied_into(context: Context, room: View, array: Array) -> View:
     shape, most = elements.shape_of(array), lengths.numbers_in(room.shape)
     assert most
     check_room(context, shape, most)
-    fill(context, room, array)
+    fill(context, room, array, shape)
     return room._replace(shape=shape)
 
 
-def fill(context: Context, room: View, array: Array) -> None:
-    """Copy an array to a view that is large enough, and that shares no element with it."""
-    shape = elements.shape_of(array)
+def fill(context: Context, room: View, array: Array, shape: Shape) -> None:
+    """Copy an array of this shape to a view that is large enough, and shares no element with it."""
 
     def copy(indices: Indices, state: Value = NONE) -> Value:
         number = elements.element(context, array, indices)

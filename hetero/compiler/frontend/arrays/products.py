@@ -32,6 +32,14 @@ def _product(context: Context, type: NumberType, *numbers: Number) -> Number:
 
 
 def matmul(context: Context, a: Value, b: Value, /) -> Value:
+    """NumPy has no `@` for bfloat16, so that gives float32."""
+    arrays = [elements.as_array(context, each) for each in (a, b)]
+    type = _common_type(context, *arrays)
+    wide = promotion.working_type(type) if type.dtype.name == "bfloat16" else type
+    return _multiplied(context, wide, *arrays)
+
+
+def _multiplied(context: Context, type: NumberType, a: Value, b: Value) -> Value:
     first, second = elements.operand(context, a), elements.operand(context, b)
     left, right = elements.shape_of(first), elements.shape_of(second)
     if not (left and right):
@@ -45,7 +53,6 @@ def matmul(context: Context, a: Value, b: Value, /) -> Value:
     rows, columns = left[-2:-1], right[-1:] if len(right) > 1 else ()
     first = elementwise.for_reuse(context, first) if columns else first
     second = elementwise.for_reuse(context, second) if rows else second
-    type = _common_type(context, first, second)
     from_left = elementwise.stretched(context, first, batch + left[-2:])
     from_right = elementwise.stretched(context, second, batch + right[-2:])
 
@@ -66,7 +73,7 @@ def dot(context: Context, a: Value, b: Value, /) -> Value:
         )
     if ranks[1] > 2 and ranks[0] > 1:
         raise Diagnostic("np.dot takes a second array of one or two axes here. Use `@`.")
-    return matmul(context, first, second)
+    return _multiplied(context, _common_type(context, first, second), first, second)
 
 
 def _einsum(context: Context, subscripts: Value, /, *values: Value) -> Value:

@@ -8,7 +8,7 @@ from functools import partial, reduce
 import numpy as np
 
 from hetero.compiler.frontend.aggregates import views
-from hetero.compiler.frontend.arrays import elements, traversal
+from hetero.compiler.frontend.arrays import elements, lengths, traversal
 from hetero.compiler.frontend.arrays.elements import Indices, Operand
 from hetero.compiler.frontend.arrays.lengths import Shape
 from hetero.compiler.frontend.core.context import Context
@@ -30,6 +30,8 @@ from hetero.compiler.ir.types import INT64
 from hetero.compiler.signature import NumberType
 
 _PAIRWISE = 8  # NumPy's sum keeps this many partial sums
+# A longer sum of float32 is taken in float64. NumPy adds in pairs, and so stays accurate too.
+_LONGEST_NARROW_SUM = 2**14
 _PLACE = NumberType(INT64.dtype)
 
 Term = Callable[[Indices, Indices], Number]  # takes the result's indices, then those combined over
@@ -88,7 +90,7 @@ class _Sum(_ByOperator):
 
     def of_few(self, numbers: list[Number]) -> Number:
         """Add in NumPy's order, so that `precision="exact"` gives the same bits."""
-        if whole := len(numbers) // _PAIRWISE * _PAIRWISE:
+        if whole := len(numbers) // _PAIRWISE * _PAIRWISE * (not self.type.is_half):
             sums = [reduce(self.combine, numbers[k:whole:_PAIRWISE]) for k in range(_PAIRWISE)]
             while len(sums) > 1:
                 sums = list(map(self.combine, sums[::2], sums[1::2]))
@@ -252,8 +254,14 @@ def _total(
         type = casts.named_dtype(context, dtype)
     elif not (type.weak and elements.is_small(elements.shape_of(array))):
         type = promotion.summing_type(type)
-    sums = _along(context, kind(context, promotion.working_type(type)), array, axis, keepdims)
-    return elements.copied(context, sums, type) if type.is_half else sums
+    if type.dtype.name == "bfloat16" and context.signature.precision == "exact":
+        return _along(context, kind(context, type), array, axis, keepdims)
+    working, shape = promotion.working_type(type), elements.shape_of(array)
+    over = tuple(shape[each] for each in axes_of(context, axis, len(shape)))
+    if working.dtype.char in "fF" and lengths.may_exceed(context, over, _LONGEST_NARROW_SUM):
+        working = context.derived_type(np.result_type(working.dtype, np.float64))
+    sums = _along(context, kind(context, working), array, axis, keepdims)
+    return sums if working == type else elements.copied(context, sums, type)
 
 
 def _extreme(

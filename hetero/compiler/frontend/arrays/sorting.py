@@ -1,7 +1,8 @@
 """Translates `np.sort`, `np.argsort` and `np.median`. NaN is sorted last.
 
 A short array goes through a *sorting network*, a fixed list of exchanges. That has no branch and no
-memory, so work-items can run it in SIMD lanes. A longer one is copied, and sorted in a heap.
+memory, so work-items can run it in SIMD lanes. A longer one is copied, and goes through the same
+network in loops.
 """
 
 import math
@@ -27,6 +28,7 @@ from hetero.compiler.frontend.core.values import (
     Tuple,
     Value,
     Vector,
+    View,
     python_bool,
     python_int,
 )
@@ -37,7 +39,6 @@ from hetero.compiler.ir.operations import constant
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.signature import NumberType
 
-_LONGEST_SORTED, _LONGEST_MEDIAN = 64, 128  # by a network; a median needs only a part of one
 _LAST_AXIS = python_int(-1)
 _WHY = "this array is sorted"
 
@@ -145,7 +146,7 @@ def _sorted_row(context: Context, row: Array, *, gives_places: bool) -> Array:
     (length,), type = elements.shape_of(row), elements.type_of(row)
     result_type = NumberType(INT64.dtype) if gives_places else type
     room = memory.require_room(context, (length,), _WHY)
-    if room[0] > _LONGEST_SORTED:
+    if room[0] > lengths.MOST_IN_REGISTERS:
         keys = memory.kept(context, row, _WHY)
         counting = (
             elements.build(context, (length,), lambda k: Number(result_type, k))
@@ -157,7 +158,7 @@ def _sorted_row(context: Context, row: Array, *, gives_places: bool) -> Array:
             if counting and elements.is_array(counting)
             else None
         )
-        context.inline(ordering.heap_sort, keys, places or NONE)
+        context.inline(ordering.sort_in_place, keys, places or NONE)
         return places or keys
     last = constant(math.nan, type.part) if type.part.is_float else _ends(type)[1]
     atoms = _padded(context, row, room, lambda _: last)
@@ -230,12 +231,10 @@ def _median_of_all(context: Context, array: Array) -> Value:
     shape, type = elements.shape_of(array), elements.type_of(array)
     room = memory.require_room(context, shape, "this array's median is taken")
     size = elements.size_of(context, shape := lengths.resolved(context, shape))
-    if (count := math.prod(room)) > _LONGEST_MEDIAN:
+    if (count := math.prod(room)) > lengths.MOST_IN_REGISTERS:
         flat = memory.allocate(context, "private", "sorted", type.dtype, (count,))
         memory.check_room(context, shape, room)
-        strides = [elements.size_of(context, shape[axis + 1 :]) for axis in range(len(shape))]
-        memory.fill(context, views.split(context, flat, shape, strides), array)
-        return context.inline(ordering.median_in_place, flat._replace(shape=(size,)))
+        return traversal.in_versions(context, shape, partial(_median_in, context, flat, array))
 
     def is_even(number: ir.Atom) -> ir.Atom:
         return context.emit("equal", context.emit("bitwise_and", number, 1), 0)
@@ -254,6 +253,13 @@ def _median_of_all(context: Context, array: Array) -> Value:
     return context.inline(
         ordering.middle_of, ordered[middle], beside, *map(python_bool, (is_even(size), has_nan))
     )
+
+
+def _median_in(context: Context, flat: View, array: Array, shape: Shape) -> Value:
+    strides = [elements.size_of(context, shape[axis + 1 :]) for axis in range(len(shape))]
+    memory.fill(context, views.split(context, flat, shape, strides), array, shape)
+    filled = flat._replace(shape=(elements.size_of(context, shape),))
+    return context.inline(ordering.median_in_place, filled)
 
 
 HANDLERS: dict[object, Handler] = {

@@ -82,6 +82,11 @@ def unify(context: Context, first: Value, second: Value) -> Value:
             return _unify_with_none(context, first, second)
         case Vector() | View() | Lazy(), Vector() | View() | Lazy():
             return _unify_arrays(context, first, second)
+        case (Number(literals=(0, 0)), Vector() as vector) | (
+            Vector() as vector,
+            Number(literals=(0, 0)),
+        ):
+            return unify(context, vector, vector)  # a total that nothing has been added to yet
         case Tuple(), Tuple() if len(first.items) == len(second.items):
             return _unify_tuples(context, first, second)
         case Instance(), Instance() if first[1:3] == second[1:3]:
@@ -108,6 +113,8 @@ def _mismatch(first: Value, second: Value) -> Conflict:
     cure = "Make it the same kind of thing on both."
     if {type(first), type(second)} == {Number, View} and not getattr(first, "shape", ()):
         cure += " A 0-d array gives its number as t[()]."
+    elif {type(first), type(second)} in ({Number, Vector}, {Number, Lazy}):
+        cure += " Start a sum of arrays from np.zeros(...), as in sum(..., np.zeros(3))."
     elif isinstance(first, Tuple) and first.kind is list:
         cure = "A list's length has to be known while compiling. Use an array and a count."
     elif isinstance(first, Instance) and isinstance(second, Instance):

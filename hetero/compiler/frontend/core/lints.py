@@ -27,7 +27,8 @@ def warn_if_shared(context: Context, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name) and sum(each is value for each in variables + parts) > 1:
         context.warnings[context.position] = (
             f"`{target.id}` is a value, so this changes no other name for it, as NumPy would. "
-            f"Write {target.id} = {target.id}.copy() first, and return or store the result."
+            f"Write {target.id} = {target.id}.copy() first, and return or store the result. To "
+            "share an array, make it with np.array(...)."
         )
 
 

@@ -138,7 +138,9 @@ class Lazy(NamedTuple):
     origins: frozenset[Origin] = frozenset()
     readings: frozenset[Reading] = frozenset()
     is_computed: bool = True
-    is_costly: bool = False  # whether each element takes a loop
+    has_loop: bool = False  # whether each element takes one
+    # If each element takes a loop or a call such as `exp`: the depth in loops at which it was made.
+    costly_at: int | None = None
 
 
 class Record(NamedTuple):

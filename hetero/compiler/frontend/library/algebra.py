@@ -27,7 +27,7 @@ def vdot(a: Any, b: Any, /) -> Any:
 
 
 def vecdot(a: Any, b: Any, /) -> Any:
-    return np.sum(np.conj(a) * b, -1)
+    return np.sum(products := np.conj(a) * b, -1, products.dtype)
 
 
 def trace(a: Any, /, offset: Any = 0) -> Any:
@@ -88,8 +88,6 @@ def det(a: Any, /) -> Any:
         return a[0, 0]
     if len(a) == 2:
         return a[0, 0] * a[1, 1] - a[0, 1] * a[1, 0]
-    if len(a) == 3:
-        return a[0] @ cross(a[1], a[2])
     rows, _, is_odd = _eliminated(a, np.zeros(len(a), a.dtype))
     product = np.array([row[k] for k, row in enumerate(rows)]).prod()
     return -product if is_odd else product

@@ -27,7 +27,7 @@ def linspace(
     start: Any, stop: Any, num: Any = 50, endpoint: Any = True, *, dtype: Any = None
 ) -> Any:
     places, parts = np.array(range(num)), num - 1 if endpoint else num
-    step = (stop - start) / max(parts, 1)
+    step = (1.0 * stop - start) / max(parts, 1)
     points = np.array(places, np.asarray(step).dtype) * step + start
     return np.array(np.where((places == parts) & (parts > 0), stop, points), dtype)
 
@@ -181,3 +181,7 @@ def nonzero(a: Any) -> Any:
 
 def as_list(a: Any) -> Any:
     return [as_list(each) for each in a] if np.ndim(a) else a.item()
+
+
+def only_item(a: Any) -> Any:
+    return a.reshape(1)[0].item()

@@ -1,6 +1,7 @@
-"""Searching sorted arrays, and sorting those that are too long for a network. NaN comes last."""
+"""Searching sorted arrays, and sorting those that are too long for registers. NaN comes last."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -79,38 +80,38 @@ def middle_of(middle: Any, beside: Any, is_even: Any, is_nan: Any) -> Any:
 
 
 def median_in_place(a: Any) -> Any:
-    heap_sort(a, None)
-    count, lower, upper, last = len(a), a.dtype.type(0), a.dtype.type(0), a.dtype.type(0)
+    count, lower, upper, has_nan = len(a), a.dtype.type(0), a.dtype.type(0), (a != a).any()
+    _merge_exchange(a, None, operator.lt)
     if count > 0:
-        lower, upper, last = at(a, (count - 1) // 2), at(a, count // 2), at(a, count - 1)
-    return middle_of(lower, upper, count % 2 == 0, count == 0 or last != last)
+        lower, upper = at(a, (count - 1) // 2), at(a, count // 2)
+    return middle_of(lower, upper, count % 2 == 0, count == 0 or has_nan)
 
 
-def heap_sort(keys: Any, places: Any) -> None:
+def sort_in_place(keys: Any, places: Any) -> None:
     """Sort `keys`, and move `places` along with them. Those settle ties, so the sort is stable."""
+    _merge_exchange(keys, places, _is_before)
+
+
+def _merge_exchange(keys: Any, places: Any, is_before: Any) -> None:
+    """Batcher's network as loops. No index depends on data, so work-items stay in step."""
     count = len(keys)
-    for step in range(count // 2 + count - 1):  # the first steps build the heap
-        root, end = max(count // 2 - 1 - step, 0), min(count // 2 + count - 1 - step, count)
-        if end < count:
-            _exchange(keys, places, 0, end)
-        while (child := 2 * root + 1) < end:
-            if child + 1 < end and _comes_first(keys, places, child, child + 1):
-                child += 1
-            if not _comes_first(keys, places, root, child):
-                break
-            _exchange(keys, places, root, child)
-            root = child
+    levels = max(count - 1, 1).bit_length()
+    for level in range(levels - 1, -1, -1):
+        bit = 1 << level
+        for turn in range(levels - level):
+            distance, wanted = ((1 << levels - turn) - bit, bit) if turn else (bit, 0)
+            for pair in range((count + 1) // 2):
+                k = pair + (pair & -bit) + wanted
+                if k + distance < count:
+                    _order(keys, places, k, k + distance, is_before)
 
 
-def _comes_first(keys: Any, places: Any, j: Any, k: Any) -> Any:
+def _order(keys: Any, places: Any, j: Any, k: Any, is_before: Any) -> None:
     first, second = at(keys, j), at(keys, k)
-    if places is not None and at(places, j) < at(places, k):
-        return ~_is_before(second, first)
-    return _is_before(first, second)
-
-
-def _exchange(keys: Any, places: Any, j: Any, k: Any) -> None:
+    swaps = is_before(second, first)
+    if places is not None:
+        swaps |= ~is_before(first, second) & (at(places, k) < at(places, j))
     for a in (keys,) if places is None else (keys, places):
         first, second = at(a, j), at(a, k)
-        put(a, j, second)
-        put(a, k, first)
+        put(a, j, np.where(swaps, second, first))
+        put(a, k, np.where(swaps, first, second))

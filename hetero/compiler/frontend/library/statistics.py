@@ -29,7 +29,7 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) 
     a = np.asarray(a)
     if dtype is None and a.dtype.kind in "biu":
         dtype = float
-    elif dtype is None and a.dtype.itemsize == 2:  # its sum or its count might overflow
+    elif dtype is None and a.dtype == np.float16:  # its sum or its count might overflow
         return mean(a, axis, np.float32, keepdims=keepdims).astype(a.dtype)
     return np.sum(a, axis, dtype, keepdims=keepdims) / np.size(a, axis)
 
@@ -60,7 +60,8 @@ def average(a: Any, axis: Any = None, weights: Any = None) -> Any:
                 "the weights need as many axes as the array, or else one and an `axis`."
             )
         weights = weights[(..., *[None] * (a.ndim - 1 - axis % a.ndim))] * np.ones_like(a, bool)
-    return np.sum(inexact(a * weights), axis) / np.sum(weights, axis)
+    dtype = np.result_type(inexact(a).dtype, weights.dtype)
+    return np.sum(a.astype(dtype) * weights, axis) / np.sum(weights, axis, dtype)
 
 
 def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:

@@ -32,7 +32,7 @@ from hetero.compiler.frontend.core.values import (
     is_list,
     python_int,
 )
-from hetero.compiler.frontend.library import integers, iterables
+from hetero.compiler.frontend.library import building, integers, iterables
 from hetero.compiler.frontend.numbers import casts
 from hetero.compiler.frontend.objects import classes, enums, outer, sequences
 from hetero.compiler.ir.builder import integer
@@ -96,6 +96,8 @@ def _instead(owner: Value) -> str:
         return f"Arrays have shape, size, ndim, dtype, T, {names}. Write a loop for anything else."
     if isinstance(owner, Instance | Tuple) and owner.fields:
         return f"Its fields are {', '.join(owner.fields)}."
+    if isinstance(getattr(owner, "object", None), np.ufunc):
+        return "Use np.sum, np.max, np.cumsum or np.outer, or write a loop."
     if isinstance(getattr(owner, "object", None), lists.KernelList):
         return "A kernel can only append to a list. Use the rest on the host."
     if issubclass(classes.class_of(owner), str):
@@ -132,6 +134,8 @@ def _of_array(context: Context, array: Operand, name: str) -> Value | None:
             return None if elements.type_of(array).weak else Static(elements.type_of(array).dtype)
         case "T":
             return shaping.transpose(context, array)
+        case "item" if shape:
+            return Partial((Static(building.only_item), array))
         case "flat" if shape:
             return shaping.ravel(context, array)
         case "mT" if len(shape) > 1:

@@ -1,6 +1,7 @@
 """Translates `==`, `<` and their kin, `is` and `in`, for values of any kind."""
 
 import dataclasses
+import enum
 import operator
 from collections.abc import Callable
 from functools import partial
@@ -154,8 +155,9 @@ def identical(context: Context, left: Value, right: Value) -> Value:
         is_one = identities.are_same(context, first, second)
         if is_one == _TRUE or not (first.is_given and second.is_given):
             return python_bool(is_one)
+    cure = "Use == or !=." + " For `match`, write bool(...)." * (classes.class_of(right) is bool)
     raise Diagnostic(
-        f"a kernel cannot tell whether {describe(left)} `is` {describe(right)}. Use == or !=."
+        f"a kernel cannot tell whether {describe(left)} `is` {describe(right)}. {cure}"
     )
 
 
@@ -166,6 +168,9 @@ def contains(context: Context, item: Value, container: Value) -> Value:
         return python_bool(condition(context, context.call(method, item)))
     if all(isinstance(each, Static | OneOf) for each in (item, container)):
         return _by_python(context, lambda a, b: a in b, item, container)
+    if isinstance(container, Number) and issubclass(container.enum or int, enum.Flag):
+        bits = operators.on_numbers(context, "bitwise_and", container, item)
+        return compare("equal", context, bits, item)
     if isinstance(container, Tuple):
         tests = (condition(context, compare("equal", context, item, e)) for e in container.items)
         return python_bool(context.chain("bitwise_or", [_FALSE, *tests]))

@@ -1,5 +1,6 @@
 """Translates Python's arithmetic operators for any values. Each goes by its ufunc's name."""
 
+import enum
 import operator
 
 from hetero.compiler.frontend.aggregates import views
@@ -18,7 +19,7 @@ from hetero.compiler.frontend.core.values import (
     describe,
     is_list,
 )
-from hetero.compiler.frontend.numbers import arithmetic
+from hetero.compiler.frontend.numbers import arithmetic, promotion
 from hetero.compiler.frontend.objects import classes, enums, outer
 from hetero.compiler.signature import MOST_ITEMS
 
@@ -43,13 +44,23 @@ def operate(context: Context, name: str, *values: Value) -> Value:
             f"this operator is not defined for {' and '.join(map(describe, values))}. Give the "
             f"class a method __{WORDS[name]}__, or work on its fields."
         )
+    if any(classes.class_of(each).__module__ in ("numpy", "ml_dtypes") for each in values):
+        values = tuple(map(_as_numpy_sees_it, values))
     if name == "matmul":
         return products.matmul(context, *values)
     if any(isinstance(each, Static | OneOf | Text) for each in values):
         return _on_constants(context, name, values)
     if any(isinstance(e, Tuple) for e in values) and not any(map(elements.is_array, values)):
         return _on_sequences(context, name, values)
-    return on_arrays(context, name, *values)
+    result, kind = on_arrays(context, name, *values), classes.class_of(values[0])
+    if name.startswith("bitwise") and issubclass(kind, enum.IntFlag):
+        return views.as_number(context, result)._replace(enum=kind)
+    return result
+
+
+def _as_numpy_sees_it(value: Value) -> Value:
+    """To NumPy, a member of an IntEnum is an int64, and not a Python int."""
+    return promotion.strong(value) if isinstance(value, Number) and value.enum else value
 
 
 def on_numbers(context: Context, name: str, *values: Value) -> Value:

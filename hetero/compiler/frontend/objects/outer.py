@@ -10,7 +10,14 @@ from hetero.compiler import composites
 from hetero.compiler.frontend import captures
 from hetero.compiler.frontend.core import joins, limits
 from hetero.compiler.frontend.core.context import Context
-from hetero.compiler.frontend.core.values import Diagnostic, Static, Tuple, Value, python_int
+from hetero.compiler.frontend.core.values import (
+    Diagnostic,
+    Instance,
+    Static,
+    Tuple,
+    Value,
+    python_int,
+)
 from hetero.compiler.frontend.numbers import promotion
 from hetero.compiler.signature import STATIC_TYPES
 
@@ -51,6 +58,11 @@ def from_python(context: Context, value: Any, name: str) -> Value:
         items = tuple(from_python(context, item, name) for item in value)
         fields = getattr(value, "_fields", ())
         return Tuple(items, fields, type(value) if fields else tuple)
+    if composites.is_instance(value) and value.__dataclass_params__.frozen:
+        parts, names = composites.contents(value) or ((), ())
+        return Instance(
+            tuple(from_python(context, e, name) for e in parts), names, type(value), None
+        )
     if isinstance(value, range):
         return context.call(Static(range), *map(python_int, (value.start, value.stop, value.step)))
     if isinstance(value, _STATIC) or any(value is each for each in _SINGLETONS):
@@ -67,6 +79,10 @@ def _instead_of(value: Any) -> str:
     """Return advice on what to write in place of an object that a kernel cannot use."""
     if isinstance(value, dict) and value and all(map(callable, value.values())):
         return joins.BRANCH_HINT
+    if is_argument(value):
+        return "It could change unseen. Make it a tuple or a frozen dataclass, or a global."
+    if isinstance(value, type(np.r_) | type(np.c_)):
+        return "Use np.concatenate, np.append or np.column_stack."
     if "random" in type(getattr(value, "__self__", value)).__module__:
         return RANDOM_HINT
     if hasattr(value, "__wrapped__") or (callable(value) and hasattr(value, "__name__")):

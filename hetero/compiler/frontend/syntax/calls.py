@@ -44,6 +44,7 @@ _HANDLERS: dict[Any, Handler] = {
     partial: _partial,
 }  # fmt: skip
 _ELEMENTWISE = (abs, pow, divmod, np.clip, np.round, np.around, np.real, np.imag, np.angle)
+_PLAINER = "Call it with only its usual arguments, and write the rest as arithmetic."
 _FOLDING = (sum, min, max, math.prod)
 # The methods by which a class of the user's takes over a builtin.
 _SPECIAL: dict[Any, str] = {
@@ -57,6 +58,7 @@ INSTEAD = {
     **dict.fromkeys(("eig", "eigvals"), "For a symmetric matrix, use np.linalg.eigh."),
     **dict.fromkeys(("lstsq", "qr"), "Use np.linalg.pinv, solve or svd."),
     **dict.fromkeys(("argwhere", "unique"), "Write a loop, or append to a ht.List."),
+    "deepcopy": "Use copy.copy, or dataclasses.replace with a copy of each field that changes.",
     "dict": "Use a dataclass or a named tuple.",
     "random": outer.RANDOM_HINT,
 }
@@ -160,7 +162,7 @@ def _call(
         try:
             inspect.signature(handler).bind(context, *values, **keywords)
         except TypeError as mismatch:
-            raise Diagnostic(f"{name()}() in a kernel: {mismatch}.") from None
+            raise Diagnostic(f"{name()}() in a kernel: {mismatch}. {_PLAINER}") from None
         raise
 
 
@@ -180,9 +182,13 @@ def _handler(function: Any, name: Callable[[], str]) -> Handler:
             raise Diagnostic(
                 f"`{name()}` cannot be made in a kernel. Make it a dataclass or a named tuple."
             )
-    is_plain = isinstance(function, FunctionType) and not str(function.__module__).startswith(
-        "numpy."
-    )
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    if isinstance(function, FunctionType) and package in ("numba", "numba_cuda"):
+        raise Diagnostic(
+            f"`{name()}` is numba's own. Use hetero's, such as ht.global_id, ht.private_array, "
+            "ht.local_array, ht.barrier or ht.atomic_add."
+        )
+    is_plain = isinstance(function, FunctionType) and package not in ("numpy", "copy")
     if is_plain or composites.numbas_function(function):
         return lambda context, /, *values, **keywords: context.inline(function, *values, **keywords)
     if cure := INSTEAD.get(getattr(function, "__name__", "")):

@@ -39,7 +39,7 @@ class _Generator:
     def value(self) -> Iteration | PushIterator:
         context, (first, *others) = self._context, self._node.generators
         source = iterate(context, context.evaluate(first.iter))
-        if others or first.ifs or isinstance(source, PushIterator):
+        if others or first.ifs or self._assigned or isinstance(source, PushIterator):
             return PushIterator(partial(self._loop, 0, source), context.origin())
 
         def item(index: ir.Atom) -> Value:
