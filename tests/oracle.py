@@ -7,6 +7,7 @@ given, so kernels in which that matters are tested against values written out by
 import ast
 import builtins
 import cmath
+import functools
 import inspect
 import math
 import operator
@@ -212,7 +213,7 @@ class _Module:
         return self._translate(getattr(self._module, name))
 
 
-class Translation(ast.NodeTransformer):
+class Translation:
     def __init__(self, own):
         self.departures = DEPARTURES | own
 
@@ -235,18 +236,27 @@ class Translation(ast.NodeTransformer):
         return self.departures.get(function, function)(*arguments, **keywords)
 
     def _function(self, function):
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-        tree.body[0].decorator_list = []
+        code, names = _rewritten(function.__code__.co_filename, function.__code__)
         cells = zip(function.__code__.co_freevars, function.__closure__ or ())
-        names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
         seen = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
         seen |= {name: cell.cell_contents for name, cell in cells}
         namespace = {name: self.of(value) for name, value in seen.items()}
         namespace["updated_"] = _updated
         namespace |= {"__builtins__": builtins, "operate_": operate, "call_": self.call}
-        exec(compile(ast.fix_missing_locations(self.visit(tree)), "<oracle>", "exec"), namespace)
+        exec(code, namespace)
         return namespace[function.__name__]
 
+
+@functools.cache
+def _rewritten(filename, code):
+    """The new code of a function, and the names in it. Equal code may come from two files."""
+    tree = ast.parse(textwrap.dedent(inspect.getsource(code)))
+    tree.body[0].decorator_list = []
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+    return compile(ast.fix_missing_locations(_Rewriting().visit(tree)), "<oracle>", "exec"), names
+
+
+class _Rewriting(ast.NodeTransformer):
     def _operate(self, op, *operands):
         return ast.Call(
             ast.Name("operate_", ast.Load()), [ast.Constant(type(op).__name__), *operands], []
