@@ -55,9 +55,13 @@ def condition(choose, names, depth=1):
 def statements(choose, names, depth):
     lines = []
     for _ in range(choose([1, 2])):
-        kind = choose(["read", "read", "set", "leave", *["if", "for"] * depth])
+        kind = choose(["read", "read", "slice", "set", "leave", *["if", "for"] * depth])
         if kind == "read":
             lines += [f"total = total * 3 + a[{index(choose, names)}]"]
+        elif kind == "slice":
+            at, other = index(choose, names, 1), index(choose, names, 1)
+            ends = [f"{at} : {other}", f"max({at} - r, 0) : {at} + 2", f"{at} : {at} + 3"]
+            lines += [f"total += a[{choose(ends)}{choose(['', '', ' : 2', ' : -1'])}].sum()"]
         elif kind == "set":
             moves = ["m += 1", "m -= 2", "m //= 2", "m >>= 1", "m = k"] * ("k" in names)
             lines += [choose([f"m = {index(choose, names)}"] * 2 + moves)]
@@ -98,7 +102,7 @@ class Watched:
 
     def __getitem__(self, index):
         value = self.array[index]
-        self.touched.add(index % len(self))
+        self.touched.update(np.atleast_1d(np.arange(len(self))[index]).tolist())
         return value
 
 

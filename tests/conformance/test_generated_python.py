@@ -46,12 +46,12 @@ class Tally:
 # is an integer, `C` a condition, `V` a vector of 3, `M` a 3 by 3 matrix, `R` a row of 20, and `W`
 # a window whose length varies. The rules before the first `;` of a kind need no others.
 ARRAYS = {
-    "I": "x | y | i | 2 ; {V}.sum() | {M}.max() | {R}.min() | {V} @ {V} | {R} @ {R} | {W}.sum()"
+    "I": "x | y | i | 2 ; {V}.sum() | {M}.max() | {R}.min() | ({V} @ {V}) | ({R} @ {R}) | {W}.sum()"
     " | {M}[i % 3, 1] | {R}[{I} % 20] | {R}.argmax() | np.trace({M}) | {W}.argmin() | len({W})"
     " | np.searchsorted(np.sort({V}), {I}) | np.int64(2 * np.median({W})) | ({R} > {I}).sum()"
     " | r[r > {I}].sum() | np.einsum('ij,j->', {M}, {V})",
     "C": "i % 3 == 0 | i < 7 ; {I} > {I} | ({V} > 0).any() | np.all({W} < {I}) | {I} in {R}",
-    "V": "v | w | a[i, :3] | m[1] | m[:, 2] | r[4:7] ; ({V} + {V}) | ({V} * {I}) | {M} @ {V}"
+    "V": "v | w | a[i, :3] | m[1] | m[:, 2] | r[4:7] ; ({V} + {V}) | ({V} * {I}) | ({M} @ {V})"
     " | {M}.sum(axis=0) | np.cross({V}, {V}) | np.array([{I}, {I}, 1]) | {V}[::-1] | np.sort({V})"
     " | np.where({V} > 0, {V}, {I}) | {M}[{I} % 3] | {R}[[i, 0, -2]] | ({V} if {C} else {V})",
     "M": "m | b[i] | b[i - 1].T ; ({M} - {V}) | ({M} @ {M}) | np.outer({V}, {V}) | {M}.T"

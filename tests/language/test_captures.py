@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import hetero as ht
 from tests.helpers import python, script
@@ -140,6 +141,19 @@ def test_tables_in_graphs_lists_spread_and_pickles(hetero_device):
     with ht.spread([hetero_device], tile=7):
         pickle.loads(pickle.dumps(lookup_kernel(host)))[N](spread := np.zeros(N, np.int32))
     assert spread.tolist() == looked_up(host).tolist()
+
+
+def test_a_spread_window_sends_only_its_halo(other_device):
+    @ht.kernel
+    def blur(out, a):
+        y, x = ht.global_id()
+        out[y, x] = a[max(y - 1, 0) : y + 2, max(x - 1, 0) : x + 2].max()
+
+    a = np.random.default_rng(0).random((400, 300), np.float32)
+    with ht.spread([other_device], tile=(100, 300)) as run:
+        blur[a.shape](out := np.empty_like(a), a)
+    assert np.array_equal(out, ndimage.maximum_filter(a, 3))
+    assert sum(each.nbytes for each in run.timeline if each.phase == "upload") < 1.1 * a.nbytes
 
 
 def test_a_new_process_reads_the_table_anew(tmp_path):

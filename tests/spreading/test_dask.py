@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 import os
 import signal
@@ -81,6 +82,36 @@ def test_a_notebooks_kernel_travels_with_its_helpers(client, monkeypatch):
     assert np.allclose(ht.linalg.matvec(a, a[0], tile=(256, 256), devices=client), a @ a[0])
     with pytest.raises(IndexError, match=r"table\[places\[i\]\]"), ht.spread(client):
         gather[10](np.zeros(10), np.zeros(4), np.arange(10))
+
+
+def test_classes_and_captured_tables_travel_too(client):
+    table = np.arange(7)
+    apply = define(
+        """
+        @dataclass
+        class Line:
+            slope: int
+
+            def at(self, x):
+                return self.slope * x + TABLE[x % 7]
+
+        LINE = Line(3)
+
+        @ht.kernel
+        def apply(out, line=Line(2)):
+            i = ht.global_id()
+            out[i] = line.at(i) + LINE.at(0) + Line(5).slope
+        """,
+        dataclass=dataclasses.dataclass,
+        TABLE=table,
+        __name__="__main__",
+    )
+    out, places = np.zeros(1000, int), np.arange(1000)
+    for first in (0, 9):
+        table[0] = first
+        with ht.spread(client, tile=300):
+            apply[1000](out)
+        assert np.array_equal(out, 2 * places + table[places % 7] + first + 5)
 
 
 def test_lists_and_tasks(client):

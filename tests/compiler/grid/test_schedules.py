@@ -350,3 +350,22 @@ def test_one_array_can_be_both_the_start_and_the_result(grid_device, force):
     assert np.array_equal(state.numpy(), 7 + host.sum(1))
     ht.kernel(spread_first)[3](a, a)
     assert np.array_equal(a.numpy(), np.repeat(host[:, :1] + 1, 150, axis=1))
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "rank"),
+    [
+        ("out[i] = a[i] - a[i].max() + a[i].sum() + a[:, i].argmin()", Teams, 1),
+        ("out[i, 0] = flat[starts[i] : starts[i + 1]].sum()", RoundPool, 1),
+        ("out[i, 0] = a[i, max(i - 9, 0) : i + 9].min() + a[i] @ a[0]", Teams, 1),
+        ("out[i, j] = a[i] @ a[:, j] + abs(a[i] - a[j]).max()", Tiles, 2),
+    ],
+)
+def test_array_expressions_get_schedules_too(body, kind, rank, grid_device, force, program_of):
+    example = Example(body, kind, rank)
+    force(SMALL_SCHEDULES[kind])
+    (kernel, function), (shape, arguments) = example.kernel(), example.launch(19)
+    oracle.run_unchanged(function, shape, *(expected := example.launch(19)[1]))
+    assert isinstance(program_of(kernel, shape, arguments, "opencl")[0].schedule.loops, kind)
+    kernel[shape](*arguments)
+    np.testing.assert_array_equal(arguments[0], expected[0])

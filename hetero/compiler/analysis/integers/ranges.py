@@ -267,6 +267,8 @@ class Ranges:
         relations = [Relation(first, counter), Relation(counter, last)]
         relations += [Relation(each, counter) for each in transfer.looser_ends(first, "maximum")]
         relations += [Relation(counter, each) for each in transfer.looser_ends(last, "minimum")]
+        if loop.step > 0 and first.value == 0:
+            relations += transfer.within_slice(counter, stop)
         self._run(
             loop.body,
             _fork(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from hetero.compiler.analysis.integers.facts import Interval, between
+from hetero.compiler.analysis.integers.facts import Interval, Relation, between
 from hetero.compiler.analysis.integers.symbolic import (
     Formula,
     floor_divided,
@@ -72,6 +72,14 @@ def looser_ends(end: Formula, operation: str) -> Iterator[Formula]:
         weight, rest = end.split(factor)
         if factor.origin and factor.origin[0] == operation and weight.value == 1:
             yield from (rest + each for each in factor.origin[1:])
+
+
+def within_slice(counter: Formula, length: Formula) -> Iterator[Relation]:
+    """A counter from 0 to `max(stop - start, 0)` has `start + counter < stop`."""
+    match [each.origin for each in length.symbols() if formula(each) == length]:
+        case [("maximum", distance, zero)] if zero.value == 0:
+            start = Formula({each: -n for each, n in distance.parts[0].terms.items() if n < 0})
+            yield Relation(start + counter, distance + start - 1)
 
 
 def bounds(operation: str, intervals: Sequence[Interval]) -> Interval | None:
