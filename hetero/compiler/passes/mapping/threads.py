@@ -149,28 +149,38 @@ class _ThreadLoops(Builder):
         high = self._extreme("minimum", stop, (last + 1 for last in interior.lasts))
         length = self.emit("subtract", self.emit("maximum", high, low), low)
         covered = self.emit("bitwise_and", length, -interior.lanes)
-        if interior.may_overlap:
-            covered = self.emit("select", self.emit("equal", covered, 0), covered, length)
-        high = self.emit("add", low, covered)
-        latest = self.emit("subtract", high, interior.lanes) if interior.may_overlap else None
         # One loop serves both edges, so that their code is compiled once.
         position, finished = self.variable("position", start), ir.Label()
         with self.inside(ir.Block(finished, ())), self.inside(ir.Loop(())):
             with self.inside(ir.If(self.emit("equal", self.read(position), low), ())):
-                self._each(low, high, interior.lanes, interior.body, latest)
-                self.assign(position, high)
+                self.assign(position, self._vectors(interior, low, covered, length))
             id = self.read(position)
             self.exit_if(self.emit("less_equal", stop, id), finished)
             self.draft += clone(self.function.body, {self.last.id: id})
             self.assign(position, self.emit("add", id, 1))
 
-    def _each(
-        self, start: ir.Atom, stop: ir.Atom, step: int, body: ir.Body, latest: ir.Atom | None = None
-    ) -> None:
-        counter = ir.Variable("id", INT64)
-        with self.inside(ir.For(counter, start, stop, step, (), is_parallel=True)):
-            id = self.emit("minimum", counter, latest) if latest else counter
-            self.draft += clone(body, {self.last.id: id})
+    def _vectors(
+        self, interior: InteriorBody, low: ir.Atom, covered: ir.Atom, length: ir.Atom
+    ) -> ir.Atom:
+        """Run the interior, of which whole vectors fill `covered`. Return the next id."""
+        lanes, high = interior.lanes, self.emit("add", low, covered)
+        if not interior.may_overlap:
+            self._each(low, high, lanes, interior.body)
+            return high
+        end = self.emit(
+            "select", self.emit("equal", covered, 0), low, self.emit("add", low, length)
+        )
+        start, stop = self.variable("start", low), self.variable("stop", high)
+        with self.inside(ir.Block(finished := ir.Label(), ())), self.inside(ir.Loop(())):
+            self._each(self.read(start), reached := self.read(stop), lanes, interior.body)
+            self.exit_if(self.emit("equal", reached, end), finished)
+            self.assign(start, self.emit("subtract", end, lanes))
+            self.assign(stop, end)
+        return end
+
+    def _each(self, start: ir.Atom, stop: ir.Atom, step: int, body: ir.Body) -> None:
+        id = ir.Variable("id", INT64)
+        self.add(ir.For(id, start, stop, step, clone(body, {self.last.id: id}), is_parallel=True))
 
     def _extreme(self, operation: str, start: ir.Atom, others: Iterable[Formula]) -> ir.Atom:
         return self.chain(operation, [start, *map(self._compute, sorted(others, key=str))])
