@@ -15,6 +15,7 @@ from hetero.compiler.passes.vector.lane_memory import is_combinable
 
 LONGEST_SHUFFLED_STEP = 4  # with a longer step, a gather beats a wide load and a shuffle
 _LONGEST_STEP = 32  # accesses with a longer step are never merged
+_LONGEST_CHEAP_STEP, _WIDE_SHUFFLE = 9, -3
 _ROUNDS_OF_A_LOOP = 16
 _GATHER, _IDLE_DIVISIONS = -3, -16
 _CHAIN = 3  # how long a scalar loop that carries a float waits in each round
@@ -50,7 +51,22 @@ class CostModel(NamedTuple):
                 gain += _ROUNDS_OF_A_LOOP * self._of_round(statement)
             else:
                 gain += sum(map(self.of, bodies(statement)))
-        return gain
+        return gain + self._of_wide_rows(body, counts)
+
+    def _of_wide_rows(self, body: ir.Body, counts: Counter[tuple[type, ir.Buffer]]) -> int:
+        """Rows such as those of 4 by 4 matrices take many shuffles to get into lanes and out.
+
+        If they are both read and written, scalar code can use SIMD along each row instead.
+        """
+        wide = [
+            type(each)
+            for each in body
+            if isinstance(each, ir.Load | ir.Store)
+            if _LONGEST_CHEAP_STEP
+            < (self.uniformity.step(each.indices[0]) or 0)
+            <= counts[type(each), each.buffer]
+        ]
+        return _WIDE_SHUFFLE * len(wide) if self.merges_rows and len(set(wide)) == 2 else 0
 
     def _of_round(self, loop: ir.For | ir.Loop) -> float:
         """The gain in one round of a loop.
