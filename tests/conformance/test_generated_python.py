@@ -49,7 +49,7 @@ ARRAYS = {
     "I": "x | y | i | 2 ; {V}.sum() | {M}.max() | {R}.min() | ({V} @ {V}) | ({R} @ {R}) | {W}.sum()"
     " | {M}[i % 3, 1] | {R}[{I} % 20] | {R}.argmax() | np.trace({M}) | {W}.argmin() | len({W})"
     " | np.searchsorted(np.sort({V}), {I}) | np.int64(2 * np.median({W})) | ({R} > {I}).sum()"
-    " | r[r > {I}].sum() | np.einsum('ij,j->', {M}, {V})",
+    " | r[r > {I}].sum() | m[{M} >= m].size | sum(r[r > 0]) | np.einsum('ij,j->', {M}, {V})",
     "C": "i % 3 == 0 | i < 7 ; {I} > {I} | ({V} > 0).any() | np.all({W} < {I}) | {I} in {R}",
     "V": "v | w | a[i, :3] | m[1] | m[:, 2] | r[4:7] ; ({V} + {V}) | ({V} * {I}) | ({M} @ {V})"
     " | {M}.sum(axis=0) | np.cross({V}, {V}) | np.array([{I}, {I}, 1]) | {V}[::-1] | np.sort({V})"

@@ -38,7 +38,7 @@ GROUPS = {
         m.mean(); m.std(0); np.var(v, ddof=1); (m > 0).any(0); np.all(v); np.ptp(m); m.trace()
         np.count_nonzero(m); np.cumsum(v); np.average(v, weights=abs(w) + 1); np.allclose(v, w)
         m.cumprod(1); np.average(m, 0, abs(v) + 1); np.trapezoid(v); np.nanstd(m, axis=0)
-        sum(m[k] for k in range(3) if k != i); (m[:1] @ v[:, None]).item() * v
+        sum(m[k] for k in range(3) if k != i); (m[:1] @ v[:, None]).item() * v * int(m.item(4))
     """,
     "long reductions": """
         row.sum(); row.mean(); row.std(); row.min(); row.argmax(); block.sum(0); block.max(1)
@@ -54,6 +54,8 @@ GROUPS = {
     """,
     "masks": """
         row[row > 0].mean(); m[m > 0]; m[v > 0].sum(); np.median(row[row > -3]); np.nanmedian(v)
+        m[m < 5].max(); block[block != 0].min(); v[v > 0].prod(); len(row[row > i])
+        row[row > 0].std(); row[row < 0].argmax(); sum(row[row > 0]); row[row > 0].sum(keepdims=True)
         np.where(row > 0)[0]; np.nonzero(m > 0)[1]; np.unravel_index(m.argmax(), m.shape)
     """,
     "order": """
@@ -127,10 +129,10 @@ def test_writes_and_views_of_a_work_items_own_arrays(hetero_device):
 def test_a_result_keeps_the_values_that_its_operands_had(hetero_device):
     def shuffle(out, a):
         i = ht.global_id()
-        doubled = a[i] * 2
+        doubled, high = a[i] * 2, a[i][a[i] > 0]
         a[i] = a[i, ::-1]
         a[i, 1:] += a[i, :-1]
-        out[i] = doubled - a[i]
+        out[i] = doubled - a[i] + high.sum()
 
     assert_like_python(shuffle, (N,), *values(np.int32, (2, N, 30)))
 
@@ -148,7 +150,7 @@ def test_narrow_integers_do_not_wrap_where_numpy_widens_them(hetero_device):
 def test_a_long_sum_stays_accurate(hetero_device):
     def summarise(out, frames):
         frame = frames[ht.global_id()]
-        out[ht.global_id()] = frame.mean(), frame.std(), frame.ravel().sum()
+        out[ht.global_id()] = frame.mean(), frame.std(), frame[frame > 1000].mean()
 
     need_float64()
     for side in (20, 1000):

@@ -203,7 +203,8 @@ def _bound(
     try:
         given = signature.bind(*arguments, **keywords).arguments
     except TypeError as mismatch:
-        raise Diagnostic(f"{frame.name}(): {mismatch}.") from None
+        taken = f" In a kernel it takes {', '.join(signature.parameters)}." * (not frame.lines)
+        raise Diagnostic(f"{frame.name}(): {mismatch}.{taken}") from None
     if rest := node.args.vararg:
         limits.check_tuple(given.get(rest.arg, ()))
         given[rest.arg] = Tuple(given.get(rest.arg, ()))

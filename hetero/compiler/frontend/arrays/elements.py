@@ -82,6 +82,8 @@ def as_array(context: Context, value: Value) -> Operand:
     match value := joins.definite(context, value):
         case Vector() if not isinstance(first_element(value), Number):
             raise Diagnostic("an array of numbers is needed here, not of records. Pick a field.")
+        case Lazy() if value.selection:
+            raise _unpicked(value)
         case Vector() | Lazy():
             ownership.note_use(context, value)
             return value
@@ -113,6 +115,8 @@ def element(context: Context, array: Operand, indices: Indices) -> Number:
     if isinstance(array, Number):
         return array
     if isinstance(array, Lazy):
+        if array.selection:
+            raise _unpicked(array)
         _check_reuse(context, array)
         return array.element(indices)
     if isinstance(array, View):
@@ -146,6 +150,12 @@ def build(context: Context, shape: Shape, compute: Compute) -> Operand:
     readings = ownership.readings_of(context, loaded - own)
     return Lazy(
         sample.type, shape, element_at, readings=readings, has_loop=has_loop, costly_at=depth
+    )
+
+
+def _unpicked(array: Lazy) -> NeedsMemory:
+    return NeedsMemory(
+        "this needs the elements of a[mask]. Take its .copy().", ownership.sites_of(array)
     )
 
 

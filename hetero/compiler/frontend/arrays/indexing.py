@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from hetero.compiler.frontend.aggregates import views
 from hetero.compiler.frontend.aggregates.views import Slice, Subscript
 from hetero.compiler.frontend.arrays import elements, elementwise
@@ -12,6 +14,8 @@ from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
     Array,
     Diagnostic,
+    Lazy,
+    Static,
     Tuple,
     Value,
     View,
@@ -46,13 +50,28 @@ def mask_in(keys: Sequence[Subscript]) -> Array | None:
 
 def subscript(context: Context, value: Array, keys: Sequence[Subscript]) -> Value:
     if mask := mask_in(keys):
-        return context.inline(building.masked, value, mask)
+        return _picked(context, value, mask)
     array = elements.as_array(context, value)
     assert elements.is_array(array)
     shape, source = selected(context, array, keys)
     if any(map(is_index_array, keys)):  # NumPy copies
         return elements.build(context, shape, lambda k: elements.element(context, array, source(k)))
     return elements.rearranged(context, array, shape, source)
+
+
+def _picked(context: Context, array: Array, mask: Array) -> Value:
+    """Translate `array[mask]`. Its sum, extremes and length need no copy of its elements."""
+    shapes = list(map(elements.shape_of, (array, mask)))
+    if len(shapes[0]) != len(shapes[1]) or not context.frame.lines:
+        return context.inline(building.masked, array, mask)
+    for lengths in zip(*(resolved(context, each) for each in shapes), strict=True):
+        elements.matched(context, *lengths)
+    parts = tuple(elements.copied(context, elements.operand(context, e)) for e in (array, mask))
+    count = views.as_index(context, context.call(Static(np.count_nonzero), parts[1]))
+    readings = frozenset().union(*(each.readings for each in parts if isinstance(each, Lazy)))
+    return Lazy(
+        elements.type_of(array), (count,), NotImplemented, readings=readings, selection=parts
+    )
 
 
 def selected(context: Context, array: Array, keys: Sequence[Subscript]) -> Selected:

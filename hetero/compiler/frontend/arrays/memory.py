@@ -9,7 +9,16 @@ from hetero.compiler.frontend.arrays import elements, lengths, traversal
 from hetero.compiler.frontend.arrays.elements import Indices
 from hetero.compiler.frontend.arrays.lengths import Shape
 from hetero.compiler.frontend.core.context import Context
-from hetero.compiler.frontend.core.values import NONE, Array, Diagnostic, Value, View, whole_view
+from hetero.compiler.frontend.core.values import (
+    NONE,
+    Array,
+    Diagnostic,
+    Lazy,
+    Value,
+    View,
+    whole_view,
+)
+from hetero.compiler.frontend.library import building
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.signature import NumberType
@@ -43,6 +52,10 @@ def check_room(context: Context, shape: Shape, room: tuple[int, ...]) -> None:
 
 def kept(context: Context, array: Array, why: str) -> View:
     """Copy an array to new private memory. `why` is the start of the error if it is too large."""
+    if isinstance(array, Lazy) and array.selection:
+        picked = context.inline(building.masked, *array.selection)
+        assert isinstance(picked, View)
+        return picked
     room = require_room(context, elements.shape_of(array), why)
     name, dtype = context.assigning or "array", elements.type_of(array).dtype
     return copied_into(context, allocate(context, "private", name, dtype, room), array)

@@ -8,15 +8,17 @@ from functools import partial, reduce
 import numpy as np
 
 from hetero.compiler.frontend.aggregates import views
-from hetero.compiler.frontend.arrays import elements, lengths, traversal
+from hetero.compiler.frontend.arrays import elements, elementwise, lengths, traversal
 from hetero.compiler.frontend.arrays.elements import Indices, Operand
 from hetero.compiler.frontend.arrays.lengths import Shape
+from hetero.compiler.frontend.core import ownership
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
     FALSE,
     NONE,
     Diagnostic,
     Handler,
+    Lazy,
     Number,
     Tuple,
     Value,
@@ -62,6 +64,9 @@ class Reducer(ABC):
     def constant(self, value: float) -> Number:
         number = promotion.cast(self.context, promotion.number_from(self.context, value), self.type)
         return Number(self.type, number.parts)
+
+
+Kind = Callable[[Context, NumberType], Reducer]
 
 
 class _ByOperator(Reducer):
@@ -238,8 +243,18 @@ def _along(
     return combined(context, reducer, shape, tuple(whole[each] for each in axes), term)
 
 
+def _terms(context: Context, kind: Kind, a: Value, axis: Value, keepdims: Value) -> Operand:
+    """Return the array to combine. In `a[mask]`, the other elements get a value with no effect."""
+    if not (isinstance(a, Lazy) and a.selection and is_none(axis) and keepdims == FALSE):
+        return elements.as_array(context, a)
+    ownership.note_use(context, a)
+    (values, mask), reducer = a.selection, kind(context, a.type)
+    reducer.check(a.shape[0])
+    return elements.as_array(context, elementwise.where(context, mask, values, reducer.start()[0]))
+
+
 def _total(
-    kind: Callable[[Context, NumberType], Reducer],
+    kind: Kind,
     context: Context,
     a: Value,
     /,
@@ -248,7 +263,7 @@ def _total(
     *,
     keepdims: Value = FALSE,
 ) -> Value:
-    array = elements.as_array(context, a)
+    array = _terms(context, kind, a, axis, keepdims)
     type = elements.type_of(array)
     if not is_none(dtype):
         type = casts.named_dtype(context, dtype)
@@ -267,8 +282,11 @@ def _total(
 def _extreme(
     name: str, context: Context, a: Value, /, axis: Value = NONE, *, keepdims: Value = FALSE
 ) -> Value:
-    array, kind = elements.as_array(context, a), _PlaceOfExtreme if "arg" in name else _Extreme
-    return _along(context, kind(name, context, elements.type_of(array)), array, axis, keepdims)
+    kind = partial(_PlaceOfExtreme if "arg" in name else _Extreme, name)
+    array = (
+        elements.as_array(context, a) if "arg" in name else _terms(context, kind, a, axis, keepdims)
+    )
+    return _along(context, kind(context, elements.type_of(array)), array, axis, keepdims)
 
 
 def _logic(

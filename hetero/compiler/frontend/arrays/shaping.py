@@ -18,6 +18,7 @@ from hetero.compiler.frontend.core.values import (
     ZERO,
     Diagnostic,
     Handler,
+    Lazy,
     Number,
     Tuple,
     Value,
@@ -175,7 +176,7 @@ def _concatenate(context: Context, arrays: Value, /, axis: Value = ZERO) -> Valu
 
 
 def _size(context: Context, a: Value, /, axis: Value = NONE) -> Value:
-    shape = elements.shape_of(elements.as_array(context, a))
+    shape = elements.shape_of(a if isinstance(a, Lazy) else elements.as_array(context, a))
     return python_int(
         elements.size_of(context, [shape[e] for e in axes_of(context, axis, len(shape))])
     )

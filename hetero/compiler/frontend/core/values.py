@@ -141,6 +141,8 @@ class Lazy(NamedTuple):
     has_loop: bool = False  # whether each element takes one
     # If each element takes a loop or a call such as `exp`: the depth in loops at which it was made.
     costly_at: int | None = None
+    # For `a[mask]`: all of `a`, and the mask. Such an array has elements only once it is in memory.
+    selection: tuple[Any, ...] = ()
 
 
 class Record(NamedTuple):

@@ -183,5 +183,7 @@ def as_list(a: Any) -> Any:
     return [as_list(each) for each in a] if np.ndim(a) else a.item()
 
 
-def only_item(a: Any) -> Any:
-    return a.reshape(1)[0].item()
+def item(a: Any, /, *index: Any) -> Any:
+    if len(index) > 1:
+        return a[index].item()
+    return (a.ravel()[index] if index else a.reshape(1)[0]).item()

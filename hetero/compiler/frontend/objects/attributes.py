@@ -135,7 +135,7 @@ def _of_array(context: Context, array: Operand, name: str) -> Value | None:
         case "T":
             return shaping.transpose(context, array)
         case "item" if shape:
-            return Partial((Static(building.only_item), array))
+            return Partial((Static(building.item), array))
         case "flat" if shape:
             return shaping.ravel(context, array)
         case "mT" if len(shape) > 1:
