@@ -55,7 +55,7 @@ GROUPS = {
     "masks": """
         row[row > 0].mean(); m[m > 0]; m[v > 0].sum(); np.median(row[row > -3]); np.nanmedian(v)
         m[m < 5].max(); block[block != 0].min(); v[v > 0].prod(); len(row[row > i])
-        row[row > 0].std(); row[row < 0].argmax(); sum(row[row > 0]); row[row > 0].sum(keepdims=True)
+        row[row > 0].std(); row[row < 0].argmax(); sum(row[row > 0]); m[m > 0].sum(keepdims=True)
         np.where(row > 0)[0]; np.nonzero(m > 0)[1]; np.unravel_index(m.argmax(), m.shape)
     """,
     "order": """
@@ -137,6 +137,39 @@ def test_a_result_keeps_the_values_that_its_operands_had(hetero_device):
     assert_like_python(shuffle, (N,), *values(np.int32, (2, N, 30)))
 
 
+def test_an_iterator_sees_writes_to_its_array(hetero_device):
+    def twice(values):
+        yield from values
+        yield values[0]
+
+    def sieve(out):
+        is_prime, v, w = np.arange(10) > 1, np.ones(3, int), np.ones(3, int)
+        for p, is_it in enumerate(is_prime):
+            if is_it:
+                out[0] += p
+                is_prime[2 * p :: p] = False
+        late, later, items = (2 * x for x in v), twice(w), [1, 2]
+        same = items
+        v += 1
+        w[0] = 5
+        items *= 2
+        out[1:] = sum(late), sum(later), len(same)
+
+    assert_like_python(sieve, (1,), np.zeros(4, int))
+
+
+def test_a_short_row_is_not_given_the_room_of_a_long_one(hetero_device):
+    @ht.kernel
+    def spread(out, a):
+        out[0] = np.sort(a)[0] + np.sort(-a)[0] + np.sort(a * a)[0]
+
+    need_float64()
+    with pytest.raises(ht.DeviceError, match="private arrays"):
+        spread[1](out := np.zeros(1), np.ones(4096))
+    spread[1](out, np.ones(70))
+    assert out[0] == 1
+
+
 def test_narrow_integers_do_not_wrap_where_numpy_widens_them(hetero_device):
     def summarise(out, a):
         i = ht.global_id()
@@ -179,6 +212,13 @@ def test_a_name_is_a_view_on_one_path_and_a_value_on_another(hetero_device):
         for _ in range(i):
             row = row * 2 + 1
         out[i] = row
+        first = np.zeros(3, np.int32)
+        for k in range(i):
+            fresh = np.zeros(3, np.int32)
+            if k == 0:
+                first = fresh
+            fresh[1] = 5 + k
+        out[i, :3] += first
 
     for length in (3, 30):
         assert_like_python(either, (N,), *values(np.int32, (2, N, length)))
@@ -230,6 +270,7 @@ def test_a_private_array_sized_by_an_argument_and_atomics_on_rows(hetero_device)
         ("np.median(a[i])", "at most 4,096 elements"),
         ("(a[i, :3] + a[i, :4])[0]", "3 and 4 elements"),
         ("np.eye(3) @ np.ones(2)", r"\(3, 3\) and \(2,\)"),
+        ("np.einsum('ii->i', a[:3, :3]).fill(0)", "cannot be written"),
         ("a[i].compress()", "Arrays have"),
         ("a[i].sum(axis=1)", "no axis 1"),
         ("1 if a[i, :3] > 0 else 2", "any"),

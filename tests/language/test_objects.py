@@ -190,7 +190,7 @@ def test_flags_and_members_whose_values_are_objects(hetero_device):
         i = ht.global_id()
         sides = Sides(i % 2) | Sides.RIGHT
         out[i] = (
-            Sides.LEFT in sides,
+            (Sides.LEFT in sides) + ~sides,
             (Metal.IRON if i else Metal.TIN).value.shear,
             a[i] * Level.HIGH,
         )

@@ -10,7 +10,7 @@ from typing import Any
 
 from hetero.compiler import composites
 from hetero.compiler.frontend import source
-from hetero.compiler.frontend.core import identities, joins, limits, scopes
+from hetero.compiler.frontend.core import identities, joins, limits, ownership, scopes
 from hetero.compiler.frontend.core.context import Context, Frame, JumpTarget, Variables
 from hetero.compiler.frontend.core.values import (
     NEVER,
@@ -74,11 +74,12 @@ class Inliner:
                     f"a list's length has to be known while compiling, and `{frame.name}` has "
                     "`yield`. Let it return a list, or feed it to sum(), min(), max() or a loop."
                 )
+            ownership.check_unwritten(context, Tuple(tuple(given.values())), origin.number)
             fresh = replace(frame, consumer=consumer, returns=JumpTarget())
             fresh.unset_reads = context.frame.unset_reads
             self.run(fresh, dict(zip(given, held.release(), strict=True)), shares=True)
 
-        return PushIterator(run, context.origin())
+        return PushIterator(run, origin := context.origin())
 
     def frame_for(self, function: FunctionType) -> Frame:
         if inspect.iscoroutinefunction(function):

@@ -263,11 +263,11 @@ def bound(context: Context, length: ir.Atom) -> int | None:
         return count
     if isinstance(length, ir.Input) and _is_axis(length):
         most = 1 << (context.arguments.sizes[length.key] - 1).bit_length()
-        return (
-            most
-            if most <= MOST_IN_MEMORY and not _ask(context, SizeTest(length.key, most))
-            else None
-        )
+        most = min(most, 2 * MOST_IN_MEMORY)
+        # Both ends are tested, so that a short launch does not get the room of a long one.
+        for limit in (most // 2, min(most, MOST_IN_MEMORY)):
+            _ask(context, SizeTest(length.key, limit))
+        return most if most <= MOST_IN_MEMORY else None
     if facts := context.slices.get(length):
         return _bound_of_slice(context, length, facts)
     if earlier := context.guesses.get(length):

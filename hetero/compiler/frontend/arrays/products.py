@@ -90,6 +90,10 @@ def _einsum(context: Context, subscripts: Value, /, *values: Value) -> Value:
         return _product(context, type, *map(partial(elements.element, context), arrays, places))
 
     shape, over = (tuple(lengths[each] for each in letters) for letters in (kept, others))
+    if len(values) == 1 and not over and elements.is_array(only := values[0]):  # a view, in NumPy
+        return elements.rearranged(
+            context, only, shape, lambda at: tuple(at[kept.index(each)] for each in words[0])
+        )
     return reductions.summed(context, type, shape, over, term)
 
 

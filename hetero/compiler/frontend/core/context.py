@@ -126,6 +126,7 @@ class Context(Builder, ABC):
         self.in_memory = in_memory  # the sites whose arrays go in private memory, with the reasons
         self.clock = count()
         self.stored_at: dict[ir.Buffer | None, int] = {}  # None stands for a barrier
+        self.written_at: dict[Hashable, int] = {}  # for the sites that make vectors
         self.uses: list[tuple[frozenset[Reading], frozenset[Origin], ir.Position | None]] = []
         self.used_up: set[Origin] = set()  # iterators
         self.serials: ir.Variable | None = None

@@ -5,8 +5,7 @@ too. Where a variable only *may* hold it, as after `q = p if c else r`, serial n
 at run time. That code is dead, and costs nothing, unless the variable is read again.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from hetero.compiler.frontend.core import joins, limits, ownership
@@ -117,11 +116,3 @@ class Held:
     def release(self) -> tuple[Value, ...]:
         variables = self._context.variables
         return tuple(variables.pop(key, value) if key else value for key, value in self._values)
-
-
-@contextmanager
-def naming(context: Context, value: Value) -> Iterator[None]:
-    """Count `value` as having one more name while the `with` block runs."""
-    key = hold(context, value)
-    yield
-    context.variables = {name: each for name, each in context.variables.items() if name != key}

@@ -27,6 +27,7 @@ from hetero.compiler.frontend.core.values import (
     Value,
     Vector,
     changed,
+    parts_of,
     vector_shape,
 )
 from hetero.compiler.ir import nodes as ir
@@ -81,6 +82,16 @@ def check_write(context: Context, array: Vector | Lazy, holders: int) -> None:
     sharing = list(_sharing(context, array.origins)) if array.origins else []
     if len(sharing) > holders and not (holders and all(sharing)):
         raise written(array)
+    context.written_at |= dict.fromkeys(sites_of(array), next(context.clock))
+
+
+def check_unwritten(context: Context, value: Value, since: int) -> None:
+    """An iterator holds a vector without a name, so it would not see a write to it."""
+    for part in parts_of(value):
+        if isinstance(part, Vector) and any(
+            context.written_at.get(each, -1) > since for each in sites_of(part)
+        ):
+            raise written(part)
 
 
 def written(array: Vector | Lazy) -> NeedsMemory:

@@ -18,6 +18,7 @@ from hetero.compiler.frontend.core.values import (
     Value,
     describe,
     is_list,
+    python_int,
 )
 from hetero.compiler.frontend.numbers import arithmetic, promotion
 from hetero.compiler.frontend.objects import classes, enums, outer
@@ -52,9 +53,12 @@ def operate(context: Context, name: str, *values: Value) -> Value:
         return _on_constants(context, name, values)
     if any(isinstance(e, Tuple) for e in values) and not any(map(elements.is_array, values)):
         return _on_sequences(context, name, values)
-    result, kind = on_arrays(context, name, *values), classes.class_of(values[0])
-    if name.startswith("bitwise") and issubclass(kind, enum.IntFlag):
-        return views.as_number(context, result)._replace(enum=kind)
+    flags = [each for each in map(classes.class_of, values) if issubclass(each, enum.IntFlag)]
+    if flags and name == "invert":
+        name, values = "bitwise_xor", (*values, python_int(int(~flags[0](0))))
+    result = on_arrays(context, name, *values)
+    if flags and name.startswith("bitwise"):
+        return views.as_number(context, result)._replace(enum=flags[0])
     return result
 
 

@@ -16,6 +16,7 @@ from hetero.compiler.frontend.core.values import (
     python_int,
 )
 from hetero.compiler.ir.types import INT64
+from hetero.compiler.signature import MOST_ITEMS
 
 RESIZING = ("append", "extend", "insert", "pop", "clear")
 _LAST = python_int(-1)
@@ -53,6 +54,11 @@ def extend(context: Context, owner: Tuple, values: Value, /) -> Value:
     return change(context, owner, lambda items: items.extend(more.items))
 
 
+def _repeat(context: Context, owner: Tuple, times: Value, /) -> Value:
+    count = min(views.as_constant(context, times, "a list's length"), MOST_ITEMS + 1)
+    return change(context, owner, lambda items: items.__imul__(count))
+
+
 def _append(context: Context, owner: Tuple, value: Value, /) -> Value:
     return change(context, owner, lambda items: items.append(value))
 
@@ -80,6 +86,7 @@ def _plainly(edit: Callable[[list[Value]], None], context: Context, owner: Tuple
     return change(context, owner, edit)
 
 
+IN_PLACE = {"add": extend, "multiply": _repeat}
 METHODS: dict[str, Handler] = {
     "append": _append,
     "extend": extend,

@@ -54,8 +54,8 @@ def augmented_assign(context: Context, node: ast.AugAssign) -> None:
     operand = context.evaluate(node.value)  # this comes before a row is loaded, and may change it
     (old,), name = held.release(), expressions.UFUNCS[type(node.op)]
     context.point_at(node)
-    if isinstance(old, Tuple) and is_list(old) and name == "add":
-        sequences.extend(context, old, operand)
+    if isinstance(old, Tuple) and is_list(old) and name in sequences.IN_PLACE:
+        sequences.IN_PLACE[name](context, old, operand)
         return
     if result := operators.by_methods(context, (f"__i{operators.WORDS[name]}__",), (old, operand)):
         place.assign(result)

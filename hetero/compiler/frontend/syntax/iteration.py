@@ -57,9 +57,8 @@ def iterate(context: Context, value: Value) -> Iteration | PushIterator:
             )
         case Vector(items):
             ownership.note_use(context, value)
-            return Iteration(
-                integer(len(items)), partial(elements.part, context, value), len(items)
-            )
+            item = partial(_item_of_vector, context, value, next(context.clock))
+            return Iteration(integer(len(items)), item, len(items))
         case Record() if value.rank:
             return Iteration(records.shape_of(value)[0], partial(records.row, context, value))
         case View(_, (length, *_)) | Lazy(_, (length, *_)):
@@ -67,6 +66,11 @@ def iterate(context: Context, value: Value) -> Iteration | PushIterator:
     raise Diagnostic(
         f"a loop runs over a range, a tuple, a list or an array, not {describe(value)}."
     )
+
+
+def _item_of_vector(context: Context, vector: Vector, start: int, index: ir.Atom) -> Value:
+    ownership.check_unwritten(context, vector, start)
+    return elements.part(context, vector, index)
 
 
 def _live_items(context: Context, whole: Tuple) -> Callable[[ir.Atom], Value]:

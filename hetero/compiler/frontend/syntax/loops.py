@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from hetero.compiler.frontend.core import identities, joins, scopes
+from hetero.compiler.frontend.core import joins, scopes
 from hetero.compiler.frontend.core.context import Context, JumpTarget, LoopTargets
-from hetero.compiler.frontend.core.values import Rounds, Value, Vector, is_list
+from hetero.compiler.frontend.core.values import Rounds, Value, is_list
 from hetero.compiler.frontend.objects import sequences
 from hetero.compiler.frontend.syntax import expressions, places, rounds
 from hetero.compiler.frontend.syntax.iteration import iterate
@@ -72,11 +72,7 @@ def _for(context: Context, node: ast.For) -> None:
         plan = Rounds(body, _assigned(context, node), any(map(is_list, _resized(context, node))))
         rounds.repeat(context, iterate(context, whole), plan, getattr(node.target, "id", "index"))
 
-    if isinstance(whole, Vector):  # the loop reads it as it goes, so it must see what is written
-        with identities.naming(context, whole._replace(is_computed=False)):
-            _with_breaks(context, node, run)
-    else:
-        _with_breaks(context, node, run)
+    _with_breaks(context, node, run)
 
 
 def _while(context: Context, node: ast.While) -> None:

@@ -23,6 +23,7 @@ from hetero.compiler.frontend.core.values import (
     View,
     buffers_in,
     changed,
+    parts_of,
     python_int,
     views_in,
 )
@@ -92,6 +93,8 @@ class _Carried:
         form = self.forms.get(name) or self.before.get(name)
         if self.arrays.is_remade(value):
             return Conflict(_REMADE, frozenset({self.arrays.site(name)}))
+        if vectors := self.arrays.loaded_from_own(value):
+            return Conflict(_REMADE, ownership.sites_of(*vectors))
         if form is None:
             form = value = joins.or_unset(value)
         elif self._is_hash(form, value):
@@ -138,6 +141,11 @@ class _CarriedArrays:
 
     def is_remade(self, value: Value) -> bool:
         return bool(buffers_in(value) & self._own() - self._in_rooms())
+
+    def loaded_from_own(self, value: Value) -> list[Vector]:
+        """Return the vectors that stand for such an array on some path."""
+        vectors, own = (each for each in parts_of(value) if isinstance(each, Vector)), self._own()
+        return [each for each in vectors if any(one.buffer in own for one in each.readings)]
 
     def kept(self, values: Variables) -> Variables:
         """Return the variables with each such array that is read again moved to its room."""

@@ -55,6 +55,8 @@ def _return(context: Context, node: ast.Return) -> None:
     value, frame = context.evaluate(node.value) if node.value else NONE, context.frame
     if len(context.frames) == 1 and not is_none(value):
         raise Diagnostic("a kernel returns nothing. Store the result in an array argument.")
+    if frame.consumer and not is_none(value):
+        raise Diagnostic("a function with `yield` returns nothing in a kernel. Yield this too.")
     context.jump(
         frame.returns, scopes.without_locals(context, frame.scope, value) | {joins.RESULT: value}
     )
