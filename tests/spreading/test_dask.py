@@ -379,8 +379,11 @@ def test_a_task_that_kills_each_worker_ends_the_job(team, monkeypatch):
 
     team.add()
     monkeypatch.setattr(service, "LocalWorker", die_and_be_replaced)
-    with pytest.raises(ht.DeviceError, match=r"(?s)every device(.*died while it had this work){3}"):
+    with pytest.raises(ht.DeviceError, match="every device") as caught:
         list(ht.imap(abs, [1], devices=team.client))
+    assert len(team.workers) == 4
+    addresses = {each.address for each in team.workers[:3]}  # a port may be given out again
+    assert str(caught.value).count("died while it had this work") == len(addresses)
 
 
 @both_ways
