@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from hetero.compiler.frontend.arrays import lengths
 from hetero.compiler.frontend.core import joins
 from hetero.compiler.frontend.core.context import Context, SliceFacts
+from hetero.compiler.frontend.core.forms import outline
 from hetero.compiler.frontend.core.values import (
     NONE,
     Array,
@@ -136,7 +137,7 @@ def tuple_item(context: Context, value: Tuple | Vector, index: ir.Atom) -> Value
     if isinstance(index, ir.Constant):
         return value.items[int(index.value)]
     if (known := lengths.captured_constant(context, index)) is not None and len(
-        set(map(joins.outline, value.items))
+        set(map(outline, value.items))
     ) > 1:
         return tuple_item(context, value, integer(known))
     failure = context.failure(IndexError, "index {value} is out of bounds for a tuple of {limit}")

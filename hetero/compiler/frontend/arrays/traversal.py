@@ -10,6 +10,7 @@ from hetero.compiler.frontend.arrays.elements import Indices
 from hetero.compiler.frontend.arrays.lengths import Shape
 from hetero.compiler.frontend.core import joins
 from hetero.compiler.frontend.core.context import Context
+from hetero.compiler.frontend.core.forms import leaves, rebuild
 from hetero.compiler.frontend.core.values import NONE, Value
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze, integer
@@ -39,15 +40,15 @@ def traverse(
             for place in range(int(rest[0].value)):
                 state = from_axis((*indices, integer(place)), state)
             return state
-        slots = [context.variable("total", atom) for atom in joins.leaves(context, state, state)]
+        slots = [context.variable("total", atom) for atom in leaves(context, state, state)]
         counter = ir.Variable("k", INT64)
         with context.repeating(
             ir.For(counter, integer(0), rest[0], 1, (), may_reorder=may_reorder)
         ):
-            new = from_axis((*indices, counter), joins.rebuild(state, map(context.read, slots)))
-            for slot, atom in zip(slots, joins.leaves(context, new, state), strict=True):
+            new = from_axis((*indices, counter), rebuild(state, map(context.read, slots)))
+            for slot, atom in zip(slots, leaves(context, new, state), strict=True):
                 context.assign(slot, atom)
-        return joins.rebuild(state, map(context.read, slots))
+        return rebuild(state, map(context.read, slots))
 
     return from_axis((), state)
 

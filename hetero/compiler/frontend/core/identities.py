@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from hetero.compiler.frontend.core import joins, limits, ownership
 from hetero.compiler.frontend.core.context import Context
+from hetero.compiler.frontend.core.forms import unify
 from hetero.compiler.frontend.core.values import (
     Closure,
     Conflict,
@@ -77,7 +78,7 @@ def update(context: Context, owner: Changeable, change: Callable[[Changeable], C
         if isinstance(is_it, ir.Constant):
             return change(part) if is_it.value else part
         new = change(part)
-        if isinstance(form := joins.unify(context, part, new), Conflict):
+        if isinstance(form := unify(context, part, new), Conflict):
             return form
         return joins.pick(context, (part, new), context.convert(is_it, INT64))
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from hetero.compiler import composites
 from hetero.compiler.frontend import captures
-from hetero.compiler.frontend.core import joins, limits
+from hetero.compiler.frontend.core import limits
 from hetero.compiler.frontend.core.context import Context
+from hetero.compiler.frontend.core.forms import BRANCH_HINT
 from hetero.compiler.frontend.core.values import (
     Diagnostic,
     Instance,
@@ -78,7 +79,7 @@ def from_python(context: Context, value: Any, name: str) -> Value:
 def _instead_of(value: Any) -> str:
     """Return advice on what to write in place of an object that a kernel cannot use."""
     if isinstance(value, dict) and value and all(map(callable, value.values())):
-        return joins.BRANCH_HINT
+        return BRANCH_HINT
     if is_argument(value):
         return "It could change unseen. Make it a tuple or a frozen dataclass, or a global."
     if isinstance(value, type(np.r_) | type(np.c_)):

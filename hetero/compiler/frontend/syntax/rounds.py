@@ -11,6 +11,7 @@ from typing import Any
 from hetero.compiler.frontend.arrays import memory
 from hetero.compiler.frontend.core import joins, ownership
 from hetero.compiler.frontend.core.context import Context, JumpTarget, Variables
+from hetero.compiler.frontend.core.forms import leaves, or_unset, outline, rebuild, unify
 from hetero.compiler.frontend.core.values import (
     Conflict,
     Counting,
@@ -45,7 +46,7 @@ class _Carried:
         self.context, self.before = context, context.variables
         self.names = dict.fromkeys(assigned)
         known = [name for name in self.names if name in self.before]
-        self.forms = {name: joins.unify(context, *[self.before[name]] * 2) for name in known}
+        self.forms = {name: unify(context, *[self.before[name]] * 2) for name in known}
         self.slots: dict[str, list[ir.Variable]] = {}
         self.arrays = _CarriedArrays(context)
         self.tries, self.began = 0, next(context.clock)
@@ -57,14 +58,14 @@ class _Carried:
         self.tries += 1
         self.settled = True
         for name, form in self.forms.items():
-            atoms = joins.leaves(self.context, self.before.get(name), form)
+            atoms = leaves(self.context, self.before.get(name), form)
             self.slots[name] = [self.context.variable(name.partition(" ")[0], e) for e in atoms]
 
     def read(self) -> None:
         """Bind each Python variable to what its mutable IR variables hold now."""
         context, variables = self.context, dict(self.before)
         for name, slots in self.slots.items():
-            variables[name] = joins.rebuild(self.forms[name], map(context.read, slots))
+            variables[name] = rebuild(self.forms[name], map(context.read, slots))
             for pair in zip(*map(views_in, (variables[name], self.forms[name])), strict=True):
                 lengths = zip(pair[0].shape, pair[1].shape, strict=True)
                 context.guesses |= {new: old for new, old in lengths if new != old}
@@ -85,7 +86,7 @@ class _Carried:
         if _outlines(self.forms | forms) != _outlines(self.forms):
             self.forms, self.slots, self.settled = self.forms | forms, {}, False
         for name, slots in self.slots.items():
-            atoms = joins.leaves(context, values.get(name), self.forms[name])
+            atoms = leaves(context, values.get(name), self.forms[name])
             for slot, atom in zip(slots, atoms, strict=True):
                 context.assign(slot, atom)
 
@@ -96,12 +97,12 @@ class _Carried:
         if vectors := self.arrays.loaded_from_own(value):
             return Conflict(_REMADE, ownership.sites_of(*vectors))
         if form is None:
-            form = value = joins.or_unset(value)
+            form = value = or_unset(value)
         elif self._is_hash(form, value):
             return value
         elif isinstance(form, Number) and form.type.weak and isinstance(value, Vector):
             form = self._as_total(name, form, value)
-        return ownership.from_earlier_round(joins.unify(self.context, form, value), self.began)
+        return ownership.from_earlier_round(unify(self.context, form, value), self.began)
 
     def _as_total(self, name: str, start: Number, total: Vector) -> Value:
         """After `total = 0`, `total += row` makes a vector. Any other number stays a number."""
@@ -195,7 +196,7 @@ class _CarriedArrays:
 
 
 def _outlines(forms: Variables) -> dict[str, object]:
-    return {name: joins.outline(form) for name, form in forms.items()}
+    return {name: outline(form) for name, form in forms.items()}
 
 
 def _settle(context: Context, carried: _Carried, write: Callable[[], None]) -> None:
