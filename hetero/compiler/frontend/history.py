@@ -26,7 +26,8 @@ def candidates(code: CodeType) -> Iterator[str]:
     with suppress(OSError, TypeError, IndexError):  # from 3.13 on, Python keeps most itself
         yield "".join(inspect.findsource(code)[0])
     word = "lambda" if code.co_name == "<lambda>" else code.co_name
-    for text in (*sys.orig_argv[1:], *map(_without_magics, _cells())):
+    cells = (_without_magics(each) for each in _cells() if word in each)
+    for text in (*sys.orig_argv[1:], *cells):
         if word in text:
             yield from (text, textwrap.dedent(text), text.removeprefix("-c"))
             yield "def inner():\n" + textwrap.indent(text, " ")  # as `%%timeit` runs it

@@ -62,9 +62,9 @@ class Inliner:
 
     def _started(self, frame: Frame, given: Variables, *, shares: bool) -> Value:
         """A generator function is translated later, where a loop takes its items."""
-        context, held = self._context, identities.Held(self._context)
         if not (frame.node and scopes.is_generator(frame.node)):
             return self.run(frame, given, shares=shares)
+        context, held = self._context, identities.Held(self._context)
         for value in given.values():
             held.add(value)
 

@@ -256,8 +256,9 @@ def _median_of_all(context: Context, array: Array) -> Value:
 
 
 def _median_in(context: Context, flat: View, array: Array, shape: Shape) -> Value:
-    strides = [elements.size_of(context, shape[axis + 1 :]) for axis in range(len(shape))]
-    memory.fill(context, views.split(context, flat, shape, strides), array, shape)
+    room = shaping.reshaped(context, flat, shape)
+    assert isinstance(room, View)
+    memory.fill(context, room, array, shape)
     filled = flat._replace(shape=(elements.size_of(context, shape),))
     return context.inline(ordering.median_in_place, filled)
 

@@ -21,8 +21,7 @@ from hetero.compiler.frontend.core.values import (
     python_int,
 )
 from hetero.compiler.frontend.numbers import arithmetic, promotion
-from hetero.compiler.frontend.objects import classes, enums, outer
-from hetero.compiler.signature import MOST_ITEMS
+from hetero.compiler.frontend.objects import classes, enums, outer, sequences
 
 # The word in the name of each operator's method, such as `__sub__` and `__rsub__`.
 WORDS = {
@@ -95,9 +94,7 @@ def _on_sequences(context: Context, name: str, values: tuple[Value, ...]) -> Val
             Number() as count,
             Tuple() as first,
         ) if count.type.kind in "iu":
-            items = first.items * min(
-                views.as_constant(context, count, "a list's length"), MOST_ITEMS + 1
-            )
+            items = first.items * sequences.repeats(context, count)
         case _:
             raise Diagnostic(
                 f"this operator is not defined for {' and '.join(map(describe, values))}. To "

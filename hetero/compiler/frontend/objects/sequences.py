@@ -54,8 +54,13 @@ def extend(context: Context, owner: Tuple, values: Value, /) -> Value:
     return change(context, owner, lambda items: items.extend(more.items))
 
 
+def repeats(context: Context, times: Value) -> int:
+    """Return the count in `items * times`, cut to just past the limit for a quick refusal."""
+    return min(views.as_constant(context, times, "a list's length"), MOST_ITEMS + 1)
+
+
 def _repeat(context: Context, owner: Tuple, times: Value, /) -> Value:
-    count = min(views.as_constant(context, times, "a list's length"), MOST_ITEMS + 1)
+    count = repeats(context, times)
     return change(context, owner, lambda items: items.__imul__(count))
 
 

@@ -148,21 +148,19 @@ class _ThreadLoops(Builder):
         low = self.emit("minimum", self._extreme("maximum", start, interior.firsts), stop)
         high = self._extreme("minimum", stop, (last + 1 for last in interior.lasts))
         length = self.emit("subtract", self.emit("maximum", high, low), low)
-        covered = self.emit("bitwise_and", length, -interior.lanes)
         # One loop serves both edges, so that their code is compiled once.
         position, finished = self.variable("position", start), ir.Label()
         with self.inside(ir.Block(finished, ())), self.inside(ir.Loop(())):
             with self.inside(ir.If(self.emit("equal", self.read(position), low), ())):
-                self.assign(position, self._vectors(interior, low, covered, length))
+                self.assign(position, self._vectors(interior, low, length))
             id = self.read(position)
             self.exit_if(self.emit("less_equal", stop, id), finished)
             self.draft += clone(self.function.body, {self.last.id: id})
             self.assign(position, self.emit("add", id, 1))
 
-    def _vectors(
-        self, interior: InteriorBody, low: ir.Atom, covered: ir.Atom, length: ir.Atom
-    ) -> ir.Atom:
-        """Run the interior, of which whole vectors fill `covered`. Return the next id."""
+    def _vectors(self, interior: InteriorBody, low: ir.Atom, length: ir.Atom) -> ir.Atom:
+        """Run as much of the interior as vectors can, and return the next id."""
+        covered = self.emit("bitwise_and", length, -interior.lanes)
         lanes, high = interior.lanes, self.emit("add", low, covered)
         if not interior.may_overlap:
             self._each(low, high, lanes, interior.body)
