@@ -31,13 +31,16 @@ def define(text, **names):
     return list(namespace.values())[-1]
 
 
+def import_path():
+    return os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+
+
 def python(*arguments, check=True, **environment):
     """Run a new Python, and return how it ended."""
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     result = subprocess.run(
         [sys.executable, *map(str, arguments)],
         env=os.environ
-        | {"PYTHONPATH": path}
+        | {"PYTHONPATH": import_path()}
         | {name: str(value) for name, value in environment.items()},
         capture_output=True,
         text=True,

@@ -22,6 +22,7 @@ class Target(NamedTuple):
     has_pointers: bool = False  # an array is passed by its address, not as a buffer and an offset
     warp: int = 0  # how many work-items can read each other's registers
     atomic_float_bits: tuple[int, ...] = ()  # the widths of float that it can add atomically
+    adds_vectors: bool = False  # one atomic can add to two or four neighbouring float32
     has_64_bit_atomics: bool = True
     may_peek: bool = False  # a plain load may race with atomics, and then sees some earlier value
     has_reciprocal_root: bool = False

@@ -180,3 +180,44 @@ def test_the_current_context_stays_the_callers(gpu, theirs):
     with ThreadPoolExecutor(1) as thread:
         thread.submit(in_a_new_thread).result()
     assert totals == [7 * 2**21]
+
+
+@ht.kernel
+def deposit(grid, cells, x):
+    i = ht.global_id()
+    ht.atomic_add(grid, cells[i], x[i] * np.float32((1, 2, 3, 4)))
+    ht.atomic_add(grid, (cells[i], 1), 1)
+
+
+@needs_cuda_compiler
+@pytest.mark.parametrize(
+    ("capability", "off", "is_merged"),
+    [((9, 0), "", True), ((9, 0), "merge_atomics", False), ((8, 0), "", False)],
+)
+def test_newer_gpus_add_a_vector_in_one_atomic(capability, off, is_merged, monkeypatch):
+    monkeypatch.setenv("HETERO_DISABLE_PASSES", off)
+    arguments = np.zeros((10**5, 4), "f4"), np.zeros(100, int), np.ones(100, "f4")
+    launch, _ = ht.kernel(deposit.__wrapped__)[100]._prepare(arguments)
+    compiler = CudaCompiler(capability)
+    program = LaunchPlan(launch, compiler).program
+    assert ("red.add.v4.f32" in compiler.assembly(program)) == is_merged
+    assert compiler.cubin(program)
+
+
+@pytest.mark.parametrize("start", [0, 1, 2])
+def test_vectors_add_up_at_any_alignment(start, gpu):
+    cells = np.random.default_rng(0).integers(0, 10**5, 10**6)
+    grid = ht.zeros(start + 4 * 10**5, "f4", gpu)[start:].reshape(-1, 4)
+    deposit[cells.shape](grid, cells, np.ones(len(cells), "f4"))
+    assert np.array_equal(grid.numpy(), np.outer(np.bincount(cells, None, 10**5), (1, 3, 3, 4)))
+
+
+def test_a_root_that_a_test_guards_is_not_taken_in_advance():
+    @ht.kernel
+    def roots(out, x):
+        value = x[ht.global_id()]
+        out[ht.global_id()] = 0 if value < 0 else np.sqrt(value)
+
+    arguments = np.ones((2, 9), "f4")
+    assert "select_float32" not in roots[9].source(*arguments, backend="cuda")
+    assert "select_float32" in roots[9].source(*arguments, backend="cpu")

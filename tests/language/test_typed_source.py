@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.helpers import ROOT, python
+from tests.helpers import import_path, python
 
 PROGRAM = """\
 import numpy as np, hetero as ht
@@ -30,7 +30,7 @@ def test_a_command():
 
 
 def test_a_piped_script_is_told_to_use_a_file():
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "HETERO_DEVICE": "cpu"}
+    environment = os.environ | {"PYTHONPATH": import_path(), "HETERO_DEVICE": "cpu"}
     ended = subprocess.run(
         [sys.executable],
         input=PROGRAM,
@@ -45,7 +45,7 @@ def test_a_piped_script_is_told_to_use_a_file():
 def test_the_prompt_runs_the_latest_definition(tmp_path):
     pytest.importorskip("readline")
     typed = PROGRAM + PROGRAM.replace("x * x", "x + x") + "exit()\n"
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "HETERO_DEVICE": "cpu"}
+    environment = os.environ | {"PYTHONPATH": import_path(), "HETERO_DEVICE": "cpu"}
     environment |= {"HOME": str(tmp_path), "TERM": "dumb"}
     ours, theirs = pty.openpty()
     with subprocess.Popen(

@@ -15,6 +15,7 @@ from hetero.compiler.target import GRID, Target
 from hetero.language.errors import DeviceError
 
 _FIRST_TO_ADD_FLOAT64 = (6, 0)  # Older GPUs have no atomic addition of float64.
+_FIRST_TO_ADD_VECTORS = (9, 0)
 
 
 class CudaCompiler(Compiler):
@@ -29,6 +30,7 @@ class CudaCompiler(Compiler):
             has_pointers=True,
             warp=32,
             atomic_float_bits=(32, 64) if capability >= _FIRST_TO_ADD_FLOAT64 else (32,),
+            adds_vectors=capability >= _FIRST_TO_ADD_VECTORS,
             item_workarounds=workarounds.FOR_PTXAS,
             has_reciprocal_root=True,
         )

@@ -2,7 +2,7 @@
 
 from llvmlite import ir as llvm
 
-from hetero.backends.llvm.lowering import BIT, WORD, Lowering, Value, call, llvm_type, suffix
+from hetero.backends.llvm.lowering import BIT, LONG, WORD, Lowering, Value, call, llvm_type, suffix
 from hetero.compiler.ir.operations import OPERATIONS
 from hetero.compiler.strides import WIDEST_VECTOR
 
@@ -59,9 +59,24 @@ class CudaLowering(Lowering):
     def update(self, address: Value, *values: Value) -> Value:
         if isinstance(values[0].type, llvm.IntType):
             return super().update(address, *values)
+        if isinstance(values[0].type, llvm.VectorType):
+            return self._add_vector(address, values[0])
         type = suffix(self.first_type.element)  # CUDA's version of LLVM has no `atomicrmw fadd`.
         name = f"llvm.nvvm.atomic.load.add.{type}.p0{type}"
         return call(self.builder, name, values[0].type, address, *values)
+
+    def _add_vector(self, address: Value, vector: Value) -> Value:
+        count = vector.type.count
+        parts = [self.builder.extract_element(vector, WORD(place)) for place in range(count)]
+        operands = [self.builder.ptrtoint(address, LONG), *parts]
+        names = ", ".join(f"${place + 1}" for place in range(count))
+        return self.builder.asm(
+            llvm.FunctionType(llvm.VoidType(), [each.type for each in operands]),
+            f"red.add.v{count}.f32 [$0], {{{names}}};",
+            f"l{',f' * count},~{{memory}}",
+            operands,
+            side_effect=True,
+        )
 
     def shuffle(self, lane: Value, value: Value) -> Value:
         """Read a value from another thread of the warp. The hardware moves 32 bits at a time."""

@@ -19,7 +19,7 @@ from hetero.compiler.passes.manager import Compilation, Pass
 from hetero.compiler.passes.mapping.grid import map_to_grid
 from hetero.compiler.passes.scalar.peeking import peek_before_extremes
 from hetero.compiler.passes.scalar.simplify import simplify
-from hetero.compiler.passes.vector.load_store_vectoriser import merge_accesses
+from hetero.compiler.passes.vector.load_store_vectoriser import merge_accesses, merge_atomics
 from hetero.compiler.passes.workgroup.privatisation import privatise_atomics
 from hetero.compiler.pipelines.common import (
     FLOATS,
@@ -41,7 +41,7 @@ def for_grid(item_workarounds: list[Pass], thread_workarounds: list[Pass]) -> li
         flatten_indices, simplify, _unless(_has_coalesced_loops, unroll_rows),
         merge_accesses, split_offsets, *item_workarounds,
         _unless(_has_own_threads, choose_items_per_thread), _unless(_is_covered, map_to_grid),
-        privatise_atomics, peek_before_extremes,
+        privatise_atomics, peek_before_extremes, merge_atomics,
         *LOWER_MEMORY, *thread_workarounds, *LOWER_REPORTS, lower_exits,
     ]  # fmt: skip
 

@@ -47,7 +47,9 @@ ROWS = (
     _instruction("trunc", np.trunc),
     _instruction("rint", np.rint),
     _instruction("fma", *filter(None, [vars(math).get("fma")]), arity=3),  # New in Python 3.13.
-    _instruction("sqrt", np.sqrt, math.sqrt, cost=8, opencl_fast="native_sqrt({0})"),
+    _instruction(
+        "sqrt", np.sqrt, math.sqrt, cost=8, has_slow_cases=True, opencl_fast="native_sqrt({0})"
+    ),
     _function("rsqrt", cpu=""),  # This is `1 / sqrt(x)`, within 2 ULP. Only GPUs have it.
     # Powers and logarithms
     _library("cbrt", np.cbrt, math.cbrt),

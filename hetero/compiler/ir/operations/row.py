@@ -59,6 +59,8 @@ class Operation(NamedTuple):
     is_narrowable: bool = False  # int32 can replace int64 if the operands and the result fit.
     may_overflow: bool = False  # An integer result wraps round when it does not fit its type.
     divides_integers: bool = False  # It may trap, so it must not run where the source skips it.
+    # A GPU calls a slow routine for the operands that a program tests for, such as negative ones.
+    has_slow_cases: bool = False
     is_library_call: bool = False  # It takes many instructions, from a math library.
     # If atomics and group reductions can combine values with this operation, this is the value
     # that they start from, because it changes no other.

@@ -17,7 +17,7 @@ def straighten_loops(body: ir.Body, compilation: Compilation) -> ir.Body:
 
 class _LoopBranches(IfConversion):
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__(may_be_gpu=True)
         self._depth = 0
 
     def rewrite(self, statement: ir.Statement) -> None:

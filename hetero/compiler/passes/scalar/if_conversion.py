@@ -6,10 +6,11 @@ from hetero.compiler.analysis.cost import weight
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter
 from hetero.compiler.ir.nodes import bodies
-from hetero.compiler.ir.operations import DIVISIONS
+from hetero.compiler.ir.operations import DIVISIONS, OPERATIONS
 from hetero.compiler.ir.walk import escaping_labels, falls_through, with_bodies, with_operands
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.passes.scalar.simplify import simplified
+from hetero.compiler.target import GRID
 
 HEAVIEST_BRANCH = 16
 _DEEPEST_NESTING = 12
@@ -17,7 +18,7 @@ _DEEPEST_NESTING = 12
 
 @optimisation
 def if_convert(body: ir.Body, compilation: Compilation) -> ir.Body:
-    return simplified(IfConversion().run(body))
+    return simplified(IfConversion(may_be_gpu=compilation.target.kind == GRID).run(body))
 
 
 @optimisation
@@ -68,12 +69,15 @@ def _nested(body: ir.Body, label: ir.Label | None = None, depth: int = 0) -> ir.
 
 
 class IfConversion(Rewriter):
-    def __init__(self) -> None:
+    def __init__(self, *, may_be_gpu: bool) -> None:
         super().__init__()
+        self._may_be_gpu = may_be_gpu
         self._assigned: list[ir.Variable] = []  # mutable variables that have a value on every path
 
     def applies(self, branch: ir.If) -> bool:
-        return is_cheap(branch.body + branch.otherwise)
+        arms = branch.body + branch.otherwise
+        rows = (OPERATIONS[each.operation] for each in arms if isinstance(each, ir.Assign))
+        return is_cheap(arms) and not (self._may_be_gpu and any(e.has_slow_cases for e in rows))
 
     def run(self, body: ir.Body) -> ir.Body:
         count, body = len(self._assigned), super().run(body)

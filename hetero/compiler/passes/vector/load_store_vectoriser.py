@@ -10,13 +10,14 @@ load, or put them together before a store.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from hetero.compiler.analysis.affine import Affine
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
+from hetero.compiler.ir.types import FLOAT32
 from hetero.compiler.ir.walk import definitions, lanes_of, scratch_buffers
 from hetero.compiler.passes.manager import Compilation, optimisation
 from hetero.compiler.strides import WIDEST_VECTOR, StrideSpecialisation, StrideSpecialisations
@@ -41,13 +42,26 @@ def merge_accesses(body: ir.Body, compilation: Compilation) -> ir.Body:
     if not compilation.target.lanes:  # each local array starts where a vector may
         arrays = (each for each in scratch_buffers(body) if each.space == "local")
         strides |= dict.fromkeys(arrays, StrideSpecialisation(alignment=WIDEST_VECTOR))
-    return _Merging(body, strides).run(body)
+    return _Merging(body, strides, _is_plain).run(body)
+
+
+@optimisation
+def merge_atomics(body: ir.Body, compilation: Compilation) -> ir.Body:
+    """Adding to a vector's elements takes a GPU that can do so no longer than adding to one."""
+    if not compilation.target.adds_vectors or compilation.precision == "exact":
+        return body
+    return _Merging(body, compilation.strides, _is_blind_sum).run(body)
 
 
 class _Merging(Rewriter):
-    def __init__(self, body: ir.Body, known_strides: StrideSpecialisations) -> None:
+    def __init__(
+        self,
+        body: ir.Body,
+        known_strides: StrideSpecialisations,
+        may_merge: Callable[[ir.Access], bool],
+    ) -> None:
         super().__init__()
-        self.known_strides = known_strides
+        self.known_strides, self.may_merge = known_strides, may_merge
         self.definitions = definitions(body)
         self.affine = Affine(body)
         self.groups: dict[ir.Statement, list[ir.Access]] = {}  # in the order of their addresses
@@ -77,6 +91,11 @@ class _Merging(Rewriter):
             values = [each.value for each in group if isinstance(each, ir.Store)]
             value = self.emit("columns" if own else "vector", *values, type=type)
             self.add(replace(leader, indices=indices, value=value, step=1))
+            return
+        if isinstance(leader, ir.Atomic):
+            terms = [each.values[0] for each in group if isinstance(each, ir.Atomic)]
+            vector = self.emit("vector", *terms, type=type)
+            self.add(replace(leader, indices=indices, values=(vector,)))
             return
         whole = ir.Variable(leader.buffer.name, type)
         self.add(ir.Load(leader.buffer, indices, whole))
@@ -113,10 +132,10 @@ class _Merging(Rewriter):
                 terms, own = dict(self.affine.terms(statement.indices[0])), open[statement.buffer]
                 offset = terms.pop(None, 0)
                 key = NeighbourKey(type(statement), statement.step, frozenset(terms.items()))
-                if not _may_pass(statement, key, offset, own):
+                if not _may_pass(key, offset, own, is_mergeable=self.may_merge(statement)):
                     yield from own.values()
                     own.clear()
-                if _is_plain(statement):
+                if self.may_merge(statement):
                     own.setdefault(key, {}).setdefault(offset, statement)
 
     def _groups(self, neighbours: dict[int, ir.Access]) -> Iterator[list[ir.Access]]:
@@ -144,20 +163,27 @@ class _Merging(Rewriter):
         return [width for width in _WIDTHS if own.alignment and alignment % (width * size) == 0]
 
 
-def _may_pass(access: ir.Access, key: NeighbourKey, offset: int, earlier: Neighbourhoods) -> bool:
-    """Whether `access` may change places with the `earlier` accesses to its buffer.
+def _may_pass(
+    key: NeighbourKey, offset: int, earlier: Neighbourhoods, *, is_mergeable: bool
+) -> bool:
+    """Whether an access may change places with the `earlier` accesses to its buffer.
 
     Merging needs that, since it moves loads to an earlier place, and stores to a later one.
     """
     if all(each.kind is ir.Load for each in (key, *earlier)):
         return True
-    stored = earlier.get(key._replace(kind=ir.Store), {})
+    stored = earlier.get(key._replace(kind=ir.Store) if key.kind is ir.Load else key, {})
     are_in_step = all(each._replace(kind=key.kind) == key for each in earlier)
-    return _is_plain(access) and are_in_step and offset not in stored
+    return is_mergeable and are_in_step and offset not in stored
 
 
 def _is_plain(access: ir.Access) -> bool:
     return access.mask is None and isinstance(access, ir.Load | ir.Store)
+
+
+def _is_blind_sum(access: ir.Access) -> bool:
+    is_sum = isinstance(access, ir.Atomic) and access.operation == "add" and not access.target
+    return is_sum and (access.buffer.type, access.buffer.space) == (FLOAT32, "global")
 
 
 def _is_settled(made: ir.Assign) -> bool:
