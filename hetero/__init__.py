@@ -108,6 +108,7 @@ _LATE = {
     "imap": "hetero.spreading.imap:imap",
     "layout": "hetero.layout:",
     "linalg": "hetero.linalg:",
+    "numpy": "hetero.numpy:",  # not in `__all__`, where it would hide NumPy
     "reduce": "hetero.arrays.reductions:reduce",
     "scan": "hetero.arrays.reductions:scan",
     "spread": "hetero.spreading.run:spread",

@@ -2,23 +2,24 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from importlib import import_module
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hetero.arrays import exports, transfers
+from hetero.arrays import exports, host_functions, transfers
+from hetero.backends.locks import compiling
 from hetero.language.errors import DeviceError
 from hetero.primitives import copying
 from hetero.runtime import registry
 from hetero.runtime.device.devices import Device, scope, state_of
-from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region
-from hetero.runtime.memory.views import reshaped
+from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region, contents_of, region_of
+from hetero.runtime.memory.views import AdvancedIndexError, reshaped
 from hetero.runtime.support import display, hints
 from hetero.runtime.support.packings import paths_of
 
-_OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
-_OTHER_OPERATORS = "eq ne lt le gt ge neg pos abs invert"
+_LATE: Any = object()  # marks a method that `hetero.functions.methods` adds, at its first use
 _LARGEST_SHOWN = 1000
 _ALL = slice(None)
 
@@ -26,14 +27,27 @@ _ALL = slice(None)
 class Array(DeviceArgument):
     """An array on a device. Make one with `ht.array`, `ht.empty`, `ht.zeros` or `ht.full`.
 
-    It has NumPy's basic indexing, but no arithmetic: write a kernel, or hand it to CuPy or
-    PyTorch, which can use the same memory.
+    It has NumPy's indexing, operators and common methods, which run on its device. The functions
+    of `hetero.numpy` take it, and so do kernels.
     """
 
     __module__ = "hetero"
     __slots__ = ("__weakref__",)
-    __array_ufunc__ = None  # without this, NumPy's ufuncs would silently work on a copy
     __hash__ = None  # type: ignore[assignment]
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _LATE
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _LATE
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = _LATE
+    __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __matmul__ = __divmod__ = _LATE
+    __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __rmatmul__ = __rdivmod__ = _LATE
+    __iand__ = __ior__ = __ixor__ = __ilshift__ = __irshift__ = __imatmul__ = _LATE
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __contains__ = _LATE
+    __neg__ = __pos__ = __abs__ = __invert__ = __array_ufunc__ = __array_namespace__ = _LATE
+    _gather = _scatter = to_device = astype = view = real = imag = conj = conjugate = _LATE
+    sum = prod = min = max = mean = std = var = any = all = argmin = argmax = _LATE
+    cumsum = cumprod = clip = round = dot = trace = diagonal = nonzero = take = repeat = _LATE
+    ravel = flatten = transpose = swapaxes = squeeze = sort = argsort = searchsorted = _LATE
+    mT = _LATE  # noqa: N815
 
     def __init__(self, region: Region) -> None:
         if not isinstance(region, Region):
@@ -44,6 +58,10 @@ class Array(DeviceArgument):
     def shape(self) -> tuple[int, ...]:
         """Its length along each axis."""
         return self._region.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        self._region = region_of(self.reshape(shape, copy=False))
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -63,7 +81,17 @@ class Array(DeviceArgument):
     @property
     def nbytes(self) -> int:
         """The bytes that its elements take."""
-        return self._region.nbytes
+        return self.size * self.itemsize
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes that one element takes."""
+        return self.dtype.itemsize
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The bytes from one element to the next, along each axis."""
+        return region_of(self).strides
 
     @property
     def device(self) -> Device:
@@ -73,40 +101,54 @@ class Array(DeviceArgument):
     @property
     def layout(self) -> str | None:
         """How the device stores its records: "aos", "soa" or "aosoa". None for numbers."""
-        return self._region.layout
+        return self._region.layout if self.dtype.names else None
 
     def with_layout(self, name: str) -> "Array":
         """A copy of its records in that layout, made on the device."""
-        return Array(transfers.copied(self._region, self.dtype, self.device, name or ""))
+        return Array(transfers.copied(region_of(self), self.dtype, self.device, name or ""))
 
     @property
     def T(self) -> "Array":  # noqa: N802
         """A view with the axes reversed."""
-        region = self._region
+        region = region_of(self)
         return Array(region.like(region.dtype, region.shape[::-1], region.strides[::-1]))
 
     def numpy(self) -> HostArray:
         """A copy on the host. Waits for the launches that write it."""
-        return copying.to_host(self._region)
+        return copying.to_host(region_of(self))
 
-    def copy(self) -> "Array":
+    def tolist(self) -> Any:
+        """Its elements as nested lists of Python numbers."""
+        return self.numpy().tolist()
+
+    def fill(self, value: Any) -> None:
+        """Set every element to `value`."""
+        self[...] = value
+
+    def copy(self, order: str = "C") -> "Array":
         """A copy on the same device."""
-        return Array(copying.duplicate(self._region, self.layout))
+        if order == "F":
+            return self.T.copy().T
+        return Array(copying.duplicate(region_of(self), self.layout))
 
     def to(self, device: Device | str) -> "Array":
         """A copy on `device`, even if that is where it is."""
-        return Array(transfers.copied(self._region, self.dtype, registry.device(device)))
+        return Array(transfers.copied(region_of(self), self.dtype, registry.device(device)))
 
-    def reshape(self, *shape: Any) -> "Array":
-        """A view with another shape. Raises `ValueError` where only a copy could have it."""
-        region = self._region
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> "Array":
+        """A view with another shape, or a copy where no view can have it and `copy` allows one."""
         wanted = shape[0] if len(shape) == 1 and type(shape[0]) is not int else shape
-        try:
-            view = reshaped(region.shape, region.strides, region.dtype.itemsize, *wanted)
-        except TypeError:  # a list or an array is no key for a cache, and None is no shape at all
-            wanted = np.broadcast_to(False, region.shape).reshape(wanted).shape
-            view = reshaped(region.shape, region.strides, region.dtype.itemsize, *wanted)
-        return Array(region.like(region.dtype, *view))
+        if order != "C" or type(wanted) is not tuple or {*map(type, wanted)} - {int}:
+            wanted = np.broadcast_to(False, self.shape).reshape(wanted, order=order).shape  # type: ignore[call-overload]
+        if order == "F":
+            return self.T.reshape(wanted[::-1], copy=copy).T
+        region = region_of(self.copy() if copy else self)
+        view = reshaped(region.shape, region.strides, region.dtype.itemsize, *wanted)
+        if view:
+            return Array(region.like(region.dtype, *view))
+        if copy is not None:
+            raise ValueError(f"this array's strides allow no view of shape {wanted}, only a copy.")
+        return self.copy().reshape(wanted)
 
     def item(self) -> Any:
         """Its one element, as a Python number."""
@@ -117,21 +159,31 @@ class Array(DeviceArgument):
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str):
             return Array(self._field(index))
-        part = self._region.part(index)
+        try:
+            part = self._region.computed().part(index)
+        except AdvancedIndexError:
+            return self._gather(index)
         if part.shape or any(each is ... for each in _parts(index)):
             return Array(part)
-        return _read_only_copy(part)[()]
+        return Array(part).copy() if scope.is_capturing else _read_only_copy(part)[()]
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        place = self._region
+        place = self._region.computed()
         if index is not ... and not (type(index) is slice and index == _ALL and place.shape):
-            place = self._field(index) if isinstance(index, str) else place.part(index)
-        transfers.assign(place, value)
+            try:
+                place = self._field(index) if isinstance(index, str) else place.part(index)
+            except AdvancedIndexError:
+                self._scatter(index, value)
+                return
+        if type(value) is Array and type(pending := contents_of(value)) is not Region:
+            pending.store(place)
+        else:
+            transfers.assign(place, value)
 
     def _field(self, name: str) -> Region:
         paths = paths_of(self.dtype)
         if (name,) in paths:
-            return self._region.fields[paths.index((name,))]
+            return region_of(self).fields[paths.index((name,))]
         if name in (self.dtype.names or ()):
             raise TypeError(f"field {name!r} holds records, which have no view. Use .numpy().")
         raise ValueError(f"an array of {self.dtype} has no field {name!r}.")
@@ -143,9 +195,9 @@ class Array(DeviceArgument):
 
     def __iter__(self) -> Iterator[Any]:
         rows = range(len(self))
-        return (
-            iter(_read_only_copy(self._region)) if self.ndim == 1 else map(self.__getitem__, rows)
-        )
+        if self.ndim == 1 and not scope.is_capturing:
+            return iter(_read_only_copy(region_of(self)))
+        return map(self.__getitem__, rows)
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -197,6 +249,11 @@ class Array(DeviceArgument):
             raise ValueError("a ht.Array always has to be copied to become a NumPy array.")
         return np.asarray(self.numpy(), dtype)
 
+    def __array_function__(
+        self, function: Any, types: object, arguments: Any, keywords: Any
+    ) -> Any:
+        return host_functions.call(function, arguments, keywords)
+
     def __copy__(self) -> "Array":
         return self.copy()
 
@@ -204,7 +261,7 @@ class Array(DeviceArgument):
         return self.copy()
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return exports.dlpack_device(self._region)
+        return exports.dlpack_device(region_of(self))
 
     def __dlpack__(
         self,
@@ -214,11 +271,11 @@ class Array(DeviceArgument):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        return exports.capsule(self._region, stream, max_version, dl_device, copy)
+        return exports.capsule(region_of(self), stream, max_version, dl_device, copy)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return exports.cuda_array_interface(self._region)
+        return exports.cuda_array_interface(region_of(self))
 
     def __repr__(self) -> str:
         values = self._values().replace("\n", "\n" + " " * len("hetero.Array("))
@@ -237,7 +294,7 @@ class Array(DeviceArgument):
             return "..."
         host = np.empty(self.shape, self.dtype)
         try:
-            copying.download(host, self._region)
+            copying.download(host, region_of(self))
             state_of(self.device).stream.drain()
         except DeviceError:
             return "<unreadable>"
@@ -255,18 +312,20 @@ def _parts(index: Any) -> tuple[Any, ...]:
     return index if isinstance(index, tuple) else (index,)
 
 
-def _no_arithmetic(*operands: object) -> NoReturn:
-    raise TypeError(
-        "a ht.Array has no arithmetic or comparisons. Write a kernel, use .numpy(), or give it to "
-        "CuPy or PyTorch, which can work on the same memory."
-    )
+class _LateMethod:
+    """Loads the real methods, which replace it. So `import hetero` need not wait for them."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, array: Array | None, kind: type) -> Any:
+        with compiling:  # a fork waits for it, and so finds no module half imported
+            import_module("hetero.functions.methods")
+        return getattr(kind if array is None else array, self._name)
 
 
-for _name in (
-    *_OPERATORS.split(),
-    *(f"r{each}" for each in _OPERATORS.split()),
-    *_OTHER_OPERATORS.split(),
-):
-    setattr(Array, f"__{_name}__", _no_arithmetic)
+LATE_METHODS = [name for name, value in vars(Array).items() if value is _LATE]
+for _name in LATE_METHODS:
+    setattr(Array, _name, _LateMethod(_name))
 
 hints.add_to(Array, "a ht.Array", hints.OF_ARRAY)

@@ -4,7 +4,8 @@ from typing import Any
 
 from hetero.primitives import copying
 from hetero.runtime.arguments import dlpack
-from hetero.runtime.device.devices import state_of
+from hetero.runtime.device import deferred
+from hetero.runtime.device.devices import scope, state_of
 from hetero.runtime.launch.interceptors import refuse_in_capture
 from hetero.runtime.memory.storage import Region
 
@@ -87,6 +88,7 @@ def _check_stream(stream: Any, place: dlpack.DeviceId) -> None:
 def _shared(region: Region) -> Region:
     refuse_in_capture("handing an array to another library", "Do that outside the capture.")
     region.storage.is_shared = True
+    deferred.before_write(scope.pending, [region.storage])
     state_of(region.device).stream.order((), [region.storage])
     state_of(region.device).stream.wait()
     return region

@@ -92,3 +92,11 @@ def is_jitable(function: FunctionType) -> bool:
         each is function
         for each, _ in templates.builtin_registry.globals  # type: ignore[union-attr]
     )
+
+
+# By id, the modules and functions of `hetero.numpy`. In a kernel each stands for NumPy's own.
+STAND_INS: dict[int, object] = {}
+
+
+def original(value: object) -> Any:
+    return STAND_INS.get(id(value), value)

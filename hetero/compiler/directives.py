@@ -22,3 +22,6 @@ class Directives(NamedTuple):
     counters: frozenset[ir.Buffer] = frozenset()
     # How many registers a GPU's thread should use at most, so that enough groups fit. 0 is any.
     most_registers: int = 0
+    # How many times smaller than usual a launch may be, and still get a schedule for its loops.
+    # A kernel that many programs share repays compiling one sooner.
+    eagerness: int = 1

@@ -166,7 +166,8 @@ class Variant:
         count: int = math.prod(sizes[axis.extent.key] for axis in self.function.axes)
         if count >= FEWEST_ITEMS or not self.is_countable:
             return True
-        return count * self.operations.at(sizes) >= FEWEST_OPERATIONS
+        eagerness = self.kernel_ir.directives.eagerness
+        return count * self.operations.at(sizes) * eagerness >= FEWEST_OPERATIONS
 
     def heuristics(self, target: Target) -> LaunchHeuristics:
         directives = self.kernel_ir.directives

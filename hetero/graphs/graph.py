@@ -13,6 +13,7 @@ from hetero.graphs.stages import Repetition, Stage, stages_of
 from hetero.graphs.stencils.blocking import TemporalBlocking
 from hetero.language.errors import Error
 from hetero.runtime import registry
+from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.launch.interceptors import Transfer
 from hetero.runtime.memory.storage import Storage
@@ -45,13 +46,19 @@ class Graph:
                 "one ht.capture cannot be inside another. Capture the inner graph first: its run() "
                 "can then be captured."
             )
+        deferred.finish(scope.pending)
         self._problem = "it is still being captured. Use it after the `with` block."
         scope.enter_interceptor(self._recorder, is_capturing=True)
+        scope.pending = set()
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:
-        scope.leave()
         self._problem = "its capture ended in an exception. Capture it again."
+        try:
+            if kind is None:
+                deferred.finish(scope.pending)
+        finally:
+            scope.leave()
         if kind is not None:
             self._recorder = Recorder()
             return
@@ -79,6 +86,7 @@ class Graph:
         """Queue `times` runs on the current stream, and return an `Event` that marks their end."""
         self._check_ready()
         count, device = _count(times), self._device
+        deferred.before_write(scope.pending, self._plan.writes)
         if scope.is_capturing and self._stages:
             scope.interceptor.add(repeated(self._recorder.steps, count), device)
         if scope.is_capturing or not (count and self._stages):

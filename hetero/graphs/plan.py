@@ -44,7 +44,7 @@ class GraphPlan:
     def __init__(self, stages: Sequence[Stage], device: Device) -> None:
         self._device, self._seconds = device, 0.0
         self._reads: set[Storage] = set()
-        self._writes: set[Storage] = set()
+        self.writes: set[Storage] = set()
         self._hosts: list[object] = []
         self._has_stages = False
         self._pending_errors: list[PendingError] = []
@@ -64,7 +64,7 @@ class GraphPlan:
     @property
     def is_shared(self) -> bool:
         """Whether another library can see some of its memory."""
-        return any(each.is_shared for group in (self._reads, self._writes) for each in group)
+        return any(each.is_shared for group in (self._reads, self.writes) for each in group)
 
     def replay_for(self, stream: StreamState) -> Replay:
         """The backend's recording of the commands for a stream, which is made at first use.
@@ -77,9 +77,9 @@ class GraphPlan:
         if key not in self._replays:
             kept: list[object] = []
             recording = self._record(stream, errors, kept)
-            reads = self._reads - self._writes
+            reads = self._reads - self.writes
             self._replays[key] = Replay(
-                recording, reads, self._writes, self._hosts, self._pending_errors, kept
+                recording, reads, self.writes, self._hosts, self._pending_errors, kept
             )
         return self._replays[key]
 
@@ -100,7 +100,7 @@ class GraphPlan:
     def _add_inner(self, plan: "GraphPlan", times: int) -> None:
         self._commands.append(_RepeatedPlan(plan, times))
         self._reads |= plan._reads
-        self._writes |= plan._writes
+        self.writes |= plan.writes
         self._hosts += plan._hosts
         self._pending_errors += plan._pending_errors
         self._has_stages |= plan._has_stages
@@ -109,7 +109,7 @@ class GraphPlan:
     def _add_copy(self, transfer: Transfer) -> None:
         self._commands.append(transfer)
         self._reads.update(transfer.reads)
-        self._writes.update(transfer.writes)
+        self.writes.update(transfer.writes)
         sides = (transfer.to, transfer.source)
         self._hosts += [each for each in sides if not isinstance(each, Storage)]
         self._seconds += _COMMAND_SECONDS + transfer.nbytes / _COPIED_BYTES
@@ -125,7 +125,7 @@ class GraphPlan:
         # A fused kernel takes equal views once. If they are another library's memory, each still
         # has a storage of its own, which must learn of the write.
         for each in originals:
-            self._note_writes(each)
+            self.writes.update(each.written_storages)
 
     def _command(self, launch: Launch) -> _KernelCommand:
         launch_plan = LaunchPlan(launch, state_of(self._device).hardware.compiler)
@@ -135,13 +135,9 @@ class GraphPlan:
         self._pending_errors += [pending_error] if pending_error else []
         self._has_stages |= len(program.stages) > 1
         self._reads.update(staged.reads)
-        self._writes.update(staged.writes)
+        self.writes.update(staged.writes)
         inputs = launch_plan.sizes | staged.inputs
         return _KernelCommand(launch_plan, executable, inputs, pending_error, launch.box)
-
-    def _note_writes(self, launch: Launch) -> None:
-        arrays: Any = launch.arguments.arrays
-        self._writes.update(arrays[leaf].storage for leaf in launch.specialisation.writes)
 
     def _staged(self, launch_plan: LaunchPlan) -> Staged:
         """Place a launch's arrays. If one must be copied first, that copy becomes a command."""

@@ -10,7 +10,8 @@ from hetero.compiler.ir.walk import contains
 from hetero.language.errors import DeviceError, Error
 from hetero.runtime import registry
 from hetero.runtime.arguments.flattening import Arguments
-from hetero.runtime.device.devices import Device
+from hetero.runtime.device import deferred
+from hetero.runtime.device.devices import Device, scope
 from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch.interceptors import Interceptor, Transfer
 from hetero.runtime.launch.launch import Launch
@@ -66,6 +67,7 @@ class Recorder(Interceptor):
                 "the values in an array."
             )
         check_runnable(launch, device)
+        deferred.before_write(scope.pending, launch.written_storages)
         self.add([launch] if launch.count else [], device)
 
     def _default_device(self) -> Device:

@@ -11,7 +11,7 @@ from hetero.compiler.signature import is_half
 from hetero.language.ids import global_id
 from hetero.primitives.geometry import SharedAxis, along, axes_of, in_memory_order, merged
 from hetero.primitives.recipes import Operand, Recipe, Routine, remember
-from hetero.runtime.arguments.overlaps import may_share
+from hetero.runtime.arguments.overlaps import check_writable, may_share
 from hetero.runtime.device.devices import scope, state_of
 from hetero.runtime.kernel import MOST_AXES, Kernel, kernel
 from hetero.runtime.launch.interceptors import Transfer, refuse_in_capture
@@ -120,7 +120,9 @@ def copy(to: Region, source: Region) -> None:
     """Do `to[...] = source` on one device, with NumPy's broadcasting and casting."""
     written, read, forms = to.storage, source.storage, (to.form, source.form)
     is_usual = not (written.is_shared or read.is_shared or scope.is_capturing)
-    if is_usual and written is read and not to.dtype.names and _overlap(to, source):
+    if written is read and (to.offset, to.form) == (source.offset, source.form):
+        check_writable(to, "the array", "this assignment")  # Python ends `a[1:] += b` with this
+    elif is_usual and written is read and not to.dtype.names and overlap(to, source):
         copy(to, duplicate(source, None))  # quicker than the snapshot that a launch would take
     elif is_usual and (routine := _copies.get(forms)):
         routine(to, source)
@@ -169,7 +171,7 @@ def _is_one_piece(to: Region, source: Region) -> bool:
     return are_dense and abs(to.address - source.address) >= to.nbytes
 
 
-def _overlap(to: Region, source: Region) -> bool:
+def overlap(to: Region, source: Region) -> bool:
     """Whether two regions of one storage may share an element."""
     key = to.form, source.form, to.offset - source.offset
     if (known := _overlaps.get(key)) is not None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hetero.compiler.composites import original
 from hetero.compiler.signature import NumberType, is_half
 
 
@@ -19,6 +20,7 @@ class Operator(NamedTuple):
 
 
 def operator_for(op: Any, dtype: np.dtype[Any]) -> Operator:
+    op = original(op)
     if any(op is each for each in (np.sum, np.prod, np.min, np.max, sum)):
         raise TypeError(f'op combines two values, so write op="{op.__name__}" for this one.')
     if isinstance(op, np.ufunc) and (op.nin, op.nout) != (2, 1):

@@ -72,7 +72,7 @@ def synchronize() -> None:
     """Wait for all work on all devices, and raise any failure of that work."""
     for found in list(_found.values()):
         for each in found.devices:
-            if state_of(each).streams and not _defect(each):
+            if (state_of(each).streams or scope.pending) and not _defect(each):
                 each.synchronize()
 
 

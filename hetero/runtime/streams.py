@@ -8,6 +8,7 @@ from operator import attrgetter
 from hetero.backends.interface import DeviceEvent
 from hetero.language.errors import DeviceError, Error
 from hetero.runtime import registry
+from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.stream_state import StreamState
 from hetero.runtime.device.submission import Promise, queued
@@ -95,6 +96,7 @@ class Stream:
     def record(self) -> Event:
         """An event that ends with all the work queued here so far."""
         refuse_in_capture("stream.record()", "Use the event that the graph's run() returns.")
+        deferred.finish(scope.pending, self._device)
         return Event(self._device, self._state, self._state.record())
 
     def wait(self, event: Event) -> None:
@@ -105,6 +107,7 @@ class Stream:
 
     def synchronize(self) -> None:
         """Wait for all work queued here, and raise any failure of that work."""
+        deferred.finish(scope.pending, self._device)
         self._state.synchronize()
 
     def __enter__(self) -> "Stream":
@@ -112,7 +115,11 @@ class Stream:
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:
-        scope.leave()
+        try:
+            if kind is None:
+                deferred.finish(scope.pending, self._device)
+        finally:
+            scope.leave()
         try:
             self._state.record(timed=False)  # so a wait for this work need not wait for later work
         except DeviceError:

@@ -185,8 +185,9 @@ def test_the_current_context_stays_the_callers(gpu, theirs):
 @ht.kernel
 def deposit(grid, cells, x):
     i = ht.global_id()
-    ht.atomic_add(grid, cells[i], x[i] * np.float32((1, 2, 3, 4)))
-    ht.atomic_add(grid, (cells[i], 1), 1)
+    y, z = divmod(cells[i], 400)
+    ht.atomic_add(grid, (y, z), x[i] * np.float32((1, 2, 3, 4)))
+    ht.atomic_add(grid, (y, z, 1), 1)
 
 
 @needs_cuda_compiler
@@ -196,8 +197,8 @@ def deposit(grid, cells, x):
 )
 def test_newer_gpus_add_a_vector_in_one_atomic(capability, off, is_merged, monkeypatch):
     monkeypatch.setenv("HETERO_DISABLE_PASSES", off)
-    arguments = np.zeros((10**5, 4), "f4"), np.zeros(100, int), np.ones(100, "f4")
-    launch, _ = ht.kernel(deposit.__wrapped__)[100]._prepare(arguments)
+    arguments = np.zeros((250, 400, 4), "f4"), np.zeros(10**6, int), np.ones(10**6, "f4")
+    launch, _ = ht.kernel(deposit.__wrapped__)[10**6]._prepare(arguments)
     compiler = CudaCompiler(capability)
     program = LaunchPlan(launch, compiler).program
     assert ("red.add.v4.f32" in compiler.assembly(program)) == is_merged
@@ -207,9 +208,11 @@ def test_newer_gpus_add_a_vector_in_one_atomic(capability, off, is_merged, monke
 @pytest.mark.parametrize("start", [0, 1, 2])
 def test_vectors_add_up_at_any_alignment(start, gpu):
     cells = np.random.default_rng(0).integers(0, 10**5, 10**6)
-    grid = ht.zeros(start + 4 * 10**5, "f4", gpu)[start:].reshape(-1, 4)
+    grid = ht.zeros(start + 4 * 10**5, "f4", gpu)[start:].reshape(-1, 400, 4)
     deposit[cells.shape](grid, cells, np.ones(len(cells), "f4"))
-    assert np.array_equal(grid.numpy(), np.outer(np.bincount(cells, None, 10**5), (1, 3, 3, 4)))
+    assert np.array_equal(
+        grid.numpy().reshape(-1, 4), np.outer(np.bincount(cells, None, 10**5), (1, 3, 3, 4))
+    )
 
 
 def test_a_root_that_a_test_guards_is_not_taken_in_advance():

@@ -150,7 +150,11 @@ def _mentioned(function: FunctionType) -> list[object]:
         except ValueError:  # not assigned yet
             continue
     for value in found:  # the list grows, so as to follow `package.module.helper`
-        if isinstance(value, ModuleType) and value.__name__ not in ("hetero", "numpy"):
+        if isinstance(value, ModuleType) and value.__name__ not in (
+            "hetero",
+            "numpy",
+            "hetero.numpy",
+        ):
             members = [vars(value).get(name) for name in names]
             found += [each for each in members if not any(each is old for old in found)]
     return [*found, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]

@@ -66,7 +66,7 @@ class GridLoopHeuristics:
         directives: Directives,
         target: Target,
     ) -> None:
-        self._axes = function.axes
+        self._axes, self._eagerness = function.axes, directives.eagerness
         self._target = target._replace(
             multiprocessors=target.multiprocessors or _USUAL_MULTIPROCESSORS
         )
@@ -90,7 +90,7 @@ class GridLoopHeuristics:
             choice = _Choice(self._flat_survey(shape), shape[:2], (0, 0), self._target, sizes)
             if choice.survey.suits(sizes) and (loops := choice.tiles() or choice.transposition()):
                 return Schedule(loops=loops, flat_shape=shape)
-        choice = _Choice(self._survey, extents, origins, self._target, sizes)
+        choice = _Choice(self._survey, extents, origins, self._target, sizes, self._eagerness)
         kinds = (
             choice.tiles,
             choice.jam,
@@ -133,7 +133,9 @@ class _Choice:
         origins: Sequence[int],
         target: Target,
         sizes: Sizes,
+        eagerness: int = 1,
     ) -> None:
+        self.fewest_shared = _FEWEST_ROUNDS // eagerness
         self.survey, self.target, self.sizes = survey, target, sizes
         self.extents, self.origins = extents, origins
         self.every_axis = tuple(range(len(extents)))
@@ -225,7 +227,7 @@ class _Choice:
         is_jammed = bool(self.survey.jam) and not is_inner and self.items >= _SHORTEST_SIDE
         is_across = is_across or is_beside or is_jammed
         is_uneven = bool(main.data and last in main.data[1]) and rounds < _LONGEST_POOLED_LOOP
-        if rounds * self.items < _FEWEST_ROUNDS or (rounds < SHORTEST_LOOP and not is_uneven):
+        if rounds * self.items < self.fewest_shared or (rounds < SHORTEST_LOOP and not is_uneven):
             return None
         work = TeamWork(
             self.items,

@@ -70,6 +70,7 @@ class ThreadLoopHeuristics:
         target: Target,
     ) -> None:
         self._axes, self._lanes = function.axes, target.lanes
+        self._fewest_accesses = _FEWEST_ACCESSES // directives.eagerness
         is_free = target.kind == THREADS and directives.may_vectorise_items and not function.group
         self._survey = ThreadSurvey(function, ranges, precision) if is_free else None
         self._scatters = ScatterSurvey(function) if is_free else None
@@ -110,7 +111,7 @@ class ThreadLoopHeuristics:
         """The choice has no `loops` if only the loop's obstacle stands in the way."""
         if not loop:
             return _transposing(survey.outside_loops(sizes), axes, self._lanes)
-        if loop.repeats * loop.items < _FEWEST_ACCESSES:
+        if loop.repeats * loop.items < self._fewest_accesses:
             return None
         choice = _tiles(loop) or _searching(loop) or _strips(loop) or _rows(loop)
         if choice and isinstance(choice.loops, Blocking) and loop.obstacle:

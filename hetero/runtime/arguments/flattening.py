@@ -99,8 +99,8 @@ class Arguments:
             return self._add_elements(name, value)
         if isinstance(value, enum.Enum) and isinstance(value, int):
             return types.MemberType(type(value), self._add_number(name, value))
-        if _is_static(value):
-            return types.StaticType(value)
+        if _is_static(static := composites.original(value)):
+            return types.StaticType(static)
         if isinstance(value, int | float | complex | np.generic):
             return self._add_number(name, value)
         if contents := composites.contents(value):

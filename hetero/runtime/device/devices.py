@@ -10,11 +10,13 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from hetero.backends import forks
 from hetero.backends.interface import Executable, Hardware
 from hetero.backends.locks import compiling
 from hetero.caching import cached_property
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.program import Program
+from hetero.runtime.device import deferred
 from hetero.runtime.device.pool import Pool
 from hetero.runtime.device.stream_state import StreamState
 from hetero.runtime.dtypes import element_type
@@ -31,6 +33,7 @@ class _Scope(threading.local):
     streams: "Mapping[Device, StreamState]" = MappingProxyType({})
     interceptor: Any = None  # an `Interceptor`, which takes over all launches
     is_capturing = False
+    pending = deferred.UNCAPTURED
     # This is `device` if no stream or interceptor is set, so a stub needs only one look-up.
     summary: object = None
     _outer: dict[str, Any]
@@ -46,6 +49,11 @@ class _Scope(threading.local):
     def enter_interceptor(self, interceptor: object, *, is_capturing: bool = False) -> None:
         self.enter(self.device)
         self.interceptor, self.is_capturing, self.summary = interceptor, is_capturing, self
+
+    def leave_capture_for_now(self) -> None:
+        """Until the next `leave`, work runs and is not recorded."""
+        self.enter(self.device)
+        self.interceptor, self.is_capturing, self.pending = None, False, deferred.UNCAPTURED
 
     def leave(self) -> None:
         outer = self._outer
@@ -110,6 +118,8 @@ class Device:
 
     def synchronize(self) -> None:
         """Wait for all work queued on it, and raise any failure of that work."""
+        if not scope.is_capturing:
+            deferred.finish(deferred.UNCAPTURED, self)
         for stream in self._state.streams[1:]:  # a failure is raised only when all has ended
             stream.drain()
         for stream in self._state.streams:
@@ -153,6 +163,9 @@ class DeviceState:
         self.streams: list[StreamState] = []
         self.spare_streams: deque[StreamState] = deque()
         self._executables: dict[tuple[object, ...], Executable] = {}
+        # A thread holds this while it queues a deferred result. Take it before `compiling`.
+        self.evaluating = threading.RLock()
+        forks.in_child(lambda: setattr(self, "evaluating", threading.RLock()))
 
     @cached_property
     def default_stream(self) -> StreamState:

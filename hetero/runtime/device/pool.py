@@ -35,11 +35,13 @@ class Pool:
         )
         self._idle: dict[int, deque[Block]] = {}  # by size; there are 16 sizes in each doubling
         self._idle_bytes = self._idle_blocks = 0
+        self.taken = 0  # bytes that have been handed out since someone reset this
 
     def take(self, nbytes: int, stream: object = None, is_exact: bool = False) -> Memory:
         """A block of at least `nbytes`. Only work on `stream` can still be using it."""
         self._hardware.check_usable()
         largest = self._largest
+        self.taken += nbytes
         if nbytes > largest:
             raise self._no_room(nbytes, f"allows at most {display.size(largest)} in one array")
         if is_exact:

@@ -82,6 +82,7 @@ class Fingerprint:
         self._count += 1
         if self._count > _MOST_VALUES:
             raise IndescribableError
+        value = composites.original(value)
         kind = type(value).__name__
         match value:
             case enum.Enum():

@@ -4,9 +4,13 @@ import inspect
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
+from hetero.compiler.directives import Directives
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.walk import with_bodies
 from hetero.compiler.kernel_ir import GivenArguments, KernelBuilder, KernelIR
 from hetero.compiler.signature import Signature
 
@@ -72,6 +76,24 @@ class PythonFunction(KernelSource):
         from hetero.compiler.frontend.translate import translate
 
         return translate(self.function, signature, arguments)
+
+
+class DirectedFunction(PythonFunction):
+    """A kernel of hetero's own that has directives, and whose loops may all be reordered."""
+
+    def __init__(self, function: Any, directives: Directives) -> None:
+        super().__init__(function)
+        self._directives = directives
+
+    def build(self, signature: Signature, arguments: GivenArguments) -> KernelIR:
+        made = super().build(signature, arguments)
+        function = replace(made.function, body=_unordered(made.function.body))
+        return made._replace(function=function, directives=self._directives)
+
+
+def _unordered(body: ir.Body) -> ir.Body:
+    statements = (with_bodies(each, _unordered) for each in body)
+    return tuple(replace(e, may_reorder=True) if isinstance(e, ir.For) else e for e in statements)
 
 
 class IRFunction(KernelSource):

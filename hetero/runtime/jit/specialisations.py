@@ -15,7 +15,7 @@ from hetero.caching import cached_property
 from hetero.compiler import settings
 from hetero.compiler.analysis.integers.assumptions import HUGE, LARGE, MODEST, Sample
 from hetero.compiler.analysis.races import race_check
-from hetero.compiler.frontend.captures import Capture, Rebindings
+from hetero.compiler.frontend.captures import Capture, Rebindings, is_library
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.printer import excerpt
@@ -31,7 +31,8 @@ from hetero.compiler.target import Target
 from hetero.compiler.variant import GENERAL, PROVED, UNGUARDED, Variant, hold, prepare
 from hetero.language.errors import CompileError, KernelWarning
 from hetero.runtime.arguments.flattening import Arguments
-from hetero.runtime.device.devices import Device, state_of
+from hetero.runtime.device import deferred
+from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.jit import entries
 from hetero.runtime.jit.fingerprints import (
     Fingerprint,
@@ -281,6 +282,9 @@ class Definition:
         signature = Signature(arguments.types, rank, *options)
         if found := self._find(signature, arguments):
             return found
+        if not is_library(str(self.function.__module__)):
+            # It may have captured one, and they cannot be computed while `compiling` is held.
+            deferred.finish(scope.pending)
         with compiling:
             found = self._find(signature, arguments)
             while not found:  # again only if another thread has just rebound a captured array

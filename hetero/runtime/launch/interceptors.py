@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hetero.backends.interface import Bytes, Copy, Memory, Shape
 from hetero.language.errors import Error
 from hetero.runtime.arguments.flattening import Arguments
+from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.memory.storage import Storage
@@ -38,10 +39,11 @@ class Transfer(NamedTuple):
 
     def queue(self) -> None:
         """Queue the copy on the current stream, or record it if a graph is being captured."""
+        reads, writes = self.reads, self.writes
+        deferred.before_write(scope.pending, writes)
         if scope.is_capturing:
             scope.interceptor.transfer(self)
             return
-        reads, writes = self.reads, self.writes
         with state_of((writes or reads)[0].device).stream.using(reads, writes) as queue:
             queue.copy(self.as_copy())
 

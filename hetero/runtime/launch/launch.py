@@ -15,6 +15,7 @@ from hetero.runtime.arguments.flattening import AnyArray, Arguments
 from hetero.runtime.arguments.overlaps import Overlap, place_of
 from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch import rules
+from hetero.runtime.memory.storage import Region, Storage
 
 
 class Box(NamedTuple):
@@ -111,6 +112,11 @@ class Launch:
     @property
     def name(self) -> str:
         return self.definition.function.__name__
+
+    @property
+    def written_storages(self) -> list[Storage]:
+        written = (self.arguments.arrays[leaf] for leaf in self.specialisation.writes)
+        return [each.storage for each in written if isinstance(each, Region)]
 
     @cached_property
     def variant(self) -> Variant:

@@ -70,6 +70,7 @@ class _ResizingStubWriter(StubWriter):
 
     def check_form(self, name: str, array: AnyArray, leaf: int) -> None:
         if isinstance(array, Region):
+            self.lines.append(f"{name} = {name}.computed()")
             self.require(f"{name}.form[:-1] == {self.known(array.form[:-1])}")
         else:
             self.require_same(name, array, "dtype", "strides")

@@ -39,6 +39,7 @@ from hetero.compiler.signature import (
 )
 from hetero.runtime.arguments.flattening import AnyArray, as_array, fields_of
 from hetero.runtime.arguments.lists import ListArgument, Rerun, state_of_list
+from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.launch.rules import Choices, Rule, rules_for_stub
@@ -232,7 +233,11 @@ class StubWriter:
     def check_form(self, name: str, array: AnyArray, leaf: int) -> None:
         if isinstance(array, Region):
             form = self.known(array.form)
-            self.require(f"({name}.form is {form} or {name}.form == {form})")
+            self.lines += [
+                f"if {name}.form is not {form}:",
+                f"    {name} = {name}.computed()",
+                f"    if {name}.form != {form}: return False",
+            ]
         else:
             self.require_same(name, array, "dtype", "shape", "strides")
 
@@ -360,6 +365,9 @@ class StubWriter:
         if not tests:
             return [call]
         reads, writes = (f"({''.join(f'{each}, ' for each in some)})" for some in (read, written))
+        is_read = " or ".join(f"{each}.is_read_later" for each in written) or "False"
+        pending = self.known(deferred.UNCAPTURED)
+        first = f"if {pending} and ({is_read}): {self.known(deferred.before_write)}({pending}, {writes})"
         is_shared = " or ".join(f"region_{leaf}.storage.is_shared" for leaf in self._regions)
         before = [
             "epoch = stream.epoch",
@@ -370,10 +378,10 @@ class StubWriter:
         ]
         after = f"if epoch is not stream.epoch: stream.note({reads}, {writes})"
         if not repeat.waits:
-            return [*before, call, after]
+            return [first, *before, call, after]
         running = ["try:", f"    stream.writing = {writes}", f"    {call}"]
         running += ["finally: stream.writing = ()"]
-        return ["with stream.turn:", *_indented([*before, *running, after])]
+        return [first, "with stream.turn:", *_indented([*before, *running, after])]
 
 
 def _indented(lines: list[str]) -> list[str]:

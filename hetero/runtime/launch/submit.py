@@ -10,6 +10,7 @@ from hetero.backends.interface import Executable, KernelCall, Workload
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
+from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.device.reports import PendingError, Printout
 from hetero.runtime.device.stream_state import StreamState
@@ -131,6 +132,7 @@ def submit(launch: Launch, device: Device, plan: LaunchPlan | None = None) -> Ou
 def _run(plan: LaunchPlan, device: Device, executable: Executable) -> Repeat | None:
     launch, program, stream = plan.launch, plan.program, state_of(device).stream
     regions = [each for each in launch.arguments.arrays.values() if isinstance(each, Region)]
+    deferred.before_write(deferred.UNCAPTURED, launch.written_storages)
     is_shared = any(region.storage.is_shared for region in regions)
     is_immediate = state_of(device).hardware.compiler.shares_host_memory
     has_host_arrays = not regions or len(regions) < len(launch.arguments.arrays)

@@ -32,6 +32,7 @@ class Storage:
     __slots__ = (
         "device",
         "is_borrowed",
+        "is_read_later",
         "is_read_only",
         "is_shared",
         "memory",
@@ -60,6 +61,7 @@ class Storage:
         self.is_borrowed = borrowed is not None  # another library owns the memory
         self.is_shared = self.is_borrowed  # another library may be using it, outside our queues
         self.is_read_only = False
+        self.is_read_later = False  # a deferred result has read it, or still does
         self.unchecked: UncheckedWork | None = None
         self.packing = packing  # where the fields lie, if it holds records
 
@@ -123,6 +125,10 @@ class Region:
         cls, device: Device, shape: Shape, dtype: np.dtype[Any], layout: str | None = None
     ) -> "Region":
         return allocator(device, shape, dtype, layout)()
+
+    def computed(self) -> "Region":
+        """An array holds a region or a deferred result, and this gives a region for either."""
+        return self
 
     def like(self, dtype: np.dtype[Any], shape: Shape, strides: Shape, shift: int = 0) -> "Region":
         """Another view, whose first element lies `shift` bytes further on."""
@@ -239,7 +245,13 @@ class DeviceArgument:
 
 
 REGION = "_region"  # for launch stubs, which read the attribute directly to save a call
-region_of: Callable[[DeviceArgument], Region] = attrgetter(REGION)
+# These get and set what an array holds: a region, or a result that is not yet computed.
+contents_of: Callable[[DeviceArgument], Any] = attrgetter(REGION)
+set_contents: Callable[[DeviceArgument, Any], None] = vars(DeviceArgument)[REGION].__set__
+
+
+def region_of(array: DeviceArgument) -> Region:
+    return array._region.computed()
 
 
 def address_of(array: HostArray) -> int:

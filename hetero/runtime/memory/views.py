@@ -8,7 +8,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from hetero.backends.interface import Shape
+from hetero.runtime.device.devices import scope
 from hetero.runtime.dtypes import MOST_ARRAY_AXES, check_size
+
+
+class AdvancedIndexError(TypeError):
+    """An index has an array or a bool in it, so no view is its result."""
 
 
 def indexed(shape: Shape, strides: Shape, index: Any) -> tuple[Shape, Shape, int]:
@@ -61,8 +66,12 @@ def _ask_numpy(shape: Shape, parts: tuple[Any, ...]) -> None:
 
 
 def _integer(index: Any) -> int:
-    is_integer = hasattr(index, "__index__") and not isinstance(index, bool | np.bool)
-    if not is_integer or getattr(index, "shape", None):
+    is_array = hasattr(index, "shape") and not isinstance(index, np.generic)
+    if is_array and (index.shape or scope.is_capturing or index.dtype == bool):
+        raise AdvancedIndexError
+    if isinstance(index, list | tuple | range | bool | np.bool):
+        raise AdvancedIndexError
+    if not hasattr(index, "__index__"):
         _refuse_index(index)
     if abs(number := operator.index(index)) > sys.maxsize:  # NumPy would call it no integer
         raise IndexError(f"index {number} is out of bounds for any array.")
@@ -71,8 +80,8 @@ def _integer(index: Any) -> int:
 
 def _refuse_index(index: object) -> NoReturn:
     raise TypeError(
-        f"a ht.Array takes integers, slices, None and ... as indices, not {type(index).__name__}. "
-        "Gather in a kernel, or index its .numpy()."
+        "a ht.Array takes integers, slices, None, ... and arrays of integers or bools as indices, "
+        f"not {type(index).__name__}."
     )
 
 
@@ -89,14 +98,14 @@ def broadcast_strides(shape: Shape, strides: Shape, wanted: Shape) -> Shape:
 
 
 @lru_cache(maxsize=1024, typed=True)  # typed, since 2.0 equals 2 but is no length
-def reshaped(shape: Shape, strides: Shape, itemsize: int, *wanted: Any) -> tuple[Shape, Shape]:
-    """The shape and strides of `array.reshape(wanted)`. Raises `ValueError` if that would copy."""
+def reshaped(
+    shape: Shape, strides: Shape, itemsize: int, *wanted: Any
+) -> tuple[Shape, Shape] | None:
+    """The shape and strides of `array.reshape(wanted)`, or None if that would copy."""
     lengths = np.broadcast_to(False, shape).reshape(wanted).shape  # checks the size
     check_size(lengths, itemsize)
     outline = np.lib.stride_tricks.as_strided(np.empty(1, f"V{itemsize}"), shape, strides)
     try:
         return lengths, outline.reshape(wanted, copy=False).strides
     except ValueError:
-        raise ValueError(
-            f"this array's strides allow no view of shape {wanted}. Reshape its .copy()."
-        ) from None
+        return None

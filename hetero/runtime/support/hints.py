@@ -15,12 +15,8 @@ OF_PACKAGE = {
     "shared": "Use ht.local_array(shape, dtype).",
 }
 OF_ARRAY = {
-    **dict.fromkeys(("get", "cpu", "copy_to_host", "tolist"), "Use .numpy()."),
-    **dict.fromkeys(("sum", "prod", "min", "max", "mean"), "Use ht.reduce(a, op), or .numpy()."),
-    "cumsum": "Use ht.scan(a).",
-    "astype": "Use ht.array(a, dtype, a.device).",
-    "fill": "Write a[...] = value.",
-    **dict.fromkeys(("ravel", "flatten"), "Use .reshape(-1)."),
+    **dict.fromkeys(("get", "cpu", "copy_to_host"), "Use .numpy()."),
+    "flat": "Use .ravel() or .reshape(-1).",
 }
 OF_KERNEL = {
     **{name: f"Write kernel[shape].{name}(...)." for name in ("explain", "source", "assembly")},

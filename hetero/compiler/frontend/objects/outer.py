@@ -53,6 +53,7 @@ def is_argument(value: Any) -> bool:
 
 def from_python(context: Context, value: Any, name: str) -> Value:
     """Convert a Python object that cannot change to a constant, or refuse it."""
+    value = composites.original(value)
     if isinstance(value, int | float | complex | np.generic) and not isinstance(value, str):
         return promotion.number_from(context, value)
     if isinstance(value, tuple):

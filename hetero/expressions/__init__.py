@@ -1,0 +1,1 @@
+"""Array expressions: graphs of results that are not yet computed, and the kernels for them."""
