@@ -29,6 +29,8 @@ SUITES = {
     "cuda-applications": "loops.suite:applications_on_cuda",
     "cpu-everyday": "everyday.suite:on_cpu",
     "cuda-everyday": "everyday.suite:on_cuda",
+    "cpu-expressions": "expressions:on_cpu",
+    "cuda-expressions": "expressions:on_cuda",
     "spellings": "spellings:run",
     "small-arrays": "small_arrays:run",
     "soak": "soak:run",

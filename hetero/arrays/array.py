@@ -154,7 +154,7 @@ class Array(DeviceArgument):
         """Its one element, as a Python number."""
         if self.size != 1:
             raise ValueError(f"an array of shape {self.shape} is not one number. Use .numpy().")
-        return self.numpy().item()
+        return (self.numpy() if self.dtype.names else copying.element(region_of(self))).item()
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str):
@@ -165,7 +165,9 @@ class Array(DeviceArgument):
             return self._gather(index)
         if part.shape or any(each is ... for each in _parts(index)):
             return Array(part)
-        return Array(part).copy() if scope.is_capturing else _read_only_copy(part)[()]
+        if scope.is_capturing:
+            return Array(part).copy()
+        return _read_only_copy(part)[()] if part.dtype.names else copying.element(part)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         place = self._region.computed()

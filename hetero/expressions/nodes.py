@@ -7,7 +7,8 @@ is computed only once. The others are temporaries, which are fused into the kern
 
 import math
 import weakref
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import count
 from typing import Any
@@ -27,6 +28,7 @@ from hetero.expressions.operations import (
 )
 from hetero.language.errors import DeviceError
 from hetero.primitives import copying
+from hetero.runtime.arguments.overlaps import check_writable
 from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.memory.storage import Region, Storage, contents_of, set_contents
@@ -96,21 +98,22 @@ class Node(weakref.ref[Array]):
                 _store_converted(self, to)
 
     def reads(self, storages: Collection[Storage]) -> bool:
-        if self.is_busy:
-            return False
-        return any(type(each) is Region and each.storage in storages for each in self.below())
+        for each in () if self.is_busy else self.below():
+            if type(each) is Region and each.storage in storages:
+                return True
+        return False
 
-    def below(self) -> Iterator[Any]:
-        """Yield each node, region and number that it needs, once."""
-        waiting, seen = [*self.operands], set()
-        for each in waiting:
-            each = (each.region or each) if type(each) is Node else each
-            if type(each) is not Node and type(each) is not Region:
-                yield each
-            elif each not in seen:
-                seen.add(each)
-                waiting += getattr(each, "operands", ())
-                yield each
+    def below(self) -> list[Any]:
+        """Each region and number that it needs, and once, each node that is not yet computed."""
+        found, seen = [*self.operands], set()
+        for place, each in enumerate(found):
+            if type(each) is Node:
+                if each.region or each in seen:
+                    found[place] = each.region
+                else:
+                    seen.add(each)
+                    found += each.operands
+        return found
 
 
 def apply(
@@ -204,12 +207,12 @@ def overwrite(array: Array, result: Array) -> None:
     array[...] = result
 
 
-def _words(things: Iterator[Any]) -> int:
-    words = operations = 0
-    for each in things:
-        operations += type(each) is Node
-        words += 1 + len(each.shape) if type(each) is Region else type(each) is not Node
-    return max(words, operations // _OPERATIONS_IN_A_WORD)
+def _words(things: Collection[Any]) -> int:
+    """The weight of the nodes, regions and numbers that `below` gives."""
+    kinds = Counter(map(type, things))
+    arrays = sum(1 + len(each.shape) for each in {e for e in things if type(e) is Region})
+    numbers = kinds.total() - kinds[Node] - kinds[Region] - kinds[type(None)]
+    return max(arrays + numbers, kinds[Node] // _OPERATIONS_IN_A_WORD)
 
 
 def _lighten(node: Node) -> None:
@@ -300,7 +303,7 @@ def _companions(node: Node) -> list[Node]:
         nodes = [each for each in (needed | own).values() if type(each) is Node and each.weight]
         is_apart = not (other.is_busy or any(each in each.pending for each in nodes))
         is_related = any(id(each) in own and id(each) in needed for each in nodes)
-        if is_apart and is_related and _words(iter((needed | own).values())) <= _HEAVIEST:
+        if is_apart and is_related and _words((needed | own).values()) <= _HEAVIEST:
             found.append(other)
             needed |= own
     return found[: planning.MOST_RESULTS - 1]
@@ -313,6 +316,8 @@ def _is_elementwise(node: Node) -> bool:
 def _store(node: Node, to: Region) -> bool:
     """Return whether it went straight to `to`. It does not if that overlaps what it reads."""
     plan, arguments = _planned(to, [node])
+    if 0 in to.strides:  # the kernel's view would leave such an axis out
+        check_writable(to, "the array", "this assignment")
     for place, each in enumerate(arguments):
         if type(each) is Region and each.storage is to.storage:
             is_same = place in plan.in_step and each.offset == to.offset

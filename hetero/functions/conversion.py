@@ -20,6 +20,7 @@ from hetero.runtime.memory.storage import Region, Storage, address_of, contents_
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
 PYTHON_NUMBERS = frozenset((bool, int, float, complex))
 NUMBERS = PYTHON_NUMBERS | {np.dtype(each).type for each in "?bhilqBHILQefdFD"}
+_USUAL = NUMBERS | {Array, np.ndarray, list, tuple, range}
 _NARROWER = {np.dtype("f8"): np.dtype("f4"), np.dtype("c16"): np.dtype("c8")}
 
 
@@ -159,9 +160,17 @@ def astype(
     return apply(cast_formula(wanted), [contents_of(x)])
 
 
+def is_operand(value: Any) -> bool:
+    """Whether an operator takes it. If not, Python asks the value's own operator."""
+    if type(value) in _USUAL:
+        return True
+    is_numbers = isinstance(value, int | float | complex | np.generic) or transfers.is_array(value)
+    return is_numbers and getattr(value, "__array_ufunc__", True) is not None
+
+
 def arrays(*values: Any) -> list[Array]:
     """Each value as an array. Those from the host go to the device of the others."""
-    if all(type(each) is Array for each in values):
+    if {*map(type, values)} <= {Array}:
         return list(values)
     device = device_among(values)
     return [each if type(each) is Array else asarray(each, device=device) for each in values]

@@ -13,14 +13,11 @@ from hetero.arrays.array import Array
 from hetero.backends.interface import Shape
 from hetero.expressions.nodes import apply, broadcast, contents_in, formula, lent
 from hetero.expressions.operations import Dtype, element_formula, spelling
-from hetero.functions import conversion
+from hetero.functions import conversion, masks
 from hetero.functions.conversion import BOOL, INDEX, asarray, positions, rearranged
-from hetero.language.ids import global_id
-from hetero.lists.list import List
+from hetero.functions.masks import flatnonzero
 from hetero.runtime.arguments.overlaps import check_writable
 from hetero.runtime.device.devices import state_of
-from hetero.runtime.kernel import kernel
-from hetero.runtime.launch.interceptors import refuse_in_capture
 from hetero.runtime.memory.storage import Region, contents_of, region_of
 from hetero.runtime.memory.views import broadcast_strides
 from hetero.runtime.support.packings import dense_strides
@@ -100,28 +97,6 @@ def effect(template: str, wholes: Sequence[Array], *operands: Any, shape: Shape 
     shape = broadcast(shape, *(getattr(each, "shape", ()) for each in operands))
     operation = element_formula(template, regions[0].dtype, arity, 1, len(regions), True)
     run_now(apply(operation, [*regions, *contents_in([lent(each) for each in operands])], shape))
-
-
-@kernel
-def keep_elements(found: Any, mask: Any, x: Any) -> None:
-    if mask[global_id()]:
-        found.append(global_id() if x is None else x[global_id()])
-
-
-def _kept(mask: Array, x: Array | None) -> Array:
-    """The elements of `x` where `mask` is true, or with no `x`, their positions."""
-    refuse_in_capture(
-        "a result whose length depends on the data, such as a[mask],",
-        "Use where(mask, a, 0), or assign one number: a[mask] = 0.",
-    )
-    found = List(INDEX if x is None else x.dtype, device=mask.device)
-    with mask.device:
-        keep_elements[mask.size](found, mask.reshape(-1), x if x is None else x.reshape(-1))
-    return found.array()
-
-
-def flatnonzero(a: Any) -> Array:
-    return _kept(conversion.astype(lent(a), BOOL, copy=False), None)
 
 
 def _unravelled(flat: Array, shape: Shape) -> list[Array]:
@@ -224,7 +199,7 @@ def _flattened(x: Array, parts: list[Any]) -> tuple[Array, list[Any]]:
 def gather(x: Array, index: Any) -> Array:
     parts = _parts(x, index)
     if len(parts) == 1 and _is_mask(parts[0]) and parts[0].shape == x.shape and not x.dtype.names:
-        return _kept(parts[0], x)
+        return masks.packed(parts[0], x)
     if x.dtype.names:
         fields = {name: gather(x[name], tuple(parts)) for name in x.dtype.names}
         shape = _places(x, parts).shape
@@ -266,6 +241,13 @@ def scatter(x: Array, index: Any, value: Any) -> None:
         axes = (*range(mask.ndim), *[None] * (x.ndim - mask.ndim))
         value = _fitted(value, x.shape[mask.ndim :])
         x[...] = selected(rearranged(lent(mask, region_of(x)), axes), value, x, x.dtype)
+        return
+    if (
+        len(parts) == 1
+        and _is_mask(mask)
+        and mask.shape == x.shape
+        and masks.unpack(x, mask, value)
+    ):
         return
     places = _places(*_flattened(x, parts))
     value = _fitted(value, places.shape)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from hetero.arrays import transfers
 from hetero.arrays.array import LATE_METHODS, Array
 from hetero.expressions.nodes import lent
 from hetero.functions import (
@@ -19,7 +18,7 @@ from hetero.functions import (
     sorting,
     views,
 )
-from hetero.functions.ufuncs import BY_NAME, ufunc_for
+from hetero.functions.ufuncs import BY_NAME, Ufunc, ufunc_for
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -34,30 +33,32 @@ _COMPARISONS = {
     "ge": "greater_equal",
 }  # fmt: skip
 _UNARY = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
-_USUAL = conversion.NUMBERS | {Array, np.ndarray, list, tuple, range}
 _PRODUCTS: dict[Any, Any] = {np.matmul: products.matmul, np.vecdot: products.vecdot}
-
-
-def _is_operand(value: Any) -> bool:
-    if getattr(value, "__array_ufunc__", True) is None:  # its own operator is to be asked
-        return False
-    return isinstance(value, int | float | complex | np.generic) or transfers.is_array(value)
 
 
 def _forward(function: Callable[..., Any]) -> Any:
     def operator(self: Array, other: Any, /) -> Any:
-        if type(other) in _USUAL or _is_operand(other):
-            return function(self, other)
-        return NotImplemented
+        return function(self, other)
 
     return operator
 
 
 def _reflected(function: Callable[..., Any]) -> Any:
     def operator(self: Array, other: Any, /) -> Any:
-        if type(other) in _USUAL or _is_operand(other):
-            return function(other, self)
-        return NotImplemented
+        return function(other, self)
+
+    return operator
+
+
+def _matmul(first: Any, second: Any) -> Any:
+    is_numbers = conversion.is_operand(first) and conversion.is_operand(second)
+    return products.matmul(first, second) if is_numbers else NotImplemented
+
+
+def _equality(ufunc: Ufunc) -> Any:
+    def operator(self: Array, other: Any, /) -> Any:
+        # No element is None, and NaN differs from every one too.
+        return ufunc.of_two(self, np.nan if other is None else other)
 
     return operator
 
@@ -70,7 +71,7 @@ def _unary(function: Callable[..., Any]) -> Any:
 
 
 def _array_ufunc(self: Array, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-    if not all(type(each) in _USUAL or _is_operand(each) for each in inputs) and method != "at":
+    if not all(map(conversion.is_operand, inputs)) and method != "at":
         return NotImplemented
     function = getattr(_PRODUCTS.get(ufunc) or ufunc_for(ufunc), method, None)
     if function is None:
@@ -120,8 +121,8 @@ def _part(view: Callable[[Array], Array]) -> property:
 
 def _methods() -> dict[str, Any]:
     methods: dict[str, Any] = {
-        "__matmul__": _forward(products.matmul),
-        "__rmatmul__": _reflected(products.matmul),
+        "__matmul__": _forward(_matmul),
+        "__rmatmul__": _reflected(_matmul),
         "__imatmul__": _forward(lambda self, other: products.matmul(self, lent(other), self)),
         "__contains__": lambda self, value: bool((self == value).any()),
         "__array_ufunc__": _array_ufunc,
@@ -136,10 +137,11 @@ def _methods() -> dict[str, Any]:
     for function in (_to_device, _astype, _transpose, _flatten, _sort):
         methods[function.__name__[1:]] = function
     for short, name in (_ARITHMETIC | _COMPARISONS).items():
-        methods[f"__{short}__"] = _forward(BY_NAME[name].of)
-        methods[f"__r{short}__"] = _reflected(BY_NAME[name].of)
+        methods[f"__{short}__"] = _forward(BY_NAME[name].of_two)
+        methods[f"__r{short}__"] = _reflected(BY_NAME[name].of_two)
         methods[f"__i{short}__"] = _forward(BY_NAME[name].in_place)
     methods |= {f"__{short}__": _unary(BY_NAME[name].of) for short, name in _UNARY.items()}
+    methods |= {f"__{short}__": _equality(BY_NAME[_COMPARISONS[short]]) for short in ("eq", "ne")}
     for module in (elementwise, indexing, joining, products, reductions, sorting, views):
         methods = vars(module) | methods  # the others are the functions of the same name
     return methods

@@ -1,6 +1,7 @@
 """Reductions and running results of a ufunc along axes."""
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,15 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from hetero.arrays import creation
 from hetero.arrays.array import Array
 from hetero.arrays.reductions import scan
+from hetero.backends.interface import Shape
 from hetero.compiler.signature import is_half
 from hetero.expressions.nodes import apply
-from hetero.expressions.operations import Dtype, axis_reduction
+from hetero.expressions.operations import AxisReduction, Dtype, axis_reduction
 from hetero.functions import conversion, indexing
 from hetero.functions.conversion import BOOL, asarray
 from hetero.language.ids import global_id
 from hetero.primitives.operators import combine
-from hetero.runtime.device.devices import state_of
+from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.kernel import kernel
 from hetero.runtime.memory.storage import contents_of
 
@@ -49,14 +51,38 @@ def count_along(x: Array, axis: Any) -> int:
     return math.prod(x.shape[each] for each in axes_in(axis, x.ndim))
 
 
-def _result_type(ufunc: Any, x: Array, dtype: Any) -> Dtype:
-    if x.dtype.names:
+def _result_type(ufunc: Any, given: Dtype, dtype: Any, device: Device) -> Dtype:
+    if given.names:
         raise TypeError("records cannot be reduced. Pass a field: a['x'].")
     if ufunc in _ON_BOOLS:
         return BOOL
-    if dtype is None and x.dtype.kind in "biu" and ufunc in (np.add, np.multiply):
-        return np.dtype(np.uint64 if x.dtype.kind == "u" else np.int64)
-    return x.dtype if dtype is None else conversion.chosen(dtype, None, x.device)
+    if dtype is None and given.kind in "biu" and ufunc in (np.add, np.multiply):
+        return np.dtype(np.uint64 if given.kind == "u" else np.int64)
+    return given if dtype is None else conversion.chosen(dtype, None, device)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _operation_for(
+    ufunc: Any,
+    device: Device,
+    given: Dtype,
+    own: Shape,
+    axis: Any,
+    dtype: Any,
+    keepdims: bool,
+    is_product: bool,
+) -> tuple[AxisReduction, Shape, int]:
+    """The reduction, the shape of its result, and how many elements each result combines."""
+    wanted, axes = _result_type(ufunc, given, dtype, device), axes_in(axis, len(own))
+    if (ufunc := _ON_BOOLS.get(ufunc, ufunc)) not in _IN_ANY_ORDER:
+        raise TypeError(f"{ufunc.__name__}.reduce is missing. ht.reduce takes any associative op.")
+    count = math.prod(own[each] for each in axes)
+    shape = tuple(1 if k in axes else n for k, n in enumerate(own) if keepdims or k not in axes)
+    held = np.dtype(np.float32) if is_half(wanted) else wanted
+    is_long = ufunc is np.add and count > _LONGEST_NARROW_SUM and not (is_product and shape)
+    if is_long and held.char in "fF" and not state_of(device).properties.is_gpu:
+        held = conversion.usable(np.promote_types(held, np.float64), device)
+    return axis_reduction(wanted, ufunc.__name__, held, axes, keepdims, is_product), shape, count
 
 
 def reduced(
@@ -70,35 +96,27 @@ def reduced(
     *,
     is_product: bool = False,
 ) -> Array:
-    x = asarray(x)
-    wanted, axes = _result_type(ufunc, x, dtype), axes_in(axis, x.ndim)
-    if (ufunc := _ON_BOOLS.get(ufunc, ufunc)) not in _IN_ANY_ORDER:
-        raise TypeError(f"{ufunc.__name__}.reduce is missing. ht.reduce takes any associative op.")
-    start = ufunc.identity if initial is None else initial
-    own, count = x.shape, math.prod([x.shape[each] for each in axes])
+    given = contents_of(x := asarray(x))
+    axis = axis if axis is None or type(axis) is int else axes_in(axis, x.ndim)
+    operation, shape, count = _operation_for(
+        ufunc, given.device, given.dtype, given.shape, axis, dtype, bool(keepdims), is_product
+    )
+    wanted, start = operation.dtype, ufunc.identity if initial is None else initial
     if start is None and (where is not True or not count):
         raise ValueError(f"{ufunc.__name__} has no result for no elements. Pass initial=.")
-    if wanted != x.dtype and dtype is not None:
+    if not count:
+        return creation.full(shape, np.array(start).astype(wanted), wanted, x.device)
+    if dtype is not None and wanted != given.dtype:
         x = conversion.astype(x, wanted)
     if where is not True:
         skipped = start if ufunc.identity is None else np.array(ufunc.identity).astype(wanted)[()]
         x = indexing.selected(where, x, skipped, wanted)
-    shape = tuple([1 if k in axes else n for k, n in enumerate(own) if keepdims or k not in axes])
-    if not count:
-        return creation.full(shape, np.array(start).astype(wanted), wanted, x.device)
-    is_long = ufunc is np.add and count > _LONGEST_NARROW_SUM and not (is_product and shape)
-    details = ufunc.__name__, _held(wanted, x, is_long), axes, bool(keepdims), is_product
-    result = apply(axis_reduction(wanted, *details), [contents_of(x)], shape)
+        if x.shape != given.shape:
+            raise ValueError(f"where does not broadcast to the array's shape, {given.shape}.")
+    result = apply(operation, [contents_of(x)], shape)
     if initial is None:
         return result
-    return conversion.typed(f"np.{ufunc.__name__}({{}}, {{}})", wanted, result, initial)
-
-
-def _held(dtype: Dtype, x: Array, is_long: bool) -> Dtype:
-    held = np.dtype(np.float32) if is_half(dtype) else dtype
-    if is_long and held.char in "fF" and not state_of(x.device).properties.is_gpu:
-        return conversion.usable(np.promote_types(held, np.float64), x.device)
-    return held
+    return conversion.typed(f"np.{operation.ufunc}({{}}, {{}})", wanted, result, initial)
 
 
 @kernel
@@ -112,7 +130,10 @@ def accumulate(out: Any, x: Any, op: Any) -> None:
 
 def accumulated(ufunc: Any, x: Any, axis: int | None, dtype: Any = None) -> Array:
     x = asarray(x).reshape(-1) if axis is None else asarray(x)
-    place, wanted = normalize_axis_index(axis or 0, x.ndim), _result_type(ufunc, x, dtype)
+    place, wanted = (
+        normalize_axis_index(axis or 0, x.ndim),
+        _result_type(ufunc, x.dtype, dtype, x.device),
+    )
     result = creation.empty(x.shape, wanted, x.device)
     before, after = math.prod(x.shape[:place]), math.prod(x.shape[place + 1 :])
     shape = (before, length := x.shape[place], *[after] * (after != 1))

@@ -10,7 +10,7 @@ from hetero.arrays import creation
 from hetero.arrays.array import Array
 from hetero.expressions.nodes import apply, formula, lent
 from hetero.expressions.operations import element_formula, spelling
-from hetero.functions import conversion, elementwise, indexing, joining, reductions, views
+from hetero.functions import conversion, elementwise, indexing, joining, masks, reductions, views
 from hetero.functions.conversion import BOOL, INDEX, asarray
 from hetero.functions.indexing import take, take_along_axis
 from hetero.primitives import copying
@@ -156,7 +156,7 @@ def unique(
     else:
         ordered = sort(x)
     is_start = _starts(ordered, equal_nan and x.ndim == 1)
-    starts = indexing.flatnonzero(is_start)
+    starts = masks.flatnonzero(is_start)
     results = [views.moveaxis(take(ordered, starts, 0), 0, axis or 0)]
     if return_index:
         results.append(take(order, starts))

@@ -14,8 +14,7 @@ from hetero.functions.conversion import NUMBERS, PYTHON_NUMBERS
 from hetero.runtime.device.devices import Device
 from hetero.runtime.memory.storage import Region, contents_of
 
-# As in NumPy, these powers of floats are computed in other ways.
-_POWERS = {2: "np.square({0})", 0.5: "np.sqrt({0})", -1: "np.reciprocal({0})"}
+_POWERS: dict[Any, np.ufunc] = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
@@ -56,11 +55,13 @@ class Ufunc:
         outputs = outputs or (out if isinstance(out, tuple) else (out,))
         outputs = [None if e is None else conversion.destination(e) for e in outputs]  # type: ignore[assignment]
         device = conversion.device_among([*inputs, *outputs])
-        if self.nout > 1:  # each result is live, so storing one leaves the other's operands intact
-            pairs = zip(self._computed(inputs, dtype, device), [*outputs, None], strict=False)
-            return tuple(_delivered(result, to, where, casting) for result, to in pairs)
-        result = self._computed(_all_lent(inputs, outputs[0]), dtype, device)
-        return _delivered(result, outputs[0], where, casting)
+        results = self._computed(_all_lent(inputs, outputs[0]), dtype, device)
+        results = list(results) if self.nout > 1 else [results]
+        for place, to in enumerate(outputs):
+            if to is not None:
+                results[place] = _fitted(results[place], to, where, casting)
+                to[...], results[place] = results[place], to
+        return tuple(results) if self.nout > 1 else results[0]
 
     def _computed(self, inputs: Any, dtype: Any, device: Device) -> Any:
         given = [
@@ -73,8 +74,29 @@ class Ufunc:
         with device:
             return self.of(*given) if wanted is None else self._applied(given, wanted)
 
+    def of_two(self, first: Any, second: Any) -> Any:
+        """Like `of`, but quicker. It gives NotImplemented for an operand that is not numbers."""
+        if type(first) is Array:
+            left = contents_of(first)
+            if type(second) is Array:
+                right = contents_of(second)
+                if loop := self._loops.get((left.device, left.dtype, right.dtype)):
+                    return apply(loop.formulas[0], (left, right))
+            elif type(second) is float:
+                loop = self._loops.get((left.device, left.dtype, float))
+                if loop and not loop.converters:
+                    return apply(loop.formulas[0], (left, second))
+        elif type(first) is float:
+            right = contents_of(second)
+            loop = self._loops.get((right.device, float, right.dtype))
+            if loop and not loop.converters:
+                return apply(loop.formulas[0], (first, right))
+        if conversion.is_operand(first) and conversion.is_operand(second):
+            return self.of(first, second)
+        return NotImplemented
+
     def of(self, *given: Any) -> Any:
-        """The quick way in, for a call with no options."""
+        """Apply it with no options."""
         operands, key, device = [], [], None
         for each in given:
             if type(each) is Array:
@@ -104,7 +126,7 @@ class Ufunc:
             ]
             return self._applied(beyond, None)
         casts = [f"{spelling(each)}({{{place}}})" for place, each in enumerate(types[: self.nin])]
-        call = self._call(casts, given, types)
+        call = f"np.{self.__name__}({', '.join(casts)})"
         templates = [call] if self.nout == 1 else [f"{call}[{k}]" for k in range(self.nout)]
         loop = _UfuncLoop(
             [
@@ -117,9 +139,7 @@ class Ufunc:
                 if isinstance(kind, type) and (convert := conversion.converter(kind, types[place]))
             ],
         )
-        # What a power of a number compiles to depends on that number.
-        is_special = self._ufunc is np.power and type(given[1]) is not Array
-        if dtype is None and self.nout == 1 and not is_special and Array in map(type, given):
+        if dtype is None and self.nout == 1 and Array in map(type, given):
             self._loops[device, *kinds] = loop
         operands = [contents_of(each) if type(each) is Array else each for each in given]
         for place, convert in loop.converters:
@@ -139,22 +159,16 @@ class Ufunc:
         types = self._ufunc.resolve_dtypes(given, **options)
         return tuple(conversion.usable(each, device) for each in types)
 
-    def _call(self, casts: list[str], given: Any, types: tuple[Dtype, ...]) -> str:
-        if self._ufunc is np.power and type(given[1]) is not Array:
-            if types[-1].kind in "iu" and given[1] < 0:
-                raise ValueError("Integers to negative integer powers are not allowed.")
-            if given[1] in _POWERS and (types[-1].kind in "fc" or given[1] == 2):
-                return _POWERS[given[1]].format(casts[0])
-        return f"np.{self.__name__}({', '.join(casts)})"
-
-    def in_place(self, first: Array, second: Any) -> Array:
+    def in_place(self, first: Array, second: Any) -> Any:
         """Do `first += second`, or its like."""
         own = contents_of(first)
-        result = self.of(first, lent(second, own if type(own) is Region else None))
-        if (made := contents_of(result)).shape == own.shape and made.dtype == own.dtype:
-            overwrite(first, result)
-            return first
-        return _delivered(result, first, True, "same_kind")
+        result = self.of_two(first, lent(second, own if type(own) is Region else None))
+        if result is NotImplemented:
+            return NotImplemented
+        if (made := contents_of(result)).shape != own.shape or made.dtype != own.dtype:
+            result = _fitted(result, first, True, "same_kind")
+        overwrite(first, result)
+        return first
 
     def outer(self, first: Any, second: Any, /, **options: Any) -> Any:
         first, second = conversion.arrays(first, second)
@@ -181,6 +195,25 @@ class Ufunc:
         indexing.update(conversion.destination(a), indices, b, self.__name__)
 
 
+class _Power(Ufunc):
+    """As in NumPy, a few powers are computed in other ways, and an int has no negative one."""
+
+    def of_two(self, first: Any, second: Any) -> Any:
+        is_numbers = conversion.is_operand(first) and conversion.is_operand(second)
+        return self.of(first, second) if is_numbers else NotImplemented
+
+    def of(self, *given: Any) -> Any:
+        base, exponent = given if type(given[0]) is Array else conversion.operands(*given)
+        if type(exponent) in NUMBERS and type(base) is Array:
+            kind = base.dtype.kind
+            if kind in "biu" and isinstance(exponent, int | np.integer) and exponent < 0:
+                raise ValueError("Integers to negative integer powers are not allowed.")
+            keeps_type = type(exponent) is int or (type(exponent) is float and kind in "fc")
+            if keeps_type and kind != "b" and exponent in _POWERS:
+                return ufunc_for(_POWERS[exponent]).of(base)
+        return super().of(base, exponent)
+
+
 def _is_beyond(value: Any, dtype: Dtype) -> bool:
     """Whether it is a Python int that an integer type cannot hold. Comparisons allow that."""
     is_integer = type(value) is int and dtype.kind in "iu"
@@ -193,9 +226,8 @@ def _all_lent(inputs: Any, out: Array | None) -> list[Any]:
     return [each if each is out else lent(each, contents_of(out).computed()) for each in inputs]
 
 
-def _delivered(result: Array, out: Array | None, where: Any, casting: Any) -> Array:
-    if out is None:
-        return result
+def _fitted(result: Array, out: Array, where: Any, casting: Any) -> Array:
+    """What `out` is to hold."""
     if not np.can_cast(result.dtype, out.dtype, casting):
         raise TypeError(
             f"the result is {result.dtype}, and cannot be cast to {out.dtype} by the rule "
@@ -203,12 +235,13 @@ def _delivered(result: Array, out: Array | None, where: Any, casting: Any) -> Ar
         )
     if broadcast(result.shape, out.shape) != out.shape:
         raise ValueError(f"out has shape {out.shape}, but the result has shape {result.shape}.")
-    out[...] = result if where is True else indexing.selected(where, lent(result), out, out.dtype)
-    return out
+    if where is not True:
+        return indexing.selected(where, result, out, out.dtype)
+    return conversion.expanded(conversion.astype(result, out.dtype, copy=False), out.shape)
 
 
 _UFUNCS = {
-    each: Ufunc(each)
+    each: (_Power if each is np.power else Ufunc)(each)
     for each in vars(np).values()
     if isinstance(each, np.ufunc) and not each.signature and each is not np.isnat
 }

@@ -30,9 +30,7 @@ _FUNCTIONS = {
         "allclose angle array_equal clip copyto diff fix gradient isclose iscomplex isneginf "
         "isposinf isreal nan_to_num polyval round select sinc where "
     ),
-    "indexing": (
-        "compress extract flatnonzero nonzero put_along_axis take take_along_axis unravel_index "
-    ),
+    "indexing": ("compress extract nonzero put_along_axis take take_along_axis unravel_index "),
     "joining": (
         "append column_stack concatenate delete dstack hstack pad repeat roll stack tile vstack "
     ),
@@ -59,6 +57,7 @@ _FUNCTIONS = {
         "permute_dims ravel real reshape rollaxis rot90 split squeeze swapaxes transpose "
         "unstack vsplit "
     ),
+    "masks": "flatnonzero",
     "inspection": "__array_namespace_info__ can_cast finfo iinfo result_type",
 }
 _ALIASES = {

@@ -248,6 +248,17 @@ def to_host(source: Region) -> HostArray:
     return host
 
 
+def element(source: Region) -> Any:
+    """The only element of a region of numbers, as a NumPy scalar."""
+    storage = source.storage
+    stream = storage.state.stream
+    if storage.state.is_host and not (storage.is_shared or scope.is_capturing or source.blocks):
+        with stream.turn:  # this way is five times as quick
+            if stream.has_settled(storage):
+                return np.frombuffer(storage.memory.owner, source.dtype, 1, source.offset)[0]
+    return to_host(source).flat[0]
+
+
 def _can_be_dense(records: Region) -> bool:
     return packing_of(records.dtype, "aos", 0).is_numpys
 

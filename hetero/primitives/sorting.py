@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hetero.compiler.directives import Directives
 from hetero.language.atomics import atomic_add
 from hetero.language.groups import (
     barrier,
@@ -24,10 +23,9 @@ from hetero.language.ids import global_id
 from hetero.primitives import copying
 from hetero.primitives.operators import Operator
 from hetero.primitives.scanning import scan_into
+from hetero.primitives.serial import one_by_one
 from hetero.rounding import divided_up
 from hetero.runtime.device.devices import state_of
-from hetero.runtime.jit.sources import DirectedFunction
-from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.kernel import Kernel, kernel
 from hetero.runtime.memory.storage import DeviceArgument, Region
 from hetero.runtime.support.packings import dense_strides
@@ -74,12 +72,6 @@ def _decoded(key: Any, coding: Any) -> Any:
 
 def _digit(key: Any, shift: int, count: int) -> int:
     return int(np.int32(key >> (shift & (8 * key.dtype.itemsize - 1))) & (count - 1))
-
-
-def _one_by_one(function: Any) -> Kernel:
-    """A kernel whose work-items gain nothing from SIMD lanes."""
-    source = DirectedFunction(function, Directives(may_vectorise_items=False))
-    return Kernel(Definition(source, None, "standard", checked=False))
 
 
 @kernel(checked=False)
@@ -131,7 +123,7 @@ def _for_threads(digits: int) -> tuple[Kernel, Kernel]:
             if order is not None:
                 order[row, to] = k if places is None else places[row, k]
 
-    return _one_by_one(count_digits), _one_by_one(move_keys)
+    return one_by_one(count_digits), one_by_one(move_keys)
 
 
 def _padded(place: int) -> int:

@@ -159,6 +159,7 @@ class DeviceState:
     def __init__(self, device: Device, name: str, hardware: Hardware) -> None:
         self._device, self.hardware, self.properties = device, hardware, hardware.properties
         self.has_pointers = hardware.compiler.target.has_pointers
+        self.is_host = hardware.compiler.shares_host_memory
         self.pool = Pool(name, hardware)
         self.streams: list[StreamState] = []
         self.spare_streams: deque[StreamState] = deque()

@@ -31,6 +31,11 @@ class ErrorLog:
     def has_failed(self) -> bool:
         return self.queued.has_published_failure or bool(self.exceptions)
 
+    @property
+    def is_clear(self) -> bool:
+        """Whether no work of this thread, or work that it depends on, can have a failure to raise."""
+        return not (self.exceptions or self.upstream or self.queued.pending_errors)
+
     def raise_published(self) -> None:
         """Raise the failure, if any, of the work before an event that is known to be done."""
         if self.exceptions:

@@ -280,6 +280,12 @@ class StreamState:
         if unchecked:
             unchecked.raise_any()
 
+    def has_settled(self, storage: Used) -> bool:
+        """On the CPU, whether `wait_to_read` would neither wait nor raise."""
+        is_quiet = self._last is PASSED and not self._error_logs.of_ended_threads
+        is_own = storage.writer.stream is self and not storage.unchecked
+        return is_quiet and is_own and self.own.error_log.is_clear
+
     def forget_failures(self) -> None:
         """Wait for all work and discard its failures, because the caller has another error."""
         with suppress(Exception):

@@ -45,6 +45,7 @@ from hetero.runtime.jit.sources import KernelSource, PythonFunction
 _MOST_SIGNATURES = 256
 _MOST_VARIANTS = 4  # with conditions
 _MOST_SETS_OF_CONSTANTS = 16
+_MOST_LOOP_ANSWERS = 4096
 _MOST_RECIPES = 64  # for one kernel and signature; each helper that it is given may need another
 
 Strides = tuple[StrideSpecialisation, ...]  # for each array that the kernel uses, in order
@@ -90,6 +91,7 @@ class Specialisation:
         self.records: dict[tuple[Device, int], Any] = {}  # times that the dispatcher has measured
         self.loaded: dict[tuple[Device, ir.Function], Executable] = {}
         self._heuristics: dict[tuple[str, Target], LaunchHeuristics] = {}
+        self._loop_schedules: dict[tuple[object, ...], object] = {}
         self._programs: dict[tuple[Variant, Target, Strides, Sample, Schedule], Program] = {}
 
     @cached_property
@@ -158,9 +160,15 @@ class Specialisation:
             yield self._program(self.general, compiler, strides, LARGE, Schedule())
 
     def loop_schedule(self, target: Target, sizes: Mapping[str, Any]) -> object:
-        variant, inputs = self.lifted(self.variant_for(sizes), sizes)
-        schedule = variant.is_proved and self._schedule(variant, target, {**sizes, **inputs})
-        return schedule and (variant.lifted, schedule.loops)
+        """A resizing stub asks this at each launch, so the answers are kept."""
+        if (key := (target, *sizes.values())) not in self._loop_schedules:
+            variant, inputs = self.lifted(self.variant_for(sizes), sizes)
+            schedule = variant.is_proved and self._schedule(variant, target, {**sizes, **inputs})
+            if len(self._loop_schedules) >= _MOST_LOOP_ANSWERS:
+                self._loop_schedules = {}
+            self._loop_schedules[key] = answer = schedule and (variant.lifted, schedule.loops)
+            return answer
+        return self._loop_schedules.get(key)
 
     def executable(self, device: Device, program: Program) -> Executable:
         key = (device, program.function)

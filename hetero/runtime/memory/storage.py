@@ -82,6 +82,7 @@ class Region:
         "_fields",
         "address",
         "blocks",
+        "device",
         "dtype",
         "first",
         "form",
@@ -105,6 +106,7 @@ class Region:
     ) -> None:
         self.storage, self.dtype, self.shape = storage, dtype, shape
         self.strides, self.offset, self.blocks = strides, offset, blocks
+        self.device = storage.device
         self._fields: tuple[Region, ...] = ()
         self.last_view: tuple[object, DeviceArgument] = _NO_VIEW  # recipes keep it here
         # The rest is worked out ahead for launch stubs. A stub suits any region with the same
@@ -159,10 +161,6 @@ class Region:
         return Region(
             self.storage, place.dtype, shape, (*strides, *place.strides), offset, place.blocks
         )
-
-    @property
-    def device(self) -> Device:
-        return self.storage.device
 
     @property
     def nbytes(self) -> int:
