@@ -18,16 +18,15 @@ from hetero.functions.conversion import asarray, delivered, positions, rearrange
 from hetero.functions.indexing import of_positions, remapped
 from hetero.functions.joining import along
 from hetero.numpy.namespaces import missing, publish
-from hetero.primitives.fourier import pass_for, radices_of
+from hetero.primitives.fourier import passes_of, plan_for
 from hetero.runtime.device.devices import Device, scope
-from hetero.runtime.memory.storage import region_of
+from hetero.runtime.memory.storage import Region, region_of
 
 __all__ = [
     "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "ifft", "ifft2", "ifftn", "ifftshift",
     "ihfft", "irfft", "irfft2", "irfftn", "rfft", "rfft2", "rfftfreq", "rfftn",
 ]  # fmt: skip
 
-_LARGEST_RADIX = 16
 _LONGEST_KEPT = 2**18  # elements of a table that is kept for the next transform
 # For each norm, the power of the length by which the forward transform divides.
 _NORMS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
@@ -88,26 +87,15 @@ def _by_convolution(x: Array, axis: int, sign: int, scale: float) -> Any:
 def _transformed(x: Array, axis: int, sign: int, scale: float) -> Array:
     """The transform of a complex array along one axis, times `scale`."""
     shape, length = x.shape, x.shape[axis]
-    passes = radices_of(length, _LARGEST_RADIX)
-    if not x.size or passes == []:
+    if not x.size or length == 1:
         return conversion.astype(x, x.dtype)
-    if passes is None:
+    if (passes := passes_of(length)) is None:
         return _by_convolution(x, axis, sign, scale)  # type: ignore[no-any-return]
-    before, after, done, spare = math.prod(shape[:axis]), math.prod(shape[axis + 1 :]), 1, None
-    for factors in passes:
-        radix = math.prod(factors)
-        rest = length // (done * radix)
-        has_axis = (before > 1, rest > 1 or before * done * after == 1, done > 1, after > 1)
-        kept = (slice(None), *(slice(None) if each else 0 for each in has_axis))
-        out = creation.empty(shape, x.dtype, device=x.device) if spare is None else spare
-        source = x.reshape(before, radix, rest, done, after).transpose(1, 0, 2, 3, 4)[kept]
-        target = out.reshape(before, rest, radix, done, after).transpose(2, 0, 1, 3, 4)[kept]
-        twiddles = _table(_twiddles, done * radix, radix, x.dtype, x.device) if done > 1 else None
-        with x.device:
-            launch = pass_for(factors, sum(has_axis[:2]))[target.shape[1:]]
-            launch(target, source, twiddles, float(sign), float(scale if rest == 1 else 1))
-        x, spare, done = out, x if done > 1 else None, done * radix
-    return x
+    source = region_of(x.reshape(math.prod(shape[:axis]), length, math.prod(shape[axis + 1 :])))
+    plan, result = plan_for(source.form, passes), Region.allocate(x.device, source.shape, x.dtype)
+    tables = (_table(_twiddles, math.prod(e), e[0], x.dtype, x.device) for e in plan.tables)
+    plan.run(result, source, float(sign), float(scale), *map(region_of, tables))
+    return Array(result).reshape(shape)
 
 
 def _resized(x: Array, axis: int, length: int) -> Any:

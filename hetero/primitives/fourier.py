@@ -1,36 +1,37 @@
 """The passes of Stockham's fast Fourier transform, which needs no reordering at its end.
 
-After some passes, an axis holds many interleaved transforms of a short length. A pass merges
-`radix` of them into one. Each work-item takes one element of each, turns it by a twiddle factor,
-and does a small transform in registers.
+A pass splits each transform into `radix` shorter ones. A work-item takes that many elements, does a
+small transform of them in registers, and turns the results by twiddle factors. In every pass,
+neighbouring work-items store neighbouring elements.
 """
 
 import cmath
 import math
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
+from hetero.backends.interface import Shape
 from hetero.language.ids import global_id
+from hetero.primitives.recipes import Operand, Recipe, Routine
 from hetero.runtime.kernel import Kernel, kernel
+from hetero.runtime.memory.storage import Form, dense_form
 
-PRIMES = (2, 3, 5, 7, 11, 13)  # a length with any other factor needs Bluestein's method
-_SMALL = (4, *PRIMES)
+_FACTORS = (13, 11, 7, 5, 4, 3, 2)  # a length with any other needs Bluestein's method
+_LARGEST_RADIX = 16  # a larger one saves passes, but takes far longer to compile
 
 
-def radices_of(length: int, largest: int) -> list[tuple[int, ...]] | None:
+@lru_cache(maxsize=256)
+def passes_of(length: int) -> tuple[tuple[int, ...], ...] | None:
     """The passes for a length, each as the factors of its radix. None if it has a large prime."""
-    factors = []
-    for factor in _SMALL:
+    passes: list[list[int]] = []
+    for factor in _FACTORS:
         while length % factor == 0:
-            factors.append(factor)
+            roomy = [each for each in passes if math.prod(each) * factor <= _LARGEST_RADIX]
+            if not roomy:
+                passes.append([])
+            (roomy[0] if roomy else passes[-1]).append(factor)
             length //= factor
-    passes: list[tuple[int, ...]] = []
-    for factor in sorted(factors, reverse=True):
-        place = next(
-            (k for k, e in enumerate(passes) if math.prod(e) * factor <= largest), len(passes)
-        )
-        passes[place : place + 1] = [(*(passes[place:] or [()])[0], factor)]
-    return passes if length == 1 else None
+    return tuple(map(tuple, passes)) if length == 1 else None
 
 
 def _turned(value: Any, roots: Any, step: int) -> Any:
@@ -91,12 +92,11 @@ def _merged(values: Any, roots: Any, factor: int, done: int) -> Any:
 
 
 @cache
-def pass_for(factors: tuple[int, ...], place: int) -> Kernel:
+def _pass_for(factors: tuple[int, ...], place: int) -> Kernel:
     """The kernel takes views that have the radix first, and then the axes of the launch.
 
     Those are the batch before the axis, the transforms, their elements, and the batch after the
-    axis. Those of length 1 are left out, and the elements are axis `place` of the launch. A `sign`
-    of -1 gives the inverse transform.
+    axis. Those of length 1 are left out, and the elements are axis `place` of the launch.
     """
     radix = math.prod(factors)
     roots = tuple(cmath.exp(-2j * math.pi * k / radix) for k in range(radix))
@@ -107,11 +107,51 @@ def pass_for(factors: tuple[int, ...], place: int) -> Kernel:
     def fourier_pass(out: Any, x: Any, twiddles: Any, sign: float, scale: float) -> None:
         ids, kind = (global_id(),) if x.ndim == 2 else global_id(), out.dtype.type
         values = [kind(complex(x[t, *ids].real, x[t, *ids].imag * sign)) for t in numbers]
-        if twiddles is not None:
-            values = [values[t] * twiddles[t, ids[place]] if t else values[t] for t in numbers]
         for factor, done in steps:
             values = _merged(values, roots, factor, done)
+        if twiddles is not None:
+            values = [values[t] * twiddles[t, ids[place]] if t else values[t] for t in numbers]
         for t in numbers:
             out[t, *ids] = complex(values[t].real * scale, values[t].imag * (sign * scale))
 
     return fourier_pass
+
+
+class FourierPlan(NamedTuple):
+    # It takes the result, the source, a sign that is -1 for the inverse, a scale, and the tables.
+    run: Routine
+    tables: list[tuple[int, int]]  # the shape of each; element `(t, k)` is the root of `t * k`
+
+
+@lru_cache(maxsize=256)
+def plan_for(form: Form, passes: tuple[tuple[int, ...], ...]) -> FourierPlan:
+    """Plan the transform along the middle one of an array's three axes."""
+    device, dtype, *_, shape = form
+    assert device
+    recipe, radices = Recipe(device), list(map(math.prod, passes))
+    result, x = recipe.array(dense_form(device, shape, dtype)), recipe.array(form)
+    sign, scale = recipe.number(), recipe.number()
+    tables = [(radix, math.prod(radices[k + 1 :])) for k, radix in enumerate(radices)]
+    twiddles = [recipe.array(dense_form(device, each, dtype)) for each in tables[:-1]]
+    spare = recipe.allocate(shape, dtype) if twiddles else result
+    for number, (factors, (radix, left)) in enumerate(zip(passes, tables, strict=True)):
+        out, count = (result, spare)[(len(twiddles) - number) % 2], shape[1] // (radix * left)
+        lengths = (radix, shape[0], count, left, shape[2])
+        kept = [k for k, length in enumerate(lengths) if length > 1]
+        kept += [2] * (len(kept) == 1)
+        views = (
+            _view(out, lengths, (count * left, left), kept),
+            _view(x, lengths, (left, radix * left), kept),
+        )
+        launched, is_last = _pass_for(factors, len({1, 2} & {*kept})), left == 1
+        factor, table = (scale, None) if is_last else (1.0, twiddles[number])
+        recipe.launch(launched, views[0].shape[1:], *views, table, sign, factor)
+        x = out
+    return FourierPlan(recipe.finished(), tables[:-1])
+
+
+def _view(x: Operand, lengths: Shape, steps: tuple[int, int], kept: list[int]) -> Operand:
+    """`steps` are the elements from one input of a work-item to the next, and between transforms."""
+    before, unit, after = x.strides
+    strides = (steps[0] * unit, before, steps[1] * unit, unit, after)
+    return x.like(x.dtype, tuple(lengths[k] for k in kept), tuple(strides[k] for k in kept))

@@ -120,3 +120,16 @@ def test_powers_by_way_of_a_root(hetero_device, exponent):
         expected = (x.astype(float) ** exponent).astype(np.float32)
     np.testing.assert_allclose(out, expected, rtol=8 * np.finfo(np.float32).eps)
     assert not np.signbit(out[~np.isnan(out)]).any()
+
+
+@pytest.mark.parametrize(
+    "name", "exp sinh cosh tanh sin cos tan arcsin arccos arctan arcsinh arccosh arctanh".split()
+)
+def test_complex_functions_of_infinities_and_nans(name):
+    parts, z = np.array([0.0, -0.0, 1.5, -2, np.inf, -np.inf, np.nan]), np.empty((7, 7), complex)
+    z.real, z.imag = parts[:, None], parts
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(z)
+    result = getattr(np, name)(ht.array(z, device="cpu")).numpy()
+    # C leaves open the sign of an infinity whose other part is NaN.
+    np.testing.assert_allclose(abs(result.view(float)), abs(expected.view(float)), atol=1e-15)

@@ -42,7 +42,7 @@ class Arguments:
 
     def __init__(self, names: Sequence[str], values: Sequence[object]) -> None:
         self.given = tuple(values)
-        self.explicit = self  # without those that the kernel has captured
+        self._explicit: Arguments | None = None  # a cycle would keep the arrays alive for longer
         self.terminals: list[object] = []  # the arrays and numbers as they were given, in order
         # If they are not None, these stand for the kernel's captured arguments, which were read in
         # another process.
@@ -58,9 +58,15 @@ class Arguments:
         self._open: set[int] = set()  # the objects that are being taken apart
         self.types = tuple(map(self._add_parameter, names, values))
 
+    @property
+    def explicit(self) -> "Arguments":
+        """The arguments without those that the kernel has captured."""
+        return self._explicit or self
+
     def extended(self, name: str, value: object) -> "Arguments":
         """The same arguments and one more, which the kernel has captured."""
         twin, place = copy.copy(self), len(self.given) - len(self.explicit.given)
+        twin._explicit = self.explicit
         for part, contents in vars(self).items():
             if isinstance(contents, list | dict | set):
                 setattr(twin, part, contents.copy())
@@ -127,7 +133,7 @@ class Arguments:
     def _add_field(self, name: str, value: object) -> ArgumentType:
         """A field that kernels cannot take does no harm, as long as none reads it."""
         before = (
-            {part: copy.copy(each) for part, each in vars(self).items() if part != "explicit"}
+            {part: copy.copy(each) for part, each in vars(self).items() if part != "_explicit"}
             if isinstance(value, tuple | list | partial)
             else {}
         )

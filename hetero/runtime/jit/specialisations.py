@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from types import FunctionType
@@ -351,7 +352,9 @@ def _load_or_compile(
     """
 
     def compiled() -> Specialisation:
-        return Specialisation(source.build(signature, arguments), signature.precision)
+        # The front end leaves cycles, which must not keep the arrays alive until a collection.
+        kernel_ir = source.build(signature, weakref.proxy(arguments))
+        return Specialisation(kernel_ir, signature.precision)
 
     start, recipes_key = partial(Fingerprint, source.identity, signature), None
     with contextlib.suppress(IndescribableError):

@@ -80,8 +80,6 @@ class Launch:
         if arrays is not None:
             part.arguments, part.snapshots = copy.copy(self.arguments), set()
             part.arguments.arrays = arrays
-            is_whole = self.arguments.explicit is self.arguments
-            part.arguments.explicit = part.arguments if is_whole else self.arguments.explicit
         return part
 
     def with_list_buffers(self, arrays: dict[int, AnyArray]) -> "Launch":

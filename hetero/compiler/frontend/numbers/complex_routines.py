@@ -158,8 +158,8 @@ def sqrt(x: Real, y: Real) -> Pair:
 
 
 def polar(size: Real, angle: Real) -> Pair:
-    if size == 0 and not math.isfinite(angle):
-        return size, size
+    if (size == 0 or math.isinf(size)) and not math.isfinite(angle):
+        return size, size - size
     return size * math.cos(angle), size * math.sin(angle) if angle != 0 else angle
 
 
@@ -201,10 +201,14 @@ def log10(x: Real, y: Real) -> Pair:
 
 
 def sinh(x: Real, y: Real) -> Pair:
+    if (x == 0 or math.isinf(x)) and not math.isfinite(y):
+        return abs(x) if x else x, y - y
     return math.sinh(x) * math.cos(y), math.cosh(x) * math.sin(y) if y != 0 else y
 
 
 def cosh(x: Real, y: Real) -> Pair:
+    if (x == 0 or math.isinf(x)) and not math.isfinite(y):
+        return (abs(x), y - y) if x else (y - y, abs(x))
     return math.cosh(x) * math.cos(y), math.sinh(x) * math.sin(y) if y != 0 else y
 
 
@@ -217,7 +221,8 @@ def tanh(x: Real, y: Real) -> Pair:
     slope, rise = math.tan(y), math.sinh(x)
     stretch = 1 + slope * slope
     below = 1 + stretch * rise * rise
-    return stretch * math.sqrt(1 + rise * rise) * rise / below, slope / below
+    real = stretch * math.sqrt(1 + rise * rise) * rise / below
+    return real if x else x, slope / below if y else y
 
 
 def sin(x: Real, y: Real) -> Pair:
@@ -239,7 +244,7 @@ def is_far(x: Real, y: Real) -> Real:
 
     The usual formulas for the inverse functions would overflow there.
     """
-    return abs(x) + abs(y) > 2.0**40
+    return abs(x) > 2.0**40 or abs(y) > 2.0**40
 
 
 def log_of_twice(x: Real, y: Real) -> Real:
@@ -250,14 +255,14 @@ def arcsin(x: Real, y: Real) -> Pair:
     if is_far(x, y):
         return math.atan2(x, abs(y)), math.copysign(log_of_twice(x, y), y)
     (a, b), (c, d) = sqrt(1 - x, -y), sqrt(1 + x, y)
-    return math.atan2(x, a * c - b * d), math.asinh(a * d - b * c)
+    return math.atan2(x, a * c - b * d) if x else x, math.asinh(a * d - b * c)
 
 
 def arccos(x: Real, y: Real) -> Pair:
     if is_far(x, y):
         return math.atan2(abs(y), x), -math.copysign(log_of_twice(x, y), y)
     (a, b), (c, d) = sqrt(1 - x, -y), sqrt(1 + x, y)
-    return 2 * math.atan2(a, c), math.asinh(c * b - d * a)
+    return 2 * math.atan2(a, c) if x else math.pi / 2, math.asinh(c * b - d * a)
 
 
 def arctan(x: Real, y: Real) -> Pair:
@@ -274,14 +279,14 @@ def arccosh(x: Real, y: Real) -> Pair:
     if is_far(x, y):
         return log_of_twice(x, y), phase(x, y)
     (a, b), (c, d) = sqrt(x - 1, y), sqrt(x + 1, y)
-    return math.asinh(a * c + b * d), 2 * math.atan2(b, c)
+    return math.asinh(a * c + b * d), 2 * math.atan2(b, c) if x else math.copysign(math.pi / 2, y)
 
 
 def arctanh(x: Real, y: Real) -> Pair:
     if is_far(x, y):
         half = math.hypot(x / 2, y / 2)
         real = x / half / half / 4 if math.isfinite(half) else math.copysign(0, x)
-        return real, math.copysign(math.pi / 2, y)
+        return real, math.copysign(math.pi / 2, y) if y == y else y
     size = abs(x)
     real = math.log1p(4 * size / ((1 - size) * (1 - size) + y * y)) / 4
-    return math.copysign(real, x), math.atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2
+    return math.copysign(real, x) if x else x, math.atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2
