@@ -192,7 +192,7 @@ def lent(array: Any, written: Region | None = None) -> Any:
 
 
 def overwrite(array: Array, result: Array) -> None:
-    """Do `array[...] = result`. An array that is not yet computed has no views, and just changes."""
+    """Do `array[...] = result`. One that is not yet computed has no views, so it just changes."""
     old, new = contents_of(array), contents_of(result)
     if type(old) is Node and type(new) is Node and (old.shape, old.dtype) == (new.shape, new.dtype):
         with state_of(old.device).evaluating:
@@ -224,7 +224,7 @@ def _lighten(node: Node) -> None:
     node.weight = weight
 
 
-class _Walk:
+class _Listing:
     """Lists a graph from its roots. `key` has all that decides its kernel and its launch."""
 
     __slots__ = ("arguments", "key", "seen")
@@ -262,7 +262,7 @@ class _Walk:
 def _planned(to: Region | None, roots: Sequence[Node]) -> tuple[planning.KernelPlan, list[Any]]:
     """The plan of one kernel for the roots, and its arguments. What it cannot fuse is computed."""
     while True:
-        walk = _Walk(to, roots)
+        walk = _Listing(to, roots)
         plan = planning.plan_for(tuple(walk.key))
         if not plan.needs:
             return plan, walk.arguments

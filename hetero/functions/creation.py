@@ -8,10 +8,18 @@ import numpy as np
 
 from hetero.arrays import creation
 from hetero.arrays.array import Array
+from hetero.expressions import conversion
+from hetero.expressions.conversion import (
+    INDEX,
+    asarray,
+    chosen,
+    device_among,
+    positions,
+    rearranged,
+)
 from hetero.expressions.nodes import formula
 from hetero.expressions.operations import spelling
-from hetero.functions import conversion, views
-from hetero.functions.conversion import INDEX, asarray, chosen, device_among, positions, rearranged
+from hetero.functions import views
 from hetero.runtime.dtypes import shape_of
 
 

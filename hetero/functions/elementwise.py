@@ -7,9 +7,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from hetero.arrays.array import Array
+from hetero.expressions import conversion
+from hetero.expressions.conversion import BOOL, asarray, delivered, operands, typed
 from hetero.expressions.nodes import formula
-from hetero.functions import conversion, indexing, joining, views
-from hetero.functions.conversion import BOOL, asarray, delivered, operands, typed
+from hetero.functions import indexing, joining, views
 from hetero.functions.joining import along
 
 

@@ -11,11 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from hetero.arrays import creation
 from hetero.arrays.array import Array
 from hetero.backends.interface import Shape
+from hetero.expressions import conversion, masks
+from hetero.expressions.conversion import BOOL, INDEX, asarray, positions, rearranged
+from hetero.expressions.masks import flatnonzero
 from hetero.expressions.nodes import apply, broadcast, contents_in, formula, lent
 from hetero.expressions.operations import Dtype, element_formula, spelling
-from hetero.functions import conversion, masks
-from hetero.functions.conversion import BOOL, INDEX, asarray, positions, rearranged
-from hetero.functions.masks import flatnonzero
 from hetero.runtime.arguments.overlaps import check_writable
 from hetero.runtime.device.devices import state_of
 from hetero.runtime.memory.storage import Region, contents_of, region_of
@@ -61,7 +61,7 @@ def selected(condition: Any, first: Any, second: Any, dtype: Dtype | None = None
 
 
 def remapped(x: Array, shape: Shape, index_for: Callable[[int, Array], Any]) -> Array:
-    """An array whose element is `x[index_for(0, i), index_for(1, j), ...]`, which must be in range."""
+    """The array of `x[index_for(0, i), index_for(1, j), ...]`. The indices must be in range."""
     indices = [index_for(k, positions(shape, x.device, k)) for k in range(len(shape))]
     if 0 in shape:
         return creation.empty(shape, x.dtype, x.device)

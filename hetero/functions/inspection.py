@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hetero.arrays.array import Array
-from hetero.functions.conversion import INDEX, usable
+from hetero.expressions.conversion import INDEX, usable
 from hetero.runtime import registry
 from hetero.runtime.device.devices import Device
 from hetero.runtime.dtypes import MOST_ARRAY_AXES

@@ -9,10 +9,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from hetero.arrays import creation
 from hetero.arrays.array import Array
+from hetero.expressions import conversion
+from hetero.expressions.conversion import INDEX, asarray, positions, rearranged
 from hetero.expressions.nodes import apply, lent, refuse_devices
 from hetero.expressions.operations import element_formula
-from hetero.functions import conversion, reducing, views
-from hetero.functions.conversion import INDEX, asarray, positions, rearranged
+from hetero.functions import reducing, views
 from hetero.functions.indexing import of_positions, remapped, take
 from hetero.runtime.memory.storage import contents_of, region_of
 

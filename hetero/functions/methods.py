@@ -7,17 +7,9 @@ from typing import Any
 import numpy as np
 
 from hetero.arrays.array import LATE_METHODS, Array
+from hetero.expressions import conversion
 from hetero.expressions.nodes import lent
-from hetero.functions import (
-    conversion,
-    elementwise,
-    indexing,
-    joining,
-    products,
-    reductions,
-    sorting,
-    views,
-)
+from hetero.functions import elementwise, indexing, joining, products, reductions, sorting, views
 from hetero.functions.ufuncs import BY_NAME, Ufunc, ufunc_for
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")

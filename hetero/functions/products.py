@@ -10,8 +10,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from hetero.arrays.array import Array
 from hetero.compiler.signature import is_half
-from hetero.functions import conversion, joining, views
-from hetero.functions.conversion import arrays, asarray, delivered, rearranged
+from hetero.expressions import conversion
+from hetero.expressions.conversion import arrays, asarray, delivered, rearranged
+from hetero.functions import joining, views
 from hetero.functions.reducing import reduced
 
 Labels = Sequence[Hashable]  # a name for each axis
@@ -94,7 +95,8 @@ def _flat(x: Array) -> Array:
 
 
 def outer(a: Any, b: Any, out: Any = None) -> Array:
-    return delivered(tensordot(*map(_flat, arrays(a, b)), 0), out)
+    a, b = arrays(a, b)
+    return delivered(tensordot(_flat(a), _flat(b), 0), out)
 
 
 def _conjugate(x: Array) -> Any:
@@ -159,7 +161,7 @@ def einsum(
     """Like NumPy's. It always multiplies the operands two at a time, in a good order."""
     given = [asarray(each, dtype) for each in arrays(*operands)]
     outlines = [np.broadcast_to(False, each.shape) for each in given]
-    path = np.einsum_path(subscripts, *outlines, optimize=("greedy", 2**62))[0][1:]  # type: ignore[call-overload]
+    path = np.einsum_path(subscripts, *outlines, optimize=("greedy", 2**62))[0][1:]
     inputs, kept = _labels_in(subscripts.replace(" ", ""), given)
     terms = [_without_repeats(*each) for each in zip(given, inputs, strict=True)]
     for places in path:

@@ -12,10 +12,11 @@ from hetero.arrays.array import Array
 from hetero.arrays.reductions import scan
 from hetero.backends.interface import Shape
 from hetero.compiler.signature import is_half
+from hetero.expressions import conversion
+from hetero.expressions.conversion import BOOL, asarray
 from hetero.expressions.nodes import apply
 from hetero.expressions.operations import AxisReduction, Dtype, axis_reduction
-from hetero.functions import conversion, indexing
-from hetero.functions.conversion import BOOL, asarray
+from hetero.functions import indexing
 from hetero.language.ids import global_id
 from hetero.primitives.operators import combine
 from hetero.runtime.device.devices import Device, state_of

@@ -9,9 +9,10 @@ from numpy.lib.array_utils import normalize_axis_index
 from hetero.arrays import creation
 from hetero.arrays.array import Array
 from hetero.compiler.signature import is_half
+from hetero.expressions import conversion
+from hetero.expressions.conversion import BOOL, INDEX, asarray, delivered, positions, typed
 from hetero.expressions.nodes import formula
-from hetero.functions import conversion, elementwise, joining, views
-from hetero.functions.conversion import BOOL, INDEX, asarray, delivered, positions, typed
+from hetero.functions import elementwise, joining, views
 from hetero.functions.indexing import selected
 from hetero.functions.reducing import accumulated, count_along, reduced
 

@@ -8,10 +8,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from hetero.arrays import creation
 from hetero.arrays.array import Array
+from hetero.expressions import conversion, masks
+from hetero.expressions.conversion import BOOL, INDEX, asarray
 from hetero.expressions.nodes import apply, formula, lent
 from hetero.expressions.operations import element_formula, spelling
-from hetero.functions import conversion, elementwise, indexing, joining, masks, reductions, views
-from hetero.functions.conversion import BOOL, INDEX, asarray
+from hetero.functions import elementwise, indexing, joining, reductions, views
 from hetero.functions.indexing import take, take_along_axis
 from hetero.primitives import copying
 from hetero.primitives.sorting import coding_for, sort_rows

@@ -8,10 +8,11 @@ import numpy as np
 
 from hetero.arrays import creation
 from hetero.arrays.array import Array
+from hetero.expressions import conversion
+from hetero.expressions.conversion import INDEX, asarray, delivered, typed
 from hetero.expressions.nodes import apply, formula
 from hetero.expressions.operations import element_formula, spelling
-from hetero.functions import conversion, elementwise, indexing, joining, sorting, views
-from hetero.functions.conversion import INDEX, asarray, delivered, typed
+from hetero.functions import elementwise, indexing, joining, sorting, views
 from hetero.functions.creation import linspace
 from hetero.functions.reducing import axes_in, count_along
 from hetero.runtime.device.devices import state_of
@@ -105,7 +106,7 @@ def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Array, Array, Array]:
     data = [asarray(each, float) for each in conversion.arrays(x, y)]
-    given = bins if np.iterable(bins) and len(bins) == 2 else (bins, bins)
+    given = bins if hasattr(bins, "__len__") and len(bins) == 2 else (bins, bins)
     edges = list(map(histogram_bin_edges, data, given, range or (None, None)))
     shape = len(edges[0]) - 1, len(edges[1]) - 1
     both = (_bins_of(data[k], edges[k], are_even=not np.ndim(given[k])) for k in (0, 1))

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetero.arrays.array import Array
+from hetero.expressions import conversion
+from hetero.expressions.conversion import NUMBERS, PYTHON_NUMBERS
 from hetero.expressions.nodes import apply, broadcast, lent, overwrite
 from hetero.expressions.operations import Dtype, ElementFormula, element_formula, spelling
-from hetero.functions import conversion, indexing, reducing
-from hetero.functions.conversion import NUMBERS, PYTHON_NUMBERS
+from hetero.functions import indexing, reducing
 from hetero.runtime.device.devices import Device
 from hetero.runtime.memory.storage import Region, contents_of
 

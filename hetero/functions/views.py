@@ -8,7 +8,7 @@ import numpy as np
 
 from hetero.arrays import creation
 from hetero.arrays.array import Array
-from hetero.functions.conversion import arrays, asarray
+from hetero.expressions.conversion import arrays, asarray
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.memory.storage import Region, address_of, region_of
 

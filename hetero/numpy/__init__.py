@@ -16,49 +16,51 @@ from hetero.numpy import fft, linalg, random
 from hetero.numpy.namespaces import missing as _missing
 from hetero.numpy.namespaces import publish as _publish
 
-# The functions, by their module in `hetero.functions`.
+# The functions, by their module.
 _FUNCTIONS = {
-    "conversion": (
+    "expressions.conversion": (
         "array asarray ascontiguousarray asfortranarray asnumpy astype copy from_dlpack "
     ),
-    "creation": (
+    "functions.creation": (
         "arange diag empty empty_like eye fill_diagonal fromfunction full full_like identity "
         "indices ix_ linspace logspace meshgrid mgrid ndarray ogrid ones ones_like tri tril "
         "triu zeros zeros_like "
     ),
-    "elementwise": (
+    "functions.elementwise": (
         "allclose angle array_equal clip copyto diff fix gradient isclose iscomplex isneginf "
         "isposinf isreal nan_to_num polyval round select sinc where "
     ),
-    "indexing": ("compress extract nonzero put_along_axis take take_along_axis unravel_index "),
-    "joining": (
+    "functions.indexing": (
+        "compress extract nonzero put_along_axis take take_along_axis unravel_index "
+    ),
+    "functions.joining": (
         "append column_stack concatenate delete dstack hstack pad repeat roll stack tile vstack "
     ),
-    "products": (
+    "functions.products": (
         "convolve correlate cross dot einsum inner kron matmul outer tensordot vdot vecdot "
     ),
-    "reductions": (
+    "functions.reductions": (
         "all any argmax argmin average count_nonzero cumprod cumsum cumulative_prod "
         "cumulative_sum max mean min nanmax nanmean nanmin nanprod nanstd nansum nanvar prod "
         "ptp std sum trace trapezoid var "
     ),
-    "sorting": (
+    "functions.sorting": (
         "argpartition argsort argwhere digitize interp intersect1d isin lexsort partition "
         "searchsorted setdiff1d sort union1d unique unique_all unique_counts unique_inverse "
         "unique_values "
     ),
-    "statistics": (
+    "functions.statistics": (
         "bincount corrcoef cov histogram histogram2d histogram_bin_edges median nanmedian "
         "nanpercentile nanquantile percentile quantile "
     ),
-    "views": (
+    "functions.views": (
         "array_split atleast_1d atleast_2d atleast_3d broadcast_arrays broadcast_to diagonal "
         "dsplit expand_dims flip fliplr flipud hsplit imag matrix_transpose moveaxis "
         "permute_dims ravel real reshape rollaxis rot90 split squeeze swapaxes transpose "
         "unstack vsplit "
     ),
-    "masks": "flatnonzero",
-    "inspection": "__array_namespace_info__ can_cast finfo iinfo result_type",
+    "expressions.masks": "flatnonzero",
+    "functions.inspection": "__array_namespace_info__ can_cast finfo iinfo result_type",
 }
 _ALIASES = {
     "amax": "max", "amin": "min", "around": "round", "asanyarray": "asarray",
@@ -79,7 +81,7 @@ __array_api_version__ = _methods.API_VERSIONS[-1]
 
 _ours: dict[str, _Any] = {**_UFUNCS, "fft": fft, "linalg": linalg, "random": random}
 for _module, _names in _FUNCTIONS.items():
-    _ours |= {e: getattr(_import_module(f"hetero.functions.{_module}"), e) for e in _names.split()}
+    _ours |= {e: getattr(_import_module(f"hetero.{_module}"), e) for e in _names.split()}
 _ours |= {alias: _ours[name] for alias, name in _ALIASES.items()}
 _ours |= {name: getattr(_numpy, name) for name in _NUMPYS.split()}
 globals().update(_ours)

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from hetero.arrays.array import Array
+from hetero.expressions import conversion
+from hetero.expressions.conversion import asarray, delivered, positions, rearranged
 from hetero.expressions.nodes import formula, lent
 from hetero.expressions.operations import Dtype, spelling
-from hetero.functions import conversion, creation, joining
-from hetero.functions.conversion import asarray, delivered, positions, rearranged
+from hetero.functions import creation, joining
 from hetero.functions.indexing import of_positions, remapped
 from hetero.functions.joining import along
 from hetero.numpy.namespaces import missing, publish
@@ -73,7 +74,7 @@ def _chirp_spectrum(padded: int, length: int, dtype: Dtype, device: Device) -> A
 
 
 def _by_convolution(x: Array, axis: int, sign: int, scale: float) -> Any:
-    """Bluestein's method, which turns a transform of any length into longer ones of a good length."""
+    """Bluestein's method, which does a transform of any length by longer ones of a good length."""
     length, later = x.shape[axis], (0, *[None] * (x.ndim - 1 - axis))
     padded = min(n << ((2 * length - 2) // n).bit_length() for n in (1, 3, 5))
     chirp = _table(_chirp, length, x.dtype, x.device)[(slice(None), *later[1:])]

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from hetero.arrays.array import Array
-from hetero.functions import conversion, creation, products, reductions, views
-from hetero.functions.conversion import asarray
+from hetero.expressions import conversion
+from hetero.expressions.conversion import asarray
+from hetero.functions import creation, products, reductions, views
 from hetero.functions.products import cross, matmul, outer, tensordot, vecdot
 from hetero.functions.views import matrix_transpose
 from hetero.numpy.namespaces import missing, publish
@@ -35,7 +36,7 @@ def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
 
 def _inexact(x: Any) -> Array:
     x = asarray(x)
-    return asarray(x, float) if x.dtype.kind in "biu" else x  # type: ignore[no-any-return]
+    return asarray(x, float) if x.dtype.kind in "biu" else x
 
 
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
@@ -60,8 +61,8 @@ def _of_matrices(x: Array, ord: Any, axes: tuple[int, ...], keepdims: bool) -> A
         return vector_norm(x, axis=axes, keepdims=keepdims)
     if ord not in (1, -1, np.inf, -np.inf):
         raise ValueError(
-            f"the matrix norm {ord!r} is missing: there are 'fro', 1, -1, inf and -inf. Those of 2, "
-            "-2 and 'nuc' need singular values."
+            f"the matrix norm {ord!r} is missing: there are 'fro', 1, -1, inf and -inf. Those of "
+            "2, -2 and 'nuc' need singular values."
         )
     sums = abs(x).sum(axes[abs(ord) != 1], keepdims=True)
     return (

@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from hetero.arrays.array import Array
+from hetero.expressions import conversion
+from hetero.expressions.conversion import INDEX, asarray, delivered, positions
 from hetero.expressions.nodes import broadcast, formula
 from hetero.expressions.operations import spelling
-from hetero.functions import conversion, indexing, reductions, sorting
-from hetero.functions.conversion import INDEX, asarray, delivered, positions
+from hetero.functions import indexing, reductions, sorting
 from hetero.numpy.namespaces import missing, publish
 from hetero.runtime.dtypes import shape_of
 from hetero.runtime.launch.interceptors import refuse_in_capture
@@ -66,7 +67,7 @@ class Generator:
         """The positions in the result, and the index of the first."""
         refuse_in_capture(
             "a generator's random numbers",
-            "Each run would repeat them. Call ht.random in a kernel, with a step that an array holds.",
+            "Each run would repeat them. Call ht.random in a kernel, with a step from an array.",
         )
         common = broadcast((), *map(np.shape, parameters))
         shape = common if size is None else shape_of(size, "size")

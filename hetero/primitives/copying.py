@@ -255,7 +255,8 @@ def element(source: Region) -> Any:
     if storage.state.is_host and not (storage.is_shared or scope.is_capturing or source.blocks):
         with stream.turn:  # this way is five times as quick
             if stream.has_settled(storage):
-                return np.frombuffer(storage.memory.owner, source.dtype, 1, source.offset)[0]
+                block: Any = storage.memory.owner
+                return np.frombuffer(block, source.dtype, 1, source.offset)[0]
     return to_host(source).flat[0]
 
 

@@ -63,7 +63,7 @@ def _small(values: Any, roots: Any) -> Any:
         sum([_scaled(sums[k - 1], roots[j * k % count * step].real) for k in half], values[0])
         for j in half
     ]
-    odd = [
+    odd: list[Any] = [
         sum([_scaled(gaps[k - 1], roots[j * k % count * step].imag) for k in half]) for j in half
     ]
     turned = [each.dtype.type(complex(-each.imag, each.real)) for each in odd]
@@ -151,7 +151,7 @@ def plan_for(form: Form, passes: tuple[tuple[int, ...], ...]) -> FourierPlan:
 
 
 def _view(x: Operand, lengths: Shape, steps: tuple[int, int], kept: list[int]) -> Operand:
-    """`steps` are the elements from one input of a work-item to the next, and between transforms."""
+    """`steps` count the elements between a work-item's values, and between transforms."""
     before, unit, after = x.strides
     strides = (steps[0] * unit, before, steps[1] * unit, unit, after)
     return x.like(x.dtype, tuple(lengths[k] for k in kept), tuple(strides[k] for k in kept))

@@ -21,7 +21,7 @@ from hetero.language.groups import (
 )
 from hetero.language.ids import global_id
 from hetero.primitives import copying
-from hetero.primitives.operators import Operator
+from hetero.primitives.operators import operator_into
 from hetero.primitives.scanning import scan_into
 from hetero.primitives.serial import one_by_one
 from hetero.rounding import divided_up
@@ -207,7 +207,7 @@ def _for_groups(items: int) -> tuple[Kernel, Kernel]:
             local_array(_padded(8 * _GROUP) + 1, np.uint32),
         )
         sources = None if order is None else local_array(size, np.uint16)
-        # Where each digit's next key goes, and that less the place where its run starts in the tile.
+        # Where each digit's next key goes, and that less the start of its run in the tile.
         nexts, offsets = local_array(_DIGITS, starts.dtype), local_array(_DIGITS, starts.dtype)
         nexts[local] = starts[row, local, chunk] - row * keys.shape[1]
         stop = min(chunk * length + length, keys.shape[1])
@@ -247,7 +247,7 @@ def _for_groups(items: int) -> tuple[Kernel, Kernel]:
 
 
 def sort_rows(keys: Region, coding: KeyCoding | None, *, gives_order: bool) -> Region:
-    """Return the sorted rows of a dense matrix of unsigned integers, or the order that sorts them."""
+    """Return the sorted rows of a dense matrix of unsigned integers, or the order of each."""
     device, (rows, length) = keys.device, keys.shape
     is_gpu = state_of(device).properties.is_gpu and device.max_group_size >= _GROUP
     with device:
@@ -283,14 +283,15 @@ def _by_digits(keys: Region, coding: KeyCoding | None, gives_order: bool, is_gpu
         for each, shift in ((flat, index.itemsize), (sums, 0))
     )
     copying.fill(flat.part(slice(1)), 0)
-    shifts, spare, order = range(0, width, bits), None, None
+    shifts, spare = range(0, width, bits), None
+    order: Region | None = None
     for shift in shifts:
         is_last = shift == shifts[-1]
         codings = None if shift else coding, coding if is_last and not gives_order else None
         out, places = spare or new(keys.shape, keys.dtype), order
         order = new(keys.shape, np.dtype(np.int64) if is_last else index) if gives_order else None
         count_digits[shape](counts, DeviceArgument(keys), codings[0], shift, stretch)
-        scan_into(device, Operator(np.add, index, index.type(0)), sums, flat)
+        scan_into(device, operator_into("sum", index, index), sums, flat)
         arrays = (each and DeviceArgument(each) for each in (out, order, keys, places))
         move_keys[shape](*arrays, starts, codings, shift, stretch)
         keys, spare = out, keys if shift else None

@@ -65,7 +65,7 @@ def test_copies_are_copies_and_views_are_views(hetero_device):
     assert_holds(array, np.array([0, 10, 2, 3, 40, 5]))
     assert all(np.asarray(each).tolist() == list(range(6)) for each in copies)
     with pytest.raises(ValueError, match="no view"):
-        array.reshape((2, 3)).T.reshape(6)
+        array.reshape((2, 3)).T.reshape(6, copy=False)
     with pytest.raises(ValueError, match="size 6"):
         array.reshape(4)
 
@@ -108,21 +108,11 @@ def test_single_elements_and_iteration(hetero_device):
 
 
 @pytest.mark.parametrize(
-    "attempt",
-    [
-        "a + 1",
-        "2 * a",
-        "a == a",
-        "a < 1",
-        "-a",
-        "np.ones(2) + a",
-        "a[[0]]",
-        "a[np.array([True, False])]",
-    ],
+    "attempt", ["a + 'text'", "a < None", "a[0.5]", "a[{0}]", "r + r", "r.sum()"]
 )
-def test_no_arithmetic_and_no_fancy_indexing(attempt):
+def test_what_is_no_operand_and_no_index(attempt):
     with pytest.raises(TypeError):
-        eval(attempt, {"np": np, "a": ht.zeros(2, device="cpu")})
+        eval(attempt, {"a": ht.zeros(2, device="cpu"), "r": ht.zeros(2, [("x", "f4")], "cpu")})
 
 
 @pytest.mark.parametrize("count", [10, 5_000_003])

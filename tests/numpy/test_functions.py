@@ -8,7 +8,8 @@ import pytest
 
 import hetero as ht
 import hetero.numpy as np
-from tests.helpers import ROOT
+from hetero.arrays.array import LATE_METHODS
+from tests.helpers import ROOT, python, script
 from tests.numpy.comparing import assert_same, check, host_arrays, outcome
 
 CASES = """
@@ -78,7 +79,7 @@ np.meshgrid(v, k), np.meshgrid(v, k, w, indexing="ij", sparse=True), np.indices(
 np.mgrid[0:2, 1:4], np.ogrid[0:1:3j, :2], np.fromfunction(lambda y, x: y - x, (2, 3))
 np.array([v, w]), np.array([[s, 1], [2, 3]]), np.asarray([1, 2], "u1"), np.array(i, float, ndmin=3)
 np.copy(m.T), np.ascontiguousarray(m.T), np.asfortranarray(m).strides, np.asanyarray(v), np.astype(m, "i2")
-m.astype(bool), u.astype("f2"), m.view("i8"), z.view("f8"), z.conj(), np.real(z), np.imag(m), i.tolist()
+m.astype(bool), u.astype("f2"), m.view("i8"), z.view("f8"), z.conj(), z.conjugate(), np.real(z), np.imag(m), i.tolist()
 m.T.reshape(-1), m.reshape(7, 5, order="F"), m.T.ravel(), t.flatten("F"), np.reshape(m + 1, (35, 1)), m.itemsize
 x = m.ravel(); x[0] = 9; y = m.flatten(); y[1] = 9; q.fill(3); w.shape = (1, 7); w
 t.transpose(1, 0, 2), np.permute_dims(t, (2, 0, 1)), t.swapaxes(0, 2), np.moveaxis(t, 0, -1), np.rollaxis(t, 2)
@@ -114,7 +115,7 @@ np.fft.irfft2(np.fft.rfft2(m), m.shape), np.fft.fftfreq(7, 0.1), np.fft.rfftfreq
 np.fft.fftshift(m), np.fft.ifftshift(t, 2)
 np.result_type(u, 1.0), np.can_cast(u.dtype, "i2"), np.finfo(f.dtype).eps, np.iinfo(i.dtype).max, np.shape(m)
 x = np.arange(2.0**10).reshape((2,) * 10); (x.T + x).sum(3), x.T * x
-""".strip().splitlines()
+""".strip().splitlines()  # noqa: E501
 
 REFUSED = """
 m + k
@@ -216,6 +217,7 @@ def test_every_function_is_tested_and_in_the_manual():
         *np.random.__all__,
     }
     names |= {each for each in vars(np.random.Generator) if not each.startswith("_")}
+    names |= {each for each in LATE_METHODS if not each.startswith("_")}
     tests = "".join(path.read_text() for path in ROOT.glob("tests/numpy/test_*.py"))
     assert sorted(each for each in names if not re.search(rf"[.\"]{each}\b", tests)) == []
     tables = "".join(re.findall(r"(?m)^\|.*", (ROOT / "docs/numpy.md").read_text()))
@@ -228,3 +230,17 @@ def test_every_function_is_tested_and_in_the_manual():
 def test_a_missing_function_is_named(module, name):
     with pytest.raises(AttributeError, match=f"has no '{name}', and runs nothing on the host"):
         getattr(module, name)
+
+
+def test_scipy_takes_the_arrays(tmp_path):
+    pytest.importorskip("scipy", "1.16")
+    text = """
+        from scipy import special, stats
+        from scipy.cluster.vq import whiten
+
+        host = np.random.default_rng(0).random((6, 4))
+        for function in special.softmax, stats.variation, stats.gmean, whiten:
+            result = function(ht.array(host, device="cpu"))
+            print(type(result).__name__, np.allclose(result, function(host)))
+    """
+    assert python(script(tmp_path, text), SCIPY_ARRAY_API=1).stdout.split() == ["Array", "True"] * 4

@@ -91,9 +91,16 @@ def test_the_older_functions_share_a_generator():
 
 @pytest.mark.parametrize(
     ("name", "arguments"),
-    [("normal", (0, -1)), ("integers", (3, 3)), ("integers", (0, 300, 1, "u1")), ("choice", (3, 4, False)),
-     ("choice", (2, 1, True, [1, 1])), ("poisson", (numpy.nan,)), ("uniform", ([0, 0], 1, 3))],
-)  # fmt: skip
+    [
+        ("normal", (0, -1)),
+        ("integers", (3, 3)),
+        ("integers", (0, 300, 1, "u1")),
+        ("choice", (3, 4, False)),
+        ("choice", (2, 1, True, [1, 1])),
+        ("poisson", (numpy.nan,)),
+        ("uniform", ([0, 0], 1, 3)),
+    ],
+)
 def test_bad_parameters_are_refused(name, arguments):
     with pytest.raises(ValueError), ht.device("cpu"):
         getattr(np.random.default_rng(0), name)(*arguments)

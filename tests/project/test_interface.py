@@ -4,6 +4,7 @@ import inspect
 import re
 
 import hetero as ht
+from hetero.arrays.array import LATE_METHODS
 from hetero.layout.comparison import Comparison
 from hetero.runtime.explanation import Explanation
 from hetero.runtime.launcher import Launcher
@@ -34,6 +35,8 @@ def members(name, kind):
     """Each with its docstring. A field is described by its class's."""
     fields = dict.fromkeys(inspect.get_annotations(kind), kind)
     for member, value in (vars(kind) | fields).items():
+        if kind is ht.Array and member in LATE_METHODS:  # NumPy's, which docs/numpy.md lists
+            continue
         if not member.startswith("_") and (member in fields or hasattr(kind, member)):
             yield (
                 spelt(f"{name}.{member}", None if member in fields else value, True),

@@ -33,7 +33,7 @@ class ErrorLog:
 
     @property
     def is_clear(self) -> bool:
-        """Whether no work of this thread, or work that it depends on, can have a failure to raise."""
+        """Whether neither this work, nor any that it depends on, can have a failure to raise."""
         return not (self.exceptions or self.upstream or self.queued.pending_errors)
 
     def raise_published(self) -> None:

@@ -366,8 +366,8 @@ class StubWriter:
             return [call]
         reads, writes = (f"({''.join(f'{each}, ' for each in some)})" for some in (read, written))
         is_read = " or ".join(f"{each}.is_read_later" for each in written) or "False"
-        pending = self.known(deferred.UNCAPTURED)
-        first = f"if {pending} and ({is_read}): {self.known(deferred.before_write)}({pending}, {writes})"
+        pending, compute = self.known(deferred.UNCAPTURED), self.known(deferred.before_write)
+        first = f"if {pending} and ({is_read}): {compute}({pending}, {writes})"
         is_shared = " or ".join(f"region_{leaf}.storage.is_shared" for leaf in self._regions)
         before = [
             "epoch = stream.epoch",

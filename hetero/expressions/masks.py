@@ -7,9 +7,9 @@ import numpy as np
 
 from hetero.arrays import creation
 from hetero.arrays.array import Array
+from hetero.expressions import conversion
+from hetero.expressions.conversion import BOOL, INDEX
 from hetero.expressions.nodes import lent, refuse_devices
-from hetero.functions import conversion
-from hetero.functions.conversion import BOOL, INDEX
 from hetero.primitives import masking
 from hetero.runtime.device.deferred import UNCAPTURED
 from hetero.runtime.device.devices import Device, state_of

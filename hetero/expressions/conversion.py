@@ -187,7 +187,8 @@ def _as_number(value: Any) -> Any:
     if type(value) is np.ndarray and not value.shape and value.dtype.type in NUMBERS:
         return value[()]
     if isinstance(value, int | float | complex) and type(value) not in NUMBERS:
-        return next(kind(value) for kind in (int, float, complex) if isinstance(value, kind))
+        kinds: Any = int, float, complex
+        return next(kind(value) for kind in kinds if isinstance(value, kind))
     return value
 
 
