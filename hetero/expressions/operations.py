@@ -31,6 +31,7 @@ class ElementFormula(ArrayOperation):
     template: str
     wholes: int
     is_effect: bool  # it is a statement that writes its first operand, and has no result
+    is_serial: bool  # one work-item does it for every element, in C order
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -61,9 +62,14 @@ NUMBERING = Numbering(np.dtype(np.int64), 0, 0)
 
 @cache
 def element_formula(
-    template: str, dtype: Dtype, arity: int, cost: int = 1, wholes: int = 0, is_effect: bool = False
+    template: str, dtype: Dtype, arity: int, cost: int = 1, wholes: int = 0
 ) -> ElementFormula:
-    return ElementFormula(dtype, arity, cost, template, wholes, is_effect)
+    return ElementFormula(dtype, arity, cost, template, wholes, False, False)
+
+
+@cache
+def statement(template: str, arity: int, wholes: int, is_serial: bool) -> ElementFormula:
+    return ElementFormula(np.dtype(bool), arity, 1, template, wholes, True, is_serial)
 
 
 @cache

@@ -72,7 +72,7 @@ def plan_for(key: tuple[Any, ...]) -> KernelPlan:
         leaf.parameter = recipe.number() if isinstance(entry, type) else recipe.array(entry)
     if 0 in shape:
         return KernelPlan(recipe.finished(), allocators)
-    layout = _Layout(shape, [] if isinstance(roots[0].operation, AxisReduction) else terms)
+    layout = _Layout(roots[0], terms)
     layout.add_roots(roots, results)
     if layout.needs:
         return KernelPlan(_never, needs=tuple(layout.needs))
@@ -115,19 +115,26 @@ def _is_along_rows(term: _Term) -> bool:
     return operation.axes == (len(shape) - 1,) and has_room
 
 
+def _goes_by_rows(root: _Term, terms: list[_Term]) -> bool:
+    """Whether the result's rows need reductions of rows that are just as long."""
+    if root.shape[-1:] <= (1,) or isinstance(root.operation, AxisReduction):
+        return False
+    shapes = (*root.shape[:-1], 1), root.shape
+    return any(_is_along_rows(e) and (e.shape, e.operands[0].shape) == shapes for e in terms)
+
+
 class _Layout:
     """Puts each term in the outermost loop that has all of its axes."""
 
-    def __init__(self, shape: Shape, terms: list[_Term]) -> None:
-        self._indices: Indices = tuple(LoopAxis(each) if each > 1 else None for each in shape)
+    def __init__(self, root: _Term, terms: list[_Term]) -> None:
+        self._indices: Indices = tuple(LoopAxis(each) if each > 1 else None for each in root.shape)
         axes = [each for each in self._indices if each]
-        by_rows = shape[-1:] > (1,) and any(
-            _is_along_rows(each)
-            and (each.shape, each.operands[0].shape) == ((*shape[:-1], 1), shape)
-            for each in terms
-        )
-        self._outer = LoopNest(axes[: len(axes) - by_rows])
-        self.nests = [self._outer, *[LoopNest(axes[-1:])] * by_rows]  # the launch comes first
+        is_serial = isinstance(root.operation, ElementFormula) and root.operation.is_serial
+        launched = 0 if is_serial else len(axes) - _goes_by_rows(root, terms)
+        self._outer = LoopNest(axes[:launched])
+        self.nests = [self._outer]  # the launch comes first
+        if axes[launched:]:
+            self.nests.append(LoopNest(axes[launched:], keeps_order=True))
         self._last = self.nests[-1]
         self._reductions: list[_Term] = []
         self._names: dict[tuple[_Term, Indices], str] = {}

@@ -62,6 +62,7 @@ class ElementAccess:
 class LoopNest:
     axes: list[LoopAxis]
     body: "list[str | ElementAccess | LoopNest]" = field(default_factory=list)
+    keeps_order: bool = False
 
 
 class _Counter(NamedTuple):
@@ -121,9 +122,9 @@ class _KernelWriter:
                 SharedAxis(axis.length, tuple(each.strides.get(axis, 0) for each in accesses))
                 for axis in nest.axes
             ]
-            if nest is not self._launch:
+            if nest is not self._launch and not nest.keeps_order:
                 axes.sort(key=lambda axis: -sum(map(abs, axis.strides)))
-            elif accesses and accesses[0].stored:
+            elif nest is self._launch and accesses and accesses[0].stored:
                 axes.sort(key=lambda axis: -abs(axis.strides[0]))
             own = [_Counter(f"i{len(every) + k}", *each) for k, each in enumerate(merged(axes))]
             self._counters[nest] = own

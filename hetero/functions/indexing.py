@@ -15,7 +15,7 @@ from hetero.expressions import conversion, masks
 from hetero.expressions.conversion import BOOL, INDEX, asarray, positions, rearranged
 from hetero.expressions.masks import flatnonzero
 from hetero.expressions.nodes import apply, broadcast, contents_in, formula, lent
-from hetero.expressions.operations import Dtype, element_formula, spelling
+from hetero.expressions.operations import Dtype, element_formula, spelling, statement
 from hetero.runtime.arguments.overlaps import check_writable
 from hetero.runtime.device.devices import state_of
 from hetero.runtime.memory.storage import Region, contents_of, region_of
@@ -89,13 +89,19 @@ def run_now(result: Array) -> Array:
     return result
 
 
-def effect(template: str, wholes: Sequence[Array], *operands: Any, shape: Shape = ()) -> None:
+def effect(
+    template: str,
+    wholes: Sequence[Array],
+    *operands: Any,
+    shape: Shape = (),
+    is_serial: bool = False,
+) -> None:
     """Run a statement for each element of the operands. It writes the first of the `wholes`."""
     regions = [region_of(each) for each in wholes]
     check_writable(regions[0], "the array", "this operation")
     arity = len(regions) + len(operands)
     shape = broadcast(shape, *(getattr(each, "shape", ()) for each in operands))
-    operation = element_formula(template, regions[0].dtype, arity, 1, len(regions), True)
+    operation = statement(template, arity, len(regions), is_serial)
     run_now(apply(operation, [*regions, *contents_in([lent(each) for each in operands])], shape))
 
 
@@ -252,17 +258,18 @@ def scatter(x: Array, index: Any, value: Any) -> None:
     places = _places(*_flattened(x, parts))
     value = _fitted(value, places.shape)
     store = f"{{0}}[{places.subscript(2)}] = {spelling(x.dtype)}({{1}})"
-    if places.are_distinct or not shape:
-        effect(store, [places.view], value, *places.indices, shape=places.shape)
-    else:
+    # Where an index is repeated, the last value must stay, as in NumPy.
+    needs_order = bool(shape) and not places.are_distinct
+    if needs_order and state_of(x.device).properties.is_gpu:
         _scatter_in_order(places, value)
+    else:
+        effect(
+            store, [places.view], value, *places.indices, shape=places.shape, is_serial=needs_order
+        )
 
 
 def _scatter_in_order(places: _Places, value: Array) -> None:
-    """Where an index is repeated, the last value stays, as in NumPy.
-
-    Each element that is written first learns the last position that names it.
-    """
+    """Each element that is written first learns the last position that names it."""
     view, indices, shape, *_ = places
     is_small = math.prod(shape) < 2**31
     last = creation.empty(view.shape, np.int32 if is_small else INDEX, view.device)
@@ -294,11 +301,11 @@ def update(x: Array, index: Any, value: Any, ufunc: str) -> None:
         )
     places = _places(x, parts)
     term = f"{'-' * (ufunc == 'subtract')}{spelling(x.dtype)}({{1}})"
-    statement = f"atomics.atomic_{_ATOMICS[ufunc]}({{0}}, {places.subscript(2)}, {term})"
+    template = f"atomics.atomic_{_ATOMICS[ufunc]}({{0}}, {places.subscript(2)}, {term})"
     value = _fitted(_value_for(x, value), places.shape)
     if type(value) is Array:
         region_of(value)  # a kernel with atomics may round in other ways
-    effect(statement, [places.view], value, *places.indices, shape=places.shape)
+    effect(template, [places.view], value, *places.indices, shape=places.shape)
 
 
 def _along(x: Array, axis: int | None) -> tuple[Array, int]:

@@ -89,7 +89,7 @@ def _transformed(x: Array, axis: int, sign: int, scale: float) -> Array:
     """The transform of a complex array along one axis, times `scale`."""
     shape, length = x.shape, x.shape[axis]
     if not x.size or length == 1:
-        return conversion.astype(x, x.dtype)
+        return conversion.astype(x, x.dtype) if scale == 1 else x * scale
     if (passes := passes_of(length)) is None:
         return _by_convolution(x, axis, sign, scale)  # type: ignore[no-any-return]
     source = region_of(x.reshape(math.prod(shape[:axis]), length, math.prod(shape[axis + 1 :])))
@@ -126,26 +126,72 @@ def _of_complex(a: Any, n: Any, axis: int, norm: Any, sign: int) -> Array:
     return _transformed(_resized(x, place, length), place, sign, scale)
 
 
-def _of_real(a: Any, n: Any, axis: int, norm: Any, sign: int) -> Array:
+def _at(x: Array, axis: int, length: int, template: str, number: int) -> Array:
+    """`length` elements along an axis. The template gives their places, from `{0}` and `number`."""
+    shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
+    return remapped(
+        x, shape, lambda k, own: of_positions(template, own, number) if k == axis else own
+    )
+
+
+def _half_turn(length: int, dtype: Dtype, device: Device) -> Array:
+    return _roots(positions((length // 2 + 1,), device), length, dtype)
+
+
+def _turns(x: Array, axis: int, length: int, count: int) -> Array:
+    """The first `count` roots for a length, along an axis of `x`."""
+    return _table(_half_turn, length, x.dtype, x.device)[:count, *[None] * (x.ndim - 1 - axis)]  # type: ignore[no-any-return]
+
+
+def _of_real(a: Any, n: Any, axis: int, norm: Any, sign: int) -> Any:
+    """An even length takes a transform of half that, with the odd elements as imaginary parts."""
     if (x := asarray(a)).dtype.kind == "c":
         raise TypeError("this transform takes real numbers. Use fft, or pass the .real part.")
-    whole = _of_complex(x, n, axis, norm, sign)
-    return whole[along(axis % x.ndim, slice(whole.shape[axis] // 2 + 1))].copy()  # type: ignore[no-any-return]
+    length, place, scale = _checked(x, n, axis, norm, sign)
+    half, dtype = length // 2, conversion.common_type([x, 1j])
+    if length % 2:
+        return _of_complex(x, n, axis, norm, sign)[along(place, slice(half + 1))].copy()
+    x = _resized(x, place, length)
+    evens, odds = (x[along(place, slice(first, None, 2))] for first in (0, 1))
+    z = _transformed(
+        formula(f"{spelling(dtype)}(complex({{0}}, {{1}}))", dtype, evens, odds),
+        place,
+        1,
+        scale / 2,
+    )
+    both = (_at(z, place, half + 1, each, half) for each in ("{0} % {1}", "({1} - {0}) % {1}"))
+    template = "{0} + np.conj({1}) - 1j * {2} * ({0} - np.conj({1}))"
+    result = formula(template, dtype, *both, _turns(z, place, length, half + 1))
+    return result if sign > 0 else result.conj()
 
 
-def _to_real(a: Any, n: Any, axis: int, norm: Any, sign: int) -> Array:
+def _to_real(a: Any, n: Any, axis: int, norm: Any, sign: int) -> Any:
     x = _complex(a)
     n = 2 * (x.shape[normalize_axis_index(axis, x.ndim)] - 1) if n is None else n
     length, place, scale = _checked(x, n, axis, norm, sign)
-    shape = (*x.shape[:place], length, *x.shape[place + 1 :])
-    mirrored = remapped(
-        _resized(x, place, length // 2 + 1),
-        shape,
-        lambda k, own: of_positions("min({0}, {1} - {0})", own, length) if k == place else own,
+    x, half = _resized(x.conj() if sign > 0 else x, place, length // 2 + 1), length // 2
+    if length % 2:
+        whole = _at(x, place, length, "min({0}, {1} - {0})", length)
+        places = positions(whole.shape, x.device, place)
+        whole = formula("np.conj({0}) if {1} > {2} else {0}", x.dtype, whole, places, half)
+        return _transformed(whole, place, -1, scale).real.copy()
+    # The reverse of `_of_real`. The first element and the last count as real.
+    ends = x[along(place, slice(half))], x[along(place, slice(half, 0, -1))]
+    places = positions(ends[0].shape, x.device, place)
+    z = formula(
+        "{0} + np.conj({1}) + 1j * np.conj({2}) * ({0} - np.conj({1}))",
+        x.dtype,
+        *(
+            formula(f"{{0}} if {{1}} else {spelling(x.dtype)}({{0}}.real)", x.dtype, e, places)
+            for e in ends
+        ),
+        _turns(x, place, length, half),
     )
-    places = positions(shape, x.device, place)
-    mirrored = formula("np.conj({0}) if 2 * {1} > {2} else {0}", x.dtype, mirrored, places, length)
-    return _transformed(mirrored, place, sign, scale).real.copy()  # type: ignore[no-any-return]
+    z = _transformed(z, place, -1, scale)
+    if place == x.ndim - 1 and region_of(z).is_dense:
+        return z.view(z.real.dtype)
+    shape = (*x.shape[:place], length, *x.shape[place + 1 :])
+    return joining.stack([z.real, z.imag], place + 1).reshape(shape)
 
 
 def _along_one(name: str, transform: Callable[..., Array], sign: int) -> Any:

@@ -17,7 +17,7 @@ from hetero.runtime.kernel import Kernel, kernel
 from hetero.runtime.memory.storage import Form, dense_form
 
 _FACTORS = (13, 11, 7, 5, 4, 3, 2)  # a length with any other needs Bluestein's method
-_LARGEST_RADIX = 16  # a larger one saves passes, but takes far longer to compile
+_LARGEST_RADIX = 20  # a larger one saves passes, but takes far longer to compile
 
 
 @lru_cache(maxsize=256)

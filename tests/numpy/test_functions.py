@@ -110,6 +110,7 @@ np.nanmedian(n, 1), np.nanquantile(n[1:], [0.2], 0), np.nanpercentile(n[1:], 40,
 np.cov(m), np.cov(v, w), np.cov(z, rowvar=False, bias=True), np.corrcoef(m), np.cov(v)
 np.fft.fft(z), np.fft.ifft(z, 12, 0, "ortho"), np.fft.fft(f), np.fft.fft(i, 1), np.fft.fft2(t)
 np.fft.rfft(m), np.fft.irfft(z), np.fft.irfft(z, 7), np.fft.hfft(z, norm="forward"), np.fft.ihfft(v)
+np.fft.rfft(q, axis=0), np.fft.rfft(i, 34), np.fft.ihfft(f, 2), np.fft.irfft(z, 6, 0), np.fft.irfft(z, 2), np.fft.hfft(z, 5)
 np.fft.fftn(t), np.fft.ifftn(t, (2, 5), (0, 2)), np.fft.irfftn(np.fft.rfftn(t)), np.fft.ifft2(z)
 np.fft.irfft2(np.fft.rfft2(m), m.shape), np.fft.fftfreq(7, 0.1), np.fft.rfftfreq(6)
 np.fft.fftshift(m), np.fft.ifftshift(t, 2)
