@@ -14,7 +14,7 @@ from hetero.language.errors import DeviceError
 from hetero.primitives import copying
 from hetero.runtime import registry
 from hetero.runtime.device.devices import Device, scope, state_of
-from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region, contents_of, region_of
+from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region, region_of
 from hetero.runtime.memory.views import AdvancedIndexError, reshaped
 from hetero.runtime.support import display, hints
 from hetero.runtime.support.packings import paths_of
@@ -43,11 +43,11 @@ class Array(DeviceArgument):
     __iand__ = __ior__ = __ixor__ = __ilshift__ = __irshift__ = __imatmul__ = _LATE
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __contains__ = _LATE
     __neg__ = __pos__ = __abs__ = __invert__ = __array_ufunc__ = __array_namespace__ = _LATE
-    _gather = _scatter = to_device = astype = view = real = imag = conj = conjugate = _LATE
+    _gather = _scatter = _store = to_device = astype = view = conj = conjugate = _LATE
     sum = prod = min = max = mean = std = var = any = all = argmin = argmax = _LATE
     cumsum = cumprod = clip = round = dot = trace = diagonal = nonzero = take = repeat = _LATE
     ravel = flatten = transpose = swapaxes = squeeze = sort = argsort = searchsorted = _LATE
-    mT = _LATE  # noqa: N815
+    real = imag = mT = _LATE  # noqa: N815
 
     def __init__(self, region: Region) -> None:
         if not isinstance(region, Region):
@@ -138,6 +138,8 @@ class Array(DeviceArgument):
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> "Array":
         """A view with another shape, or a copy where no view can have it and `copy` allows one."""
         wanted = shape[0] if len(shape) == 1 and type(shape[0]) is not int else shape
+        if order == "A":
+            order = "F" if region_of(self.T).is_dense and not region_of(self).is_dense else "C"
         if order != "C" or type(wanted) is not tuple or {*map(type, wanted)} - {int}:
             wanted = np.broadcast_to(False, self.shape).reshape(wanted, order=order).shape  # type: ignore[call-overload]
         if order == "F":
@@ -150,8 +152,11 @@ class Array(DeviceArgument):
             raise ValueError(f"this array's strides allow no view of shape {wanted}, only a copy.")
         return self.copy().reshape(wanted)
 
-    def item(self) -> Any:
-        """Its one element, as a Python number."""
+    def item(self, *index: Any) -> Any:
+        """Its one element, or the one at an index, as a Python number."""
+        if index:
+            place = index[0] if len(index) == 1 else index
+            return (self[place] if isinstance(place, tuple) else self.reshape(-1)[place]).item()
         if self.size != 1:
             raise ValueError(f"an array of shape {self.shape} is not one number. Use .numpy().")
         return (self.numpy() if self.dtype.names else copying.element(region_of(self))).item()
@@ -177,8 +182,8 @@ class Array(DeviceArgument):
             except AdvancedIndexError:
                 self._scatter(index, value)
                 return
-        if type(value) is Array and type(pending := contents_of(value)) is not Region:
-            pending.store(place)
+        if type(value) is Array and type(value._region) is not Region:
+            Array._store(place, value)
         else:
             transfers.assign(place, value)
 
@@ -278,6 +283,9 @@ class Array(DeviceArgument):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         return exports.cuda_array_interface(region_of(self))
+
+    def __str__(self) -> str:
+        return repr(self) if self.shape or scope.is_capturing else str(self[()])
 
     def __repr__(self) -> str:
         values = self._values().replace("\n", "\n" + " " * len("hetero.Array("))

@@ -9,12 +9,13 @@ import numpy as np
 from hetero.arrays import creation, transfers
 from hetero.arrays.array import Array
 from hetero.backends.interface import Memory, Shape
-from hetero.expressions.nodes import apply, formula, lent
+from hetero.expressions.building import apply, formula, lent
 from hetero.expressions.operations import NUMBERING, Dtype, cast_formula, rearrangement, spelling
 from hetero.runtime import registry
 from hetero.runtime.arguments import foreign
-from hetero.runtime.device.devices import Device
+from hetero.runtime.device.devices import Device, scope
 from hetero.runtime.dtypes import element_type
+from hetero.runtime.launch.interceptors import refuse_in_capture
 from hetero.runtime.memory.storage import Region, Storage, address_of, contents_of, region_of
 
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
@@ -57,7 +58,7 @@ def asarray(
         return a
     is_new = False
     if type(a) in (list, tuple) and Array in map(type, _flattened(a)):
-        a, is_new = _stacked(a, device_among(a, device)), True
+        a, is_new = _stacked(a, dtype, device_among(a, device)), True
     elif not isinstance(a, Array):
         a, is_new = _brought(a, dtype, device)
     result: Array = astype(a, a.dtype if dtype is None else dtype, copy=False, device=device)
@@ -77,11 +78,21 @@ def _brought(value: Any, dtype: Any, named: Any) -> tuple[Array, bool]:
         return Array(source), False
     device = registry.device_or_default(named)
     own = source.dtype if hasattr(value, "dtype") else usable(source.dtype, device)
-    return creation.array(source, chosen(dtype, own, device) if dtype else own, device), True
+    own = own if dtype is None else chosen(dtype, own, device)
+    if not scope.is_capturing:
+        return creation.array(source, own, device), True
+    if transfers.is_array(value):
+        refuse_in_capture("a host array", "Make a ht.array of it before the capture.")
+    scope.leave_capture_for_now()  # numbers and lists are constants of the graph
+    try:
+        constant = creation.array(source, own, device)
+    finally:
+        scope.leave()
+    return constant.copy(), True
 
 
-def _stacked(items: Sequence[Any], device: Device) -> Array:
-    rows = [asarray(each, device=device) for each in items]
+def _stacked(items: Sequence[Any], dtype: Any, device: Device) -> Array:
+    rows = [asarray(each, dtype, device=device) for each in items]
     if len({each.shape for each in rows}) > 1:
         raise ValueError(f"the items have different shapes: {[each.shape for each in rows]}.")
     result = creation.empty((len(rows), *rows[0].shape), common_type(rows), device)
@@ -226,11 +237,11 @@ def positions(shape: Shape, device: Device, axis: int | None = None) -> Array:
     return apply(NUMBERING, (), shape, device)
 
 
-def rearranged(x: Array, axes: tuple[int | None, ...]) -> Array:
+def rearranged(x: Array, axes: tuple[int | None, ...], *, is_part: bool = False) -> Array:
     """A new array, not a view, whose axis `k` is `axes[k]` of `x`. None adds an axis."""
     contents = contents_of(x)
     shape = tuple([1 if axis is None else contents.shape[axis] for axis in axes])
-    return apply(rearrangement(contents.dtype, axes), [contents], shape)
+    return apply(rearrangement(contents.dtype, axes), [contents], shape, None, is_part)
 
 
 def expanded(x: Array, shape: Shape) -> Array:

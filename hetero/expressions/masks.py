@@ -8,8 +8,8 @@ import numpy as np
 from hetero.arrays import creation
 from hetero.arrays.array import Array
 from hetero.expressions import conversion
+from hetero.expressions.building import lent, refuse_devices
 from hetero.expressions.conversion import BOOL, INDEX
-from hetero.expressions.nodes import lent, refuse_devices
 from hetero.primitives import masking
 from hetero.runtime.device.deferred import UNCAPTURED
 from hetero.runtime.device.devices import Device, state_of
@@ -44,6 +44,9 @@ class _LastMask:
 
     def reads(self, storages: Collection[Storage]) -> bool:
         return self._known is not None and self._known[0].storage in storages
+
+    def give_up(self, failure: Exception) -> None:
+        self.computed()
 
     def computed(self) -> None:
         with state_of(self.device).evaluating:

@@ -46,7 +46,7 @@ def interpolated(places: Any, values: Any, x: Any) -> Any:
     low, high = max(after - 1, 0), min(after, len(places) - 1)
     if x != x:
         return values.dtype.type(x)
-    if low == high or x == places[low]:
+    if low == high or x == places[low] or values[low] == values[high]:
         return values[low]
     slope = (values[high] - values[low]) / (places[high] - places[low])
     return slope * (x - places[low]) + values[low]

@@ -9,6 +9,7 @@ import numpy as np
 from hetero.arrays import creation
 from hetero.arrays.array import Array
 from hetero.expressions import conversion
+from hetero.expressions.building import formula
 from hetero.expressions.conversion import (
     INDEX,
     asarray,
@@ -17,14 +18,17 @@ from hetero.expressions.conversion import (
     positions,
     rearranged,
 )
-from hetero.expressions.nodes import formula
 from hetero.expressions.operations import spelling
 from hetero.functions import views
 from hetero.runtime.dtypes import shape_of
 
 
 def empty(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None) -> Array:
-    place, lengths = device_among((), device), shape_of(shape, "shape")
+    is_vector = isinstance(shape, Array | np.ndarray) and shape.ndim == 1
+    place, lengths = (
+        device_among((), device),
+        shape_of(shape.tolist() if is_vector else shape, "shape"),
+    )
     wanted = chosen(dtype, float, place)
     if order == "F":
         return creation.empty(lengths[::-1], wanted, place).T
@@ -49,26 +53,39 @@ def ones(shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None)
     return full(shape, 1, float if dtype is None else dtype, order, device=device)
 
 
-def empty_like(a: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
+def empty_like(
+    a: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None
+) -> Array:
     place, a = device_among([a], device), a if hasattr(a, "dtype") else np.asarray(a)
     lengths = a.shape if shape is None else shape
-    return empty(lengths, chosen(dtype, a.dtype, place), device=place)
+    return empty(lengths, chosen(dtype, a.dtype, place), order, device=place)
 
 
 def full_like(
-    a: Any, /, fill_value: Any, dtype: Any = None, *, shape: Any = None, device: Any = None
+    a: Any,
+    /,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    *,
+    shape: Any = None,
+    device: Any = None,
 ) -> Array:
-    result = empty_like(a, dtype, shape=shape, device=device)
+    result = empty_like(a, dtype, order, shape=shape, device=device)
     result[...] = fill_value
     return result
 
 
-def zeros_like(a: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
-    return full_like(a, 0, dtype, shape=shape, device=device)
+def zeros_like(
+    a: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None
+) -> Array:
+    return full_like(a, 0, dtype, order, shape=shape, device=device)
 
 
-def ones_like(a: Any, /, dtype: Any = None, *, shape: Any = None, device: Any = None) -> Array:
-    return full_like(a, 1, dtype, shape=shape, device=device)
+def ones_like(
+    a: Any, /, dtype: Any = None, order: str = "K", *, shape: Any = None, device: Any = None
+) -> Array:
+    return full_like(a, 1, dtype, order, shape=shape, device=device)
 
 
 class _ArrayClass(type):
@@ -91,7 +108,7 @@ def _number(value: Any) -> Any:
 
 
 def arange(
-    start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
+    start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
 ) -> Array:
     given = (
         (0, start, 1 if step is None else step)
@@ -156,6 +173,35 @@ def logspace(
     return asarray(base ** linspace(start, stop, num, endpoint), dtype)
 
 
+def geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None
+) -> Array:
+    first, last = _number(start), _number(stop)
+    if not first * last > 0:
+        raise ValueError(f"geomspace takes two real numbers of one sign, not {first} and {last}.")
+    result = logspace(math.log10(abs(first)), math.log10(abs(last)), num, endpoint)
+    result *= math.copysign(1, first)
+    result[:1], result[max(num - 1, 1) if endpoint else num :] = first, last
+    return asarray(result, dtype)
+
+
+def _window_of(name: str, *weights: float) -> Any:
+    """A sum of cosines, with so much of each."""
+
+    def window(M: int) -> Any:  # noqa: N803
+        if M <= 1:
+            return ones(max(M, 0))
+        angles = linspace(-np.pi, np.pi, M)
+        return sum(weight * np.cos(k * angles) for k, weight in enumerate(weights))
+
+    window.__name__ = window.__qualname__ = name
+    return window
+
+
+hanning, hamming = _window_of("hanning", 0.5, 0.5), _window_of("hamming", 0.54, 0.46)
+blackman = _window_of("blackman", 0.42, 0.5, 0.08)
+
+
 def _by_diagonal(
     test: str, shape: Any, k: int, inside: Any, outside: Any, dtype: Any, device: Any
 ) -> Array:
@@ -188,6 +234,18 @@ def tril(m: Any, k: int = 0) -> Array:
 def triu(m: Any, k: int = 0) -> Array:
     m = asarray(m)
     return _by_diagonal(">=", (m.shape[0], *m.shape), k, m, 0, m.dtype, m.device)
+
+
+def tril_indices(n: int, k: int = 0, m: Any = None) -> Any:
+    return tri(n, m, k, bool).nonzero()
+
+
+def triu_indices(n: int, k: int = 0, m: Any = None) -> Any:
+    return (~tri(n, m, k - 1, bool)).nonzero()
+
+
+def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
+    return (arange(n),) * ndim
 
 
 def diag(v: Any, k: int = 0) -> Array:

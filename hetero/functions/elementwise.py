@@ -8,8 +8,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from hetero.arrays.array import Array
 from hetero.expressions import conversion
+from hetero.expressions.building import formula
 from hetero.expressions.conversion import BOOL, asarray, delivered, operands, typed
-from hetero.expressions.nodes import formula
 from hetero.functions import indexing, joining, views
 from hetero.functions.joining import along
 
@@ -21,8 +21,9 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
 
 
 def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    dtype = conversion.common_type(operands(*choicelist, default))
     for condition, choice in reversed([*zip(condlist, choicelist, strict=True)]):
-        default = indexing.selected(condition, choice, default)
+        default = indexing.selected(condition, choice, default, dtype)
     return default
 
 
@@ -172,7 +173,7 @@ def _slope(f: Array, axis: int, spacing: Any) -> Array:
     result = conversion.astype(f, f.dtype)
     out, line = views.moveaxis(result, axis, -1), views.moveaxis(f, axis, -1)
     if np.ndim(spacing):
-        gaps = diff(conversion.arrays(f, spacing)[1])
+        gaps = diff(asarray(conversion.arrays(f, spacing)[1], float))
         slopes = diff(line) / gaps
         before, after = gaps[:-1], gaps[1:]
         out[..., 1:-1] = (slopes[..., :-1] * after + slopes[..., 1:] * before) / (before + after)
@@ -191,3 +192,19 @@ def polyval(p: Any, x: Any) -> Any:
     for each in terms:
         result = result * x + each
     return result
+
+
+def vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:  # noqa: N803
+    x = asarray(x)
+    count = len(x) if N is None else N
+    powers = conversion.positions((count,), x.device)
+    return x[:, None] ** (powers if increasing else count - 1 - powers)
+
+
+def unwrap(p: Any, axis: int = -1, *, period: float = 2 * np.pi) -> Any:
+    p = views.moveaxis(asarray(p) + 0.0, axis, -1)
+    steps, half = diff(p), period / 2
+    wrapped = (steps + half) % period - half
+    wrapped = where((wrapped == -half) & (steps > 0), half, wrapped)
+    p[..., 1:] += where(abs(steps) < half, 0, wrapped - steps).cumsum(-1)
+    return views.moveaxis(p, -1, axis)

@@ -12,9 +12,9 @@ from hetero.arrays import creation
 from hetero.arrays.array import Array
 from hetero.backends.interface import Shape
 from hetero.expressions import conversion, masks
+from hetero.expressions.building import apply, broadcast, contents_in, formula, lent
 from hetero.expressions.conversion import BOOL, INDEX, asarray, positions, rearranged
 from hetero.expressions.masks import flatnonzero
-from hetero.expressions.nodes import apply, broadcast, contents_in, formula, lent
 from hetero.expressions.operations import Dtype, element_formula, spelling, statement
 from hetero.runtime.arguments.overlaps import check_writable
 from hetero.runtime.device.devices import state_of
@@ -314,7 +314,7 @@ def _along(x: Array, axis: int | None) -> tuple[Array, int]:
 
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "raise") -> Array:
     a, axis = _along(asarray(a), axis)
-    indices = _as_index(np.asarray(indices) if np.isscalar(indices) else indices, a)
+    indices = _as_index(asarray(indices, device=a.device) if np.isscalar(indices) else indices, a)
     indices = conversion.astype(indices, INDEX) if _is_mask(indices) else indices
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"mode must be 'raise', 'wrap' or 'clip', not {mode!r}.")
@@ -356,3 +356,25 @@ def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
     indices, lengths = asarray(indices, INDEX), np.broadcast_shapes(shape)
     flat = formula("routines.within({0}, {1})", INDEX, indices, math.prod(lengths))
     return tuple(_unravelled(run_now(flat), lengths))
+
+
+def ravel_multi_index(multi_index: Any, dims: Any) -> Array:
+    flat: Any = 0
+    for index, length in zip(conversion.arrays(*multi_index), dims, strict=True):
+        flat = flat * length + formula("routines.within({0}, {1})", INDEX, index, int(length))
+    return run_now(flat)
+
+
+def put(a: Array, ind: Any, v: Any) -> None:
+    places, values = (each.reshape(-1) for each in conversion.arrays(a, ind, v)[1:])
+    flat = formula("np.int64(routines.checked({0}, {1}, 0))", INDEX, places, a.size)
+    values = take(values, positions(places.shape, a.device), mode="wrap")
+    scatter(conversion.destination(a), tuple(_unravelled(run_now(flat), a.shape)), values)
+
+
+def choose(a: Any, choices: Any) -> Array:
+    a, *options = conversion.arrays(a, *choices)
+    a, result = run_now(formula("routines.within({0}, {1})", INDEX, a, len(options))), options[0]
+    for number, option in enumerate(options):
+        result = selected(a == number, option, result)
+    return result

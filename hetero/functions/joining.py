@@ -1,7 +1,7 @@
 """Joins, repeats, rolls and pads arrays."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from hetero.arrays import creation
 from hetero.arrays.array import Array
 from hetero.expressions import conversion
+from hetero.expressions.building import apply, lent, refuse_devices
 from hetero.expressions.conversion import INDEX, asarray, positions, rearranged
-from hetero.expressions.nodes import apply, lent, refuse_devices
 from hetero.expressions.operations import element_formula
 from hetero.functions import reducing, views
+from hetero.functions.creation import mgrid
 from hetero.functions.indexing import of_positions, remapped, take
 from hetero.runtime.memory.storage import contents_of, region_of
 
@@ -50,6 +51,10 @@ def concatenate(
     )
     start = 0
     for part in parts:
+        if not np.can_cast(part.dtype, result.dtype, "same_kind"):
+            raise TypeError(
+                f"cannot cast from {part.dtype} to {result.dtype} by the rule 'same_kind'."
+            )
         if part.device is not device:
             refuse_devices(device, part.device)
         result[along(axis, slice(start, start := start + part.shape[axis]))] = part
@@ -97,8 +102,60 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
     arr = asarray(arr).reshape(-1) if axis is None else asarray(arr)
     place = normalize_axis_index(axis or 0, arr.ndim)
     kept = creation.full(arr.shape[place], True, device=arr.device)
-    kept[obj] = False
+    kept[list(obj) if isinstance(obj, tuple) else obj] = False
     return arr[along(place, kept)]  # type: ignore[no-any-return]
+
+
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
+    arr = asarray(arr).reshape(-1) if axis is None else asarray(arr)
+    moved, values = views.moveaxis(arr, axis or 0, 0), asarray(values, arr.dtype, device=arr.device)
+    places = np.arange(*obj.indices(len(moved))) if isinstance(obj, slice) else np.asarray(obj)
+    if (abs(places) > len(moved)).any():
+        raise IndexError(f"index {obj} is out of bounds for an axis with size {len(moved)}")
+    values = conversion.array(values, copy=None, ndmin=arr.ndim)
+    values = views.moveaxis(values, axis or 0, 0) if places.ndim else values
+    places = np.where(places < 0, places + len(moved), places).ravel()
+    places = places.repeat(len(values)) if places.size == 1 else places
+    places[np.argsort(places, kind="stable")] += np.arange(len(places))
+    result = creation.empty((len(moved) + len(places), *moved.shape[1:]), arr.dtype, arr.device)
+    is_old = creation.full(len(result), True, device=arr.device)
+    is_old[places], result[places] = False, values
+    result[is_old] = moved
+    return views.moveaxis(result, 0, axis or 0)  # type: ignore[no-any-return]
+
+
+def block(arrays: Any) -> Array:
+    def depth_of(part: Any) -> int:
+        return 1 + depth_of(part[0]) if isinstance(part, list) else 0
+
+    def joined(part: Any, depth: int) -> Array:
+        if depth_of(part) != depth:
+            raise ValueError("the lists of a block must all be nested equally deeply.")
+        if not depth:
+            return conversion.array(part, copy=None, ndmin=depth_of(arrays), device=device)
+        pieces = [joined(each, depth - 1) for each in part]
+        rank = max(each.ndim for each in pieces)
+        return concatenate([conversion.array(e, copy=None, ndmin=rank) for e in pieces], -depth)
+
+    device = conversion.device_among([arrays])
+    return joined(arrays, depth_of(arrays))
+
+
+class _Joiner:
+    """Like NumPy's object of the same name: index it with arrays, numbers and slices."""
+
+    def __init__(self, join: Callable[[list[Array]], Array]) -> None:
+        self._join = join
+
+    def __getitem__(self, key: Any) -> Array:
+        parts = key if isinstance(key, tuple) else (key,)
+        with conversion.device_among(parts):
+            given = conversion.operands(*(mgrid[e] if isinstance(e, slice) else e for e in parts))
+            dtype = conversion.common_type(given)
+            return self._join([views.atleast_1d(asarray(each, dtype)) for each in given])
+
+
+r_, c_ = _Joiner(concatenate), _Joiner(column_stack)
 
 
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:

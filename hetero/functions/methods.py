@@ -8,9 +8,10 @@ import numpy as np
 
 from hetero.arrays.array import LATE_METHODS, Array
 from hetero.expressions import conversion
-from hetero.expressions.nodes import lent
+from hetero.expressions.building import lent, store
 from hetero.functions import elementwise, indexing, joining, products, reductions, sorting, views
 from hetero.functions.ufuncs import BY_NAME, Ufunc, ufunc_for
+from hetero.runtime.memory.storage import region_of
 
 API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -95,7 +96,8 @@ def _transpose(self: Array, *axes: Any) -> Any:
 
 
 def _flatten(self: Array, order: str = "C") -> Array:
-    return self.reshape(-1, order=order, copy=True)
+    flat = views.ravel(self, order)
+    return flat.copy() if region_of(flat).storage is region_of(self).storage else flat
 
 
 def _sort(self: Array, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
@@ -121,6 +123,7 @@ def _methods() -> dict[str, Any]:
         "__array_namespace__": _array_namespace,
         "_gather": indexing.gather,
         "_scatter": indexing.scatter,
+        "_store": staticmethod(store),
         "real": _part(views.real),
         "imag": _part(views.imag),
         "mT": property(views.matrix_transpose),

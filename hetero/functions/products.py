@@ -2,7 +2,7 @@
 
 import string
 from collections.abc import Hashable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,12 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from hetero.arrays.array import Array
 from hetero.compiler.signature import is_half
 from hetero.expressions import conversion
+from hetero.expressions.building import apply
 from hetero.expressions.conversion import arrays, asarray, delivered, rearranged
+from hetero.expressions.operations import Dtype, ElementFormula, element_formula, spelling
 from hetero.functions import joining, views
 from hetero.functions.reducing import reduced
+from hetero.runtime.memory.storage import Region, contents_of, region_of
 
 Labels = Sequence[Hashable]  # a name for each axis
 
@@ -26,22 +29,31 @@ def _arrangement(kept: Labels, *given: Labels) -> tuple[Any, ...]:
     return tuple(range(len(kept), len(every))), *orders
 
 
-def _arranged(x: Array, axes: tuple[int | None, ...]) -> Array:
+def _arranged(x: Array, axes: tuple[int | None, ...]) -> Any:
     is_same = axes[len(axes) - x.ndim :] == tuple(range(x.ndim))  # broadcasting adds the others
-    return x if is_same else rearranged(x, axes)
+    return contents_of(x if is_same else rearranged(x, axes, is_part=True))
 
 
 def contracted(first: Array, second: Array, own: Labels, other: Labels, kept: Labels) -> Array:
-    """Sum the products over all labels but the `kept` ones."""
+    """Sum the products over all labels but the `kept` ones. The products are never stored."""
     summed, left, right = _arrangement(kept, own, other)
     dtype = first.dtype if first.dtype == second.dtype else conversion.common_type([first, second])
-    if is_half(dtype) and summed:
-        first = asarray(first, np.float32)
-    terms = _arranged(first, left) * _arranged(second, right)
-    if not summed:
-        return terms  # type: ignore[no-any-return]
-    total = reduced(np.add, terms, summed, terms.dtype, is_product=True)
-    return total if total.dtype == dtype else asarray(total, dtype)
+    wide = np.dtype(np.float32) if is_half(dtype) and summed else dtype
+    operands = _arranged(first, left), _arranged(second, right)
+    result = apply(_multiplication(wide), operands, is_part=bool(summed))
+    if summed:
+        result = reduced(np.add, result, summed, wide, is_product=True)
+    for each in (contents_of(first), contents_of(second)):
+        if type(each) is Region and each.storage.is_shared:  # another library could write it
+            region_of(result)
+    return result if wide == dtype else asarray(result, dtype)
+
+
+@cache
+def _multiplication(dtype: Dtype) -> ElementFormula:
+    if dtype.names:
+        raise TypeError("records cannot be multiplied. Pass a field: a['x'].")
+    return element_formula(f"{spelling(dtype)}({{0}}) * {spelling(dtype)}({{1}})", dtype, 2)
 
 
 def _check_lengths(name: str, first: Array, second: Array, own: Any, other: Any) -> None:
@@ -174,7 +186,8 @@ def einsum(
         terms.append((result, own))
     result, own = terms.pop()
     summed, order = _arrangement(kept, own)
-    result = rearranged(result, order)
+    is_view = len(given) == 1 and not summed
+    result = views.transpose(result, order) if is_view else rearranged(result, order)
     return delivered(reduced(np.add, result, summed, result.dtype) if summed else result, out)
 
 

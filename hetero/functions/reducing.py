@@ -13,8 +13,8 @@ from hetero.arrays.reductions import scan
 from hetero.backends.interface import Shape
 from hetero.compiler.signature import is_half
 from hetero.expressions import conversion
+from hetero.expressions.building import apply
 from hetero.expressions.conversion import BOOL, asarray
-from hetero.expressions.nodes import apply
 from hetero.expressions.operations import AxisReduction, Dtype, axis_reduction
 from hetero.functions import indexing
 from hetero.language.ids import global_id
@@ -135,6 +135,8 @@ def accumulated(ufunc: Any, x: Any, axis: int | None, dtype: Any = None) -> Arra
         normalize_axis_index(axis or 0, x.ndim),
         _result_type(ufunc, x.dtype, dtype, x.device),
     )
+    if ufunc not in _SCANNED and dtype is None:
+        wanted = conversion.usable(ufunc.accumulate(np.ones(1, x.dtype)).dtype, x.device)
     result = creation.empty(x.shape, wanted, x.device)
     before, after = math.prod(x.shape[:place]), math.prod(x.shape[place + 1 :])
     shape = (before, length := x.shape[place], *[after] * (after != 1))

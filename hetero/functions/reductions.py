@@ -10,8 +10,8 @@ from hetero.arrays import creation
 from hetero.arrays.array import Array
 from hetero.compiler.signature import is_half
 from hetero.expressions import conversion
+from hetero.expressions.building import formula
 from hetero.expressions.conversion import BOOL, INDEX, asarray, delivered, positions, typed
-from hetero.expressions.nodes import formula
 from hetero.functions import elementwise, joining, views
 from hetero.functions.indexing import selected
 from hetero.functions.reducing import accumulated, count_along, reduced
@@ -153,9 +153,9 @@ def std(
 
 
 def _skipping_nan(function: Any) -> Any:
-    def skipping(a: Any, *arguments: Any, **keywords: Any) -> Any:
+    def skipping(a: Any, *arguments: Any, where: Any = True, **keywords: Any) -> Any:
         a = asarray(a)
-        return function(a, *arguments, where=a == a, **keywords)
+        return function(a, *arguments, where=(a == a) & where, **keywords)
 
     skipping.__name__ = skipping.__qualname__ = f"nan{function.__name__}"
     return skipping
@@ -194,12 +194,16 @@ def _place_by(ufunc: Any, name: str) -> Any:
             INDEX,
             *(a, reduced(ufunc, a, axis, None, True), positions(a.shape, a.device, own), a.size),
         )
-        return delivered(reduced(np.minimum, found, axis, None, keepdims), out)
+        found = reduced(np.minimum, found, axis, None, keepdims)
+        if name.startswith("nan") and (found == a.size).any():
+            raise ValueError("All-NaN slice encountered")
+        return delivered(found, out)
 
     place.__name__ = place.__qualname__ = name
     return place
 
 
+nanargmin, nanargmax = _place_by(np.fmin, "nanargmin"), _place_by(np.fmax, "nanargmax")
 argmin, argmax = _place_by(np.minimum, "argmin"), _place_by(np.maximum, "argmax")
 
 
@@ -219,6 +223,10 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Array:
     return delivered(accumulated(np.add, a, axis, dtype), out)
+
+
+def nancumsum(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Array:
+    return cumsum(_without_nan(a, 0), axis, dtype, out)
 
 
 def cumprod(a: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Array:

@@ -9,8 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from hetero.arrays import creation
 from hetero.arrays.array import Array
 from hetero.expressions import conversion, masks
+from hetero.expressions.building import apply, formula, lent
 from hetero.expressions.conversion import BOOL, INDEX, asarray
-from hetero.expressions.nodes import apply, formula, lent
 from hetero.expressions.operations import element_formula, spelling
 from hetero.functions import elementwise, indexing, joining, reductions, views
 from hetero.functions.indexing import take, take_along_axis
@@ -215,7 +215,7 @@ def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
 
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
     first, second = conversion.arrays(ar1, ar2)
-    values = unique(first)
+    values = first.reshape(-1) if assume_unique else unique(first)
     return values[isin(values, second, invert=True)]
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from hetero.arrays import creation
 from hetero.arrays.array import Array
 from hetero.expressions import conversion
+from hetero.expressions.building import apply, formula
 from hetero.expressions.conversion import INDEX, asarray, delivered, typed
-from hetero.expressions.nodes import apply, formula
 from hetero.expressions.operations import element_formula, spelling
 from hetero.functions import elementwise, indexing, joining, sorting, views
 from hetero.functions.creation import linspace
@@ -36,6 +36,8 @@ def _totals(bins: Array, weights: Any, count: int) -> Array:
         raise ValueError(
             f"weights has shape {weights.shape}, but the data have shape {bins.shape}."
         )
+    if weights is not None and weights.dtype.kind == "c":
+        raise TypeError("weights must be real. Count their .real and their .imag apart.")
     is_count = weights is None or weights.dtype.kind in "biu"
     dtype = INDEX if is_count else conversion.usable(float, device)
     if not state_of(device).properties.supports_64_bit_atomics:
@@ -70,7 +72,7 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
         return edges
     if operator.index(bins) < 1:
         raise ValueError("`bins` must be positive, when an integer")
-    ends = range or ((a.min(), a.max()) if a.size else (0, 1))
+    ends = range if range is not None else (a.min(), a.max()) if a.size else (0, 1)
     low, high = (each.numpy()[()] if isinstance(each, Array) else each for each in ends)
     if not (math.isfinite(low) and math.isfinite(high) and low <= high):
         raise ValueError(
@@ -107,7 +109,7 @@ def histogram2d(
 ) -> tuple[Array, Array, Array]:
     data = [asarray(each, float) for each in conversion.arrays(x, y)]
     given = bins if hasattr(bins, "__len__") and len(bins) == 2 else (bins, bins)
-    edges = list(map(histogram_bin_edges, data, given, range or (None, None)))
+    edges = list(map(histogram_bin_edges, data, given, (None, None) if range is None else range))
     shape = len(edges[0]) - 1, len(edges[1]) - 1
     both = (_bins_of(data[k], edges[k], are_even=not np.ndim(given[k])) for k in (0, 1))
     flat = formula(
@@ -141,7 +143,11 @@ def _quantiles(a: Any, q: Any, axis: Any, method: str, keepdims: bool, skips_nan
     if not lines.shape[-1]:
         return creation.full((*shares.shape, *kept), np.nan, dtype, a.device)
     wide = conversion.usable(float, a.device)
-    share = float(shares) if not shares.ndim else asarray(shares.reshape(-1), wide, device=a.device)
+    share = (
+        float(shares)
+        if not shares.ndim
+        else asarray(shares.ravel().tolist(), wide, device=a.device)
+    )
     count = (lines == lines).sum(-1, keepdims=True) if skips_nan else lines.shape[-1]
     with a.device:
         rank = typed(_RANKS[method], wide, typed("max({} - 1, 0) * {}", wide, count, share))

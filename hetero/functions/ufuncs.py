@@ -8,8 +8,8 @@ import numpy as np
 
 from hetero.arrays.array import Array
 from hetero.expressions import conversion
+from hetero.expressions.building import apply, broadcast, lent, overwrite
 from hetero.expressions.conversion import NUMBERS, PYTHON_NUMBERS
-from hetero.expressions.nodes import apply, broadcast, lent, overwrite
 from hetero.expressions.operations import Dtype, ElementFormula, element_formula, spelling
 from hetero.functions import indexing, reducing
 from hetero.runtime.device.devices import Device
@@ -56,7 +56,7 @@ class Ufunc:
         outputs = outputs or (out if isinstance(out, tuple) else (out,))
         outputs = [None if e is None else conversion.destination(e) for e in outputs]  # type: ignore[assignment]
         device = conversion.device_among([*inputs, *outputs])
-        results = self._computed(_all_lent(inputs, outputs[0]), dtype, device)
+        results = self._computed(_all_lent(inputs, outputs[0]), dtype, casting, device)
         results = list(results) if self.nout > 1 else [results]
         for place, to in enumerate(outputs):
             if to is not None:
@@ -64,7 +64,7 @@ class Ufunc:
                 to[...], results[place] = results[place], to
         return tuple(results) if self.nout > 1 else results[0]
 
-    def _computed(self, inputs: Any, dtype: Any, device: Device) -> Any:
+    def _computed(self, inputs: Any, dtype: Any, casting: Any, device: Device) -> Any:
         given = [
             each
             if type(each) in NUMBERS or type(each) is Array
@@ -73,7 +73,7 @@ class Ufunc:
         ]
         wanted = None if dtype is None else conversion.chosen(dtype, None, device)
         with device:
-            return self.of(*given) if wanted is None else self._applied(given, wanted)
+            return self.of(*given) if wanted is None else self._applied(given, wanted, casting)
 
     def of_two(self, first: Any, second: Any) -> Any:
         """Like `of`, but quicker. It gives NotImplemented for an operand that is not numbers."""
@@ -117,10 +117,10 @@ class Ufunc:
             return self._applied(given)
         return apply(loop.formulas[0], operands)
 
-    def _applied(self, given: Any, dtype: Dtype | None = None) -> Any:
+    def _applied(self, given: Any, dtype: Dtype | None = None, casting: Any = None) -> Any:
         device = conversion.device_among(given)
         kinds = [each.dtype if type(each) is Array else type(each) for each in given]
-        types = self._types(kinds, dtype, device)
+        types = self._types(kinds, dtype, casting, device)
         if self._ufunc in _COMPARISONS and any(map(_is_beyond, given, types)):
             beyond = [
                 math.copysign(math.inf, (e > 0) - 0.5) if type(e) is int else e for e in given
@@ -148,7 +148,9 @@ class Ufunc:
         results = tuple(apply(each, operands, None, device) for each in loop.formulas)
         return results if self.nout > 1 else results[0]
 
-    def _types(self, kinds: list[Any], dtype: Dtype | None, device: Device) -> tuple[Dtype, ...]:
+    def _types(
+        self, kinds: list[Any], dtype: Dtype | None, casting: Any, device: Device
+    ) -> tuple[Dtype, ...]:
         """The types of the operands and the results, as NumPy chooses them."""
         key = (*(e if e in PYTHON_NUMBERS and e is not bool else np.dtype(e) for e in kinds),)
         if any(isinstance(each, np.dtype) and each.names for each in key):
@@ -156,13 +158,17 @@ class Ufunc:
         if self._ufunc in _COMPARISONS and not any(isinstance(each, np.dtype) for each in key):
             key = tuple(map(np.dtype, key))
         given, wanted = (*key, *[None] * self.nout), (*[None] * self.nin, *[dtype] * self.nout)
-        options: dict[str, Any] = {} if dtype is None else {"signature": wanted}
+        options: dict[str, Any] = {} if dtype is None else {"signature": wanted, "casting": casting}
         types = self._ufunc.resolve_dtypes(given, **options)
         return tuple(conversion.usable(each, device) for each in types)
 
     def in_place(self, first: Array, second: Any) -> Any:
         """Do `first += second`, or its like."""
         own = contents_of(first)
+        if not own.shape and (type(own) is not Region or own.storage.is_number):
+            return self.of_two(
+                first, second
+            )  # as for a NumPy scalar, other names keep the old value
         result = self.of_two(first, lent(second, own if type(own) is Region else None))
         if result is NotImplemented:
             return NotImplemented

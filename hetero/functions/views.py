@@ -80,8 +80,11 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
 
 
 def ravel(a: Any, order: str = "C") -> Array:
-    dense = asarray(a, order="F" if order == "F" else "C")
-    return dense.reshape(-1, order="F" if order == "F" else "C")
+    a = asarray(a)
+    if order == "K":
+        a, order = transpose(a, sorted(range(a.ndim), key=lambda k: -abs(a.strides[k]))), "C"
+    flat: Array = a.reshape(-1, order=order)
+    return flat if region_of(flat).is_dense else flat.copy()
 
 
 def view(a: Array, dtype: Any = None) -> Array:

@@ -12,7 +12,7 @@ import numpy as _numpy
 
 from hetero.functions import methods as _methods
 from hetero.functions.ufuncs import BY_NAME as _UFUNCS
-from hetero.numpy import fft, linalg, random
+from hetero.numpy import fft, lib, linalg, random
 from hetero.numpy.namespaces import missing as _missing
 from hetero.numpy.namespaces import publish as _publish
 
@@ -21,28 +21,33 @@ _FUNCTIONS = {
     "expressions.conversion": (
         "array asarray ascontiguousarray asfortranarray asnumpy astype copy from_dlpack "
     ),
+    "expressions.masks": ("flatnonzero "),
     "functions.creation": (
-        "arange diag empty empty_like eye fill_diagonal fromfunction full full_like identity "
-        "indices ix_ linspace logspace meshgrid mgrid ndarray ogrid ones ones_like tri tril "
-        "triu zeros zeros_like "
+        "arange blackman diag diag_indices empty empty_like eye fill_diagonal fromfunction full "
+        "full_like geomspace hamming hanning identity indices ix_ linspace logspace meshgrid "
+        "mgrid ndarray ogrid ones ones_like tri tril tril_indices triu triu_indices zeros "
+        "zeros_like "
     ),
     "functions.elementwise": (
         "allclose angle array_equal clip copyto diff fix gradient isclose iscomplex isneginf "
-        "isposinf isreal nan_to_num polyval round select sinc where "
+        "isposinf isreal nan_to_num polyval round select sinc unwrap vander where "
     ),
     "functions.indexing": (
-        "compress extract nonzero put_along_axis take take_along_axis unravel_index "
+        "choose compress extract nonzero put put_along_axis ravel_multi_index take "
+        "take_along_axis unravel_index "
     ),
+    "functions.inspection": ("__array_namespace_info__ can_cast finfo iinfo result_type "),
     "functions.joining": (
-        "append column_stack concatenate delete dstack hstack pad repeat roll stack tile vstack "
+        "append block c_ column_stack concatenate delete dstack hstack insert pad r_ repeat "
+        "roll stack tile vstack "
     ),
     "functions.products": (
         "convolve correlate cross dot einsum inner kron matmul outer tensordot vdot vecdot "
     ),
     "functions.reductions": (
         "all any argmax argmin average count_nonzero cumprod cumsum cumulative_prod "
-        "cumulative_sum max mean min nanmax nanmean nanmin nanprod nanstd nansum nanvar prod "
-        "ptp std sum trace trapezoid var "
+        "cumulative_sum max mean min nanargmax nanargmin nancumsum nanmax nanmean nanmin "
+        "nanprod nanstd nansum nanvar prod ptp std sum trace trapezoid var "
     ),
     "functions.sorting": (
         "argpartition argsort argwhere digitize interp intersect1d isin lexsort partition "
@@ -59,8 +64,6 @@ _FUNCTIONS = {
         "permute_dims ravel real reshape rollaxis rot90 split squeeze swapaxes transpose "
         "unstack vsplit "
     ),
-    "expressions.masks": "flatnonzero",
-    "functions.inspection": "__array_namespace_info__ can_cast finfo iinfo result_type",
 }
 _ALIASES = {
     "amax": "max", "amin": "min", "around": "round", "asanyarray": "asarray",
@@ -68,18 +71,18 @@ _ALIASES = {
 }  # fmt: skip
 # These hold no array's elements, so NumPy's own will do.
 _NUMPYS = (
-    "bool bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 "
-    "complex64 complex128 byte short intc int_ intp long longlong ubyte ushort uintc uint "
-    "uintp ulong ulonglong half single double csingle cdouble dtype generic number integer "
-    "signedinteger unsignedinteger inexact floating complexfloating e euler_gamma inf nan "
-    "newaxis pi broadcast_shapes errstate exceptions geterr seterr index_exp s_ "
-    "iscomplexobj isdtype isrealobj isscalar issubdtype iterable ndim ndindex promote_types "
-    "shape size get_printoptions printoptions set_printoptions "
+    "False_ True_ bool bool_ broadcast_shapes byte cdouble complex128 complex64 complexfloating "
+    "csingle double dtype e errstate euler_gamma exceptions float16 float32 float64 floating "
+    "generic get_printoptions geterr half index_exp inexact inf int16 int32 int64 int8 int_ "
+    "intc integer intp iscomplexobj isdtype isrealobj isscalar issubdtype iterable long "
+    "longlong nan ndim ndindex newaxis number pi printoptions promote_types s_ set_printoptions "
+    "seterr shape short signedinteger single size ubyte uint uint16 uint32 uint64 uint8 uintc "
+    "uintp ulong ulonglong unsignedinteger ushort "
 )
 
 __array_api_version__ = _methods.API_VERSIONS[-1]
 
-_ours: dict[str, _Any] = {**_UFUNCS, "fft": fft, "linalg": linalg, "random": random}
+_ours: dict[str, _Any] = {**_UFUNCS, "fft": fft, "lib": lib, "linalg": linalg, "random": random}
 for _module, _names in _FUNCTIONS.items():
     _ours |= {e: getattr(_import_module(f"hetero.{_module}"), e) for e in _names.split()}
 _ours |= {alias: _ours[name] for alias, name in _ALIASES.items()}

@@ -12,8 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from hetero.arrays.array import Array
 from hetero.expressions import conversion
+from hetero.expressions.building import formula, lent
 from hetero.expressions.conversion import asarray, delivered, positions, rearranged
-from hetero.expressions.nodes import formula, lent
 from hetero.expressions.operations import Dtype, spelling
 from hetero.functions import creation, joining
 from hetero.functions.indexing import of_positions, remapped

@@ -20,6 +20,6 @@ def missing(module: str, original: ModuleType, name: str) -> AttributeError:
     if name.startswith("_") or name not in dir(original):
         return AttributeError(f"module {module!r} has no attribute {name!r}")
     return AttributeError(
-        f"{module} has no {name!r}, and runs nothing on the host by itself. To do that, call "
-        f"{original.__name__}.{name} on your arrays' .numpy()."
+        f"{module} has no {name!r}, and runs nothing on the host by itself. Use "
+        f"{original.__name__}.{name} there: .numpy() copies an array to the host, and asarray back."
     )

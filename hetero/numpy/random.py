@@ -16,8 +16,8 @@ import numpy as np
 
 from hetero.arrays.array import Array
 from hetero.expressions import conversion
+from hetero.expressions.building import broadcast, formula
 from hetero.expressions.conversion import INDEX, asarray, delivered, positions
-from hetero.expressions.nodes import broadcast, formula
 from hetero.expressions.operations import spelling
 from hetero.functions import indexing, reductions, sorting
 from hetero.numpy.namespaces import missing, publish
@@ -25,8 +25,9 @@ from hetero.runtime.dtypes import shape_of
 from hetero.runtime.launch.interceptors import refuse_in_capture
 
 __all__ = [
-    "Generator", "choice", "default_rng", "normal", "permutation", "rand", "randint", "randn",
-    "random", "seed", "shuffle", "standard_normal", "uniform",
+    "Generator", "binomial", "choice", "default_rng", "exponential", "normal", "permutation",
+    "poisson", "rand", "randint", "randn", "random", "seed", "shuffle", "standard_normal",
+    "uniform",
 ]  # fmt: skip
 
 # In the formulas, @ stands for the seed, the element's index and the float type, as arguments.
@@ -60,7 +61,10 @@ class Generator:
     """Makes random arrays on the current device. Get one from `default_rng`."""
 
     def __init__(self, seed: Any = None) -> None:
-        self._seed = np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]
+        sequence = (
+            seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
+        )
+        self._seed = sequence.generate_state(1, np.uint64)[0]
         self._used = 0
 
     def _numbers(self, size: Any, parameters: list[Any]) -> tuple[Array, int]:
@@ -220,7 +224,9 @@ class Generator:
             return indexing.take(x, self.permutation(x.shape[axis]), axis)
 
     def shuffle(self, x: Array, axis: int = 0) -> None:
-        conversion.destination(x)[...] = self.permutation(x, axis)
+        if not isinstance(x, Array):
+            raise TypeError(f"shuffle takes a ht.Array, not a {type(x).__name__}. Use permutation.")
+        x[...] = self.permutation(x, axis)
 
     def choice(
         self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0
@@ -259,6 +265,7 @@ def default_rng(seed: Any = None) -> Generator:
 _shared = Generator()  # for NumPy's older functions
 random, standard_normal, uniform = _shared.random, _shared.standard_normal, _shared.uniform
 normal, choice = _shared.normal, _shared.choice
+exponential, poisson, binomial = _shared.exponential, _shared.poisson, _shared.binomial
 permutation, shuffle = _shared.permutation, _shared.shuffle
 
 

@@ -153,7 +153,7 @@ def _is_repeated(work: Kernel, form: Form) -> bool:
 def _plan_copy(to: Region, source: Region) -> Routine:
     strides = broadcast_strides(source.shape, source.strides, to.shape)
     if source.dtype.kind == "c" and to.dtype.kind not in "cb":
-        raise TypeError(f"{source.dtype} cannot become {to.dtype}. Take .real of it in a kernel.")
+        raise TypeError(f"{source.dtype} cannot become {to.dtype}. Assign its .real.")
     recipe = Recipe(to.device)
     arrays = [
         recipe.array(to.form),

@@ -114,6 +114,16 @@ np.fft.rfft(q, axis=0), np.fft.rfft(i, 34), np.fft.ihfft(f, 2), np.fft.irfft(z, 
 np.fft.fftn(t), np.fft.ifftn(t, (2, 5), (0, 2)), np.fft.irfftn(np.fft.rfftn(t)), np.fft.ifft2(z)
 np.fft.irfft2(np.fft.rfft2(m), m.shape), np.fft.fftfreq(7, 0.1), np.fft.rfftfreq(6)
 np.fft.fftshift(m), np.fft.ifftshift(t, 2)
+x = m.sum(); y = x; x += 1; c = i.sum(); c += 0.5; alias = s; s += 1; x, y, c, alias, str(i.max()), m.item(1, 2), m.item(9)
+np.einsum("ii->i", q)[:] = -1; np.divide.accumulate(u[0] + 1), np.add(m, 1, dtype=int, casting="unsafe")
+m.T.ravel("K"), t.transpose(2, 0, 1).flatten("K"), m.T.flatten("A"), v[::2].ravel(), np.zeros(abs(k[2:]), int)
+np.gradient(v[:3], np.array([9, 5, 0], "u1")), np.delete(v, (1, 2)), np.histogram(v, 3, np.array([0.0, 1]))
+np.insert(v, 2, 9), np.insert(m, [1, 0, 1], [7, 8, 9], 1), np.insert(m, -1, v, 0), np.insert(v, 7, w)
+np.block([[q, q], [m[:1, :4], np.ones((1, 4))]]), np.block([1, v]), np.r_[1, v, 0:3], np.c_[v, w]
+np.geomspace(-1, -1000, 4), np.hanning(5), np.hamming(1), np.blackman(6), np.vander(v, 3), np.unwrap(m * 9, axis=0)
+np.triu_indices(3, 1), np.tril_indices(2, 0, 3), np.diag_indices(2), np.ravel_multi_index((abs(k), abs(k)), (4, 5))
+np.put(m, [0, -1, 9], [1, 2]); np.choose(abs(k) % 2, [k, 0.5]), np.lib.stride_tricks.sliding_window_view(m, 2, 0)
+np.nanargmax(n, 1), np.nanargmin(n), np.nancumsum(n[1:]), np.nanmean(m, where=b), np.zeros_like(m, order="F").strides
 np.result_type(u, 1.0), np.can_cast(u.dtype, "i2"), np.finfo(f.dtype).eps, np.iinfo(i.dtype).max, np.shape(m)
 x = np.arange(2.0**10).reshape((2,) * 10); (x.T + x).sum(3), x.T * x
 """.strip().splitlines()  # noqa: E501

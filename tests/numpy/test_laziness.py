@@ -187,9 +187,41 @@ def test_a_long_chain_is_cut(hetero_device):
     assert x[0, 0, 0] == doubled.item() == 25 * 780
 
 
+def test_a_loop_that_only_rebinds_soon_has_all_its_kernels(monkeypatch):
+    spy, counts = mock.Mock(wraps=translate.translate), []
+    monkeypatch.setattr(translate, "translate", spy)
+    x, y, z = (ht.full(5, 1.0, device="cpu") for _ in range(3))
+    for _ in range(300):
+        x, y, z = x + 0.1 * (y - x), y + 0.01 * (x * (28 - z) - y), z + 0.01 * (x * y - 8 / 3 * z)
+        counts.append(spy.call_count)
+    assert counts[-1] == counts[60] <= 12
+
+
+def test_the_terms_of_a_product_are_never_stored():
+    pool, side = state_of(ht.device("cpu")).pool, 64
+    with ht.device("cpu"), mock.patch.object(pool, "take", wraps=pool.take) as take:
+        x, shared = np.eye(side), numpy.eye(side)
+        for w in [np.asarray(numpy.eye(side)) for _ in range(30)]:
+            x = np.maximum(x @ w, 0)
+        x = np.inner(x, np.from_dlpack(shared))
+        shared[...] = 0
+        assert x.sum() == side
+    assert max(each.args[0] for each in take.call_args_list if each.args[0] < 2**24) == 8 * side**2
+
+
+def test_a_result_that_cannot_be_computed_harms_no_other_work():
+    line = ht.full(2**23, 1.0, device="cpu")
+    huge = line[:, None] * line
+    line[0] = 2
+    ht.synchronize()
+    assert line[:2].sum() == 3
+    with pytest.raises(MemoryError):
+        (huge + 1)[0]
+
+
 def test_results_that_wait_keep_little_memory_alive():
     owners, totals, running = [], [], 0
-    size = ht.device("cpu").memory // 20
+    size = 200 * 2**20
     for _ in range(8):
         frame = ht.empty(size, "u1", "cpu")  # its pages are never touched
         frame[:2] = 1
@@ -211,6 +243,7 @@ def test_a_graph_computes_its_expressions_again(hetero_device):
         x[0] = x[1] + outside[2]
         x[x > 8] = -1
         total, ordered = (x * x).sum(), np.sort(-x)
+        picked = x[[1, 2]] + np.take(x, 1) * [1, 0]
         spectrum, last = np.fft.fft(x), x[-1]
     assert x.tolist() == [*range(8)]
     host = x.numpy()
@@ -221,13 +254,20 @@ def test_a_graph_computes_its_expressions_again(hetero_device):
         host[0] = host[1] + 20
         host[host > 8] = -1
         assert (float(total), last.item(), ordered[0]) == (host @ host, host[-1], -host.max())
+        assert picked.tolist() == [2 * host[1], host[2]]
         numpy.testing.assert_allclose(spectrum, numpy.fft.fft(host), atol=1e-4)
     assert outside[2] == 20
 
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x: x[x > 0], lambda x: bool(x.sum()), np.unique, lambda x: np.random.rand(3)],
+    [
+        lambda x: x[x > 0],
+        lambda x: bool(x.sum()),
+        np.unique,
+        lambda x: x + numpy.ones(8),
+        lambda x: np.random.rand(3),
+    ],
 )
 def test_a_capture_refuses_what_needs_the_host(function, hetero_device):
     x = counted()

@@ -8,12 +8,16 @@ from collections.abc import Collection
 from operator import attrgetter
 from typing import Any, Protocol
 
+from hetero.language.errors import CompileError
+
 
 class Deferred(Protocol):
     number: int  # a later result has a higher number
     device: Any
 
     def computed(self) -> object: ...
+
+    def give_up(self, failure: Exception) -> None: ...
 
     def reads(self, storages: Collection[Any]) -> bool: ...
 
@@ -22,12 +26,20 @@ class Deferred(Protocol):
 UNCAPTURED: set[Deferred] = set()
 
 
+def settle(result: Deferred) -> None:
+    """Compute a result that nobody has asked for yet. If it cannot be, those who ask will hear."""
+    try:
+        result.computed()
+    except (MemoryError, CompileError) as failure:
+        result.give_up(failure)
+
+
 def finish(pending: set[Deferred], device: object = None, spared: int = 0) -> None:
     """Compute the results on one device or on all, oldest first, but for the `spared` newest."""
     results = sorted(pending.copy(), key=attrgetter("number"))
     for result in results[: len(results) - spared]:
         if device in (None, result.device) and result in pending:
-            result.computed()
+            settle(result)
 
 
 def before_write(pending: set[Deferred], storages: Collection[Any]) -> None:
@@ -35,4 +47,4 @@ def before_write(pending: set[Deferred], storages: Collection[Any]) -> None:
         with read[0].state.evaluating:
             for result in pending.copy():
                 if result.reads(read):
-                    result.computed()
+                    settle(result)

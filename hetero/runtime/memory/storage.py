@@ -32,6 +32,7 @@ class Storage:
     __slots__ = (
         "device",
         "is_borrowed",
+        "is_number",
         "is_read_later",
         "is_read_only",
         "is_shared",
@@ -62,6 +63,7 @@ class Storage:
         self.is_shared = self.is_borrowed  # another library may be using it, outside our queues
         self.is_read_only = False
         self.is_read_later = False  # a deferred result has read it, or still does
+        self.is_number = False  # it is a 0-d result, where NumPy would have given a scalar
         self.unchecked: UncheckedWork | None = None
         self.packing = packing  # where the fields lie, if it holds records
 
