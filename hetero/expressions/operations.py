@@ -88,5 +88,6 @@ def spelling(dtype: Dtype) -> str:
     return "bfloat16" if dtype.name == "bfloat16" else f"np.{dtype.name}"
 
 
+@cache
 def cast_formula(dtype: Dtype) -> ElementFormula:
     return element_formula(f"{spelling(dtype)}({{0}})", dtype, 1)

@@ -54,7 +54,7 @@ class _Term:
     is_free: bool = True
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=2**14)
 def plan_for(key: tuple[Any, ...]) -> KernelPlan:
     """`key` has the device, the form of the destination if there is one, and then each root.
 

@@ -121,7 +121,8 @@ def copy(to: Region, source: Region) -> None:
     written, read, forms = to.storage, source.storage, (to.form, source.form)
     is_usual = not (written.is_shared or read.is_shared or scope.is_capturing)
     if written is read and (to.offset, to.form) == (source.offset, source.form):
-        check_writable(to, "the array", "this assignment")  # Python ends `a[1:] += b` with this
+        if written.is_read_only or 0 in to.strides:  # Python ends `a[1:] += b` with such a copy
+            check_writable(to, "the array", "this assignment")
     elif is_usual and written is read and not to.dtype.names and overlap(to, source):
         copy(to, duplicate(source, None))  # quicker than the snapshot that a launch would take
     elif is_usual and (routine := _copies.get(forms)):

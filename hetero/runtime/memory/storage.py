@@ -16,7 +16,7 @@ from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.error_logs import UncheckedWork
 from hetero.runtime.device.stream_state import Epoch
-from hetero.runtime.memory.views import indexed
+from hetero.runtime.memory.views import bounds_of, indexed
 from hetero.runtime.support.packings import FieldPlace, Packing, dense_strides, packing_of
 
 HostArray = np.ndarray[Any, Any]
@@ -24,6 +24,9 @@ HostArray = np.ndarray[Any, Any]
 Form = tuple[Device | None, np.dtype[Any], Shape, Blocks | None, int, Shape]
 
 _NO_VIEW: tuple[object, Any] = (None, None)
+_MOST_SLICED = 4096
+# For a form and some slices: the form of the view, and its shift. Stencils ask again and again.
+_sliced: dict[object, tuple[Form, int]] = {}
 
 
 class Storage:
@@ -140,9 +143,19 @@ class Region:
 
     def part(self, index: Any) -> "Region":
         """The view `self[index]`, for any of NumPy's basic indices."""
+        key = (self.form, bounds) if (bounds := bounds_of(index)) else None
+        if known := _sliced.get(key):
+            form, shift = known
+            offset = self.offset + shift
+            return Region(self.storage, self.dtype, form[-1], form[2], offset, self.blocks, form)
         shape, strides, shift = indexed(self.shape, self.strides, index)
         offset = 0 if 0 in shape else self.offset + shift
-        return Region(self.storage, self.dtype, shape, strides, offset, self.blocks)
+        view = Region(self.storage, self.dtype, shape, strides, offset, self.blocks)
+        if key and 0 not in shape:
+            if len(_sliced) >= _MOST_SLICED:
+                _sliced.clear()
+            _sliced[key] = view.form, shift
+        return view
 
     @property
     def layout(self) -> str | None:

@@ -11,9 +11,25 @@ from hetero.backends.interface import Shape
 from hetero.runtime.device.devices import scope
 from hetero.runtime.dtypes import MOST_ARRAY_AXES, check_size
 
+_BOUNDS = operator.attrgetter("start", "stop", "step")
+
 
 class AdvancedIndexError(TypeError):
     """An index has an array or a bool in it, so no view is its result."""
+
+
+def bounds_of(index: Any) -> object:
+    """A key for an index that has only slices of numbers, or else None."""
+    try:
+        if type(index) is slice:
+            hash(bounds := _BOUNDS(index))
+        elif type(index) is tuple and type(index[0]) is type(index[-1]) is slice:
+            hash(bounds := (*map(_BOUNDS, index),))
+        else:
+            return None
+    except (AttributeError, IndexError, TypeError):
+        return None
+    return bounds
 
 
 def indexed(shape: Shape, strides: Shape, index: Any) -> tuple[Shape, Shape, int]:
