@@ -164,7 +164,7 @@ def polar(size: Real, angle: Real) -> Pair:
 
 
 def exp(x: Real, y: Real) -> Pair:
-    return polar(math.exp(x), y)
+    return polar(math.exp(x) if math.isinf(x) else math.exp(x) + (y - y), y)
 
 
 def exp2(x: Real, y: Real) -> Pair:
@@ -217,7 +217,7 @@ def tanh(x: Real, y: Real) -> Pair:
     if abs(x) > 20:
         if math.isinf(x) and not math.isfinite(y):
             y = x.dtype.type(0)
-        return math.copysign(1, x), 4 * math.sin(y) * math.cos(y) * math.exp(-2 * abs(x))
+        return math.copysign(1, x) + (y - y), 4 * math.sin(y) * math.cos(y) * math.exp(-2 * abs(x))
     slope, rise = math.tan(y), math.sinh(x)
     stretch = 1 + slope * slope
     below = 1 + stretch * rise * rise
@@ -285,8 +285,8 @@ def arccosh(x: Real, y: Real) -> Pair:
 def arctanh(x: Real, y: Real) -> Pair:
     if is_far(x, y):
         half = math.hypot(x / 2, y / 2)
-        real = x / half / half / 4 if math.isfinite(half) else math.copysign(0, x)
-        return real, math.copysign(math.pi / 2, y) if y == y else y
+        real = x / half / half / 4 if not math.isinf(half) else math.copysign(0, x)
+        return real, math.copysign(math.pi / 2, y) if y == y and half == half else y + half
     size = abs(x)
     real = math.log1p(4 * size / ((1 - size) * (1 - size) + y * y)) / 4
     return math.copysign(real, x) if x else x, math.atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2
