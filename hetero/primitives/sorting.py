@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hetero.compiler.directives import Directives
 from hetero.language.atomics import atomic_add
 from hetero.language.groups import (
     barrier,
@@ -26,6 +27,8 @@ from hetero.primitives.scanning import scan_into
 from hetero.primitives.serial import one_by_one
 from hetero.rounding import divided_up
 from hetero.runtime.device.devices import state_of
+from hetero.runtime.jit.sources import DirectedFunction
+from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.kernel import Kernel, kernel
 from hetero.runtime.memory.storage import DeviceArgument, Region
 from hetero.runtime.support.packings import dense_strides
@@ -35,6 +38,7 @@ _MOST_CHUNKS = {True: 2048, False: 32}  # by whether the device is a GPU
 _LONGEST_RANKED = {True: 1024, False: 160}
 _SHORTEST_CHUNK = 2**15  # on a CPU
 _WIDE_DIGIT = 11  # bits; a CPU's caches hold the ends of this many runs
+_MOST_REGISTERS = 80  # so that other groups can run while one waits at a barrier
 _WORDS = (0, 1, 2, 3, 4, 5, 6, 7)
 
 
@@ -164,11 +168,19 @@ def _sort_tile(
     for k in steps:
         digit = _digit(keys[k], shift, 16)
         word = counters[_padded(local) + (digit & 7) * _padded(_GROUP)] + lower
-        to = int((word >> 2 * (digit & 8)) & 0xFFFF) + int(ranks[k])
+        to = int(np.uint16((word >> 2 * (digit & 8)) + ranks[k]))
         tile[to] = keys[k]
         if sources is not None:
             sources[to] = origins[k]
     barrier()
+
+
+def _tile_of(line: Any, first: int, count: int, steps: Any, coding: Any) -> Any:
+    """A work-item's share of `count` keys. The greatest key fills the rest of the tile."""
+    places = [k * _GROUP + local_id(1) for k in steps]
+    if count == len(steps) * _GROUP:  # with no tests, a GPU starts all of the loads at once
+        return [_encoded(line[first + each], coding) for each in places]
+    return [_encoded(line[first + e], coding) if e < count else ~line.dtype.type(0) for e in places]
 
 
 @cache
@@ -183,14 +195,13 @@ def _for_groups(items: int) -> tuple[Kernel, Kernel]:
         own[local] = 0
         barrier()
         for first in range(chunk * length, stop, size):
-            seen = [keys[row, min(first + k * _GROUP + local, stop - 1)] for k in steps]
-            for k in steps:
-                if first + k * _GROUP + local < stop:
-                    atomic_add(own, _digit(_encoded(seen[k], coding), shift, _DIGITS), 1)
+            count = min(stop - first, size)
+            for k, key in enumerate(_tile_of(keys[row], first, count, steps, coding)):
+                if k * _GROUP + local < np.int32(count):
+                    atomic_add(own, _digit(key, shift, _DIGITS), 1)
         barrier()
         counts[row, local, chunk] = own[local]
 
-    @kernel(group=(1, _GROUP), checked=False)
     def move_keys(
         out: Any,
         order: Any,
@@ -202,48 +213,37 @@ def _for_groups(items: int) -> tuple[Kernel, Kernel]:
         length: int,
     ) -> None:
         row, chunk, local = global_id(0), group_id(1), local_id(1)
-        tile, counters = (
-            local_array(size, keys.dtype),
-            local_array(_padded(8 * _GROUP) + 1, np.uint32),
-        )
+        tile, index = local_array(size, keys.dtype), starts.dtype.type
+        counters = local_array(_padded(8 * _GROUP) + 1, np.uint32)
         sources = None if order is None else local_array(size, np.uint16)
-        # Where each digit's next key goes, and that less the start of its run in the tile.
-        nexts, offsets = local_array(_DIGITS, starts.dtype), local_array(_DIGITS, starts.dtype)
-        nexts[local] = starts[row, local, chunk] - row * keys.shape[1]
-        stop = min(chunk * length + length, keys.shape[1])
+        # How often the tile has each digit, and how far its keys go from their places in the tile.
+        tally, offsets = local_array(_DIGITS, np.int32), local_array(_DIGITS, starts.dtype)
+        end = starts[row, local, chunk] - index(row * keys.shape[1])  # of this work-item's digit
+        stop, tally[local] = min(chunk * length + length, keys.shape[1]), 0
         for first in range(chunk * length, stop, size):
             count = min(stop - first, size)
-            seen = [keys[row, min(first + k * _GROUP + local, stop - 1)] for k in steps]
-            for k in steps:
-                is_real = k * _GROUP + local < count  # the others stay at the end
-                tile[k * _GROUP + local] = (
-                    _encoded(seen[k], codings[0]) if is_real else ~keys.dtype.type(0)
-                )
+            seen = _tile_of(keys[row], first, count, steps, codings[0])
             barrier()
+            for k in steps:
+                tile[k * _GROUP + local] = seen[k]
+                atomic_add(tally, _digit(seen[k], shift, _DIGITS), 1)
+            barrier()
+            own, tally[local] = tally[local], 0
+            end += own
+            offsets[local] = end - index(group_scan(own))
             _sort_tile(tile, sources, counters, steps, shift, True)
             _sort_tile(tile, sources, counters, steps, shift + 4, False)
-            own = [tile[k * _GROUP + local] for k in steps]
-            before = [_digit(tile[max(k * _GROUP + local - 1, 0)], shift, _DIGITS) for k in steps]
             for k in steps:
-                place, digit = k * _GROUP + local, _digit(own[k], shift, _DIGITS)
-                if place == 0 or digit != before[k]:
-                    offsets[digit] = nexts[digit] - place
-            barrier()
-            for k in steps:
-                place, digit = k * _GROUP + local, _digit(own[k], shift, _DIGITS)
-                to = max(int(offsets[digit]) + place, 0)
-                if place < count:
-                    out[row, to] = _decoded(own[k], codings[1])
+                place = k * _GROUP + local
+                to = int(max(offsets[_digit(tile[place], shift, _DIGITS)] + index(place), 0))
+                if place < np.int32(count):
+                    out[row, to] = _decoded(tile[place], codings[1])
                     if order is not None:
                         origin = first + int(sources[place])  # type: ignore[index]
                         order[row, to] = origin if places is None else places[row, origin]
-                if digit != before[k]:
-                    nexts[before[k]] = offsets[before[k]] + place
-                if place == size - 1:
-                    nexts[digit] = to + 1
-            barrier()
 
-    return count_digits, move_keys
+    source = DirectedFunction(move_keys, Directives(most_registers=_MOST_REGISTERS))
+    return count_digits, Kernel(Definition(source, (1, _GROUP), "standard", checked=False))
 
 
 def sort_rows(keys: Region, coding: KeyCoding | None, *, gives_order: bool) -> Region:

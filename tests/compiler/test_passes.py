@@ -279,3 +279,16 @@ def test_a_loop_carries_what_it_reads_before_assigning():
     assert carried((ir.If(flag, (assign,)), read)) == [TOTAL]
     assert carried((ir.If(flag, (assign,), (assign,)), read)) == []
     assert carried((ir.Block(label, (ir.If(flag, (ir.Exit(label),)), assign)), read)) == [TOTAL]
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_a_python_float_is_rounded_once(is_on, hetero_device, monkeypatch):
+    @ht.kernel(precision="exact")
+    def scale(out, factor):
+        out[ht.global_id()] *= factor
+
+    without(monkeypatch, *["narrow_float_arguments"] * (not is_on))
+    for factor, expected in (0.1, np.float32(0.1)), (-1e300, -np.inf), (1e-300, 0):
+        scale[3](out := np.ones(3, np.float32), factor)
+        assert out.tolist() == [expected] * 3
+    assert ("float64" in scale[3].source(out, 0.1, backend="cuda")) != is_on

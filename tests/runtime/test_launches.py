@@ -1,6 +1,7 @@
 """Arguments, overlap, captured constants, and repeated launches that take the fast path."""
 
 import pickle
+import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import hetero as ht
+from hetero.backends.packing import packer_of
 from tests import helpers
 from tests.helpers import add, define, gather, needs_cuda_compiler, python, script
 
@@ -383,3 +385,8 @@ class TestInAClass:
 
         count[2](a := np.zeros(2))
         assert a.tolist() == [4, 4]
+
+
+def test_a_huge_float_is_packed_as_a_float32_infinity():
+    block = struct.Struct("qfd0q")
+    assert block.unpack(packer_of(block)(1, -1e300, 1e300)) == (1, -np.inf, 1e300)

@@ -26,7 +26,7 @@ from hetero.backends.interface import (
 )
 from hetero.backends.llvm.calls import NativeCall, address_of
 from hetero.backends.llvm.staged_copy import DriverCalls, ParallelCopier, staged_copy
-from hetero.backends.packing import block_of
+from hetero.backends.packing import block_of, packer_of
 from hetero.caching import cached_property
 from hetero.compiler.codegen.python import emit_python
 from hetero.compiler.program import Program
@@ -213,6 +213,7 @@ class CudaExecutable(Executable):
         self.max_group_size = context.call(driver.cuFuncGetAttribute, limit, self._function)
         self._planner = Planner(program, min(_GROUP_SIZE, self.max_group_size), self.max_group_size)
         self._block = block_of(program.inputs)
+        self._pack = packer_of(self._block)
         self._size = ctypes.c_size_t(self._block.size)
 
     def oversized_axis(self, workload: Workload) -> int | None:
@@ -224,7 +225,7 @@ class CudaExecutable(Executable):
             _Configuration(*self._planner.grid(workload), 0, int(queue.stream))
         )
         function = ctypes.c_void_p.from_param(int(self._function))
-        launch, pack, size = self._launch, self._block.pack, ctypes.addressof(self._size)
+        launch, pack, size = self._launch, self._pack, ctypes.addressof(self._size)
         within = self._context.within
 
         extras: dict[bytes, Any] = {b"": None}
@@ -247,9 +248,7 @@ class CudaExecutable(Executable):
         return run
 
     def node(self, workload: Workload, values: tuple[Any, ...]) -> AddNode:
-        extra = _Extra(
-            _BLOCK_TAG, self._block.pack(*values), _SIZE_TAG, ctypes.addressof(self._size)
-        )
+        extra = _Extra(_BLOCK_TAG, self._pack(*values), _SIZE_TAG, ctypes.addressof(self._size))
         node = driver.CUDA_KERNEL_NODE_PARAMS()
         groups, group = self._planner.grid(workload)
         node.func = self._function

@@ -38,7 +38,7 @@ from hetero.backends.opencl.recording import (
     flush_call,
     kernel_call,
 )
-from hetero.backends.packing import block_of
+from hetero.backends.packing import block_of, packer_of
 from hetero.caching import cached_property
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program
@@ -233,6 +233,7 @@ class OpenCLExecutable(Executable):
         ]
         self._buffer_count = sum(isinstance(each, ir.Buffer) for each in program.inputs)
         self._numbers = block_of(program.inputs[self._buffer_count :], padded=True)
+        self._pack = packer_of(self._numbers)
         # Given the types, pyopencl need not try each kind of argument in turn.
         kernel.set_scalar_arg_dtypes([*[None] * self._buffer_count, np.dtype(np.void)])
         needed = self._numbers.size + self._buffer_count * device.address_bits // 8
@@ -277,14 +278,14 @@ class OpenCLExecutable(Executable):
         self, queue: OpenCLQueue, workload: Workload, values: tuple[Any, ...]
     ) -> NativeCall:
         kernel, count = cl.Kernel(self._built, self._entry), self._buffer_count
-        for place, value in enumerate((*values[:count], self._numbers.pack(*values[count:]))):
+        for place, value in enumerate((*values[:count], self._pack(*values[count:]))):
             kernel.set_arg(place, value)
         groups, group = self._planner.grid(workload)
         return kernel_call(queue.queue, kernel, tuple(map(int.__mul__, groups, group)), group)
 
     def _set(self, values: tuple[Any, ...]) -> None:
         self._values, count = None, self._buffer_count
-        self._kernel.set_args(*values[:count], self._numbers.pack(*values[count:]))
+        self._kernel.set_args(*values[:count], self._pack(*values[count:]))
         # A float zero is never remembered, since 0.0 equals -0.0.
         if all(map(values.__getitem__, self._floats)):
             self._values = values

@@ -17,6 +17,7 @@ from hetero.compiler.passes.lower.exits import lower_exits
 from hetero.compiler.passes.lower.index_flattening import flatten_indices
 from hetero.compiler.passes.manager import Compilation, Pass
 from hetero.compiler.passes.mapping.grid import map_to_grid
+from hetero.compiler.passes.scalar.float_arguments import narrow_float_arguments
 from hetero.compiler.passes.scalar.peeking import peek_before_extremes
 from hetero.compiler.passes.scalar.simplify import simplify
 from hetero.compiler.passes.vector.load_store_vectoriser import merge_accesses, merge_atomics
@@ -36,6 +37,7 @@ def for_grid(item_workarounds: list[Pass], thread_workarounds: list[Pass]) -> li
     to_machine = [each for each in TO_MACHINE if each is not flatten_indices]
     return [
         *SCHEDULE_AXES, choose_index_width, split_flat_axis, *to_machine, *FLOATS,
+        narrow_float_arguments,
         tile_loops, jam_outer_loops, share_long_loops, pool_uneven_loops, transpose_tiles,
         batch_scatters, join_flat_axis,
         flatten_indices, simplify, _unless(_has_coalesced_loops, unroll_rows),

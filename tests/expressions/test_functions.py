@@ -9,8 +9,8 @@ import pytest
 import hetero as ht
 import hetero.numpy as np
 from hetero.arrays.array import LATE_METHODS
+from tests.expressions.comparing import assert_same, check, host_arrays, outcome
 from tests.helpers import ROOT, python, script
-from tests.numpy.comparing import assert_same, check, host_arrays, outcome
 
 CASES = """
 m + v * 2 - m / (1 + v**2)
@@ -229,7 +229,7 @@ def test_every_function_is_tested_and_in_the_manual():
     }
     names |= {each for each in vars(np.random.Generator) if not each.startswith("_")}
     names |= {each for each in LATE_METHODS if not each.startswith("_")}
-    tests = "".join(path.read_text() for path in ROOT.glob("tests/numpy/test_*.py"))
+    tests = "".join(path.read_text() for path in ROOT.glob("tests/expressions/test_*.py"))
     assert sorted(each for each in names if not re.search(rf"[.\"]{each}\b", tests)) == []
     tables = "".join(re.findall(r"(?m)^\|.*", (ROOT / "docs/numpy.md").read_text()))
     assert sorted(names - set(re.findall(r"\w+", "".join(re.findall("`.*?`", tables))))) == []

@@ -5,7 +5,7 @@ import pytest
 
 import hetero as ht
 import hetero.numpy as np
-from tests.numpy.comparing import assert_same
+from tests.expressions.comparing import assert_same
 
 RANDOM = numpy.random.default_rng(0)
 
