@@ -9,6 +9,7 @@ import math
 import weakref
 from collections import Counter
 from collections.abc import Collection, Sequence
+from operator import call
 from typing import Any
 
 from hetero.arrays.array import Array
@@ -177,12 +178,12 @@ def _planned(to: Region | None, roots: Sequence[Node]) -> tuple[planning.KernelP
 
 
 def _compute(node: Node) -> None:
-    roots = [node, *_companions(node)] if len(node.pending) > 1 else [node]
+    roots = [node, *_companions(node)] if node.shape and len(node.pending) > 1 else [node]
     for root in roots:
         root.is_busy = True
     try:
         plan, arguments = _planned(None, roots)
-        regions = [allocate() for allocate in plan.allocators]
+        regions = [*map(call, plan.allocators)]
         plan.run(*regions, *arguments)
     finally:
         for root in roots:

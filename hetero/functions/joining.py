@@ -141,7 +141,7 @@ def block(arrays: Any) -> Array:
     return joined(arrays, depth_of(arrays))
 
 
-class _Joiner:
+class _JoiningIndex:
     """Like NumPy's object of the same name: index it with arrays, numbers and slices."""
 
     def __init__(self, join: Callable[[list[Array]], Array]) -> None:
@@ -155,7 +155,7 @@ class _Joiner:
             return self._join([views.atleast_1d(asarray(each, dtype)) for each in given])
 
 
-r_, c_ = _Joiner(concatenate), _Joiner(column_stack)
+r_, c_ = _JoiningIndex(concatenate), _Joiner(column_stack)
 
 
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:

@@ -43,8 +43,10 @@ def finish(pending: set[Deferred], device: object = None, spared: int = 0) -> No
 
 
 def before_write(pending: set[Deferred], storages: Collection[Any]) -> None:
-    if pending and (read := [each for each in storages if each.is_read_later]):
-        with read[0].state.evaluating:
-            for result in pending.copy():
-                if result.reads(read):
-                    settle(result)
+    for storage in storages if pending else ():
+        if storage.is_read_later:
+            with storage.state.evaluating:
+                for result in pending.copy():
+                    if result.reads(storages):
+                        settle(result)
+            return

@@ -20,6 +20,7 @@ class AdvancedIndexError(TypeError):
 
 def bounds_of(index: Any) -> object:
     """A key for an index that has only slices of numbers, or else None."""
+    bounds: object
     try:
         if type(index) is slice:
             hash(bounds := _BOUNDS(index))
