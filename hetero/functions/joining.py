@@ -155,7 +155,7 @@ class _JoiningIndex:
             return self._join([views.atleast_1d(asarray(each, dtype)) for each in given])
 
 
-r_, c_ = _JoiningIndex(concatenate), _Joiner(column_stack)
+r_, c_ = _JoiningIndex(concatenate), _JoiningIndex(column_stack)
 
 
 def roll(a: Any, shift: Any, axis: Any = None) -> Array:
