@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from hetero.backends.interface import Shape
 from hetero.language.ids import global_id
-from hetero.primitives.geometry import part
 from hetero.primitives.recipes import Operand, Recipe, Routine
 from hetero.runtime.kernel import Kernel, kernel
 from hetero.runtime.memory.storage import Form, dense_form
@@ -140,11 +139,9 @@ def plan_for(form: Form, passes: tuple[tuple[int, ...], ...]) -> FourierPlan:
         lengths = (radix, shape[0], count, left, shape[2])
         kept = [k for k, length in enumerate(lengths) if length > 1]
         kept += [2] * (len(kept) == 1)
-        # Every other pass starts at the end of the batch, which the cache still holds.
-        batch = slice(None, None, -1 if number % 2 else 1)
         views = (
-            _view(part(out, batch), lengths, (count * left, left), kept),
-            _view(part(x, batch), lengths, (left, radix * left), kept),
+            _view(out, lengths, (count * left, left), kept),
+            _view(x, lengths, (left, radix * left), kept),
         )
         launched, is_last = _pass_for(factors, len({1, 2} & {*kept})), left == 1
         factor, table = (scale, None) if is_last else (1.0, twiddles[number])
