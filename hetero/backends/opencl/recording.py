@@ -10,7 +10,7 @@ from typing import Any
 import pyopencl as cl
 
 from hetero.backends.interface import Copy, Memory, Playback, Recording
-from hetero.backends.llvm.calls import NativeCall, Script, address_of
+from hetero.backends.llvm.calls import NativeCall, Script, address_of, callable_of
 from hetero.backends.opencl.guard import error_for, guard
 
 _MOST_BRIEF_CALLS = 8  # This many calls take about as long as waking another thread.
@@ -20,7 +20,8 @@ _Sizes: Any = ctypes.c_size_t * 3
 
 class OpenCLRecording(Recording):
     def __init__(self, queue: cl.CommandQueue, calls: Sequence[NativeCall], seconds: float) -> None:
-        self.script = Script(calls, finish_call(queue), seconds)
+        self._finish = finish_call(queue)
+        self.script = Script(calls, self._finish, seconds)
 
     def is_brief(self, times: int) -> bool:
         is_drained = times > self.script.rounds_between_drains
@@ -30,6 +31,9 @@ class OpenCLRecording(Recording):
         with guard:
             playback.begin()
             check_status(self.script.repeat(times, playback))
+            # The process may be about to end, which a driver with queued steps does not survive.
+            if playback.is_stopped.value:
+                check_status(callable_of(self._finish)())
 
 
 def check_status(status: int) -> None:
