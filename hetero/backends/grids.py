@@ -57,6 +57,8 @@ class Planner(NamedTuple):
     def oversized_axis(self, workload: Workload) -> int | None:
         if self.program.computes_range or self.program.cover:  # a cover has conditions of its own
             return None
+        if workload.extent[-1] <= _MOST_COLUMNS and math.prod(workload.extent[:-1]) <= _MOST_GROUPS:
+            return None
         counts = self._counts(workload)
         _, rows, planes = self._whole_grid(workload).groups
         # Threads that loop over work-items are limited only by their 32-bit offsets.

@@ -170,12 +170,13 @@ def _lighten(node: Node) -> None:
 
     In a loop those are its variables. So each cut leaves the same state, and needs no new kernel.
     """
-    if weight_of(node.below()) > HEAVIEST:
+    node.weight = weight_of(node.below())
+    if node.weight > HEAVIEST:
         for each in _live_nodes(node):
             each.weight = each.weight and max(weight_of(each.below()), 1)
             if each.weight > _HEAVIEST_KEPT:
                 deferred.settle(each)
-    node.weight = weight_of(node.below())
+        node.weight = weight_of(node.below())
 
 
 def _release_memory(node: Node) -> None:

@@ -83,15 +83,16 @@ class Ufunc:
                 right = contents_of(second)
                 if loop := self._loops.get((left.device, left.dtype, right.dtype)):
                     return apply(loop.formulas[0], (left, right))
-            elif type(second) is float:
-                loop = self._loops.get((left.device, left.dtype, float))
-                if loop and not loop.converters:
+            elif loop := self._loops.get((left.device, left.dtype, type(second))):
+                if not loop.converters:
                     return apply(loop.formulas[0], (left, second))
-        elif type(first) is float:
+                return self.of(first, second)
+        elif type(first) in PYTHON_NUMBERS:
             right = contents_of(second)
-            loop = self._loops.get((right.device, float, right.dtype))
-            if loop and not loop.converters:
-                return apply(loop.formulas[0], (first, right))
+            if loop := self._loops.get((right.device, type(first), right.dtype)):
+                if not loop.converters:
+                    return apply(loop.formulas[0], (first, right))
+                return self.of(first, second)
         if conversion.is_operand(first) and conversion.is_operand(second):
             return self.of(first, second)
         return NotImplemented

@@ -85,15 +85,17 @@ def _by_convolution(x: Array, axis: int, sign: int, scale: float) -> Any:
     return x if sign > 0 else x.conj()
 
 
-def _transformed(x: Array, axis: int, sign: int, scale: float) -> Array:
-    """The transform of a complex array along one axis, times `scale`."""
+def _transformed(x: Array, axis: int, sign: int, scale: float, is_spare: bool = False) -> Array:
+    """The transform of a complex array along one axis, times `scale`. It may reuse a spare `x`."""
     shape, length = x.shape, x.shape[axis]
     if not x.size or length == 1:
         return conversion.astype(x, x.dtype) if scale == 1 else x * scale
     if (passes := passes_of(length)) is None:
         return _by_convolution(x, axis, sign, scale)  # type: ignore[no-any-return]
     source = region_of(x.reshape(math.prod(shape[:axis]), length, math.prod(shape[axis + 1 :])))
-    plan, result = plan_for(source.form, passes), Region.allocate(x.device, source.shape, x.dtype)
+    plan = plan_for(source.form, passes)
+    is_reused = is_spare and plan.works_in_place and source.is_dense and not source.offset
+    result = source if is_reused else Region.allocate(x.device, source.shape, x.dtype)
     tables = (_table(_twiddles, math.prod(e), e[0], x.dtype, x.device) for e in plan.tables)
     plan.run(result, source, float(sign), float(scale), *map(region_of, tables))
     return Array(result).reshape(shape)
@@ -120,10 +122,10 @@ def _checked(x: Array, n: Any, axis: int, norm: Any, sign: int) -> tuple[int, in
     return length, place, length ** -(_NORMS[norm] if sign > 0 else 1 - _NORMS[norm])
 
 
-def _of_complex(a: Any, n: Any, axis: int, norm: Any, sign: int) -> Array:
+def _of_complex(a: Any, n: Any, axis: int, norm: Any, sign: int, is_spare: bool = False) -> Array:
     x = _complex(a)
     length, place, scale = _checked(x, n, axis, norm, sign)
-    return _transformed(_resized(x, place, length), place, sign, scale)
+    return _transformed(_resized(x, place, length), place, sign, scale, is_spare)
 
 
 def _at(x: Array, axis: int, length: int, template: str, number: int) -> Array:
@@ -217,8 +219,10 @@ def _along_several(name: str, last: Callable[..., Array], sign: int, usual_axes:
             for n, k in zip(lengths, places, strict=True)
         ]
         steps[-1:] = [(last, *each[1:]) for each in steps[-1:]]
+        given = x
         for transform, length, place in steps if last is _to_real else steps[::-1]:
-            x = transform(x, length, place, norm, sign)
+            spare = {"is_spare": x is not given} if transform is _of_complex else {}
+            x = transform(x, length, place, norm, sign, **spare)
         return delivered(x, out)
 
     function.__name__ = function.__qualname__ = name

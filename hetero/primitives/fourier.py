@@ -8,16 +8,20 @@ neighbouring work-items store neighbouring elements.
 import cmath
 import math
 from functools import cache, lru_cache
+from itertools import product
 from typing import Any, NamedTuple
 
+from hetero.backends.cores import usable_cores
 from hetero.backends.interface import Shape
 from hetero.language.ids import global_id
 from hetero.primitives.recipes import Operand, Recipe, Routine
+from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.kernel import Kernel, kernel
 from hetero.runtime.memory.storage import Form, dense_form
 
 _FACTORS = (13, 11, 7, 5, 4, 3, 2)  # a length with any other needs Bluestein's method
 _LARGEST_RADIX = 20  # a larger one saves passes, but takes far longer to compile
+_BYTES_FOR_A_CORE, _MOST_BLOCKS, _NARROWEST_BLOCK = 2**21, 128, 64
 
 
 @lru_cache(maxsize=256)
@@ -121,6 +125,7 @@ class FourierPlan(NamedTuple):
     # It takes the result, the source, a sign that is -1 for the inverse, a scale, and the tables.
     run: Routine
     tables: list[tuple[int, int]]  # the shape of each; element `(t, k)` is the root of `t * k`
+    works_in_place: bool  # the result may be the source itself
 
 
 @lru_cache(maxsize=256)
@@ -133,21 +138,51 @@ def plan_for(form: Form, passes: tuple[tuple[int, ...], ...]) -> FourierPlan:
     sign, scale = recipe.number(), recipe.number()
     tables = [(radix, math.prod(radices[k + 1 :])) for k, radix in enumerate(radices)]
     twiddles = [recipe.array(dense_form(device, each, dtype)) for each in tables[:-1]]
-    spare = recipe.allocate(shape, dtype) if twiddles else result
-    for number, (factors, (radix, left)) in enumerate(zip(passes, tables, strict=True)):
-        out, count = (result, spare)[(len(twiddles) - number) % 2], shape[1] // (radix * left)
-        lengths = (radix, shape[0], count, left, shape[2])
-        kept = [k for k, length in enumerate(lengths) if length > 1]
-        kept += [2] * (len(kept) == 1)
-        views = (
-            _view(out, lengths, (count * left, left), kept),
-            _view(x, lengths, (left, radix * left), kept),
+    block = _block_of(shape, dtype.itemsize, device) if twiddles else shape
+    spares = [recipe.allocate(block, dtype) for _ in twiddles[: 1 + (block != shape)]]
+    spares.append(result)  # without blocks, the passes alternate between it and one spare
+    for before, after in product(range(0, shape[0], block[0]), range(0, shape[2], block[2])):
+        lengths = (min(block[0], shape[0] - before), shape[1], min(block[2], shape[2] - after))
+        source, last = (
+            each.like(
+                dtype, lengths, each.strides, before * each.strides[0] + after * each.strides[2]
+            )
+            for each in (x, result)
         )
-        launched, is_last = _pass_for(factors, len({1, 2} & {*kept})), left == 1
-        factor, table = (scale, None) if is_last else (1.0, twiddles[number])
-        recipe.launch(launched, views[0].shape[1:], *views, table, sign, factor)
-        x = out
-    return FourierPlan(recipe.finished(), tables[:-1])
+        for number, (factors, table) in enumerate(zip(passes, twiddles, strict=False)):
+            spare = spares[(len(twiddles) - 1 - number) % 2]
+            out = spare.like(dtype, lengths, spare.strides)
+            _plan_pass(recipe, factors, out, source, table, sign, 1.0)
+            source = out
+        _plan_pass(recipe, passes[-1], last, source, None, sign, scale)
+    return FourierPlan(recipe.finished(), tables[:-1], block != shape)
+
+
+def _block_of(shape: Shape, itemsize: int, device: Device) -> Shape:
+    """The transforms that go through all passes together. On a CPU they then stay in the cache."""
+    if state_of(device).properties.is_gpu:
+        return shape
+    before, length, after = shape
+    nbytes = max(_BYTES_FOR_A_CORE * usable_cores(), math.prod(shape) * itemsize // _MOST_BLOCKS)
+    count = max(nbytes // (length * itemsize), 1)
+    columns = min(after, max(count, _NARROWEST_BLOCK))
+    return min(before, max(count // columns, 1)), length, columns
+
+
+def _plan_pass(
+    recipe: Recipe, factors: Shape, out: Operand, x: Operand, table: Operand | None, *numbers: Any
+) -> None:
+    radix, left = math.prod(factors), table.shape[1] if table else 1
+    count = x.shape[1] // (radix * left)
+    lengths = (radix, x.shape[0], count, left, x.shape[2])
+    kept = [k for k, length in enumerate(lengths) if length > 1]
+    kept += [2] * (len(kept) == 1)
+    views = (
+        _view(out, lengths, (count * left, left), kept),
+        _view(x, lengths, (left, radix * left), kept),
+    )
+    launched = _pass_for(factors, len({1, 2} & {*kept}))
+    recipe.launch(launched, views[0].shape[1:], *views, table, *numbers)
 
 
 def _view(x: Operand, lengths: Shape, steps: tuple[int, int], kept: list[int]) -> Operand:

@@ -110,3 +110,12 @@ def test_a_long_float32_sum_is_as_accurate_as_numpys(hetero_device):
     x = ht.full(2**25, 0.1, "f4")
     assert float(x.mean()) == pytest.approx(0.1, 1e-5)
     assert float(x @ x) == pytest.approx(0.01 * 2**25, 1e-5)
+
+
+@pytest.mark.parametrize("shape", [(250, 360), (5, 512, 70)])
+def test_transforms_in_blocks_that_do_not_divide_the_batch(shape, monkeypatch):
+    monkeypatch.setattr("hetero.primitives.fourier._BYTES_FOR_A_CORE", 2**13)
+    host = RANDOM.normal(size=(*shape, 2)).astype("f4").view("c8")[..., 0]
+    x = np.asarray(host, device="cpu")
+    assert_same(np.fft.fftn(x, norm="ortho"), numpy.fft.fftn(host, norm="ortho"), 1e-5)
+    assert same_numbers(x, host)

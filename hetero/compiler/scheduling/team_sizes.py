@@ -55,10 +55,12 @@ def _in_any_order(work: TeamWork, target: Target, batch: int, most: int) -> Team
     if work.is_across:
         size = min(most, _THREADS // min(power_above(work.items), _WARP))
     elif work.loops > 1:  # with few rows in flight, a later loop finds its row in the cache
-        size = min(most, target.largest_group)
+        # But two groups on a multiprocessor can each work while the other is at a barrier.
+        size = min(most, max(2 * _THREADS, power_below(work.rounds // 32)), target.largest_group)
     else:
         size = min(most, _THREADS, max(power_above(fill // work.items), _WARP))
-    items = max(min(_THREADS // size, power_above(work.items)), 1)
+    has_barriers = work.loops > 1 and not work.is_across and size > _WARP
+    items = max(min(_THREADS // (1 + has_barriers) // size, power_above(work.items)), 1)
     threads = divided_up(work.items, items) * items * size
     parts = min(fill // threads, work.rounds // (2 * size * batch), _MOST_PARTS)
     return Teams((), items, size, batch, work.is_across, False, power_below(parts))

@@ -17,7 +17,7 @@ from hetero.rounding import rounded_up
 from hetero.runtime.support import display
 
 _SMALLEST_BLOCK = 512
-_MOST_IDLE_BLOCKS = 128
+_MOST_IDLE_BLOCKS, _BLOCKS_AFTER_TRIM = 512, 384
 _MOST_IDLE_BYTES = 2**26  # a GPU keeps 1 GiB more, so that large temporaries are reused too
 
 Uses = Mapping[Any, Any]  # for each stream that has used a block, the epoch of its last use
@@ -48,9 +48,9 @@ class Pool:
             size = max(nbytes, 1)
         else:
             size = _SMALLEST_BLOCK if nbytes <= _SMALLEST_BLOCK else _rounded(nbytes, largest)
-        blocks = self._idle.get(size)
-        untried = len(blocks) if blocks else 0
-        while untried and (block := self._pop(size)):
+        known = size if is_exact or self._idle.get(size) else self._nearest_idle(size)
+        untried = len(self._idle.get(known, ()))
+        while untried and (block := self._pop(known)):
             untried, (memory, uses) = untried - 1, block
             if len(uses) == 1 and stream in uses:  # the usual case
                 return memory
@@ -67,6 +67,14 @@ class Pool:
         except MemoryError:
             total = display.size(self._hardware.properties.memory)
             raise self._no_room(nbytes, f"has not that much of its {total} free") from None
+
+    def _nearest_idle(self, size: int) -> int:
+        """A slightly larger size that has a block, which suits arrays that shrink in a loop."""
+        most = size + size // 4
+        larger = [
+            each for each, blocks in self._idle.copy().items() if size < each <= most and blocks
+        ]
+        return min(larger, default=size)
 
     def give_back(
         self, memory: Memory, uses: Uses = _UNUSED, reusable: bool = True, is_first: bool = True
@@ -106,7 +114,7 @@ class Pool:
         self._idle_bytes = sum(size * len(blocks) for size, blocks in idle.items())
         self._idle_blocks = sum(map(len, idle.values()))
         for size in sorted(idle, key=last.__eq__):
-            while self._idle_bytes > most_bytes or self._idle_blocks > _MOST_IDLE_BLOCKS:
+            while self._idle_bytes > most_bytes or self._idle_blocks > _BLOCKS_AFTER_TRIM:
                 if (block := self._pop(size)) is None:
                     break
                 self._hardware.free(block[0])

@@ -24,7 +24,7 @@ HostArray = np.ndarray[Any, Any]
 Form = tuple[Device | None, np.dtype[Any], Shape, Blocks | None, int, Shape]
 
 _NO_VIEW: tuple[object, Any] = (None, None)
-_MOST_SLICED = 4096
+_MOST_SLICED = 2**14
 # For a form and some slices: the form of the view, and its shift. Stencils ask again and again.
 _sliced: dict[object, tuple[Form, int]] = {}
 

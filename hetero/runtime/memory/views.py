@@ -12,6 +12,7 @@ from hetero.runtime.device.devices import scope
 from hetero.runtime.dtypes import MOST_ARRAY_AXES, check_size
 
 _BOUNDS = operator.attrgetter("start", "stop", "step")
+_KEYS: dict[type, Any] = {slice: _BOUNDS, int: int, type(None): type, type(...): type}
 
 
 class AdvancedIndexError(TypeError):
@@ -19,16 +20,17 @@ class AdvancedIndexError(TypeError):
 
 
 def bounds_of(index: Any) -> object:
-    """A key for an index that has only slices of numbers, or else None."""
+    """A key for an index that has only ints, slices of numbers, `None` and `...`, or else None."""
     bounds: object
     try:
         if type(index) is slice:
-            hash(bounds := _BOUNDS(index))
-        elif type(index) is tuple and type(index[0]) is type(index[-1]) is slice:
-            hash(bounds := (*map(_BOUNDS, index),))
+            bounds = _BOUNDS(index)
+        elif type(index) is tuple:
+            bounds = (tuple, *[_KEYS[type(each)](each) for each in index])
         else:
             return None
-    except (AttributeError, IndexError, TypeError):
+        hash(bounds)
+    except (KeyError, TypeError):
         return None
     return bounds
 
