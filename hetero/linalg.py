@@ -1,6 +1,5 @@
 """Linear algebra on matrices that may be larger than any device's memory."""
 
-import copy
 from functools import cache
 from typing import Any
 
@@ -22,8 +21,9 @@ from hetero.runtime.device.devices import scope, state_of
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.kernel import Kernel, ShapeLike, kernel
 from hetero.runtime.memory.storage import HostArray, Region
-from hetero.spreading.run import Spreader, checked_tile
+from hetero.spreading.run import checked_tile
 from hetero.spreading.scheduling.worker_sets import WorkerSet
+from hetero.spreading.spreader import Spreader
 
 __all__ = ["matvec"]
 
@@ -222,12 +222,10 @@ def _streamed(
 
 
 def _spreader(devices: Any, *, is_small: bool) -> Spreader:
-    """Return a new spreader, or a copy of the enclosing one, so that its tile can be changed."""
-    if isinstance(scope.interceptor, Spreader):
-        spreader = copy.copy(scope.interceptor)
-        if devices is not None:
-            spreader.worker_set = WorkerSet(devices)
-        return spreader
+    """Return a new spreader, whose tile can be changed, with the settings of any enclosing one."""
+    if isinstance(outer := scope.interceptor, Spreader):
+        workers = outer.worker_set if devices is None else WorkerSet(devices)
+        return Spreader(workers, outer.tile, outer.memory, outer.progress, outer.tally)
     if devices is None:
         devices = registry.current_device() or ("cpu" if is_small else None)
     return Spreader(WorkerSet(devices))

@@ -35,6 +35,8 @@ from hetero.runtime.memory.storage import Form, Region, dense_form, is_read_only
 
 Op = str | Callable[[Any, Any], Any]
 
+NO_IDENTITY = "an exclusive scan starts with the identity of its op. Pass identity=."
+
 _KERNELS_FOLDER = re.escape(os.path.dirname(scanning.__file__) + os.sep)
 _OWN_LINES = re.compile(rf'(\n[^\n]* was called from)?\n  File "{_KERNELS_FOLDER}.*', re.DOTALL)
 
@@ -67,9 +69,11 @@ def reduce(
     The type of `out` may be wider or narrower than the result's, as for `np.sum`.
     A device array gives a `ht.Array` there, 0-d for a whole reduction.
     """
+    if scope.interceptor and scope.interceptor.spreads(x, out):
+        return scope.interceptor.reduce(x, op, axis, identity, out)
     source, to = results.operand(x, "x"), None if out is None else results.destination(out)
     # 1.0 equals 1, and would find the plan for it.
-    option = axis if axis is None or type(axis) is int else _axes(axis, len(source.shape))
+    option = axis if axis is None or type(axis) is int else checked_axes(axis, len(source.shape))
     key = _key(source, to, op, identity, option)
     if not (plan := _reductions.get(key)):
         plan = remember(_reductions, key, _plan_reduction(source, to, op, axis, identity))
@@ -84,6 +88,8 @@ def scan(
     `op` is as for `reduce`. With `exclusive`, each result leaves its own element out, and the first
     is `identity`, which only a function needs to be given.
     """
+    if scope.interceptor and scope.interceptor.spreads(x, out):
+        return scope.interceptor.scan(x, op, bool(exclusive), identity, out)
     source, to = results.operand(x, "x"), None if out is None else results.destination(out)
     key = _key(source, to, op, identity, bool(exclusive))
     if not (plan := _scans.get(key)):
@@ -109,10 +115,10 @@ def _key(source: AnyArray, to: AnyArray | None, op: Any, identity: Any, option: 
 def _plan_reduction(
     source: AnyArray, to: AnyArray | None, op: Op, axis: Any, identity: Any
 ) -> _ReductionPlan:
-    axes = _axes(axis, len(source.shape))
+    axes = checked_axes(axis, len(source.shape))
     shape = tuple(length for number, length in enumerate(source.shape) if number not in axes)
-    operator, warning = _checked(source, op, to, shape)
-    start = _identity(identity, op, operator, to, is_neutral=op in ("sum", "prod"))
+    operator, warning = checked_operator(source, op, to, shape)
+    start = checked_identity(identity, op, operator, to, is_neutral=op in ("sum", "prod"))
     allocate, form = _room(to, shape, operator.dtype, source)
     if any(source.shape[each] == 0 for each in axes):
         if start is None:
@@ -132,10 +138,10 @@ def _plan_scan(
     source: AnyArray, to: AnyArray | None, op: Op, is_exclusive: bool, identity: Any
 ) -> _ReductionPlan:
     count, size = math.prod(source.shape), source.dtype.itemsize
-    operator, warning = _checked(source, op, to, (count,))
-    start = _identity(identity, op, operator, to, is_neutral=True)
+    operator, warning = checked_operator(source, op, to, (count,))
+    start = checked_identity(identity, op, operator, to, is_neutral=True)
     if is_exclusive and start is None:
-        raise ValueError("an exclusive scan starts with the identity of its op. Pass identity=.")
+        raise ValueError(NO_IDENTITY)
     allocate, form = _room(to, (count,), operator.dtype, source)
     given, axes = form_of(source), merged(axes_of(source))
     if needs_copy := len(axes) > 1:
@@ -172,7 +178,7 @@ def _carry_out(
     return result if to is None else to
 
 
-def _checked(
+def checked_operator(
     source: AnyArray, op: Op, to: AnyArray | None, shape: tuple[int, ...]
 ) -> tuple[Operator, str | None]:
     """The operator, and any warning about it."""
@@ -184,7 +190,7 @@ def _checked(
     return operator, wrapping_warning(operator)
 
 
-def _axes(axis: Any, rank: int) -> tuple[int, ...]:
+def checked_axes(axis: Any, rank: int) -> tuple[int, ...]:
     if axis is None:
         return tuple(range(rank))
     try:
@@ -233,7 +239,7 @@ def _about_op(error: CompileError, op: Op, caller: str) -> CompileError:
     return CompileError(f"in the op of {caller}: {problem}")
 
 
-def _identity(
+def checked_identity(
     given: Any, op: Op, operator: Operator, to: AnyArray | None, *, is_neutral: bool
 ) -> Any:
     """The identity in the type of the result, or None if there is none.

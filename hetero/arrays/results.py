@@ -11,6 +11,7 @@ from hetero.arrays import transfers
 from hetero.arrays.array import Array
 from hetero.compiler.signature import is_supported
 from hetero.language.errors import DeviceError
+from hetero.runtime.arguments import stand_ins
 from hetero.runtime.arguments.flattening import AnyArray, as_array
 from hetero.runtime.arguments.overlaps import check_writable
 from hetero.runtime.device.devices import Device, scope
@@ -25,6 +26,8 @@ def operand(value: object, subject: str, *, takes_records: bool = False) -> AnyA
         return region
     if type(value) is np.ndarray and is_supported(value.dtype) and not scope.is_capturing:
         return value
+    if stand_ins.needs_spread(value):
+        stand_ins.refuse(value, subject, "a kernel, ht.reduce or ht.scan")
     if not transfers.is_array(value):
         converts = isinstance(value, list | tuple | range | Number) or hasattr(value, "__array__")
         host = "np.array(...) of it" if converts else "a NumPy array"
@@ -38,7 +41,7 @@ def operand(value: object, subject: str, *, takes_records: bool = False) -> AnyA
 
 
 def destination(out: object) -> AnyArray:
-    if not transfers.is_array(out):
+    if not (transfers.is_array(out) or stand_ins.needs_spread(out)):
         raise TypeError(
             f"out is {display.kind_of(out)}, which cannot be written in place. Pass an array, such "
             "as one from np.empty or ht.empty, or pass no out and use what is returned."

@@ -75,7 +75,11 @@ def with_items(value: Any, items: Sequence[Any], names: Sequence[str]) -> Any:
 
 
 def is_instance(value: object) -> bool:
-    return dataclasses.is_dataclass(value) and not isinstance(value, type)
+    """Whether it is an object of a dataclass. A Zarr array is one, but stands for an array."""
+    is_object = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return is_object and not any(
+        each.__module__.startswith("zarr.") for each in type(value).__mro__
+    )
 
 
 def numbas_function(value: object) -> FunctionType | None:

@@ -163,6 +163,7 @@ def canonical(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 
 @lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096)
 def input_key(role: str, *numbers: int) -> str:
     """Return the name of one input of the generated code: `shape_2_0` is axis 0 of leaf 2.
 

@@ -14,6 +14,13 @@ class StrideSpecialisation(NamedTuple):
     # The array's address is a multiple of this many bytes, and so is each stride that the launcher
     # passes. It is 0 on devices to which alignment does not matter.
     alignment: int = 0
+    # Along these axes, memory leaves out a stretch of indices that the launch never touches.
+    holes: tuple[int, ...] = ()
+
+
+def hole_keys(data_key: str, axis: int) -> tuple[str, str]:
+    """The keys of the inputs that give the index after a hole, and the hole's length."""
+    return f"after_hole_{data_key}_{axis}", f"hole_{data_key}_{axis}"
 
 
 StrideSpecialisations = Mapping[ir.Buffer, StrideSpecialisation]

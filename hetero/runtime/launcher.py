@@ -127,7 +127,8 @@ class Launcher:
 
     def _submit(self, values: tuple[Any, ...]) -> None:
         if scope.interceptor:
-            scope.interceptor.launch(self._definition, self._shape, self._flatten(values))
+            if not scope.interceptor.repeat(self._definition, self._shape, values):
+                scope.interceptor.launch(self._definition, self._shape, self._flatten(values))
             return
         self._misses += 1
         if self._misses % _MISSES_FOR_A_STUB and self._resizings.run(self._shape, values):

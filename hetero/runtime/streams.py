@@ -1,8 +1,7 @@
 """`ht.Stream` and `ht.Event`."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from operator import attrgetter
 
 from hetero.backends.interface import DeviceEvent
@@ -134,16 +133,6 @@ class Stream:
 
 
 stream_state_of: Callable[[Stream], StreamState] = attrgetter("_state")
-
-
-@contextmanager
-def without_final_event(stream: Stream) -> Iterator[None]:
-    """Like `with stream:`, but quicker, since it records no event. Wait for the work inside it."""
-    scope.enter(stream.device, stream_state_of(stream))
-    try:
-        yield
-    finally:
-        scope.leave()
 
 
 def _check_event(event: object, name: str) -> None:

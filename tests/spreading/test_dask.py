@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 import itertools
 import os
 import signal
@@ -11,9 +12,13 @@ import numpy as np
 import pytest
 
 import hetero as ht
+from hetero.spreading.arrays.resident import ResidentSource
+from hetero.spreading.on_device import held
 from hetero.spreading.scheduling.job import Job
 from hetero.spreading.workers import service
 from tests.helpers import define, gather, python, script
+from tests.spreading.images import Watched, image, increase, moved, periodic, stepped
+from tests.spreading.test_spread import kernel_of
 
 dask, distributed = map(pytest.importorskip, ["dask", "distributed"])
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
@@ -192,9 +197,10 @@ def spread_with(client, events, monkeypatch):
     done, commit, one_by_one = itertools.count(), Job.commit, threading.Lock()
 
     def commit_and_disturb(*arguments):
-        commit(*arguments)
+        phases = commit(*arguments)
         with one_by_one:
             events.get(next(done), lambda: None)()
+        return phases
 
     monkeypatch.setattr(Job, "commit", commit_and_disturb)
     a = np.arange(TILES * SIDE) % 1000
@@ -638,3 +644,63 @@ def test_ctrl_c_a_fork_and_the_end_of_the_main_thread(client, tmp_path):
     right = "200000.0 3"
     printed = python(path, client.scheduler.address).stdout
     assert printed.splitlines() == [right, "True", "interrupted", right, right]
+
+
+def test_stored_arrays_pipelines_and_reductions_on_workers(client):
+    a, out = Watched(image(), (16, 32)), Watched(image(), (20, 20))
+    either = define("def either(a, b):\n    return b if b % 2 else a")
+    expected = stepped(image(), "wrap", 2)
+    with ht.spread(client, tile=(35, 45)) as run:
+        periodic[a.shape](middle := run.temporary(a.shape, "i4"), a)
+        periodic[a.shape](out, middle)
+        last, sums = ht.reduce(out, either), ht.scan(middle)
+    assert np.array_equal(out.array, expected) and last == expected[expected % 2 == 1][-1]
+    assert np.array_equal(sums, stepped(image(), "wrap").cumsum())
+
+
+def test_halos_go_from_worker_to_worker(client, monkeypatch):
+    monkeypatch.setattr("hetero.spreading.workers.remote._HEAD_START", 120)
+    counts = np.zeros(1, "i4")
+    with ht.spread(client) as run:
+        old, new = run.array(image()), run.array(image())
+        with monkeypatch.context() as patched:
+            patched.setattr(ResidentSource, "_ask", None)  # by which the client would fetch them
+            for number in range(4):
+                periodic[old.shape](new, old)
+                increase[old.shape](new, number)
+                old, new = new, old
+        assert moved(run) == 4 * 4 * 90 * 4 and len(run.tiles) == 2
+        kernel_of("ht.atomic_add(out, 0, a[i, j])")[old.shape](counts, old)
+        with pytest.raises(IndexError):
+            increase[71, 90](old, 0)
+        total = ht.reduce(old)
+    expected = image()
+    for number in range(4):
+        expected = stepped(expected, "wrap") + number
+    assert np.array_equal(old, expected) and total == counts[0] == expected.sum()
+    del old, new
+    gc.collect()
+    until(lambda: not any(client.run(count_held_parts).values()))
+
+
+def count_held_parts():
+    return len(held._parts)
+
+
+def test_a_killed_worker_loses_its_part_but_no_stored_update(client, monkeypatch):
+    monkeypatch.setattr("hetero.spreading.workers.remote._HEAD_START", 120)
+    victims = [next(iter(client.run(os.getpid).values()))]
+
+    def kill(kind, index):
+        if kind == "write" and victims:
+            os.kill(victims.pop(), signal.SIGKILL)
+
+    stored = Watched(image(), (10, 30), kill)
+    with ht.spread(client, tile=(10, 30)) as run:
+        old, new = run.array(image()), run.array(image())
+        with pytest.warns(ht.KernelWarning, match="died"):
+            increase[old.shape](stored)
+        for use in (lambda: periodic[old.shape](new, old), new.numpy, old.numpy):
+            with pytest.raises(ht.DeviceError, match="lost"):
+                use()
+    assert np.array_equal(stored.array, image() + 1)

@@ -289,7 +289,7 @@ UPDATE = kernel_of("out[i, j] += 1\nht.atomic_add(a, (0, j % 3), out[i, j])")
 )
 def test_a_failed_devices_tiles_are_done_again_and_count_once(other_device, name, n, monkeypatch):
     # The faulty one gets every tile until it fails, even if it is a GPU that has been slow.
-    monkeypatch.setattr("hetero.spreading.run.helpful_workers", throughputs_of)
+    monkeypatch.setattr("hetero.spreading.spreader.helpful_workers", throughputs_of)
     monkeypatch.setattr(
         "hetero.spreading.scheduling.throughput.TimedWorker.should_take",
         lambda self, items, left, runners: "faulty" in self.worker.name or runners[0].failure,
@@ -416,10 +416,10 @@ def test_ctrl_c_leaves_a_device_that_cannot_stop_and_takes_no_more_from_it(other
         tmp_path,
         """
         import os, signal, sys, threading
-        from hetero.spreading.workers import local
+        from hetero.spreading.on_device.tile_runs import _TileRun
         from tests.helpers import add
 
-        is_free, submit = threading.Event(), local.submit
+        is_free, submit = threading.Event(), _TileRun._submit
 
         def held_up(*arguments):
             os.kill(os.getpid(), signal.SIGINT)
@@ -427,7 +427,7 @@ def test_ctrl_c_leaves_a_device_that_cannot_stop_and_takes_no_more_from_it(other
             return submit(*arguments)
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        local.submit, a = held_up, np.ones(9, np.float32)
+        _TileRun._submit, a = held_up, np.ones(9, np.float32)
         try:
             with ht.spread(sys.argv[1], tile=9):
                 add[9](a, a, a)
@@ -475,7 +475,8 @@ def test_wrong_settings():
     for options, error, words in [
         ({"tile": (2, 2)}, ValueError, "a side for each axis"),
         ({"tile": 0}, ValueError, "at least 1"),
-        ({"memory": "1 GiB"}, TypeError, "bytes"),
+        ({"memory": "1 GiG"}, ValueError, "512 MiB"),
+        ({"memory": [1]}, TypeError, "bytes"),
         ({"devices": []}, ValueError, "empty"),
         ({"devices": 3}, TypeError, "list of devices"),
         ({"devices": "tcp://127.0.0.1:1"}, ht.DeviceError, r"Client\('tcp://127.0.0.1:1'\)"),
@@ -485,6 +486,6 @@ def test_wrong_settings():
         ({"devices": ["gpu"]}, ht.DeviceError, "no device"),
     ]:
         with pytest.raises(error, match=words), ht.spread(**options):
-            add[4](a, a, a)
+            add[4](a, a + 1, a + 2)
     with pytest.raises(ht.DeviceError, match="take NumPy arrays"), ht.spread(["cpu"]):
         add[4](ht.zeros(4, device="cpu"), a, a)

@@ -47,12 +47,17 @@ class Accesses:
     def of(self, buffer: ir.Buffer) -> list[AccessSummary]:
         return [access for access in self.all if access.buffer is buffer]
 
+    def boxes(
+        self, buffer: ir.Buffer, shape: tuple[int, ...], values: Mapping[str, Any]
+    ) -> list[Window]:
+        """Return a box for each access of `buffer` that touches any element."""
+        return [*filter(volume, (_box(access, shape, values) for access in self.of(buffer)))]
+
     def window(
         self, buffer: ir.Buffer, shape: tuple[int, ...], values: Mapping[str, Any]
     ) -> Window:
         """Return a box that holds every element of `buffer` that the launch touches."""
-        boxes = [_box(access, shape, values) for access in self.of(buffer)]
-        boxes = [box for box in boxes if volume(box)] or [((0, 0),) * len(shape)]
+        boxes = self.boxes(buffer, shape, values) or [((0, 0),) * len(shape)]
         return tuple(
             (min(starts), max(stops))
             for starts, stops in (zip(*axis, strict=True) for axis in zip(*boxes, strict=True))

@@ -1,11 +1,13 @@
 """Dependence analysis: whether two work-items of a given launch can touch the same element."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hetero.compiler.analysis.affine import split_index
+from hetero.compiler.analysis.integers.jumps import JumpingRanges
 from hetero.compiler.analysis.integers.ranges import Ranges
-from hetero.compiler.analysis.integers.symbolic import Formula
+from hetero.compiler.analysis.integers.symbolic import Formula, formula
 from hetero.compiler.ir import nodes as ir
 
 
@@ -23,13 +25,39 @@ Reaches = tuple[Reach, ...]  # for each axis of the array
 def reaches(access: ir.Access, ranges: Ranges, values: Mapping[str, Any]) -> Reaches:
     """Return the `Reach` of each index of an access, for a launch with these input values."""
 
-    def reach(index: Formula) -> Reach:
-        steps, rest = split_index(index, ranges.ids)
-        weights = tuple(steps[id].at(values) if id in steps else 0 for id in ranges.ids)
-        low, high = ranges.facts_at[access].interval(rest)
-        return Reach(weights, low.at(values), high.at(values))
+    return tuple(_reach(ranges.formula(each), access, ranges, values) for each in access.indices)
 
-    return tuple(reach(ranges.formula(each)) for each in access.indices)
+
+def _reach(index: Formula, access: ir.Access, ranges: Ranges, values: Mapping[str, Any]) -> Reach:
+    steps, rest = split_index(index, ranges.ids)
+    weights = tuple(steps[id].at(values) if id in steps else 0 for id in ranges.ids)
+    low, high = ranges.facts_at[access].interval(rest)
+    return Reach(weights, low.at(values), high.at(values))
+
+
+def flat_reaches(access: ir.Access, ranges: JumpingRanges) -> dict[object, Reach]:
+    """Return the `Reach` of each number that an element's indices decide, as digits of it.
+
+    `a[n // w, n % w]` decides `n`. A key says how, so two accesses with one key that touch one
+    element have the same number.
+    """
+    digits: dict[Formula, dict[int, tuple[object, ...]]] = defaultdict(dict)
+    for axis, index in enumerate(map(ranges.formula, access.indices)):
+        for factor in index.symbols():
+            weight, rest = index.split(factor)
+            if (digit := ranges.digits.get(formula(factor))) and weight.value and rest.is_fixed:
+                digits[digit.number][digit.unit] = (digit.base, axis, weight, rest)
+    found: dict[object, Reach] = {}
+    for number, by_unit in digits.items():
+        unit: Any = 1
+        chain = []
+        while unit in by_unit:
+            chain.append(by_unit.pop(unit))
+            unit = chain[-1][0] and unit * chain[-1][0]
+        low, high = (each.at({}) for each in ranges.facts_at[access].interval(number))
+        if unit is None or 0 <= low <= high < unit:
+            found[tuple(chain)] = _reach(number, access, ranges, {})
+    return found
 
 
 def shared_axes(first: Reaches, second: Reaches, shape: Sequence[int]) -> set[int]:

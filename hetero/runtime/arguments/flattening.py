@@ -16,8 +16,9 @@ from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.signature import ArgumentType, input_key
 from hetero.language.errors import CompileError, shortened
-from hetero.runtime.arguments import foreign
+from hetero.runtime.arguments import foreign, stand_ins
 from hetero.runtime.arguments.lists import ListArgument, ListBuffers, ListParameter, state_of_list
+from hetero.runtime.device.devices import scope
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region, region_of
 from hetero.runtime.support import display, hints
@@ -111,6 +112,10 @@ class Arguments:
             return self._add_number(name, value)
         if contents := composites.contents(value):
             return self._add_composite(name, value, *contents)
+        if stand_ins.needs_spread(value):
+            if scope.is_capturing or not scope.interceptor:
+                stand_ins.refuse(value, f"`{name}`")
+            return self._add_elements(name, scope.interceptor.stand_in(value, f"`{name}`"))
         added = self._add_elements(name, value)
         self.has_foreign = True
         return added

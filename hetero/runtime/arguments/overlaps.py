@@ -6,6 +6,7 @@ import numpy as np
 
 from hetero.runtime.arguments.flattening import AnyArray
 from hetero.runtime.arguments.foreign import why_read_only
+from hetero.runtime.arguments.stand_ins import memory_behind
 from hetero.runtime.device.devices import state_of
 from hetero.runtime.memory.storage import Region, address_of, byte_bounds, is_read_only, outline_of
 
@@ -60,6 +61,8 @@ def may_share(first: AnyArray, second: AnyArray, work: Any = _MOST_OVERLAP_WORK)
 def overlaps_itself(array: AnyArray) -> bool:
     """Whether two of its elements share memory, as in a broadcast array or a sliding window."""
     axes = [axis for axis, length in enumerate(array.shape) if length > 1]
+    if 0 in array.strides and memory_behind(array) is not None:
+        return False
     reach = array.dtype.itemsize
     for axis in sorted(axes, key=lambda axis: abs(array.strides[axis])):
         if abs(array.strides[axis]) < reach:

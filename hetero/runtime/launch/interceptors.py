@@ -56,6 +56,14 @@ class Interceptor(ABC):
     @abstractmethod
     def launch(self, definition: Definition, shape: Shape, arguments: Arguments) -> None: ...
 
+    def repeat(self, definition: Definition, shape: Shape, values: tuple[object, ...]) -> bool:
+        """Do a launch by a stub of its own if it has one that suits, and return whether it has."""
+        return False
+
+    def spreads(self, x: object, out: object) -> bool:
+        """Whether it takes over a reduction or a scan too, with its `reduce` or `scan`."""
+        return False
+
 
 def refuse_in_capture(what: str, cure: str) -> None:
     if scope.is_capturing:

@@ -1,10 +1,9 @@
 """A launch as a value: a kernel, its arguments, and the work-items that are to run."""
 
-import copy
 import math
 from collections.abc import Iterator
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from hetero.backends.interface import Shape
 from hetero.caching import cached_property
@@ -16,6 +15,8 @@ from hetero.runtime.arguments.overlaps import Overlap, place_of
 from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch import rules
 from hetero.runtime.memory.storage import Region, Storage
+
+Value = TypeVar("Value")
 
 
 class Box(NamedTuple):
@@ -68,17 +69,24 @@ class Launch:
             rules.check(self)
         self.snapshots = rules.snapshots_of(self)
 
-    def narrowed(self, box: Box, arrays: dict[int, AnyArray] | None = None) -> "Launch":
+    def narrowed(
+        self,
+        box: Box,
+        arrays: dict[int, AnyArray] | None = None,
+        sizes: dict[str, Any] | None = None,
+    ) -> "Launch":
         """The same launch for only the work-items in `box`.
 
         `arrays`, if given, replace its arrays. They must be ones that need no snapshots.
+        `sizes` add to its sizes, or replace some.
         """
-        part = copy.copy(self)
+        part = _twin(self)
         for name in ("variant", "operations"):
             vars(part).pop(name, None)
         part.box, part.count, part.sizes = box, math.prod(box.extent), self.sizes | box.inputs()
+        part.sizes.update(sizes or ())
         if arrays is not None:
-            part.arguments, part.snapshots = copy.copy(self.arguments), set()
+            part.arguments, part.snapshots = _twin(self.arguments), set()
             part.arguments.arrays = arrays
         return part
 
@@ -160,3 +168,10 @@ class Launch:
 
 def _by_axis(role: str, lengths: Shape) -> dict[str, int]:
     return {input_key(role, axis): length for axis, length in enumerate(lengths)}
+
+
+def _twin(value: Value) -> Value:
+    """Like `copy.copy`, which takes several times as long."""
+    twin = object.__new__(type(value))
+    vars(twin).update(vars(value))
+    return twin

@@ -12,7 +12,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program
 from hetero.compiler.scheduling.scatters import WRITES_SHARED_MEMORY
 from hetero.compiler.signature import canonical, input_key
-from hetero.compiler.strides import LONGEST_POINT, WIDEST_VECTOR, StrideSpecialisation
+from hetero.compiler.strides import LONGEST_POINT, WIDEST_VECTOR, StrideSpecialisation, hole_keys
 from hetero.compiler.variant import Variant, hold
 from hetero.runtime.arguments.flattening import AnyArray
 from hetero.runtime.arguments.overlaps import may_be_in_other_processes
@@ -113,11 +113,13 @@ class LaunchPlan:
             stride // unit if axis in axes and abs(stride) <= _LONGEST_FIXED_STRIDE * unit else None
             for axis, stride in enumerate(strides)
         ]
+        data = input_key("data", leaf)
+        holes = tuple(k for k in range(len(known)) if hole_keys(data, k)[0] in self.sizes)
         if compiler.target.lanes or getattr(array, "blocks", None):
-            return StrideSpecialisation(tuple(known))
+            return StrideSpecialisation(tuple(known), holes=holes)
         start = piece.offset if piece else getattr(array, "address", 0)
         others = (stride for stride, each in zip(strides, known, strict=True) if each is None)
-        return StrideSpecialisation(tuple(known), math.gcd(start, *others, WIDEST_VECTOR))
+        return StrideSpecialisation(tuple(known), math.gcd(start, *others, WIDEST_VECTOR), holes)
 
 
 def is_usable_in_place(array: HostArray) -> bool:

@@ -1,201 +1,235 @@
-"""One launch, cut into tiles: what each tile needs, and how its results are merged back."""
+"""One pipeline, cut into tiles: what each tile needs, and how its results are merged back."""
 
 import math
-import threading
-from collections.abc import Sequence
-from itertools import combinations
-from typing import Any
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
+from hetero.backends.cores import usable_cores
 from hetero.backends.interface import Shape
-from hetero.compiler.analysis.accesses import Window, volume
-from hetero.compiler.ir.types import type_of
-from hetero.compiler.passes.workgroup.combining import identity
-from hetero.compiler.signature import canonical
 from hetero.runtime.arguments.overlaps import may_overlap
-from hetero.runtime.launch.launch import Box, Launch
-from hetero.runtime.launch.plan import Piece, is_usable_in_place, piece_in
-from hetero.runtime.memory import pinning
+from hetero.runtime.launch.launch import Box
 from hetero.runtime.memory.storage import HostArray
-from hetero.runtime.support import display
-from hetero.spreading.tiling import memmap, writes
-from hetero.spreading.tiling.footprints import FootprintFinder, intersection
+from hetero.spreading.arrays.resident import ResidentSource
+from hetero.spreading.scheduling.throughput import Throughput
+from hetero.spreading.tiling import alignment, memmap, writes
+from hetero.spreading.tiling.budgets import MemoryBudget
+from hetero.spreading.tiling.feeds import Feed, HostFeed, ResidentFeed
 from hetero.spreading.tiling.list_results import ListResults
+from hetero.spreading.tiling.pipeline import LaunchPipeline
 from hetero.spreading.tiling.tiles import Tiler, Tiling
-from hetero.spreading.workers.interface import ArrayPart, TileResult, TileTask, Worker
+from hetero.spreading.workers.interface import (
+    ArrayPart,
+    JobWork,
+    TilePhase,
+    TileResult,
+    TileTask,
+    Worker,
+)
 
 _LONGEST_TILE = 25  # as a multiple of `shortest_tile`; Ctrl-C cannot stop a GPU within a tile
 _FEWEST_TILES, _ENOUGH_TILES = 4, 32  # for each worker
 _ENOUGH_IN_FLIGHT = 6  # tiles are not made smaller just to fit more than this many
-_IN_FLIGHT_IF_PINNED = 3  # one for each phase; more would only compete for the GIL
 _MOST_TILES = 2**14
 _SMALL_TILE, _LARGE_TILE = 5 * 2**20, 72 * 2**20  # bytes: round numbers, with room for a halo
+_CACHED_TILE = 9 * 2**18  # bytes for each core, with which temporaries stay in a CPU's caches
 _TINY_MEMORY, _MOST_TINY_TILES = 2**16, 2**20
 _HALO = 1.1  # a guess at how much the overlap between tiles adds to their bytes
 # Tiles of pinned arrays are this much larger, or Python could not prepare them fast enough.
 _PINNED_GROWTH = 4
 
 
-class Job:
-    """The plan for running one launch in tiles.
+class Ending(Protocol):
+    """Makes a job a reduction or a scan. The pipeline's last launch then only stands for it."""
 
-    The constructor chooses the tiles and raises if the launch cannot be spread. It runs nothing.
+    finish: Callable[[Any, Any], HostArray]  # as in `JobWork`
+    is_in_rows: bool  # each tile's elements must follow each other in C order
+
+    def carry(self, box: Box) -> Any: ...
+
+    def add(self, box: Box, finished: HostArray) -> None: ...
+
+
+class PreparedTile(NamedTuple):
+    task: TileTask
+    before: dict[int, HostArray | None]  # by slot, for `Feed.commit`
+    reading: list[TilePhase]
+
+
+class Job:
+    """The plan for running one pipeline in tiles.
+
+    The constructor chooses the tiles and raises if the pipeline cannot be spread. It runs nothing.
     """
 
     def __init__(
         self,
-        launch: Launch,
+        pipeline: LaunchPipeline,
         workers: Sequence[Worker],
         tile: Shape | None,
         memory: int | None,
         seconds: float,
+        ending: Ending | None = None,
+        throughputs: dict[Worker, Throughput] | None = None,
     ) -> None:
         """`seconds` is a guess at how long the whole launch will take."""
-        self.launch, self._memory, self._has_given_tile = launch, memory, bool(tile)
+        self.pipeline, self.launch, self.workers = pipeline, pipeline.launch, workers
+        self.throughputs = throughputs or {}
+        self._ending, self._has_given_tile = ending, bool(tile)
         self._is_alone = len(workers) == 1 and workers[0].works_in_place
-        self._footprints = FootprintFinder(launch)
-        self._tiler = Tiler(launch, self._footprints)
-        self._has_maps = any(memmap.map_behind(each) is not None for each in self._arrays.values())
-        used = [self._arrays[leaf] for leaf in launch.given_leaves]
-        pinned = sum(each.nbytes for each in used if pinning.backend_of(each))
-        self._is_pinned = pinned > 0.9 * sum(each.nbytes for each in used)
-        self.tiling = self._tiler.given(tile) if tile else self._choose(workers, seconds)
-        self._need = self._tiler.need(self.tiling.samples())
-        if memory and self._need.least <= memory:  # a cap must hold for all tiles, not samples
+        self._boxes: dict[int, Box] = {}
+        self._lists: ListResults | None = None
+        self._is_shared_out = True  # False if each tile has its own worker
+        self.budget = budget = MemoryBudget(pipeline, workers, memory)
+        self._tiler = Tiler(self.launch.box.extent, pipeline.finder.unit, budget.need_of)
+        self.tiling = self._cut(tile, seconds)
+        budget.need = budget.need_of(self.tiling.samples())
+        if memory and budget.need.least <= memory:  # a cap must hold for all tiles, not samples
             if not tile:
                 self._refuse_tiny_tiles(memory)
-            self._need = self._tiler.need(map(self.tiling.box, range(self.tiling.total)))
-        if not any(map(self.room_for_tiles, workers)):
+            budget.need = budget.need_of(map(self.tiling.box, range(self.tiling.total)))
+        if not any(map(budget.room_for_tiles, workers)):
             raise self.no_room(max(each.memory for each in workers))
-        self._merge_rules = {
-            leaf: writes.merge_rule(launch, leaf, self.tiling, self._footprints)
-            for leaf in sorted(launch.specialisation.writes - launch.arguments.list_leaves)
+        rules = {
+            slot: writes.merge_rule(self.launch, leaf, self.tiling, self._strides_of(slot))
+            for slot, leaf in pipeline.results.items()
         }
-        copies = {leaf: memmap.copy_of(self._arrays[leaf]) for leaf in launch.snapshots}
-        self.launch = launch.narrowed(launch.box, self._arrays | copies)
-        self._aliased = self._aliased_leaves()
-        self.list_results = ListResults(launch, math.prod(self.tiling.tile))
-        self._merging = threading.Lock()
+        for slot in pipeline.snapshots:
+            source = pipeline.sources[slot]
+            pipeline.replace(
+                slot, source.copy() if source else memmap.copy_of(pipeline.arrays[slot])
+            )
+            budget.stored.pop(slot, None)
+        self.work = JobWork(pipeline.stages, ending.finish if ending else None)
+        stored, self._order = budget.stored_feeds(self.tiling, rules, others=bool(ending))
+        slots = range(len(pipeline.arrays))
+        unused = [pipeline.stages[-1].slots[0]] if ending else []  # it only reserves memory
+        self._feeds = {e: stored.get(e) or self._feed(e, rules) for e in slots if e not in unused}
 
-    @property
-    def _arrays(self) -> dict[int, Any]:
-        return self.launch.arguments.arrays
+    def _strides_of(self, slot: int) -> Sequence[int]:
+        array = self.pipeline.arrays[slot]
+        return (1,) * array.ndim if self.pipeline.sources[slot] else array.strides  # type: ignore[no-any-return]
 
-    def room_for_tiles(self, worker: Worker) -> int:
-        """Return how many tiles the worker may have in flight, or 0 if not even one fits."""
-        if worker.works_in_place and not self._memory:
-            return worker.most_in_flight
-        most_in_flight = (
-            min(worker.most_in_flight, _IN_FLIGHT_IF_PINNED)
-            if self._is_pinned
-            else worker.most_in_flight
+    def _feed(self, slot: int, rules: dict[int, str]) -> Feed:
+        pipeline, rule = self.pipeline, rules.get(slot)
+        array, source = pipeline.arrays[slot], pipeline.sources[slot]
+        if slot in pipeline.scratch:
+            return Feed(array)
+        # A tile runs again if a list overflows, so it must not write in place.
+        may_repeat = bool(rule and self.launch.arguments.list_parameters)
+        if isinstance(source, ResidentSource):
+            return ResidentFeed(array, rule, source, not may_repeat)
+        is_merged = rule not in (None, writes.DISJOINT, writes.OVERLAPPING) and not self._is_alone
+        others = (each for number, each in enumerate(pipeline.arrays) if number != slot)
+        is_aliased = bool(rule) and any(may_overlap(array, each) for each in others)
+        return HostFeed(
+            array, rule, may_be_in_place=not (is_merged or may_repeat), is_aliased=is_aliased
         )
-        room = min(self._memory or worker.memory, worker.memory) - self._need.shared
-        return (
-            0 if room < self._need.own else min(most_in_flight, room // max(self._need.own, 1) or 1)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Tiles run inside this `with`. At its end, all their results are in place."""
+        if self.launch.arguments.lists:
+            self._lists = ListResults(self.launch, math.prod(self.tiling.tile))
+        with ExitStack() as stack:
+            for feed in self._feeds.values():
+                stack.enter_context(feed)
+            yield
+        if self._lists:
+            self._lists.deliver()
+
+    def box(self, number: int) -> Box:
+        """Return the work-items of a tile. Tiles are numbered in the order in which they start."""
+        if (box := self._boxes.get(number)) is None:
+            if len(self._boxes) >= _MOST_TILES:
+                self._boxes = {}
+            box = self._boxes[number] = self.tiling.box(
+                self._order[number] if self._order else number
+            )
+        return box
+
+    def prepare(self, box: Box, worker: Worker) -> PreparedTile:
+        """Return one tile's task on this worker, for which stored arrays are read."""
+        start, (footprints, earlier) = time.perf_counter(), self.pipeline.course(box)
+        parts, before = {}, {}
+        for slot, feed in self._feeds.items():
+            is_shared = self._is_shared_out and self.budget.is_shared(slot, box)
+            if part := feed.part(footprints[slot], worker, is_shared):
+                parts[slot], before[slot] = part, feed.before(part)
+        requests = self._lists.requests() if self._lists else ()
+        task = TileTask(box, parts, requests, earlier, self._ending and self._ending.carry(box))
+        read = (parts[each] for each in self.budget.stored if parts[each].piece.is_uploaded)
+        return PreparedTile(
+            task, before, _phase("read", start, (e for e in read if not e.is_shared))
         )
 
-    def task(self, number: int, worker: Worker) -> tuple[TileTask, dict[int, HostArray]]:
-        """Return the task for one tile on this worker, and a value to pass on to `commit`.
+    def commit(self, tile: PreparedTile, result: TileResult) -> list[TilePhase]:
+        """Merge a finished tile's results into the user's arrays. Return all its phases."""
+        start, (box, parts, *_) = time.perf_counter(), tile.task
+        footprints = self.pipeline.of(box)
+        if self._lists:
+            self._lists.add(result.entries)
+        if self._ending:
+            self._ending.add(box, result.finished)
+        for slot, feed in self._feeds.items():
+            if (part := parts.get(slot)) and part.piece.is_downloaded:
+                feed.commit(footprints[slot], part, tile.before[slot])
+            if not self.budget.is_shared(slot, box):
+                feed.release(footprints[slot])
+        written = (parts[each] for each in self.budget.stored if parts[each].piece.is_downloaded)
+        return [*tile.reading, *result.phases, *_phase("write", start, written)]
 
-        That value holds a copy of each part whose rule is `OVERLAPPING`, as it is now. By comparing
-        with it, `commit` finds the elements that the tile has changed.
-        """
-        box, parts, before = self.tiling.box(number), {}, {}
-        for leaf in self.launch.given_leaves:
-            array, rule = self._arrays[leaf], self._merge_rules.get(leaf, writes.DISJOINT)
-            is_usable = worker.works_in_place and is_usable_in_place(array)
-            # A tile runs again if a list overflows, so it must not write in place.
-            may_repeat = leaf in self._merge_rules and self.launch.arguments.list_parameters
-            is_merged = rule not in (writes.DISJOINT, writes.OVERLAPPING) and not self._is_alone
-            if is_usable and not is_merged and not may_repeat:
-                continue
-            piece = self._piece(leaf, box)
-            if rule == writes.DISJOINT:
-                is_direct = not piece.is_uploaded and leaf not in self._aliased
-                parts[leaf] = ArrayPart(piece, self._tiler.is_shared(leaf, box), is_direct)
-                continue
-            dtype = canonical(array.dtype)
-            if rule == writes.OVERLAPPING:
-                before[leaf] = piece.host.astype(dtype, order="C")
-                own = before[leaf].copy()
-            else:
-                own = np.full(piece.host.shape, identity(rule, type_of(dtype)).value, dtype)
-            parts[leaf] = ArrayPart(piece._replace(host=own, is_uploaded=True), False, True)
-        return TileTask(box, parts, self.list_results.requests()), before
-
-    def commit(self, task: TileTask, before: dict[int, HostArray], result: TileResult) -> None:
-        """Merge a finished tile's private copies into the user's arrays, and keep its entries.
-
-        The pages of memory-mapped arrays that the tile used are then given back to the system.
-        """
-        self.list_results.add(result.entries)
-        for leaf, part in task.parts.items():
-            rule, new = self._merge_rules.get(leaf, writes.DISJOINT), part.piece.host
-            if rule == writes.OVERLAPPING:
-                bits = f"u{new.itemsize}" if new.itemsize <= 8 else f"V{new.itemsize}"
-                changed = new.view(bits) != before[leaf].view(bits)
-                np.copyto(self._piece(leaf, task.box).host, new, where=changed)
-            elif rule != writes.DISJOINT:
-                total = self._piece(leaf, task.box).host
-                with self._merging, np.errstate(all="ignore"):
-                    getattr(np, rule)(total, new, out=total)
-        for leaf in self.launch.given_leaves if self._has_maps else ():
-            if not self._tiler.is_shared(leaf, task.box):
-                memmap.release(self._piece(leaf, task.box).host)
-
-    def _piece(self, leaf: int, box: Box) -> Piece:
-        """Return the part of one array that the work-items in `box` touch."""
-        window, is_overwritten = self._footprints.of(box)[leaf]
-        if self._merge_rules.get(leaf) == writes.DISJOINT:
-            window = self._within_slabs(leaf, box, window)
-        return piece_in(self._arrays[leaf], window, not is_overwritten, leaf in self._merge_rules)
-
-    def _within_slabs(self, leaf: int, box: Box, window: Window) -> Window:
-        """Shrink a tile's window to fit in those of the slabs that the tile belongs to.
-
-        `writes.merge_rule` proved only that the windows of whole slabs are disjoint. The window
-        that the analysis gives for a single tile can be looser, and reach into a neighbour's.
-        """
-        for axis, count in enumerate(self.tiling.counts):
-            if count > 1:
-                slab = self.tiling.slab(axis, box.origin[axis])
-                window = intersection(window, self._footprints.of(slab)[leaf].window)
-        return window
-
-    def _aliased_leaves(self) -> set[int]:
-        """Return the arrays that may share memory with another, where one of the two is written."""
-        pairs = combinations(self.launch.given_leaves, 2)
-        return {
-            leaf
-            for pair in pairs
-            if self._merge_rules.keys() & pair and may_overlap(*map(self._arrays.__getitem__, pair))
-            for leaf in pair
-        }
-
-    def _choose(self, workers: Sequence[Worker], seconds: float) -> Tiling:
-        """Choose the tiles when the user has given no size.
+    def _cut(self, tile: Shape | None, seconds: float) -> Tiling:
+        """Choose the tiles.
 
         There should be enough tiles to balance the work, but each should take long enough to repay
         handing it out, and several should fit in a device's memory at once.
         """
-        is_alone = self._is_alone
-        fewest = 2 if is_alone else _FEWEST_TILES * len(workers)
-        enough = _ENOUGH_TILES // (2 if self._is_pinned else 1)
-        most = fewest if is_alone else enough * len(workers)
+        if tile:
+            return self._tiler.given(tile)
+        workers, budget, pipeline = self.workers, self.budget, self.pipeline
+        fewest = 2 if self._is_alone else _FEWEST_TILES * len(workers)
+        enough = _ENOUGH_TILES // (2 if budget.is_pinned else 1)
+        most = fewest if self._is_alone else enough * len(workers)
         shortest = seconds * len(workers) / max(each.shortest_tile for each in workers)
         count = max(fewest, min(shortest, most), shortest / _LONGEST_TILE)
-        nbytes = self._tiler.need([self.launch.box]).least
+        nbytes = budget.need_of([self.launch.box]).least
         largest = min(max(_HALO * nbytes / _ENOUGH_TILES, _SMALL_TILE), _LARGE_TILE)
-        largest *= _PINNED_GROWTH if self._is_pinned else 1
-        memories = [each.memory for each in workers if not each.works_in_place]
-        return self._tiler.chosen(
-            2 ** round(math.log2(min(count, _MOST_TILES))),  # so that a loop can reuse its buffers
-            math.inf if is_alone and not self._has_maps else largest,
-            min([self._memory or math.inf, *memories]),
-            min(_ENOUGH_IN_FLIGHT, max(each.most_in_flight for each in workers)),
+        largest *= _PINNED_GROWTH if budget.is_pinned else 1
+        has_maps = any(memmap.map_behind(each) is not None for each in pipeline.arrays)
+        if (budget.stored or self._is_alone) and (budget.stored or len(pipeline.stages) > 1):
+            is_far = any(each.address for each in workers)
+            largest = largest if is_far else min(largest, _CACHED_TILE * max(usable_cores(), 4))
+        elif self._is_alone and not has_maps:
+            largest = math.inf
+        # A power of two lets a loop reuse its buffers.
+        return self._fitted(2 ** round(math.log2(min(count, _MOST_TILES))), largest)
+
+    def _fitted(self, count: int, largest: float) -> Tiling:
+        """About `count` tiles or more, which fit the memory, and the chunks if those fit it too."""
+        budget, tiler, shifts = self.budget, self._tiler, (0,) * len(self.launch.box.extent)
+        devices = [each.memory for each in self.workers if not each.works_in_place]
+        in_flight = min(_ENOUGH_IN_FLIGHT, max(map(budget.most_in_flight, self.workers)))
+        memory, in_rows = (
+            min([budget.for_tiles, *devices]),
+            bool(self._ending and self._ending.is_in_rows),
         )
+        if guide := budget.guide():
+            steps, shifts = alignment.chunk_steps(self.pipeline, *guide)
+            tiler = Tiler(self.launch.box.extent, steps, budget.need_of)
+        tiling = tiler.halved(tiler.about(count), largest, memory, in_flight, in_rows=in_rows)
+        if not guide:
+            return tiling
+        is_in_order = not in_rows or tiling.is_in_rows
+        if is_in_order and budget.need_of(tiling.samples()).least <= min(
+            [budget.memory or math.inf, *devices]
+        ):
+            return (
+                alignment.shifted(tiling, shifts) if guide[0] in self.pipeline.results else tiling
+            )
+        start = tiling if is_in_order else self._tiler.about(count)
+        return self._tiler.halved(start, largest, memory, in_flight, in_rows=in_rows)
 
     def _refuse_tiny_tiles(self, memory: int) -> None:
         """Refuse a cap such as `memory=16`, which was surely not meant as bytes.
@@ -205,30 +239,16 @@ class Job:
         if memory < _TINY_MEMORY and self.tiling.total > _MOST_TINY_TILES:
             raise MemoryError(
                 f"memory={memory} would cut `{self.launch.name}` into {self.tiling.total} tiles. "
-                "It counts bytes, so allow more: a gigabyte is 10**9."
+                'It counts bytes, so allow more, as in memory="1GB".'
             )
 
     def no_room(self, of_device: int) -> MemoryError:
         """Return the error for a tile that does not fit a device with `of_device` bytes."""
-        need, memory = self._need, min(of_device, self._memory or of_device)
-        wholes = self._footprints.of(self.launch.box)
-        names = [
-            f"`{self.launch.arguments.names[leaf]}`"
-            for leaf, (window, _) in wholes.items()
-            if volume(window) * self._arrays[leaf].itemsize > memory
-            and any(
-                self._footprints.of(box)[leaf].window == window for box in self.tiling.samples()
-            )
-        ]
-        cure = "Allow more memory" if memory == self._memory else "Use a device with more memory"
-        if names and self.tiling.total > 1:
-            cure = f"A tile may touch all of {' and '.join(names)}. {cure}"
-        elif self._has_given_tile and self.tiling != self._tiler.given(
-            (1,) * len(self.tiling.tile)
-        ):
-            cure = f"{cure}, or use a smaller tile"
-        size = f" ({display.size(need.least)})" * (need.least >= 2**10)
-        return MemoryError(
-            f"one tile of `{self.launch.name}`, of shape {self.tiling.tile}, needs {need.least} "
-            f"bytes{size} on a device, and only {memory} may be used. {cure}."
-        )
+        smallest = self._tiler.given((1,) * len(self.tiling.tile))
+        may_shrink = self._has_given_tile and self.tiling.tile != smallest.tile
+        return self.budget.no_room(self.tiling, of_device, may_shrink)
+
+
+def _phase(name: str, start: float, parts: Iterable[ArrayPart]) -> list[TilePhase]:
+    nbytes = sum(each.piece.host.nbytes for each in parts)
+    return [TilePhase(name, start, time.perf_counter(), nbytes)] if nbytes else []

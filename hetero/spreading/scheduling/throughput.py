@@ -10,7 +10,7 @@ from hetero.runtime.jit.specialisations import Specialisation
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.memory import pinning
 from hetero.spreading.scheduling.scheduler import WorkerState
-from hetero.spreading.workers.interface import TileResult, Worker
+from hetero.spreading.workers.interface import TilePhase, Worker
 
 _DECAY = 0.95  # the weight that earlier measurements keep after each tile
 _MOST_IDLE_LAUNCHES = 16  # a worker that was left out of this many is tried again
@@ -106,12 +106,12 @@ class TimedWorker(WorkerState):
         """Whether its speed has been measured well enough to plan with."""
         return self.throughput.tiles > 1 or (self.throughput.tiles == 1 and self.last_end > 0)
 
-    def record_tile(self, items: int, start: float, result: TileResult) -> None:
+    def record_tile(self, items: int, start: float, phases: list[TilePhase]) -> None:
         """Update the throughput with a tile that began at `start` and has just ended."""
         now = time.perf_counter()
         busy = now - max(start, self.last_end)  # tiles overlap, and no time may count twice
         if not self.last_end:  # the first tile may include compiling, which its phases leave out
-            busy = min(busy, sum(each.end - each.start for each in result.phases))
+            busy = min(busy, sum(each.end - each.start for each in phases))
         self.throughput.add(items, busy)
         self.last_end = now
 

@@ -13,12 +13,14 @@ from hetero.spreading.scheduling.scheduler import Scheduler
 from hetero.spreading.scheduling.throughput import Throughput, TimedWorker
 from hetero.spreading.scheduling.worker_sets import WorkerSet
 from hetero.spreading.workers.interface import (
-    TileResult,
+    TilePhase,
     TileRunner,
     Worker,
     WorkerUnavailableError,
 )
 from hetero.spreading.workers.threads import check_interrupt, interrupt_all
+
+Report = Callable[[Worker, int, list[TilePhase]], None]  # is told the number of each done tile
 
 
 class TileScheduler(Scheduler[TimedWorker]):
@@ -28,13 +30,11 @@ class TileScheduler(Scheduler[TimedWorker]):
         self,
         job: Job,
         worker_set: WorkerSet,
-        throughputs: dict[Worker, Throughput],
         progress: Progress,
-        report: Callable[[Worker, int, TileResult], None],
+        report: Report,
     ) -> None:
-        """The keys of `throughputs` are the first workers. `report` is told of each done tile."""
         super().__init__(worker_set, untaken=job.launch.count)
-        self._job, self._throughputs = job, throughputs
+        self._job, self._throughputs = job, job.throughputs
         self._progress, self._report = progress, report
         self._finished = 0  # tiles
         self._runners: dict[TimedWorker, TileRunner] = {}
@@ -68,7 +68,7 @@ class TileScheduler(Scheduler[TimedWorker]):
                 for each in workers
             ]
             for state in states:
-                if not self._job.room_for_tiles(state.worker):
+                if not self._job.budget.room_for_tiles(state.worker):
                     state.failure = self._job.no_room(state.worker.memory)
                     self.failures.add(state.worker.name, state.failure)
             self._states += states
@@ -81,7 +81,7 @@ class TileScheduler(Scheduler[TimedWorker]):
                     self._after_taking(state)
 
     def _size(self, number: int) -> int:
-        return math.prod(self._job.tiling.box(number).extent)
+        return math.prod(self._job.box(number).extent)
 
     def _should_take(self, state: TimedWorker) -> bool:
         items = min(math.prod(self._job.tiling.tile), self._untaken)
@@ -90,7 +90,7 @@ class TileScheduler(Scheduler[TimedWorker]):
     def _after_taking(self, state: TimedWorker) -> None:
         """Add a thread if all the worker's are busy. A small launch thus starts only a few."""
         is_wanted = self._untaken and not state.idle_threads
-        if is_wanted and state.threads < self._job.room_for_tiles(state.worker):
+        if is_wanted and state.threads < self._job.budget.room_for_tiles(state.worker):
             self._start_thread(state)
 
     def _is_ready(self) -> bool:
@@ -104,19 +104,19 @@ class TileScheduler(Scheduler[TimedWorker]):
 
     def _run(self, state: TimedWorker, number: int) -> None:
         start = time.perf_counter()
+        tile = self._job.prepare(self._job.box(number), state.worker)  # no device is to blame here
         try:
-            task, before = self._job.task(number, state.worker)
-            result = self._runner(state).run(task)
+            result = self._runner(state).run(tile.task)
         except Exception as error:
             if isinstance(error, CompileError) or is_kernel_failure(error):
                 raise  # any other device would raise it too
             self._give_back(state, number, error)
             return
         check_interrupt()
-        self._job.commit(task, before, result)  # if this fails halfway, it cannot be repeated
+        phases = self._job.commit(tile, result)  # if this fails halfway, it cannot be repeated
         with self._changed:
-            state.record_tile(self._size(number), start, result)
-            self._report(state.worker, number, result)
+            state.record_tile(math.prod(tile.task.box.extent), start, phases)
+            self._report(state.worker, number, phases)
             self._finished += 1
             self._is_over |= self._finished == self._job.tiling.total
             self._finish(state, number)
@@ -128,6 +128,6 @@ class TileScheduler(Scheduler[TimedWorker]):
                 others = (each for each in self._states if each is not state)
                 is_alone = all(isinstance(each.failure, WorkerUnavailableError) for each in others)
                 self._runners[state] = state.worker.open(
-                    self._job.launch, may_lower_precision=is_alone
+                    self._job.work, may_lower_precision=is_alone
                 )
             return self._runners[state]

@@ -1,33 +1,55 @@
-"""Finds which part of each array a box of work-items touches."""
+"""Finds which part of each array a box of work-items touches, and the reverse."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+import weakref
+from collections.abc import Callable, Mapping
+from itertools import product
+from typing import Any, NamedTuple
 
-from hetero.compiler.analysis.accesses import Accesses, Window, volume
-from hetero.compiler.analysis.integers.assumptions import Assumptions
-from hetero.compiler.analysis.integers.ranges import Ranges
+from hetero.backends.interface import Shape
+from hetero.compiler.analysis.accesses import Accesses, Window
+from hetero.compiler.analysis.integers.jumps import JumpingRanges, deciding_inputs
+from hetero.runtime.jit.specialisations import Specialisation
 from hetero.runtime.launch.launch import Box, Launch
+from hetero.spreading.tiling import areas
+from hetero.spreading.tiling.areas import Area, Stretch, Stretches
 
 _MOST_BOXES = 2**14
-_MOST_LAUNCHES = 16
+_MOST_LAUNCHES = 32
 
 
 class Footprint(NamedTuple):
     """What a box of work-items does to one array."""
 
-    window: Window  # holds every element that is touched
-    is_overwritten: bool  # the window's old contents are not needed, so need no upload
+    area: Area  # holds every element that is touched
+    is_overwritten: bool  # the area's old contents are not needed, so need no upload
+
+    @property
+    def window(self) -> Window:
+        return areas.hull(self.area)
 
 
 Footprints = Mapping[int, Footprint]  # by leaf
+_Slab = tuple[int, int, int]  # an axis of the launch, and the origin and the extent on it
+
+_finders: dict[object, "FootprintFinder"] = {}  # for loops that repeat the same launch
+_deciding: "weakref.WeakKeyDictionary[Specialisation, set[str]]" = weakref.WeakKeyDictionary()
 
 
-class _CachedFootprints(NamedTuple):
-    boxes: dict[Box, Footprints]
-    needs_numbers: bool
-
-
-_cache: dict[object, _CachedFootprints] = {}  # for loops that repeat the same launch
+def finder_for(launch: Launch) -> "FootprintFinder":
+    """Launches that differ only in numbers on which no index depends get the same finder."""
+    specialisation = launch.specialisation
+    if (deciding := _deciding.get(specialisation)) is None:
+        deciding = _deciding[specialisation] = deciding_inputs(specialisation.proved.function)
+    numbers = (
+        value
+        for key, value in launch.sizes.items()
+        if key in deciding or not key.startswith(("scalar", "imaginary"))
+    )
+    if (finder := _finders.get(key := (specialisation, *numbers))) is None:
+        if len(_finders) >= _MOST_LAUNCHES:
+            _finders.clear()
+        finder = _finders[key] = FootprintFinder(launch)
+    return finder
 
 
 class FootprintFinder:
@@ -35,61 +57,189 @@ class FootprintFinder:
 
     The compiler gives formulas for a footprint in terms of the box, and evaluating those is quick.
     But a formula must hold for every box. For a kernel that mirrors or wraps indices at the edges,
-    it includes the edge even for a box in the middle. Such a kernel is analysed again for each box,
-    with the box's own numbers in place of the symbols.
+    it includes the edge even for a box in the middle. Such a kernel is analysed again, with numbers
+    in place of the symbols. That is done for *slabs*, which are cut on one axis only, since many
+    tiles share each. A box touches only what all of its slabs touch.
     """
 
     def __init__(self, launch: Launch) -> None:
-        self._launch = launch
-        integers = (each for each in launch.sizes.items() if isinstance(each[1], int))
-        key = (launch.specialisation, *integers)
-        if (known := _cache.get(key)) is None:
-            if len(_cache) >= _MOST_LAUNCHES:
-                _cache.clear()
-            known = _cache[key] = _CachedFootprints({}, self._gains_from_numbers())
-        self._boxes, self._needs_numbers = known
+        self._specialisation, self._sizes = launch.specialisation, launch.sizes
+        self._accesses = launch.variant.accesses
+        self._questions = {leaf: launch.access_question(leaf)[:2] for leaf in launch.given_leaves}
+        self._ranks = {leaf: len(launch.arguments.arrays[leaf].shape) for leaf in self._questions}
+        self.whole, self.unit = launch.box, unit_of(launch)
+        self._boxes: dict[Box, Footprints] = {}
+        self._slabs: dict[_Slab, list[tuple[int, int, Stretches]]] = {}
+        self._writers: dict[tuple[int, int, int, Stretch], Stretch] = {}
+        sides = zip(self.whole.extent, self.unit, strict=True)
+        self.middle = Box(tuple(length // 2 // side * side for length, side in sides), self.unit)
+        loose, tight = self._by_formulas(self.middle), self._by_numbers(self.middle)
+        sizes = [(areas.size_of(loose[leaf]), areas.size_of(tight[leaf])) for leaf in loose]
+        self._needs_numbers = any(first > 2 * second for first, second in sizes)
+        self._of_whole = self._analysed(self.whole)
+        # The slabs alone may be too loose, as for `a[i + j]`, and do not tell what is overwritten.
+        self._asked_again = [
+            leaf
+            for leaf, area in self._by_slabs(self.middle).items()
+            if leaf in self._specialisation.writes
+            or areas.size_of(area) > areas.size_of(loose[leaf])
+        ]
 
     def of(self, box: Box) -> Footprints:
         if (footprints := self._boxes.get(box)) is None:
             if len(self._boxes) >= _MOST_BOXES:
                 self._boxes.clear()
-            footprints = self._boxes[box] = self._find(box, with_numbers=self._needs_numbers)
+            footprints = self._boxes[box] = self._find(box)
         return footprints
 
-    def _find(self, box: Box, *, with_numbers: bool) -> Footprints:
-        launch = self._launch.narrowed(box)
-        specialisation = launch.specialisation
-        windows = {leaf: launch.window(leaf) for leaf in launch.given_leaves}
-        if with_numbers:
-            function = specialisation.proved.function
-            accesses = Accesses(
-                function, Ranges(function, Assumptions(allowed=False), launch.sizes)
-            )
-            for leaf, window in windows.items():
-                windows[leaf] = intersection(window, accesses.window(*launch.access_question(leaf)))
+    def slab(self, axis: int, start: int, stop: int) -> Box:
+        origin, extent = map(list, self.whole)
+        origin[axis], extent[axis] = start, stop - start
+        return Box(tuple(origin), tuple(extent))
+
+    def writers(self, wanted: Mapping[int, Area]) -> list[Box]:
+        """Boxes that do not overlap, with every work-item that may touch these areas of leaves."""
+        found: Area | None = None
+        for leaf, area in wanted.items():
+            for window in product(*area):
+                items = (self._items_for(leaf, axis, window) for axis in range(len(self.unit)))
+                found = areas.union(found, tuple(items))
+        return [
+            Box(tuple(start for start, _ in each), areas.shape_of_window(each))
+            for each in (product(*found) if found else ())
+        ]
+
+    def _items_for(self, leaf: int, axis: int, window: Window) -> Stretches:
+        """The analysis has a work-item touch nothing if it is sure to fail a check. Such work-items
+        lie at the launch's ends. They must run, and raise, if what they leave unset is needed.
+        """
+        whole, length = areas.hull(self._of_whole[leaf]), self.whole.extent[axis]
+        if areas.encloses(whole, window):
+            return self._items_in(leaf, axis, window)
+        nearest = tuple(
+            (min(max(start, low), high - 1), max(min(stop, high), low + 1))
+            for (start, stop), (low, high) in zip(window, whole, strict=True)
+        )
+        ((first, last),) = self._items_in(leaf, axis, nearest) or ((0, length),)
+        before, after = (
+            self._by_formulas(self.slab(axis, *e)) for e in ((0, first), (last, length))
+        )
+        return ((first if all(before[leaf]) else 0, last if all(after[leaf]) else length),)
+
+    def _items_in(self, leaf: int, axis: int, window: Window) -> Stretches:
+        first, last = 0, self.whole.extent[axis]
+        for side, stretch in enumerate(window):
+            if (key := (leaf, axis, side, stretch)) not in self._writers:
+                if len(self._writers) >= _MOST_BOXES:
+                    self._writers = {}
+                self._writers[key] = self._search(*key)
+            start, stop = self._writers.get(key) or self._search(*key)
+            first, last = max(first, start), min(last, stop)
+        return ((first, last),) if first < last else ()
+
+    def _search(self, leaf: int, axis: int, side: int, stretch: Stretch) -> Stretch:
+        """Leave out the work-items at both ends of `axis` that miss a stretch of the array."""
+        length, unit = self.whole.extent[axis], self.unit[axis]
+
+        def misses(start: int, stop: int) -> bool:
+            sizes = self._sizes | self.slab(axis, start, stop).inputs()
+            boxes = self._accesses.boxes(*self._questions[leaf], sizes)
+            return all(e[side][1] <= stretch[0] or stretch[1] <= e[side][0] for e in boxes)
+
+        count = length // unit
+        ends: tuple[Callable[[int], bool], ...] = (
+            lambda n: misses(0, n * unit),
+            lambda n: misses(length - n * unit, length),
+        )
+        before, after = (
+            largest(holds, count, guess // unit) if holds(1) else 0
+            for holds, guess in zip(ends, (stretch[0], length - stretch[1]), strict=True)
+        )
+        return before * unit, length - after * unit
+
+    def _find(self, box: Box) -> Footprints:
+        found = {leaf: Footprint(area, False) for leaf, area in self._by_slabs(box).items()}
+        sizes = self._sizes | box.inputs()
+        for leaf in self._asked_again:
+            question, area = (*self._questions[leaf], sizes), found[leaf].area
+            own = areas.area_of(self._accesses.boxes(*question), len(area))
+            area = area if own == area else tuple(map(areas.common, area, own))
+            found[leaf] = Footprint(area, self._accesses.overwrites(*question))
+        return found
+
+    def _by_slabs(self, box: Box) -> dict[int, Area]:
+        found, whole = {leaf: [*area] for leaf, area in self._of_whole.items()}, self._of_whole
+        for slab in zip(range(len(self.unit)), *box, strict=True):
+            if (narrower := self._slabs.get(slab)) is None:
+                narrower = self._add_slab(slab)
+            for leaf, side, stretches in narrower:
+                area = found[leaf]
+                is_first = area[side] is whole[leaf][side]
+                area[side] = stretches if is_first else areas.common(area[side], stretches)
+        return {leaf: tuple(area) for leaf, area in found.items()}
+
+    def _add_slab(self, slab: _Slab) -> list[tuple[int, int, Stretches]]:
+        """Find the axes of arrays on which a slab touches less than the whole launch does."""
+        axis, start, extent = slab
+        box = self.slab(axis, start, start + extent)
+        if len(self._slabs) >= _MOST_BOXES:
+            self._slabs.clear()
+        self._slabs[slab] = narrower = [
+            (leaf, side, areas.common(stretches, whole))
+            for leaf, area in (self._analysed(box) if box != self.whole else {}).items()
+            for side, (stretches, whole) in enumerate(zip(area, self._of_whole[leaf], strict=True))
+            if stretches != whole
+        ]
+        return narrower
+
+    def _analysed(self, box: Box) -> dict[int, Area]:
+        found = self._by_formulas(box)
+        for leaf, area in self._by_numbers(box).items() if self._needs_numbers else ():
+            found[leaf] = tuple(map(areas.common, found[leaf], area))
+        return found
+
+    def _by_formulas(self, box: Box) -> dict[int, Area]:
+        sizes = self._sizes | box.inputs()
         return {
-            leaf: Footprint(window, leaf in specialisation.writes and launch.overwrites(leaf))
-            for leaf, window in windows.items()
+            leaf: areas.area_of(self._accesses.boxes(*question, sizes), self._ranks[leaf])
+            for leaf, question in self._questions.items()
         }
 
-    def _gains_from_numbers(self) -> bool:
-        """Return whether analysing each box again is worthwhile.
+    def _by_numbers(self, box: Box) -> dict[int, Area]:
+        function = self._specialisation.proved.function
+        ranges = JumpingRanges(function, self._sizes | box.inputs())
+        accesses, found = Accesses(function, ranges), {}
+        for leaf, (buffer, shape) in self._questions.items():
+            axes: list[Any] = [[] for _ in range(self._ranks[leaf])]
+            for access in accesses.of(buffer):
+                facts = ranges.facts_at[access.statement]
+                runs = [ranges.runs(index, facts) for index in access.indices[: len(axes)]]
+                clipped = [
+                    areas.common(((0, length),), tuple((a, b + 1) for a, b in each))
+                    for each, length in zip(runs, shape, strict=False)
+                ]
+                for axis, stretches in zip(axes, clipped if all(clipped) else (), strict=False):
+                    axis += stretches
+            found[leaf] = tuple(map(areas.joined, axes))
+        return found
 
-        It is, if that more than halves some window of the smallest box in the middle of the launch.
-        """
-        unit = unit_of(self._launch)
-        sides = zip(self._launch.box.extent, unit, strict=True)
-        box = Box(tuple(length // 2 // side * side for length, side in sides), unit)
-        loose, tight = (self._find(box, with_numbers=each) for each in (False, True))
-        return any(volume(loose[leaf].window) > 2 * volume(tight[leaf].window) for leaf in loose)
+
+def largest(holds: Callable[[int], bool], most: int, guess: int) -> int:
+    """The largest number up to `most` that passes a test, if all smaller ones do too, or else 0.
+
+    The nearer the guess, the fewer tests it takes.
+    """
+    low, high, probe, step = 0, most + 1, guess, 1
+    while high - low > 1:
+        probe = min(max(probe, low + 1), high - 1)
+        if holds(probe):
+            low, probe = probe, min(probe + step, (probe + high) // 2)
+        else:
+            high, probe = probe, max(probe - step, (low + probe) // 2)
+        step *= 2
+    return low
 
 
-def unit_of(launch: Launch) -> tuple[int, ...]:
+def unit_of(launch: Launch) -> Shape:
     """Return the sides of the smallest possible tile: one work-group, or else one work-item."""
     return launch.specialisation.proved.function.group or (1,) * len(launch.box.extent)
-
-
-def intersection(first: Window, second: Window) -> Window:
-    pairs = zip(first, second[: len(first)], strict=True)
-    ends = [(max(one[0], other[0]), min(one[1], other[1])) for one, other in pairs]
-    return tuple((start, max(start, stop)) for start, stop in ends)

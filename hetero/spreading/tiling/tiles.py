@@ -1,59 +1,74 @@
 """Cuts a launch into tiles that fit the devices' memory, and are many enough to share out."""
 
 import math
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from hetero.backends.interface import Shape
 from hetero.rounding import divided_up, rounded_up
-from hetero.runtime.launch.launch import Box, Launch
-from hetero.spreading.tiling.footprints import FootprintFinder, unit_of
+from hetero.runtime.launch.launch import Box
 
 _LEAST_GAIN = 0.1  # halving a tile must save this share of its bytes to be worthwhile
 _NEAR_TIE = 1.1  # an earlier axis is halved if that saves nearly as much as the best one
 
 
 class Tiling(NamedTuple):
-    """A launch of `shape`, cut into tiles of shape `tile`. Those at the edges may be smaller."""
+    """A launch of `shape`, cut into tiles of shape `tile`. Some may be smaller."""
 
     shape: Shape
     tile: Shape
+    starts: tuple[Sequence[int], ...]  # where the tiles begin, on each axis
+
+    @classmethod
+    def even(cls, shape: Shape, tile: Shape) -> "Tiling":
+        return cls(shape, tile, tuple(map(range, (0,) * len(shape), shape, tile)))
 
     @property
     def counts(self) -> Shape:
         """The number of tiles along each axis."""
-        return tuple(
-            divided_up(length, side) for length, side in zip(self.shape, self.tile, strict=True)
-        )
+        return tuple(map(len, self.starts))
 
     @property
     def total(self) -> int:
         return math.prod(self.counts)
 
+    @property
+    def is_in_rows(self) -> bool:
+        """Whether each tile's work-items follow each other in C order."""
+        last_cut = max((axis for axis, count in enumerate(self.counts) if count > 1), default=0)
+        return all(side == 1 for side in self.tile[:last_cut])
+
     def box(self, number: int) -> Box:
         """Return the work-items of one tile. Tiles are numbered in C order."""
-        origin: list[int] = []
-        for count, side in zip(self.counts[::-1], self.tile[::-1], strict=True):
-            number, place = divmod(number, count)
-            origin.insert(0, place * side)
-        return self._from(tuple(origin))
+        origin: Shape = ()
+        extent: Shape = ()
+        for starts, length in zip(self.starts[::-1], self.shape[::-1], strict=True):
+            number, place = divmod(number, len(starts))
+            stop = starts[place + 1] if place + 1 < len(starts) else length
+            origin, extent = (starts[place], *origin), (stop - starts[place], *extent)
+        return Box(origin, extent)
 
-    def slab(self, axis: int, start: int) -> Box:
-        """Return the box of all the tiles that begin at `start` on `axis`: in 2-D, a strip."""
-        tile = (*self.shape[:axis], self.tile[axis], *self.shape[axis + 1 :])
-        return Tiling(self.shape, tile)._from(
-            (0,) * axis + (start,) + (0,) * (len(tile) - axis - 1)
-        )
+    def places(self, box: Box) -> Shape:
+        """Return how many tiles come before this one, on each axis."""
+        return tuple(bisect_right(*each) - 1 for each in zip(self.starts, box.origin, strict=True))
+
+    def stretches(self, axis: int) -> Iterator[tuple[int, int]]:
+        """Return the start and the stop of each tile along an axis."""
+        return pairwise(chain(self.starts[axis], [self.shape[axis]]))
 
     def samples(self) -> list[Box]:
         """Return the first tile, one in the middle and the last, to estimate the others by."""
-        middle = tuple(
-            count // 2 * side for count, side in zip(self.counts, self.tile, strict=True)
-        )
-        return [self.box(0), self._from(middle), self.box(self.total - 1)]
+        middle = 0
+        for count in self.counts:
+            middle = middle * count + count // 2
+        return [self.box(0), self.box(middle), self.box(self.total - 1)]
 
-    def _from(self, origin: Shape) -> Box:
-        return Box(origin, tuple(map(min, self.tile, map(int.__sub__, self.shape, origin))))
+    def cut_at(self, axis: int, starts: Iterable[int]) -> "Tiling":
+        """Return the tiling in which tiles begin at just these places on an axis, and at 0."""
+        own = tuple(sorted({0, *(each for each in starts if 0 < each < self.shape[axis])}))
+        return self._replace(starts=(*self.starts[:axis], own, *self.starts[axis + 1 :]))
 
 
 class MemoryNeed(NamedTuple):
@@ -61,68 +76,53 @@ class MemoryNeed(NamedTuple):
 
     shared: int  # for the arrays that all tiles share
     own: int  # for each tile in flight
+    staged: int = 0  # for each tile besides, on the host, while a store decodes or encodes it
 
     @property
     def least(self) -> int:
         return self.shared + self.own
 
+    def for_tiles(self, count: int) -> int:
+        return self.shared + count * (self.own + self.staged)
+
 
 class Tiler:
-    """Chooses the tiles of one launch, and says how much memory they need."""
+    """Chooses the tiles of one launch. `need` says how much memory any of some boxes needs."""
 
-    def __init__(self, launch: Launch, footprints: FootprintFinder) -> None:
-        self._launch, self._footprints = launch, footprints
-        self._shape, self._unit = launch.box.extent, unit_of(launch)
-        self._whole = footprints.of(launch.box)
-
-    def is_shared(self, leaf: int, box: Box) -> bool:
-        """Return whether the tile reads as much of a read-only array as the whole launch does.
-
-        Such an array is uploaded once to each device, and shared by its tiles.
-        """
-        is_part = box != self._launch.box and leaf not in self._launch.specialisation.writes
-        return is_part and self._footprints.of(box)[leaf] == self._whole[leaf]
-
-    def need(self, boxes: Iterable[Box]) -> MemoryNeed:
-        """Return the memory needed to run any of the boxes.
-
-        Each array has its own buffer, which must hold the largest part that any of the boxes uses.
-        """
-        largest: tuple[dict[int, int], ...] = ({}, {})
-        for box in boxes:
-            for leaf, (window, _) in self._footprints.of(box).items():
-                array, sizes = (
-                    self._launch.arguments.arrays[leaf],
-                    largest[not self.is_shared(leaf, box)],
-                )
-                axes = zip(window, array.strides, strict=True)
-                lengths = (stop - start for (start, stop), stride in axes if stride)
-                sizes[leaf] = max(sizes.get(leaf, 0), math.prod(lengths) * array.dtype.itemsize)
-        return MemoryNeed(*(sum(sizes.values()) for sizes in largest))
+    def __init__(
+        self, shape: Shape, unit: Shape, need: Callable[[Iterable[Box]], MemoryNeed]
+    ) -> None:
+        self._shape, self._unit, self._need = shape, unit, need
 
     def given(self, tile: Shape) -> Tiling:
-        """Return the tiling for a tile, rounded up to whole groups and clipped to the launch."""
+        """Return the tiling for a tile, rounded up to whole units and clipped to the launch."""
         sides = zip(tile, self._unit, self._shape, strict=True)
-        return Tiling(
+        return Tiling.even(
             self._shape, tuple(min(rounded_up(side, unit), most) for side, unit, most in sides)
         )
 
-    def chosen(self, count: int, largest: float, memory: float, most_in_flight: int) -> Tiling:
-        """Cut the launch into about `count` tiles, and then halve them until they are small enough.
-
-        A tile should take at most `largest` bytes, and `most_in_flight` tiles should fit in
-        `memory` together. Halving stops early when it no longer saves much, as when a tile is
-        mostly halo.
-        """
+    def about(self, count: int) -> Tiling:
+        """Cut the launch into about `count` tiles."""
         tile = []
         for length, unit in zip(self._shape, self._unit, strict=True):  # whole rows copy fastest
-            pieces = min(count, length // unit)
+            pieces = min(count, max(length // unit, 1))
             tile.append(divided_up(length, pieces))
             count = divided_up(count, pieces)
-        tiling = self.given(tuple(tile))
-        need = self.need(tiling.samples())
-        while need.own > largest or need.shared + most_in_flight * need.own > memory:
-            halves = {each: self.need(each.samples()) for each in self._halves(tiling)}
+        return self.given(tuple(tile))
+
+    def halved(
+        self, tiling: Tiling, largest: float, memory: float, in_flight: int, *, in_rows: bool
+    ) -> Tiling:
+        """Halve the tiles until they are small enough.
+
+        A tile should take at most `largest` bytes, and `in_flight` tiles should fit in `memory`
+        together. Halving stops early when it no longer saves much, as when a tile is mostly halo.
+        With `in_rows`, each tile's work-items follow each other in C order.
+        """
+        need = self._need(tiling.samples())
+        while need.own > largest or need.for_tiles(in_flight) > memory:
+            choices = [*self._halves(tiling)][: 1 if in_rows else None]
+            halves = {each: self._need(each.samples()) for each in choices}
             best = min((each.least for each in halves.values()), default=need.least)
             if need.least - best <= (_LEAST_GAIN * need.own if need.least <= memory else 0):
                 break

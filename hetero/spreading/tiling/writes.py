@@ -1,16 +1,17 @@
 """Decides how the writes of different tiles to one array are merged, or that they cannot be."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise, product
+from itertools import islice, pairwise, product
 
 from hetero.compiler.analysis import dependence
 from hetero.compiler.analysis.accesses import AccessSummary, Window, volume
 from hetero.compiler.analysis.accumulators import find_accumulators
+from hetero.compiler.analysis.integers.jumps import JumpingRanges
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.printer import excerpt
 from hetero.language.errors import Error
 from hetero.runtime.launch.launch import Launch
-from hetero.spreading.tiling.footprints import FootprintFinder
+from hetero.spreading.tiling.footprints import finder_for
 from hetero.spreading.tiling.tiles import Tiling
 
 DISJOINT = "disjoint"  # no two tiles touch the same window, so each is simply copied back
@@ -19,31 +20,45 @@ OVERLAPPING = "overlapping"  # only the elements that a tile has changed are cop
 # that operation combines the copies.
 
 
-def merge_rule(launch: Launch, leaf: int, tiling: Tiling, footprints: FootprintFinder) -> str:
+def merge_rule(launch: Launch, leaf: int, tiling: Tiling, strides: Sequence[int]) -> str:
     """Return `DISJOINT`, `OVERLAPPING`, or the name of an atomic operation such as "add".
 
     Raises `Error` if one tile might read what another writes.
     """
-    cut = [axis for axis, count in enumerate(tiling.counts) if count > 1]
+    cut, finder = (
+        {axis for axis, count in enumerate(tiling.counts) if count > 1},
+        finder_for(launch),
+    )
 
     def windows(axis: int, most: int | None) -> list[Window]:
-        starts = range(0, tiling.shape[axis], tiling.tile[axis])[:most]
-        return [footprints.of(tiling.slab(axis, start))[leaf].window for start in starts]
+        slabs = islice(tiling.stretches(axis), most)
+        return [finder.of(finder.slab(axis, *each))[leaf].window for each in slabs]
 
-    strides = launch.arguments.arrays[leaf].strides
     # There may be millions of slabs, and an overlap usually shows in the first two, so try those.
     if all(_are_disjoint(windows(axis, most), strides) for most in (2, None) for axis in cut):
         return DISJOINT
-    variant, buffer = launch.variant, launch.specialisation.kernel_ir.buffers[leaf]
-    if operation := find_accumulators(variant.function.body).get(buffer):
+    buffer = launch.specialisation.kernel_ir.buffers[leaf]
+    if operation := find_accumulators(launch.variant.function.body).get(buffer):
         return operation
-    for write, read in _pairs(variant.accesses.of(buffer)):
-        reaches = (dependence.reaches(each, variant.ranges, launch.sizes) for each in (write, read))
-        if axes := sorted(
-            dependence.shared_axes(next(reaches), next(reaches), tiling.shape) & {*cut}
-        ):
-            raise Error(_refusal(launch, leaf, write, read, axes[0]))
+    check_independent(launch, leaf, cut)
     return OVERLAPPING
+
+
+def check_independent(launch: Launch, leaf: int, cut: set[int]) -> None:
+    """Raise `Error` if work-items that differ on these axes might read each other's writes."""
+    variant, exact = launch.variant, None
+    for pair in _pairs(variant.accesses.of(launch.specialisation.kernel_ir.buffers[leaf])):
+        first, second = (dependence.reaches(each, variant.ranges, launch.sizes) for each in pair)
+        if not (axes := cut & dependence.shared_axes(first, second, launch.box.extent)):
+            continue
+        exact = exact or JumpingRanges(variant.function, launch.sizes)
+        if not all(map(exact.can_reach, pair)):
+            continue
+        own, other = (dependence.flat_reaches(each, exact) for each in pair)
+        for key in own.keys() & other.keys():
+            axes &= dependence.shared_axes((own[key],), (other[key],), launch.box.extent)
+        if axes:
+            raise Error(_refusal(launch, leaf, *pair, min(axes)))
 
 
 def _are_disjoint(windows: Iterable[Window], strides: Sequence[int]) -> bool:

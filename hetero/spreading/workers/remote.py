@@ -9,33 +9,30 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
-from functools import lru_cache, partial
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 from hetero.language.errors import DeviceError
-from hetero.runtime.launch.launch import Launch
-from hetero.runtime.launch.plan import plain
-from hetero.spreading.workers import serialisation, service
+from hetero.spreading.workers import messages, serialisation, service
 from hetero.spreading.workers.interface import (
-    TilePhase,
-    TileResult,
+    JobWork,
     TileRunner,
-    TileTask,
     Worker,
     WorkerUnavailableError,
 )
 from hetero.spreading.workers.membership import Member, Membership, in_background
 from hetero.spreading.workers.remote_tasks import RemoteTask
+from hetero.spreading.workers.remote_tiles import RemoteTileRunner
 from hetero.spreading.workers.threads import check_interrupt
 
 _PATIENCE = 30.0  # seconds to wait for a cluster that has no worker
 _HEAD_START = 5.0  # seconds for which a job waits for a slow worker, once another has answered
 _POLL_SECONDS = 0.1
-_CLOSE_SECONDS = 0.02  # how long to wait for a worker to confirm that it has closed a runner
 _MOST_TRANSIENT_ERRORS = 3  # in a row, after which a worker counts as failed
 _TILES_IN_FLIGHT = 3  # one on the way there, one at work, and one on the way back
 
+_Call = tuple[str, Future[bytes]]  # its key, and its answer
 _Devices = list[tuple[str, int]]  # the name and the memory of each
 
 
@@ -145,6 +142,7 @@ def _described(client: Callable[[], Any], member: Member) -> _Devices:
     """Ask a Dask worker for its devices. `client` is a weak reference, so the cache frees it."""
     address = member.address
     answers = client().run(service.describe, service.release(), workers=[address])
+    client().run(messages.listen, workers=[address])
     devices: _Devices = answers[address]
     return devices
 
@@ -160,7 +158,10 @@ class _UnusableWorker(Worker):
         if not isinstance(cause, DeviceError | OSError):
             self._message += " Install the same release of hetero there."
 
-    def open(self, launch: Launch, *, may_lower_precision: bool) -> TileRunner:
+    def open(self, work: JobWork, *, may_lower_precision: bool) -> TileRunner:
+        raise DeviceError(self._message)
+
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
         raise DeviceError(self._message)
 
     def call(self, function: Callable[[Any], Any], item: Any) -> Any:
@@ -175,6 +176,7 @@ class _RemoteWorker(Worker):
     def __init__(self, cluster: Cluster, member: Member, device: str, memory: int) -> None:
         self._cluster, self.membership, self.member = cluster, cluster.membership, member
         self.device, self.name = device, f"{member.address}/{device}"
+        self.address = member.address
         self.most_in_flight, self.memory = _TILES_IN_FLIGHT, memory
         self.is_abandoned = self._has_left = False
         self._remote_tasks: set[RemoteTask] = set()
@@ -186,8 +188,49 @@ class _RemoteWorker(Worker):
             return _RemoteWorker(self._cluster, self.member, self.device, self.memory)
         return self
 
-    def open(self, launch: Launch, *, may_lower_precision: bool) -> TileRunner:
-        return _RemoteTileRunner(self, launch, may_lower_precision)
+    def open(self, work: JobWork, *, may_lower_precision: bool) -> TileRunner:
+        return RemoteTileRunner(self, work, may_lower_precision)
+
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        call = self.start(function, *arguments)
+        try:
+            while not self.has_answered(call):
+                _poll([call[1]])
+        except KeyboardInterrupt:
+            self.stop(call)
+            raise
+        return messages.result_of(call[1], self.address)
+
+    def start(self, function: Callable[..., Any], *arguments: Any) -> _Call:
+        self.membership.check_client()
+        client, key = self.membership.client, uuid.uuid4().hex
+        return key, messages.send(client, self.address, key, self.device, function, *arguments)
+
+    def has_answered(self, call: _Call) -> bool:
+        """Raise if no answer can come any more."""
+        if call[1].done():
+            return True
+        check_interrupt()
+        self.membership.check_client()
+        self.membership.refresh()
+        if self.member not in self.membership.statuses:
+            call[1].cancel()
+            raise DeviceError(f"the Dask worker at {self.address} has left the cluster.")
+        return False
+
+    def stop(self, call: _Call) -> None:
+        """Wait a moment for the request to arrive, since Python may exit next."""
+        with suppress(DeviceError):
+            self.membership.check_client()
+            client = self.membership.client
+            _poll([messages.send(client, self.address, "", "", messages.stop, call[0])])
+
+    def tell(self, function: Callable[..., Any], *arguments: Any) -> None:
+        with suppress(DeviceError):  # if the worker is gone, so is all that it held
+            self.membership.check_client()
+            if self.member in self.membership.statuses:
+                client = self.membership.client
+                messages.send(client, self.address, "", self.device, function, *arguments)
 
     def call(self, function: Callable[[Any], Any], item: Any) -> Any:
         with self.remote_task() as remote_task:
@@ -234,79 +277,3 @@ class _RemoteWorker(Worker):
                 return DeviceError(f"the Dask worker cannot be reached ({error!r}).")
             self._has_left = True
         return WorkerUnavailableError(f"Dask reports {error!r}.")
-
-
-class _RemoteTileRunner(TileRunner):
-    """Sends tiles to a remote device. The launch and the shared arrays are sent only once."""
-
-    def __init__(self, worker: _RemoteWorker, launch: Launch, may_lower_precision: bool) -> None:
-        self._worker, self._token = worker, uuid.uuid4().hex
-        self._opening = (serialisation.pack_launch(launch), may_lower_precision)
-        self._sent_opening: Any = None
-        self._shared: dict[int, Any] = {}
-        self._sharing = threading.Lock()
-
-    def run(self, task: TileTask) -> TileResult:
-        start = time.perf_counter()
-        with self._worker.remote_task() as remote_task:
-            shared, shared_bytes = self._send_shared(task, remote_task)
-            pieces = {leaf: part.piece for leaf, part in task.parts.items()}
-            hosts = {
-                leaf: plain(piece.host)
-                for leaf, piece in pieces.items()
-                if piece.is_uploaded and leaf not in shared
-            }
-            outlines = {leaf: service.outlined(part) for leaf, part in task.parts.items()}
-            sent = remote_task.send((task._replace(parts=outlines), hosts, list(shared)))
-            arrived = time.perf_counter()
-            written, result = remote_task.run(
-                service.run_tile, self._worker.device, self._token, self._sent_opening, sent,
-                *shared.values(),
-            )  # fmt: skip
-        check_interrupt()  # after Ctrl-C, the user's arrays must be left alone
-        for leaf, values in written.items():
-            pieces[leaf].host[...] = values
-        up, down = (sum(each.nbytes for each in arrays.values()) for arrays in (hosts, written))
-        phases = _as_seen_here(result.phases, start, arrived, up + shared_bytes, down)
-        return TileResult(phases, result.entries)
-
-    def _send_shared(self, task: TileTask, remote_task: RemoteTask) -> tuple[dict[int, Any], int]:
-        """Send what is not there yet. Return the shared arrays' handles, and the bytes sent."""
-        leaves, nbytes = [leaf for leaf, part in task.parts.items() if part.is_shared], 0
-        with self._sharing:
-            if self._sent_opening is None:
-                self._sent_opening = remote_task.send(self._opening)
-            for leaf in set(leaves) - self._shared.keys():
-                host = plain(task.parts[leaf].piece.host)
-                self._shared[leaf] = remote_task.send(host, is_reused=True)
-                nbytes += host.nbytes
-        return {leaf: self._shared[leaf] for leaf in leaves}, nbytes
-
-    def close(self) -> None:
-        self._shared, self._sent_opening = {}, None
-        membership, member = self._worker.membership, self._worker.member
-        if member in membership.statuses:  # if it is gone, so is what it held
-            close = partial(
-                membership.client.run, service.close, self._token, workers=[member.address]
-            )
-            wait([in_background(close)], _CLOSE_SECONDS)
-
-
-def _as_seen_here(
-    phases: list[TilePhase], start: float, arrived: float, sent: int, received: int
-) -> list[TilePhase]:
-    """Translate a remote tile's phases to this process's clock.
-
-    The two clocks cannot be compared, so the remote work is assumed to have ended just now. The
-    upload and the download then include the time on the network.
-    """
-    end = time.perf_counter()
-    compute = next(each for each in phases if each.name == "compute")
-    stop = max(end - (phases[-1].end - compute.end), arrived)
-    begin = max(stop - (compute.end - compute.start), arrived)
-    seen = [
-        TilePhase("upload", start, arrived, sent),
-        TilePhase("compute", begin, stop, 0),
-        TilePhase("download", stop, end, received),
-    ]
-    return [each for each in seen if each.nbytes or each.name == "compute"]

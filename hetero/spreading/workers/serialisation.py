@@ -16,9 +16,11 @@ from hetero.language.errors import CompileError
 from hetero.runtime.arguments.flattening import Arguments, as_array, map_leaves
 from hetero.runtime.arguments.foreign import is_foreign
 from hetero.runtime.arguments.lists import ListArgument, state_of_list
+from hetero.runtime.arguments.stand_ins import needs_spread
 from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.memory.storage import HostArray
+from hetero.spreading.workers.interface import JobWork, PipelineStage
 
 
 class _ArrayOutline:
@@ -63,7 +65,31 @@ def unpack_item(packed: tuple[bytes, list[HostArray]]) -> Any:
     return pickle.loads(packed[0], buffers=packed[1])
 
 
-def pack_launch(launch: Launch) -> bytes:
+def pack_work(work: JobWork) -> bytes:
+    stages = [(_pack_launch(launch), slots) for launch, slots in work.stages]
+    finish = map_leaves(_packed_if_function, work.finish)
+    return pickle.dumps((stages, cloudpickle.dumps(finish)))
+
+
+def unpack_work(packed: bytes) -> JobWork:
+    stages, finish = pickle.loads(packed)
+    return JobWork(
+        [PipelineStage(_unpack_launch(launch), slots) for launch, slots in stages],
+        map_leaves(_restored, pickle.loads(finish)),
+    )
+
+
+def _packed_if_function(value: Any) -> Any:
+    return _PackedFunction(pack_function(value)) if isinstance(value, FunctionType) else value
+
+
+def _restored(value: Any) -> Any:
+    if isinstance(value, _ArrayOutline):
+        return np.broadcast_to(np.zeros((), value.dtype), value.shape)
+    return value() if isinstance(value, _PackedFunction) else value
+
+
+def _pack_launch(launch: Launch) -> bytes:
     """Pickle a launch's kernel, shape and arguments, without the contents of its arrays."""
 
     def stand_in(value: Any) -> Any:
@@ -73,7 +99,9 @@ def pack_launch(launch: Launch) -> bytes:
         if isinstance(value, np.ndarray) or is_foreign(value):
             array = as_array(value, "an argument")
             return _ArrayOutline(array.shape, array.dtype)
-        return _PackedFunction(pack_function(value)) if isinstance(value, FunctionType) else value
+        if needs_spread(value):
+            return _ArrayOutline(tuple(value.shape), np.dtype(value.dtype))
+        return _packed_if_function(value)
 
     definition = launch.definition
     options = (
@@ -91,16 +119,10 @@ def pack_launch(launch: Launch) -> bytes:
     return packed
 
 
-def unpack_launch(packed: bytes) -> Launch:
+def _unpack_launch(packed: bytes) -> Launch:
     """Rebuild a launch. Its arrays have the right shapes and types, but take no memory."""
-
-    def restored(value: Any) -> Any:
-        if isinstance(value, _ArrayOutline):
-            return np.broadcast_to(np.zeros((), value.dtype), value.shape)
-        return value() if isinstance(value, _PackedFunction) else value
-
     function, options, shape, given, count, texts = pickle.loads(packed)
-    definition, given = _definition(function, options), map_leaves(restored, given)
+    definition, given = _definition(function, options), map_leaves(_restored, given)
     source.adopt(tuple(each for each in given if composites.contents(each)), texts)
     arguments = Arguments(list(definition.parameters.parameters), given[:count])
     arguments.supplied = given[count:]

@@ -3,8 +3,9 @@
 import pickle
 import sys
 import threading
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +14,21 @@ import numpy as np
 
 from hetero.compiler.signature import canonical
 from hetero.runtime import registry
+from hetero.runtime.arguments.stand_ins import new_stand_in
+from hetero.runtime.device.devices import Device
+from hetero.runtime.launch.plan import plain
 from hetero.runtime.memory.storage import HostArray
 from hetero.spreading.workers import serialisation
-from hetero.spreading.workers.interface import ArrayPart, TileResult, TileRunner
+from hetero.spreading.workers.interface import (
+    Scalars,
+    TileResult,
+    TileRunner,
+    TileTask,
+)
 from hetero.spreading.workers.local import LocalWorker
 from hetero.spreading.workers.threads import ThreadGroup
 
-_MOST_RUNNERS = 16  # the oldest is dropped, since a client that dies never closes its runners
+_MOST_RUNNERS = 128  # the oldest is dropped, since a client that dies never closes its runners
 _MOST_DECISIONS = 2**12
 _PACKAGE = Path(__file__).parents[1]
 
@@ -71,17 +80,29 @@ def guarded(
     from distributed import get_worker
 
     key, directory = label.unwrapped()
-    if directory != get_worker().local_directory or not _decide(key, may_start=True):
+    return (
+        stoppable(key, function, *arguments) if directory == get_worker().local_directory else None
+    )
+
+
+def stoppable(key: str, function: Callable[..., Any], *arguments: Any) -> OpaqueValue | None:
+    """The part of `guarded` that lets `withdraw` and `interrupt` reach a call by its key."""
+    if not _decide(key, may_start=True):
         return None
     try:
         unwrapped = (
             each.unwrapped() if isinstance(each, OpaqueValue) else each for each in arguments
         )
-        return OpaqueValue(_running[key].run(function, *unwrapped))
-    except BaseException as error:  # a `SystemExit` would close the worker
-        return OpaqueValue(_for_client(error), is_error=True)
+        return wrapped_result(_running[key].run, function, *unwrapped)
     finally:
         _running.pop(key, None)
+
+
+def wrapped_result(function: Callable[..., Any], *arguments: Any) -> OpaqueValue:
+    try:
+        return OpaqueValue(function(*arguments))
+    except BaseException as error:  # a `SystemExit` would close the worker
+        return OpaqueValue(_for_client(error), is_error=True)
 
 
 def withdraw(key: str) -> bool:
@@ -149,43 +170,66 @@ def call(device: str, function: bytes, item: Any) -> bytes:
     return bytes(cloudpickle.dumps(result))
 
 
-def outlined(part: ArrayPart) -> ArrayPart:
-    """Return the part with its host array replaced by just the array's shape and type."""
-    outline: Any = (part.piece.host.shape, part.piece.host.dtype)
-    return part._replace(piece=part.piece._replace(host=outline))
+def outlined(task: TileTask, shared: Collection[int] = ()) -> tuple[TileTask, dict[int, HostArray]]:
+    """Return the task with just a shape and a type for each host array, and those to upload."""
+    parts, hosts = {}, {}
+    for slot, part in task.parts.items():
+        outline: Any = (part.piece.host.shape, part.piece.host.dtype)
+        parts[slot] = part._replace(piece=part.piece._replace(host=outline))
+        if part.piece.is_uploaded and slot not in shared:
+            hosts[slot] = plain(part.piece.host)
+    return task._replace(parts=parts), hosts
+
+
+def filled(task: Any, hosts: dict[int, HostArray]) -> tuple[TileTask, dict[int, HostArray]]:
+    """The reverse of `outlined`. It also returns the arrays that the tile will write."""
+    parts, written = {}, {}
+    for slot, part in task.parts.items():
+        shape, dtype = part.piece.host
+        host = hosts[slot] if slot in hosts else new_stand_in(shape, canonical(dtype))
+        if part.piece.is_downloaded:  # Dask may run this task again, on the same inputs
+            host = written[slot] = host.copy() if slot in hosts else np.empty(shape, host.dtype)
+        piece, is_own = part.piece._replace(host=host), part.piece.is_downloaded
+        parts[slot] = part._replace(piece=piece, is_direct=True, is_private=is_own)
+    return task._replace(parts=parts), written
 
 
 def run_tile(
     device: str, token: str, opening: tuple[bytes, bool], sent: Any, *shared: HostArray
 ) -> tuple[dict[int, HostArray], TileResult]:
-    """Run one tile, and return the parts that it has written, by leaf, and its result.
+    """Run one tile, and return the parts that it has written, by slot, and its result.
 
-    `token` identifies the launch, and `opening` has what is needed to open a runner for it. `sent`
-    holds the task, the contents of its own parts, and the leaves of the arrays in `shared`.
+    `token` identifies the job, and `opening` has what is needed to open a runner for it. `sent`
+    holds the task, the contents of its own parts, and the slots of the arrays in `shared`.
     """
-    task, hosts, shared_leaves = sent
-    hosts = hosts | dict(zip(shared_leaves, shared, strict=True))
-    parts, written = {}, {}
-    for leaf, part in task.parts.items():
-        shape, dtype = part.piece.host
-        host = hosts[leaf] if leaf in hosts else np.empty(shape, canonical(dtype))
-        if part.piece.is_downloaded:  # Dask may run this task again, on the same inputs
-            host = written[leaf] = host.copy() if leaf in hosts else host
-        parts[leaf] = part._replace(piece=part.piece._replace(host=host), is_direct=True)
-    return written, _runner(device, token, *opening).run(task._replace(parts=parts))
+    task, hosts, shared_slots = sent
+    task, written = filled(task, hosts | dict(zip(shared_slots, shared, strict=True)))
+    return written, runner_for(registry.device(device), token, *opening).run(task)
 
 
-def _runner(device: str, token: str, launch: bytes, may_lower_precision: bool) -> TileRunner:
-    """Return the runner for a launch, which the first tile to arrive here opens."""
+def run_resident(
+    device: Device, token: str, opening: tuple[bytes, bool], sent: Any, scalars: Scalars
+) -> tuple[dict[int, HostArray], TileResult, float]:
+    """Like `run_tile`, for a tile on resident arrays. It also returns the time on this clock."""
+    task, written = filled(*sent)
+    return (
+        written,
+        runner_for(device, token, *opening).run_resident(task, scalars),
+        time.perf_counter(),
+    )
+
+
+def runner_for(device: Device, token: str, work: bytes, may_lower_precision: bool) -> TileRunner:
+    """Return the runner for a job, which the first tile to arrive here opens."""
     with _opening:
         if token not in _runners:
             if len(_runners) >= _MOST_RUNNERS:
                 del _runners[next(iter(_runners))]
-            _runners[token] = LocalWorker(registry.device(device)).open(
-                serialisation.unpack_launch(launch), may_lower_precision=may_lower_precision
+            _runners[token] = LocalWorker(device).open(
+                serialisation.unpack_work(work), may_lower_precision=may_lower_precision
             )
         return _runners[token]
 
 
-def close(token: str) -> None:
+def close(device: object, token: str) -> None:
     _runners.pop(token, None)

@@ -4,10 +4,14 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
 from types import FrameType
 from typing import Any, NoReturn, TypeVar
 
+from hetero.backends import forks
 from hetero.runtime import registry
 from hetero.runtime.device.devices import state_of
 
@@ -99,6 +103,47 @@ def check_interrupt() -> None:
     """
     if (group := getattr(_of_thread, "group", None)) and group.is_interrupted:
         raise KeyboardInterrupt
+
+
+_Inbox = SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+_idle_helpers: list[tuple[_Inbox, threading.Thread]] = []
+forks.in_child(_idle_helpers.clear)
+
+
+def in_helper(function: Callable[..., Value], *arguments: Any) -> Future[Value]:
+    """Call the function in another thread, which meanwhile belongs to the caller's group.
+
+    Helpers are kept for later calls, since a time step may be quicker than starting a thread.
+    """
+    try:
+        inbox, _ = _idle_helpers.pop()
+    except IndexError:
+        inbox = _Inbox()
+        threading.Thread(target=_help, args=(inbox,), name="hetero-helper", daemon=True).start()
+    group, future = getattr(_of_thread, "group", None), Future[Value]()
+    call = partial(group.run, function, *arguments) if group else partial(function, *arguments)
+    inbox.put((future, call))
+    return future
+
+
+def _help(inbox: _Inbox) -> None:
+    while job := inbox.get():
+        try:
+            report = partial(job[0].set_result, job[1]())
+        except BaseException as error:
+            report = partial(job[0].set_exception, error)
+        _idle_helpers.append((inbox, threading.current_thread()))
+        report()
+        del job, report
+
+
+def dismiss_helpers() -> None:
+    """End the helpers that have nothing to do."""
+    with suppress(IndexError):
+        while True:
+            inbox, thread = _idle_helpers.pop()
+            inbox.put(None)
+            thread.join()
 
 
 class _CtrlCCounter:

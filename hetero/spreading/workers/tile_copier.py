@@ -1,5 +1,6 @@
 """Copies the parts of host arrays, whatever their strides, to and from dense device memory."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ from hetero.backends.interface import Bytes, Memory, Rows
 from hetero.caching import cached_property
 from hetero.compiler.signature import canonical
 from hetero.primitives.geometry import along, axes_of, merged
-from hetero.runtime.device.devices import Device, state_of
+from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.launch.plan import as_bytes, plain
 from hetero.runtime.memory import pinning
 from hetero.runtime.memory.storage import HostArray
@@ -27,29 +28,34 @@ class TileCopier:
         self._queue = stream_state_of(self.stream).queue
 
     def upload(self, copies: Sequence[TileCopy]) -> None:
-        sources = [
-            (memory, plain(host) if _as_rows(host) is None else host) for memory, host in copies
+        rows = [
+            (memory, _as_rows(plain(host)) if (own := _as_rows(host)) is None else own)
+            for memory, host in copies
         ]
-        self._copy(sources, to_host=False)
+        self._copy(rows, to_host=False)
 
     def download(self, copies: Sequence[TileCopy]) -> None:
-        targets = [(memory, _download_target(host)) for memory, host in copies]
+        targets, others = [], []
+        for memory, host in copies:
+            if (rows := _as_rows(host)) is None:  # a driver cannot write to it directly
+                others.append((host, np.empty(host.shape, canonical(host.dtype))))
+                rows = _as_rows(others[-1][1])
+            targets.append((memory, rows))
         self._copy(targets, to_host=True)
-        for (_, host), (_, target) in zip(copies, targets, strict=True):
-            if target is not host:
-                host[...] = target
+        for host, target in others:
+            host[...] = target
 
-    def _copy(self, copies: Sequence[TileCopy], *, to_host: bool) -> None:
-        """Copy arrays whose memory is evenly spaced rows.
+    def _copy(self, copies: Sequence[tuple[Memory, HostArray | None]], *, to_host: bool) -> None:
+        """Copy the results of `_as_rows`.
 
         A GPU's link is fast only from pinned memory, so pageable arrays take a staged copy.
         """
         pageable, is_gpu = [], state_of(self.device).properties.is_gpu
         try:
-            for memory, host in copies:
-                if (rows := _as_rows(host)) is None:  # it is empty
+            for memory, rows in copies:
+                if rows is None:  # it is empty
                     continue
-                if is_gpu and not pinning.is_pinned(host, self.device):
+                if is_gpu and not pinning.is_pinned(rows, self.device):
                     pageable.append(Rows(memory, 0, rows))
                 else:
                     self._queue.copy_rows(Rows(memory, 0, rows), to_host=to_host)
@@ -66,9 +72,31 @@ class TileCopier:
         return state_of(self.device).hardware.allocate_pinned(_PINNED_BYTES)
 
 
-def _download_target(host: HostArray) -> HostArray:
-    """Return the array itself if a driver can write to it directly, or else a dense new one."""
-    return np.empty(host.shape, canonical(host.dtype)) if _as_rows(host) is None else host
+# Copiers are kept between launches, because their pinned buffers take long to allocate.
+_spare_copiers: dict[Device, list[TileCopier]] = defaultdict(list)
+
+
+class borrowed_copier:  # noqa: N801
+    """Lends a copier to the calling thread, with its stream current. After an error it is dropped.
+
+    The stream gets no event at the end, so the work must be waited for inside the `with`.
+    """
+
+    def __init__(self, device: Device) -> None:
+        state_of(device).hardware.check_usable()
+        try:
+            self._copier = _spare_copiers[device].pop()
+        except IndexError:
+            self._copier = TileCopier(device)
+
+    def __enter__(self) -> TileCopier:
+        scope.enter(self._copier.device, stream_state_of(self._copier.stream))
+        return self._copier
+
+    def __exit__(self, kind: object, *exception: object) -> None:
+        scope.leave()
+        if kind is None:
+            _spare_copiers[self._copier.device].append(self._copier)
 
 
 def _as_rows(host: HostArray) -> HostArray | None:
@@ -77,6 +105,10 @@ def _as_rows(host: HostArray) -> HostArray | None:
         return None
     if host.flags.c_contiguous:
         return as_bytes(host)[np.newaxis]
-    rows: HostArray = along(host, merged(axes_of(host)))
+    rows: HostArray = host if host.ndim == 2 else along(host, merged(axes_of(host)))
     is_rows = rows.ndim == 2 and rows.strides[1] == rows.itemsize
-    return rows.view(np.uint8) if is_rows and rows[0].nbytes <= rows.strides[0] < 2**31 else None
+    return (
+        rows.view(np.uint8)
+        if is_rows and rows.shape[1] * rows.itemsize <= rows.strides[0] < 2**31
+        else None
+    )

@@ -485,7 +485,7 @@ _VISITORS: dict[type, Callable[[Ranges, Any, State], State | None]] = {
     ir.Exit: Ranges._exit,
     ir.Loop: Ranges._loop,
     ir.For: Ranges._for,
-    ir.Index: Ranges._index,
+    ir.Index: lambda ranges, check, state: ranges._index(check, state),  # a subclass extends it
     ir.Fits: Ranges._fits,
 }
 

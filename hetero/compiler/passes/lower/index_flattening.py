@@ -8,7 +8,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, integer
 from hetero.compiler.ir.types import INT32, INT64
 from hetero.compiler.passes.manager import Compilation, required
-from hetero.compiler.strides import StrideSpecialisation, StrideSpecialisations
+from hetero.compiler.strides import StrideSpecialisation, StrideSpecialisations, hole_keys
 
 
 @required
@@ -31,6 +31,13 @@ class _Flattening(Rewriter):
         self.known_strides = known_strides
         self.scratch_type = INT64
         self.types = dict.fromkeys(known_strides, INT64)
+        self.holes = {
+            buffer: {
+                axis: [ir.Input("hole", INT64, key=key) for key in hole_keys(buffer.key, axis)]
+                for axis in known.holes
+            }
+            for buffer, known in known_strides.items()
+        }
         for buffer in known_strides:
             if small and small.grant(-self._span(buffer) + INT32.highest):
                 self.types[buffer] = INT32
@@ -42,7 +49,13 @@ class _Flattening(Rewriter):
         buffer = statement.buffer
         type = self.types.get(buffer, self.scratch_type)
         address = self.convert(integer(0), type)
-        for pair in zip(statement.indices, self._strides(buffer), strict=True):
+        indices = list(statement.indices)
+        for axis, (after, length) in self.holes.get(buffer, {}).items():
+            index = self.convert(indices[axis], type)
+            moved = self.emit("subtract", index, self.convert(length, type))
+            is_before = self.emit("less", index, self.convert(after, type))
+            indices[axis] = self.emit("select", is_before, index, moved)
+        for pair in zip(indices, self._strides(buffer), strict=True):
             term = self.emit(
                 "multiply", *(self.convert(each, type) for each in pair), cannot_wrap=True
             )

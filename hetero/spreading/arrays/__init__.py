@@ -1,0 +1,1 @@
+"""The arrays that only `ht.spread` can reach: stored, temporary and resident ones."""
