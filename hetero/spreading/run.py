@@ -37,13 +37,13 @@ class Run:
     @property
     def tiles(self) -> dict[str, int]:
         """How many tiles each device has done, by its name."""
-        self._spreader.backlog.run()
+        self._spreader.backlog.settle()
         return self._spreader.tally.tiles
 
     @property
     def timeline(self) -> list[Span]:
         """The phases of each tile, such as its upload and its computing."""
-        self._spreader.backlog.run()
+        self._spreader.backlog.settle()
         return self._spreader.tally.timeline
 
     def __enter__(self) -> "Run":

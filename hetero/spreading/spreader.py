@@ -23,7 +23,7 @@ from hetero.spreading.arrays.sources import source_of
 from hetero.spreading.arrays.temporary import Deferrals, Temporary
 from hetero.spreading.progress import Progress
 from hetero.spreading.report import Span
-from hetero.spreading.scheduling.backlog import StepBacklog
+from hetero.spreading.scheduling.backlog import LocalBacklog, RemoteBacklog
 from hetero.spreading.scheduling.job import Ending, Job
 from hetero.spreading.scheduling.resident_job import ResidentJob, residents_in
 from hetero.spreading.scheduling.step_stubs import make_step_stub
@@ -82,7 +82,7 @@ class Spreader(Interceptor):
         self._homes: tuple[list[Worker], list[float]] | None = None
         self._jobs: dict[object, ResidentJob] = {}
         self._stubs: dict[tuple[Definition, Shape], list[Stub]] = {}
-        self.backlog = StepBacklog()
+        self.backlog = RemoteBacklog() if worker_set.is_remote else LocalBacklog()
         self._bar: Progress | None = None
 
     def close(self) -> None:
@@ -199,7 +199,7 @@ class Spreader(Interceptor):
         if isinstance(job, ResidentJob):
             if not self._bar:  # time steps are brief and many, so they share one
                 self._bar = Progress(self.progress, "resident arrays", None, "tile")
-            if job.steps and job.workers[0].address:
+            if job.steps:
                 self.backlog.add(job, scalars, report)
             else:
                 job.run(scalars or [{}] * len(job.work.stages), report, self._show_progress)
@@ -218,7 +218,7 @@ class Spreader(Interceptor):
 
     def _forget_jobs(self) -> None:
         try:
-            self.backlog.run()
+            self.backlog.settle()
         finally:
             self._stubs = {}
             while self._jobs:

@@ -164,11 +164,11 @@ def test_ctrl_c_ends_a_brief_step_and_stops_a_long_one(tmp_path):
         tmp_path,
         """
         import os, signal, threading
-        from hetero.spreading.on_device.time_steps import TimeStep
+        from hetero.spreading.on_device.time_steps import StepRun
         from tests.helpers import spin
         from tests.spreading.images import increase
 
-        def pressing(*arguments, begin=TimeStep.begin):
+        def pressing(*arguments, begin=StepRun.queue_middle):
             os.kill(os.getpid(), signal.SIGINT)
             return begin(*arguments)
 
@@ -177,7 +177,7 @@ def test_ctrl_c_ends_a_brief_step_and_stops_a_long_one(tmp_path):
             a, state = run.array(np.zeros(9, int)), run.array(np.array([[1, 0]]))
             increase[9](a, 0)
             increase[9](a, 1)
-            TimeStep.begin = pressing
+            StepRun.queue_middle = pressing
             for launch, array in (increase[9], a), (spin[1], state):
                 try:
                     launch(array)

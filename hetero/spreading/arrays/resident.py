@@ -24,6 +24,7 @@ from hetero.spreading.arrays.sources import (
     windows_in,
 )
 from hetero.spreading.on_device import held
+from hetero.spreading.on_device.time_steps import is_kernels_own
 from hetero.spreading.tiling import areas, memmap
 from hetero.spreading.workers.interface import HaloPiece, Worker
 
@@ -115,6 +116,12 @@ class ResidentSource(ElementSource):
         self.settle()
         if self.problem:
             raise DeviceError(f"the resident array is lost: {self.problem}. Make it again.")
+
+    def spoil(self, error: BaseException) -> None:
+        """Hear that a launch which wrote it has ended in an error."""
+        if not is_kernels_own(error):
+            cause = f" ({error})" if isinstance(error, Exception) else " by Ctrl-C"
+            self.problem = self.problem or f"a launch that wrote it was cut short{cause}"
 
     def load(self, host: HostArray) -> None:
         stored = source_of(host)

@@ -1,71 +1,47 @@
 """Repeats a launch on resident arrays with as little Python as may be.
 
 A step can take less time than waking a thread does. So one thread drives all the devices, with
-buffers and copies that are worked out once. It starts each device's thick middle tile, and brings
-the halos to its thin edge tiles meanwhile.
+buffers and copies that are worked out once. Each device's queue gets the downloads of the halos
+that others need, then its thick middle tile, and then its own halos with its thin edge tiles. So
+the halos pass through the host while the middle computes.
 """
 
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hetero.backends.interface import Bytes, Copy, Memory
+from hetero.backends.interface import Copy, DeviceEvent, Memory
 from hetero.compiler.analysis.accesses import volume
-from hetero.language.errors import CompileError, DeviceError
+from hetero.language.errors import CompileError
 from hetero.primitives import copying
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.reports import is_kernel_failure
 from hetero.runtime.device.stream_state import StreamState
 from hetero.runtime.launch.plan import Piece, as_bytes
-from hetero.runtime.memory.storage import Region, Storage
-from hetero.runtime.streams import Stream, stream_state_of
+from hetero.runtime.memory.storage import HostArray, Region, Storage
 from hetero.spreading.on_device import held
 from hetero.spreading.on_device.stage_launches import StageLaunch
 from hetero.spreading.workers.interface import HaloPiece, Scalars, TilePhase, TileTask
 
 Stages = Callable[[TileTask, dict[int, Storage]], list[tuple[int, StageLaunch]]]
-_Arrival = Callable[[], Any]  # waits for a halo, and gives it unless it is in place already
+_Arrival = Callable[[], HostArray]  # waits for a halo, and gives it in memory of its own
 
-
-def run_step(
-    steps: Sequence["TimeStep"], scalars: Scalars, blame: Callable[[int, DeviceError], Exception]
-) -> list[list[list[TilePhase]]]:
-    """Run one launch on devices of this process, and return the phases of each one's tiles.
-
-    `blame` words the error of the device with that number.
-    """
-    # A CPU's kernels run in this thread, so the other devices get all their work first.
-    others, hosts = ([each for each in steps if each.is_host == is_it] for is_it in (False, True))
-    step = steps[0]
-    try:
-        for step in steps:
-            step.begin(scalars)
-        for step in steps:
-            step.request_halos()
-        for some in (others, hosts):
-            for step in some:
-                step.queue_middle()
-            for step in some:
-                step.queue_edges()
-        phases = []
-        for step in steps:
-            phases.append(step.end())
-        return phases
-    except BaseException as error:
-        for each in steps:
-            each.abandon(waits=is_kernels_own(error))
-        if isinstance(error, DeviceError):
-            raise blame(steps.index(step), error) from error
-        raise
+_abandoned: deque[object] = deque(maxlen=64)  # memory that a device may still be using
 
 
 def is_kernels_own(error: BaseException) -> bool:
     """After such an error the arrays stay in use, so all work on them must be waited for."""
     return isinstance(error, CompileError) or is_kernel_failure(error)
+
+
+@cache
+def _stream_for(device: Device) -> StreamState:
+    """All time steps share it, so each follows the last with no wait."""
+    return state_of(device).take_stream()
 
 
 class _Halo(NamedTuple):
@@ -74,7 +50,6 @@ class _Halo(NamedTuple):
     request: Callable[[], _Arrival]
     to: Memory
     offset: int
-    nbytes: int
 
 
 class _Tile(NamedTuple):
@@ -95,108 +70,40 @@ class TimeStep:
         address: str = "",
         receive: Callable[[HaloPiece], _Arrival] | None = None,
     ) -> None:
-        state, self._address, self._receive = state_of(device), address, receive
-        self._device, self.is_host, self._is_gpu = device, state.is_host, state.properties.is_gpu
-        self._streams: dict[object, Stream] = {}
-        # A second queue would only cost a CPU's driver more waits.
-        self._middle, self._edges = (self._stream(device, each and self._is_gpu) for each in (0, 1))
+        self.device, self.stream, self.is_host = (
+            device,
+            _stream_for(device),
+            state_of(device).is_host,
+        )
+        self._address, self._receive = address, receive
         self._buffers: dict[object, Storage] = {}
         self._kept: list[object] = []  # the memory that its copies and launches point into
-        self._tiles = [self._prepared(task, stages) for task in tasks]
-        self._kernels: list[list[Callable[[StreamState], object]]] = []
-        self._arrivals: list[list[_Arrival]] = []
-        self._in_use: list[object] = []
-        self._requested = 0.0
-        self._times = [(0.0, 0.0)] * len(tasks)  # before and after each tile's kernels are queued
-
-    def begin(self, scalars: Scalars) -> None:
-        """A GPU starts at once. Another driver would not copy a halo while its kernel runs."""
-        self._kernels = [
-            [each.compiled(self._device, scalars[stage]) for stage, each in tile.launches]
-            for tile in self._tiles
-        ]
-        if self._is_gpu:
-            self._queue(self._middle, has_halos=False)
-
-    def request_halos(self) -> None:
-        self._requested = time.perf_counter()
-        self._arrivals = [[halo.request() for halo in tile.halos] for tile in self._tiles]
-
-    def queue_middle(self) -> None:
-        if not self._is_gpu:
-            self._queue(self._middle, has_halos=False)
-
-    def queue_edges(self) -> None:
-        self._queue(self._edges, has_halos=True)
-
-    def end(self) -> list[list[TilePhase]]:
-        for stream in {self._middle: 0, self._edges: 0}:
-            stream.wait()
-        self._in_use, end, phases = [], time.perf_counter(), []
-        for tile, (start, stop) in zip(self._tiles, self._times, strict=True):
-            nbytes = sum([each.nbytes for each in tile.halos])
-            upload = [TilePhase("upload", self._requested, start, nbytes)] if nbytes else []
-            phases.append([*upload, TilePhase("compute", start, stop if self.is_host else end, 0)])
-        return phases
-
-    def abandon(self, *, waits: bool) -> None:
-        if not waits:  # the device may go on, so the memory must stay, and the streams stay unused
-            _abandoned.append(self)
-        for stream in self._streams.values() if waits else ():
-            stream_state_of(stream).forget_failures()
-
-    def _queue(self, stream: StreamState, *, has_halos: bool) -> None:
-        scope.enter(self._device, stream)
-        try:
-            for number, tile in enumerate(self._tiles):
-                if bool(tile.halos or tile.copies) == has_halos:
-                    self._queue_tile(number, tile, stream)
-        finally:
-            scope.leave()
-
-    def _queue_tile(self, number: int, tile: _Tile, stream: StreamState) -> None:
-        for halo, arrived in zip(
-            tile.halos, self._arrivals[number] if tile.halos else (), strict=True
-        ):
-            if (values := arrived()) is not None:
-                self._in_use.append(values)
-                stream.queue.upload(halo.to, halo.offset, as_bytes(values))
-        for copy in tile.copies:
-            stream.queue.copy(copy)
-        for region in tile.cleared:
-            copying.fill(region, 0)
-        start = time.perf_counter()
-        for kernel in self._kernels[number]:
-            kernel(stream)
-        self._times[number] = start, time.perf_counter()
-
-    def _stream(self, device: Device, purpose: object) -> StreamState:
-        if (key := (device, purpose)) not in self._streams:
-            self._streams[key] = Stream(device)
-        return stream_state_of(self._streams[key])
+        self.tiles = [self._prepared(task, stages) for task in tasks]
 
     def _prepared(self, task: TileTask, stages: Stages) -> _Tile:
-        has_halos, tile, storages = (
-            any(e.halos for e in task.parts.values()),
-            _Tile([], [], [], []),
-            {},
-        )
+        tile, storages = _Tile([], [], [], []), {}
         for slot, part in task.parts.items():
             nbytes = part.piece.host.nbytes
             if part.held:
-                storages[slot] = held.storage_over(self._device, self._part(part.held).memory)
+                storages[slot] = held.storage_over(self.device, self._part(part.held).memory)
                 continue
-            # The tiles of one stream take turns with a temporary's buffer, if it is large enough.
-            key = (slot, task.box if part.halos else has_halos)
-            if key not in self._buffers or self._buffers[key].memory.nbytes < nbytes:
-                self._buffers[key] = self._allocate(nbytes)
-            storages[slot] = storage = self._buffers[key]
-            self._kept.append(storage)
+            # The tiles take turns with a buffer, if it is large enough.
+            if slot not in self._buffers or self._buffers[slot].memory.nbytes < nbytes:
+                self._buffers[slot] = self._allocate(nbytes)
+            storages[slot] = storage = self._buffers[slot]
             if part.is_cleared:
                 tile.cleared.append(Region(storage, np.dtype(np.uint8), (nbytes,), (1,)))
             for piece in part.halos:
                 self._add_halo(tile, piece, storage.memory, part.piece)
         return tile._replace(launches=stages(task, storages))
+
+    def _allocate(self, nbytes: int) -> Storage:
+        scope.enter(self.device, self.stream)
+        try:
+            self._kept.append(storage := Storage(self.device, nbytes, is_exact=True))
+        finally:
+            scope.leave()
+        return storage
 
     def _part(self, token: str) -> held.HeldPart:
         self._kept.append(part := held.part_named(token))
@@ -205,52 +112,119 @@ class TimeStep:
     def _add_halo(self, tile: _Tile, piece: HaloPiece, to: Memory, packed: Piece) -> None:
         offset = piece.to[0][0] * packed.strides[0] if piece.to else 0
         nbytes = volume(piece.window) * packed.host.itemsize
-        source = held.part_here(piece) and self._part(piece.token)
-        if source and source.device is self._device and piece.address == self._address:
+        source = self._part(piece.token) if piece.address == self._address else None
+        if source and source.device is self.device:
             tile.copies.append(
                 Copy(to, offset, source.memory, source.offset_of(piece.window), nbytes)
             )
+        elif self._receive:
+            tile.halos.append(_Halo(partial(self._receive, piece), to, offset))
         else:
-            request = self._request_for(piece, source, to, offset, nbytes)
-            tile.halos.append(_Halo(request, to, offset, nbytes))
+            assert source
+            tile.halos.append(
+                _Halo(_download_of(source, source.offset_of(piece.window), nbytes), to, offset)
+            )
 
-    def _allocate(self, nbytes: int) -> Storage:
-        scope.enter(self._device, self._middle)
+
+def _download_of(source: held.HeldPart, start: int, nbytes: int) -> Callable[[], _Arrival]:
+    state, stream = state_of(source.device), _stream_for(source.device)
+    landing = state.hardware.allocate_pinned(nbytes)
+    copy = Copy(landing, 0, source.memory, start, nbytes)
+
+    def arrived(event: DeviceEvent) -> HostArray:
+        stream.wait_until(event)
+        return landing.copy()  # the next step's halo may land before this one has been uploaded
+
+    def request() -> _Arrival:
+        stream.queue.copy(copy)
+        return landing.copy if state.is_host else partial(arrived, stream.queue.mark())
+
+    return request
+
+
+class StepRun:
+    """One run of a `TimeStep`. Making it compiles what is new, and queues nothing."""
+
+    def __init__(self, step: TimeStep, scalars: Scalars) -> None:
+        self.step = step
+        self._kernels = [
+            [each.compiled(step.device, scalars[stage]) for stage, each in tile.launches]
+            for tile in step.tiles
+        ]
+        self._phases: list[list[TilePhase]] = [[] for _ in step.tiles]
+        self._starts = [0.0] * len(step.tiles)
+        self._uploaded: list[HostArray] = []
+        self._end: DeviceEvent | None = None
+
+    @property
+    def may_fail(self) -> bool:
+        """Whether a queued kernel has a check left in."""
+        return not self.step.stream.own.error_log.is_clear
+
+    def request_halos(self) -> None:
+        self._requested = time.perf_counter()
+        self._arrivals = [[halo.request() for halo in tile.halos] for tile in self.step.tiles]
+
+    def queue_middle(self) -> None:
+        self._queue(has_halos=False)
+
+    def queue_edges(self) -> None:
+        self._queue(has_halos=True)
+        self._end = None if self.step.is_host else self.step.stream.queue.mark()
+
+    def wait(self) -> list[list[TilePhase]]:
+        """Wait for its tiles, but not for later steps, and return the phases of each."""
+        if self._end:
+            self.step.stream.wait_until(self._end)
+            end = time.perf_counter()
+            for phases, start in zip(self._phases, self._starts, strict=True):
+                phases.append(TilePhase("compute", start, end, 0))
+        return self._phases
+
+    def abandon(self, error: BaseException) -> None:
+        if is_kernels_own(error):
+            self.step.stream.forget_failures()
+        else:
+            _abandoned.append(self)
+
+    def _queue(self, *, has_halos: bool) -> None:
+        step = self.step
+        scope.enter(step.device, step.stream)
         try:
-            storage = Storage(self._device, nbytes, is_exact=True)
+            for number, tile in enumerate(step.tiles):
+                if bool(tile.halos) == has_halos:
+                    self._queue_tile(number, tile, step.stream)
         finally:
             scope.leave()
-        self._middle.drain()
-        return storage
 
-    def _request_for(
-        self, piece: HaloPiece, source: held.HeldPart | None, to: Memory, offset: int, nbytes: int
-    ) -> Callable[[], _Arrival]:
-        """A CPU's memory is the host's, so a halo from it or for it takes only one copy."""
-        if self._receive:
-            return partial(self._receive, piece)
-        assert source
-        start = source.offset_of(piece.window)
-        if state_of(source.device).is_host:
-            rows = _bytes_in(source.memory, start, nbytes)
-            return lambda: lambda: rows
-        landing = _bytes_in(to, offset, nbytes) if self.is_host else np.empty(nbytes, np.uint8)
-        queue = self._stream(source.device, "halos").queue
-
-        def arrived() -> Bytes | None:
-            queue.synchronize()
-            return None if self.is_host else landing
-
-        def request() -> _Arrival:
-            queue.download(landing, source.memory, start)
-            return arrived
-
-        return request
+    def _queue_tile(self, number: int, tile: _Tile, stream: StreamState) -> None:
+        nbytes, phases = 0, self._phases[number]
+        for halo, arrived in zip(tile.halos, self._arrivals[number], strict=True):
+            self._uploaded.append(values := as_bytes(arrived()))
+            stream.queue.upload(halo.to, halo.offset, values)
+            nbytes += values.nbytes
+        for copy in tile.copies:
+            stream.queue.copy(copy)
+        for region in tile.cleared:
+            copying.fill(region, 0)
+        self._starts[number] = start = time.perf_counter()
+        if nbytes:
+            phases.append(TilePhase("upload", self._requested, start, nbytes))
+        for kernel in self._kernels[number]:
+            kernel(stream)
+        if self.step.is_host:
+            phases.append(TilePhase("compute", start, time.perf_counter(), 0))
 
 
-_abandoned: deque[TimeStep] = deque(maxlen=16)
+def calls_for(runs: Sequence[StepRun]) -> list[tuple[Callable[[StepRun], Any], StepRun]]:
+    """The calls that queue one launch on devices of this process, in their order.
 
-
-def _bytes_in(memory: Memory, offset: int, nbytes: int) -> Bytes:
-    block: Any = memory.owner
-    return block[offset : offset + nbytes]  # type: ignore[no-any-return]
+    A CPU's kernels run in this thread, so the other devices get their middles first.
+    """
+    others, hosts = ([e for e in runs if e.step.is_host == is_it] for is_it in (False, True))
+    order = [
+        (StepRun.request_halos, runs),
+        (StepRun.queue_middle, others), (StepRun.queue_edges, others),
+        (StepRun.queue_middle, hosts), (StepRun.queue_edges, hosts),
+    ]  # fmt: skip
+    return [(call, each) for call, some in order for each in some]

@@ -1,22 +1,22 @@
-"""Gathers the time steps for Dask workers, and sends them in batches.
+"""Lets the program run ahead of its time steps, so that no device waits for Python.
 
-A message takes about a millisecond, which is as long as many a step. So steps that cannot fail wait
-here until there are enough of them, or until something needs one of their arrays.
+A step that cannot fail need not have ended when its launch returns. Whatever else uses one of its
+arrays first calls `settle`.
 """
 
 import math
 import uuid
+from abc import ABC, abstractmethod
 from concurrent.futures import FIRST_COMPLETED, wait
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from hetero.backends.interrupts import deferring_interrupts
 from hetero.language.errors import DeviceError
-from hetero.spreading.on_device.time_steps import is_kernels_own
+from hetero.spreading.on_device.time_steps import StepRun, calls_for, is_kernels_own
 from hetero.spreading.scheduling.resident_job import GRACE, ResidentJob
 from hetero.spreading.scheduling.tile_scheduler import Report
 from hetero.spreading.workers import messages, remote_steps
-from hetero.spreading.workers.interface import Scalars
+from hetero.spreading.workers.interface import Scalars, Worker
 from hetero.spreading.workers.remote_tiles import on_this_clock
 
 _BATCH_SECONDS, _POLL_SECONDS = 0.1, 0.1
@@ -29,39 +29,106 @@ class _WaitingStep(NamedTuple):
     report: Report
 
 
-class StepBacklog:
+class StepBacklog(ABC):
+    def add(self, job: ResidentJob, scalars: Scalars, report: Report) -> None:
+        for source in job.residents.values():
+            if source.settle != self.settle or source.problem:
+                source.check()
+                source.settle = self.settle
+        self._add(_WaitingStep(job, scalars, report))
+
+    @abstractmethod
+    def _add(self, step: _WaitingStep) -> None: ...
+
+    @abstractmethod
+    def settle(self) -> None:
+        """Return when all steps have ended."""
+
+
+class LocalBacklog(StepBacklog):
+    """Queues each step at once, and then waits for the one before it."""
+
+    def __init__(self) -> None:
+        self._running: list[tuple[_WaitingStep, dict[StepRun, Worker]]] = []
+
+    def _add(self, step: _WaitingStep) -> None:
+        runs: dict[StepRun, Worker] = {}
+        with deferring_interrupts(GRACE):
+            self._running.append((step, runs))
+            worker = step.job.workers[0]
+            try:
+                for worker, each in step.job.steps.items():
+                    runs[StepRun(each, step.scalars)] = worker
+                for call, run in calls_for([*runs]):
+                    worker = runs[run]
+                    call(run)
+            except BaseException as error:
+                self._fail(error, worker)
+            self._wait(spared=not any(each.may_fail for each in runs))
+
+    def settle(self) -> None:
+        if self._running:
+            with deferring_interrupts(GRACE):
+                self._wait(spared=0)
+
+    def _wait(self, spared: int) -> None:
+        while len(self._running) > spared:
+            (job, _, report), runs = self._running[0]
+            for run, worker in runs.items():
+                try:
+                    job.report_step(worker, run.wait(), report)
+                    if len(self._running) == 1:
+                        run.step.stream.wait()  # this raises a failed check
+                except BaseException as error:
+                    self._fail(error, worker)
+            del self._running[0]
+
+    def _fail(self, error: BaseException, worker: Worker) -> NoReturn:
+        running, self._running = self._running, []
+        failure = (
+            running[-1][0].job.lost(worker, error) if isinstance(error, DeviceError) else error
+        )
+        for step, runs in running:
+            step.job.spoil(failure)
+            for run in runs:
+                run.abandon(error)
+        raise failure from (error if failure is not error else error.__cause__)
+
+
+class RemoteBacklog(StepBacklog):
+    """Sends steps in batches, since a message to a Dask worker takes as long as many a step."""
+
     def __init__(self) -> None:
         self._steps: list[_WaitingStep] = []
         self._seconds = 0.0  # that they are expected to take
 
-    def add(self, job: ResidentJob, scalars: Scalars, report: Report) -> None:
-        for source in job.residents.values():
-            if source.settle != self.run or source.problem:
-                source.check()
-                source.settle = self.run
-        self._steps.append(_WaitingStep(job, scalars, report))
-        self._seconds += math.inf if job.may_fail(scalars) else job.seconds
+    def _add(self, step: _WaitingStep) -> None:
+        self._steps.append(step)
+        self._seconds += math.inf if step.job.may_fail(step.scalars) else step.job.seconds
         if self._seconds >= _BATCH_SECONDS:
-            self.run()
+            self.settle()
 
-    def run(self) -> None:
+    def settle(self) -> None:
         if not self._steps:
             return
-        with deferring_interrupts(GRACE), ExitStack() as stack:
+        with deferring_interrupts(GRACE):
             steps, self._steps, self._seconds = self._steps, [], 0.0
-            for job in {each.job for each in steps}:
-                stack.enter_context(job.running())
             shares: dict[Any, list[int]] = {}
             for number, step in enumerate(steps):
                 for worker in step.job.steps:
                     shares.setdefault(worker, []).append(number)
-            for worker, (phases, end) in _results(steps, shares).items():
+            try:
+                results = _results(steps, shares)
+            except BaseException as error:
+                for job in {each.job for each in steps}:
+                    job.spoil(error)
+                raise
+            for worker, (phases, end) in results.items():
                 for number, tiles in zip(shares[worker], phases, strict=True):
                     job, _, report = steps[number]
                     job.report_step(worker, on_this_clock(tiles, end), report)
-                    if tiles:
-                        seconds = tiles[-1][-1].end - min(each[0].start for each in tiles)
-                        job.seconds = seconds + _LEAST_STEP_SECONDS
+                    if times := [time for tile in tiles for _, *both, _ in tile for time in both]:
+                        job.seconds = max(times) - min(times) + _LEAST_STEP_SECONDS
 
 
 def _results(steps: list[_WaitingStep], shares: dict[Any, list[int]]) -> dict[Any, Any]:

@@ -17,7 +17,7 @@ from hetero.compiler.ir.walk import contains
 from hetero.language.errors import DeviceError
 from hetero.runtime.launch.launch import Box
 from hetero.spreading.arrays.resident import ResidentSource
-from hetero.spreading.on_device.time_steps import is_kernels_own, run_step
+from hetero.spreading.on_device.time_steps import is_kernels_own
 from hetero.spreading.scheduling.job import Ending, Job
 from hetero.spreading.scheduling.tile_scheduler import Report
 from hetero.spreading.tiling import alignment, areas
@@ -103,7 +103,7 @@ class ResidentJob(Job):
         sends: dict[Worker, HaloSends] = {worker: {} for worker in self.workers}
         holders = {
             token: worker
-            for source in self.residents.values()
+            for source in residents_in(self.pipeline).values()  # these include any snapshots
             for token, worker in zip(source.tokens, source.workers, strict=True)
         }
         if not sends.keys() >= {*holders.values()}:  # the arrays come from different spreads
@@ -125,15 +125,19 @@ class ResidentJob(Job):
         return not part.piece.is_downloaded and all(each.window[1:] == rows for each in part.halos)
 
     def run(self, scalars: Scalars, report: Report, show: Callable[[], None]) -> None:
-        """`show` is called now and then, while this waits. Steps on Dask workers go another way."""
+        """Run a job that has no `steps`. `show` is called now and then, while this waits."""
+        group = ThreadGroup()
         with deferring_interrupts(GRACE), self.running():
-            if not self.steps:
-                self._run_in_threads(scalars, report, show)
-                return
-            workers, steps = list(self.steps), list(self.steps.values())
-            done = run_step(steps, scalars, lambda place, error: self.lost(workers[place], error))
-            for worker, tiles in zip(workers, done, strict=True):
-                self.report_step(worker, tiles, report)
+            try:
+                homes = [in_helper(group.run, self._serve, e, scalars, report) for e in self._homes]
+                _wait_for(homes, show)
+            except BaseException:
+                interrupt_all(group)
+                raise
+
+    def spoil(self, error: BaseException) -> None:
+        for slot in self.pipeline.results:
+            self.residents[slot].spoil(error)
 
     def report_step(self, worker: Worker, tiles: list[list[TilePhase]], report: Report) -> None:
         for number, phases in zip(self._homes.get(worker, ()), tiles, strict=True):
@@ -152,16 +156,6 @@ class ResidentJob(Job):
     def close(self) -> None:
         for runner in self._runners.values():
             runner.close()
-
-    def _run_in_threads(self, scalars: Scalars, report: Report, show: Callable[[], None]) -> None:
-        group = ThreadGroup()
-        try:
-            _wait_for(
-                [in_helper(group.run, self._serve, e, scalars, report) for e in self._homes], show
-            )
-        except BaseException:
-            interrupt_all(group)
-            raise
 
     def _serve(self, worker: Worker, scalars: Scalars, report: Report) -> None:
         for number in self._homes[worker]:

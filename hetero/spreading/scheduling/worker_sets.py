@@ -28,6 +28,10 @@ class WorkerSet:
         else:
             self._workers = list(map(LocalWorker, _listed(devices)))
 
+    @property
+    def is_remote(self) -> bool:
+        return bool(self._cluster)
+
     def workers(self) -> list[Worker]:
         return self._cluster.workers() if self._cluster else self._workers
 

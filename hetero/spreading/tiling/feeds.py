@@ -20,7 +20,6 @@ from hetero.runtime.support.packings import dense_strides
 from hetero.spreading.arrays.chunks import ChunkReader, ChunkWriter
 from hetero.spreading.arrays.resident import ResidentSource
 from hetero.spreading.arrays.stored import StoredField
-from hetero.spreading.on_device.time_steps import is_kernels_own
 from hetero.spreading.tiling import areas, memmap
 from hetero.spreading.tiling.areas import Area
 from hetero.spreading.tiling.footprints import Footprint
@@ -234,9 +233,8 @@ class ResidentFeed(Feed):
             error = late
             raise
         finally:
-            if error and self._rule and not is_kernels_own(error):
-                cause = f" ({error})" if isinstance(error, Exception) else " by Ctrl-C"
-                self._source.problem = f"a launch that wrote it was cut short{cause}"
+            if error and self._rule:
+                self._source.spoil(error)
 
     def part(self, footprint: Footprint, worker: Worker, is_shared: bool) -> ArrayPart | None:
         source, window = self._source, footprint.window

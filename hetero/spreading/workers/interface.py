@@ -112,7 +112,7 @@ class TileRunner(ABC):
     def time_step(self, tasks: Sequence[TileTask], sends: HaloSends) -> Any:
         """Prepare to run tiles again and again. They need nothing from the host.
 
-        Their halos must be whole rows. The result is for `run_step`, or else for a `StepBacklog`.
+        Their halos must be whole rows. The result is a `TimeStep`, or a `PackedStep` of one.
         """
 
     @abstractmethod

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from hetero.runtime.device.devices import Device
 from hetero.runtime.memory.storage import HostArray
 from hetero.spreading.on_device import held
-from hetero.spreading.on_device.time_steps import TimeStep, run_step
+from hetero.spreading.on_device.time_steps import StepRun, TimeStep, calls_for
 from hetero.spreading.workers import messages, service
 from hetero.spreading.workers.interface import HaloPiece, HaloSends, Scalars, TilePhase
 from hetero.spreading.workers.threads import check_interrupt
@@ -65,13 +65,24 @@ def run_batch(
             _turn.sent.append((messages.send(sender, to, "", "", _deliver, halos), to))
         _turn.key = batch, number, name
         try:
-            phases.append(run_step([step], scalars, lambda _, error: error)[0])
+            phases.append(_run(StepRun(step, scalars)))
         finally:
             while _turn.used:
                 _inbox.pop(_turn.used.pop(), None)
     for answer, to in _turn.sent:  # if one has failed, its receiver would wait for ever
         messages.result_of(_wait_for(answer), to)
     return phases, time.perf_counter()
+
+
+def _run(run: StepRun) -> list[list[TilePhase]]:
+    try:
+        for call, _ in calls_for([run]):
+            call(run)
+        run.step.stream.wait()
+        return run.wait()
+    except BaseException as error:
+        run.abandon(error)
+        raise
 
 
 def _prepared(
