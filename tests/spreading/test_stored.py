@@ -135,6 +135,13 @@ def test_what_cannot_be_used_is_refused(stored, tmp_path):
     assert np.array_equal(a[:], image())
 
 
+def test_chunks_of_the_fill_value_take_no_file(stored, tmp_path):
+    a = stored(np.where(np.arange(70)[:, None] < 16, -1, image()), fill_value=0)
+    with ht.spread("cpu", tile=(16, 32)):
+        increase[SHAPE](a)
+    assert not a[:16].any() and len([*tmp_path.glob("0.zarr/c/*/*")]) == 4 * 3
+
+
 def test_sizes_as_text():
     texts = ["1GB", "512 MiB", "1.5kb", " 2e3 ", "64k", "7 B"]
     assert [*map(memory_limit, texts)] == [10**9, 2**29, 1500, 2000, 64_000, 7]

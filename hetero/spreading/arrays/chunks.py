@@ -4,7 +4,6 @@ A tile's halo lies in its neighbours' chunks, which `ChunkReader` keeps for them
 write only a part of a chunk, which `ChunkWriter` keeps until the rest has come.
 """
 
-import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
@@ -27,11 +26,10 @@ _MOST_LISTED = 24  # windows in a message
 
 
 class ChunkReader:
-    """Reads whole blocks of chunks, and keeps the latest ones, up to `nbytes` of them."""
+    """Reads whole blocks of chunks, and keeps the `most` that were used last."""
 
-    def __init__(self, source: StoredField, block: Shape, nbytes: int) -> None:
-        self._source, self._block = source, block
-        self._most = nbytes // (math.prod(block) * source.dtype.itemsize)
+    def __init__(self, source: StoredField, block: Shape, most: int) -> None:
+        self._source, self._block, self._most = source, block, most
         self._kept: dict[Window, Future[HostArray]] = {}  # the one that was used last comes last
         self._lock = threading.Lock()
 

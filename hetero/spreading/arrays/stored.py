@@ -122,7 +122,21 @@ class StoreAccess:
 
     def write(self, window: Window, values: HostArray) -> None:
         with self._using(window, writes=True):
-            self.array[as_index(window)[:-1]] = values
+            self._quickest_for(window, values)[as_index(window)[:-1]] = values
+
+    def _quickest_for(self, window: Window, values: HostArray) -> Any:
+        """Zarr leaves out a chunk that holds only the fill value, and testing that takes a fifth of
+        a write's time. A few of each chunk's elements usually show that it need not test.
+        """
+        array = self.array
+        if _library_of(array) != "zarr" or not (self.chunks and hasattr(array, "with_config")):
+            return array
+        for part in windows_in(window, self.chunks):
+            chunk = values[as_index(areas.within(window, part))]
+            few = chunk[tuple(slice(None, None, 1 + length // 16) for length in chunk.shape)]
+            if not ((few != array.fill_value) & (few == few)).any():
+                return array
+        return array.with_config({"write_empty_chunks": True})
 
     def update(self, window: Window, change: Callable[[HostArray], object]) -> None:
         with self._using(window, writes=True):

@@ -67,6 +67,19 @@ def shifted(tiling: Tiling, shifts: Shape) -> Tiling:
     return tiling
 
 
+def bytes_of_row(
+    tiling: Tiling, widths: Sequence[int], pipeline: LaunchPipeline, slot: int, block: Shape
+) -> int:
+    """The size of an array's blocks that a row of tiles touches, which is `widths` tiles wide."""
+    sides = zip([1, *widths[1:]], tiling.tile, tiling.shape, strict=True)
+    extent = tuple(min(count * side, length) for count, side, length in sides)
+    starts = zip(tiling.samples()[1].origin, tiling.shape, extent, strict=True)
+    box = Box(tuple(min(start, length - side) for start, length, side in starts), extent)
+    axes = zip(pipeline.of(box)[slot].area, block, strict=True)
+    counts = (sum(divided_up(b, side) - a // side for a, b in each) for each, side in axes)
+    return math.prod(counts) * math.prod(block) * int(pipeline.arrays[slot].itemsize)
+
+
 def in_bands(
     tiling: Tiling, pipeline: LaunchPipeline, blocks: dict[int, Shape], nbytes: int
 ) -> list[int] | None:
@@ -78,15 +91,7 @@ def in_bands(
     widths = list(tiling.counts)
 
     def fits(slot: int) -> bool:
-        """Whether the blocks fit that one row of tiles touches, in a band in the middle."""
-        sides = zip([1, *widths[1:]], tiling.tile, tiling.shape, strict=True)
-        extent = tuple(min(count * side, length) for count, side, length in sides)
-        starts = zip(tiling.samples()[1].origin, tiling.shape, extent, strict=True)
-        box = Box(tuple(min(start, length - side) for start, length, side in starts), extent)
-        axes = zip(pipeline.of(box)[slot].area, blocks[slot], strict=True)
-        counts = (sum(divided_up(b, side) - a // side for a, b in each) for each, side in axes)
-        size = math.prod(counts) * math.prod(blocks[slot]) * pipeline.arrays[slot].itemsize
-        return bool(size * _SLACK <= nbytes)
+        return bytes_of_row(tiling, widths, pipeline, slot, blocks[slot]) * _SLACK <= nbytes
 
     while max(widths[1:], default=1) > 1 and not all(map(fits, blocks)):
         widest = max(range(1, len(widths)), key=widths.__getitem__)

@@ -49,7 +49,7 @@ class MemoryBudget:
 
     def most_in_flight(self, worker: Worker) -> int:
         if self.stored and not worker.address:  # each tile's thread also decodes and encodes
-            return max(worker.most_in_flight, min(usable_cores() + 2, _MOST_IN_FLIGHT_IF_STORED))
+            return max(worker.most_in_flight, min(usable_cores() + 3, _MOST_IN_FLIGHT_IF_STORED))
         most = worker.most_in_flight
         return min(most, _IN_FLIGHT_IF_PINNED) if self.is_pinned else most
 
@@ -102,7 +102,7 @@ class MemoryBudget:
         if not self.memory:
             return USUAL_FOR_CHUNKS
         taken = sum(self.need.for_tiles(self.room_for_tiles(each)) for each in self._workers)
-        return max(self.memory - taken, 0)
+        return max(self.memory - taken, 0) * 3 // 4  # the allocator holds on to some that is freed
 
     def stored_feeds(
         self, tiling: Tiling, rules: dict[int, str], others: int
@@ -111,26 +111,40 @@ class MemoryBudget:
 
         Those arrays whose chunks are shared by tiles divide the memory, with `others` more.
         """
-        pipeline, boxes = self._pipeline, tiling.samples()
-        sharing = [slot for slot in self.stored if self._shares_chunks(slot, boxes, tiling.total)]
+        pipeline, feeds = self._pipeline, {}
+        sharing = [slot for slot in self.stored if self._shares_chunks(slot, tiling)]
         nbytes = self.left_for_chunks() // max(len(sharing) + others, 1)
-        feeds, blocks = {}, {}
+        blocks = {
+            slot: self._block_of(slot, min(_SMALLEST_BLOCK, nbytes // 64)) for slot in sharing
+        }
         for slot, source in self.stored.items():
-            reader, new_writer, size = None, None, source.dtype.itemsize
+            reader = new_writer = None
             if slot in rules:
                 whole, name = self._whole[slot].window, pipeline.names[slot]
                 new_writer = partial(ChunkWriter, source, name, whole, nbytes)
-            if slot in sharing:
-                block = grown(
-                    self._chunks_of(slot), source.shape, min(_SMALLEST_BLOCK, nbytes // 64) // size
-                )
-                blocks[slot] = block
-                if slot not in rules and 2 * math.prod(block) * size <= nbytes:
-                    reader = ChunkReader(source, block, nbytes)
+            elif slot in blocks:
+                reader = self._reader_for(slot, tiling, blocks[slot], nbytes)
             feeds[slot] = StoredFeed(
                 pipeline.arrays[slot], rules.get(slot), source, reader, new_writer
             )
         return feeds, alignment.in_bands(tiling, pipeline, blocks, nbytes) if blocks else None
+
+    def _block_of(self, slot: int, nbytes: int) -> Shape:
+        source = self.stored[slot]
+        return grown(self._chunks_of(slot), source.shape, nbytes // source.dtype.itemsize)
+
+    def _reader_for(
+        self, slot: int, tiling: Tiling, block: Shape, nbytes: int
+    ) -> ChunkReader | None:
+        """It keeps no more than a row of tiles and those in flight can use."""
+        source, row = (
+            self.stored[slot],
+            alignment.bytes_of_row(tiling, tiling.counts, self._pipeline, slot, block),
+        )
+        in_flight = sum(map(self.room_for_tiles, self._workers))
+        useful = 2 * row + in_flight * self._nbytes(slot, tiling.samples()[1])
+        count = min(nbytes, useful) // (math.prod(block) * source.dtype.itemsize)
+        return ChunkReader(source, block, count) if count > 1 else None
 
     def _chunks_of(self, slot: int) -> Shape:
         source = self.stored[slot]
@@ -143,9 +157,10 @@ class MemoryBudget:
         chunked.sort(key=lambda slot: (slot in pipeline.results, pipeline.arrays[slot].nbytes))
         return (chunked[-1], self._chunks_of(chunked[-1])) if chunked else None
 
-    def _shares_chunks(self, slot: int, boxes: list[Box], count: int) -> bool:
+    def _shares_chunks(self, slot: int, tiling: Tiling) -> bool:
         """Whether tiles touch chunks in part, or several touch the same ones."""
         source, chunks = self.stored[slot], self._chunks_of(slot)
+        boxes, count = tiling.samples(), tiling.total
         if not chunks or count == 1 or all(self.is_shared(slot, each) for each in boxes):
             return False
         windows = [self._pipeline.of(each)[slot].window for each in boxes]
