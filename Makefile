@@ -29,7 +29,7 @@ lint: .venv/installed-dev$(WITH)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-demo+dask$(WITH)
+bench: .venv/installed-demo+dask+zarr$(WITH)
 	$(BIN)/python -m benchmarks
 
 .venv/installed-%: pyproject.toml

@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 
 from hetero.runtime.support import display
 
-_COLOURS = {"upload": "tab:blue", "compute": "tab:orange", "download": "tab:green"}
+_COLOURS = {
+    "read": "tab:purple",
+    "upload": "tab:blue",
+    "compute": "tab:orange",
+    "download": "tab:green",
+    "write": "tab:brown",
+}
 
 
 class Span(NamedTuple):
@@ -25,15 +31,17 @@ def summary(tiles: dict[str, int], timeline: Sequence[Span]) -> tuple[str, dict[
     rows = {}
     for device, count in tiles.items():
         own = [each for each in timeline if each.device == device]
-        up, down = (
+        read, up, down, written = (
             sum(each.nbytes for each in own if each.phase == phase)
-            for phase in ("upload", "download")
+            for phase in ("read", "upload", "download", "write")
         )
         computing = _covered(each for each in own if each.phase == "compute")
         rows[device] = (
             f"{count} tiles, computing for {display.duration(computing)}, "
             f"{display.size(up)} up and {display.size(down)} down"
         )
+        if read or written:
+            rows[device] += f", {display.size(read)} read and {display.size(written)} written"
     return f"{sum(tiles.values())} tiles in {display.duration(_covered(timeline))}", rows
 
 

@@ -19,9 +19,10 @@ from hetero.spreading.tiling.pipeline import LaunchPipeline
 from hetero.spreading.tiling.tiles import MemoryNeed, Tiling
 from hetero.spreading.workers.interface import Worker
 
-USUAL_FOR_CHUNKS = 2**29  # bytes, if the user sets no cap
+_USUAL_FOR_CHUNKS = 2**29  # bytes, if the user sets no cap
 _IN_FLIGHT_IF_PINNED = 3  # one for each phase; more would only compete for the GIL
 _MOST_IN_FLIGHT_IF_STORED = 12
+_ALWAYS_USEFUL = 2**25  # bytes of blocks, which serve the far side of a periodic edge too
 _SMALLEST_BLOCK = 2**18  # bytes; smaller chunks are read several at a time
 
 
@@ -100,7 +101,7 @@ class MemoryBudget:
 
     def left_for_chunks(self) -> int:
         if not self.memory:
-            return USUAL_FOR_CHUNKS
+            return _USUAL_FOR_CHUNKS
         taken = sum(self.need.for_tiles(self.room_for_tiles(each)) for each in self._workers)
         return max(self.memory - taken, 0) * 3 // 4  # the allocator holds on to some that is freed
 
@@ -143,7 +144,9 @@ class MemoryBudget:
         )
         in_flight = sum(map(self.room_for_tiles, self._workers))
         useful = 2 * row + in_flight * self._nbytes(slot, tiling.samples()[1])
-        count = min(nbytes, useful) // (math.prod(block) * source.dtype.itemsize)
+        count = min(nbytes, max(useful, _ALWAYS_USEFUL)) // (
+            math.prod(block) * source.dtype.itemsize
+        )
         return ChunkReader(source, block, count) if count > 1 else None
 
     def _chunks_of(self, slot: int) -> Shape:
