@@ -1,6 +1,6 @@
 # Each target sets up what it needs in .venv. EXTRAS=cuda adds CUDA's compiler without a GPU.
-# EXTRAS=peers adds Taichi, Warp and pyopencl's templates to the benchmarks, and EXTRAS=libraries
-# adds PyTorch and JAX. On a GPU, also install CuPy and JAX's CUDA plugin for your driver.
+# EXTRAS=peers adds Taichi, Warp, dask-image and pyopencl's templates to the benchmarks, and
+# EXTRAS=libraries adds PyTorch and JAX. On a GPU, also install CuPy and JAX's CUDA plugin for your driver.
 PYTHON ?= python3
 BIN := .venv/bin
 

@@ -14,13 +14,15 @@ from hetero.language.groups import group_id, group_sum, local_id, private_array
 from hetero.language.ids import global_id
 from hetero.primitives.geometry import argument
 from hetero.primitives.reducing import group_for
-from hetero.rounding import divided_up
+from hetero.rounding import divided_up, rounded_up
 from hetero.runtime import registry
 from hetero.runtime.arguments.flattening import AnyArray
+from hetero.runtime.arguments.stand_ins import needs_spread
 from hetero.runtime.device.devices import scope, state_of
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.kernel import Kernel, ShapeLike, kernel
 from hetero.runtime.memory.storage import HostArray, Region
+from hetero.spreading.arrays.sources import source_of
 from hetero.spreading.run import checked_tile
 from hetero.spreading.scheduling.worker_sets import WorkerSet
 from hetero.spreading.spreader import Spreader
@@ -109,7 +111,7 @@ def matvec(
     would do. Inside a `ht.spread`, it takes that one's settings and adds to its report. A device
     matrix is used where it is, and the result is a `ht.Array`.
     """
-    rows, numbers = results.operand(matrix, "matrix"), results.operand(vector, "vector")
+    rows, numbers = _operand(matrix, "matrix"), _operand(vector, "vector")
     if len(rows.shape) != 2 or numbers.shape != rows.shape[1:]:
         raise ValueError(
             f"matrix has shape {rows.shape} and vector {numbers.shape}, not (m, n) and (n,)."
@@ -122,6 +124,8 @@ def matvec(
     )
     result = results.room_for(out, rows.shape[:1], dtype, [rows, numbers])
     to: Any = Array(result) if isinstance(result, Region) else result
+    if isinstance(outer := scope.interceptor, Spreader) and isinstance(to, np.ndarray):
+        outer.deferrals.before_write(to, "matvec writes out", [])
     if 0 in rows.shape:
         to[...] = 0
     elif isinstance(rows, Region):
@@ -131,6 +135,12 @@ def matvec(
         host = Array(numbers).numpy() if isinstance(numbers, Region) else numbers
         to[...] = _streamed(rows, host, dtype, sides, devices)
     return results.given_back(result, out)
+
+
+def _operand(value: Any, name: str) -> AnyArray:
+    if isinstance(outer := scope.interceptor, Spreader) and needs_spread(value):
+        return outer.stand_in(value, name)
+    return results.operand(value, name)
 
 
 def _check_stays(matrix: Region, devices: Any) -> None:
@@ -191,7 +201,7 @@ def _streamed(
     """
     height, width = matrix.shape
     spreader = _spreader(devices, is_small=matrix.nbytes < _SMALLEST_SPREAD and tile is None)
-    tile = tile or spreader.tile
+    tile, spreads_own = tile or spreader.tile, spreader.tile
     if tile and len(tile) != 2:
         raise ValueError(f"the tile of ht.spread is {tile}, but matvec needs (rows, columns).")
     # A group is as wide as a SIMD register, so that a CPU reads each row in order. The size hardly
@@ -201,6 +211,8 @@ def _streamed(
     usual = _LONGEST_CHUNK if has_groups else max(_COLUMN_CHUNK, width // _COLUMN_CHUNK)
     if spreader.memory:  # a few tiles of a row and its part of the vector have to fit
         usual = min(usual, max(spreader.memory // (8 * dtype.itemsize), group))
+    if chunks := getattr(source_of(matrix), "chunks", None):  # tiles can then follow them
+        usual = rounded_up(_COLUMN_CHUNK, chunks[1])
     chunk = tile[1] if tile else usual
     count = divided_up(width, chunk)
     sums = np.zeros((count, height), dtype)
@@ -216,16 +228,18 @@ def _streamed(
         launcher(sums, matrix, vector, chunk)
     finally:
         scope.leave()
+        spreader.tile = spreads_own
     with np.errstate(all="ignore"):
         total: HostArray = sums.sum(axis=0, dtype=dtype)
     return total
 
 
 def _spreader(devices: Any, *, is_small: bool) -> Spreader:
-    """Return a new spreader, whose tile can be changed, with the settings of any enclosing one."""
+    """Return the enclosing spreader, or else a new one, with the settings of any that encloses."""
     if isinstance(outer := scope.interceptor, Spreader):
-        workers = outer.worker_set if devices is None else WorkerSet(devices)
-        return Spreader(workers, outer.tile, outer.memory, outer.progress, outer.tally)
+        if devices is None:
+            return outer
+        return Spreader(WorkerSet(devices), outer.tile, outer.memory, outer.progress, outer.tally)
     if devices is None:
         devices = registry.current_device() or ("cpu" if is_small else None)
     return Spreader(WorkerSet(devices))

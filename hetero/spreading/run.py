@@ -50,6 +50,8 @@ class Run:
         refuse_in_capture("ht.spread", "A graph runs on one device, on arrays that are there.")
         if not self.timeline:
             self._spreader.tally.start = time.perf_counter()
+        if not self._depth and isinstance(outer := scope.interceptor, Spreader):
+            self._spreader.deferrals.outer = outer.deferrals
         scope.enter_interceptor(self._spreader)
         self._depth += 1
         return self

@@ -109,7 +109,7 @@ class Spreader(Interceptor):
 
     def resident(self, host: HostArray) -> Resident:
         self._forget_jobs()  # they keep arrays that the program may have dropped
-        if not self._homes:
+        if not self._homes or any(each.has_left() for each in self._homes[0]):
             workers = self.worker_set.workers()
             self._homes = workers, shares_of(workers, host.nbytes)
         return Resident(host, *self._homes)
@@ -180,6 +180,7 @@ class Spreader(Interceptor):
             homes = self._homes[0] if self._homes else self.worker_set.workers()
             for slot, source in residents.items():
                 if others := {e.name for e in source.workers} - {e.name for e in homes}:
+                    source.check_workers()
                     raise DeviceError(
                         f"{pipeline.names[slot]} is resident on {', '.join(sorted(others))}, which "
                         "this ht.spread does not use. Make a run.array of its .numpy()."

@@ -703,4 +703,6 @@ def test_a_killed_worker_loses_its_part_but_no_stored_update(client, monkeypatch
         for use in (lambda: periodic[old.shape](new, old), new.numpy, old.numpy):
             with pytest.raises(ht.DeviceError, match="lost"):
                 use()
-    assert np.array_equal(stored.array, image() + 1)
+        client.wait_for_workers(2)
+        increase[old.shape](again := run.array(image()))
+    assert np.array_equal(stored.array, image() + 1) and np.array_equal(again, image() + 1)

@@ -214,3 +214,25 @@ def test_updates_by_a_flat_index(text):
     with ht.device("cpu"):
         launcher(*plain)
     assert all(map(np.array_equal, plain, spread))
+
+
+def test_a_nested_spread_and_matvec_cannot_write_what_is_needed():
+    a, b = image(), image(70)
+    with ht.spread(["cpu"]) as run:
+        first, second = run.temporary(SHAPE, "i4"), run.temporary((70, 1), "i4")
+        clamped[SHAPE](first, a)
+        clamped[70, 1](second, b[:, None])
+        with pytest.raises(ht.Error, match="still needs"), ht.spread(["cpu"]):
+            increase[SHAPE](a)
+        with pytest.raises(ht.Error, match=r"matvec writes out, which.*still needs"):
+            ht.linalg.matvec(a, a[0], out=b)
+        assert ht.reduce(first) == stepped(image()).sum() and np.array_equal(b, image(70))
+
+
+def test_writes_that_wrap_round_need_only_their_own_work_items(hetero_device):
+    a, out = Watched(image()), np.zeros(SHAPE, "i4")
+    with ht.spread([hetero_device], tile=(10, 90)) as run:
+        kernel_of("out[(i + 1) % h, j] = a[i, j]")[SHAPE](pushed := run.temporary(SHAPE, "i4"), a)
+        periodic[SHAPE](out, pushed)
+    assert np.array_equal(out, stepped(np.roll(image(), 1, 0), "wrap"))
+    assert a.counts(a.reads).max() == 2

@@ -1,12 +1,13 @@
 import gc
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import hetero as ht
 from hetero.runtime.device.devices import Device, state_of
-from hetero.spreading.on_device import held
+from hetero.spreading.on_device import held, time_steps
 from tests.helpers import define, python, script
 from tests.spreading.images import (
     SHAPE,
@@ -190,3 +191,43 @@ def test_ctrl_c_ends_a_brief_step_and_stops_a_long_one(tmp_path):
     )
     brief, long = python(path).stdout.splitlines()
     assert brief == "18" and "cut short by Ctrl-C" in long
+
+
+def test_ghost_rows_move_only_themselves(devices):
+    expected = image()
+    with ht.spread(devices) as run:
+        a = run.array(image())
+        kernel_of("out[0, j] = out[-2, j]\nout[-1, j] = out[1, j]")[1, 90](a, a)
+    expected[0], expected[-1] = expected[-2], expected[1]
+    assert np.array_equal(a, expected) and 0 < moved(run, "read") <= 4 * ROW
+    assert (len(a), a.ndim) == (70, 2)
+
+
+def test_an_array_may_come_from_a_spread_with_fewer_devices(devices):
+    with ht.spread(devices[:1]) as run:
+        first = run.array(image())
+    with ht.spread(devices) as run:
+        clamped[SHAPE](second := run.array(image()), first)
+        clamped[SHAPE](first, second)
+    assert np.array_equal(first, stepped(image(), times=2))
+
+
+def test_a_read_that_fails_says_which_work_items_have_run():
+    def fail(kind, index):
+        if index[0].start >= 20:
+            raise OSError("the network is down")
+
+    with ht.spread(["cpu"], tile=(10, 90)) as run:
+        a = run.array(image())
+        with pytest.raises(OSError, match=r"(?s)network.*have run: \[0:20, 0:90\]"):
+            kernel_of("out[i, j] += a[i, j]")[SHAPE](a, Watched(image(), before=fail))
+    assert np.array_equal(a, np.concatenate([2 * image()[:20], image()[20:]]))
+
+
+def test_threads_that_start_together_agree_on_a_devices_stream(devices, monkeypatch):
+    state, together = state_of(devices[1]), threading.Barrier(2)
+    take_stream = state.take_stream
+    monkeypatch.setattr(state, "take_stream", lambda: (together.wait(30), take_stream())[1])
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(time_steps._stream_for, [devices[1]] * 2)
+    assert first is second

@@ -264,3 +264,49 @@ def test_memory_does_not_grow_with_the_store(tmp_path):
     )
     _, small, mean, large = map(int, python(path, tmp_path).stdout.split())
     assert mean == 25 and large - small < 64 * 1024
+
+
+@pytest.mark.parametrize("in_dict", [True, False])
+def test_an_array_in_any_store_is_known_when_it_is_opened_again(in_dict, tmp_path):
+    store = {} if in_dict else f"memory://{tmp_path.name}.zarr"
+    first = zarr.create_array(store, data=image(), chunks=(16, 32))
+    with ht.spread(["cpu"], tile=(16, 32)):
+        clamped[SHAPE](first, zarr.open_array(store, mode="r"))
+    assert np.array_equal(first[...], stepped(image()))
+
+
+def test_an_array_that_is_made_again_is_read_as_it_is_now(tmp_path):
+    with ht.spread(["cpu"]) as run:
+        out = run.array(image())
+        for fill, chunks in (1, (8, 8)), (5, (8, 8)), (5, (16, 16)):
+            options = {"shape": SHAPE, "dtype": "i4", "chunks": chunks, "fill_value": fill}
+            zarr.create_array(tmp_path, overwrite=True, **options)[0] = fill + 1
+            opened = zarr.open_array(tmp_path, mode="r")
+            clamped[SHAPE](out, opened)
+            assert np.array_equal(out, stepped(opened[...]))
+
+
+def test_writing_two_edges_leaves_the_middle_alone(hetero_device):
+    a, expected = Watched(image(), (10, 10)), image()
+    with ht.spread([hetero_device]):
+        kernel_of("out[0, j] = 1\nout[-1, j] += 2")[1, 90](a, image())
+    expected[0], expected[-1] = 1, expected[-1] + 2
+    assert np.array_equal(a.array, expected) and not a.counts(a.reads + a.writes)[10:-10].any()
+
+
+def test_chunks_that_are_decoded_again_and_again_are_warned_of(monkeypatch):
+    monkeypatch.setattr("hetero.spreading.tiling.feeds._CHEAP_BYTES", 0)
+    a, out = Watched(image(), (1, 90)), Watched(image(), (70, 1))
+    with pytest.warns(ht.KernelWarning, match="`a` has been read 4 times over.*more memory"):
+        with ht.spread(["cpu"], memory=8000):
+            clamped[SHAPE](out, a)
+    assert np.array_equal(out.array, stepped(image()))
+
+
+def test_matvec_takes_every_kind_of_array(hetero_device, stored):
+    matrix, vector = image((40, 700)), image(700)
+    with ht.spread([hetero_device], memory="100kB") as run:
+        increase[matrix.shape](temporary := run.temporary(matrix.shape, "i4"), 2)
+        for each in stored(matrix), run.array(matrix):
+            assert np.array_equal(ht.linalg.matvec(each, stored(vector, (64,))), matrix @ vector)
+        assert np.array_equal(ht.linalg.matvec(temporary, vector), np.full(40, 2 * vector.sum()))

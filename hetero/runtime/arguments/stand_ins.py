@@ -30,6 +30,14 @@ class SpreadArray:
         """The type of its elements."""
         return self._stand_in.dtype
 
+    @property
+    def ndim(self) -> int:
+        """The number of its axes."""
+        return self._stand_in.ndim
+
+    def __len__(self) -> int:
+        return len(self._stand_in)
+
 
 class StandInMemory(bytearray):
     """The one element of a stand-in. `sources` has what is really behind each of its fields."""

@@ -56,8 +56,8 @@ class ChunkReader:
         self._kept = {}
 
     def _block_round(self, part: Window) -> Window:
-        axes = zip(part, self._block, self._source.shape, strict=True)
-        return tuple((a - a % side, min(a - a % side + side, n)) for (a, _), side, n in axes)
+        whole = areas.whole_window(self._source.shape)
+        return areas.intersection(areas.rounded_out(part, self._block), whole)
 
     def _fetch(self, missing: list[Window], blocks: "dict[Window, Future[HostArray]]") -> None:
         """Neighbours on the last axis come in one call, so a store can decode them at once."""
@@ -122,9 +122,7 @@ class ChunkWriter:
             self._target.update(window, change)
 
     def _chunks_round(self, part: Window, sides: Shape) -> Window:
-        pairs = zip(part, sides, strict=True)
-        chunks = tuple((a - a % side, b + -b % side) for (a, b), side in pairs)
-        return areas.intersection(chunks, self._whole)
+        return areas.intersection(areas.rounded_out(part, sides), self._whole)
 
     def _add(self, chunk: Window, part: Window, values: HostArray) -> list[Any]:
         """Keep a part. Return the chunks that are now complete, or for which there is no room."""
@@ -204,7 +202,7 @@ class ChunkWriter:
         raise failure from error
 
     def _state(self) -> str:
-        done, failed = _listed(self._done), _listed(self._failed.values())
+        done, failed = listed(self._done), listed(self._failed.values())
         if not (done or failed):
             return f"No part of {self._name} is done: it is unchanged."
         state = "have the results of only some tiles" if self._is_merged else "are done"
@@ -221,7 +219,7 @@ def _cut_at_chunks(stretch: tuple[int, int], side: int, whole: tuple[int, int]) 
     return [(a, b) for a, b in ((start, first), (first, last), (last, stop)) if a < b]
 
 
-def _listed(windows: Iterable[Window]) -> str:
+def listed(windows: Iterable[Window]) -> str:
     """The windows as text, with those that make a larger window joined."""
     found = sorted(set(windows))
     for _ in found[0] if found else ():  # join along the last axis, and then make it the first

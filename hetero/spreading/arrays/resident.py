@@ -59,7 +59,10 @@ class Resident(SpreadArray):
         return np.asarray(self.numpy(), dtype)
 
     def __reduce__(self) -> str:
-        raise TypeError("a resident array cannot be copied or pickled. Use its .numpy().")
+        raise TypeError(
+            "a resident array cannot be copied or pickled. Use its .numpy(). A kernel for Dask "
+            "workers must get it as an argument, not as a global."
+        )
 
     def __repr__(self) -> str:
         names = ", ".join(each.name for each in self._sources[0].workers)
@@ -116,6 +119,11 @@ class ResidentSource(ElementSource):
         self.settle()
         if self.problem:
             raise DeviceError(f"the resident array is lost: {self.problem}. Make it again.")
+
+    def check_workers(self) -> None:
+        if gone := [each.name for each in self.workers if each.has_left()]:
+            self.problem = self.problem or f"{gone[0]} has left the cluster"
+        self.check()
 
     def spoil(self, error: BaseException) -> None:
         """Hear that a launch which wrote it has ended in an error."""

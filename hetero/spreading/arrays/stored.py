@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -43,14 +44,21 @@ def _identity_of(array: Any) -> Hashable:
     if _library_of(array) == "h5py" and hasattr(array, "id"):
         return array.id  # type: ignore[no-any-return]
     if _library_of(array) == "zarr" and hasattr(array, "store_path"):
-        path = array.store_path
-        root = getattr(path.store, "root", None)
-        return (
-            (root / path.path).resolve()
-            if hasattr(root, "resolve")
-            else (id(path.store), path.path)
-        )
+        # An array that is made again in the same place may be encoded in another way.
+        encoding = array.metadata.to_dict() | {"attributes": None}
+        return _place_of(array.store_path.store, array.store_path.path), repr(encoding)
     return id(array)
+
+
+def _place_of(store: Any, path: str) -> Hashable:
+    """Where a Zarr array lies. Opening it again makes a new object for the same store."""
+    if (kind := type(store).__name__) == "LocalStore":
+        return Path(store.root, path).resolve()
+    if kind == "FsspecStore":
+        system = getattr(store.fs, "sync_fs", store.fs)
+        options = system.storage_options | {"asynchronous": None}
+        return system.protocol, repr(sorted(options.items())), PurePosixPath("/", store.path, path)
+    return str(store) if kind == "MemoryStore" else id(store), path
 
 
 def _is_writable(array: Any) -> bool:
@@ -202,9 +210,11 @@ class StoredField(ElementSource):
         inner = shape[self._rank :]
         self.chunks = store.chunks and store.chunks + inner
         self.written_chunks = store.written_chunks and store.written_chunks + inner
+        self.decoded = 0  # elements so far, counting all of each chunk that was read
 
     def read(self, window: Window) -> HostArray:
         """The result may be the store's own memory, so it must not be changed."""
+        self._count(window)
         return self._field(self.store.read(window[: self._rank]), window)
 
     def write(self, window: Window, values: HostArray) -> None:
@@ -215,6 +225,7 @@ class StoredField(ElementSource):
 
     def update(self, window: Window, change: Callable[[HostArray], object]) -> None:
         """Read a window, let `change` alter that in place, and write it, all in one turn."""
+        self._count(window)
         self.store.update(window[: self._rank], lambda old: change(self._field(old, window)))
 
     def copy(self) -> HostArray:
@@ -230,6 +241,10 @@ class StoredField(ElementSource):
             copy[as_index(window)] = self.read(window)
             memmap.release(copy[as_index(window)])
         return copy
+
+    def _count(self, window: Window) -> None:
+        chunks = areas.rounded_out(window, self.chunks) if self.chunks else window
+        self.decoded += volume(areas.intersection(chunks, areas.whole_window(self.shape)))
 
     def _field(self, records: HostArray, window: Window) -> HostArray:
         if not self.store.dtype.names:

@@ -72,6 +72,8 @@ class Deferrals:
     def __init__(self, run: Callable[..., None], most_kept: int) -> None:
         self._run, self._most_kept, self._count = run, most_kept, 0
         self._live: weakref.WeakSet[Temporary] = weakref.WeakSet()
+        self._deferred: weakref.WeakSet[DeferredLaunch] = weakref.WeakSet()
+        self.outer: Deferrals | None = None  # those of the spread that encloses this one
 
     def new(self, shape: Shape, dtype: np.dtype[Any]) -> Temporary:
         self._live.add(temporary := Temporary(shape, dtype))
@@ -80,7 +82,7 @@ class Deferrals:
 
     @property
     def has_temporaries(self) -> bool:
-        return bool(self._live)
+        return bool(self._live) or bool(self.outer and self.outer.has_temporaries)
 
     def owns(self, temporary: Temporary) -> bool:
         return temporary in self._live
@@ -89,10 +91,11 @@ class Deferrals:
         for temporary in self._live:
             _forget(temporary._sources)
         self._live.clear()
+        self.outer = None
 
     def add(self, launch: Launch, *, is_tiled: bool = True) -> None:
         """Defer a launch if it writes only temporaries, and else run it."""
-        if not self._live:
+        if not self.has_temporaries:
             self._run([launch], is_tiled=is_tiled)
             return
         earlier = self._needed_by(launch)
@@ -112,6 +115,7 @@ class Deferrals:
             source.is_used = True
         self._count += 1
         deferred, whole = DeferredLaunch(launch, self._count), finder_for(launch).of(launch.box)
+        self._deferred.add(deferred)
         for leaf, source in made.items():
             is_new = whole[leaf].is_overwritten and areas.size_of(whole[leaf].area) == math.prod(
                 source.shape
@@ -132,12 +136,18 @@ class Deferrals:
 
     def before_write(self, array: HostArray, deed: str, read: list[TemporarySource]) -> None:
         """Refuse to write what a deferred launch needs. A used temporary just becomes invalid."""
+        if self.outer:
+            self.outer.before_write(array, deed, [])
+        needing = {
+            each
+            for each in self._deferred
+            if any(may_overlap(e, array) for e in each.inputs.values())
+        }
         readers = {
             source: each.launch
-            for source in self._sources()
+            for source in (self._sources() if needing else ())
             for each in source.history
-            if source is not source_of(array)
-            and any(may_overlap(e, array) for e in each.inputs.values())
+            if each in needing and source is not source_of(array)
         }
         for source, reader in readers.items():
             if source in read or not source.is_used:

@@ -9,7 +9,7 @@ the halos pass through the host while the middle computes.
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ Stages = Callable[[TileTask, dict[int, Storage]], list[tuple[int, StageLaunch]]]
 _Arrival = Callable[[], HostArray]  # waits for a halo, and gives it in memory of its own
 
 _abandoned: deque[object] = deque(maxlen=64)  # memory that a device may still be using
+_streams: dict[Device, StreamState] = {}
 
 
 def is_kernels_own(error: BaseException) -> bool:
@@ -38,10 +39,9 @@ def is_kernels_own(error: BaseException) -> bool:
     return isinstance(error, CompileError) or is_kernel_failure(error)
 
 
-@cache
 def _stream_for(device: Device) -> StreamState:
-    """All time steps share it, so each follows the last with no wait."""
-    return state_of(device).take_stream()
+    """All time steps share it, so each follows the last with no wait. Threads must agree on it."""
+    return _streams.get(device) or _streams.setdefault(device, state_of(device).take_stream())
 
 
 class _Halo(NamedTuple):

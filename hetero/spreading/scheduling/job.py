@@ -106,6 +106,7 @@ class Job:
         slots = range(len(pipeline.arrays))
         unused = [pipeline.stages[-1].slots[0]] if ending else []  # it only reserves memory
         self._feeds = {e: stored.get(e) or self._feed(e, rules) for e in slots if e not in unused}
+        self._fetched = [slot for slot in self._feeds if pipeline.sources[slot]]  # not NumPy's
 
     def _strides_of(self, slot: int) -> Sequence[int]:
         array = self.pipeline.arrays[slot]
@@ -159,7 +160,7 @@ class Job:
                 parts[slot], before[slot] = part, feed.before(part)
         requests = self._lists.requests() if self._lists else ()
         task = TileTask(box, parts, requests, earlier, self._ending and self._ending.carry(box))
-        read = (parts[each] for each in self.budget.stored if parts[each].piece.is_uploaded)
+        read = (parts[each] for each in self._fetched if parts[each].piece.is_uploaded)
         return PreparedTile(
             task, before, _phase("read", start, (e for e in read if not e.is_shared))
         )
@@ -177,7 +178,7 @@ class Job:
                 feed.commit(footprints[slot], part, tile.before[slot])
             if not self.budget.is_shared(slot, box):
                 feed.release(footprints[slot])
-        written = (parts[each] for each in self.budget.stored if parts[each].piece.is_downloaded)
+        written = (parts[each] for each in self._fetched if parts[each].piece.is_downloaded)
         return [*tile.reading, *result.phases, *_phase("write", start, written)]
 
     def _cut(self, tile: Shape | None, seconds: float) -> Tiling:

@@ -8,7 +8,10 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import Any
+from functools import partial
+from itertools import takewhile
+from operator import add
+from typing import Any, NamedTuple
 
 from hetero.backends.interface import Shape
 from hetero.backends.interrupts import deferring_interrupts
@@ -16,6 +19,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import contains
 from hetero.language.errors import DeviceError
 from hetero.runtime.launch.launch import Box
+from hetero.spreading.arrays.chunks import listed
 from hetero.spreading.arrays.resident import ResidentSource
 from hetero.spreading.on_device.time_steps import is_kernels_own
 from hetero.spreading.scheduling.job import Ending, Job
@@ -40,6 +44,11 @@ _POLL_SECONDS = 0.1
 
 def residents_in(pipeline: LaunchPipeline) -> dict[int, ResidentSource]:
     return {k: each for k, each in enumerate(pipeline.sources) if isinstance(each, ResidentSource)}
+
+
+class _RunState(NamedTuple):
+    done: list[Box]
+    failed_reads: list[Exception]
 
 
 class ResidentJob(Job):
@@ -126,14 +135,22 @@ class ResidentJob(Job):
 
     def run(self, scalars: Scalars, report: Report, show: Callable[[], None]) -> None:
         """Run a job that has no `steps`. `show` is called now and then, while this waits."""
-        group = ThreadGroup()
+        group, state = ThreadGroup(), _RunState([], [])
+        serve = partial(group.run, self._serve, scalars, report, state)
         with deferring_interrupts(GRACE), self.running():
             try:
-                homes = [in_helper(group.run, self._serve, e, scalars, report) for e in self._homes]
-                _wait_for(homes, show)
+                _wait_for([in_helper(serve, each) for each in self._homes], show)
             except BaseException:
                 interrupt_all(group)
                 raise
+        for error in state.failed_reads[:1]:
+            done = listed(tuple(zip(a, map(add, a, b), strict=True)) for a, b in state.done)
+            error.add_note(
+                f"Only these work-items of `{self.launch.name}` have run: {done}."
+                if done
+                else f"No work-item of `{self.launch.name}` has run, so its arrays are unchanged."
+            )
+            raise error
 
     def spoil(self, error: BaseException) -> None:
         for slot in self.pipeline.results:
@@ -157,15 +174,23 @@ class ResidentJob(Job):
         for runner in self._runners.values():
             runner.close()
 
-    def _serve(self, worker: Worker, scalars: Scalars, report: Report) -> None:
-        for number in self._homes[worker]:
-            tile = self.prepare(self.box(number), worker)
+    def _serve(self, scalars: Scalars, report: Report, state: _RunState, worker: Worker) -> None:
+        """After a store has failed to read, the tiles under way end, so the arrays stay whole."""
+        for number in takewhile(lambda _: not state.failed_reads, self._homes[worker]):
+            try:
+                tile = self.prepare(self.box(number), worker)
+            except DeviceError:
+                raise
+            except Exception as error:
+                state.failed_reads.append(error)
+                return
             try:
                 result = self._runners[worker].run_resident(tile.task, scalars)
             except DeviceError as error:
                 raise self.lost(worker, error) from error
             check_interrupt()
             report(worker, number, self.commit(tile, result))
+            state.done.append(tile.task.box)
 
     def lost(self, worker: Worker, error: DeviceError) -> DeviceError:
         return DeviceError(

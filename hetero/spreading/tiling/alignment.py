@@ -143,7 +143,8 @@ def _cuts_of(
         pairs = ((found[each].window[0], bounds[each][part : part + 2]) for each in slots)
         return all(a == b or (low <= a and b <= high) for (a, b), (low, high) in pairs)
 
-    inside = [each for each in bounds if stay([each], 0, 1)]
+    alike = (each for each in bounds if len(bounds[each]) == len(bounds[guide]))
+    inside = [each for each in alike if stay([each], 0, 1)]
     if guide not in inside:
         yield from (first, last)
     for slots in filter(

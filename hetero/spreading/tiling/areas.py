@@ -71,6 +71,11 @@ def intersection(first: Window, second: Window) -> Window:
     return tuple((start, max(start, stop)) for start, stop in ends)
 
 
+def rounded_out(window: Window, sides: Shape) -> Window:
+    """The window of the whole chunks that this one touches."""
+    return tuple((a - a % side, b + -b % side) for (a, b), side in zip(window, sides, strict=True))
+
+
 def encloses(outer: Window, inner: Window) -> bool:
     return all(a <= c and d <= b for (a, b), (c, d) in zip(outer, inner, strict=True))
 

@@ -93,11 +93,10 @@ class MemoryBudget:
     def _nbytes(self, slot: int, box: Box) -> int:
         pipeline = self._pipeline
         footprint, array = pipeline.of(box)[slot], pipeline.arrays[slot]
-        if slot in pipeline.scratch or (slot in self.stored and slot not in pipeline.results):
+        if slot in pipeline.scratch or slot in self.stored:
             return areas.size_of(footprint.area) * int(array.itemsize)
         axes = zip(footprint.window, array.strides, strict=True)
-        is_dense = slot in self.stored
-        return math.prod([b - a for (a, b), step in axes if step or is_dense]) * int(array.itemsize)
+        return math.prod([b - a for (a, b), step in axes if step]) * int(array.itemsize)
 
     def left_for_chunks(self) -> int:
         if not self.memory:

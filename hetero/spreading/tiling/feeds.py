@@ -3,7 +3,9 @@
 There is a kind of feed for each kind of array. It is a context manager, round one run of a job.
 """
 
+import math
 import threading
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +15,7 @@ from hetero.compiler.analysis.accesses import Window, as_index, volume
 from hetero.compiler.ir.types import type_of
 from hetero.compiler.passes.workgroup.combining import identity
 from hetero.compiler.signature import canonical
+from hetero.language.errors import KernelWarning
 from hetero.runtime.arguments.stand_ins import new_stand_in
 from hetero.runtime.launch.plan import Piece, is_usable_in_place, piece_in
 from hetero.runtime.memory.storage import HostArray
@@ -27,6 +30,9 @@ from hetero.spreading.tiling.writes import DISJOINT, OVERLAPPING
 from hetero.spreading.workers.interface import ArrayPart, Worker
 
 Change = Callable[[HostArray], object]
+
+_MOST_PASSES = 4  # over a stored array in one launch, after which there is a warning
+_CHEAP_BYTES = 2**28  # decoding no more than this is not worth one
 
 
 class Feed:
@@ -53,9 +59,15 @@ class Feed:
 
     def commit(self, footprint: Footprint, part: ArrayPart, before: HostArray | None) -> None:
         """Merge what a finished tile has downloaded into the array."""
-        window, new = footprint.window, part.piece.host
-        if not new.size:
-            return
+        new, area = part.piece.host, footprint.area
+        if part.holes:
+            for window, place in areas.blocks_of(area):
+                index = as_index(place)
+                self._merge(window, new[index], None if before is None else before[index])
+        elif new.size:
+            self._merge(footprint.window, new, before)
+
+    def _merge(self, window: Window, new: HostArray, before: HostArray | None) -> None:
         if self._rule == DISJOINT:
             self.write(window, new)
         elif before is not None:
@@ -90,8 +102,7 @@ class Feed:
 
     def _on_host(self, footprint: Footprint) -> ArrayPart:
         """A part in a new host array, which has the old values if the tile needs them."""
-        area = tuple((each,) for each in footprint.window) if self._rule else footprint.area
-        part = self._unfilled(area)
+        part = self._unfilled(area := footprint.area)
         host = np.empty(part.piece.host.shape, self._dtype)
         is_uploaded = self._rule != DISJOINT or not footprint.is_overwritten
         if self._rule not in (None, DISJOINT, OVERLAPPING):
@@ -173,6 +184,8 @@ class StoredFeed(Feed):
     def __enter__(self) -> Feed:
         if self._new_writer:
             self._writer = self._new_writer()
+        most = max(_MOST_PASSES * self._array.size, _CHEAP_BYTES // self._array.itemsize)
+        self._too_much: float = self._source.decoded + most
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
@@ -183,11 +196,23 @@ class StoredFeed(Feed):
             self._writer.close(error)
 
     def part(self, footprint: Footprint, worker: Worker, is_shared: bool) -> ArrayPart | None:
+        if self._source.decoded > self._too_much:
+            self._warn()
         if not is_shared:
             return self._on_host(footprint)
         with self._sharing:
             self._shared = self._shared or self._on_host(footprint)._replace(is_shared=True)
             return self._shared
+
+    def _warn(self) -> None:
+        self._too_much = math.inf
+        warnings.warn(
+            f"{self._source.store.subject} has been read {_MOST_PASSES} times over in one launch, "
+            "since the tiles cannot keep the chunks that they share. Allow more memory, or store "
+            "the arrays in smaller chunks of one shape.",
+            KernelWarning,
+            stacklevel=1,
+        )
 
     def write(self, window: Window, values: HostArray) -> None:
         self._writer.write(window, values)

@@ -2,8 +2,8 @@
 
 import weakref
 from collections.abc import Callable, Mapping
-from itertools import product
-from typing import Any, NamedTuple
+from itertools import pairwise, product
+from typing import NamedTuple
 
 from hetero.backends.interface import Shape
 from hetero.compiler.analysis.accesses import Accesses, Window
@@ -70,12 +70,12 @@ class FootprintFinder:
         self.whole, self.unit = launch.box, unit_of(launch)
         self._boxes: dict[Box, Footprints] = {}
         self._slabs: dict[_Slab, list[tuple[int, int, Stretches]]] = {}
-        self._writers: dict[tuple[int, int, int, Stretch], Stretch] = {}
+        self._writers: dict[tuple[int, int, int, Stretch], Stretches] = {}
+        self._runs_of: dict[Box, dict[int, list[list[Stretch]]]] = {}
         sides = zip(self.whole.extent, self.unit, strict=True)
         self.middle = Box(tuple(length // 2 // side * side for length, side in sides), self.unit)
         loose, tight = self._by_formulas(self.middle), self._by_numbers(self.middle)
-        sizes = [(areas.size_of(loose[leaf]), areas.size_of(tight[leaf])) for leaf in loose]
-        self._needs_numbers = any(first > 2 * second for first, second in sizes)
+        self._loose = {e for e in loose if areas.size_of(loose[e]) > 2 * areas.size_of(tight[e])}
         self._of_whole = self._analysed(self.whole)
         # The slabs alone may be too loose, as for `a[i + j]`, and do not tell what is overwritten.
         self._asked_again = [
@@ -120,31 +120,40 @@ class FootprintFinder:
             (min(max(start, low), high - 1), max(min(stop, high), low + 1))
             for (start, stop), (low, high) in zip(window, whole, strict=True)
         )
-        ((first, last),) = self._items_in(leaf, axis, nearest) or ((0, length),)
+        ((first, last),) = areas.hull((self._items_in(leaf, axis, nearest) or ((0, length),),))
         before, after = (
             self._by_formulas(self.slab(axis, *e)) for e in ((0, first), (last, length))
         )
         return ((first if all(before[leaf]) else 0, last if all(after[leaf]) else length),)
 
     def _items_in(self, leaf: int, axis: int, window: Window) -> Stretches:
-        first, last = 0, self.whole.extent[axis]
+        items: Stretches = ((0, self.whole.extent[axis]),)
         for side, stretch in enumerate(window):
-            if (key := (leaf, axis, side, stretch)) not in self._writers:
+            if (found := self._writers.get(key := (leaf, axis, side, stretch))) is None:
                 if len(self._writers) >= _MOST_BOXES:
                     self._writers = {}
-                self._writers[key] = self._search(*key)
-            start, stop = self._writers.get(key) or self._search(*key)
-            first, last = max(first, start), min(last, stop)
-        return ((first, last),) if first < last else ()
+                found = self._writers[key] = self._search(*key)
+            items = areas.common(items, found)
+        return items
 
-    def _search(self, leaf: int, axis: int, side: int, stretch: Stretch) -> Stretch:
-        """Leave out the work-items at both ends of `axis` that miss a stretch of the array."""
+    def _search(self, leaf: int, axis: int, side: int, stretch: Stretch) -> Stretches:
+        """Leave out the work-items that miss a stretch of the array.
+
+        They lie at the ends of `axis`, or in its middle if the writes wrap round.
+        """
         length, unit = self.whole.extent[axis], self.unit[axis]
+        by_numbers = leaf in self._loose
+        quarters = sorted({length // unit * each // 4 * unit for each in (1, 2, 3)})
 
         def misses(start: int, stop: int) -> bool:
-            sizes = self._sizes | self.slab(axis, start, stop).inputs()
-            boxes = self._accesses.boxes(*self._questions[leaf], sizes)
-            return all(e[side][1] <= stretch[0] or stretch[1] <= e[side][0] for e in boxes)
+            if by_numbers:  # the analysis follows a wrap only over a short slab
+                cuts = (start, *(each for each in quarters if start < each < stop), stop)
+                slabs = (self.slab(axis, *each) for each in pairwise(cuts))
+                touched = [run for each in slabs for run in self._runs(each)[leaf][side]]
+            else:
+                sizes = self._sizes | self.slab(axis, start, stop).inputs()
+                touched = [e[side] for e in self._accesses.boxes(*self._questions[leaf], sizes)]
+            return all(b <= stretch[0] or stretch[1] <= a for a, b in touched)
 
         count = length // unit
         ends: tuple[Callable[[int], bool], ...] = (
@@ -155,7 +164,12 @@ class FootprintFinder:
             largest(holds, count, guess // unit) if holds(1) else 0
             for holds, guess in zip(ends, (stretch[0], length - stretch[1]), strict=True)
         )
-        return before * unit, length - after * unit
+        half, seed = count // 2, count // 2 * unit
+        if by_numbers and not (before or after) and half and misses(seed, seed + unit):
+            before = largest(lambda n: misses(seed - n * unit, seed), half, half)
+            after = largest(lambda n: misses(seed, seed + n * unit), count - half, half)
+            return areas.joined([(0, seed - before * unit), (seed + after * unit, length)])
+        return areas.joined([(before * unit, length - after * unit)])
 
     def _find(self, box: Box) -> Footprints:
         found = {leaf: Footprint(area, False) for leaf, area in self._by_slabs(box).items()}
@@ -194,7 +208,7 @@ class FootprintFinder:
 
     def _analysed(self, box: Box) -> dict[int, Area]:
         found = self._by_formulas(box)
-        for leaf, area in self._by_numbers(box).items() if self._needs_numbers else ():
+        for leaf, area in self._by_numbers(box).items() if self._loose else ():
             found[leaf] = tuple(map(areas.common, found[leaf], area))
         return found
 
@@ -206,11 +220,19 @@ class FootprintFinder:
         }
 
     def _by_numbers(self, box: Box) -> dict[int, Area]:
+        return {leaf: tuple(map(areas.joined, axes)) for leaf, axes in self._runs(box).items()}
+
+    def _runs(self, box: Box) -> dict[int, list[list[Stretch]]]:
+        """The stretches that each access touches, by leaf and axis."""
+        if known := self._runs_of.get(box):
+            return known
+        if len(self._runs_of) >= _MOST_BOXES:
+            self._runs_of = {}
         function = self._specialisation.proved.function
         ranges = JumpingRanges(function, self._sizes | box.inputs())
         accesses, found = Accesses(function, ranges), {}
         for leaf, (buffer, shape) in self._questions.items():
-            axes: list[Any] = [[] for _ in range(self._ranks[leaf])]
+            axes: list[list[Stretch]] = [[] for _ in range(self._ranks[leaf])]
             for access in accesses.of(buffer):
                 facts = ranges.facts_at[access.statement]
                 runs = [ranges.runs(index, facts) for index in access.indices[: len(axes)]]
@@ -220,7 +242,8 @@ class FootprintFinder:
                 ]
                 for axis, stretches in zip(axes, clipped if all(clipped) else (), strict=False):
                     axis += stretches
-            found[leaf] = tuple(map(areas.joined, axes))
+            found[leaf] = axes
+        self._runs_of[box] = found
         return found
 
 

@@ -152,6 +152,10 @@ class Worker(ABC):
         """Like `ask`, but for a brief call whose end and whose errors are of no interest."""
         self.ask(function, *arguments)
 
+    def has_left(self) -> bool:
+        """Whether it is a Dask worker that is no longer in its cluster."""
+        return False
+
     def abandon(self) -> None:  # noqa: B027
         """Keep the calls that have not started yet from starting, since nobody needs them."""
 

@@ -211,12 +211,15 @@ class _RemoteWorker(Worker):
         if call[1].done():
             return True
         check_interrupt()
-        self.membership.check_client()
-        self.membership.refresh()
-        if self.member not in self.membership.statuses:
+        if self.has_left():
             call[1].cancel()
             raise DeviceError(f"the Dask worker at {self.address} has left the cluster.")
         return False
+
+    def has_left(self) -> bool:
+        self.membership.check_client()
+        self.membership.refresh()
+        return self.member not in self.membership.statuses
 
     def stop(self, call: _Call) -> None:
         """Wait a moment for the request to arrive, since Python may exit next."""

@@ -4,7 +4,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
@@ -133,7 +133,8 @@ def _help(inbox: _Inbox) -> None:
         except BaseException as error:
             report = partial(job[0].set_exception, error)
         _idle_helpers.append((inbox, threading.current_thread()))
-        report()
+        with suppress(InvalidStateError):  # the caller has cancelled it
+            report()
         del job, report
 
 
