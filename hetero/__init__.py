@@ -19,7 +19,7 @@ from hetero.language.atomics import (
     atomic_or,
     atomic_xor,
 )
-from hetero.language.errors import CompileError, DeviceError, Error, KernelWarning
+from hetero.language.errors import CompileError, DebugError, DeviceError, Error, KernelWarning
 from hetero.language.groups import (
     barrier,
     group_count,
@@ -47,6 +47,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Array",
     "CompileError",
+    "DebugError",
     "Device",
     "DeviceError",
     "Error",
@@ -68,6 +69,7 @@ __all__ = [
     "capture",
     "copy",
     "current_device",
+    "debug",
     "device",
     "devices",
     "empty",
@@ -89,6 +91,7 @@ __all__ = [
     "local_id",
     "pinned",
     "private_array",
+    "profile",
     "random",
     "reduce",
     "round_up",
@@ -105,10 +108,12 @@ _LATE = {
     "Graph": "hetero.graphs.graph:Graph",
     "List": "hetero.lists.list:List",
     "capture": "hetero.graphs.graph:capture",
+    "debug": "hetero.debugging.debugger:debug",
     "imap": "hetero.spreading.imap:imap",
     "layout": "hetero.layout:",
     "linalg": "hetero.linalg:",
     "numpy": "hetero.numpy:",  # not in `__all__`, where it would hide NumPy
+    "profile": "hetero.profiling.report:profile",
     "reduce": "hetero.arrays.reductions:reduce",
     "scan": "hetero.arrays.reductions:scan",
     "spread": "hetero.spreading.run:spread",
@@ -117,8 +122,10 @@ _LATE = {
 if _TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any name
     from hetero import layout, linalg
     from hetero.arrays.reductions import reduce, scan
+    from hetero.debugging.debugger import debug
     from hetero.graphs.graph import Graph, capture
     from hetero.lists.list import List
+    from hetero.profiling.report import profile
     from hetero.spreading.imap import imap
     from hetero.spreading.run import spread
 else:

@@ -8,7 +8,7 @@ from typing import SupportsIndex
 
 from hetero.graphs.fusing import FusionGroup
 from hetero.graphs.plan import GraphPlan
-from hetero.graphs.recorder import Recorder, repeated
+from hetero.graphs.recorder import Recorder, RepeatedSteps, repeated, run_one_by_one
 from hetero.graphs.stages import Repetition, Stage, stages_of
 from hetero.graphs.stencils.blocking import TemporalBlocking
 from hetero.language.errors import Error
@@ -92,6 +92,9 @@ class Graph:
         if scope.is_capturing or not (count and self._stages):
             return event_after_work(device)
         state_of(device).hardware.check_usable()
+        if scope.debugger:
+            run_one_by_one([RepeatedSteps(self._recorder.steps, count)], device)
+            return event_after_work(device)
         stream, is_shared = state_of(device).stream, self._plan.is_shared
         if is_shared:
             state_of(device).hardware.wait_for_other_libraries()

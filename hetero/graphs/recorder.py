@@ -15,7 +15,7 @@ from hetero.runtime.device.devices import Device, scope
 from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch.interceptors import Interceptor, Transfer
 from hetero.runtime.launch.launch import Launch
-from hetero.runtime.launch.submit import check_runnable
+from hetero.runtime.launch.submit import check_runnable, submit
 from hetero.runtime.launcher import placed_launch
 from hetero.runtime.memory import pinning
 
@@ -36,6 +36,18 @@ def repeated(steps: list[Step], times: int) -> list[Step]:
     unrolled = 1 if has_loop else max(1, _MOST_UNROLLED_STEPS // len(steps))
     rounds, rest = divmod(times, unrolled)
     return [RepeatedSteps(steps * unrolled, rounds), *steps * rest] if rounds > 1 else steps * times
+
+
+def run_one_by_one(steps: list[Step], device: Device) -> None:
+    """Run steps as they were written, with no fusing, so that each can be checked."""
+    for step in steps:
+        if isinstance(step, RepeatedSteps):
+            for _ in range(step.times):
+                run_one_by_one(step.steps, device)
+        elif isinstance(step, Transfer):
+            step.queue()
+        else:
+            submit(step, device)
 
 
 class Recorder(Interceptor):

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 
 class Error(Exception):
-    """The base of `CompileError` and `DeviceError`."""
+    """The base of `CompileError`, `DeviceError` and `DebugError`."""
 
     __module__ = "hetero"
 
@@ -17,6 +17,12 @@ class CompileError(Error):
 
 class DeviceError(Error):
     """A device is missing, is broken, or cannot do what was asked."""
+
+    __module__ = "hetero"
+
+
+class DebugError(Error):
+    """`ht.debug` has found a race, a read of an unset element, or a NaN."""
 
     __module__ = "hetero"
 

@@ -34,7 +34,10 @@ class _Scope(threading.local):
     interceptor: Any = None  # an `Interceptor`, which takes over all launches
     is_capturing = False
     pending = deferred.UNCAPTURED
-    # This is `device` if no stream or interceptor is set, so a stub needs only one look-up.
+    debugger: Any = None  # that of `ht.debug`, which runs each launch with checks
+    profiler: Any = None  # that of `ht.profile`, which times the work
+    is_watched = False  # there is one of those two, so no stub may be used
+    # This is `device` if none of the above is set, so a stub needs only one look-up.
     summary: object = None
     _outer: dict[str, Any]
 
@@ -44,7 +47,18 @@ class _Scope(threading.local):
             self.streams = {**self.streams, device: stream}
         if not self.is_capturing:  # naming a device overrides a spread, but not a capture
             self.interceptor = None
-        self.summary = self if self.streams or self.interceptor else device
+        self.summary = self if self.streams or self.interceptor or self.is_watched else device
+
+    @property
+    def watchers(self) -> dict[str, Any]:
+        """What a thread that works for this one gives to `enter_watched`."""
+        return {"debugger": self.debugger, "profiler": self.profiler}
+
+    def enter_watched(self, **watchers: Any) -> None:
+        self._outer = vars(self).copy()
+        vars(self).update(watchers)
+        if self.debugger or self.profiler:
+            self.is_watched, self.summary = True, self
 
     def enter_interceptor(self, interceptor: object, *, is_capturing: bool = False) -> None:
         self.enter(self.device)

@@ -307,7 +307,8 @@ class StubWriter:
     # --- running
 
     def check_scope(self) -> None:
-        self.require(f"scope.device is {self.known(scope.device)}", "not scope.interceptor")
+        named = self.known(scope.device)
+        self.require(f"scope.device is {named}", "not (scope.interceptor or scope.is_watched)")
 
     def _run(self, device: Device, repeat: Repeat) -> None:
         self.find_stream(device, repeat)
@@ -344,6 +345,7 @@ class StubWriter:
             f"stream, run = {self.known(stream)}, {run}",
             f"if scope.summary is not {named}:",
             f"    if scope.device is not {named} or scope.interceptor: return False",
+            "    if scope.is_watched: return False",
             f"    stream = scope.streams.get({self.known(device)}, stream)",
             f"    run = stream.bound.get({work}) or stream.bind({work})",
         ]

@@ -11,7 +11,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 from hetero.runtime.device import deferred
-from hetero.runtime.device.devices import Device, state_of
+from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.reports import PendingError, Printout
 from hetero.runtime.device.stream_state import StreamState
 from hetero.runtime.launch.launch import Box, Launch
@@ -122,6 +122,8 @@ def submit(launch: Launch, device: Device, plan: LaunchPlan | None = None) -> Ou
     check_runnable(launch, device)
     if not launch.count:
         return Outcome(0, None)
+    if scope.debugger:
+        return Outcome(scope.debugger.run(launch, device), None)
     plan = plan or LaunchPlan(launch, state_of(device).hardware.compiler)
     executable = load(plan, device)
     start = time.perf_counter()

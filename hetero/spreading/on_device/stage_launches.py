@@ -6,7 +6,7 @@ from typing import Any
 
 from hetero.compiler.signature import canonical, input_key
 from hetero.compiler.strides import hole_keys
-from hetero.runtime.device.devices import Device, state_of
+from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.stream_state import StreamState
 from hetero.runtime.launch.launch import Box, Launch
 from hetero.runtime.launch.moving import MovableLaunch, inputs_of
@@ -57,6 +57,8 @@ class StageLaunch:
 
     def compiled(self, device: Device, scalars: dict[str, Any]) -> Callable[[StreamState], object]:
         """Return a function that queues it on a stream, which must be the current one."""
+        if scope.debugger:
+            return lambda stream: submit(self.launch(scalars), device)
         changes = self._changes | scalars if scalars else self._changes
         for movable in self._movables:
             if inputs := movable.inputs_with(changes):

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, TypeVar
 
 from hetero.backends import forks
 from hetero.runtime import registry
-from hetero.runtime.device.devices import state_of
+from hetero.runtime.device.devices import scope, state_of
 
 Value = TypeVar("Value")
 
@@ -35,9 +35,11 @@ class ThreadGroup:
     def start(self, name: str, function: Callable[..., None], *arguments: Any) -> None:
         """Run the function in a new thread, which does not hold up Python's exit."""
 
+        watchers = scope.watchers
+
         def run() -> None:
             with suppress(KeyboardInterrupt):
-                self.run(function, *arguments)
+                _watched(watchers, partial(self.run, function, *arguments))
 
         thread = threading.Thread(target=run, name=f"hetero-{name}", daemon=True)
         self._threads = [*(each for each in self._threads if each.is_alive()), thread]
@@ -87,6 +89,15 @@ class ThreadGroup:
             time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
 
 
+def _watched(watchers: dict[str, Any], call: Callable[[], Value]) -> Value:
+    """The `ht.debug` and `ht.profile` of a thread also cover those that work for it."""
+    scope.enter_watched(**watchers)
+    try:
+        return call()
+    finally:
+        scope.leave()
+
+
 def interrupt_all(*groups: ThreadGroup) -> None:
     """Interrupt the groups, and wait only a moment for their threads to end."""
     end = time.monotonic() + _LONGEST_WAIT
@@ -122,7 +133,7 @@ def in_helper(function: Callable[..., Value], *arguments: Any) -> Future[Value]:
         threading.Thread(target=_help, args=(inbox,), name="hetero-helper", daemon=True).start()
     group, future = getattr(_of_thread, "group", None), Future[Value]()
     call = partial(group.run, function, *arguments) if group else partial(function, *arguments)
-    inbox.put((future, call))
+    inbox.put((future, partial(_watched, scope.watchers, call)))
     return future
 
 

@@ -1,0 +1,1 @@
+"""`ht.profile`, which times kernels, copies and compiles."""
