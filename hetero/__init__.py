@@ -9,6 +9,7 @@ from hetero.arrays.array import Array
 from hetero.arrays.creation import array, empty, full, pinned, zeros
 from hetero.arrays.transfers import copy
 from hetero.backends.locks import compiling as _compiling
+from hetero.compiler import settings as _settings
 from hetero.language.atomics import (
     atomic_add,
     atomic_and,
@@ -138,3 +139,7 @@ else:
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_LATE})
+
+
+if _settings.is_set(_settings.DEBUG):
+    _resolve_name("hetero.debugging.debugger:debug_all_threads")()

@@ -21,6 +21,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="run tests that take hetero_device on this device, and fail if it is missing "
         "(repeatable; by default, every device found)",
     )
+    parser.addoption(
+        "--hetero-debug", action="store_true", help="run every launch as under ht.debug()"
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -29,6 +32,10 @@ def pytest_configure(config: pytest.Config) -> None:
     except DeviceError as error:
         raise pytest.UsageError(f"--hetero-device: {error}") from None
     config.stash[_CHOSEN] = list(dict.fromkeys(names))
+    if config.getoption("--hetero-debug"):
+        from hetero.debugging.debugger import debug_all_threads
+
+        debug_all_threads()
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -10,6 +10,7 @@ from hetero.arrays.array import Array
 from hetero.primitives import copying
 from hetero.runtime import registry
 from hetero.runtime.device.devices import Device
+from hetero.runtime.device.stream_state import Unset
 from hetero.runtime.dtypes import check_size, element_type, shape_of
 from hetero.runtime.kernel import ShapeLike
 from hetero.runtime.memory import pinning
@@ -35,13 +36,20 @@ def array(
 
 def empty(shape: ShapeLike, dtype: DTypeLike = float, device: Device | str | None = None) -> Array:
     """An array whose elements are not set. `device` is as for `array`."""
+    result = _allocated(shape, dtype, device)
+    storage = region_of(result).storage
+    storage.writer = Unset(storage.writer.stream)
+    return result
+
+
+def _allocated(shape: ShapeLike, dtype: DTypeLike, device: Device | str | None) -> Array:
     lengths, wanted = shape_of(shape, "shape"), element_type(dtype, "dtype")
     return Array(transfers.checked_allocator(registry.device_or_default(device), lengths, wanted)())
 
 
 def zeros(shape: ShapeLike, dtype: DTypeLike = float, device: Device | str | None = None) -> Array:
     """An array of zeros. `device` is as for `array`."""
-    result = empty(shape, dtype, device)
+    result = _allocated(shape, dtype, device)
     copying.fill(region_of(result), 0)
     return result
 
@@ -52,7 +60,7 @@ def full(
     """An array filled with `value`, by default of its type. `device` is as for `array`."""
     if dtype is None:
         dtype = element_type(transfers.as_source(value, None, "value").dtype, "value")
-    result = empty(shape, dtype, device)
+    result = _allocated(shape, dtype, device)
     result[...] = value
     return result
 

@@ -6,42 +6,42 @@ bitwise ones take arrays of floats too.
 
 from typing import Any
 
-from hetero.language.ids import only_in_kernels
+from hetero.language.ids import ask_work_item
 
 
 def atomic_add(a: Any, index: Any, value: Any) -> Any:
     """`a[index] += value`, atomically. Returns the old value."""
-    raise only_in_kernels("atomic_add")
+    return ask_work_item("atomic_add", a, index, value)
 
 
 def atomic_min(a: Any, index: Any, value: Any) -> Any:
     """`a[index] = np.minimum(a[index], value)`, atomically. Returns the old value."""
-    raise only_in_kernels("atomic_min")
+    return ask_work_item("atomic_min", a, index, value)
 
 
 def atomic_max(a: Any, index: Any, value: Any) -> Any:
     """`a[index] = np.maximum(a[index], value)`, atomically. Returns the old value."""
-    raise only_in_kernels("atomic_max")
+    return ask_work_item("atomic_max", a, index, value)
 
 
 def atomic_and(a: Any, index: Any, value: Any) -> Any:
     """`a[index] &= value`, atomically. Returns the old value."""
-    raise only_in_kernels("atomic_and")
+    return ask_work_item("atomic_and", a, index, value)
 
 
 def atomic_or(a: Any, index: Any, value: Any) -> Any:
     """`a[index] |= value`, atomically. Returns the old value."""
-    raise only_in_kernels("atomic_or")
+    return ask_work_item("atomic_or", a, index, value)
 
 
 def atomic_xor(a: Any, index: Any, value: Any) -> Any:
     """`a[index] ^= value`, atomically. Returns the old value."""
-    raise only_in_kernels("atomic_xor")
+    return ask_work_item("atomic_xor", a, index, value)
 
 
 def atomic_exchange(a: Any, index: Any, value: Any) -> Any:
     """`a[index] = value`, atomically. Returns the old value."""
-    raise only_in_kernels("atomic_exchange")
+    return ask_work_item("atomic_exchange", a, index, value)
 
 
 def atomic_compare_exchange(a: Any, index: Any, expected: Any, value: Any) -> Any:
@@ -49,4 +49,4 @@ def atomic_compare_exchange(a: Any, index: Any, expected: Any, value: Any) -> An
 
     Two floats also count as equal if they have the same bits, so `expected` may be NaN.
     """
-    raise only_in_kernels("atomic_compare_exchange")
+    return ask_work_item("atomic_compare_exchange", a, index, expected, value)

@@ -15,6 +15,10 @@ class CompileError(Error):
     __module__ = "hetero"
 
 
+class BreakpointError(CompileError):
+    """A kernel calls `breakpoint`, so only `ht.debug` can run it."""
+
+
 class DeviceError(Error):
     """A device is missing, is broken, or cannot do what was asked."""
 
@@ -22,9 +26,18 @@ class DeviceError(Error):
 
 
 class DebugError(Error):
-    """`ht.debug` has found a race, a read of an unset element, or a NaN."""
+    """`ht.debug` has found a race, a read of an unset element, or a NaN.
+
+    `array` is the array's name and `element` an index in it; for a NaN, both are None. `items` has
+    the ids of the one or two work-items, and `lines` the file and the line number for each.
+    """
 
     __module__ = "hetero"
+
+    array: str | None = None
+    element: tuple[int, ...] | None = None
+    items: tuple[tuple[int, ...], ...] = ()
+    lines: tuple[tuple[str, int], ...] = ()
 
 
 class KernelWarning(UserWarning):

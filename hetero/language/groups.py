@@ -4,7 +4,7 @@ from typing import Any, overload
 
 from numpy.typing import DTypeLike
 
-from hetero.language.ids import only_in_kernels
+from hetero.language.ids import ask_work_item
 
 
 @overload
@@ -13,7 +13,7 @@ def local_id() -> Any: ...
 def local_id(axis: int) -> int: ...
 def local_id(axis: int | None = None) -> Any:
     """Return this work-item's index in its group, as an int or a tuple like `global_id`."""
-    raise only_in_kernels("local_id")
+    return ask_work_item("local_id", axis)
 
 
 @overload
@@ -22,7 +22,7 @@ def group_id() -> Any: ...
 def group_id(axis: int) -> int: ...
 def group_id(axis: int | None = None) -> Any:
     """Return the index of this work-item's group, as an int or a tuple like `global_id`."""
-    raise only_in_kernels("group_id")
+    return ask_work_item("group_id", axis)
 
 
 @overload
@@ -31,7 +31,7 @@ def group_size() -> Any: ...
 def group_size(axis: int) -> int: ...
 def group_size(axis: int | None = None) -> Any:
     """Return the shape of a group, as an int or a tuple like `global_id`. It is a constant."""
-    raise only_in_kernels("group_size")
+    return ask_work_item("group_size", axis)
 
 
 @overload
@@ -40,37 +40,37 @@ def group_count() -> Any: ...
 def group_count(axis: int) -> int: ...
 def group_count(axis: int | None = None) -> Any:
     """Return how many groups the launch has, as an int or a tuple like `global_id`."""
-    raise only_in_kernels("group_count")
+    return ask_work_item("group_count", axis)
 
 
 def local_array(shape: int | tuple[int, ...], dtype: DTypeLike) -> Any:
     """Make an array that the group shares. Its shape is compiled in. It starts undefined."""
-    raise only_in_kernels("local_array")
+    return ask_work_item("local_array", shape, dtype)
 
 
 def private_array(shape: int | tuple[int, ...], dtype: DTypeLike) -> Any:
     """Make an array for this work-item alone. Its shape is compiled in. It starts undefined."""
-    raise only_in_kernels("private_array")
+    return ask_work_item("private_array", shape, dtype)
 
 
 def barrier() -> None:
     """Wait for the whole group. Afterwards each work-item sees what the others have written."""
-    raise only_in_kernels("barrier")
+    ask_work_item("barrier")
 
 
 def group_sum(x: Any) -> Any:
     """Return the sum of `x` over the group, in `np.sum`'s type. The whole group must call it."""
-    raise only_in_kernels("group_sum")
+    return ask_work_item("group_sum", x)
 
 
 def group_min(x: Any) -> Any:
     """Return the least `x` in the group, or NaN if any is NaN. The whole group must call it."""
-    raise only_in_kernels("group_min")
+    return ask_work_item("group_min", x)
 
 
 def group_max(x: Any) -> Any:
     """Return the greatest `x` in the group, or NaN if any is NaN. The whole group must call it."""
-    raise only_in_kernels("group_max")
+    return ask_work_item("group_max", x)
 
 
 def group_scan(x: Any) -> Any:
@@ -78,4 +78,4 @@ def group_scan(x: Any) -> Any:
 
     The whole group must call it.
     """
-    raise only_in_kernels("group_scan")
+    return ask_work_item("group_scan", x)

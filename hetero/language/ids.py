@@ -1,16 +1,21 @@
 """How a work-item finds its place in the launch."""
 
+import threading
 from typing import Any, overload
 
 from hetero.language.errors import Error
 
+in_python = threading.local()  # has a `work_item` while `ht.debug` runs a kernel as plain Python
 
-def only_in_kernels(name: str) -> Error:
-    """Return the error for calling one of the kernel functions from ordinary Python."""
-    return Error(
-        f"ht.{name}() has a value only inside a kernel. Decorate the function with "
-        "@ht.kernel and launch it as kernel[shape](...)."
-    )
+
+def ask_work_item(name: str, *arguments: Any) -> Any:
+    """Do what a kernel function does when Python itself calls it."""
+    if (work_item := getattr(in_python, "work_item", None)) is None:
+        raise Error(
+            f"ht.{name}() has a value only inside a kernel. Decorate the function with "
+            "@ht.kernel and launch it as kernel[shape](...)."
+        )
+    return getattr(work_item, name)(*arguments)
 
 
 @overload
@@ -22,7 +27,7 @@ def global_id(axis: int | None = None) -> Any:
 
     With `axis`, return the index along that axis.
     """
-    raise only_in_kernels("global_id")
+    return ask_work_item("global_id", axis)
 
 
 @overload
@@ -34,4 +39,4 @@ def global_size(axis: int | None = None) -> Any:
 
     With `axis`, return the length of that axis.
     """
-    raise only_in_kernels("global_size")
+    return ask_work_item("global_size", axis)

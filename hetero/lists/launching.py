@@ -11,7 +11,7 @@ from hetero.primitives import copying
 from hetero.primitives.geometry import part
 from hetero.runtime.arguments.flattening import AnyArray
 from hetero.runtime.arguments.lists import Rerun
-from hetero.runtime.device.devices import Device
+from hetero.runtime.device.devices import Device, scope
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.launch.submit import check_runnable
 from hetero.runtime.memory.storage import Region
@@ -31,9 +31,9 @@ def run(launch: Launch, named: Choice | None) -> Rerun | None:
     check_runnable(on_device, device)
     if not launch.count:
         return None
-    plan = (
-        counting.TwoPassLaunch(on_device, device) if counting.applies(on_device, device) else None
-    )
+    # In two passes one thread runs several work-items, which `ht.debug` could not tell apart.
+    is_counted = counting.applies(on_device, device) and not scope.debugger
+    plan = counting.TwoPassLaunch(on_device, device) if is_counted else None
     if plan:
         start = time.perf_counter()
         plan.run(launch.arguments.explicit.given, lists)

@@ -8,7 +8,7 @@ import numpy as np
 from hetero.backends.interface import Compiler, Shape
 from hetero.backends.locks import compiling
 from hetero.compiler.program import Program
-from hetero.language.errors import CompileError, DeviceError
+from hetero.language.errors import BreakpointError, CompileError, DeviceError
 from hetero.runtime import registry
 from hetero.runtime.arguments import foreign
 from hetero.runtime.arguments.flattening import Arguments
@@ -65,8 +65,12 @@ class Launcher:
                 self._with_values(values)
             else:
                 self._launch(arguments, keywords)
+            return
         except CompileError as error:
-            raise error.with_traceback(None) from None  # the message shows the user's line
+            if not (isinstance(error, BreakpointError) and scope.debugger) or scope.is_capturing:
+                raise error.with_traceback(None) from None  # the message shows the user's line
+        values = self._bind(arguments, keywords)
+        scope.debugger.interpret(self._definition, self._shape, values)
 
     def explain(self, /, *arguments: Any, **keywords: Any) -> Explanation:
         """Where this launch would run, why, and at what cost. Nothing is run."""

@@ -5,7 +5,7 @@ the launch's sizes decide what they do. It never refuses a kernel on suspicion, 
 every race.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -67,7 +67,7 @@ class RaceCheck:
         self, ids: tuple[tuple[ir.Axis, int], ...], sizes: Mapping[str, Any]
     ) -> Iterator[ir.Store]:
         """Compare the updates of the first work-item with those of each work-item in `ids`."""
-        simulate = partial(_Simulation, self._function, self._stores, sizes)
+        simulate = partial(Simulation, self._function, self._stores, sizes)
         first = simulate({}).updated
         for axis, id in ids if first else ():
             for store, index in simulate({axis: id}).updated.items():
@@ -77,7 +77,7 @@ class RaceCheck:
 
 def race_check(function: ir.Function, accesses: Callable[[], Accesses]) -> RaceCheck | None:
     """Return the check for a kernel, or None if none of its launches can fail that check."""
-    if not (stores := set(_updates(function))):
+    if not (stores := set(updates_in(function))):
         return None
     stores -= {each.statement for each in accesses().all if each.separates_neighbours}
     return RaceCheck(function, stores) if stores else None
@@ -104,7 +104,7 @@ def _deciding_inputs(body: ir.Body, stores: set[ir.Store]) -> set[str]:
     return deciding
 
 
-def _updates(function: ir.Function) -> list[ir.Store]:
+def updates_in(function: ir.Function) -> list[ir.Store]:
     """Return the stores whose value was computed from the same element, as in `a[k] += 1`."""
     if may_wait_for_others(function.body):
         return []  # the kernel may guard its updates with a lock
@@ -134,8 +134,8 @@ def _sets_flag(statement: ir.Assign) -> bool:
     return has_constant and statement.operation in ("bitwise_or", "bitwise_and")
 
 
-class _Simulation:
-    """Follows one work-item, and notes in `updated` the elements that it certainly updates.
+class Simulation:
+    """Follows one work-item, and notes in `updated` the elements that `stores` certainly touch.
 
     It follows only the first round of each loop.
     """
@@ -143,13 +143,13 @@ class _Simulation:
     def __init__(
         self,
         function: ir.Function,
-        stores: set[ir.Store],
+        stores: Collection[ir.Access],
         sizes: Mapping[str, Any],
         ids: Mapping[ir.Axis, int],
     ) -> None:
         self.stores, self.sizes = stores, sizes
         self.known: dict[ir.Atom | None, ir.Constant] = {}
-        self.updated: dict[ir.Store, list[ir.Constant]] = {}
+        self.updated: dict[Any, list[ir.Constant]] = {}
         for axis in function.axes:
             numbers = (id := ids.get(axis, 0), *divmod(id, axis.side))
             for variable, number in zip((axis.id, axis.group, axis.local), numbers, strict=True):
@@ -181,7 +181,7 @@ class _Simulation:
                     self._set(result, values and values[0])
             case ir.Index(result, index):
                 self._set(result, next(self._known_of((index,)), None))
-            case ir.Store() if statement in self.stores:
+            case ir.Store() | ir.Load() if statement in self.stores:
                 if (values := self._values(*statement.indices)) is not None:
                     self.updated[statement] = values
             case ir.If(condition, body, otherwise) if values := self._values(condition):

@@ -14,6 +14,7 @@ from hetero.compiler.frontend.arrays import elements, memory
 from hetero.compiler.frontend.core import limits, ownership
 from hetero.compiler.frontend.core.context import Context, Frame
 from hetero.compiler.frontend.core.values import (
+    Breakpoint,
     Diagnostic,
     Lazy,
     MissingGroup,
@@ -40,11 +41,12 @@ from hetero.compiler.ir.builder import Operand, freeze
 from hetero.compiler.ir.printer import traceback
 from hetero.compiler.kernel_ir import GivenArguments, KernelIR, launch_axes
 from hetero.compiler.signature import RESERVE, Signature
-from hetero.language.errors import CompileError, DeviceError
+from hetero.language.errors import BreakpointError, CompileError, DeviceError
 
 _STATEMENTS = STATEMENTS | LOOPS
 _EXPRESSIONS = EXPRESSIONS | COMPREHENSIONS
 
+_EXCEPTIONS: dict[type, type[Exception]] = {MissingGroup: ValueError, Breakpoint: BreakpointError}
 _OUTSIDE_THE_SUBSET: list[tuple[tuple[type, ...], str, str]] = [
     ((ast.Dict, ast.DictComp), "a dict", "Use a dataclass, a named tuple or an array."),
     ((ast.ClassDef, ast.AsyncFunctionDef), "this definition", "Put it outside the kernel."),
@@ -66,7 +68,7 @@ def translate(kernel: FunctionType, signature: Signature, arguments: GivenArgume
             if isinstance(diagnostic, NeedsMemory) and diagnostic.sites - in_memory.keys():
                 in_memory |= dict.fromkeys(diagnostic.sites, translator.reason())
                 continue
-            exception = ValueError if isinstance(diagnostic, MissingGroup) else CompileError
+            exception = _EXCEPTIONS.get(type(diagnostic), CompileError)
             problem: Exception = exception(translator.explain(kernel, str(diagnostic)))
         except DeviceError as error:
             problem = DeviceError(translator.explain(kernel, str(error)))

@@ -366,6 +366,23 @@ class Print(Statement):
 
 
 @_node
+class Probe(Statement):
+    """Tells `ht.debug` what the user wrote. Only its translations have these, and it removes them.
+
+    `kind` is "float" or "int" for an operation, whose `values` are its operands and then its
+    `results` many results. It is "new" where `buffer` is made.
+    """
+
+    kind: str
+    operation: str = ""
+    values: tuple[Atom, ...] = ()
+    results: int = 1
+    buffer: Buffer | None = None
+
+    operand_fields = ("values",)
+
+
+@_node
 class Call(Statement):
     """Calls a backend's function: `report`, `reserve`, `safepoint` or `next_slot`."""
 

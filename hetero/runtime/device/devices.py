@@ -64,6 +64,10 @@ class _Scope(threading.local):
         self.enter(self.device)
         self.interceptor, self.is_capturing, self.summary = interceptor, is_capturing, self
 
+    @classmethod
+    def debug_all_threads(cls, debugger: object) -> None:
+        cls.debugger, cls.is_watched, cls.summary = debugger, True, cls
+
     def leave_capture_for_now(self) -> None:
         """Until the next `leave`, work runs and is not recorded."""
         self.enter(self.device)

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,8 @@ from hetero.compiler.program import (
 )
 from hetero.language.errors import KernelWarning
 from hetero.runtime.device.pool import Pool
+
+_Error = TypeVar("_Error", bound=Exception)
 
 _MOST_LAUNCH_IDS = 2**31 - 1
 _MOST_PENDING_ERRORS = 4096
@@ -57,9 +59,12 @@ class PendingError:
         lines += traceback(failure.position, failure.calls)
         if ids := details[: failure.ids]:
             lines.append(f"The work-item was {ids if len(ids) > 1 else ids[0]}.")
-        error = failure.exception("\n".join(lines))
-        vars(error)[_MARK] = True
-        return error
+        return as_kernel_failure(failure.exception("\n".join(lines)))
+
+
+def as_kernel_failure(error: _Error) -> _Error:
+    vars(error)[_MARK] = True
+    return error
 
 
 def is_kernel_failure(error: BaseException) -> bool:

@@ -50,6 +50,18 @@ class Epoch:
         return self.event is PASSED
 
 
+class Unset(Epoch):
+    """The `writer` of a storage in which `ht.debug` knows the unset bytes. Any write replaces it.
+
+    `marks` is a storage of the same size, with zeros for those bytes, or None if all are unset.
+    """
+
+    __slots__ = ("marks",)
+
+    def __init__(self, stream: "StreamState", marks: Any = None) -> None:
+        self.stream, self.has_work, self.event, self.marks = stream, False, PASSED, marks
+
+
 _NOWHERE: Any = None
 # In a forked child, this is the epoch of work that the parent's other threads were still doing.
 _LOST = Epoch(_NOWHERE)

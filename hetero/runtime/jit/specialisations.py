@@ -16,6 +16,7 @@ from hetero.caching import cached_property
 from hetero.compiler import settings
 from hetero.compiler.analysis.integers.assumptions import HUGE, LARGE, MODEST, Sample
 from hetero.compiler.analysis.races import race_check
+from hetero.compiler.analysis.suspicions import suspicions_of
 from hetero.compiler.frontend.captures import Capture, Rebindings, is_library
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
@@ -73,6 +74,8 @@ class Specialisation:
         self.writes = self._leaves({one.buffer for one in accesses if not isinstance(one, ir.Load)})
         self.used = sorted(self.reads | self.writes)
         self.race_check = race_check(self.proved.function, lambda: self.proved.accesses)
+        self.suspicions = suspicions_of(self.proved.function, lambda: self.proved.accesses)
+        self.signature: Signature | None = None  # that of its source, less the arguments
         self.local_bytes = scratch_bytes(body, "local")
         self.private_bytes = scratch_bytes(body, "private")
         loops = [each for each in walk(body) if isinstance(each, ir.For)]
@@ -180,11 +183,13 @@ class Specialisation:
 
     def warn(self) -> None:
         """Give the front end's warnings. A kernel from the disk cache gives them too."""
-        for position, text in self.kernel_ir.warnings.items():
-            assert position is not None
-            warnings.warn_explicit(
-                f"{text}\n{excerpt(position)}", KernelWarning, position.filename, position.line
-            )
+        _warn(self.kernel_ir.warnings)
+
+    def warn_of_races(self, sizes: Mapping[str, Any]) -> None:
+        """Call this for a launch of several work-items. Only the first is looked at."""
+        suspicions, self.suspicions = self.suspicions, None
+        if suspicions:
+            _warn(suspicions.warnings(sizes))
 
     def _schedule(self, variant: Variant, target: Target, sizes: Mapping[str, Any]) -> Schedule:
         if not variant.is_large(sizes):
@@ -242,6 +247,14 @@ class Specialisation:
 
     def _leaves(self, buffers: set[ir.Buffer]) -> frozenset[int]:
         return frozenset(leaf for leaf, one in self.kernel_ir.buffers.items() if one in buffers)
+
+
+def _warn(texts: Mapping[ir.Position | None, str]) -> None:
+    for position, text in texts.items():
+        assert position is not None
+        warnings.warn_explicit(
+            f"{text}\n{excerpt(position)}", KernelWarning, position.filename, position.line
+        )
 
 
 def _has_float64(statement: ir.Statement) -> bool:
@@ -354,7 +367,9 @@ def _load_or_compile(
     def compiled() -> Specialisation:
         # The front end leaves cycles, which must not keep the arrays alive until a collection.
         kernel_ir = source.build(signature, weakref.proxy(arguments))
-        return Specialisation(kernel_ir, signature.precision)
+        made = Specialisation(kernel_ir, signature.precision)
+        made.signature = signature._replace(arguments=())  # their types may not pickle
+        return made
 
     start, recipes_key = partial(Fingerprint, source.identity, signature), None
     with contextlib.suppress(IndescribableError):

@@ -46,8 +46,6 @@ class Transfer(NamedTuple):
             return
         with state_of((writes or reads)[0].device).stream.using(reads, writes) as queue:
             queue.copy(self.as_copy())
-        if scope.debugger:
-            scope.debugger.note_copy(self)
 
 
 def _memory_of(side: Storage | Bytes) -> Memory | Bytes:

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 from hetero.backends.interface import Shape
 from hetero.caching import cached_property
 from hetero.compiler.analysis.accesses import Window
+from hetero.compiler.frontend.captures import is_library
 from hetero.compiler.signature import input_key
 from hetero.compiler.variant import Variant
 from hetero.runtime.arguments.flattening import AnyArray, Arguments
 from hetero.runtime.arguments.overlaps import Overlap, place_of
-from hetero.runtime.jit.specialisations import Definition
+from hetero.runtime.device.devices import scope
+from hetero.runtime.jit.specialisations import Definition, Specialisation
 from hetero.runtime.launch import rules
 from hetero.runtime.memory.storage import Region, Storage
 
@@ -67,6 +69,8 @@ class Launch:
         self.overlaps = [] if is_checked else list(self._overlaps())
         if not is_checked:
             rules.check(self)
+            if self.specialisation.suspicions and self.count > 1 and self.is_users:
+                self._warn_of_races()
         self.snapshots = rules.snapshots_of(self)
 
     def narrowed(
@@ -89,6 +93,13 @@ class Launch:
             part.arguments, part.snapshots = _twin(self.arguments), set()
             part.arguments.arrays = arrays
         return part
+
+    def instrumented(self, specialisation: Specialisation, arguments: Arguments) -> "Launch":
+        """The same launch with other code, which takes more arguments after this one's."""
+        launch = self.narrowed(self.box, None, arguments.sizes | self.sizes)
+        launch.specialisation, launch.arguments = specialisation, arguments
+        vars(launch).pop("given_leaves", None)
+        return launch
 
     def with_list_buffers(self, arrays: dict[int, AnyArray]) -> "Launch":
         """The same launch, with real arrays in place of the empty ones that stand for its lists."""
@@ -118,6 +129,11 @@ class Launch:
     @property
     def name(self) -> str:
         return self.definition.function.__name__
+
+    @property
+    def is_users(self) -> bool:
+        """Whether its kernel is not one of hetero's own."""
+        return not is_library(str(self.definition.function.__module__))
 
     @property
     def written_storages(self) -> list[Storage]:
@@ -151,6 +167,10 @@ class Launch:
         array = self.arguments.arrays[leaf]
         shape = array.shape + (2,) * (array.dtype.kind == "c")
         return self.specialisation.kernel_ir.buffers[leaf], shape, self.sizes
+
+    def _warn_of_races(self) -> None:
+        if not (scope.debugger and scope.debugger.checks.races):  # that finds the real ones
+            self.specialisation.warn_of_races(self.sizes)
 
     def _overlaps(self) -> Iterator[Overlap]:
         places = {leaf: place_of(self.arguments.arrays[leaf]) for leaf in self.specialisation.used}

@@ -123,6 +123,8 @@ def _numbers(
     is_small = math.prod(lengths) <= _LARGEST_CLEARED_ARRAY
     if space == "private" and context.signature.checked and is_small:
         storing.store(context, view, python_int(0))
+    if context.signature.is_debugged:
+        context.add(ir.Probe("new", buffer=context.scratch[-1]))
     return view
 
 

@@ -10,6 +10,7 @@ from hetero.compiler.frontend.arrays import elements
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import (
     NONE,
+    Breakpoint,
     Diagnostic,
     Handler,
     Instance,
@@ -180,7 +181,15 @@ def _format(context: Context, value: Value, spec: Value = _NO_SPEC, /) -> Value:
     return text(context, [value], [("", known)])
 
 
+def _breakpoint(context: Context, /, *values: Value, **keywords: Value) -> Value:
+    raise Breakpoint(
+        "breakpoint() works only in a launch inside `with ht.debug():`, which runs this kernel as "
+        "plain Python. A graph cannot capture that."
+    )
+
+
 HANDLERS: dict[Any, Handler] = {
+    breakpoint: _breakpoint,
     print: _print,
     format: _format,
     str: lambda context, value, /: text(context, [value], [("s", "")]),

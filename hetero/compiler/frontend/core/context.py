@@ -119,6 +119,7 @@ class Context(Builder, ABC):
         self.frames: list[Frame] = []
         self.node: ast.AST | None = None
         self.loop_depth = 0
+        self.is_probed = signature.is_debugged  # False inside the recipe of one operation
         self.open_breaks: list[JumpTarget] = []
         self.assigning: str | None = None  # the variable being assigned; a new array takes its name
 

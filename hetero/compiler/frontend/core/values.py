@@ -24,6 +24,10 @@ class MissingGroup(Diagnostic):
     """The kernel needs the `group` option. This becomes a `ValueError`, as bad options do."""
 
 
+class Breakpoint(Diagnostic):
+    """The kernel calls `breakpoint`. This becomes a `BreakpointError`."""
+
+
 class NeedsMemory(Diagnostic):
     """The arrays that are made at `sites` have to be in private memory. See `ownership.py`."""
 

@@ -15,7 +15,7 @@ from hetero.compiler.frontend.core import joins, limits
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import Diagnostic, Number, Value, describe, python_int
 from hetero.compiler.frontend.numbers import large_ints, promotion
-from hetero.compiler.frontend.numbers.ufuncs import RECIPES, compute
+from hetero.compiler.frontend.numbers.ufuncs import RECIPES, compute, probe
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import BOOL, INT64, UINT64
 from hetero.compiler.signature import PYTHON_INT, NumberType
@@ -56,6 +56,8 @@ def operate(context: Context, name: str, *numbers: Number) -> Value:
     type = _python_type(context, name, numbers)
     result = _fold_exactly(context, name, numbers) or apply(context, name, type, numbers)
     if isinstance(result, Number) and result.type == PYTHON_INT:
+        if context.is_probed and result.constant is None:
+            probe(context, "int", name, numbers, result)
         return result._replace(estimate=large_ints.after(context, name, numbers))
     return result
 

@@ -91,6 +91,24 @@ _POWERS_BY_ROOT = {
 
 def compute(context: Context, name: str, numbers: Sequence[Number]) -> Value:
     """Compute a ufunc of numbers that have one type. Python numbers give a Python number."""
+    if not context.is_probed:
+        return _computed(context, name, numbers)
+    context.is_probed = False  # a recipe may make a NaN that it then leaves unused
+    try:
+        result = _computed(context, name, numbers)
+    finally:
+        context.is_probed = True
+    if isinstance(result, Number) and {result.type.kind, numbers[0].type.kind} <= {"f", "c"}:
+        probe(context, "float", name, numbers, result)
+    return result
+
+
+def probe(context: Context, kind: str, name: str, given: Sequence[Number], result: Number) -> None:
+    atoms = tuple(part for number in (*given, result) for part in number.parts)
+    context.add(ir.Probe(kind, name, atoms, len(result.parts)))
+
+
+def _computed(context: Context, name: str, numbers: Sequence[Number]) -> Value:
     type = numbers[0].type
     if type.is_half:
         return _of_halves(context, name, numbers)

@@ -15,14 +15,14 @@ from hetero.compiler.passes.scalar.simplify import simplified
 
 @optimisation
 def form_fma(body: ir.Body, compilation: Compilation) -> ir.Body:
-    sums = _unordered_sums(body) if compilation.precision == "exact" else None
+    sums = unordered_sums(body) if compilation.precision == "exact" else None
     if sums == set() or not compilation.directives.may_contract:
         return body
     compilation.directives = compilation.directives._replace(may_contract=False)  # only once
     return simplified(Contraction(body, sums).run(body))
 
 
-def _unordered_sums(body: ir.Body) -> set[ir.Atom]:
+def unordered_sums(body: ir.Body) -> set[ir.Atom]:
     """The new totals of loops that may be reordered. They promise no bits, even under "exact"."""
     found: set[ir.Atom] = set()
     for loop in (each for each in walk(body) if isinstance(each, ir.For) and each.may_reorder):
