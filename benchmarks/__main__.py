@@ -35,6 +35,8 @@ SUITES = {
     "cuda-everyday": "everyday.suite:on_cuda",
     "cpu-expressions": "expressions:on_cpu",
     "cuda-expressions": "expressions:on_cuda",
+    "cpu-debug": "debugging:on_cpu",
+    "cuda-debug": "debugging:on_cuda",
     "spellings": "spellings:run",
     "small-arrays": "small_arrays:run",
     "soak": "soak:run",

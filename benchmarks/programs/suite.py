@@ -42,7 +42,7 @@ _OPENCL = Contest({"OpenCL C": "with_c:as_opencl"}, 1, 0.85, "OpenCL C")
 _REST_SECONDS = {"tiny": 0, "cpu": 0.05, "gpu": 0}
 
 
-def _checked(contender: Contender, problem: Problem) -> Contender:
+def checked(contender: Contender, problem: Problem) -> Contender:
     """Judges the first launch by the program's own rule, which leaves `race` nothing to check."""
     contender.batch(1)
     if not problem.is_solved_by(contender.result()):
@@ -65,7 +65,7 @@ def _race(
     rows = race(
         f"{device.name} {problem}",
         np.empty(0),
-        *(_checked(each, problem) for each in contenders),
+        *(checked(each, problem) for each in contenders),
         rounds=5,
         batch_seconds=0.02,
         rest_seconds=_REST_SECONDS[size],

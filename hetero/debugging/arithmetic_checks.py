@@ -1,10 +1,12 @@
 """Writes the code that finds a new NaN, or a Python int that has passed 64 bits."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import Builder
-from hetero.compiler.ir.types import FLOAT32
+from hetero.compiler.ir.builder import Builder, integer
+from hetero.compiler.ir.types import FLOAT32, FLOAT64, INT32
+from hetero.compiler.ir.walk import walk
 
 _LONGEST = ir.LONGEST_AXIS.bit_length()
 
@@ -51,8 +53,44 @@ def may_make_nan(probe: ir.Probe) -> bool:
     return probe.operation not in _NEVER_NEW
 
 
-def has_nan(b: Builder, atoms: Sequence[ir.Atom]) -> ir.Atom:
-    return b.chain("bitwise_or", (b.emit("not_equal", each, each) for each in atoms))
+def may_fail_for_nan(statement: ir.Statement) -> bool:
+    """Whether the work-item may end here or soon after, as it does at an index made from a NaN."""
+    if isinstance(statement, ir.Assign) and statement.operation in ("convert", "truncate"):
+        return statement.operands[0].type.is_float and statement.target.type.is_integer
+    return isinstance(statement, ir.Fail)
+
+
+class FirstNan:
+    """Variables that keep a work-item's first new NaN: its site, or else -1, and its operands.
+
+    They are updated without branches, so the kernel compiles quickly and keeps its SIMD lanes.
+    """
+
+    def __init__(self, b: Builder, body: ir.Body) -> None:
+        probes = (e for e in walk(body) if isinstance(e, ir.Probe) and e.kind == "float")
+        types = ([one.type for one in each.values[: -each.results]] for each in probes)
+        places = {pair for each in types for pair in enumerate(each)}
+        self._site = b.variable("site", ir.Constant(-1, INT32))
+        self.operands = {e: b.variable("operand", ir.Constant(0.0, e[1])) for e in sorted(places)}
+
+    def note(self, b: Builder, probe: ir.Probe, site: int) -> None:
+        operands, results = probe.values[: -probe.results], probe.values[-probe.results :]
+        has_nan = b.chain("bitwise_or", (b.emit("not_equal", each, each) for each in results))
+        were_numbers = (b.emit("equal", each, each) for each in operands)
+        is_first = b.emit("less", b.read(self._site), 0)
+        is_new = b.chain("bitwise_and", (has_nan, *were_numbers, is_first))
+        kept = (self.operands[place, each.type] for place, each in enumerate(operands))
+        for variable, value in (
+            (self._site, ir.Constant(site, INT32)),
+            *zip(kept, operands, strict=True),
+        ):
+            b.assign(variable, b.emit("select", is_new, value, b.read(variable)))
+
+    def read(self, b: Builder) -> list[ir.Atom]:
+        """The site, and then for each operand a float32 and a float64, of which one is meant."""
+        count = max(self.operands)[0] + 1
+        kept = map(self.operands.get, product(range(count), (FLOAT32, FLOAT64)))
+        return [b.read(self._site), *(b.read(each) if each else integer(0) for each in kept)]
 
 
 class Magnitudes:

@@ -11,7 +11,7 @@ import numpy as np
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, freeze, integer
-from hetero.compiler.ir.types import UINT8, Type
+from hetero.compiler.ir.types import INT64, UINT8, Type
 from hetero.compiler.ir.walk import contains, walk, with_bodies
 from hetero.compiler.kernel_ir import KernelIR, array_buffer, lengths, number_inputs
 from hetero.compiler.passes.scalar.fma import Contraction, unordered_sums
@@ -60,7 +60,10 @@ class Instrumenter(Rewriter):
         self._declared = set(made) if watch.checks.unset and watch.is_users else set()
         self._report = self._array(Extra("report"), np.int64)
         self._number_work_item()
-        function = replace(self._function, body=freeze(self.draft) + self.run(body))
+        self._first_nan = arithmetic.FirstNan(self, body if watch.checks.nans else ())
+        self.draft += self.run(body)
+        self._report_nan()
+        function = replace(self._function, body=freeze(self.draft))
         directives = prepared.directives._replace(may_contract=False)
         self.kernel_ir = prepared._replace(
             function=function, buffers=self._buffers, directives=directives, warnings={}, reads=()
@@ -76,6 +79,8 @@ class Instrumenter(Rewriter):
             self._check_unset(statement)
         elif isinstance(statement, ir.Barrier | ir.Collective):
             self.assign(self._barriers, self.emit("add", self.read(self._barriers), 1))
+        elif arithmetic.may_fail_for_nan(statement):
+            self._report_nan()
         super().rewrite(statement)
 
     # --- the added arguments
@@ -153,11 +158,11 @@ class Instrumenter(Rewriter):
         rank, kind = given.ndim if given else len(buffer.shape), _KINDS[type(access)]
         return self._site(Site(access.position, buffer.name, kind, buffer.space == "local", rank))
 
-    def _report_once(self, slot: int, site: int, details: Sequence[ir.Atom]) -> None:
+    def _report_once(self, slot: int, site: ir.Atom, details: Sequence[ir.Atom]) -> None:
         """The work-item goes on afterwards, so that none is missing at a barrier."""
         start = integer(slot * sites.SLOT_WORDS)
         with self._when(self.emit("equal", self.load(self._report, start), 0)):
-            claim = integer(0), integer(site + 1)
+            claim = integer(0), self.emit("add", self.convert(site, INT64), 1)
             old = atomic(self, "compare_exchange", self._report, start, *claim)
             with self._when(self.emit("equal", old, 0)):
                 for place, word in enumerate((self._item, *details), int(start.value) + 1):
@@ -190,7 +195,7 @@ class Instrumenter(Rewriter):
             own = self.emit("add", place, offset)
             with race_states.on_race(self, records, own, touch) as state:
                 details = state, number, own, touch.own.length
-                self._report_once(sites.RACE, site, (*details, *access.indices))
+                self._report_once(sites.RACE, integer(site), (*details, *access.indices))
 
     def _touches(self, site: int, kind: int, value: ir.Atom | None) -> Iterator[Touch]:
         items, zero = self._number(Extra("items")), integer(0)
@@ -218,7 +223,7 @@ class Instrumenter(Rewriter):
             )
             with self._when(self.emit("equal", mark, 0)):
                 if not is_replaced:
-                    self._report_once(sites.UNSET, self._site_of(access), access.indices)
+                    self._report_once(sites.UNSET, integer(self._site_of(access)), access.indices)
         if not isinstance(access, ir.Load):
             self.add(ir.Store(marks, indices, ir.Constant(marks.type.highest, marks.type)))
 
@@ -236,16 +241,15 @@ class Instrumenter(Rewriter):
                 self.add(ir.Store(self._marks_for(probe.buffer), (place,), ir.Constant(0, UINT8)))
 
     def _probe_float(self, probe: ir.Probe) -> None:
-        if not (self._watch.checks.nans and arithmetic.may_make_nan(probe)):
-            return
-        operands, results = probe.values[: -probe.results], probe.values[-probe.results :]
-        types = tuple(each.type for each in operands)
-        with self._when(arithmetic.has_nan(self, results)):
-            is_new = self.emit("invert", arithmetic.has_nan(self, operands))
-            with self._when(is_new):
-                site = self._site(
-                    Site(probe.position, probe.operation, rank=probe.results, types=types)
-                )
+        if self._watch.checks.nans and arithmetic.may_make_nan(probe):
+            types = tuple(each.type for each in probe.values[: -probe.results])
+            site = Site(probe.position, probe.operation, rank=probe.results, types=types)
+            self._first_nan.note(self, probe, self._site(site))
+
+    def _report_nan(self) -> None:
+        if self._first_nan.operands:
+            site, *operands = self._first_nan.read(self)
+            with self._when(self.emit("less_equal", 0, site)):
                 self._report_once(sites.NAN, site, operands)
 
     def _probe_int(self, probe: ir.Probe) -> None:

@@ -99,7 +99,7 @@ class Findings:
         return self._error(lines, [(site, item)], element)
 
     def _nan(self, site: Site, item: int, *bits: int) -> DebugError:
-        numbers = list(map(_number, site.types, bits))
+        numbers = [_number(e, bits[2 * k + (e.bits == 64)]) for k, e in enumerate(site.types)]
         if site.rank == 2:  # complex
             numbers = list(map(complex, numbers[::2], numbers[1::2]))
         texts = list(map(str, numbers))

@@ -2,14 +2,16 @@
 
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from hetero.backends.interface import Shape
-from hetero.language.errors import DeviceError, Error
+from hetero.language.errors import DeviceError, Error, KernelWarning
 from hetero.runtime.arguments import stand_ins
 from hetero.runtime.arguments.flattening import Arguments
+from hetero.runtime.device.devices import scope
 from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch.interceptors import Interceptor
 from hetero.runtime.launch.launch import Launch
@@ -29,7 +31,7 @@ from hetero.spreading.scheduling.resident_job import ResidentJob, residents_in
 from hetero.spreading.scheduling.step_stubs import make_step_stub
 from hetero.spreading.scheduling.throughput import helpful_workers, throughputs_of, total_rate
 from hetero.spreading.scheduling.tile_scheduler import TileScheduler
-from hetero.spreading.scheduling.worker_sets import WorkerSet
+from hetero.spreading.scheduling.worker_sets import WorkerSet, depth_of_user
 from hetero.spreading.tiling.pipeline import LaunchPipeline
 from hetero.spreading.workers.interface import TilePhase, Worker
 from hetero.spreading.workers.threads import dismiss_helpers
@@ -193,7 +195,25 @@ class Spreader(Interceptor):
         throughputs = (throughputs_of if ending else helpful_workers)(launch, workers)
         rate = 0 if ending else total_rate(throughputs.values())
         seconds = launch.count / rate if rate else dispatcher.guess_on_cpu(launch)
-        return Job(pipeline, list(throughputs), tile, self.memory, seconds, ending, throughputs)
+        job = Job(pipeline, list(throughputs), tile, self.memory, seconds, ending, throughputs)
+        return self._for_debugging(job) if scope.debugger else job
+
+    def _for_debugging(self, job: Job) -> Job:
+        """Races are found within a tile, so tiles that may write one element become one tile."""
+        if self.worker_set.is_remote:
+            problem = "ht.debug does not reach Dask workers. Start them with HETERO_DEBUG=1."
+        elif job.has_overlapping_writes and scope.debugger.checks.races:
+            try:
+                return Job(job.pipeline, job.workers[:1], job.launch.box.extent, self.memory, 0)
+            except MemoryError:
+                problem = (
+                    f"`{job.launch.name}` does not fit in one tile, so ht.debug cannot find a race "
+                    "between two of its tiles."
+                )
+        else:
+            return job
+        warnings.warn(problem, KernelWarning, stacklevel=depth_of_user())
+        return job
 
     def carry_out(self, job: Job, scalars: Sequence[dict[str, Any]] = ()) -> None:
         report = self.tally.reporter(job)

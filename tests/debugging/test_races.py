@@ -249,3 +249,26 @@ def test_a_transpose_in_place_is_warned_of_but_no_swap_or_red_black_update():
         on_square("a[i, j] = a[j, i]")
     assert on_square("if i < j: a[i, j], a[j, i] = a[j, i], a[i, j]")[0, 1] == 9
     assert on_square("if (i + j) % 2: a[i, j] = a[i + 1, j] + a[i, j + 1]")[0, 1] == 12
+
+
+def test_a_race_between_tiles_is_found_or_the_gap_is_named():
+    racy, (a, b) = kernel_of("a[b[i]] = i"), arrays()
+    b[:] = np.arange(80) % 63
+    with ht.debug():
+        with pytest.raises(ht.DebugError, match=r"`a\[0\]`"), ht.spread(["cpu"], tile=16):
+            racy[64](a, b)
+        with (
+            pytest.warns(ht.KernelWarning, match="one tile"),
+            ht.spread(["cpu"], tile=16, memory=450),
+        ):
+            racy[64](a, b)
+
+
+def test_a_time_step_on_resident_arrays_is_checked(hetero_device):
+    kernel = kernel_of("a[i] = b[i] / (b[i] - 4)")
+    with ht.spread([hetero_device]) as run:
+        a, b = run.array(np.ones(80)), run.array(np.full(80, np.inf))
+        for _ in range(3):
+            kernel[80](a, b)
+        with pytest.raises(ht.DebugError, match="inf / inf"), ht.debug():
+            kernel[80](a, b)

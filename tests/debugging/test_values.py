@@ -204,3 +204,10 @@ def test_a_whole_process_or_test_run_can_be_debugged(tmp_path):
 def test_its_options_are_checked():
     with pytest.raises(TypeError, match="nans must be True or False"):
         ht.debug(nans="no")
+
+
+def test_a_nan_that_the_library_makes_and_drops_is_no_alarm(hetero_device):
+    kernel = kernel_of("a[i, 0] = np.linalg.svd(b[i])[1][0] + np.linalg.det(b[i])")
+    with ht.debug():
+        kernel[2](out := np.ones((2, 1), "f4"), np.float32([np.zeros((2, 2)), 3 * np.eye(2)]))
+    assert np.allclose(out, [[0], [12]])

@@ -95,6 +95,7 @@ class Job:
             slot: writes.merge_rule(self.launch, leaf, self.tiling, self._strides_of(slot))
             for slot, leaf in pipeline.results.items()
         }
+        self.has_overlapping_writes = writes.OVERLAPPING in rules.values()
         for slot in pipeline.snapshots:
             source = pipeline.sources[slot]
             pipeline.replace(

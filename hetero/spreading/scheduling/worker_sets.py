@@ -111,7 +111,7 @@ class FailureLog:
             if name not in self._told:
                 self._told.add(name)
                 message = f"{name} failed, and the other devices took over {what}. {_worded(cause)}"
-                warnings.warn(message, KernelWarning, stacklevel=_depth_of_user())
+                warnings.warn(message, KernelWarning, stacklevel=depth_of_user())
 
     def error(self, subject: str) -> Exception:
         """Return the error to raise when no worker is left. It lists the cause for each."""
@@ -132,7 +132,7 @@ def _worded(cause: Exception) -> str:
     return f"{type(cause).__name__}: {cause}"
 
 
-def _depth_of_user() -> int:
+def depth_of_user() -> int:
     """Return the `stacklevel` that makes a warning point at the user's own line."""
     frame, depth = inspect.currentframe(), 0
     while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("hetero."):

@@ -93,6 +93,7 @@ def det(a: Any, /) -> Any:
     return -product if is_odd else product
 
 
+@intrinsics.discards_nans
 def _eliminated(a: Any, b: Any) -> Any:
     """Make `a` upper triangular, with the largest pivot in each column. `b` has the same done."""
     rows, sides, is_odd = list(a), list(b), np.False_

@@ -37,6 +37,7 @@ def _factor(a: Any) -> Any:
     return _SCALE / np.maximum(np.abs(a).max(), np.finfo(a.dtype).tiny * _SCALE)
 
 
+@intrinsics.discards_nans
 def _rotation(first: Any, second: Any, between: Any, is_needed: Any) -> Any:
     """Return the rotation that makes [[first, between], [between, second]] diagonal.
 
@@ -132,6 +133,7 @@ def svdvals(x: Any, /) -> Any:
     return svd(x, compute_uv=False)
 
 
+@intrinsics.discards_nans
 def cond(x: Any) -> Any:
     sizes = svdvals(x)
     return np.where(sizes[0] == 0, np.inf, sizes[0] / sizes[-1])

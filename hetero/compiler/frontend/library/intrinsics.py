@@ -1,7 +1,17 @@
 """What the library may call beyond the kernel language. `arrays/handlers.py` translates them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
+
+_Function = TypeVar("_Function")
+
+DISCARDING_NANS: set[object] = set()
+
+
+def discards_nans(function: _Function) -> _Function:
+    """Mark a function that avoids a branch by making a NaN, so that `ht.debug` ignores that."""
+    DISCARDING_NANS.add(function)
+    return function
 
 
 def at(a: Any, k: Any) -> Any:

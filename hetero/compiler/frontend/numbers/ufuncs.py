@@ -7,6 +7,7 @@ import numpy as np
 
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import Diagnostic, Number, Tuple, Value, changed
+from hetero.compiler.frontend.library.intrinsics import DISCARDING_NANS
 from hetero.compiler.frontend.numbers import complex_routines, routines
 from hetero.compiler.frontend.numbers.promotion import cast, typed, working_type
 from hetero.compiler.ir import nodes as ir
@@ -91,7 +92,7 @@ _POWERS_BY_ROOT = {
 
 def compute(context: Context, name: str, numbers: Sequence[Number]) -> Value:
     """Compute a ufunc of numbers that have one type. Python numbers give a Python number."""
-    if not context.is_probed:
+    if not context.is_probed or any(each.function in DISCARDING_NANS for each in context.frames):
         return _computed(context, name, numbers)
     context.is_probed = False  # a recipe may make a NaN that it then leaves unused
     try:
