@@ -7,12 +7,14 @@ works without any hardware.
 
 import ctypes
 import math
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from hetero.caching import cached_property
 from hetero.compiler.program import Program
 from hetero.compiler.target import Target
 from hetero.language.errors import DeviceError
@@ -206,6 +208,46 @@ class Queue(ABC):
 
     @abstractmethod
     def synchronize(self) -> None: ...
+
+    @cached_property
+    def stopwatch(self) -> "Stopwatch":
+        return Stopwatch(self)
+
+
+Lap = tuple[DeviceEvent, DeviceEvent]  # timed events for the start and the end of some work
+
+
+class Stopwatch:
+    """Times single commands of one queue, by the device's clock."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue, self._lock = queue, threading.Lock()
+        self._last: DeviceEvent | None = None
+
+    def bind(self, executable: "Executable", workload: Workload) -> Callable[..., None]:
+        """Return a launch for `time_kernel`."""
+        return executable.bind(self._queue, workload)
+
+    def time_kernel(self, run: Callable[..., None], values: Sequence[Any]) -> Lap:
+        return self.time(run, values)
+
+    def time(self, run: Callable[..., None], values: Sequence[Any]) -> Lap:
+        """Time what `run(*values)` puts on the queue.
+
+        Each event holds a GPU up for a moment. So while the queue is busy, one event serves as the
+        end of one lap and the start of the next.
+        """
+        with self._lock:
+            start, self._last = self._last, None
+            if start is None or start.done():
+                start = self._queue.mark(timed=True)
+            run(*values)
+            self._last = end = self._queue.mark(timed=True)
+        return start, end
+
+    def skip(self) -> None:
+        """Say that the queue has got something else, which the next lap must not include."""
+        self._last = None
 
 
 class Executable(ABC):

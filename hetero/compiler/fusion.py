@@ -39,6 +39,12 @@ def stored_constants(variants: Iterable[Variant]) -> list[ir.Constant]:
     return list(dict.fromkeys(each for each in stored if isinstance(each, ir.Constant)))
 
 
+def joined_name(variants: Iterable[Variant]) -> str:
+    """The name of a kernel that does the work of these, such as "scale + shift"."""
+    names = (name for each in variants for name in each.function.name.split(" + "))
+    return " + ".join(dict.fromkeys(names))
+
+
 def fused(parts: Sequence[FusedPart]) -> KernelIR:
     """Return one kernel that runs all the parts in turn.
 
@@ -54,7 +60,7 @@ def fused(parts: Sequence[FusedPart]) -> KernelIR:
         fixed |= {joiner.key(key): value for key, value in part.variant.kernel_ir.fixed.items()}
     # Each part has formed its own multiply-adds. One across two parts would change the rounding.
     directives = Directives(may_contract=False)
-    joined = ir.Function("fused", axes, tuple(body))
+    joined = ir.Function(joined_name(part.variant for part in parts), axes, tuple(body))
     function = run_passes(FUSE, Compilation(joined, "exact", directives))
     asked = frozenset().union(*(part.variant.kernel_ir.axes_asked for part in parts))
     return KernelIR(function, joiner.buffers, asked, fixed, {}, directives)

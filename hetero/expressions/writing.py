@@ -3,7 +3,7 @@
 Neighbouring axes become one where every array allows it. Each array is passed as a view that has
 only the axes along which it moves. So `(a * b).sum(axis=1) / 2`, for a matrix and a vector, gives:
 
-    def expression(v4, x0, x1, x2):
+    def expression_multiply_reduce_add_divide(v4, x0, x1, x2):
         i0 = global_id()
         v1 = np.float64(0)
         for i1 in range(x1.shape[1]):
@@ -18,6 +18,7 @@ The text has no sizes and no values in it, so many launches share one kernel.
 import hashlib
 import linecache
 import math
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -41,6 +42,9 @@ from hetero.runtime.kernel import MOST_AXES, Kernel
 # A sum of a few hundred elements already gains from SIMD lanes, or from a team of threads.
 _DIRECTIVES = Directives(has_users_ids=False, eagerness=256)
 _STARTS = {"add": "0", "multiply": "1", "bitwise_or": "0", "bitwise_xor": "0", "gcd": "0"}
+# A call of a function, and the running total that it is given if it makes a reduction.
+_CALL = re.compile(r"\b(?:np|routines|atomics)\.(\w+)\((v\d+_,)?")
+_MOST_NAMED = 5
 
 
 @dataclass(eq=False)
@@ -159,7 +163,9 @@ class _KernelWriter:
 
     def text(self) -> str:
         lines = [*self._ids(), *self._lines(self._launch)]
-        return "\n    ".join([f"def expression({', '.join(self.arguments)}):", *lines]) + "\n"
+        return (
+            "\n    ".join([f"def {_name_for(lines)}({', '.join(self.arguments)}):", *lines]) + "\n"
+        )
 
     def _ids(self) -> Iterator[str]:
         """If there are more counters than a launch has axes, the first ones share an axis."""
@@ -185,6 +191,14 @@ class _KernelWriter:
                 yield each
 
 
+def _name_for(lines: list[str]) -> str:
+    """A name that tells this kernel from others in a profile: the functions that it calls."""
+    found = (each for line in lines for each in _CALL.findall(line))
+    words = (f"reduce_{name}" if total else name for name, total in found)
+    chosen = dict.fromkeys(each for each in words if each not in np.sctypeDict)
+    return "_".join(["expression", *list(chosen)[:_MOST_NAMED]])
+
+
 @lru_cache(maxsize=1024)
 def _kernel(text: str, precision: str) -> Kernel:
     filename = f"<hetero expression {hashlib.sha256(text.encode()).hexdigest()[:16]}>"
@@ -198,5 +212,5 @@ def _kernel(text: str, precision: str) -> Kernel:
         "atomics": atomics,
     }
     exec(compile(text, filename, "exec"), namespace)
-    source = DirectedFunction(namespace["expression"], _DIRECTIVES)
+    source = DirectedFunction(namespace[text[len("def ") : text.index("(")]], _DIRECTIVES)
     return Kernel(Definition(source, None, precision, checked=False))

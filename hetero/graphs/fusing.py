@@ -16,7 +16,7 @@ from hetero.backends.interface import Shape
 from hetero.compiler.analysis import dependence
 from hetero.compiler.analysis.accesses import as_index
 from hetero.compiler.analysis.cost import weight
-from hetero.compiler.fusion import FusedPart, fused, stored_constants
+from hetero.compiler.fusion import FusedPart, fused, joined_name, stored_constants
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.walk import target, walk
@@ -143,6 +143,10 @@ class _FusedSource(KernelSource):
     def __init__(self, parts: tuple[FusedPart, ...], keys: tuple[str | None, ...]) -> None:
         super().__init__(fused)
         self._parts, self._keys = parts, keys
+
+    @property
+    def name(self) -> str:
+        return joined_name(each.variant for each in self._parts)
 
     @property
     def parameters(self) -> inspect.Signature:

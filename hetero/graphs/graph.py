@@ -99,7 +99,8 @@ class Graph:
         if is_shared:
             state_of(device).hardware.wait_for_other_libraries()
         plan, repeats = self._plan_for(count)
-        event = Event(device, stream, stream.replay(plan.replay_for(stream), repeats))
+        replay = plan.timed_replay_for(stream) if scope.profiler else plan.replay_for(stream)
+        event = Event(device, stream, stream.replay(replay, repeats))
         if is_shared:  # another library could not know to wait for its memory
             event.wait()
         return event

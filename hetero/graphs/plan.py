@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from hetero.backends.interface import Copy, Executable, KernelCall, Recording
 from hetero.graphs.recorder import Recorder
 from hetero.graphs.stages import BoxedLaunches, Repetition, Stage
+from hetero.graphs.timed import TimedCall, TimedLoop, TimedRecording
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.reports import ErrorRecord, PendingError
 from hetero.runtime.device.stream_state import Replay, StreamState
+from hetero.runtime.launch.facts import KernelFacts
 from hetero.runtime.launch.interceptors import Transfer
 from hetero.runtime.launch.launch import Box, Launch
 from hetero.runtime.launch.plan import LaunchPlan, Staged
@@ -60,6 +63,7 @@ class GraphPlan:
                 launch = work.launch()
                 self._add_kernels([(launch, launch.box)], work.launches)
         self._replays: dict[object, Replay] = {}
+        self._timed: dict[ErrorRecord, list[TimedCall | TimedLoop | Copy]] = {}
 
     @property
     def is_shared(self) -> bool:
@@ -82,6 +86,33 @@ class GraphPlan:
                 recording, reads, self.writes, self._hosts, self._pending_errors, kept
             )
         return self._replays[key]
+
+    def timed_replay_for(self, stream: StreamState) -> Replay:
+        """The same commands, to be queued one by one so that the current profiler can time each."""
+        errors = stream.own.error_log.queued
+        if errors not in self._timed:
+            self._timed[errors] = list(self._timed_commands(errors))
+        commands, reads = self._timed[errors], self._reads - self.writes
+        recording = TimedRecording(self._device, stream, commands, self._seconds)
+        return Replay(recording, reads, self.writes, self._hosts, self._pending_errors, self)
+
+    def _timed_commands(self, errors: ErrorRecord) -> Iterator[TimedCall | TimedLoop | Copy]:
+        facts_of = cache(partial(KernelFacts, device=self._device))
+        for command in self._commands:
+            if isinstance(command, _RepeatedPlan):
+                inner = command.plan
+                yield TimedLoop(list(inner._timed_commands(errors)), command.times, inner._seconds)
+            elif isinstance(command, Transfer):
+                yield command.as_copy()
+            else:
+                # A launch that runs box by box, or in stages, is counted once.
+                launch, box = command.launch_plan.launch, command.box
+                calls = int(box.origin == launch.box.origin)
+                share = math.prod(box.extent) / launch.count
+                for call in _with_errors([command], errors):
+                    assert isinstance(call, KernelCall)
+                    yield TimedCall(call, facts_of(launch), calls, share)
+                    calls, share = 0, 0
 
     def _record(self, stream: StreamState, errors: ErrorRecord, kept: list[object]) -> Recording:
         """Record the commands. Whatever must live as long as the recording is added to `kept`."""

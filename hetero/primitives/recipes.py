@@ -67,6 +67,7 @@ class Recipe:
         self._namespace: dict[str, Any] = {
             "scope": scope,
             "device": device,
+            "own": (device, None),
             "DeviceArgument": DeviceArgument,
         }
 
@@ -100,7 +101,7 @@ class Recipe:
         # Naming the device overrides an enclosing `with`, but takes longer than a launch.
         test = "scope.device is not device or scope.interceptor"
         if all(form[0] for form in self._forms.values()):
-            test = f"scope.summary is not None and ({test})"
+            test = "scope.summary is not None and (scope.device not in own or scope.interceptor)"
         steps = [*self._lines, "return"]
         lines = [f"if {test}:", "    with device:", *(f"        {each}" for each in steps), *steps]
         text = "\n    ".join([f"def run({', '.join(self._parameters)}):", *lines])

@@ -59,25 +59,6 @@ def plot(devices: Iterable[str], timeline: Sequence[Span], axes: Any) -> Any:
     rows = [(device, phase) for device in devices for phase in _COLOURS]
     bars = defaultdict(list)
     for span in timeline:
-        bars[span.device, span.phase].append((1e3 * span.start, 1e3 * (span.end - span.start)))
+        bars[span.device, span.phase].append((span.start, span.end - span.start))
     rows = [each for each in rows if each in bars]
-    if axes is None:
-        try:
-            from matplotlib import pyplot
-        except ImportError:
-            raise ImportError(
-                'plot() needs matplotlib. Run `pip install ".[plot]"` in hetero\'s folder.'
-            ) from None
-        _, axes = pyplot.subplots(figsize=(9, 1 + 0.35 * len(rows)), layout="constrained")
-    for number, row in enumerate(rows):
-        axes.broken_barh(
-            bars[row],
-            (number - 0.4, 0.8),
-            facecolor=_COLOURS[row[1]],
-            edgecolor="white",
-            linewidth=0.3,
-            alpha=0.8,
-        )
-    axes.set_yticks(range(len(rows)), [" ".join(row) for row in rows], parse_math=False)
-    axes.set(xlabel="ms", ylim=(len(rows) - 0.4, -0.6))
-    return axes
+    return display.timeline([(" ".join(e), _COLOURS[e[1]], bars[e]) for e in rows], axes)

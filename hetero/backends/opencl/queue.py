@@ -20,10 +20,13 @@ from hetero.backends.interface import (
     DeviceEvent,
     Executable,
     KernelCall,
+    Lap,
     Memory,
     Queue,
     Recording,
     Rows,
+    Shape,
+    Stopwatch,
     Workload,
 )
 from hetero.backends.llvm.calls import NativeCall, callable_of
@@ -52,7 +55,11 @@ _EXIT_SECONDS = 2.0  # At exit, wait only this long for a queue, since a kernel 
 
 class OpenCLEvent(DeviceEvent):
     def __init__(self, event: cl.Event, stamp: cl.Event | None = None) -> None:
-        self.event, self._stamp = event, stamp or event
+        self.event, self.stamp = event, stamp or event
+
+    @property
+    def nanoseconds(self) -> int:
+        return int(self.stamp.profile.end)
 
     def wait(self) -> None:
         with guard:
@@ -66,8 +73,14 @@ class OpenCLEvent(DeviceEvent):
 
     def seconds_since(self, earlier: "OpenCLEvent") -> float:
         with guard:
-            cl.wait_for_events([self._stamp, earlier._stamp])
-            return float(self._stamp.profile.end - earlier._stamp.profile.end) / 1e9
+            cl.wait_for_events([self.stamp, earlier.stamp])
+            return (self.nanoseconds - earlier.nanoseconds) / 1e9
+
+
+class _StartOfCommand(OpenCLEvent):
+    @property
+    def nanoseconds(self) -> int:
+        return int(self.stamp.profile.start)
 
 
 class OpenCLQueue(Queue):
@@ -136,7 +149,7 @@ class OpenCLQueue(Queue):
         calls = [each.script.as_call(times) for each, times in parts]
         return OpenCLRecording(self.queue, calls, seconds)
 
-    def mark(self, *, timed: bool = False) -> DeviceEvent:
+    def mark(self, *, timed: bool = False) -> OpenCLEvent:
         with guard:
             event = cl.enqueue_marker(self.queue)
             self.queue.flush()
@@ -144,7 +157,7 @@ class OpenCLQueue(Queue):
                 return OpenCLEvent(event)
             # NVIDIA's driver does not time markers, so a tiny fill after the marker is timed
             # instead.
-            queue, scrap = self._stopwatch
+            queue, scrap = self._stamping
             stamp = cl.enqueue_fill_buffer(queue, scrap, np.zeros(1, np.uint32), 0, 4, [event])
             queue.flush()
         return OpenCLEvent(event, stamp)
@@ -159,6 +172,15 @@ class OpenCLQueue(Queue):
         with guard:
             self._forget_finished_copies()
 
+    def launcher(self, kernel: cl.Kernel, threads: Shape, group: Shape) -> Callable[[], int]:
+        """Return a function that queues a kernel, and returns the driver's status."""
+        return callable_of(kernel_call(self.queue, kernel, threads, group))
+
+    @cached_property
+    def stopwatch(self) -> Stopwatch:
+        with guard:
+            return _OpenCLStopwatch(self)
+
     def _leave(self) -> None:
         """Wait a short while for the queue at exit.
 
@@ -171,7 +193,7 @@ class OpenCLQueue(Queue):
                 time.sleep(1e-4)
 
     @cached_property
-    def _stopwatch(self) -> tuple[cl.CommandQueue, cl.Buffer]:
+    def _stamping(self) -> tuple[cl.CommandQueue, cl.Buffer]:
         """A second queue and a buffer for timing. Profiling the main queue would slow launches."""
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         scrap = cl.Buffer(self.queue.context, cl.mem_flags.WRITE_ONLY, 4)
@@ -198,6 +220,57 @@ class OpenCLQueue(Queue):
         self._copies = [event for event, status in statuses if status > 0]
         for _, status in statuses:
             check_status(min(status, 0))
+
+
+class _ProfilingQueue(OpenCLQueue):
+    """A queue that keeps the event of each kernel, in which the driver notes its times."""
+
+    def __init__(self, beside: cl.CommandQueue) -> None:
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        super().__init__(cl.CommandQueue(beside.context, beside.device, profiling))
+        self.events: list[cl.Event] = []
+
+    def launcher(self, kernel: cl.Kernel, threads: Shape, group: Shape) -> Callable[[], int]:
+        def enqueue() -> int:
+            self.events.append(cl.enqueue_nd_range_kernel(self.queue, kernel, threads, group))
+            return 0
+
+        return enqueue
+
+
+class _OpenCLStopwatch(Stopwatch):
+    """Profiling cannot be turned on for a queue, so a timed kernel takes a detour by another."""
+
+    def __init__(self, queue: OpenCLQueue) -> None:
+        super().__init__(queue)
+        self._main, self._detour = queue, _ProfilingQueue(queue.queue)
+
+    def bind(self, executable: Executable, workload: Workload) -> Callable[..., None]:
+        return executable.bind(self._detour, workload)
+
+    def time_kernel(self, run: Callable[..., None], values: Sequence[Any]) -> Lap:
+        with self._lock, guard:
+            self._detour.events = events = list[cl.Event]()
+            self._detour.wait_for(self._main.mark())
+            try:
+                run(*values)
+            finally:
+                self._detour.queue.flush()
+                if events:
+                    cl.enqueue_barrier(self._main.queue, events[-1:])
+        return _StartOfCommand(events[0]), OpenCLEvent(events[-1])
+
+    def time(self, run: Callable[..., None], values: Sequence[Any]) -> Lap:
+        with self._lock:
+            start = self._stamp()
+            run(*values)
+            return start, self._stamp()
+
+    def _stamp(self) -> OpenCLEvent:
+        """Later work waits for the stamp, which it might otherwise delay."""
+        stamp = OpenCLEvent(self._main.mark(timed=True).stamp)
+        self._main.wait_for(stamp)
+        return stamp
 
 
 def _may_block(copy: Copy) -> bool:
@@ -255,7 +328,7 @@ class OpenCLExecutable(Executable):
         groups, group = self._planner.grid(workload)
         threads = tuple(map(int.__mul__, groups, group))
         kernel, lock = self._kernel, self._lock
-        enqueue = callable_of(kernel_call(queue.queue, kernel, threads, group))
+        enqueue = queue.launcher(kernel, threads, group)
         flush = callable_of(flush_call(queue.queue)) if queue.faults.holds_commands else None
 
         def run(*values: Any) -> None:

@@ -8,10 +8,16 @@ from functools import wraps
 from typing import TypeVar, cast
 
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.printer import Names, safe_word
+from hetero.compiler.ir.printer import Names
 from hetero.compiler.program import Program
 
 Emit = TypeVar("Emit", bound=Callable[..., object])
+
+
+def _entry_name(name: str) -> str:
+    """The name that tools such as Nsight show. The suffix keeps it clear of any keyword."""
+    word = re.sub(r"^[^A-Za-z]+", "", re.sub(r"[^A-Za-z0-9_]+", "_", name))
+    return f"{word[:64] or 'value'}_kernel"
 
 
 class Emitter(ABC):
@@ -19,7 +25,7 @@ class Emitter(ABC):
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.entry = f"{safe_word(program.function.name)}_kernel"
+        self.entry = _entry_name(program.function.name)
         self.names = Names()
         self.lines: list[str] = []
         self._depth = 0

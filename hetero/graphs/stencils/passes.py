@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from hetero.compiler.fusion import joined_name
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import INT32, type_of
 from hetero.compiler.kernel_ir import KernelIR
@@ -168,7 +169,8 @@ def _definition(
         return tile_kernel(step, layout, signature)
 
     identity = (tuple(each.source.identity for each in sweeps), step.text(), layout)
-    return definition_of(DerivedKernel(stencil_steps, identity), layout.threads, precision)
+    name = f"steps of {joined_name(each.source.launch.variant for each in sweeps)}"
+    return definition_of(DerivedKernel(name, stencil_steps, identity), layout.threads, precision)
 
 
 def _widest_patch(field: Region) -> int:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -68,15 +69,21 @@ class Sweep(NamedTuple):
 class DerivedKernel(KernelSource):
     """A kernel whose IR `write` makes from that of others. `identity` must decide that IR."""
 
-    def __init__(self, write: Callable[[Signature], KernelIR], identity: Hashable) -> None:
+    def __init__(
+        self, name: str, write: Callable[[Signature], KernelIR], identity: Hashable
+    ) -> None:
         super().__init__(write)
-        self._identity = identity
+        self._name, self._identity = name, (name, identity)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DerivedKernel) and self.identity == other.identity
 
     def __hash__(self) -> int:
         return hash(self.identity)
+
+    @property
+    def name(self) -> str:
+        return self._name
 
     @property
     def parameters(self) -> inspect.Signature:
@@ -88,7 +95,7 @@ class DerivedKernel(KernelSource):
 
     def build(self, signature: Signature, arguments: GivenArguments) -> KernelIR:
         kernel_ir: KernelIR = self.function(signature)
-        return kernel_ir
+        return kernel_ir._replace(function=replace(kernel_ir.function, name=self._name))
 
 
 @lru_cache(maxsize=256)

@@ -107,7 +107,8 @@ def _with_body(source: StencilLaunch, body: ir.Body) -> Launch:
         directives = Directives(may_contract=False)  # the body has its multiply-adds already
         return KernelIR(function, whole.buffers, whole.axes_asked, whole.fixed, {}, directives)
 
-    kernel = DerivedKernel(one_store, (source.identity, show(source.stencil.body), show(body)))
+    identity = (source.identity, show(source.stencil.body), show(body))
+    kernel = DerivedKernel(launch.name, one_store, identity)
     definition = definition_of(kernel, None, launch.definition.precision)
     return Launch(definition, launch.shape, launch.arguments, is_checked=True)
 

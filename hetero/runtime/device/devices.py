@@ -36,7 +36,7 @@ class _Scope(threading.local):
     pending = deferred.UNCAPTURED
     debugger: Any = None  # that of `ht.debug`, which runs each launch with checks
     profiler: Any = None  # that of `ht.profile`, which times the work
-    is_watched = False  # there is one of those two, so no stub may be used
+    is_watched = False  # there is one of those two, which a stub must then look at
     # This is `device` if none of the above is set, so a stub needs only one look-up.
     summary: object = None
     _outer: dict[str, Any]

@@ -21,6 +21,7 @@ from hetero.backends.interface import (
     Playback,
     Queue,
     Recording,
+    Stopwatch,
     Workload,
 )
 from hetero.backends.waiting import PASSED
@@ -91,6 +92,7 @@ class StreamState:
         self.turn = threading.RLock()
         self.writing: Storages = ()  # what the thread that holds `turn` is writing
         self.bound: dict[object, Callable[..., None]] = {}  # launches that are bound to this queue
+        self.stopwatch: Stopwatch | None = None  # the queue's, once a profile has used it
         self._submitter = SubmissionThread()
         self._last: DeviceEvent = PASSED
         self._borrowed: deque[tuple[DeviceEvent, object]] = deque()
@@ -217,6 +219,8 @@ class StreamState:
         for event in map(queued, events):
             if event is not PASSED:
                 self.queue.wait_for(event)
+                if self.stopwatch:
+                    self.stopwatch.skip()
 
     def _end_of(self, epoch: Epoch) -> DeviceEvent:
         """The event at the end of an epoch. If the epoch is still open, this closes it.

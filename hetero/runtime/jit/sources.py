@@ -22,6 +22,11 @@ class KernelSource(ABC):
         self.function: Any = function  # the kernel takes its name and docstring from this
 
     @property
+    def name(self) -> str:
+        """What messages and profiles call the kernel."""
+        return str(self.function.__name__)
+
+    @property
     def is_positional(self) -> bool:
         """Whether a call without keywords gives exactly one value for each parameter."""
         return True

@@ -8,6 +8,7 @@ from hetero.language.errors import Error
 from hetero.runtime.arguments.flattening import Arguments
 from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import Device, scope, state_of
+from hetero.runtime.device.timing import queue_copy
 from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.memory.storage import Storage
 
@@ -44,8 +45,13 @@ class Transfer(NamedTuple):
         if scope.is_capturing:
             scope.interceptor.transfer(self)
             return
-        with state_of((writes or reads)[0].device).stream.using(reads, writes) as queue:
-            queue.copy(self.as_copy())
+        device = (writes or reads)[0].device
+        with (stream := state_of(device).stream).using(reads, writes) as queue:
+            if scope.profiler:
+                scope.profiler.note_transfer(self)
+                queue_copy(device, stream, self.as_copy())
+            else:
+                queue.copy(self.as_copy())
         if scope.debugger:
             scope.debugger.note_copy(self)
 

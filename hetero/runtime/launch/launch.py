@@ -117,7 +117,7 @@ class Launch:
 
     @property
     def name(self) -> str:
-        return self.definition.function.__name__
+        return self.definition.source.name
 
     @property
     def written_storages(self) -> list[Storage]:

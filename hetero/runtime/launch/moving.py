@@ -8,9 +8,10 @@ from typing import Any
 
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.signature import input_key
-from hetero.runtime.device.devices import Device
+from hetero.runtime.device.devices import Device, scope
 from hetero.runtime.device.reports import PendingError
 from hetero.runtime.device.stream_state import StreamState
+from hetero.runtime.launch.facts import KernelFacts
 from hetero.runtime.launch.plan import LaunchPlan
 from hetero.runtime.launch.submit import load, runs_of
 from hetero.runtime.memory.storage import Region, address_of
@@ -38,6 +39,7 @@ class MovableLaunch:
         is_special = plan.pieces or plan.variant.lifted or plan.program.prints
         self.is_possible = bool(keys) and len(calls) == len(plan.program.stages) and not is_special
         self._works = [(each.executable, each.workload) for each in calls]
+        self._facts = KernelFacts(launch, device)
         self._values = itemgetter(*keys, ir.STAGE.key)
         # As in a stub, the program needs its conditions, and each faster variant must miss one.
         tests = [f"{each} >= 0" for each in plan.program.conditions]
@@ -55,13 +57,17 @@ class MovableLaunch:
 
     def queue(self, stream: StreamState, inputs: dict[str, Any]) -> None:
         """A failed check is raised when the calling thread next waits for the stream."""
-        program, pending_error = self._program, None
+        program, pending_error, profiler = self._program, None, scope.profiler
         if program.failures or len(program.stages) > 1:
             record = stream.own.error_log.queued
             pending_error = PendingError(program, inputs) if program.failures else None
             inputs |= record.inputs(program, pending_error)
         for stage, work in enumerate(self._works):
             inputs[ir.STAGE.key] = stage
-            (stream.bound.get(work) or stream.bind(work))(*self._values(inputs)[:-1])
+            if profiler:
+                run = profiler.kept(stream, work, self._facts, int(not stage), int(not stage))
+            else:
+                run = stream.bound.get(work) or stream.bind(work)
+            run(*self._values(inputs)[:-1])
         if pending_error:
             record.pending_errors.add(pending_error)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hetero.backends.interface import Bytes, Compiler, Shape
+from hetero.backends.interface import Bytes, Compiler, Copy, Shape
 from hetero.compiler.analysis.accesses import Window, as_index
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.program import Program
@@ -17,6 +17,7 @@ from hetero.compiler.variant import Variant, hold
 from hetero.runtime.arguments.flattening import AnyArray
 from hetero.runtime.arguments.overlaps import may_be_in_other_processes
 from hetero.runtime.device.devices import Device, state_of
+from hetero.runtime.device.timing import queue_copy
 from hetero.runtime.launch.interceptors import Transfer
 from hetero.runtime.launch.launch import Box, Launch
 from hetero.runtime.memory.storage import (
@@ -171,11 +172,8 @@ class Staged:
     """
 
     def __init__(self, plan: LaunchPlan, device: Device) -> None:
-        self._device, self._queue, self._pieces = (
-            device,
-            state_of(device).stream.queue,
-            plan.pieces,
-        )
+        self._device, self._stream = device, state_of(device).stream
+        self._launch, self._pieces = plan.launch, plan.pieces
         self._copies: dict[int, Region] = {}
         self._uploading: list[HostArray] = []
         self.inputs: dict[str, Any] = {}
@@ -184,7 +182,7 @@ class Staged:
         for leaf in plan.launch.specialisation.used:
             array = plan.launch.arguments.arrays[leaf]
             if leaf in plan.pieces:
-                array = self._copies[leaf] = self._upload(array, plan.pieces[leaf])
+                array = self._copies[leaf] = self._upload(array, leaf)
             elif isinstance(array, Region) and leaf in plan.launch.snapshots:
                 array = self._copies[leaf] = snapshot(array)
             if isinstance(array, Region):
@@ -200,19 +198,24 @@ class Staged:
             if piece.is_downloaded and piece.host.size:
                 host = piece.host
                 landing = host if is_plain(host) else np.empty(host.shape, canonical(host.dtype))
-                self._queue.download(as_bytes(landing), self._copies[leaf].storage.memory, 0)
+                memory = self._copies[leaf].storage.memory
+                self._copy(Copy(as_bytes(landing), 0, memory, 0, landing.nbytes), leaf)
                 arriving.append((host, landing))
-        self._queue.synchronize()
+        self._stream.queue.synchronize()
         for host, landing in arriving:
             if landing is not host:
                 host[...] = landing
 
-    def _upload(self, array: AnyArray, piece: Piece) -> Region:
-        dtype = canonical(array.dtype)
+    def _copy(self, copy: Copy, leaf: int) -> None:
+        subject = f"`{self._launch.arguments.names[leaf]}` of `{self._launch.name}`"
+        queue_copy(self._device, self._stream, copy, subject)
+
+    def _upload(self, array: AnyArray, leaf: int) -> Region:
+        dtype, piece = canonical(array.dtype), self._pieces[leaf]
         storage = Storage(self._device, piece.host.size * dtype.itemsize)
         if piece.is_uploaded and piece.host.size:
-            self._uploading.append(plain(piece.host))
-            self._queue.upload(storage.memory, 0, as_bytes(self._uploading[-1]))
+            self._uploading.append(host := plain(piece.host))
+            self._copy(Copy(storage.memory, 0, as_bytes(host), 0, host.nbytes), leaf)
         return Region(storage, dtype, array.shape, piece.strides, piece.offset)
 
 

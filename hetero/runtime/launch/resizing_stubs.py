@@ -12,6 +12,7 @@ from hetero.compiler.signature import input_key
 from hetero.runtime.arguments.flattening import AnyArray
 from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.device.reports import PendingError
+from hetero.runtime.launch.facts import KernelFacts
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.launch.rules import Rule, lengths_of
 from hetero.runtime.launch.stubs import StubWriter
@@ -100,7 +101,13 @@ class _ResizingStubWriter(StubWriter):
         self.lines.append(f"workload = {self.known(Workload)}(({extent}), {operations}, {group})")
         self.require(f"{executable}.oversized_axis(workload) is None")
         self.lines.append(f"stream = {self.known(state_of(device))}.stream")
-        self.lines.append(f"run = {executable}.bind(stream.queue, workload)")
+        facts = self.known(KernelFacts(self.launch, device))
+        share = f"{self.varying['count']} / {self.known(self.launch.count)}"
+        self.lines += [
+            "if is_watched and scope.profiler:",
+            f"    run = scope.profiler.bind(stream, ({executable}, workload), {facts}, 1, {share})",
+            f"else: run = {executable}.bind(stream.queue, workload)",
+        ]
 
     def pending_error(self, repeat: Repeat) -> str:
         """Each launch needs a `PendingError` of its own, since an error message gives shapes."""

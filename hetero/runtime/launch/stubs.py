@@ -41,6 +41,7 @@ from hetero.runtime.arguments.flattening import AnyArray, as_array, fields_of
 from hetero.runtime.arguments.lists import ListArgument, Rerun, state_of_list
 from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import Device, scope, state_of
+from hetero.runtime.launch.facts import KernelFacts
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.launch.rules import Choices, Rule, rules_for_stub
 from hetero.runtime.launch.submit import Repeat
@@ -308,7 +309,9 @@ class StubWriter:
 
     def check_scope(self) -> None:
         named = self.known(scope.device)
-        self.require(f"scope.device is {named}", "not (scope.interceptor or scope.is_watched)")
+        self.lines.append("is_watched = scope.is_watched")
+        self.require(f"scope.device is {named}", "not scope.interceptor")
+        self.require("not (is_watched and scope.debugger)")
 
     def _run(self, device: Device, repeat: Repeat) -> None:
         self.find_stream(device, repeat)
@@ -341,13 +344,15 @@ class StubWriter:
         stream, named = state_of(device).default_stream, self.known(scope.device)
         run = self.known(repeat.executable.bind(stream.queue, repeat.workload))
         work = self.known((repeat.executable, repeat.workload))
+        facts = self.known(KernelFacts(self.launch, device))
         self.lines += [
             f"stream, run = {self.known(stream)}, {run}",
             f"if scope.summary is not {named}:",
             f"    if scope.device is not {named} or scope.interceptor: return False",
-            "    if scope.is_watched: return False",
             f"    stream = scope.streams.get({self.known(device)}, stream)",
-            f"    run = stream.bound.get({work}) or stream.bind({work})",
+            f"    if not scope.is_watched: run = stream.bound.get({work}) or stream.bind({work})",
+            "    elif scope.debugger or not (profiler := scope.profiler): return False",
+            f"    else: run = profiler.kept(stream, {work}, {facts})",
         ]
 
     def _storages(self, *, written: bool) -> list[str]:

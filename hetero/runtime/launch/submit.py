@@ -14,6 +14,8 @@ from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.reports import PendingError, Printout
 from hetero.runtime.device.stream_state import StreamState
+from hetero.runtime.device.timing import timed_compile
+from hetero.runtime.launch.facts import KernelFacts
 from hetero.runtime.launch.launch import Box, Launch
 from hetero.runtime.launch.plan import LaunchPlan, Staged
 from hetero.runtime.memory.storage import Region
@@ -99,6 +101,10 @@ def load(plan: LaunchPlan, device: Device) -> Executable:
         if launch.specialisation.private_bytes and plan.program.computes_range:
             problem += " or private ones, which a CPU's driver keeps there across a barrier"
         raise _refusal(launch, device, problem)
+    if scope.profiler and (device, plan.program.function) not in launch.specialisation.loaded:
+        with timed_compile(launch.name):
+            launch.specialisation.executable(device, plan.program)
+        scope.profiler.count_compile(KernelFacts(launch, device))
     executable = launch.specialisation.executable(device, plan.program)
     if (group := plan.program.function.group) and math.prod(group) > executable.max_group_size:
         raise _refusal(launch, device, _group_too_large(group, executable.max_group_size))
@@ -155,8 +161,11 @@ def _run(plan: LaunchPlan, device: Device, executable: Executable) -> Repeat | N
         _awaited(stream, (staged, printout)) if waits else nullcontext(),
         stream.using(staged.reads, staged.writes) if regions else nullcontext(),
     ):
-        for _, workload, values in runs:
-            executable.bind(stream.queue, workload)(*values)
+        if scope.profiler:
+            _queue_timed(runs, stream, KernelFacts(launch, device))
+        else:
+            for _, workload, values in runs:
+                executable.bind(stream.queue, workload)(*values)
     if pending_error:
         errors.pending_errors.add(pending_error)
         for storage in () if waits else staged.writes:
@@ -179,6 +188,12 @@ def _run(plan: LaunchPlan, device: Device, executable: Executable) -> Repeat | N
             executable = _AllStages(executable, program)
         return Repeat(program, executable, runs[0].workload, inputs, pending_error, waits)
     return None
+
+
+def _queue_timed(runs: list[KernelCall], stream: StreamState, facts: KernelFacts) -> None:
+    for number, (executable, workload, values) in enumerate(runs):
+        first = int(not number)  # the launch and its bytes are counted once
+        scope.profiler.bind(stream, (executable, workload), facts, first, first)(*values)
 
 
 @contextmanager

@@ -1,6 +1,10 @@
-"""Sizes, times and tables for people to read."""
+"""Sizes, times, tables and timelines for people to read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Bars = Sequence[tuple[float, float]]  # the start and the length of each, in seconds
+_MOST_OUTLINED = 500  # among more bars than this, outlines would hide the bars
 
 
 def size(nbytes: float) -> str:
@@ -33,3 +37,27 @@ def table(title: str, rows: Mapping[str, object]) -> str:
         for name, value in rows.items()
     ]
     return f"<table><caption>{html.escape(title)}</caption>{''.join(lines)}</table>"
+
+
+def timeline(rows: Sequence[tuple[str, str, Bars]], axes: Any) -> Any:
+    """Draw rows of bars, each with a label and a colour, and return the matplotlib axes."""
+    if axes is None:
+        try:
+            from matplotlib import pyplot
+        except ImportError:
+            raise ImportError(
+                'plot() needs matplotlib. Run `pip install ".[plot]"` in hetero\'s folder.'
+            ) from None
+        _, axes = pyplot.subplots(figsize=(9, 1 + 0.35 * len(rows)), layout="constrained")
+    for number, (_, colour, bars) in enumerate(rows):
+        axes.broken_barh(
+            [(1e3 * start, 1e3 * length) for start, length in bars],
+            (number - 0.4, 0.8),
+            facecolor=colour,
+            edgecolor="white",
+            linewidth=0.3 * (len(bars) <= _MOST_OUTLINED),
+            alpha=0.8,
+        )
+    axes.set_yticks(range(len(rows)), [label for label, _, _ in rows], parse_math=False)
+    axes.set(xlabel="ms", ylim=(len(rows) - 0.4, -0.6))
+    return axes

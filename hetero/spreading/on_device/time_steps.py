@@ -21,6 +21,7 @@ from hetero.primitives import copying
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.reports import is_kernel_failure
 from hetero.runtime.device.stream_state import StreamState
+from hetero.runtime.device.timing import queue_copy
 from hetero.runtime.launch.plan import Piece, as_bytes
 from hetero.runtime.memory.storage import HostArray, Region, Storage
 from hetero.spreading.on_device import held
@@ -136,7 +137,7 @@ def _download_of(source: held.HeldPart, start: int, nbytes: int) -> Callable[[],
         return landing.copy()  # the next step's halo may land before this one has been uploaded
 
     def request() -> _Arrival:
-        stream.queue.copy(copy)
+        queue_copy(source.device, stream, copy, "halos")
         return landing.copy if state.is_host else partial(arrived, stream.queue.mark())
 
     return request
@@ -201,10 +202,11 @@ class StepRun:
         nbytes, phases = 0, self._phases[number]
         for halo, arrived in zip(tile.halos, self._arrivals[number], strict=True):
             self._uploaded.append(values := as_bytes(arrived()))
-            stream.queue.upload(halo.to, halo.offset, values)
+            upload = Copy(halo.to, halo.offset, values, 0, values.nbytes)
+            queue_copy(self.step.device, stream, upload, "halos")
             nbytes += values.nbytes
         for copy in tile.copies:
-            stream.queue.copy(copy)
+            queue_copy(self.step.device, stream, copy, "halos")
         for region in tile.cleared:
             copying.fill(region, 0)
         self._starts[number] = start = time.perf_counter()

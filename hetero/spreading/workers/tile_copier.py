@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -46,10 +47,16 @@ class TileCopier:
             host[...] = target
 
     def _copy(self, copies: Sequence[tuple[Memory, HostArray | None]], *, to_host: bool) -> None:
-        """Copy the results of `_as_rows`.
+        """Copy the results of `_as_rows`."""
+        if scope.profiler and (nbytes := sum(e.size for _, e in copies if e is not None)):
+            name, stream = "download" if to_host else "upload", stream_state_of(self.stream)
+            move = partial(self._move, to_host=to_host)
+            scope.profiler.bind_copy(self.device, stream, move, name, "tiles", nbytes)(copies)
+        else:
+            self._move(copies, to_host=to_host)
 
-        A GPU's link is fast only from pinned memory, so pageable arrays take a staged copy.
-        """
+    def _move(self, copies: Sequence[tuple[Memory, HostArray | None]], *, to_host: bool) -> None:
+        """A GPU's link is fast only from pinned memory, so pageable arrays take a staged copy."""
         pageable, is_gpu = [], state_of(self.device).properties.is_gpu
         try:
             for memory, rows in copies:
