@@ -4,6 +4,7 @@
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -40,9 +41,9 @@ def stored_constants(variants: Iterable[Variant]) -> list[ir.Constant]:
 
 
 def joined_name(variants: Iterable[Variant]) -> str:
-    """The name of a kernel that does the work of these, such as "scale + shift"."""
-    names = (name for each in variants for name in each.function.name.split(" + "))
-    return " + ".join(dict.fromkeys(names))
+    """The name of a kernel that does the work of these, such as "scale + shift x2"."""
+    counts = Counter(each.function.name for each in variants)
+    return " + ".join(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
 
 
 def fused(parts: Sequence[FusedPart]) -> KernelIR:

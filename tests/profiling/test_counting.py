@@ -7,6 +7,7 @@ import pytest
 
 import hetero as ht
 from hetero.runtime import launcher
+from hetero.runtime.device import submission
 from hetero.runtime.device.devices import state_of
 from tests.helpers import add, define, gather
 
@@ -108,17 +109,39 @@ def test_runs_of_a_graph(hetero_device, fuse, times):
     assert (b.numpy() == 2 * (times + 3)).all()
 
 
+def test_a_kernel_that_is_fused_with_itself(hetero_device):
+    (a,) = ones(1)
+    with ht.capture() as graph:
+        bump[N](a)
+        bump[N](a)
+    with ht.profile() as report:
+        graph.run(3)
+    assert calls(report.rows) == {"bump x2": 3}
+
+
+def test_ctrl_c_stops_an_endless_graph(hetero_device):
+    (a,) = ones(1)
+    with ht.capture() as graph:
+        bump[N](a)
+    with ht.profile() as report:
+        event = graph.run(10**15)
+        submission.end_all()  # as Ctrl-C does
+    with pytest.raises(ht.Error, match="stopped"):
+        event.wait()
+    assert sum(calls(report.rows).values()) == a.numpy()[0] - 1
+
+
 def test_a_graph_with_a_copy_and_an_inner_graph(hetero_device):
     (a,), host = ones(1), ht.pinned(N, np.float32)
     with ht.profile() as report:
         with ht.capture() as inner:
             bump[N](a)
         with ht.capture() as outer:
-            inner.run(5)
+            inner.run(5000)
             ht.copy(host, a)
         outer.run(3)
-    assert (calls(report.rows), calls(report.copies)) == ({"bump": 15}, {"download": 3})
-    assert (host == 16).all()
+    assert (calls(report.rows), calls(report.copies)) == ({"bump": 15_000}, {"download": 3})
+    assert (host == 15_001).all()
 
 
 def test_a_failure_in_a_graph_is_raised(hetero_device):

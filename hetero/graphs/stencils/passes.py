@@ -9,7 +9,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from hetero.compiler.fusion import joined_name
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import INT32, type_of
 from hetero.compiler.kernel_ir import KernelIR
@@ -169,7 +168,7 @@ def _definition(
         return tile_kernel(step, layout, signature)
 
     identity = (tuple(each.source.identity for each in sweeps), step.text(), layout)
-    name = f"steps of {joined_name(each.source.launch.variant for each in sweeps)}"
+    name = f"steps of {' + '.join(dict.fromkeys(each.source.name for each in sweeps))}"
     return definition_of(DerivedKernel(name, stencil_steps, identity), layout.threads, precision)
 
 
