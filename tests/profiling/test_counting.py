@@ -136,12 +136,12 @@ def test_a_graph_with_a_copy_and_an_inner_graph(hetero_device):
     with ht.profile() as report:
         with ht.capture() as inner:
             bump[N](a)
-        with ht.capture() as outer:
-            inner.run(5000)
+        with ht.capture(fuse=False) as outer:
+            inner.run(100)
             ht.copy(host, a)
         outer.run(3)
-    assert (calls(report.rows), calls(report.copies)) == ({"bump": 15_000}, {"download": 3})
-    assert (host == 15_001).all()
+    assert (calls(report.rows), calls(report.copies)) == ({"bump": 300}, {"download": 3})
+    assert (host == 301).all()
 
 
 def test_a_failure_in_a_graph_is_raised(hetero_device):

@@ -228,11 +228,13 @@ class _ProfilingQueue(OpenCLQueue):
     def __init__(self, beside: cl.CommandQueue) -> None:
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         super().__init__(cl.CommandQueue(beside.context, beside.device, profiling))
-        self.events: list[cl.Event] = []
+        self.events: list[cl.Event] = []  # each kernel waits for the last, and adds its own
 
     def launcher(self, kernel: cl.Kernel, threads: Shape, group: Shape) -> Callable[[], int]:
         def enqueue() -> int:
-            self.events.append(cl.enqueue_nd_range_kernel(self.queue, kernel, threads, group))
+            queue, after = self.queue, self.events[-1:]
+            event = cl.enqueue_nd_range_kernel(queue, kernel, threads, group, None, after)
+            self.events.append(event)
             return 0
 
         return enqueue
@@ -250,15 +252,13 @@ class _OpenCLStopwatch(Stopwatch):
 
     def time_kernel(self, run: Callable[..., None], values: Sequence[Any]) -> Lap:
         with self._lock, guard:
-            self._detour.events = events = list[cl.Event]()
-            self._detour.wait_for(self._main.mark())
+            self._detour.events = events = [self._main.mark().event]
             try:
                 run(*values)
             finally:
                 self._detour.queue.flush()
-                if events:
-                    cl.enqueue_barrier(self._main.queue, events[-1:])
-        return _StartOfCommand(events[0]), OpenCLEvent(events[-1])
+                cl.enqueue_barrier(self._main.queue, events[-1:])
+        return _StartOfCommand(events[1]), OpenCLEvent(events[-1])
 
     def time(self, run: Callable[..., None], values: Sequence[Any]) -> Lap:
         with self._lock:
