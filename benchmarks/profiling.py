@@ -53,23 +53,28 @@ def _rows(device: ht.Device) -> Iterator[Row]:
 def _race(device: ht.Device, length: int, name: str, prepare: Callable) -> Iterator[Row]:
     a, b = uniform(length), uniform(length, seed=1)
     inputs = [ht.array(each, device=device) for each in (a, b)]
-    ours, theirs = (ht.zeros(length, np.float32, device=device) for _ in range(2))
-    watched, unwatched = (prepare(length, [out, *inputs]) for out in (ours, theirs))
-    last = [ht.profile()]
+    # Both write to one array, since its place in memory matters more than the profile does.
+    out = ht.zeros(length, np.float32, device=device)
+    work, last = prepare(length, [out, *inputs]), [ht.profile()]
 
     def profiled() -> None:
         with ht.profile() as last[0]:
-            watched()
+            work()
 
     def plain() -> None:
-        unwatched()
+        work()
         device.synchronize()
+
+    def result_of(run: Callable[[], None]) -> np.ndarray:
+        out[...] = 0
+        run()
+        return out.numpy()
 
     yield from race(
         f"{_LAUNCHES} {name}, profiled, {device}",
         a + 2 * b,
-        Contender("hetero", profiled, ours.numpy),
-        Contender("without a profile", plain, theirs.numpy, _TARGET),
+        Contender("hetero", profiled, partial(result_of, profiled)),
+        Contender("without a profile", plain, partial(result_of, plain), _TARGET),
         rounds=15,
     )
     if [(row.name, row.calls) for row in last[0].rows] != [("triad", _LAUNCHES)]:
