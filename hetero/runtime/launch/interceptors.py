@@ -52,8 +52,6 @@ class Transfer(NamedTuple):
                 queue_copy(device, stream, self.as_copy())
             else:
                 queue.copy(self.as_copy())
-        if scope.debugger:
-            scope.debugger.note_copy(self)
 
 
 def _memory_of(side: Storage | Bytes) -> Memory | Bytes:
