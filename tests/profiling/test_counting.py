@@ -277,3 +277,18 @@ def test_an_exception_ends_it(hetero_device, kind):
         fail()
     bump[N](a)
     assert calls(report.rows) == {"bump": 1}
+
+
+def test_stubs_give_way_to_a_debugger_inside_a_profile(hetero_device):
+    blow_up = define("""
+        @ht.kernel
+        def blow_up(out, a):
+            out[ht.global_id()] = a[ht.global_id()] / a[ht.global_id()]
+    """)
+    out, a = ht.zeros(N, np.float32), ht.zeros(N, np.float32)
+    with ht.profile() as report:
+        for _ in range(100):
+            blow_up[N](out, a)
+        with pytest.raises(ht.DebugError, match="blow_up"), ht.debug():
+            blow_up[N](out, a)
+    assert calls(report.rows)["blow_up"] >= 100
