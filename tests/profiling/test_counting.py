@@ -48,6 +48,7 @@ def calls(rows):
 
 def test_rows_have_the_most_time_first(hetero_device):
     a, b = ones(2)
+    bump[N](b)  # a driver may do some loading in a kernel's first launch
     with ht.profile() as report:
         for _ in range(3):
             bump[N](a)
