@@ -4,6 +4,7 @@
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -39,6 +40,12 @@ def stored_constants(variants: Iterable[Variant]) -> list[ir.Constant]:
     return list(dict.fromkeys(each for each in stored if isinstance(each, ir.Constant)))
 
 
+def joined_name(variants: Iterable[Variant]) -> str:
+    """The name of a kernel that does the work of these, such as "scale + shift x2"."""
+    counts = Counter(each.function.name for each in variants)
+    return " + ".join(name if count == 1 else f"{name} x{count}" for name, count in counts.items())
+
+
 def fused(parts: Sequence[FusedPart]) -> KernelIR:
     """Return one kernel that runs all the parts in turn.
 
@@ -54,7 +61,7 @@ def fused(parts: Sequence[FusedPart]) -> KernelIR:
         fixed |= {joiner.key(key): value for key, value in part.variant.kernel_ir.fixed.items()}
     # Each part has formed its own multiply-adds. One across two parts would change the rounding.
     directives = Directives(may_contract=False)
-    joined = ir.Function("fused", axes, tuple(body))
+    joined = ir.Function(joined_name(part.variant for part in parts), axes, tuple(body))
     function = run_passes(FUSE, Compilation(joined, "exact", directives))
     asked = frozenset().union(*(part.variant.kernel_ir.axes_asked for part in parts))
     return KernelIR(function, joiner.buffers, asked, fixed, {}, directives)

@@ -168,7 +168,8 @@ def _definition(
         return tile_kernel(step, layout, signature)
 
     identity = (tuple(each.source.identity for each in sweeps), step.text(), layout)
-    return definition_of(DerivedKernel(stencil_steps, identity), layout.threads, precision)
+    name = f"steps of {' + '.join(dict.fromkeys(each.source.name for each in sweeps))}"
+    return definition_of(DerivedKernel(name, stencil_steps, identity), layout.threads, precision)
 
 
 def _widest_patch(field: Region) -> int:

@@ -128,7 +128,7 @@ class Launch:
 
     @property
     def name(self) -> str:
-        return self.definition.function.__name__
+        return self.definition.source.name
 
     @property
     def is_users(self) -> bool:
