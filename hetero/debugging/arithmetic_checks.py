@@ -93,7 +93,7 @@ class FirstNan:
         return [b.read(self._site), *(b.read(each) if each else integer(0) for each in kept)]
 
 
-class Magnitudes:
+class BitBounds:
     """A bound on the bits of each int, less its sign. It spares most indices a check."""
 
     def __init__(self, axes: Sequence[ir.Axis]) -> None:

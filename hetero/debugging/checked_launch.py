@@ -14,7 +14,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.signature import ArrayType, canonical
 from hetero.compiler.variant import prepare
 from hetero.debugging import sites
-from hetero.debugging.instrumenter import Extra, Instrumenter, Watch
+from hetero.debugging.instrumenter import Extra, Instrumentation, Instrumenter
 from hetero.debugging.messages import Findings
 from hetero.debugging.sites import Checks
 from hetero.language.errors import DeviceError
@@ -36,7 +36,7 @@ class _Known:
     """What has been worked out for one specialisation."""
 
     def __init__(self) -> None:
-        self.code: dict[Watch, tuple[Instrumenter, Specialisation]] = {}
+        self.code: dict[Instrumentation, tuple[Instrumenter, Specialisation]] = {}
         self.raced: dict[object, tuple[int, ...]] = {}
 
 
@@ -55,7 +55,7 @@ def run_checked(launch: Launch, device: Device, checks: Checks) -> float:
         return CheckedLaunch(launch, device, watch).run()
 
 
-def _watch_for(launch: Launch, checks: Checks) -> Watch:
+def _watch_for(launch: Launch, checks: Checks) -> Instrumentation:
     arrays, module = launch.arguments.arrays, launch.definition.function.__module__
     marked = tuple(leaf for leaf in launch.given_leaves if _has_unset_elements(arrays[leaf]))
     if not launch.is_users:  # copying an unset element does no harm
@@ -66,7 +66,9 @@ def _watch_for(launch: Launch, checks: Checks) -> Watch:
         else None
         for leaf in range(len(launch.arguments.names))
     )
-    return Watch(checks, _raced(launch) if checks.races else (), marked, types, launch.is_users)
+    return Instrumentation(
+        checks, _raced(launch) if checks.races else (), marked, types, launch.is_users
+    )
 
 
 def _has_unset_elements(array: object) -> bool:
@@ -101,7 +103,7 @@ def _may_race(launch: Launch, leaf: int) -> bool:
     )
 
 
-def _code_for(launch: Launch, watch: Watch) -> tuple[Instrumenter, Specialisation]:
+def _code_for(launch: Launch, watch: Instrumentation) -> tuple[Instrumenter, Specialisation]:
     """Translate the kernel again, with probes, and add the checks."""
     plain, explicit = launch.specialisation, launch.arguments.explicit
     known = _known.setdefault(plain, _Known()).code
@@ -118,7 +120,7 @@ def _code_for(launch: Launch, watch: Watch) -> tuple[Instrumenter, Specialisatio
 
 
 class CheckedLaunch:
-    def __init__(self, launch: Launch, device: Device, watch: Watch) -> None:
+    def __init__(self, launch: Launch, device: Device, watch: Instrumentation) -> None:
         self._launch, self._device = launch, device
         self._made, self._specialisation = _code_for(launch, watch)
         self._sides = launch.specialisation.proved.function.group or (1,) * len(launch.box.extent)

@@ -18,13 +18,13 @@ from hetero.compiler.passes.scalar.fma import Contraction, unordered_sums
 from hetero.compiler.signature import PYTHON_INT, ArrayType
 from hetero.debugging import arithmetic_checks as arithmetic
 from hetero.debugging import race_states, sites
-from hetero.debugging.race_states import Span, Touch, atomic, bits_of
+from hetero.debugging.race_states import NotedAccess, Stamps, atomic, bits_of
 from hetero.debugging.sites import Checks, Site
 
 _KINDS = {ir.Load: sites.READ, ir.Store: sites.STORE, ir.Atomic: sites.ATOMIC}
 
 
-class Watch(NamedTuple):
+class Instrumentation(NamedTuple):
     """What to check in one launch. Launches with equal ones can share their code."""
 
     checks: Checks
@@ -45,7 +45,7 @@ class Extra(NamedTuple):
 class Instrumenter(Rewriter):
     """`kernel_ir` is the result. Its arguments are the kernel's own, and then the `extras`."""
 
-    def __init__(self, prepared: KernelIR, watch: Watch, precision: str) -> None:
+    def __init__(self, prepared: KernelIR, watch: Instrumentation, precision: str) -> None:
         super().__init__()
         self.extras: list[Extra] = []
         self.sites: list[Site] = []
@@ -55,7 +55,7 @@ class Instrumenter(Rewriter):
         self._added: dict[object, Any] = {}
         body = _contracted(prepared, precision)
         self._has_barriers = contains(body, ir.Barrier, ir.Collective)
-        self._magnitudes = arithmetic.Magnitudes(self._function.axes)
+        self._magnitudes = arithmetic.BitBounds(self._function.axes)
         made = (each.buffer for each in walk(body) if isinstance(each, ir.Probe))
         self._declared = set(made) if watch.checks.unset and watch.is_users else set()
         self._report = self._array(Extra("report"), np.int64)
@@ -197,14 +197,16 @@ class Instrumenter(Rewriter):
                 details = state, number, own, touch.own.length
                 self._report_once(sites.RACE, integer(site), (*details, *access.indices))
 
-    def _touches(self, site: int, kind: int, value: ir.Atom | None) -> Iterator[Touch]:
+    def _touches(self, site: int, kind: int, value: ir.Atom | None) -> Iterator[NotedAccess]:
         items, zero = self._number(Extra("items")), integer(0)
         barriers = self.read(self._barriers) if self._has_barriers else zero
         first = self.emit("multiply", barriers, items)
         stamp = self.emit("add", first, self._item)
-        yield Touch(site, kind, stamp, Span(first, items), Span(stamp, integer(1)), barriers, value)
-        group = Span(self.emit("multiply", self._group, self._size), self._size)
-        yield Touch(site, kind, self._item, Span(zero, items), group, zero, value)
+        yield NotedAccess(
+            site, kind, stamp, Stamps(first, items), Stamps(stamp, integer(1)), barriers, value
+        )
+        group = Stamps(self.emit("multiply", self._group, self._size), self._size)
+        yield NotedAccess(site, kind, self._item, Stamps(zero, items), group, zero, value)
 
     def _check_unset(self, access: ir.Access) -> None:
         buffer = access.buffer

@@ -1,6 +1,6 @@
 """Runs a kernel as plain Python, so that `breakpoint()` finds the kernel's own frame."""
 
-import sys
+import inspect
 import threading
 from collections.abc import Callable
 from functools import partialmethod
@@ -146,7 +146,7 @@ class _WorkItem:
 
     def local_array(self, shape: Any, dtype: Any) -> HostArray:
         """As in compiled code, there is one array for each place in the source and its callers."""
-        frame: Any = sys._getframe()
+        frame: Any = inspect.currentframe()
         places = []
         while frame.f_code is not _WorkItem.run.__code__:
             places.append((frame.f_code, frame.f_lasti))

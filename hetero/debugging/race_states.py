@@ -31,21 +31,21 @@ _GOLDEN = 0x9E3779B97F4A7C15
 _HASH_BITS = 40
 
 
-class Span(NamedTuple):
+class Stamps(NamedTuple):
     """The stamps from `first` on."""
 
     first: ir.Atom
     length: ir.Atom
 
 
-class Touch(NamedTuple):
+class NotedAccess(NamedTuple):
     """One access. Those with a stamp in `period` may race with it, unless that is in `own`."""
 
     site: int
     kind: int
     stamp: ir.Atom
-    period: Span
-    own: Span
+    period: Stamps
+    own: Stamps
     barriers: ir.Atom
     value: ir.Atom | None  # that is stored
 
@@ -67,7 +67,9 @@ def atomic(b: Builder, name: str, array: ir.Buffer, index: ir.Atom, *values: ir.
 
 
 @contextmanager
-def on_race(b: Builder, records: ir.Buffer, place: ir.Atom, touch: Touch) -> Iterator[ir.Atom]:
+def on_race(
+    b: Builder, records: ir.Buffer, place: ir.Atom, touch: NotedAccess
+) -> Iterator[ir.Atom]:
     """Note an access. The `with` writes the code for a race, and gets the state in its way."""
     kind = _kind_of(b, records, place, touch)
     state, done = b.variable("state", b.load(records, place)), ir.Label()
@@ -85,7 +87,7 @@ def on_race(b: Builder, records: ir.Buffer, place: ir.Atom, touch: Touch) -> Ite
             b.add(ir.Exit(done))
 
 
-def _kind_of(b: Builder, records: ir.Buffer, place: ir.Atom, touch: Touch) -> ir.Atom:
+def _kind_of(b: Builder, records: ir.Buffer, place: ir.Atom, touch: NotedAccess) -> ir.Atom:
     """A store is a change if the last one since the barrier had another value."""
     if touch.value is None:
         return integer(touch.kind)
@@ -99,7 +101,7 @@ def _kind_of(b: Builder, records: ir.Buffer, place: ir.Atom, touch: Touch) -> ir
     return b.emit("select", is_changed, integer(CHANGE), integer(touch.kind))
 
 
-def _next_state(b: Builder, old: ir.Atom, kind: ir.Atom, touch: Touch) -> tuple[ir.Atom, ...]:
+def _next_state(b: Builder, old: ir.Atom, kind: ir.Atom, touch: NotedAccess) -> tuple[ir.Atom, ...]:
     """Return whether the state covers the access already, whether they race, and the new state."""
     is_recent = _is_in(b, old, touch.period)
     flags = b.emit("select", is_recent, b.emit("bitwise_and", old, _KINDS | _SEVERAL), integer(0))
@@ -121,7 +123,7 @@ def _next_state(b: Builder, old: ir.Atom, kind: ir.Atom, touch: Touch) -> tuple[
     return is_known, is_race, b.emit("select", is_race, frozen, b.chain("bitwise_or", parts))
 
 
-def _is_in(b: Builder, state: ir.Atom, span: Span) -> ir.Atom:
+def _is_in(b: Builder, state: ir.Atom, span: Stamps) -> ir.Atom:
     distance = b.emit("subtract", b.emit("right_shift", state, _STAMP_SHIFT), span.first)
     is_inside = b.emit("less", b.convert(distance, UINT64), b.convert(span.length, UINT64))
     return _all(b, is_inside, b.emit("not_equal", state, 0))

@@ -204,7 +204,8 @@ class Spreader(Interceptor):
             problem = "ht.debug does not reach Dask workers. Start them with HETERO_DEBUG=1."
         elif job.has_overlapping_writes and scope.debugger.checks.races:
             try:
-                return Job(job.pipeline, job.workers[:1], job.launch.box.extent, self.memory, 0)
+                whole = job.launch.box.extent
+                return Job(job.pipeline, job.workers, whole, self.memory, 0, None, job.throughputs)
             except MemoryError:
                 problem = (
                     f"`{job.launch.name}` does not fit in one tile, so ht.debug cannot find a race "

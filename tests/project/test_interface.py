@@ -6,6 +6,7 @@ import re
 import hetero as ht
 from hetero.arrays.array import LATE_METHODS
 from hetero.layout.comparison import Comparison
+from hetero.profiling.report import Profile, ProfileRow
 from hetero.runtime.explanation import Explanation
 from hetero.runtime.launcher import Launcher
 from hetero.spreading.report import Span
@@ -19,6 +20,8 @@ RESULTS = {
     "comparison": Comparison,
     "run": Run,
     "span": Span,
+    "report": Profile,
+    "row": ProfileRow,
 }
 MADE_BY_USERS = (ht.List, ht.Stream)
 

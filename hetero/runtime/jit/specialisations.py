@@ -35,6 +35,7 @@ from hetero.language.errors import CompileError, KernelWarning
 from hetero.runtime.arguments.flattening import Arguments
 from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import Device, scope, state_of
+from hetero.runtime.device.timing import timed_compile
 from hetero.runtime.jit import entries
 from hetero.runtime.jit.fingerprints import (
     Fingerprint,
@@ -228,7 +229,7 @@ class Specialisation:
 
     def _cached(self, name: object, build: Callable[[], Result]) -> Result:
         """A result from the disk cache, or from `build`. `name` says which result is meant."""
-        with compiling:
+        with compiling, timed_compile(self.kernel_ir.function.name):
             if self.key is None or settings.is_set(settings.DUMP):
                 return build()
             key, shared = disk.key(self.key, compiler_settings(), name), self._shared()
@@ -310,7 +311,8 @@ class Definition:
         with compiling:
             found = self._find(signature, arguments)
             while not found:  # again only if another thread has just rebound a captured array
-                made = self._compile(signature, arguments)
+                with timed_compile(self.source.name):
+                    made = self._compile(signature, arguments)
                 made.warn()
                 older = self._made.pop(signature, [])
                 self._made[signature] = [made, *older][:_MOST_SETS_OF_CONSTANTS]
