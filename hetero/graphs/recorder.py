@@ -79,6 +79,7 @@ class Recorder(Interceptor):
                 "the values in an array."
             )
         check_runnable(launch, device)
+        launch.warn_of_races()
         deferred.before_write(scope.pending, launch.written_storages)
         self.add([launch] if launch.count else [], device)
 

@@ -141,6 +141,7 @@ class Launcher:
             self._with_values(tuple(map(_borrowed, self._definition.parameters.parameters, values)))
             return
         launch, named = self._prepare(values)
+        launch.warn_of_races()
         (self._run_with_lists if launch.arguments.lists else self._run)(launch, named)
 
     def _run(self, launch: Launch, choice: Choice | None) -> None:

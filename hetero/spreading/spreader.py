@@ -137,6 +137,7 @@ class Spreader(Interceptor):
                 )
         if launch.count:
             self.deferrals.add(launch)
+            launch.warn_of_races()
 
     def spreads(self, x: object, out: object) -> bool:
         return reducing.is_spread(x, out)

@@ -181,9 +181,9 @@ def test_scalars_that_cannot_cause_a_race_are_not_judged_again(monkeypatch):
         if b[i * step] < limit:
             b[i * step] += shift
 
-    simulations, simulation = [], races._Simulation
+    simulations, simulation = [], races.Simulation
     monkeypatch.setattr(
-        races, "_Simulation", lambda *given: simulations.append(1) or simulation(*given)
+        races, "Simulation", lambda *given: simulations.append(1) or simulation(*given)
     )
     a, b = np.zeros((2, 100))
     for shift in range(20):

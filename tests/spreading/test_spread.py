@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import hetero as ht
 from hetero.backends.interface import Executable
+from hetero.compiler.program import ERROR_WORDS
 from hetero.runtime.device.devices import Device, state_of
 from hetero.spreading.scheduling.throughput import throughputs_of
 from tests.helpers import add, define, gather, python, script
@@ -171,7 +172,10 @@ def test_a_shared_array_goes_once_and_memory_is_capped(other_device, monkeypatch
     )
     with ht.spread([other_device], memory=100_000) as run:
         gather[out.shape](out, table, places)
-    assert np.array_equal(out, places) and sum(each for each in taken if each > 32) <= 100_000
+    assert (
+        np.array_equal(out, places)
+        and sum(each for each in taken if each > 8 * ERROR_WORDS) <= 100_000
+    )
     assert (
         table.nbytes + places.nbytes <= uploaded(run) <= table.nbytes + places.nbytes + out.nbytes
     )

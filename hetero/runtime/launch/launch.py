@@ -69,8 +69,6 @@ class Launch:
         self.overlaps = [] if is_checked else list(self._overlaps())
         if not is_checked:
             rules.check(self)
-            if self.specialisation.suspicions and self.count > 1 and self.is_users:
-                self._warn_of_races()
         self.snapshots = rules.snapshots_of(self)
 
     def narrowed(
@@ -168,8 +166,10 @@ class Launch:
         shape = array.shape + (2,) * (array.dtype.kind == "c")
         return self.specialisation.kernel_ir.buffers[leaf], shape, self.sizes
 
-    def _warn_of_races(self) -> None:
-        if not (scope.debugger and scope.debugger.checks.races):  # that finds the real ones
+    def warn_of_races(self) -> None:
+        """Call this once the launch is accepted. `ht.debug` finds the real races instead."""
+        is_debugged = scope.debugger and scope.debugger.checks.races
+        if self.specialisation.suspicions and self.count > 1 and self.is_users and not is_debugged:
             self.specialisation.warn_of_races(self.sizes)
 
     def _overlaps(self) -> Iterator[Overlap]:
