@@ -19,7 +19,11 @@ from hetero.compiler.program import Program
 from hetero.language.errors import DeviceError
 
 # numba-cuda 0.30 looks for `row_stack`, which NumPy 2.5 has dropped, while it loads its tables.
-with mock.patch.object(np, "row_stack", vars(np).get("row_stack", np.vstack), create=True):
+# It also uses what NumPy has deprecated, which must not stop a program whose warnings are errors.
+with (
+    mock.patch.object(np, "row_stack", vars(np).get("row_stack", np.vstack), create=True),
+    warnings.catch_warnings(action="ignore", category=DeprecationWarning),
+):
     from numba import cuda
     from numba.cuda.cudadrv.error import CCSupportError, NvvmSupportError
     from numba.cuda.descriptor import cuda_target
