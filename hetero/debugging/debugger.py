@@ -1,7 +1,6 @@
 """`ht.debug`, under which each launch runs with checks."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
 from hetero.backends.interface import Shape
@@ -21,7 +20,7 @@ class Debugger:
 
     def run(self, launch: Launch, device: Device) -> float:
         """Return the seconds that it took."""
-        with _debugged_by(None):
+        with _DebuggedBy(None):
             return run_checked(launch, device, self.checks)
 
     def interpret(self, definition: Definition, shape: Shape, values: tuple[Any, ...]) -> None:
@@ -39,17 +38,19 @@ def debug(
     for name, value in checks._asdict().items():
         if value not in (True, False):
             raise TypeError(f"{name} must be True or False, not {value!r}.")
-    return _debugged_by(Debugger(checks))
+    return _DebuggedBy(Debugger(checks))
 
 
 def debug_all_threads() -> None:
     scope.debug_all_threads(Debugger(Checks(True, True, True)))
 
 
-@contextmanager
-def _debugged_by(debugger: Debugger | None) -> Iterator[None]:
-    scope.enter_watched(debugger=debugger)
-    try:
-        yield
-    finally:
+class _DebuggedBy(AbstractContextManager[None]):
+    def __init__(self, debugger: Debugger | None) -> None:
+        self._debugger = debugger
+
+    def __enter__(self) -> None:
+        scope.enter_watched(debugger=self._debugger)
+
+    def __exit__(self, *exception: object) -> None:
         scope.leave()

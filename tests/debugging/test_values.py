@@ -211,3 +211,15 @@ def test_a_nan_that_the_library_makes_and_drops_is_no_alarm(hetero_device):
     with ht.debug():
         kernel[2](out := np.ones((2, 1), "f4"), np.float32([np.zeros((2, 2)), 3 * np.eye(2)]))
     assert np.allclose(out, [[0], [12]])
+
+
+def test_it_can_be_entered_again_and_teaches_the_dispatcher_nothing(monkeypatch):
+    monkeypatch.delenv("HETERO_DEVICE", raising=False)
+    kernel, debugging, given = kernel_of("a[i] = b[i]"), ht.debug(), arrays()
+    before = str(kernel[64].explain(*given))
+    for _ in range(3):
+        with debugging:
+            kernel[64](*given)
+    assert str(kernel[64].explain(*given)) == before and np.array_equal(
+        given[0][:64], given[1][:64]
+    )

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from hetero.compiler.analysis.accesses import volume
 from hetero.language.errors import DeviceError, KernelWarning
 from hetero.runtime import registry
-from hetero.runtime.device.devices import Device, state_of
+from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.launch.plan import Piece, bytes_moved, piece_of
 from hetero.runtime.launch.submit import Outcome, obstacle, submit
@@ -150,6 +150,8 @@ def _calibrate(gpu: Device) -> None:
 
 
 def observe(launch: Launch, choice: Choice, seconds: float) -> None:
+    if scope.debugger:  # its checks would make the device seem slow ever after
+        return
     record = launch.specialisation.records.setdefault((choice.device, _scale(launch)), Timings())
     record.rates = [*record.rates[-2:], seconds / max(_work(launch), 1)]
     record.runs += 1
