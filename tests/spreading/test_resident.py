@@ -112,7 +112,9 @@ def test_other_shapes_and_kinds_of_array(devices):
         a = run.array(Watched(image()))
         clamped[SHAPE](a, a)
         column_sums[90](out, a, total, found)
-        assert np.array_equal(run.array(records), records) and run.array([]).numpy().shape == (0,)
+        assert np.array_equal(run.array(records), records) and run.array(
+            np.int32([])
+        ).numpy().shape == (0,)
     assert flow.numpy().tolist() == [1, *range(1, 51)] and total.numpy() == 95 and len(found) == 90
     assert np.array_equal(out.array, stepped(image()).sum(0))
 
