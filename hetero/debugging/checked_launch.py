@@ -19,6 +19,7 @@ from hetero.debugging.messages import Findings
 from hetero.debugging.sites import Checks
 from hetero.language.errors import DeviceError
 from hetero.primitives import copying
+from hetero.rounding import divided_up
 from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.device.reports import is_kernel_failure
@@ -187,7 +188,7 @@ class CheckedLaunch:
         )
 
     def _zeros(self, nbytes: int) -> Region:
-        words = Region.allocate(self._device, (-(-nbytes // 8),), np.dtype(np.int64))
+        words = Region.allocate(self._device, (divided_up(nbytes, 8),), np.dtype(np.int64))
         copying.fill(words, 0)
         return words
 

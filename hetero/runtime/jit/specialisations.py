@@ -294,6 +294,11 @@ class Definition:
     def is_positional(self) -> bool:
         return self.source.is_positional
 
+    @property
+    def is_users(self) -> bool:
+        """Whether the kernel is not one of hetero's own."""
+        return not is_library(str(self.function.__module__))
+
     def specialise(
         self, arguments: Arguments, rank: int, *, float64: bool = True
     ) -> tuple[Specialisation, Arguments]:
@@ -305,7 +310,7 @@ class Definition:
         signature = Signature(arguments.types, rank, *options)
         if found := self._find(signature, arguments):
             return found
-        if not is_library(str(self.function.__module__)):
+        if self.is_users:
             # It may have captured one, and they cannot be computed while `compiling` is held.
             deferred.finish(scope.pending)
         with compiling:

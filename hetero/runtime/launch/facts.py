@@ -3,7 +3,6 @@
 import math
 
 from hetero.caching import cached_property
-from hetero.compiler.frontend.captures import is_library
 from hetero.runtime.device.devices import Device
 from hetero.runtime.launch.launch import Launch
 
@@ -14,7 +13,7 @@ class KernelFacts:
     def __init__(self, launch: Launch, device: Device) -> None:
         made, arrays = launch.specialisation, launch.arguments.arrays
         self.name, self.device, self.uses_float64 = launch.name, device, made.uses_float64
-        self._module = launch.definition.function.__module__
+        self.is_users = launch.is_users
         self._variant, self._count, self._sizes = launch.variant, launch.count, launch.sizes
         self._uses = [
             (
@@ -24,10 +23,6 @@ class KernelFacts:
             )
             for leaf in launch.given_leaves
         ]
-
-    @property
-    def is_users(self) -> bool:
-        return not is_library(str(self._module))
 
     @cached_property
     def nbytes(self) -> int:

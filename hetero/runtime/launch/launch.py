@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 from hetero.backends.interface import Shape
 from hetero.caching import cached_property
 from hetero.compiler.analysis.accesses import Window
-from hetero.compiler.frontend.captures import is_library
 from hetero.compiler.signature import input_key
 from hetero.compiler.variant import Variant
 from hetero.runtime.arguments.flattening import AnyArray, Arguments
@@ -130,8 +129,7 @@ class Launch:
 
     @property
     def is_users(self) -> bool:
-        """Whether its kernel is not one of hetero's own."""
-        return not is_library(str(self.definition.function.__module__))
+        return self.definition.is_users
 
     @property
     def written_storages(self) -> list[Storage]:
