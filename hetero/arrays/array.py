@@ -17,6 +17,7 @@ from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region, region_of
 from hetero.runtime.memory.views import AdvancedIndexError, reshaped
 from hetero.runtime.support import display, hints
+from hetero.runtime.support.dynamo import untraced
 from hetero.runtime.support.packings import paths_of
 
 _LATE: Any = object()  # marks a method that `hetero.functions.methods` adds, at its first use
@@ -113,6 +114,7 @@ class Array(DeviceArgument):
         region = region_of(self)
         return Array(region.like(region.dtype, region.shape[::-1], region.strides[::-1]))
 
+    @untraced
     def numpy(self) -> HostArray:
         """A copy on the host. Waits for the launches that write it."""
         return copying.to_host(region_of(self))
@@ -270,6 +272,7 @@ class Array(DeviceArgument):
     def __dlpack_device__(self) -> tuple[int, int]:
         return exports.dlpack_device(region_of(self))
 
+    @untraced
     def __dlpack__(
         self,
         *,

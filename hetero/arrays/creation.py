@@ -15,8 +15,10 @@ from hetero.runtime.dtypes import check_size, element_type, shape_of
 from hetero.runtime.kernel import ShapeLike
 from hetero.runtime.memory import pinning
 from hetero.runtime.memory.storage import HostArray, region_of
+from hetero.runtime.support.dynamo import untraced
 
 
+@untraced
 def array(
     data: Any,
     dtype: DTypeLike | None = None,
@@ -34,6 +36,7 @@ def array(
     return Array(transfers.copied(source, wanted, registry.device_or_default(device), layout))
 
 
+@untraced
 def empty(shape: ShapeLike, dtype: DTypeLike = float, device: Device | str | None = None) -> Array:
     """An array whose elements are not set. `device` is as for `array`."""
     result = _allocated(shape, dtype, device)
@@ -47,6 +50,7 @@ def _allocated(shape: ShapeLike, dtype: DTypeLike, device: Device | str | None) 
     return Array(transfers.checked_allocator(registry.device_or_default(device), lengths, wanted)())
 
 
+@untraced
 def zeros(shape: ShapeLike, dtype: DTypeLike = float, device: Device | str | None = None) -> Array:
     """An array of zeros. `device` is as for `array`."""
     result = _allocated(shape, dtype, device)
@@ -54,6 +58,7 @@ def zeros(shape: ShapeLike, dtype: DTypeLike = float, device: Device | str | Non
     return result
 
 
+@untraced
 def full(
     shape: ShapeLike, value: Any, dtype: DTypeLike | None = None, device: Device | str | None = None
 ) -> Array:

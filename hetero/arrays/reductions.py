@@ -32,6 +32,7 @@ from hetero.runtime.arguments.flattening import AnyArray
 from hetero.runtime.device.devices import Device, scope
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.memory.storage import Form, Region, dense_form, is_read_only
+from hetero.runtime.support.dynamo import untraced
 
 Op = str | Callable[[Any, Any], Any]
 
@@ -54,6 +55,7 @@ _reductions: dict[object, _ReductionPlan] = {}
 _scans: dict[object, _ReductionPlan] = {}
 
 
+@untraced
 def reduce(
     x: Any,
     op: Op = "sum",
@@ -80,6 +82,7 @@ def reduce(
     return results.given_back(_carry_out(plan, source, to, op, "ht.reduce"), out)
 
 
+@untraced
 def scan(
     x: Any, op: Op = "sum", *, exclusive: bool = False, identity: Any = None, out: Any = None
 ) -> Any:

@@ -11,7 +11,7 @@ from hetero.arrays import transfers
 from hetero.arrays.array import Array
 from hetero.compiler.signature import is_supported
 from hetero.language.errors import DeviceError
-from hetero.runtime.arguments import stand_ins
+from hetero.runtime.arguments import stand_ins, tensors
 from hetero.runtime.arguments.flattening import AnyArray, as_array
 from hetero.runtime.arguments.overlaps import check_writable
 from hetero.runtime.device.devices import Device, scope
@@ -46,7 +46,9 @@ def destination(out: object) -> AnyArray:
             f"out is {display.kind_of(out)}, which cannot be written in place. Pass an array, such "
             "as one from np.empty or ht.empty, or pass no out and use what is returned."
         )
-    return operand(out, "out", takes_records=True)
+    to = operand(out, "out", takes_records=True)
+    tensors.note_write(out)
+    return to
 
 
 def check_output(to: AnyArray, shape: tuple[int, ...], inputs: Sequence[AnyArray]) -> None:

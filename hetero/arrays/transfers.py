@@ -9,7 +9,7 @@ import numpy as np
 from hetero.language.errors import DeviceError
 from hetero.primitives import copying
 from hetero.runtime import registry
-from hetero.runtime.arguments import foreign
+from hetero.runtime.arguments import foreign, tensors
 from hetero.runtime.arguments.flattening import AnyArray, as_array, is_masked
 from hetero.runtime.arguments.overlaps import check_writable
 from hetero.runtime.device.devices import Device, scope, state_of
@@ -20,6 +20,7 @@ from hetero.runtime.memory.storage import DeviceArgument, Region, allocator, reg
 from hetero.runtime.memory.views import broadcast_strides
 from hetero.runtime.streams import Event, event_after_work
 from hetero.runtime.support import display
+from hetero.runtime.support.dynamo import untraced
 from hetero.runtime.support.packings import LAYOUTS, host_fields
 
 _NUMBERS = frozenset(
@@ -27,6 +28,7 @@ _NUMBERS = frozenset(
 )
 
 
+@untraced
 def copy(dst: Any, src: Any) -> Event:
     """Queue a copy from `src` to `dst`, which have one shape and type, and return its `Event`.
 
@@ -49,6 +51,7 @@ def copy(dst: Any, src: Any) -> Event:
             f"dst is {to.dtype}, but src is {source.dtype}. To convert, assign: dst[...] = src."
         )
     check_writable(to, "dst", "ht.copy")
+    tensors.note_write(dst)
     if isinstance(to, Region):
         return event_after_work(to.device, (_send(to, source), source))
     if isinstance(source, Region):

@@ -13,7 +13,7 @@ from hetero.compiler import composites
 from hetero.language.errors import Error
 from hetero.language.ids import in_python
 from hetero.primitives import copying
-from hetero.runtime.arguments import foreign
+from hetero.runtime.arguments import foreign, tensors
 from hetero.runtime.arguments.flattening import as_array, map_leaves
 from hetero.runtime.arguments.lists import ListArgument
 from hetero.runtime.jit.specialisations import Definition
@@ -23,6 +23,7 @@ from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region
 def interpret(definition: Definition, shape: Shape, values: tuple[Any, ...]) -> None:
     """Device arrays are copied to the host, and those that the kernel has changed back."""
     copies: dict[int, tuple[Region, HostArray, bytes]] = {}
+    borrowed: list[tuple[object, HostArray, bytes]] = []
 
     def on_host(value: Any) -> Any:
         if isinstance(value, ListArgument):
@@ -33,6 +34,8 @@ def interpret(definition: Definition, shape: Shape, values: tuple[Any, ...]) -> 
             if id(value) not in copies:
                 copies[id(value)] = array, (host := copying.to_host(array)), host.tobytes()
             array = copies[id(value)][1]
+        elif tensors.is_tensor(value):
+            borrowed.append((value, array, array.tobytes()))
         return array.view(np.recarray) if array.dtype.names else array
 
     given = dict(zip(definition.parameters.parameters, map_leaves(on_host, values), strict=True))
@@ -45,6 +48,9 @@ def interpret(definition: Definition, shape: Shape, values: tuple[Any, ...]) -> 
             if host.tobytes() != before:
                 copying.upload(region, host)
                 copying.settle(region)
+        for tensor, host, before in borrowed:
+            if host.tobytes() != before:
+                tensors.note_write(tensor)
 
 
 def _run_groups(definition: Definition, shape: Shape, kernel: Callable[[], object]) -> None:

@@ -137,7 +137,8 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
         if not hasattr(x, "__dlpack__"):
             raise AttributeError(f"a {type(x).__name__} has no __dlpack__. Use asarray.")
         source = foreign.borrow(x, "the array")
-        x = Array(source if isinstance(source, Region) else _on_cpu(source))
+        region = source if isinstance(source, Region) else _on_cpu(source)
+        x = Array(foreign.reporting_writes(region, x))
     return asarray(x, device=device, copy=copy)
 
 

@@ -19,6 +19,7 @@ from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch.resizing_stubs import Resizings
 from hetero.runtime.launcher import Launcher
 from hetero.runtime.support import hints
+from hetero.runtime.support.dynamo import untraced
 
 MOST_AXES = 8
 _MOST_WORK_ITEMS = 2**62  # threads count work-items in int64, and go a little past the last
@@ -42,6 +43,7 @@ class Kernel:
         self._launchers: dict[Any, Launcher] = {}
         self._resizings = Resizings()
 
+    @untraced
     def __getitem__(self, shape: Any) -> Launcher:
         try:
             # Check the type first, since 3.0 equals 3 and would find the launcher for 3.

@@ -10,7 +10,7 @@ from hetero.backends.locks import compiling
 from hetero.compiler.program import Program
 from hetero.language.errors import BreakpointError, CompileError, DeviceError
 from hetero.runtime import registry
-from hetero.runtime.arguments import foreign
+from hetero.runtime.arguments import foreign, tensors
 from hetero.runtime.arguments.flattening import Arguments
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.explanation import Explanation, explain
@@ -26,6 +26,7 @@ from hetero.runtime.placement import dispatcher
 from hetero.runtime.placement.dispatcher import Choice
 from hetero.runtime.support import hints
 from hetero.runtime.support.binding import Binder, binder_for, no_binder
+from hetero.runtime.support.dynamo import untraced
 
 _MOST_STUBS = 8
 # A resizing stub is a few times slower than a stub for one shape. So after this many launches that
@@ -54,6 +55,7 @@ class Launcher:
         self._stubs: tuple[Stub, ...] = ()
         self._misses = 0  # the launches that none of these stubs could do
 
+    @untraced
     def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
         """Run one work-item for each index of the shape."""
         if self._is_positional and not keywords:
@@ -145,6 +147,7 @@ class Launcher:
         (self._run_with_lists if launch.arguments.lists else self._run)(launch, named)
 
     def _run(self, launch: Launch, choice: Choice | None) -> None:
+        launch.note_tensor_writes()
         if choice:
             outcome = submit(launch, choice.device)
         else:
@@ -155,6 +158,7 @@ class Launcher:
                 self._remember(make_stub(launch, choice.device, outcome.repeat))
 
     def _run_with_lists(self, launch: Launch, named: Choice | None) -> None:
+        launch.note_tensor_writes()
         rerun = launch.arguments.lists[0].run(launch, named)
         if rerun and self._misses > 1 and not launch.arguments.has_foreign:
             self._remember(make_list_stub(launch, rerun))
@@ -173,7 +177,9 @@ class Launcher:
 
 
 def _needs_borrowing(value: object) -> bool:
-    return not isinstance(value, _NEVER_BORROWED) and foreign.is_foreign(value)
+    """A tensor stays as it is, since stubs check it directly and autograd must hear of writes."""
+    is_kept = isinstance(value, _NEVER_BORROWED) or tensors.is_tensor(value)
+    return not is_kept and foreign.is_foreign(value)
 
 
 def _borrowed(name: str, value: object) -> object:

@@ -12,6 +12,7 @@ from hetero.backends.interrupts import deferring_interrupts
 from hetero.backends.locks import compiling
 from hetero.language.errors import DeviceError
 from hetero.runtime.device.devices import Device, scope, state_of
+from hetero.runtime.support.dynamo import untraced
 
 BACKENDS = ("cpu", "cuda", "opencl")  # if two can use the same hardware, the earlier is preferred
 VARIABLE = "HETERO_DEVICE"
@@ -68,6 +69,7 @@ def current_device() -> Device | None:
         raise DeviceError(f"{VARIABLE} is set, but {error}") from None
 
 
+@untraced
 def synchronize() -> None:
     """Wait for all work on all devices, and raise any failure of that work."""
     for found in list(_found.values()):

@@ -12,6 +12,7 @@ from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.stream_state import StreamState
 from hetero.runtime.device.submission import Promise, queued
 from hetero.runtime.launch.interceptors import refuse_in_capture
+from hetero.runtime.support.dynamo import untraced
 
 
 class Event:
@@ -24,6 +25,7 @@ class Event:
         self._device, self._stream, self._event = device, stream, event
         self._unchecked = stream.own.error_log.unchecked
 
+    @untraced
     def wait(self) -> None:
         """Return when the work has ended. Raises the failure of any launch before it."""
         event = self._place()

@@ -136,6 +136,7 @@ class Spreader(Interceptor):
                     "ht.spread take NumPy arrays. Pass its .numpy(), or launch outside."
                 )
         if launch.count:
+            launch.note_tensor_writes()
             self.deferrals.add(launch)
             launch.warn_of_races()
 

@@ -15,6 +15,8 @@ TREES = {
 }
 # Python documents these, although they start with an underscore.
 DOCUMENTED = {"_thread", "_replace", "_asdict", "_fields", "_make", "_field_defaults", "_fields_"}
+# PyTorch has no public way to do this file's job.
+USES_PRIVATE_NAMES = "hetero/runtime/support/dynamo.py"
 
 
 def is_private(name):
@@ -52,6 +54,7 @@ def private_reaches(trees):
     for path, node in nodes(trees, ast.Name, ast.Attribute):
         if isinstance(node.ctx, ast.Store) and (isinstance(node, ast.Name) or is_on_self(node)):
             defined[path.parent].add(node.id if isinstance(node, ast.Name) else node.attr)
+    trees = {path: tree for path, tree in trees.items() if path.as_posix() != USES_PRIVATE_NAMES}
     for path, node in nodes(trees, ast.Attribute):
         if is_private(node.attr) and not is_on_self(node) and node.attr not in defined[path.parent]:
             yield f"{path}: {ast.unparse(node)}"

@@ -16,7 +16,7 @@ from hetero.compiler.ir.nodes import LONGEST_AXIS
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.signature import ArgumentType, input_key
 from hetero.language.errors import CompileError, shortened
-from hetero.runtime.arguments import foreign, stand_ins
+from hetero.runtime.arguments import foreign, stand_ins, tensors
 from hetero.runtime.arguments.lists import ListArgument, ListBuffers, ListParameter, state_of_list
 from hetero.runtime.device.devices import scope
 from hetero.runtime.dtypes import element_type
@@ -53,6 +53,7 @@ class Arguments:
         self.sizes: dict[str, Any] = {}  # lengths and scalars, which are the same on any device
         self.owners: dict[int, int] = {}  # for a field of records, the leaf of their first field
         self.has_foreign = False  # whether some argument is of a kind that stubs cannot check
+        self.tensors: dict[int, Any] = {}  # PyTorch's, for the leaves that are borrowed from one
         self.lists: list[Any] = []  # the `ListState` of each list
         self.list_parameters: list[ListParameter] = []
         self.list_leaves: set[int] = set()
@@ -117,7 +118,9 @@ class Arguments:
                 stand_ins.refuse(value, f"`{name}`")
             return self._add_elements(name, scope.interceptor.stand_in(value, f"`{name}`"))
         added = self._add_elements(name, value)
-        self.has_foreign = True
+        if is_tensor := tensors.is_tensor(value):
+            self.tensors[len(self.names) - 1] = value
+        self.has_foreign |= not (is_tensor and tensors.is_plain(value))
         return added
 
     def _add_composite(

@@ -6,6 +6,7 @@ libraries. An array that may be read but not written is marked read-only, and ke
 """
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from hetero.backends.interface import Memory
 from hetero.language.errors import Error
 from hetero.runtime import registry
-from hetero.runtime.arguments import dlpack
+from hetero.runtime.arguments import dlpack, tensors
 from hetero.runtime.device.devices import scope, state_of
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.memory.storage import HostArray, Outline, Region, Storage, address_of, part_size
@@ -21,7 +22,10 @@ from hetero.runtime.support.packings import dense_strides
 
 # Why a tensor cannot be read, by the name of the attribute that is True for it.
 _UNREADABLE = {
-    "requires_grad": "requires grad, and kernels record none. Pass its .detach().",
+    "requires_grad": (
+        "requires grad, and autograd cannot see this use of it. For a gradient, pass it to a "
+        "function from hetero.torch.wrap. For none, pass its .detach(), or use torch.no_grad()."
+    ),
     "is_meta": "is a meta tensor, which has a shape but no elements. Make it on a real device.",
     "is_quantized": "is a quantized tensor. To read it, pass its .dequantize() or .int_repr().",
     "is_nested": "is a nested tensor. Pass the tensors of its .unbind() one at a time.",
@@ -70,6 +74,7 @@ def borrow(value: Any, subject: str) -> HostArray | Region:
     """Another library's array as a NumPy array, or as a region if it is on a GPU."""
     if _is_labelled(value):
         return _values_of(value, subject)
+    value = tensors.without_grad(value)
     if problem := _why_unreadable(value):
         raise TypeError(f"{subject} {problem}")
     try:
@@ -88,7 +93,14 @@ def borrow(value: Any, subject: str) -> HostArray | Region:
             "miss later changes to it. Make a ht.array of it before the capture."
         )
     array = _lent(shared, reason or _immutability(value))
-    return _on_gpu(array, subject) if shared.is_on_gpu else array
+    return reporting_writes(_on_gpu(array, subject), value) if shared.is_on_gpu else array
+
+
+def reporting_writes(region: Region, owner: object) -> Region:
+    """If the owner of a borrowed region is a tensor, let autograd hear of each write to it."""
+    if tensors.is_tensor(owner):
+        region.storage.on_write = partial(tensors.note_write, owner)
+    return region
 
 
 def _values_of(value: Any, subject: str) -> HostArray:

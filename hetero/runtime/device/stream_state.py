@@ -75,6 +75,7 @@ class Used(Protocol):
     uses: "dict[StreamState, Epoch]"  # each stream's latest use, from the last write onwards
     writer: Epoch
     is_shared: bool
+    on_write: Callable[[], None] | None
     unchecked: UncheckedWork | None  # set by the last launch that wrote it and may fail
 
 
@@ -156,6 +157,8 @@ class StreamState:
         for storage in writes:
             if not storage.is_shared:
                 storage.uses, storage.writer = {self: epoch}, epoch
+            elif storage.on_write:
+                storage.on_write()
 
     def follow(self, other: "StreamState", event: DeviceEvent) -> None:
         """Make the work that is queued next wait for an event of another stream, on any device."""

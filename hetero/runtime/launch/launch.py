@@ -10,6 +10,7 @@ from hetero.caching import cached_property
 from hetero.compiler.analysis.accesses import Window
 from hetero.compiler.signature import input_key
 from hetero.compiler.variant import Variant
+from hetero.runtime.arguments import tensors
 from hetero.runtime.arguments.flattening import AnyArray, Arguments
 from hetero.runtime.arguments.overlaps import Overlap, place_of
 from hetero.runtime.device.devices import scope
@@ -169,6 +170,10 @@ class Launch:
         is_debugged = scope.debugger and scope.debugger.checks.races
         if self.specialisation.suspicions and self.count > 1 and self.is_users and not is_debugged:
             self.specialisation.warn_of_races(self.sizes)
+
+    def note_tensor_writes(self) -> None:
+        for leaf in self.arguments.tensors.keys() & self.specialisation.writes:
+            tensors.note_write(self.arguments.tensors[leaf])
 
     def _overlaps(self) -> Iterator[Overlap]:
         places = {leaf: place_of(self.arguments.arrays[leaf]) for leaf in self.specialisation.used}

@@ -77,6 +77,13 @@ class _ResizingStubWriter(StubWriter):
             self.require_same(name, array, "dtype", "strides")
         self._read(f"{name}.shape", lengths_of(leaf, array))
 
+    def check_tensor_form(self, name: str, tensor: Any, leaf: int) -> None:
+        """The strides are those that were compiled in. DLPack may change that of a length of 1."""
+        array = self.launch.arguments.arrays[leaf]
+        strides = tuple(each // array.dtype.itemsize for each in array.strides)
+        self.require(f"{name}.stride() == {self.known(strides)}")
+        self._read(f"{name}.shape", lengths_of(leaf, array))
+
     def test_for(self, rule: Rule) -> str:
         """Shapes change here, so a slow test has to be made again whenever the quick one fails."""
         if rule.slow_test and (

@@ -13,6 +13,7 @@ write one function here with `@requirement` or `@assumption` above it. A test ma
     count, operations      the number of work-items, and a guess at the operations in each
     scalar_2               the number that is leaf 2 of the arguments
     array_1, shape_1_0     the array that is leaf 1, and its length on axis 0
+    flags_1                the flags of that array, if it is on the host
     distance_0_1           the bytes from the address of array 0 to that of array 1
     start_0_1, stop_0_1    the range of distances at which the bounds of those arrays meet
 """
@@ -191,7 +192,8 @@ def _written_arrays_are_writable(launch: LaunchFacts) -> Iterator[Rule]:
         if isinstance(array, Region):
             yield Rule(f"not {name}.storage.is_read_only", values, refuse)
         else:
-            yield Rule(f"{name}.flags.writeable", values, refuse)
+            flags = input_key("flags", leaf)
+            yield Rule(f"{flags}.writeable", {flags: array.flags}, refuse)
         yield Rule("is_dense", values, refuse, slow_test=f"not overlaps_itself({name})")
 
 

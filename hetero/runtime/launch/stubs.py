@@ -37,6 +37,7 @@ from hetero.compiler.signature import (
     UnusableType,
     input_key,
 )
+from hetero.runtime.arguments import foreign, tensors
 from hetero.runtime.arguments.flattening import AnyArray, as_array, fields_of
 from hetero.runtime.arguments.lists import ListArgument, Rerun, state_of_list
 from hetero.runtime.device import deferred
@@ -88,6 +89,7 @@ class StubWriter:
         self.varying: dict[str, str] = {}
         self._addresses: dict[int, str] = {}
         self._host_arrays: dict[int, str] = {}
+        self._written_tensors: list[str] = []
         self._regions: list[int] = []
         self._lists: list[str] = []
         self.read_arguments()
@@ -102,6 +104,9 @@ class StubWriter:
             distance = f"({self._addresses[second]} - {self._addresses[first]})"
             self.varying[input_key("distance", first, second)] = distance
         self._guard_rules(repeat.program)
+        if written := self._written_tensors:
+            note_writes = self.known(tensors.torch_module().autograd.graph.increment_version)
+            self.lines.append(f"{note_writes}(({', '.join(written)}))")  # one tensor, or a tuple
         self._run(device, repeat)
         return self._finished()
 
@@ -161,6 +166,8 @@ class StubWriter:
             elif isinstance(value, DeviceArgument):
                 self._require_type(name, value)
                 self._region(f"{name}.{REGION}", region_of(value), next(self._leaves))
+            elif isinstance(kind, ArrayType) and tensors.is_tensor(value):
+                self._tensor(name, value, next(self._leaves))
             elif isinstance(kind, ArrayType):
                 self._host_array(name, value, next(self._leaves))
             else:
@@ -226,10 +233,36 @@ class StubWriter:
         self.check_form(name, value, leaf)
         self.require(f"{name}.flags.aligned")
         self.varying[input_key("array", leaf)] = name
+        self.varying[input_key("flags", leaf)] = f"{name}.flags"
         if leaf in self.launch.specialisation.used:
             key = input_key("data", leaf)
             self._addresses[leaf] = self.varying[key] = key
             self._host_arrays[leaf] = name
+
+    def _tensor(self, name: str, value: Any, leaf: int) -> None:
+        """Check a PyTorch tensor on the CPU by its attributes, since borrowing it is far slower."""
+        dtype, data = self.launch.arguments.arrays[leaf].dtype, input_key("data", leaf)
+        is_recording = self.known(tensors.torch_module().is_grad_enabled)
+        self._require_type(name, value)
+        start = len(self.lines)
+        self.require(
+            f"{name}.dtype is {self.known(value.dtype)} and {name}.is_cpu and not {name}.is_neg()",
+            f"not ({name}.requires_grad and {is_recording}())",
+            *[f"not {name}.is_conj()"] * (dtype.kind == "c"),
+        )
+        self.check_tensor_form(name, value, leaf)
+        self.lines.append(f"{data} = {name}.data_ptr()")
+        # A sparse or nested tensor raises an error when it is asked for what it lacks.
+        tests = _indented(self.lines[start:])
+        self.lines[start:] = ["try:", *tests, "except RuntimeError: return False"]
+        self.require(data, f"not {data} % {dtype.alignment}")
+        self._addresses[leaf] = self.varying[data] = data
+        self.varying[input_key("array", leaf)] = f"{self.known(foreign.borrow)}({name}, 'a tensor')"
+        self._written_tensors += [name] * (leaf in self.launch.specialisation.writes)
+
+    def check_tensor_form(self, name: str, tensor: Any, leaf: int) -> None:
+        self.require_same(name, tensor, "shape")
+        self.require(f"{name}.stride() == {self.known(tensor.stride())}")
 
     def check_form(self, name: str, array: AnyArray, leaf: int) -> None:
         if isinstance(array, Region):

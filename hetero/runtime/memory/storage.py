@@ -40,6 +40,7 @@ class Storage:
         "is_read_only",
         "is_shared",
         "memory",
+        "on_write",
         "packing",
         "state",
         "unchecked",
@@ -64,6 +65,7 @@ class Storage:
         self.uses = {stream: writer}
         self.is_borrowed = borrowed is not None  # another library owns the memory
         self.is_shared = self.is_borrowed  # another library may be using it, outside our queues
+        self.on_write: Callable[[], None] | None = None  # tells that library, if it is shared
         self.is_read_only = False
         self.is_read_later = False  # a deferred result has read it, or still does
         self.is_number = False  # it is a 0-d result, where NumPy would have given a scalar
