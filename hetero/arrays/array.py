@@ -17,8 +17,8 @@ from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region, region_of
 from hetero.runtime.memory.views import AdvancedIndexError, reshaped
 from hetero.runtime.support import display, hints
-from hetero.runtime.support.dynamo import untraced
 from hetero.runtime.support.packings import paths_of
+from hetero.runtime.support.torch_internals import untraced
 
 _LATE: Any = object()  # marks a method that `hetero.functions.methods` adds, at its first use
 _LARGEST_SHOWN = 1000

@@ -15,7 +15,7 @@ from hetero.runtime.dtypes import check_size, element_type, shape_of
 from hetero.runtime.kernel import ShapeLike
 from hetero.runtime.memory import pinning
 from hetero.runtime.memory.storage import HostArray, region_of
-from hetero.runtime.support.dynamo import untraced
+from hetero.runtime.support.torch_internals import untraced
 
 
 @untraced

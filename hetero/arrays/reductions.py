@@ -32,7 +32,7 @@ from hetero.runtime.arguments.flattening import AnyArray
 from hetero.runtime.device.devices import Device, scope
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.memory.storage import Form, Region, dense_form, is_read_only
-from hetero.runtime.support.dynamo import untraced
+from hetero.runtime.support.torch_internals import untraced
 
 Op = str | Callable[[Any, Any], Any]
 

@@ -20,8 +20,8 @@ from hetero.runtime.memory.storage import DeviceArgument, Region, allocator, reg
 from hetero.runtime.memory.views import broadcast_strides
 from hetero.runtime.streams import Event, event_after_work
 from hetero.runtime.support import display
-from hetero.runtime.support.dynamo import untraced
 from hetero.runtime.support.packings import LAYOUTS, host_fields
+from hetero.runtime.support.torch_internals import untraced
 
 _NUMBERS = frozenset(
     (bool, int, float, complex, *(np.dtype(each).type for each in "?bhilBHILfdFD"))

@@ -303,6 +303,10 @@ class Hardware(ABC):
     @abstractmethod
     def new_queue(self) -> Queue: ...
 
+    def borrowed_queue(self, handle: int) -> Queue:
+        """Return a queue that feeds another library's stream, if the device has such streams."""
+        return self.new_queue()
+
     @abstractmethod
     def load(self, program: Program) -> Executable: ...
 

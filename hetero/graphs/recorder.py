@@ -72,6 +72,7 @@ class Recorder(Interceptor):
                     "be captured: a graph runs later, without Python, on memory that it keeps. "
                     "Make a ht.array of it before the capture."
                 )
+            array.storage.own_memory()  # a graph keeps addresses, so the memory must not move later
         device = named.device if named else self._default_device()
         if contains(launch.variant.function.body, ir.Print):
             raise Error(
@@ -95,6 +96,8 @@ class Recorder(Interceptor):
                     "capture, or use a contiguous array of the same type from "
                     f'ht.pinned(shape, dtype, "{transfer.device}").'
                 )
+        for storage in transfer.reads:
+            storage.own_memory()
         self.add([transfer], transfer.device)
 
     def add(self, steps: list[Step], device: Device) -> None:

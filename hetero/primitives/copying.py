@@ -119,9 +119,11 @@ def _fill_fields(to: Region, value: Any) -> None:
 def copy(to: Region, source: Region) -> None:
     """Do `to[...] = source` on one device, with NumPy's broadcasting and casting."""
     written, read, forms = to.storage, source.storage, (to.form, source.form)
+    if written.is_read_only:
+        check_writable(to, "the array", "this assignment")
     is_usual = not (written.is_shared or read.is_shared or scope.is_capturing)
     if written is read and (to.offset, to.form) == (source.offset, source.form):
-        if written.is_read_only or 0 in to.strides:  # Python ends `a[1:] += b` with such a copy
+        if 0 in to.strides:  # Python ends `a[1:] += b` with such a copy
             check_writable(to, "the array", "this assignment")
     elif is_usual and written is read and not to.dtype.names and overlap(to, source):
         copy(to, duplicate(source, None))  # quicker than the snapshot that a launch would take
@@ -205,6 +207,8 @@ def duplicate(region: Region, layout: str | None) -> Region:
 
 def upload(to: Region, host: HostArray) -> object:
     """Queue a copy of an array of the same shape and type. Returns the host memory in use."""
+    if to.storage.is_read_only:
+        check_writable(to, "the array", "this assignment")
     if to.dtype.names and not _can_be_dense(to):
         return list(map(upload, to.fields, host_fields(host)))
     host = host.astype(to.dtype, order="C", copy=host.dtype.hasobject)
@@ -255,8 +259,7 @@ def element(source: Region) -> Any:
     stream = storage.state.stream
     if storage.state.is_host and not (storage.is_shared or scope.is_capturing or source.blocks):
         with stream.turn:  # this way is five times as quick
-            if stream.has_settled(storage):
-                block: Any = storage.memory.owner
+            if stream.has_settled(storage) and type(block := storage.memory.owner) is np.ndarray:
                 return np.frombuffer(block, source.dtype, 1, source.offset)[0]
     return to_host(source).flat[0]
 

@@ -19,7 +19,7 @@ from hetero.runtime.jit.specialisations import Definition
 from hetero.runtime.launch.resizing_stubs import Resizings
 from hetero.runtime.launcher import Launcher
 from hetero.runtime.support import hints
-from hetero.runtime.support.dynamo import untraced
+from hetero.runtime.support.torch_internals import untraced
 
 MOST_AXES = 8
 _MOST_WORK_ITEMS = 2**62  # threads count work-items in int64, and go a little past the last

@@ -26,7 +26,7 @@ from hetero.runtime.placement import dispatcher
 from hetero.runtime.placement.dispatcher import Choice
 from hetero.runtime.support import hints
 from hetero.runtime.support.binding import Binder, binder_for, no_binder
-from hetero.runtime.support.dynamo import untraced
+from hetero.runtime.support.torch_internals import untraced
 
 _MOST_STUBS = 8
 # A resizing stub is a few times slower than a stub for one shape. So after this many launches that

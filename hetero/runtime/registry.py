@@ -12,7 +12,7 @@ from hetero.backends.interrupts import deferring_interrupts
 from hetero.backends.locks import compiling
 from hetero.language.errors import DeviceError
 from hetero.runtime.device.devices import Device, scope, state_of
-from hetero.runtime.support.dynamo import untraced
+from hetero.runtime.support.torch_internals import untraced
 
 BACKENDS = ("cpu", "cuda", "opencl")  # if two can use the same hardware, the earlier is preferred
 VARIABLE = "HETERO_DEVICE"

@@ -12,7 +12,7 @@ from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.stream_state import StreamState
 from hetero.runtime.device.submission import Promise, queued
 from hetero.runtime.launch.interceptors import refuse_in_capture
-from hetero.runtime.support.dynamo import untraced
+from hetero.runtime.support.torch_internals import untraced
 
 
 class Event:

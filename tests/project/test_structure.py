@@ -16,7 +16,7 @@ TREES = {
 # Python documents these, although they start with an underscore.
 DOCUMENTED = {"_thread", "_replace", "_asdict", "_fields", "_make", "_field_defaults", "_fields_"}
 # PyTorch has no public way to do this file's job.
-USES_PRIVATE_NAMES = "hetero/runtime/support/dynamo.py"
+USES_PRIVATE_NAMES = "hetero/runtime/support/torch_internals.py"
 
 
 def is_private(name):

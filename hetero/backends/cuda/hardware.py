@@ -105,6 +105,9 @@ class Gpu(Hardware):
     def new_queue(self) -> Queue:
         return CudaQueue(self._context, self._copier)
 
+    def borrowed_queue(self, handle: int) -> Queue:
+        return CudaQueue(self._context, self._copier, handle)
+
     def load(self, program: Program) -> Executable:
         return CudaExecutable(self._context, program, self.compiler.cubin(program))
 

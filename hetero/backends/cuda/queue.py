@@ -103,11 +103,17 @@ class _EndOfStream(DeviceEvent):
 
 
 class CudaQueue(Queue):
-    def __init__(self, context: CudaContext, copier: ParallelCopier) -> None:
+    def __init__(
+        self, context: CudaContext, copier: ParallelCopier, borrowed: int | None = None
+    ) -> None:
         self._context, self._copier = context, copier
-        flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
-        self.stream = context.call(driver.cuStreamCreate, flags)
-        weakref.finalize(self, context.release, driver.cuStreamDestroy, self.stream).atexit = False
+        if borrowed is None:
+            flags = driver.CUstream_flags.CU_STREAM_NON_BLOCKING
+            self.stream = context.call(driver.cuStreamCreate, flags)
+            destroy = weakref.finalize(self, context.release, driver.cuStreamDestroy, self.stream)
+            destroy.atexit = False
+        else:
+            self.stream = driver.CUstream(borrowed)
         self._end = _EndOfStream(context, self.stream)
 
     def copy(self, copy: Copy) -> None:

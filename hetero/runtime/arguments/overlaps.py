@@ -73,6 +73,8 @@ def overlaps_itself(array: AnyArray) -> bool:
 
 
 def check_writable(array: AnyArray, subject: str, writer: str) -> None:
+    if isinstance(array, Region):
+        array.storage.own_memory()
     if is_read_only(array):
         problem = f"{subject} is read-only, but {writer} writes to it. {why_read_only(array)}"
         raise ValueError(

@@ -10,7 +10,7 @@ import numpy as np
 
 from hetero.backends.interface import Shape
 from hetero.compiler import composites
-from hetero.runtime.arguments import foreign
+from hetero.runtime.arguments import foreign, tensors
 from hetero.runtime.memory.storage import DeviceArgument, HostArray
 from hetero.runtime.support import display
 
@@ -63,6 +63,8 @@ def memory_behind(array: object) -> StandInMemory | None:
 def needs_spread(value: object) -> bool:
     """Whether it is a stored, temporary or resident array."""
     if isinstance(value, np.ndarray | DeviceArgument | np.generic | type):
+        return False
+    if tensors.is_tensor(value):  # a nested one raises an error when it is asked for its shape
         return False
     if isinstance(value, SpreadArray):
         return True

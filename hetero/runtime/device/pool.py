@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Mapping
 from functools import lru_cache
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Protocol
 
 from hetero.backends.interface import Hardware, Memory
 from hetero.rounding import rounded_up
@@ -23,6 +23,14 @@ _MOST_IDLE_BYTES = 2**26  # a GPU keeps 1 GiB more, so that large temporaries ar
 Uses = Mapping[Any, Any]  # for each stream that has used a block, the epoch of its last use
 Block = tuple[Memory, Uses]
 _UNUSED: Uses = MappingProxyType({})
+
+
+class Allocator(Protocol):
+    """Where arrays get their memory: a `Pool`, or another library."""
+
+    def take(self, nbytes: int, stream: object, is_exact: bool) -> Memory: ...
+
+    def give_back(self, memory: Memory, uses: Uses, reusable: bool) -> None: ...
 
 
 class Pool:

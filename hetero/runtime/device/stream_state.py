@@ -27,7 +27,7 @@ from hetero.backends.interface import (
 from hetero.backends.waiting import PASSED
 from hetero.language.errors import Error
 from hetero.runtime.device.error_logs import ErrorLog, ErrorLogs, UncheckedWork
-from hetero.runtime.device.pool import Pool
+from hetero.runtime.device.pool import Allocator, Pool
 from hetero.runtime.device.reports import ErrorRecord, PendingError
 from hetero.runtime.device.submission import Promise, SubmissionThread, is_queued, queued
 
@@ -96,8 +96,9 @@ class Replay(NamedTuple):
 class StreamState:
     """What stands behind a `ht.Stream`, or behind a device's default stream."""
 
-    def __init__(self, hardware: Hardware, pool: Pool) -> None:
-        self.queue, self._hardware = hardware.new_queue(), hardware
+    def __init__(self, hardware: Hardware, pool: Pool, queue: Queue | None = None) -> None:
+        self.queue, self._hardware = queue or hardware.new_queue(), hardware
+        self.allocator: Allocator = pool  # for the arrays that are made on this stream
         self.epoch = Epoch(self)
         self._error_logs = ErrorLogs(partial(ErrorRecord, self.queue, pool, hardware))
         self.own = self._error_logs.own  # `own.error_log` is the calling thread's log

@@ -33,6 +33,7 @@ class Storage:
     """One allocation, which all of its views share. It remembers which streams have used it."""
 
     __slots__ = (
+        "allocator",
         "device",
         "is_borrowed",
         "is_number",
@@ -45,6 +46,7 @@ class Storage:
         "state",
         "unchecked",
         "uses",
+        "views",
         "writer",
     )
 
@@ -59,7 +61,8 @@ class Storage:
         self.is_borrowed = True  # so that `__del__` frees nothing if allocating fails
         self.device, self.state = device, (state := state_of(device))
         stream = state.default_stream if scope.summary is None else state.stream
-        self.memory = borrowed or state.pool.take(nbytes, stream, is_exact)
+        self.allocator = allocator = stream.allocator
+        self.memory = borrowed or allocator.take(nbytes, stream, is_exact)
         # Allocating counts as a write: this stream may still be using the block's last contents.
         self.writer = writer = Epoch(stream) if borrowed else stream.epoch
         self.uses = {stream: writer}
@@ -71,11 +74,15 @@ class Storage:
         self.is_number = False  # it is a 0-d result, where NumPy would have given a scalar
         self.unchecked: UncheckedWork | None = None
         self.packing = packing  # where the fields lie, if it holds records
+        self.views: list[Region] | None = None  # all its regions, while its memory may yet move
+
+    def own_memory(self) -> None:
+        """A storage that is copied at its first write makes that copy now, and becomes writable."""
 
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         # While Python exits, the globals of this module and of the backends may be gone.
         if not (self.is_borrowed or is_exiting()):
-            self.state.pool.give_back(self.memory, self.uses, not self.is_shared)
+            self.allocator.give_back(self.memory, self.uses, not self.is_shared)
 
 
 class Region:
@@ -128,6 +135,8 @@ class Region:
             self.first = offset // part_size(dtype)
             if storage.state.has_pointers and not blocks:
                 self.handle = address
+        if storage.views is not None:
+            storage.views.append(self)
 
     @classmethod
     def allocate(

@@ -11,6 +11,7 @@ OF_PACKAGE = {
     **dict.fromkeys(("empty_like", "zeros_like"), "Use ht.empty or ht.zeros(a.shape, a.dtype)."),
     **dict.fromkeys(("float32", "float64", "int32", "int64"), "Use NumPy's types."),
     "launch": "Write kernel[shape](...).",
+    "torch": "Write `import hetero.torch` first.",
     "syncthreads": "Use ht.barrier().",
     "shared": "Use ht.local_array(shape, dtype).",
 }
