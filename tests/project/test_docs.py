@@ -2,6 +2,7 @@
 
 import json
 import re
+from importlib.util import find_spec
 
 import pytest
 
@@ -15,6 +16,8 @@ def examples(page):
 
 
 def run(folder, pieces):
+    if any("import torch" in each for each in pieces) and not find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
     (folder / "example.py").write_text("\n\n".join(pieces))
     python(folder / "example.py", MPLBACKEND="agg")
 

@@ -1,0 +1,12 @@
+"""Makes functions of device arrays into PyTorch operations. Importing this imports PyTorch."""
+
+from importlib.util import find_spec as _find_spec
+
+if _find_spec("torch") is None:
+    raise ModuleNotFoundError(
+        "hetero.torch needs PyTorch. Install it: pip install 'hetero[torch]'", name="torch"
+    )
+
+from hetero.torch.wrapping import wrap
+
+__all__ = ["wrap"]

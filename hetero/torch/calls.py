@@ -1,0 +1,182 @@
+"""One call of a wrapped function on tensors, and its gradients. Autograd plays no part here."""
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+from hetero.arrays.array import Array
+from hetero.gradients.tape import Tape
+from hetero.language.errors import DeviceError
+from hetero.runtime.arguments.flattening import map_leaves
+from hetero.runtime.device import deferred
+from hetero.runtime.launch.interceptors import refuse_in_capture
+from hetero.runtime.memory.storage import Region, region_of
+from hetero.runtime.support import display
+from hetero.torch import memory
+from hetero.torch.streams import TorchStream, current_stream
+
+_ATOMS = frozenset((int, float, bool, str, type(None)))
+
+
+class Layer:
+    """A wrapped function, and what has been learnt from its calls."""
+
+    def __init__(self, function: Callable[..., Any], most_saved: int | str | None) -> None:
+        self.function, self.most_saved = function, most_saved
+        self.name = getattr(function, "__name__", type(function).__name__)
+        self.written: set[int] = set()  # the places of the tensors that it has written to
+
+
+class LayerCall:
+    """Runs the function. `wanted` has the places in `tensors` of those that need a gradient.
+
+    With `shares=False` the tape uses no memory of any tensor, so nothing need guard those.
+    """
+
+    def __init__(
+        self,
+        layer: Layer,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        tensors: Sequence[torch.Tensor],
+        wanted: Sequence[int],
+        *,
+        shares: bool = True,
+    ) -> None:
+        refuse_in_capture("a wrapped function", "Capture the function that it wraps.")
+        self.name, self.wanted = layer.name, wanted
+        self._place = _place_of(tensors, layer.name)
+        self._tape = Tape(layer.most_saved, saves_shared=False) if wanted else None
+        with current_stream(self._place) as stream:
+            self._lent = [
+                memory.lent(
+                    tensor,
+                    stream,
+                    is_input=place in wanted,
+                    is_written=place in layer.written or not shares,
+                )
+                for place, tensor in enumerate(tensors)
+            ]
+            arrays = list(map(Array, self._lent))
+            self._inputs = [Array(self._lent[place]) for place in wanted]
+            try:
+                arguments, keywords = _with_arrays(arguments, keywords, arrays)
+                with self._tape or nullcontext():
+                    result = layer.function(*arguments, **keywords)
+                    regions = list(map(region_of, _arrays_in(result, layer.name)))
+            finally:
+                self._take_back(layer, stream)
+            self._outputs = list(map(Array, regions))
+            self._results = [(result, _handed_over(regions, stream, shares))]
+
+    def take_results(self) -> tuple[Any, list[torch.Tensor]]:
+        """What the function returned, and a tensor for each array in that.
+
+        The call forgets them. Their node in the graph holds it, so they would never be freed.
+        """
+        return self._results.pop()
+
+    def _take_back(self, layer: Layer, stream: TorchStream) -> None:
+        """End the function's use of the tensors, which PyTorch may write from now on."""
+        storages: list[Any] = [each.storage for each in self._lent]
+        for place, storage in enumerate(storages):
+            storage.views = None
+            if storage.has_moved:
+                layer.written.add(place)
+        deferred.before_write(deferred.UNCAPTURED, storages)
+        stream.state.order((), storages)
+
+    def gradients(self, seeds: Sequence[torch.Tensor | None]) -> list[torch.Tensor]:
+        """A gradient for each wanted tensor, given one or None for each result."""
+        assert self._tape
+        storages: list[Any] = [each.storage for each in self._lent]
+        if not all(each.is_in_place() for each in storages):
+            raise RuntimeError(f"an argument of `{self.name}` has lost its memory since the call.")
+        with current_stream(self._place) as stream:
+            outputs, given = [], []
+            for output, seed in zip(self._outputs, seeds, strict=True):
+                if seed is not None:
+                    outputs.append(output)
+                    given.append(Array(memory.lent(seed, stream)))
+            slopes = self._tape.gradients(outputs, given, self._inputs)
+            return _handed_over(list(map(region_of, slopes)), stream, shares=True)
+
+
+def _place_of(tensors: Sequence[torch.Tensor], name: str) -> torch.device:
+    place = tensors[0].device if tensors else torch.get_default_device()
+    for each in tensors:
+        if each.device != place:
+            raise DeviceError(
+                f"`{name}` got tensors on {place} and on {each.device}. Move them with .to(device)."
+            )
+    return place
+
+
+def _handed_over(regions: list[Region], stream: TorchStream, shares: bool) -> list[torch.Tensor]:
+    """No two tensors share memory, or autograd would miss a write to one through the other."""
+    storages, tensors = [], []
+    for region in regions:
+        if not (shares and memory.can_hand_over(region, stream)) or region.storage in storages:
+            region = memory.copy_to_hand_over(region)
+        storages.append(region.storage)
+        tensors.append(memory.as_tensor(region, stream))
+    deferred.before_write(deferred.UNCAPTURED, storages)
+    stream.state.order((), storages)
+    return tensors
+
+
+def tensors_in(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[torch.Tensor]:
+    return _found(torch.Tensor, (*arguments, *keywords.values()) if keywords else arguments)
+
+
+def _arrays_in(result: Any, name: str) -> list[Array]:
+    if arrays := _found(Array, (result,)):
+        return arrays
+    raise TypeError(
+        f"`{name}` returned {display.kind_of(result)}, with no ht.Array. Its arguments are never "
+        "changed for its caller, so return the arrays that it computes."
+    )
+
+
+def _found(kind: type, values: tuple[Any, ...]) -> list[Any]:
+    found: list[Any] = []
+
+    def note(value: Any) -> Any:
+        found.append(value)
+        return value
+
+    for value in values:
+        if isinstance(value, kind):
+            found.append(value)
+        else:
+            replaced(value, kind, note)
+    return found
+
+
+def _with_arrays(
+    arguments: tuple[Any, ...], keywords: dict[str, Any], arrays: list[Array]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    unused = iter(arrays)
+
+    def take(_: object) -> Array:
+        return next(unused)
+
+    given = tuple([replaced(each, torch.Tensor, take) for each in arguments])
+    return given, replaced(keywords, torch.Tensor, take) if keywords else keywords
+
+
+def replaced(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """Apply `change` to all of that kind, at any depth in tuples, lists, dicts and dataclasses."""
+    if isinstance(value, kind):
+        return change(value)
+    if type(value) in _ATOMS:
+        return value
+    if isinstance(value, dict):
+        items = {key: replaced(each, kind, change) for key, each in value.items()}
+        return value if all(items[key] is each for key, each in value.items()) else items
+    is_changed = (kind, dict)
+    return map_leaves(
+        lambda e: replaced(e, kind, change) if isinstance(e, is_changed) else e, value
+    )
