@@ -1,6 +1,6 @@
 """One call of a wrapped function on tensors, and its gradients. Autograd plays no part here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -8,11 +8,11 @@ import torch
 
 from hetero.arrays.array import Array
 from hetero.gradients.tape import Tape
-from hetero.language.errors import DeviceError
+from hetero.language.errors import DeviceError, Error
 from hetero.runtime.arguments.flattening import map_leaves
 from hetero.runtime.device import deferred
+from hetero.runtime.device.devices import scope
 from hetero.runtime.launch.interceptors import refuse_in_capture
-from hetero.runtime.memory.storage import Region, region_of
 from hetero.runtime.support import display
 from hetero.torch import memory
 from hetero.torch.streams import TorchStream, current_stream
@@ -32,7 +32,7 @@ class Layer:
 class LayerCall:
     """Runs the function. `wanted` has the places in `tensors` of those that need a gradient.
 
-    With `shares=False` the tape uses no memory of any tensor, so nothing need guard those.
+    The tape reads the tensors' own memory, so they must not change, unless it `copies` them.
     """
 
     def __init__(
@@ -43,33 +43,30 @@ class LayerCall:
         tensors: Sequence[torch.Tensor],
         wanted: Sequence[int],
         *,
-        shares: bool = True,
+        copies: bool = False,
     ) -> None:
-        refuse_in_capture("a wrapped function", "Capture the function that it wraps.")
+        refuse_in_capture("a call on tensors", "Pass ht.Arrays.")
+        if scope.tape:
+            raise Error(f"`{layer.name}` got tensors, which a tape cannot follow. Pass ht.Arrays.")
         self.name, self.wanted = layer.name, wanted
         self._place = _place_of(tensors, layer.name)
         self._tape = Tape(layer.most_saved, saves_shared=False) if wanted else None
         with current_stream(self._place) as stream:
-            self._lent = [
-                memory.lent(
-                    tensor,
-                    stream,
-                    is_input=place in wanted,
-                    is_written=place in layer.written or not shares,
-                )
-                for place, tensor in enumerate(tensors)
+            lent = [
+                memory.lent(each, stream, place in wanted, copies or place in layer.written)
+                for place, each in enumerate(tensors)
             ]
-            arrays = list(map(Array, self._lent))
-            self._inputs = [Array(self._lent[place]) for place in wanted]
+            self._storages: list[Any] = [each.storage for each in lent]
+            self._inputs = [Array(lent[place]) for place in wanted]
             try:
-                arguments, keywords = _with_arrays(arguments, keywords, arrays)
+                arguments, keywords = _with_arrays(arguments, keywords, map(Array, lent))
                 with self._tape or nullcontext():
                     result = layer.function(*arguments, **keywords)
-                    regions = list(map(region_of, _arrays_in(result, layer.name)))
+                    regions = memory.separate(_arrays_in(result, layer.name), stream)
             finally:
                 self._take_back(layer, stream)
             self._outputs = list(map(Array, regions))
-            self._results = [(result, _handed_over(regions, stream, shares))]
+            self._results = [(result, memory.handed_over(regions, stream))]
 
     def take_results(self) -> tuple[Any, list[torch.Tensor]]:
         """What the function returned, and a tensor for each array in that.
@@ -80,19 +77,17 @@ class LayerCall:
 
     def _take_back(self, layer: Layer, stream: TorchStream) -> None:
         """End the function's use of the tensors, which PyTorch may write from now on."""
-        storages: list[Any] = [each.storage for each in self._lent]
-        for place, storage in enumerate(storages):
+        for place, storage in enumerate(self._storages):
             storage.views = None
             if storage.has_moved:
                 layer.written.add(place)
-        deferred.before_write(deferred.UNCAPTURED, storages)
-        stream.state.order((), storages)
+        deferred.compute_readers(scope.pending, self._storages)
+        stream.state.order((), self._storages)
 
     def gradients(self, seeds: Sequence[torch.Tensor | None]) -> list[torch.Tensor]:
         """A gradient for each wanted tensor, given one or None for each result."""
         assert self._tape
-        storages: list[Any] = [each.storage for each in self._lent]
-        if not all(each.is_in_place() for each in storages):
+        if not all(each.is_in_place() for each in self._storages):
             raise RuntimeError(f"an argument of `{self.name}` has lost its memory since the call.")
         with current_stream(self._place) as stream:
             outputs, given = [], []
@@ -101,7 +96,7 @@ class LayerCall:
                     outputs.append(output)
                     given.append(Array(memory.lent(seed, stream)))
             slopes = self._tape.gradients(outputs, given, self._inputs)
-            return _handed_over(list(map(region_of, slopes)), stream, shares=True)
+            return memory.handed_over(memory.separate(slopes, stream), stream)
 
 
 def _place_of(tensors: Sequence[torch.Tensor], name: str) -> torch.device:
@@ -114,21 +109,12 @@ def _place_of(tensors: Sequence[torch.Tensor], name: str) -> torch.device:
     return place
 
 
-def _handed_over(regions: list[Region], stream: TorchStream, shares: bool) -> list[torch.Tensor]:
-    """No two tensors share memory, or autograd would miss a write to one through the other."""
-    storages, tensors = [], []
-    for region in regions:
-        if not (shares and memory.can_hand_over(region, stream)) or region.storage in storages:
-            region = memory.copy_to_hand_over(region)
-        storages.append(region.storage)
-        tensors.append(memory.as_tensor(region, stream))
-    deferred.before_write(deferred.UNCAPTURED, storages)
-    stream.state.order((), storages)
-    return tensors
-
-
 def tensors_in(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[torch.Tensor]:
     return _found(torch.Tensor, (*arguments, *keywords.values()) if keywords else arguments)
+
+
+def has_arrays(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+    return bool(_found(Array, (*arguments, *keywords.values())))
 
 
 def _arrays_in(result: Any, name: str) -> list[Array]:
@@ -156,10 +142,8 @@ def _found(kind: type, values: tuple[Any, ...]) -> list[Any]:
 
 
 def _with_arrays(
-    arguments: tuple[Any, ...], keywords: dict[str, Any], arrays: list[Array]
+    arguments: tuple[Any, ...], keywords: dict[str, Any], unused: Iterator[Array]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    unused = iter(arrays)
-
     def take(_: object) -> Array:
         return next(unused)
 

@@ -1,7 +1,7 @@
 """A wrapped function as a custom operator, for `torch.compile(fullgraph=True)`.
 
 A compiled graph must know the shapes of all results. So while Dynamo traces, the function runs once
-on the real arguments. The graph may reuse the memory of any tensor, so here the tape shares none.
+on the real arguments. The graph may reuse the memory of any tensor, so the tape gets copies.
 """
 
 import json
@@ -30,7 +30,7 @@ class _TracedCall(NamedTuple):
         first = len(values) - len(self.names)
         keywords = dict(zip(self.names, values[first:], strict=True))
         given = tuple(values[:first])
-        return LayerCall(self.layer, given, keywords, tensors, wanted, shares=not wanted)
+        return LayerCall(self.layer, given, keywords, tensors, wanted, copies=bool(wanted))
 
 
 _numbers = count()

@@ -7,7 +7,7 @@ from torch.autograd.forward_ad import unpack_dual
 
 from hetero.arrays.array import Array
 from hetero.runtime.support.torch_internals import retains_graph, untraced
-from hetero.torch.calls import Layer, LayerCall, replaced, tensors_in
+from hetero.torch.calls import Layer, LayerCall, has_arrays, replaced, tensors_in
 
 
 @untraced
@@ -17,6 +17,8 @@ def call(layer: Layer, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> 
     A kernel then refuses a tensor that requires grad and is not an argument, such as a global one.
     """
     tensors = tensors_in(arguments, keywords)
+    if not tensors and has_arrays(arguments, keywords):  # as when one layer calls another
+        return layer.function(*arguments, **keywords)
     is_recording = torch.is_grad_enabled()
     wanted = [place for place, each in enumerate(tensors) if is_recording and each.requires_grad]
     if not wanted and any(unpack_dual(each).tangent is not None for each in tensors):

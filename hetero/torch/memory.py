@@ -1,18 +1,24 @@
 """Turns tensors into arrays and arrays into tensors, without copying their elements."""
 
-from functools import cache, lru_cache
+from collections.abc import Iterable
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.autograd.graph import increment_version
 
+from hetero.arrays import transfers
+from hetero.arrays.array import Array
 from hetero.backends.interface import Copy, Memory, Shape
 from hetero.compiler.strides import WIDEST_VECTOR
-from hetero.primitives import copying
 from hetero.runtime.arguments import foreign
 from hetero.runtime.arguments.flattening import as_array
+from hetero.runtime.device import deferred
+from hetero.runtime.device.devices import scope
+from hetero.runtime.device.stream_state import Epoch
 from hetero.runtime.dtypes import element_type
-from hetero.runtime.memory.storage import Region, Storage
+from hetero.runtime.memory.storage import Region, Storage, region_of
 from hetero.torch.streams import TorchStream
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -32,7 +38,7 @@ class LentStorage(Storage):
     __slots__ = ("_stream", "has_moved")
 
     def __init__(self, stream: TorchStream, memory: Memory) -> None:
-        super().__init__(stream.device, 0, None, memory)
+        super().__init__(stream.device, memory.nbytes, None, memory)
         self._stream, self.has_moved = stream, False
         # PyTorch's work on it is in the same queue as ours, so no launch needs to wait for it.
         self.is_borrowed = self.is_shared = False
@@ -61,7 +67,7 @@ class LentStorage(Storage):
 
 
 def lent(
-    tensor: torch.Tensor, stream: TorchStream, *, is_input: bool = False, is_written: bool = False
+    tensor: torch.Tensor, stream: TorchStream, is_input: bool = False, is_written: bool = False
 ) -> Region:
     """A region with the tensor's values. Call it inside `with stream`.
 
@@ -114,11 +120,26 @@ def _numpy_type(kind: torch.dtype) -> np.dtype[Any]:
     return element_type(as_array(sample, "an argument").dtype, "an argument")
 
 
-def can_hand_over(region: Region, stream: TorchStream) -> bool:
-    """Whether a tensor can use the region's memory as it is."""
+def separate(arrays: Iterable[Array], stream: TorchStream) -> list[Region]:
+    """Regions with the arrays' values, each of which a tensor can have for its own.
+
+    No two share memory, or autograd would miss a write to one through the other.
+    """
+    regions: dict[Storage, Region] = {}
+    for region in map(region_of, arrays):
+        if region.dtype.names:
+            raise TypeError("a tensor cannot hold records. Return their fields, as in a['x'].")
+        if region.storage in regions or not _suits_a_tensor(region, stream):
+            given, region = region, Region.allocate(stream.device, region.shape, region.dtype)
+            transfers.assign_array(region, given)
+        regions[region.storage] = region
+    return list(regions.values())
+
+
+def _suits_a_tensor(region: Region, stream: TorchStream) -> bool:
     storage, size = region.storage, region.dtype.itemsize
     is_torchs = storage.allocator is stream and type(storage.memory.owner) is torch.UntypedStorage
-    if not is_torchs or storage.packing or region.address % size:
+    if not is_torchs or storage.is_shared or storage.packing or region.address % size:
         return False
     return _steps(region.shape, region.strides, size) is not None
 
@@ -132,19 +153,25 @@ def _steps(shape: Shape, strides: Shape, size: int) -> Shape | None:
     return None if _geometry(torch.uint8, shape, steps).may_overlap else steps
 
 
-def copy_to_hand_over(region: Region) -> Region:
-    if region.dtype.names:
-        raise TypeError("a tensor cannot hold records. Return their fields, as in a['x'].")
-    return copying.duplicate(region, None)
+def handed_over(regions: list[Region], stream: TorchStream) -> list[torch.Tensor]:
+    """Tensors on the memory of regions from `separate`. None is a view of another tensor."""
+    storages = [each.storage for each in regions]
+    deferred.before_write(scope.pending, storages)  # a tape copies what it still needs of them
+    stream.state.order((), storages)
+    return [_as_tensor(each, stream) for each in regions]
 
 
-def as_tensor(region: Region, stream: TorchStream) -> torch.Tensor:
-    """A tensor on the memory of a region that `can_hand_over` accepts. It is no tensor's view."""
-    block: Any = region.storage.memory.owner
-    size = region.dtype.itemsize
+def _as_tensor(region: Region, stream: TorchStream) -> torch.Tensor:
+    storage, size = region.storage, region.dtype.itemsize
+    block: Any = storage.memory.owner
     start = (region.address - block.data_ptr()) // size
     tensor = torch.empty(0, dtype=_torch_type(region.dtype), device=stream.place)
-    return tensor.set_(block, start, region.shape, _steps(region.shape, region.strides, size))
+    tensor.set_(block, start, region.shape, _steps(region.shape, region.strides, size))
+    # The function may have kept the array. From now on it is like any that has been exported.
+    storage.is_shared, storage.writer = True, Epoch(stream.state)
+    storage.uses = {stream.state: storage.writer}
+    storage.on_write = partial(increment_version, tensor.detach())
+    return tensor
 
 
 @cache

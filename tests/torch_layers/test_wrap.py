@@ -1,7 +1,9 @@
 """`hetero.torch.wrap`."""
 
+import copy
 import gc
 import math
+import pickle
 import weakref
 from dataclasses import dataclass
 from unittest import mock
@@ -135,6 +137,53 @@ def test_a_result_is_not_the_functions_own_buffer(place):
     (x,) = leaves(place, 4)
     first, second = buffered(x), buffered(x * x)
     assert_alike(first + second, 2 * x + 2 * x * x, [x])
+
+
+def test_a_result_that_is_kept_is_shared_with_autograds_knowledge(place):
+    kept = []
+    out = wrap(lambda a: kept.append(a + 1) or kept[0])(torch.ones(4, device=place))
+    version = out._version
+    kept[0].fill(7)
+    assert out.tolist() == [7] * 4 and out._version > version
+
+
+def test_results_that_do_not_vary(place):
+    constant = ht.zeros(4, device=place)
+    (x,), y = leaves(place, 4), torch.ones(4, dtype=torch.float64, device=place)
+    assert torch.autograd.gradcheck(lambda a: wrap(lambda a, b: (a, b, constant))(a, y), [x])
+
+
+def test_complex_numbers(place):
+    inputs = leaves(place, 3, 3, dtype=torch.complex128)
+    assert torch.autograd.gradcheck(wrap(lambda a, b: (a * b.conj(), abs(a))), inputs)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_halves(place, dtype):
+    pytest.importorskip("ml_dtypes")
+    a, b = inputs = leaves(place, 4, 4, dtype=dtype)
+    assert_alike(wrap(lambda a, b: a * b)(a, b), a * b, inputs)
+
+
+class Scaled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weights, self.inner = torch.nn.Parameter(torch.ones(4)), layer
+
+    def forward(self, x):
+        return self.twice(x, self.weights)
+
+    @wrap
+    def twice(self, x, weights):
+        return self.inner(self.inner(x, weights), weights)
+
+
+def test_a_module_with_a_method_that_calls_a_layer(place):
+    module = pickle.loads(pickle.dumps(copy.deepcopy(Scaled()))).to(place)
+    x, weights = torch.rand(4, device=place), module.weights
+    assert_alike(module(x), (x.sin() * weights).sin() * weights, [weights])
+    checkpointed = torch.utils.checkpoint.checkpoint(module, x, use_reentrant=False)
+    assert_alike(checkpointed, module(x), [weights])
 
 
 def test_time_steps_in_place(place):
@@ -283,6 +332,8 @@ def test_what_is_refused():
     with pytest.raises(TypeError, match="launches kernels"):
         wrap(modulate)
     with pytest.raises(ht.Error, match="cannot be captured"), ht.capture():
+        layer(x, x)
+    with pytest.raises(ht.Error, match="a tape cannot follow"), ht.tape():
         layer(x, x)
     assert ht.current_device() is None
 
