@@ -21,6 +21,7 @@ from hetero.language.atomics import (
     atomic_xor,
 )
 from hetero.language.errors import CompileError, DebugError, DeviceError, Error, KernelWarning
+from hetero.language.gradients import stop_gradient
 from hetero.language.groups import (
     barrier,
     group_count,
@@ -98,7 +99,9 @@ __all__ = [
     "round_up",
     "scan",
     "spread",
+    "stop_gradient",
     "synchronize",
+    "tape",
     "vector",
     "zeros",
 ]
@@ -118,12 +121,14 @@ _LATE = {
     "reduce": "hetero.arrays.reductions:reduce",
     "scan": "hetero.arrays.reductions:scan",
     "spread": "hetero.spreading.run:spread",
+    "tape": "hetero.gradients.tape:tape",
 }
 
 if _TYPE_CHECKING:  # a type checker that saw `__getattr__` would accept any name
     from hetero import layout, linalg
     from hetero.arrays.reductions import reduce, scan
     from hetero.debugging.debugger import debug
+    from hetero.gradients.tape import tape
     from hetero.graphs.graph import Graph, capture
     from hetero.lists.list import List
     from hetero.profiling.report import profile

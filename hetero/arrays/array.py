@@ -14,6 +14,7 @@ from hetero.language.errors import DeviceError
 from hetero.primitives import copying
 from hetero.runtime import registry
 from hetero.runtime.device.devices import Device, scope, state_of
+from hetero.runtime.launch.interceptors import refuse_in_tape
 from hetero.runtime.memory.storage import DeviceArgument, HostArray, Region, region_of
 from hetero.runtime.memory.views import AdvancedIndexError, reshaped
 from hetero.runtime.support import display, hints
@@ -43,7 +44,8 @@ class Array(DeviceArgument):
     __iand__ = __ior__ = __ixor__ = __ilshift__ = __irshift__ = __imatmul__ = _LATE
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __contains__ = _LATE
     __neg__ = __pos__ = __abs__ = __invert__ = __array_ufunc__ = __array_namespace__ = _LATE
-    _gather = _scatter = _store = to_device = astype = view = conj = conjugate = _LATE
+    _gather = _scatter = _store = _stop_gradient = _LATE
+    to_device = astype = view = conj = conjugate = _LATE
     sum = prod = min = max = mean = std = var = any = all = argmin = argmax = _LATE
     cumsum = cumprod = clip = round = dot = trace = diagonal = nonzero = take = repeat = _LATE
     ravel = flatten = transpose = swapaxes = squeeze = sort = argsort = searchsorted = _LATE
@@ -170,7 +172,7 @@ class Array(DeviceArgument):
             return self._gather(index)
         if part.shape or any(each is ... for each in _parts(index)):
             return Array(part)
-        if scope.is_capturing:
+        if scope.is_capturing or self._is_taped:
             return Array(part).copy()
         return _read_only_copy(part)[()] if part.dtype.names else copying.element(part)
 
@@ -187,6 +189,11 @@ class Array(DeviceArgument):
         else:
             transfers.assign(place, value)
 
+    @property
+    def _is_taped(self) -> bool:
+        """Whether an element must stay on the device, so that its gradient is not lost."""
+        return scope.tape is not None and self.dtype.kind not in "biu"
+
     def _field(self, name: str) -> Region:
         paths = paths_of(self.dtype)
         if (name,) in paths:
@@ -202,7 +209,7 @@ class Array(DeviceArgument):
 
     def __iter__(self) -> Iterator[Any]:
         rows = range(len(self))
-        if self.ndim == 1 and not scope.is_capturing:
+        if self.ndim == 1 and not (scope.is_capturing or self._is_taped):
             return iter(_read_only_copy(region_of(self)))
         return map(self.__getitem__, rows)
 
@@ -254,6 +261,7 @@ class Array(DeviceArgument):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> HostArray:
         if copy is False:
             raise ValueError("a ht.Array always has to be copied to become a NumPy array.")
+        refuse_in_tape("a copy of floats to the host, as NumPy makes,", region_of(self))
         return np.asarray(self.numpy(), dtype)
 
     def __array_function__(
@@ -285,7 +293,7 @@ class Array(DeviceArgument):
         return exports.cuda_array_interface(region_of(self))
 
     def __str__(self) -> str:
-        return repr(self) if self.shape or scope.is_capturing else str(self[()])
+        return repr(self) if self.shape or scope.is_capturing else str(self.numpy()[()])
 
     def __repr__(self) -> str:
         values = self._values().replace("\n", "\n" + " " * len("hetero.Array("))

@@ -6,7 +6,7 @@ from hetero.primitives import copying
 from hetero.runtime.arguments import dlpack
 from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import scope, state_of
-from hetero.runtime.launch.interceptors import refuse_in_capture
+from hetero.runtime.launch.interceptors import refuse_in_capture, refuse_in_tape
 from hetero.runtime.memory.storage import Region
 
 _NO_STREAM = -1  # DLPack's value for "do not synchronise with any stream"
@@ -32,6 +32,7 @@ def capsule(
         raise TypeError(f"copy must be True, False or None, not {copy!r}.")
     if region.layout:
         raise BufferError("other libraries cannot see records. Give them a field's .copy().")
+    refuse_in_tape("handing floats to another library", region)
     if (
         dl_device is not None
         and tuple(dl_device) != state_of(region.device).properties.dlpack_device
@@ -53,6 +54,7 @@ def cuda_array_interface(region: Region) -> dict[str, Any]:
         raise AttributeError("records have no __cuda_array_interface__. Use a field's .copy().")
     if region.dtype.name == "bfloat16":
         raise AttributeError("__cuda_array_interface__ cannot describe bfloat16. Use DLPack.")
+    refuse_in_tape("handing floats to another library", region)
     return {
         "version": 3,
         "data": (_shared(region).address if region.nbytes else 0, False),

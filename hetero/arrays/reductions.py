@@ -31,6 +31,7 @@ from hetero.runtime import registry
 from hetero.runtime.arguments.flattening import AnyArray
 from hetero.runtime.device.devices import Device, scope
 from hetero.runtime.dtypes import element_type
+from hetero.runtime.launch.interceptors import refuse_in_tape
 from hetero.runtime.memory.storage import Form, Region, dense_form, is_read_only
 
 Op = str | Callable[[Any, Any], Any]
@@ -223,6 +224,8 @@ def _deliver(to: AnyArray, result: AnyArray) -> None:
     if isinstance(to, Region):
         transfers.assign_array(to, result)
     else:
+        if isinstance(result, Region):
+            refuse_in_tape("a result that goes into a NumPy array", result)
         with np.errstate(all="ignore"):  # as on a device
             to[...] = copying.to_host(result) if isinstance(result, Region) else result
 

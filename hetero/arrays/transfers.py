@@ -14,7 +14,7 @@ from hetero.runtime.arguments.flattening import AnyArray, as_array, is_masked
 from hetero.runtime.arguments.overlaps import check_writable
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.dtypes import check_size
-from hetero.runtime.launch.interceptors import refuse_in_capture
+from hetero.runtime.launch.interceptors import refuse_in_capture, refuse_in_tape
 from hetero.runtime.memory import pinning
 from hetero.runtime.memory.storage import DeviceArgument, Region, allocator, region_of
 from hetero.runtime.memory.views import broadcast_strides
@@ -52,6 +52,7 @@ def copy(dst: Any, src: Any) -> Event:
     if isinstance(to, Region):
         return event_after_work(to.device, (_send(to, source), source))
     if isinstance(source, Region):
+        refuse_in_tape("a copy of floats to the host", source)
         copying.download(to, source)
         copying.settle(source)
         return event_after_work(source.device, to)
@@ -157,5 +158,8 @@ def _send(to: Region, source: AnyArray) -> object:
             f"a copy from {source.device} to {to.device}",
             "A graph has one device, so make that copy before or after its run().",
         )
-        source = copying.to_host(source)
+        in_use = copying.upload(to, copying.to_host(source).astype(to.dtype, copy=False))
+        if scope.tape:
+            scope.tape.crossed(to, source)
+        return in_use
     return copying.upload(to, source.astype(to.dtype, copy=False))

@@ -146,6 +146,7 @@ class Signature(NamedTuple):
     chunk: int = 1  # how many work-items one thread runs in turn, to count or to fill a list
     changing: tuple[str, ...] = ()  # the names of captured numbers that are passed as arguments
     is_debugged: bool = False  # the IR gets a `Probe` for each thing that `ht.debug` checks
+    is_differentiated: bool = False  # the IR says where a derivative is not that of the code
 
 
 def is_supported(dtype: np.dtype[Any]) -> bool:

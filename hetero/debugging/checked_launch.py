@@ -3,7 +3,6 @@
 import math
 import weakref
 from collections.abc import Callable
-from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -93,15 +92,8 @@ def _raced(launch: Launch) -> tuple[int, ...]:
 def _may_race(launch: Launch, leaf: int) -> bool:
     variant = launch.variant
     accesses = variant.accesses.of(launch.specialisation.kernel_ir.buffers[leaf])
-    kinds = {
-        (type(each.statement), dependence.reaches(each.statement, variant.ranges, launch.sizes))
-        for each in accesses
-    }
-    return any(
-        (kind is ir.Store or kind is not other)
-        and dependence.shared_axes(first, second, launch.shape or (1,))
-        for (kind, first), (other, second) in combinations_with_replacement(kinds, 2)
-    )
+    shape, harmless = launch.shape or (1,), (ir.Load, ir.Atomic)
+    return dependence.may_meet(accesses, variant.ranges, launch.sizes, shape, harmless)
 
 
 def _code_for(launch: Launch, watch: Instrumentation) -> tuple[Instrumenter, Specialisation]:

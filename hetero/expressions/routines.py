@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hetero import random
+from hetero.language.gradients import stop_gradient as stop_gradient
 
 _SMALL_MEAN = 10  # below it, a count is drawn by inversion, and above it by rejection
 _DRAWS = 2**16  # that are set aside for one beta variable

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from hetero.arrays import transfers
 from hetero.arrays.array import LATE_METHODS, Array
 from hetero.expressions import conversion
-from hetero.expressions.building import lent, store
+from hetero.expressions.building import formula, lent, store
 from hetero.functions import elementwise, indexing, joining, products, reductions, sorting, views
 from hetero.functions.ufuncs import BY_NAME, Ufunc, ufunc_for
 from hetero.runtime.memory.storage import region_of
@@ -91,6 +92,15 @@ def _astype(
     return conversion.asarray(result, order=order) if order == "F" else result
 
 
+def _stop_gradient(self: Array) -> Array:
+    if not self.dtype.names:
+        return formula("routines.stop_gradient({0})", self.dtype, lent(self))
+    result = transfers.allocate(self.device, self.shape, self.dtype, self.layout)
+    for to, field in zip(result.fields, region_of(self).fields, strict=True):
+        Array(to)[...] = _stop_gradient(Array(field))
+    return Array(result)
+
+
 def _transpose(self: Array, *axes: Any) -> Any:
     return views.transpose(self, axes if len(axes) > 1 else (*axes, None)[0])
 
@@ -123,6 +133,7 @@ def _methods() -> dict[str, Any]:
         "__array_namespace__": _array_namespace,
         "_gather": indexing.gather,
         "_scatter": indexing.scatter,
+        "_stop_gradient": _stop_gradient,
         "_store": staticmethod(store),
         "real": _part(views.real),
         "imag": _part(views.imag),

@@ -16,6 +16,7 @@ from hetero.functions import elementwise, indexing, joining, reductions, views
 from hetero.functions.indexing import take, take_along_axis
 from hetero.primitives import copying
 from hetero.primitives.sorting import coding_for, sort_rows
+from hetero.runtime.device.devices import scope
 from hetero.runtime.memory.storage import contents_of, region_of
 
 
@@ -44,9 +45,8 @@ def sort(
     a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: bool = False
 ) -> Array:
     x, place = _line(a, axis)
-    if x.dtype.kind == "c" or (
-        x.dtype.kind in "fV" and (stable or kind in ("stable", "mergesort"))
-    ):
+    needs_order = stable or kind in ("stable", "mergesort") or scope.tape  # bits have no gradient
+    if x.dtype.kind == "c" or (x.dtype.kind in "fV" and needs_order):
         return take_along_axis(x, argsort(x, place, descending=descending), place)
     if descending:
         return _opposite(_by_rows(_opposite(x), place, gives_order=False))  # type: ignore[no-any-return]

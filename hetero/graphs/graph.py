@@ -86,6 +86,9 @@ class Graph:
         """Queue `times` runs on the current stream, and return an `Event` that marks their end."""
         self._check_ready()
         count, device = _count(times), self._device
+        if scope.tape and not scope.is_capturing:
+            scope.tape.graph(self._recorder.steps, count)
+            return event_after_work(device)
         deferred.before_write(scope.pending, self._plan.writes)
         if scope.is_capturing and self._stages:
             scope.interceptor.add(repeated(self._recorder.steps, count), device)

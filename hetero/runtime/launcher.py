@@ -45,6 +45,7 @@ class Launcher:
         "_resizings",
         "_shape",
         "_stubs",
+        "tape_stubs",
     )
 
     def __init__(self, definition: Definition, shape: Shape, resizings: Resizings) -> None:
@@ -52,6 +53,7 @@ class Launcher:
         self._is_positional = definition.is_positional
         self._binder: Binder = no_binder
         self._stubs: tuple[Stub, ...] = ()
+        self.tape_stubs: tuple[Callable[[tuple[Any, ...]], Any], ...] = ()
         self._misses = 0  # the launches that none of these stubs could do
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
@@ -67,7 +69,8 @@ class Launcher:
                 self._launch(arguments, keywords)
             return
         except CompileError as error:
-            if not (isinstance(error, BreakpointError) and scope.debugger) or scope.is_capturing:
+            can_stop = scope.debugger and not (scope.is_capturing or scope.tape)
+            if not (isinstance(error, BreakpointError) and can_stop):
                 raise error.with_traceback(None) from None  # the message shows the user's line
         values = self._bind(arguments, keywords)
         scope.debugger.interpret(self._definition, self._shape, values)
@@ -134,6 +137,9 @@ class Launcher:
             if not scope.interceptor.repeat(self._definition, self._shape, values):
                 scope.interceptor.launch(self._definition, self._shape, self._flatten(values))
             return
+        if scope.tape:
+            scope.tape.launch(self, values)
+            return
         self._misses += 1
         if self._misses % _MISSES_FOR_A_STUB and self._resizings.run(self._shape, values):
             return
@@ -193,6 +199,10 @@ def bound_values(
 
 def flattened(launcher: Launcher, values: tuple[Any, ...]) -> Arguments:
     return launcher._flatten(values)
+
+
+def prepared_launch(launcher: Launcher, values: tuple[Any, ...]) -> Launch:
+    return launcher._prepare(values)[0]
 
 
 launch_with_values = Launcher._with_values  # takes a launcher, and the result of `bound_values`

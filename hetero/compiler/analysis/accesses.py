@@ -48,16 +48,25 @@ class Accesses:
         return [access for access in self.all if access.buffer is buffer]
 
     def boxes(
-        self, buffer: ir.Buffer, shape: tuple[int, ...], values: Mapping[str, Any]
+        self,
+        buffer: ir.Buffer,
+        shape: tuple[int, ...],
+        values: Mapping[str, Any],
+        only_writes: bool = False,
     ) -> list[Window]:
         """Return a box for each access of `buffer` that touches any element."""
-        return [*filter(volume, (_box(access, shape, values) for access in self.of(buffer)))]
+        accesses = (each for each in self.of(buffer) if each.writes or not only_writes)
+        return [*filter(volume, (_box(access, shape, values) for access in accesses))]
 
     def window(
-        self, buffer: ir.Buffer, shape: tuple[int, ...], values: Mapping[str, Any]
+        self,
+        buffer: ir.Buffer,
+        shape: tuple[int, ...],
+        values: Mapping[str, Any],
+        only_writes: bool = False,
     ) -> Window:
         """Return a box that holds every element of `buffer` that the launch touches."""
-        boxes = self.boxes(buffer, shape, values) or [((0, 0),) * len(shape)]
+        boxes = self.boxes(buffer, shape, values, only_writes) or [((0, 0),) * len(shape)]
         return tuple(
             (min(starts), max(stops))
             for starts, stops in (zip(*axis, strict=True) for axis in zip(*boxes, strict=True))

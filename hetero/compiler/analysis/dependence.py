@@ -1,9 +1,11 @@
 """Dependence analysis: whether two work-items of a given launch can touch the same element."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import combinations_with_replacement
 from typing import Any, NamedTuple
 
+from hetero.compiler.analysis.accesses import AccessSummary
 from hetero.compiler.analysis.affine import split_index
 from hetero.compiler.analysis.integers.jumps import JumpingRanges
 from hetero.compiler.analysis.integers.ranges import Ranges
@@ -76,6 +78,21 @@ def shared_axes(first: Reaches, second: Reaches, shape: Sequence[int]) -> set[in
             width = max(one.high - other.low, other.high - one.low)
             open_axes -= _pinned_axes(one.weights, width, shape)
     return open_axes
+
+
+def may_meet(
+    accesses: Iterable[AccessSummary],
+    ranges: Ranges,
+    values: Mapping[str, Any],
+    shape: Sequence[int],
+    harmless: Collection[type] = (),
+) -> bool:
+    """Whether two work-items may touch one element. Two accesses of a `harmless` kind may."""
+    kinds = {(type(e.statement), reaches(e.statement, ranges, values)) for e in accesses}
+    return any(
+        not (kind is other and kind in harmless) and shared_axes(first, second, shape)
+        for (kind, first), (other, second) in combinations_with_replacement(kinds, 2)
+    )
 
 
 def _ends(reach: Reach, shape: Sequence[int]) -> tuple[int, int]:

@@ -19,7 +19,7 @@ _Class = TypeVar("_Class", bound=type)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
-def _node(kind: _Class) -> _Class:
+def node(kind: _Class) -> _Class:
     """Make a class into a node of the IR, which is compared by identity.
 
     Only mypy stops code from changing a node, because frozen dataclasses are slow to define and to
@@ -38,7 +38,7 @@ class Position(NamedTuple):
     stop: int
 
 
-@_node
+@node
 class Variable:
     """A value that is computed while the kernel runs."""
 
@@ -50,7 +50,7 @@ class Variable:
     is_join: bool = False
 
 
-@_node
+@node
 class Input(Variable):
     """A value that the launcher passes. `key` names it among the flattened arguments."""
 
@@ -58,7 +58,7 @@ class Input(Variable):
     rank: int = 0  # For a length or an origin, this is the number of axes of its array or launch.
 
 
-@_node
+@node
 class Constant:
     """A number that is known at compile time."""
 
@@ -93,7 +93,7 @@ class Blocks(NamedTuple):
     stride: int
 
 
-@_node
+@node
 class Buffer:
     """An array. Its strides count elements of `type`.
 
@@ -145,7 +145,7 @@ class Label:
     """The name of a `Block`, by which an `Exit` says which block it leaves."""
 
 
-@_node
+@node
 class Statement:
     position: Position | None = field(default=None, kw_only=True)
 
@@ -158,7 +158,7 @@ class Statement:
 Body = tuple[Statement, ...]
 
 
-@_node
+@node
 class Assign(Statement):
     """Applies a pure operation from the table in `operations`, and assigns the result.
 
@@ -174,7 +174,7 @@ class Assign(Statement):
     operand_fields = ("operands",)
 
 
-@_node
+@node
 class Access(Statement):
     """The base of the statements that read or write an array.
 
@@ -193,14 +193,14 @@ class Access(Statement):
     mask: Atom | None = field(default=None, kw_only=True)
 
 
-@_node
+@node
 class Load(Access):
     target: Variable
 
     operand_fields = ("indices", "mask")
 
 
-@_node
+@node
 class Store(Access):
     value: Atom
     # If this is true at run time, the store is non-temporal: it may bypass the cache.
@@ -209,7 +209,7 @@ class Store(Access):
     operand_fields = ("indices", "value", "mask", "past_cache")
 
 
-@_node
+@node
 class Atomic(Access):
     """Updates one element in a single step that no other work-item can interrupt.
 
@@ -225,12 +225,12 @@ class Atomic(Access):
     operand_fields = ("indices", "values")
 
 
-@_node
+@node
 class Barrier(Statement):
     """Waits until the whole group gets here. Earlier writes are then visible to the group."""
 
 
-@_node
+@node
 class Collective(Statement):
     """Combines a value over the whole group.
 
@@ -245,7 +245,7 @@ class Collective(Statement):
     operand_fields = ("value",)
 
 
-@_node
+@node
 class If(Statement):
     condition: Atom
     body: Body
@@ -255,7 +255,7 @@ class If(Statement):
     body_fields = ("body", "otherwise")
 
 
-@_node
+@node
 class Repeating(Statement):
     """The base of the two kinds of loop."""
 
@@ -271,7 +271,7 @@ class Repeating(Statement):
         return [each for each in flow.early_reads if each in flow.targets]
 
 
-@_node
+@node
 class Loop(Repeating):
     """Repeats until an `Exit` leaves it."""
 
@@ -280,7 +280,7 @@ class Loop(Repeating):
     body_fields = ("body",)
 
 
-@_node
+@node
 class For(Repeating):
     """Counts like `range`. Code that makes one must ensure that `target + step` cannot wrap."""
 
@@ -300,7 +300,7 @@ class For(Repeating):
     body_fields = ("body",)
 
 
-@_node
+@node
 class Block(Statement):
     """A body that an `Exit` can leave early."""
 
@@ -310,14 +310,14 @@ class Block(Statement):
     body_fields = ("body",)
 
 
-@_node
+@node
 class Exit(Statement):
     """Jumps to the end of an enclosing `Block`. `break`, `continue` and `return` become this."""
 
     label: Label
 
 
-@_node
+@node
 class Index(Statement):
     """Checks an index, and assigns it to `target`. A negative index counts from the end.
 
@@ -332,7 +332,7 @@ class Index(Statement):
     operand_fields = ("index", "length")
 
 
-@_node
+@node
 class Fits(Statement):
     """Fails unless the int64 `value` is in the range of `type`."""
 
@@ -343,7 +343,7 @@ class Fits(Statement):
     operand_fields = ("value",)
 
 
-@_node
+@node
 class Fail(Statement):
     """Reports a failure with two int64 values for its message, and ends the work-item."""
 
@@ -355,7 +355,7 @@ class Fail(Statement):
     operand_fields = ("value", "limit", "details")
 
 
-@_node
+@node
 class Print(Statement):
     """Prints a line. `values` are the numbers of the template."""
 
@@ -365,7 +365,7 @@ class Print(Statement):
     operand_fields = ("values",)
 
 
-@_node
+@node
 class Probe(Statement):
     """Tells `ht.debug` what the user wrote. Only its translations have these, and it removes them.
 
@@ -382,7 +382,7 @@ class Probe(Statement):
     operand_fields = ("values",)
 
 
-@_node
+@node
 class Call(Statement):
     """Calls a backend's function: `report`, `reserve`, `safepoint` or `next_slot`."""
 
@@ -394,12 +394,12 @@ class Call(Statement):
     operand_fields = ("operands",)
 
 
-@_node
+@node
 class Break(Statement):
     """Leaves the innermost loop. Only the `exits` pass makes these."""
 
 
-@_node
+@node
 class Return(Statement):
     """Leaves the generated function."""
 
@@ -468,7 +468,7 @@ class Axis(NamedTuple):
     local: Variable
 
 
-@_node
+@node
 class Function:
     """A kernel. Its body is one work-item's code, until passes map work-items to threads."""
 

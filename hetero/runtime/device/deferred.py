@@ -43,6 +43,14 @@ def finish(pending: set[Deferred], device: object = None, spared: int = 0) -> No
 
 
 def before_write(pending: set[Deferred], storages: Collection[Any]) -> None:
+    """Call this before any write. The tapes that have recorded the storages hear of it too."""
+    compute_readers(pending, storages)
+    for storage in storages:
+        if (watchers := storage.watchers) and not any([e.before_write(storage) for e in watchers]):  # noqa: C419
+            storage.watchers = ()
+
+
+def compute_readers(pending: set[Deferred], storages: Collection[Any]) -> None:
     for storage in storages if pending else ():
         if storage.is_read_later:
             with storage.state.evaluating:

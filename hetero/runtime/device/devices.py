@@ -16,6 +16,7 @@ from hetero.backends.locks import compiling
 from hetero.caching import cached_property
 from hetero.compiler.codegen.emitter import without_comments
 from hetero.compiler.program import Program
+from hetero.language.errors import Error
 from hetero.runtime.device import deferred
 from hetero.runtime.device.pool import Pool
 from hetero.runtime.device.stream_state import StreamState
@@ -36,7 +37,8 @@ class _Scope(threading.local):
     pending = deferred.UNCAPTURED
     debugger: Any = None  # that of `ht.debug`, which runs each launch with checks
     profiler: Any = None  # that of `ht.profile`, which times the work
-    is_watched = False  # there is one of those two, which a stub must then look at
+    tape: Any = None  # that of `ht.tape`, which records the work
+    is_watched = False  # there is one of those three, which a stub must then look at
     # This is `device` if none of the above is set, so a stub needs only one look-up.
     summary: object = None
     _outer: dict[str, Any]
@@ -57,10 +59,12 @@ class _Scope(threading.local):
     def enter_watched(self, **watchers: Any) -> None:
         self._outer = vars(self).copy()
         vars(self).update(watchers)
-        if self.debugger or self.profiler:
+        if self.debugger or self.profiler or self.tape:
             self.is_watched, self.summary = True, self
 
     def enter_interceptor(self, interceptor: object, *, is_capturing: bool = False) -> None:
+        if self.tape and not is_capturing:
+            raise Error("ht.spread cannot be inside a tape, since its work has no gradient.")
         self.enter(self.device)
         self.interceptor, self.is_capturing, self.summary = interceptor, is_capturing, self
 
@@ -137,7 +141,7 @@ class Device:
     def synchronize(self) -> None:
         """Wait for all work queued on it, and raise any failure of that work."""
         if not scope.is_capturing:
-            deferred.finish(deferred.UNCAPTURED, self)
+            deferred.finish(scope.pending, self)
         for stream in self._state.streams[1:]:  # a failure is raised only when all has ended
             stream.drain()
         for stream in self._state.streams:

@@ -95,6 +95,7 @@ class Specialisation:
         self.wide_atomic = next((each.name for each in wide if each not in counters), None)
         self.records: dict[tuple[Device, int], Any] = {}  # times that the dispatcher has measured
         self.loaded: dict[tuple[Device, ir.Function], Executable] = {}
+        self.derived: Any = None  # its adjoints, once a tape has recorded it
         self._heuristics: dict[tuple[str, Target], LaunchHeuristics] = {}
         self._loop_schedules: dict[tuple[object, ...], object] = {}
         self._programs: dict[tuple[Variant, Target, Strides, Sample, Schedule], Program] = {}
@@ -145,7 +146,7 @@ class Specialisation:
             return best
         if variant.kind not in self._lifted:
             name = ("lifted", variant.kind)
-            self._lifted[variant.kind] = self._cached(name, variant.with_lifted_loops)
+            self._lifted[variant.kind] = self.cached(name, variant.with_lifted_loops)
         for each in self._lifted[variant.kind]:
             inputs = inputs | {key: e.at(sizes) for key, e in each.lifted[-1].inputs.items()}
             if hold(each.conditions, whole := {**sizes, **inputs}) and each.pays(variant, whole):
@@ -196,7 +197,7 @@ class Specialisation:
         if not variant.is_large(sizes):
             return Schedule()
         if (key := (variant.kind, target)) not in self._heuristics:
-            self._heuristics[key] = self._cached(key, lambda: variant.heuristics(target))
+            self._heuristics[key] = self.cached(key, lambda: variant.heuristics(target))
         return self._heuristics[key].schedule(sizes)
 
     def _program(
@@ -224,10 +225,10 @@ class Specialisation:
             )
             name = (variant.kind, compiler.target, strides, choices)
             with compiling:
-                self._programs[key] = self._programs.get(key) or self._cached(name, lower)
+                self._programs[key] = self._programs.get(key) or self.cached(name, lower)
         return self._programs[key]
 
-    def _cached(self, name: object, build: Callable[[], Result]) -> Result:
+    def cached(self, name: object, build: Callable[[], Result]) -> Result:
         """A result from the disk cache, or from `build`. `name` says which result is meant."""
         with compiling, timed_compile(self.kernel_ir.function.name):
             if self.key is None or settings.is_set(settings.DUMP):

@@ -10,7 +10,7 @@ from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.device.timing import queue_copy
 from hetero.runtime.jit.specialisations import Definition
-from hetero.runtime.memory.storage import Storage
+from hetero.runtime.memory.storage import Region, Storage
 
 
 class Transfer(NamedTuple):
@@ -41,6 +41,9 @@ class Transfer(NamedTuple):
     def queue(self) -> None:
         """Queue the copy on the current stream, or record it if a graph is being captured."""
         reads, writes = self.reads, self.writes
+        if writes and scope.tape and not scope.is_capturing:
+            scope.tape.transfer(self)
+            return
         deferred.before_write(scope.pending, writes)
         if scope.is_capturing:
             scope.interceptor.transfer(self)
@@ -74,3 +77,13 @@ class Interceptor(ABC):
 def refuse_in_capture(what: str, cure: str) -> None:
     if scope.is_capturing:
         raise Error(f"{what} cannot be captured: inside ht.capture nothing runs. {cure}")
+
+
+def refuse_in_tape(what: str, array: Region) -> None:
+    """Refuse something that would make a constant of floats, although the user has not said so."""
+    fields = array.fields if array.dtype.names else (array,)
+    if scope.tape and any(each.dtype.kind not in "biu" for each in fields):
+        raise Error(
+            f"inside ht.tape, {what} would lose the gradient. Use hetero.numpy, which stays on the "
+            "device. For a constant, call .numpy(), .item() or float()."
+        )

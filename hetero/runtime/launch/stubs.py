@@ -64,6 +64,11 @@ def make_list_stub(launch: Launch, rerun: Rerun) -> Stub:
     return stub
 
 
+def make_tape_stub(launch: Launch, work: object) -> Callable[[tuple[Any, ...]], Any]:
+    """A stub that launches nothing. It returns `work`, and the leaves as regions and numbers."""
+    return StubWriter(launch, launch.sizes).for_tape(work)  # type: ignore[no-any-return]
+
+
 @lru_cache(maxsize=1024)
 def _compiled(text: str) -> CodeType:
     return compile(text, "<hetero launch>", "exec")
@@ -90,6 +95,7 @@ class StubWriter:
         self._host_arrays: dict[int, str] = {}
         self._regions: list[int] = []
         self._lists: list[str] = []
+        self._given: dict[int, str] = {}  # the variable of each number and each region that is used
         self.read_arguments()
         self.namespace |= {key: inputs[key] for key in inputs.keys() - self.varying.keys()}
 
@@ -109,6 +115,12 @@ class StubWriter:
         self._guard_rules(None)
         self.check_scope()
         self.lines.append(f"{self.known(rerun)}(arguments, [{', '.join(self._lists)}])")
+        return self._finished()
+
+    def for_tape(self, work: object) -> Any:
+        self._guard_rules(None)
+        leaves = (self._given.get(leaf) for leaf in range(len(self.launch.arguments.names)))
+        self.lines.append(f"return {self.known(work)}, [{', '.join(map(str, leaves))}]")
         return self._finished()
 
     def _finished(self) -> Any:
@@ -187,7 +199,7 @@ class StubWriter:
     def _number(self, name: str, value: object, kind: NumberType, leaf: int) -> None:
         self._require_type(name, value)
         key = input_key("scalar", leaf)
-        self.varying[key] = key
+        self.varying[key], self._given[leaf] = key, name
         plain = f"int({name})" if kind.kind in "biu" and type(value) is not int else name
         self.lines.append(f"{key} = {name}.real" if kind.kind == "c" else f"{key} = {plain}")
         if kind.kind == "c":
@@ -215,6 +227,8 @@ class StubWriter:
         region = f"region_{leaf}"
         self.lines.append(f"{region} = {source}")
         self._regions.append(leaf)
+        if leaf in self.launch.specialisation.used:
+            self._given[leaf] = region
         self.check_form(region, value, leaf)
         self._addresses[leaf] = f"{region}.address"
         self.varying[input_key("array", leaf)] = region
@@ -311,7 +325,7 @@ class StubWriter:
         named = self.known(scope.device)
         self.lines.append("is_watched = scope.is_watched")
         self.require(f"scope.device is {named}", "not scope.interceptor")
-        self.require("not (is_watched and scope.debugger)")
+        self.require("not (is_watched and (scope.debugger or scope.tape))")
 
     def _run(self, device: Device, repeat: Repeat) -> None:
         self.find_stream(device, repeat)
@@ -351,8 +365,9 @@ class StubWriter:
             f"    if scope.device is not {named} or scope.interceptor: return False",
             f"    stream = scope.streams.get({self.known(device)}, stream)",
             f"    if not scope.is_watched: run = stream.bound.get({work}) or stream.bind({work})",
-            "    elif scope.debugger or not (profiler := scope.profiler): return False",
-            f"    else: run = profiler.kept(stream, {work}, {facts})",
+            "    elif scope.tape or scope.debugger: return False",
+            f"    elif profiler := scope.profiler: run = profiler.kept(stream, {work}, {facts})",
+            f"    else: run = stream.bound.get({work}) or stream.bind({work})",
         ]
 
     def _storages(self, *, written: bool) -> list[str]:
@@ -374,7 +389,8 @@ class StubWriter:
         reads, writes = (f"({''.join(f'{each}, ' for each in some)})" for some in (read, written))
         is_read = " or ".join(f"{each}.is_read_later" for each in written) or "False"
         pending, compute = self.known(deferred.UNCAPTURED), self.known(deferred.before_write)
-        first = f"if {pending} and ({is_read}): {compute}({pending}, {writes})"
+        is_watched = "".join(f" or {each}.watchers" for each in written)
+        first = f"if {pending} and ({is_read}){is_watched}: {compute}({pending}, {writes})"
         is_shared = " or ".join(f"region_{leaf}.storage.is_shared" for leaf in self._regions)
         before = [
             "epoch = stream.epoch",

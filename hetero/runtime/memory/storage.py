@@ -40,10 +40,12 @@ class Storage:
         "is_read_only",
         "is_shared",
         "memory",
+        "nbytes",
         "packing",
         "state",
         "unchecked",
         "uses",
+        "watchers",
         "writer",
     )
 
@@ -57,7 +59,8 @@ class Storage:
     ) -> None:
         self.is_borrowed = True  # so that `__del__` frees nothing if allocating fails
         self.device, self.state = device, (state := state_of(device))
-        stream = state.default_stream if scope.summary is None else state.stream
+        is_plain = scope.summary is None
+        stream = state.default_stream if is_plain else state.stream
         self.memory = borrowed or state.pool.take(nbytes, stream, is_exact)
         # Allocating counts as a write: this stream may still be using the block's last contents.
         self.writer = writer = Epoch(stream) if borrowed else stream.epoch
@@ -69,6 +72,10 @@ class Storage:
         self.is_number = False  # it is a 0-d result, where NumPy would have given a scalar
         self.unchecked: UncheckedWork | None = None
         self.packing = packing  # where the fields lie, if it holds records
+        self.nbytes = nbytes  # `memory` may be larger
+        self.watchers: tuple[Any, ...] = ()  # a `Slot` for each tape that has recorded it
+        if not is_plain and scope.tape and not borrowed:
+            scope.tape.allocated(self)
 
     def __del__(self, is_exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         # While Python exits, the globals of this module and of the backends may be gone.

@@ -334,6 +334,10 @@ def load(context: Context, element: View) -> Number:
             context.add(ir.Load(source.buffer, indices, target))
             if type.is_half:
                 parts.append(halves.from_bits(context, target, type.dtype))
+                if context.is_differentiated:
+                    like = ir.Variable(source.buffer.name, type.part)
+                    context.add(ir.Load(halves.widened(context, source.buffer), indices, like))
+                    parts[-1] = context.differentiate_as(parts[-1], like)
             else:
                 parts.append(context.emit("not_equal", target, 0) if type.kind == "b" else target)
         return Number(type, tuple(parts))
@@ -342,7 +346,8 @@ def load(context: Context, element: View) -> Number:
 
 
 def store(context: Context, element: View, value: Value) -> None:
-    parts = promotion.cast(context, as_number(context, value), NumberType(element.dtype)).parts
+    number = promotion.cast(context, as_number(context, value), NumberType(element.dtype))
+    parts = number.parts
     if is_half(element.dtype):
         parts = (halves.to_bits(context, parts[0], element.dtype),)
 
@@ -350,6 +355,8 @@ def store(context: Context, element: View, value: Value) -> None:
         check_writable(context, source.buffer)
         for indices, part in zip(_part_indices(element, source), parts, strict=True):
             context.add(ir.Store(source.buffer, indices, context.convert(part, source.buffer.type)))
+            if context.is_differentiated and number.type.is_half:
+                context.add(ir.Store(halves.widened(context, source.buffer), indices, number.atom))
         return NONE
 
     for_chosen_source(context, element, store_to)

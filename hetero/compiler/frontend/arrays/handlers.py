@@ -25,14 +25,20 @@ from hetero.compiler.frontend.core.values import (
     NONE,
     Diagnostic,
     Handler,
+    Instance,
     Lazy,
     Maybe,
+    Number,
+    Record,
     Static,
+    Tuple,
     Value,
     Vector,
     View,
     describe,
     expect_count,
+    holding,
+    python_bool,
     vector_shape,
 )
 from hetero.compiler.frontend.library import (
@@ -43,7 +49,10 @@ from hetero.compiler.frontend.library import (
     ordering,
     statistics,
 )
+from hetero.compiler.frontend.numbers import promotion
+from hetero.compiler.frontend.numbers.ufuncs import stopped
 from hetero.compiler.ir.builder import integer
+from hetero.language.gradients import stop_gradient
 
 _LARGEST_MATRIX = 8
 _ROUTINES: dict[Any, Callable[..., Any]] = {
@@ -128,6 +137,25 @@ def _small(context: Context, a: Value, /) -> Value:
     return array
 
 
+def _stop_gradient(context: Context, x: Value, /) -> Value:
+    if isinstance(x, Tuple | Instance | Record):
+        return holding(x, [_stop_gradient(context, each) for each in x.items])
+    if not (isinstance(x, Number) or elements.is_array(x)):
+        return x
+    return elementwise.elementwise(
+        context, lambda e: stopped(context, views.as_number(context, e)), x
+    )
+
+
+def _differentiate_as(context: Context, x: Value, like: Value, /) -> Value:
+    def one(*values: Value) -> Value:
+        value, model = views.as_numbers(context, values)
+        parts = promotion.cast(context, model, value.type).parts
+        return Number(value.type, tuple(map(context.differentiate_as, value.parts, parts)))
+
+    return elementwise.elementwise(context, one, x, like)
+
+
 HANDLERS: dict[object, Handler] = {
     **creation.HANDLERS,
     **products.HANDLERS,
@@ -136,6 +164,9 @@ HANDLERS: dict[object, Handler] = {
     **sorting.HANDLERS,
     **{function: partial(_inlined, routine) for function, routine in _ROUTINES.items()},
     np.where: _where,
+    stop_gradient: _stop_gradient,
+    intrinsics.differentiate_as: _differentiate_as,
+    intrinsics.is_differentiated: lambda context: python_bool(context.is_differentiated),
     intrinsics.at: _at,
     intrinsics.put: _put,
     intrinsics.writable: _writable,

@@ -120,6 +120,7 @@ class Context(Builder, ABC):
         self.node: ast.AST | None = None
         self.loop_depth = 0
         self.is_probed = signature.is_debugged  # False inside the recipe of one operation
+        self.is_differentiated = signature.is_differentiated  # False inside a derivative
         self.open_breaks: list[JumpTarget] = []
         self.assigning: str | None = None  # the variable being assigned; a new array takes its name
 
@@ -133,6 +134,7 @@ class Context(Builder, ABC):
         self.serials: ir.Variable | None = None
         self.scratch: list[ir.Buffer] = []  # the local and private arrays so far
 
+        self.widened: dict[ir.Buffer, ir.Buffer] = {}  # see `halves.widened`
         self.unsigned_operands = 0  # how often a Python int variable was converted to uint64
         self.lists: list[Any] = []  # the lists that the kernel appends to, by `ListType.number`
         self.cooperates = False  # whether the work-items of a group must run together
@@ -192,6 +194,20 @@ class Context(Builder, ABC):
         if isinstance(last, ir.Assign) and last.target is result:
             self.definitions[result] = (last.operation, last.operands)
         return result
+
+    def differentiate_as(self, value: ir.Atom, like: ir.Atom | float) -> ir.Atom:
+        """Return `value`. For a gradient, it gets the derivative of `like` in place of its own."""
+        if self.is_differentiated and value.type.is_float:
+            return self.emit("differentiate_as", value, like)
+        return value
+
+    @contextmanager
+    def without_derivatives(self) -> Iterator[None]:
+        outer, self.is_differentiated = self.is_differentiated, False
+        try:
+            yield
+        finally:
+            self.is_differentiated = outer
 
     def add(self, statement: ir.Statement) -> None:
         if isinstance(statement, ir.Store | ir.Atomic | ir.Barrier):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hetero.compiler.frontend.library import intrinsics
+from hetero.compiler.frontend.library import intrinsics, tangents
 from hetero.compiler.frontend.library.statistics import inexact, squared
 
 __all__ = [
@@ -90,7 +90,8 @@ def det(a: Any, /) -> Any:
         return a[0, 0] * a[1, 1] - a[0, 1] * a[1, 0]
     rows, _, is_odd = _eliminated(a, np.zeros(len(a), a.dtype))
     product = np.array([row[k] for k, row in enumerate(rows)]).prod()
-    return -product if is_odd else product
+    product = -product if is_odd else product
+    return tangents.of_det(a, product, _inverse(a)) if intrinsics.is_differentiated() else product
 
 
 @intrinsics.discards_nans
@@ -118,7 +119,17 @@ def solve(a: Any, b: Any, /) -> Any:
     if b.ndim > 2 or len(b) != len(a):
         raise TypeError(f"a matrix of shape {a.shape} cannot be solved for one of shape {b.shape}.")
     dtype = np.result_type(a.dtype, b.dtype)
-    rows, x, _ = _eliminated(a.astype(dtype), b.astype(dtype))
+    a, b = a.astype(dtype), b.astype(dtype)
+    x = _solve(a, b)
+    return tangents.of_solve(a, b, x, _inverse(a)) if intrinsics.is_differentiated() else x
+
+
+def _inverse(a: Any) -> Any:
+    return _solve(a, np.eye(len(a), dtype=a.dtype))
+
+
+def _solve(a: Any, b: Any) -> Any:
+    rows, x, _ = _eliminated(a, b)
     for k in tuple(reversed(range(len(a)))):
         for j in tuple(range(k + 1, len(a))):
             x[k] = x[k] - rows[k][j] * x[j]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hetero.compiler.frontend.library import intrinsics
+from hetero.compiler.frontend.library import intrinsics, tangents
 from hetero.compiler.frontend.library.algebra import exchanged, square_matrix
 from hetero.compiler.frontend.library.statistics import inexact
 
@@ -68,6 +68,18 @@ def _ascending(keys: Any, *others: Any) -> Any:
 
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
     a = inexact(intrinsics.small(a))
+    if not intrinsics.is_differentiated():
+        return _svd(a, full_matrices, compute_uv)
+    u, s, vt = _svd(a, full_matrices, True)
+    is_wide = a.shape[0] < a.shape[1]
+    tall = (a.T, vt.T, s, u.T) if is_wide else (a, u, s, vt)
+    if not compute_uv:
+        return tangents.of_svdvals(*tall)
+    u, s, vt = tangents.of_svd(*tall)
+    return SVDResult(vt.T, s, u.T) if is_wide else SVDResult(u, s, vt)
+
+
+def _svd(a: Any, full_matrices: Any, compute_uv: Any) -> Any:
     factor = _factor(a)
     is_wide = a.shape[0] < a.shape[1]
     rows, right = _orthogonalised((a if is_wide else a.T) * factor)
@@ -151,10 +163,20 @@ def pinv(a: Any, rcond: Any = 1e-15) -> Any:
 
 
 def eigh(a: Any, UPLO: Any = "L") -> Any:  # noqa: N803
+    a = _symmetric(a, UPLO)
+    result = _eigh(a)
+    return EighResult(*tangents.of_eigh(a, *result)) if intrinsics.is_differentiated() else result
+
+
+def _symmetric(a: Any, triangle: Any) -> Any:
     a = square_matrix(a)
-    lower = np.tril(a if UPLO in ("L", "l") else a.T)
-    factor, vectors = _factor(lower), np.eye(len(a), dtype=a.dtype)
-    a = np.where(np.tril(np.ones(a.shape, bool)), lower, lower.T) * factor
+    lower = np.tril(a if triangle in ("L", "l") else a.T)
+    return np.where(np.tril(np.ones(a.shape, bool)), lower, lower.T)
+
+
+def _eigh(a: Any) -> Any:
+    factor, vectors = _factor(a), np.eye(len(a), dtype=a.dtype)
+    a = a * factor
     for _ in range(_MOST_SWEEPS):
         if not _is_any_large(a):
             break
@@ -186,4 +208,6 @@ def _sweep_of_elements(a: Any, vectors: Any) -> Any:
 
 
 def eigvalsh(a: Any, UPLO: Any = "L") -> Any:  # noqa: N803
-    return eigh(a, UPLO).eigenvalues
+    a = _symmetric(a, UPLO)
+    result = _eigh(a)
+    return tangents.of_eigvalsh(a, *result) if intrinsics.is_differentiated() else result[0]

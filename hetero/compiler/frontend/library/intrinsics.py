@@ -36,3 +36,11 @@ def small(a: Any) -> Any:
 
 def present(value: Any) -> Any:
     """Return a value that is known not to be None, without a check."""
+
+
+def is_differentiated() -> Any:
+    """Return whether the kernel is being translated for its gradient. This is a constant."""
+
+
+def differentiate_as(x: Any, like: Any) -> Any:
+    """Return `x`, with the derivative of `like`. The value of `like` is never computed."""

@@ -4,6 +4,7 @@ NumPy computes in the same way. Only ordinary operations are used, so no device 
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -80,3 +81,8 @@ def to_bits(context: Context, x: ir.Atom, dtype: np.dtype[Any]) -> ir.Atom:
     moved = emit("reinterpret", emit("add", emit("fabs", x), 0.5), type=UINT32)
     size = emit("select", emit("less", size, 113 << 23), emit("bitwise_and", moved, 0x3FF), usual)
     return context.convert(emit("bitwise_or", size, emit("bitwise_and", top, 0x8000)), UINT16)
+
+
+def widened(context: Context, buffer: ir.Buffer) -> ir.Buffer:
+    """The array as one of float32. Its accesses never run, but tell a gradient where to go."""
+    return context.widened.setdefault(buffer, replace(buffer, type=FLOAT32))

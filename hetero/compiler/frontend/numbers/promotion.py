@@ -146,9 +146,11 @@ def cast(context: Context, number: Number, type: NumberType) -> Number:
             type.dtype == np.float16 and number.type.kind != "f"
         )
         wide = working_type(type) if is_short else inexact(context, [number])
-        return Number(
-            type, (halves.rounded(context, cast(context, number, wide).atom, type.dtype),)
-        )
+        exact = cast(context, number, wide).atom
+        near = halves.rounded(context, exact, type.dtype)
+        if context.is_differentiated and not isinstance(near, ir.Constant):
+            near = context.differentiate_as(near, context.convert(exact, near.type))
+        return Number(type, (near,))
     parts: list[ir.Atom]
     if number.estimate and type.kind in "fc":
         parts = [large_ints.as_float(context, number, type.part)]

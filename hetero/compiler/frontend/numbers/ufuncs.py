@@ -8,7 +8,7 @@ import numpy as np
 from hetero.compiler.frontend.core.context import Context
 from hetero.compiler.frontend.core.values import Diagnostic, Number, Tuple, Value, changed
 from hetero.compiler.frontend.library.intrinsics import DISCARDING_NANS
-from hetero.compiler.frontend.numbers import complex_routines, routines
+from hetero.compiler.frontend.numbers import complex_routines, routines, slopes
 from hetero.compiler.frontend.numbers.promotion import cast, typed, working_type
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import OPERATIONS, Operation
@@ -92,6 +92,8 @@ _POWERS_BY_ROOT = {
 
 def compute(context: Context, name: str, numbers: Sequence[Number]) -> Value:
     """Compute a ufunc of numbers that have one type. Python numbers give a Python number."""
+    if context.is_differentiated and _has_slopes(name, numbers[0].type):
+        return _with_slopes(context, name, numbers)
     if not context.is_probed or any(each.function in DISCARDING_NANS for each in context.frames):
         return _computed(context, name, numbers)
     context.is_probed = False  # a recipe may make a NaN that it then leaves unused
@@ -102,6 +104,32 @@ def compute(context: Context, name: str, numbers: Sequence[Number]) -> Value:
     if isinstance(result, Number) and {result.type.kind, numbers[0].type.kind} <= {"f", "c"}:
         probe(context, "float", name, numbers, result)
     return result
+
+
+def _has_slopes(name: str, type: NumberType) -> bool:
+    return name in slopes.SLOPES.get(type.kind, ()) and not type.is_half
+
+
+def _with_slopes(context: Context, name: str, numbers: Sequence[Number]) -> Value:
+    """Compute a ufunc, and give it the derivative that `slopes.py` has for it."""
+    type = NumberType(numbers[0].type.dtype)
+    given = tuple(Number(type, each.parts) for each in numbers)
+    with context.without_derivatives():
+        result: Any = _computed(context, name, numbers)
+    constants = [stopped(context, each) for each in (*given, Number(type, result.parts))]
+    with context.without_derivatives():
+        found = context.inline(slopes.SLOPES[type.kind][name], *constants)
+        like: Any = context.inline(slopes.linear, found, Tuple(given))
+    parts = map(context.differentiate_as, result.parts, cast(context, like, type).parts)
+    return Number(result.type, tuple(parts))
+
+
+def stopped(context: Context, number: Number) -> Number:
+    """The same number, without a derivative."""
+    parts = (
+        e if isinstance(e, ir.Constant) else context.differentiate_as(e, 0) for e in number.parts
+    )
+    return number._replace(parts=tuple(parts))
 
 
 def probe(context: Context, kind: str, name: str, given: Sequence[Number], result: Number) -> None:

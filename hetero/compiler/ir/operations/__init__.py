@@ -3,9 +3,9 @@
 `row.py` explains the columns. The rows are in `arithmetic.py`, `maths.py` and `movement.py`.
 
 To add a float function that C, CUDA's libdevice and OpenCL all have, add one row to `maths.py`.
-It gives the name in C, then the Python functions by which kernels call it:
+It gives the name in C, the Python functions by which kernels call it, and its derivative:
 
-    _library("log1p", np.log1p, math.log1p),
+    _library("log1p", np.log1p, math.log1p, slope=lambda x, y: 1 / (1 + x)),
 
 Then call it in a case in `tests/conformance/functions.py`, which runs on every device.
 `docs/architecture.md` has the full steps, and those for other kinds of operation.

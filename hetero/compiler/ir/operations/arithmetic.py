@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from hetero.compiler.ir.operations.calculus import minus_one, one
 from hetero.compiler.ir.operations.folding import folded_by
 from hetero.compiler.ir.operations.row import Bounds, Operation
 
 _DIVISION_COST = 8
+OF_MULTIPLY_ADD = (lambda a, b, c, y: b, lambda a, b, c, y: a, one)
 
 
 def _comparison(ufunc: np.ufunc, relation: str) -> Operation:
@@ -26,39 +28,48 @@ def _shifted_left(value: Any, count: Any) -> Any:
     return value * (1 << count.value) if count.value in range(64) else None
 
 
-# Each row has a line for its types, then lines for the optimiser, then lines for the targets.
+# Each row has a line for its types, then lines for the optimiser, gradients and the targets.
 ROWS = (
     Operation(
         "add", "T, T -> T", "iuf", python=(np.add,),
         fold=folded_by(np.add, neutral=0), polynomial=operator.add, identity=-0.0,
         is_narrowable=True, may_overflow=True,
+        derivatives=(one, one),
         opencl="{0} + {1}", llvm=("add", "add", "fadd"), atomic="add",
     ),
     Operation(
         "subtract", "T, T -> T", "iuf", python=(np.subtract,),
         fold=folded_by(np.subtract, right_neutral=0), polynomial=operator.sub,
         is_narrowable=True, may_overflow=True,
+        derivatives=(one, minus_one),
         opencl="{0} - {1}", llvm=("sub", "sub", "fsub"),
     ),
     Operation(
         "multiply", "T, T -> T", "iuf", python=(np.multiply,),
         fold=folded_by(np.multiply, neutral=1, absorbing=0), polynomial=operator.mul,
         is_narrowable=True, may_overflow=True,
+        derivatives=(lambda a, b, y: b, lambda a, b, y: a),
         opencl="{0} * {1}", llvm=("mul", "mul", "fmul"),
     ),
     Operation(
         "negative", "T -> T", "iuf", python=(np.negative,),
         fold=folded_by(np.negative), polynomial=operator.neg, is_narrowable=True, may_overflow=True,
+        derivatives=(minus_one,),
         opencl="-{0}",
     ),
     Operation(
         "divide", "T, T -> T", "f", python=(np.divide,),
         fold=folded_by(np.divide), cost=_DIVISION_COST,
+        derivatives=(lambda a, b, y: 1 / b, lambda a, b, y: -y * (1 / b)),
         opencl="{0} / {1}", opencl_fast="native_divide({0}, {1})",
         llvm=("", "", "fdiv"), cuda_fast="fast_fdivide",
     ),
     # This is `a * b + c`, which the target may round once or twice. `fma` always rounds once.
-    Operation("multiply_add", "T, T, T -> T", "f", opencl="{0} * {1} + {2}"),
+    Operation(
+        "multiply_add", "T, T, T -> T", "f",
+        derivatives=OF_MULTIPLY_ADD,
+        opencl="{0} * {1} + {2}",
+    ),
 
     # These are Python's `//` and `%`. Index narrowing replaces them before code is generated.
     Operation(

@@ -11,9 +11,9 @@ from hetero.compiler.ir.types import Type
 # Takes the operands and the result's type. Returns the result, or None if it is not yet known.
 Fold = Callable[[Sequence[Atom], Type], Atom | None]
 
-# Takes `Builder.emit`, the operands and the result. It emits and returns the partial derivative
-# of the result by each operand, or None for an operand that has none, such as a condition.
-Derivative = Callable[[Callable[..., Atom], Sequence[Atom], Atom], Sequence[Atom | None]]
+# The partial derivative of a result by one operand. It takes the operands and then the result,
+# each as a `Symbolic`, and returns one of those or a number. For `exp` it is `lambda x, y: y`.
+Derivative = Callable[..., Any]
 
 
 class Bounds(Enum):
@@ -65,7 +65,11 @@ class Operation(NamedTuple):
     # If atomics and group reductions can combine values with this operation, this is the value
     # that they start from, because it changes no other.
     identity: float | None = None
-    derivative: Derivative | None = None  # No row has one yet.
+
+    # --- Gradients
+    # An operation that can give a float has one derivative for each operand, or None for an
+    # operand that has none, such as a condition. If it has none at all, this is the reason.
+    derivatives: tuple[Derivative | None, ...] | str = ()
 
     # --- Spelling on each target
     # An operation that needs more than one instruction or call has no spelling here. It has a

@@ -1,0 +1,83 @@
+"""Reads indices as sums of ids, loop counters and values that the launch fixes."""
+
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from hetero.compiler.analysis.affine import weights
+from hetero.compiler.gradients.functional import Conditional, definers, origin_of, written_in
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.nodes import operands
+from hetero.compiler.ir.operations import DIVISIONS
+
+# Each atom with its weight. The constant term is under None.
+Terms = tuple[tuple[ir.Atom | None, int], ...]
+
+# For the ways of handling an edge: the operands that an index equals everywhere else.
+_USUAL_OPERANDS = {"mod": (0,), "minimum": (0, 1), "maximum": (0, 1), "select": (1, 2)}
+
+
+class LinearIndex(NamedTuple):
+    terms: Terms
+    # If not, it is a guess: `u[max(i - 1, 0)]` and `u[(i - 1) % n]` are nearly always at `i - 1`.
+    is_exact: bool
+
+
+class IndexReader:
+    """`plain` has the targets of the `Index` checks that never get a negative index."""
+
+    def __init__(self, body: ir.Body, plain: Collection[ir.Atom]) -> None:
+        self.definers, self._plain = definers(body), plain
+        self.written = written_in(body)
+        self._sums: dict[ir.Atom, LinearIndex] = {}
+        self._fixed: dict[ir.Atom, bool] = {}
+
+    def is_fixed(self, atom: ir.Atom | None) -> bool:
+        """Whether the launch decides it, and it can be computed anywhere without harm."""
+        if not isinstance(atom, ir.Variable) or isinstance(atom, ir.Input):
+            return True
+        if atom not in self._fixed:
+            made = self.definers.get(atom)
+            is_pure = isinstance(made, ir.Index) or (isinstance(made, ir.Assign) and _is_safe(made))
+            self._fixed[atom] = bool(made and is_pure and all(map(self.is_fixed, operands(made))))
+        return self._fixed[atom]
+
+    def linear(self, atom: ir.Atom) -> LinearIndex:
+        if isinstance(atom, ir.Constant):
+            return LinearIndex(((None, int(atom.value)),) * bool(atom.value), True)
+        if atom not in self._sums:
+            self._sums[atom] = self._read(atom) or LinearIndex(((atom, 1),), True)
+        return self._sums[atom]
+
+    def _read(self, atom: ir.Atom) -> LinearIndex | None:
+        made = self.definers.get(atom)
+        if isinstance(made, ir.Index) and origin_of(atom) in self._plain:
+            return self.linear(made.index)
+        if isinstance(made, ir.Assign) and (factors := weights(made)):
+            parts = [self.linear(each) for each in made.operands]
+            total: Counter[ir.Atom | None] = Counter()
+            for factor, part in zip(factors, parts, strict=True):
+                total.update({key: factor * weight for key, weight in part.terms})
+            terms = tuple(each for each in total.items() if each[1])
+            return LinearIndex(terms, all(each.is_exact for each in parts))
+        usual = [] if self.is_fixed(atom) else _usual_values(atom, made)
+        guess = next((each for each in usual if not self.is_fixed(each)), None)
+        return guess and self.linear(guess)._replace(is_exact=False)
+
+
+def _is_safe(statement: ir.Assign) -> bool:
+    last = statement.operands[-1]
+    return statement.operation not in DIVISIONS or (
+        isinstance(last, ir.Constant) and last.value > 0
+    )
+
+
+def _usual_values(atom: ir.Atom, made: ir.Statement | None) -> list[ir.Atom]:
+    if isinstance(made, ir.Index):
+        return [made.index]
+    if isinstance(made, ir.Assign):
+        return [made.operands[each] for each in _USUAL_OPERANDS.get(made.operation, ())]
+    if isinstance(made, Conditional):
+        place = made.outputs.index(atom)
+        return [made.results[place], made.other_results[place]]
+    return []

@@ -1,0 +1,101 @@
+"""What is asked of an adjoint, and the kernels and arguments that it consists of."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.types import UINT8, Type
+from hetero.compiler.kernel_ir import KernelIR, array_buffer, lengths, number_inputs
+from hetero.compiler.signature import PYTHON_INT, ArrayType
+
+Leaves = frozenset[int]
+
+# An adjoint's kernels take the kernel's own leaves, and then arguments with these roles.
+GRADIENT = "gradient"  # of the leaf that is its detail
+OUTLINE = "outline"  # an array with the shape of the kernel's launch, which is never read
+STASH = "stash"  # one number for each work-item, of the type that is its detail
+LOG = "log"  # a row of such numbers for each load that is logged
+LOG_LENGTH = "log length"  # one int32, for the most rows that any log needs
+FIRST_ID = "first id"  # that of the logs, on the axis that is its detail
+
+
+class NoAdjointError(Exception):
+    """Its arguments are the reason, and the position of the statement that has no adjoint."""
+
+
+class AdjointRequest(NamedTuple):
+    sources: Leaves  # the arrays whose gradients are wanted
+    results: Leaves  # the written arrays that have gradients so far
+    cleared: Leaves  # those of them in which a stored element's gradient must then become 0
+    own: Leaves  # the arrays of which no two work-items touch the same element
+    scattered: Leaves  # the arrays for which a gather would cost more than atomics
+
+
+class ExtraArgument(NamedTuple):
+    role: str
+    detail: Any = None
+
+
+class AdjointPart(NamedTuple):
+    kernel_ir: KernelIR
+    # A gather has, for each axis of its launch, the leaves and their axes that it must cover.
+    # With None, the part has the shape of the kernel's own launch.
+    covers: tuple[tuple[tuple[int, int], ...], ...] | None = None
+    gathered: Leaves = frozenset()
+    rewritten: Leaves = frozenset()  # it writes these of the kernel's arrays, so it needs copies
+
+
+class AdjointPlan(NamedTuple):
+    parts: tuple[AdjointPart, ...]  # in the order of their launches; one that logs comes first
+    extras: tuple[ExtraArgument, ...]
+    values: Leaves  # the arrays that it reads, as they were before the kernel's launch
+
+
+class KernelSummary(NamedTuple):
+    """What a tape must know when it records a launch, before any input is named."""
+
+    kernel_ir: KernelIR | None  # translated for differentiation; None if it writes no floats
+    flows: dict[int, Leaves]  # for each array of floats that it writes, those that this varies with
+    values: Leaves  # the arrays that some adjoint of it may read
+    may_refuse: bool = False
+    is_repeatable: bool = True  # its results do not depend on the order of its work-items
+
+
+class AdjointArguments:
+    """Declares the arguments that follow a kernel's own `count` leaves."""
+
+    def __init__(self, kernel_ir: KernelIR, count: int) -> None:
+        self.buffers, self._count = dict(kernel_ir.buffers), count
+        self.rank = len(kernel_ir.function.axes)
+        self.extras: list[ExtraArgument] = []
+        self._made: dict[ExtraArgument, Any] = {}
+
+    def _leaf(self, role: str, detail: object) -> int:
+        self.extras.append(ExtraArgument(role, detail))
+        return self._count + len(self.extras) - 1
+
+    def array(self, role: str, name: str, type: Type, rank: int) -> ir.Buffer:
+        leaf, kind = self._leaf(role, type), ArrayType(np.dtype(type.dtype), rank)
+        self.buffers[leaf] = array_buffer(name, kind, leaf, lengths(name, "shape", rank, leaf))
+        return self.buffers[leaf]
+
+    def gradient(self, of: int, like: ir.Buffer) -> ir.Buffer:
+        """It shares the array's lengths, so what is proved of an index holds for both."""
+        assert like.offset
+        leaf, rank = self._leaf(GRADIENT, of), like.offset.rank
+        own = array_buffer(f"{like.name}_gradient", ArrayType(like.type.dtype, rank), leaf, ())
+        strides = own.strides + like.strides[rank:]  # a complex array has one more
+        self.buffers[leaf] = replace(own, shape=like.shape, strides=strides, blocks=like.blocks)
+        return self.buffers[leaf]
+
+    def launch_shape(self) -> tuple[ir.Atom, ...]:
+        if (key := ExtraArgument(OUTLINE)) not in self._made:
+            self._made[key] = self.array(OUTLINE, "launch", UINT8, self.rank)
+        return self._made[key].shape  # type: ignore[no-any-return]
+
+    def first_id(self, axis: int) -> ir.Input:
+        if (key := ExtraArgument(FIRST_ID, axis)) not in self._made:
+            (self._made[key],) = number_inputs("first", PYTHON_INT, self._leaf(*key))
+        return self._made[key]  # type: ignore[no-any-return]

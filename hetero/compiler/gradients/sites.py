@@ -1,0 +1,84 @@
+"""Finds the atomic adds of an adjoint that can be turned round, into gathers.
+
+A *site* adds to `a_gradient[i + 1, k]`, say. It can be turned round if an element's position tells
+which work-item adds to it, and in which round: here `i` is the first index less one, and `k` is the
+second. Ids and counters that it does not tell become loops of the gather.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from hetero.compiler.gradients.functional import Iteration, Path, with_paths
+from hetero.compiler.gradients.indices import IndexReader, LinearIndex, Terms
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.types import INT64
+
+
+class SolvedAxis(NamedTuple):
+    """The index on this axis is `sign * variable + rest`."""
+
+    variable: ir.Atom
+    sign: int
+    rest: Terms
+
+
+class GatherSite(NamedTuple):
+    statement: ir.Atomic
+    path: Path
+    solved: dict[int, SolvedAxis]
+    guessed: tuple[int, ...]  # the solved axes on which that holds only away from the edges
+    fixed: dict[int, Terms]  # the other axes, whose indices are the same in all work-items
+
+    @property
+    def loops(self) -> list[Iteration]:
+        return [each for each in self.path if isinstance(each, Iteration)]
+
+    @property
+    def variables(self) -> tuple[ir.Atom, ...]:
+        return tuple(each.variable for each in self.solved.values())
+
+
+def gather_sites(
+    body: ir.Body, reader: IndexReader, ids: Collection[ir.Atom], buffers: Collection[ir.Buffer]
+) -> Iterator[GatherSite]:
+    for statement, path in with_paths(body):
+        if isinstance(statement, ir.Atomic) and statement.buffer in buffers:
+            loops = (each for each in path if isinstance(each, Iteration))
+            counters = {each.counter: each.step for each in loops if _is_regular(each, reader)}
+            if site := _solved(statement, path, reader, dict.fromkeys(ids, 1) | counters):
+                yield site
+
+
+def _is_regular(loop: Iteration, reader: IndexReader) -> bool:
+    """Whether all work-items run the same rounds of it."""
+    is_whole = loop.stop is not None and loop.goes_on is None and loop.counter.type == INT64
+    return is_whole and reader.is_fixed(loop.start) and reader.is_fixed(loop.stop)
+
+
+def _solved(
+    statement: ir.Atomic, path: Path, reader: IndexReader, steps: dict[ir.Atom, int]
+) -> GatherSite | None:
+    """`steps` has the ids and then the counters, each with its step."""
+    site = GatherSite(statement, path, {}, (), {})
+    varying: dict[int, LinearIndex] = {}
+    for axis, index in enumerate(statement.indices):
+        if reader.is_fixed(index):
+            check = reader.definers.get(index)
+            site.fixed[axis] = reader.linear(check.index if isinstance(check, ir.Index) else index)[
+                0
+            ]
+        else:
+            varying[axis] = reader.linear(index)
+    uses = Counter(key for each in varying.values() for key, _ in each.terms)
+    if not all(key in steps or reader.is_fixed(key) for key in uses):
+        return None
+    for axis, (terms, is_exact) in varying.items():
+        weights = dict(terms)
+        fits = (e for e in steps if abs(weights.get(e, 0)) == uses[e] == steps[e] == 1)
+        if (variable := next(fits, None)) is None:
+            return None
+        rest = tuple(each for each in terms if each[0] is not variable)
+        site.solved[axis] = SolvedAxis(variable, weights[variable], rest)
+        site = site._replace(guessed=site.guessed + (axis,) * (not is_exact))
+    return site

@@ -1,0 +1,1 @@
+"""`ht.tape`: records work on arrays, and runs its adjoints in reverse."""

@@ -1,0 +1,109 @@
+"""What a recorded launch touches of its arrays, which may depend on its integer arguments."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from hetero.backends.interface import Shape
+from hetero.caching import cached_property
+from hetero.compiler.analysis import dependence
+from hetero.compiler.analysis.accesses import AccessSummary, volume
+from hetero.compiler.signature import input_key
+from hetero.compiler.variant import Variant
+from hetero.primitives.recipes import remember
+from hetero.runtime.jit.specialisations import Specialisation
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.memory.storage import Form, form_of_view
+
+
+class WrittenPart(NamedTuple):
+    form: Form
+    shift: int
+    is_replaced: bool  # every element of the array is written, and none is read
+
+
+class Geometry:
+    """The answers for one set of integer arguments. Each is worked out at its first use."""
+
+    def __init__(self, owner: "Geometries", variant: Variant, sizes: Mapping[str, Any]) -> None:
+        self._owner, self._variant, self._sizes = owner, variant, sizes
+        self._buffers = owner.specialisation.kernel_ir.buffers
+        self.written = {leaf: self._part(leaf) for leaf in sorted(owner.specialisation.writes)}
+
+    def _part(self, leaf: int) -> WrittenPart:
+        _, dtype, strides, _, _, shape = form = self._owner.forms[leaf]
+        whole = shape + (2,) * (dtype.kind == "c")
+        question, accesses = (self._buffers[leaf], whole, self._sizes), self._variant.accesses
+        window = accesses.window(*question, only_writes=True)
+        is_replaced = volume(window) == volume(tuple((0, e) for e in whole))
+        starts, lengths = ([f(*ends) for ends in window[: len(shape)]] for f in (_start, _length))
+        shift = sum(map(int.__mul__, starts, strides))
+        part = form_of_view(form, dtype, tuple(lengths), strides, shift)
+        return WrittenPart(part, shift, is_replaced and accesses.overwrites(*question))
+
+    @cached_property
+    def own(self) -> frozenset[int]:
+        """The arrays of floats of which no two work-items touch the same element."""
+        variant, shape = self._variant, self._owner.shape
+        return frozenset(
+            leaf
+            for leaf in self._owner.floats
+            if not dependence.may_meet(
+                variant.accesses.of(self._buffers[leaf]), variant.ranges, self._sizes, shape
+            )
+        )
+
+
+def _start(start: int, stop: int) -> int:
+    return start
+
+
+def _length(start: int, stop: int) -> int:
+    return stop - start
+
+
+class Geometries:
+    """Those of the launches of a specialisation with one shape and the same forms of arrays."""
+
+    def __init__(self, launch: Launch, forms: Mapping[int, Form], floats: Sequence[int]) -> None:
+        self.specialisation: Specialisation = launch.specialisation
+        self.shape: Shape = launch.shape or (1,)
+        self.forms, self.floats, self._sizes = forms, floats, dict(launch.sizes)
+        keys = {leaf: input_key("scalar", leaf) for leaf in range(len(launch.arguments.names))}
+        self._integers = {
+            e: key for e, key in keys.items() if isinstance(self._sizes.get(key), int)
+        }
+        self._last: tuple[list[Any], Geometry] | None = None
+        self._deciding: dict[Variant, list[str]] = {}
+        self._known: dict[object, Geometry] = {}
+
+    def of(self, leaves: Sequence[Any]) -> Geometry:
+        numbers, last = [leaves[each] for each in self._integers], self._last
+        if last and last[0] == numbers:
+            return last[1]
+        sizes = self._sizes | dict(zip(self._integers.values(), map(int, numbers), strict=True))
+        variant = self.specialisation.variant_for(sizes)
+        if variant not in self._deciding:
+            self._deciding[variant] = sorted({*self._integers.values()} & self._symbols(variant))
+        key = variant, *map(sizes.get, self._deciding[variant])
+        found = self._known.get(key) or remember(self._known, key, Geometry(self, variant, sizes))
+        self._last = numbers, found
+        return found
+
+    def _symbols(self, variant: Variant) -> set[str]:
+        """The inputs on which the answers may depend.
+
+        The `t` of `source[t]` is not one, since all work-items share that element whatever it is.
+        """
+        buffers, found = self.specialisation.kernel_ir.buffers, set[str]()
+        for leaf in {*self.floats, *self.specialisation.writes}:
+            accesses = variant.accesses.of(buffers[leaf])
+            is_shared = any(all(index.is_fixed for index in each.indices) for each in accesses)
+            if leaf in self.specialisation.writes or not is_shared:
+                found.update(_symbols_of(accesses))
+        return found
+
+
+def _symbols_of(accesses: Iterable[AccessSummary]) -> Iterable[str]:
+    for access in accesses:
+        for each in (*access.indices, *(end for interval in access.intervals for end in interval)):
+            yield from map(str, each.symbols())

@@ -1,0 +1,178 @@
+"""A launch as a step of a tape."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hetero.caching import cached_property
+from hetero.compiler.gradients.interface import AdjointRequest, NoAdjointError
+from hetero.compiler.ir.printer import excerpt
+from hetero.gradients.adjoint_launches import AdjointLaunches, outline
+from hetero.gradients.derived import DerivedKernels, launcher_for
+from hetero.gradients.geometry import Geometries
+from hetero.gradients.steps import Place, Slot, TapeStep, Work, Write
+from hetero.gradients.sweep import (
+    AS_BITS,
+    GradientSweep,
+    Shadow,
+    add_into,
+    gradient_in,
+    is_inexact,
+    zero_shadow,
+)
+from hetero.language.errors import Error
+from hetero.primitives import copying
+from hetero.primitives.recipes import form_of, remember
+from hetero.runtime.arguments.overlaps import overlaps_itself
+from hetero.runtime.device.devices import Device
+from hetero.runtime.launch.launch import Launch
+from hetero.runtime.launcher import Launcher, launch_with_values
+from hetero.runtime.memory.storage import DeviceArgument, Region, Storage
+
+# A gather may take this many times the operations of the launch, and a few more.
+_MOST_GROWTH, _FEW_OPERATIONS = 48, 2**16
+
+
+def work_of(launch: Launch, regions: Mapping[int, Region]) -> "KernelWork":
+    """`regions` has the arrays that the kernel uses, with copies in place of those on the host."""
+    derived, arrays = DerivedKernels.of(launch), launch.arguments.arrays | dict(regions)
+    key = launch.shape, *map(form_of, arrays.values())
+    return derived.works.get(key) or remember(derived.works, key, KernelWork(launch, regions))
+
+
+class KernelWork(Work):
+    """The launches of a specialisation that have one shape, and arrays of the same forms."""
+
+    def __init__(self, launch: Launch, regions: Mapping[int, Region]) -> None:
+        self._derived, self._shape = DerivedKernels.of(launch), launch.shape
+        self._device: Device = next(iter(regions.values())).device
+        summary, specialisation = self._derived.summary, launch.specialisation
+        self._forms = {
+            e: form_of(array) for e, array in (launch.arguments.arrays | dict(regions)).items()
+        }
+        self._outlines = {leaf: outline(self._device, form) for leaf, form in self._forms.items()}
+        self.arrays, self.values = list(regions), sorted(summary.values)
+        self.may_refuse, self.is_repeatable = summary.may_refuse, summary.is_repeatable
+        floats = [leaf for leaf, each in regions.items() if is_inexact(each.dtype)]
+        self._read = [leaf for leaf in floats if leaf in specialisation.reads]
+        self._written = list(summary.flows)
+        # Integers may be the bits of floats, which a later step could read as floats again.
+        bits = [e for e, each in regions.items() if e not in floats and not each.storage.packing]
+        self._bits = [leaf for leaf in bits if leaf in specialisation.writes]
+        given = [leaf for leaf in bits if leaf in specialisation.reads]
+        self.flows = [*summary.flows.items(), *((leaf, given) for leaf in self._bits if given)]
+        self._overlapping = {leaf for leaf in self._read if overlaps_itself(regions[leaf])}
+        self._geometries = Geometries(launch, self._forms, floats)
+        self._most = _MOST_GROWTH * launch.count * launch.operations + _FEW_OPERATIONS
+        self._adjoints: dict[object, AdjointLaunches] = {}
+
+    def writes_of(self, leaves: Sequence[Any]) -> Mapping[int, Write]:
+        writes = {}
+        for leaf, (form, shift, is_replaced) in self._geometries.of(leaves).written.items():
+            slot, _, offset = place = leaves[leaf]
+            writes[leaf] = Write(Place(slot, form, offset + shift), is_replaced and place.is_whole)
+        return writes
+
+    @cached_property
+    def _again(self) -> Launcher:
+        return launcher_for(self._derived.again, self._shape)
+
+    def repeat(self, leaves: Sequence[Any]) -> None:
+        values = self._with_outlines(leaves)
+        for leaf in self.arrays:
+            values[leaf] = DeviceArgument(leaves[leaf])
+        launch_with_values(self._again, tuple(values))
+
+    def _with_outlines(self, leaves: Sequence[Any]) -> list[Any]:
+        values = list(leaves)
+        for leaf, each in self._outlines.items():
+            values[leaf] = each
+        return values
+
+    def reverse(self, step: TapeStep, sweep: GradientSweep) -> None:
+        leaves, shadows, is_varied = step.leaves, sweep.shadows, sweep.is_varied
+        if any(leaves[leaf].slot in shadows for leaf in self._bits):
+            raise Error(f"there is no gradient through `{self._derived.name}`: {AS_BITS}")
+        if not (results := [leaf for leaf in self._written if leaves[leaf].slot in shadows]):
+            return
+        sources = [leaf for leaf in self._read if is_varied(leaves[leaf].slot)]
+        # What an allocation held before may not matter. Its shadow then ends here, uncleared.
+        ending = [
+            e for e in self._written if step.writes[e].is_total or not is_varied(leaves[e].slot)
+        ]
+        cleared = [leaf for leaf in results if leaf not in ending]
+        ended = {slot: shadows.pop(slot, None) for slot in {leaves[each].slot for each in ending}}
+        if sources or cleared:
+            key = (*results, None, *sources, None, *cleared, self._geometries.of(leaves).own)
+            adjoint = self._adjoints.get(key) or remember(
+                self._adjoints, key, self._adjoint(step, sources, results, cleared)
+            )
+            self._run(adjoint, step, sweep, ended)
+
+    def _adjoint(self, step: TapeStep, *chosen: list[int]) -> AdjointLaunches:
+        own, values = self._geometries.of(step.leaves).own, self._with_outlines(step.leaves)
+        request = AdjointRequest(*map(frozenset, chosen), own, frozenset())  # type: ignore[arg-type,call-arg]
+        while True:
+            try:
+                plan, definitions = self._derived.adjoint(request)
+            except NoAdjointError as error:
+                reason, position = error.args
+                line = (
+                    ""
+                    if position is None or position.filename.startswith("<hetero")
+                    else f"\n{excerpt(position)}"
+                )
+                raise Error(
+                    f"in kernel `{self._derived.name}`: {reason}{line}\nIt was launched from{step.origin}"
+                ) from None
+            made = AdjointLaunches(plan, definitions, self._shape, self._forms, self._device)
+            if not (wasteful := made.wasteful(values, self._most)):
+                return made
+            request = request._replace(scattered=request.scattered | wasteful)
+
+    def _run(
+        self,
+        adjoint: AdjointLaunches,
+        step: TapeStep,
+        sweep: GradientSweep,
+        ended: dict[Slot, Shadow | None],
+    ) -> None:
+        leaves, values = step.leaves, self._with_outlines(step.leaves)
+        for leaf in adjoint.plan.values:
+            place = leaves[leaf]
+            storage = sweep.rewinder.storage_of(place.slot, step.saved[leaf])
+            values[leaf] = DeviceArgument(place.within(storage))
+        regions: dict[int, Region] = {}
+        later: list[tuple[Region, Region]] = []
+        for leaf in sorted(adjoint.gradients, key=self._written.__contains__, reverse=True):
+            place = leaves[leaf]
+            if leaf in self._written and place.slot in ended:
+                shadow = ended[place.slot] = ended[place.slot] or zero_shadow(place)
+                regions[leaf] = gradient_in(shadow, place)
+                continue
+            region = sweep.gradient(place)
+            # A kernel may read one array twice, or read what it writes. Its adjoint may not.
+            if leaf in self._overlapping or _meets(region, regions):
+                later.append((region, region := _zeros_like(region)))
+            regions[leaf] = region
+        adjoint.run(values, {leaf: DeviceArgument(each) for leaf, each in regions.items()}, sweep)
+        for to, terms in later:
+            add_into(to, terms)
+
+
+def _meets(region: Region, others: Mapping[int, Region]) -> bool:
+    storage = region.storage
+    return any(
+        each.storage is storage and copying.overlap(region, each) for each in others.values()
+    )
+
+
+def _zeros_like(region: Region) -> Region:
+    if region.blocks:  # the adjoint has this layout compiled in
+        storage = Storage(region.device, region.storage.nbytes)
+        made = Region(
+            storage, region.dtype, region.shape, region.strides, region.offset, region.blocks
+        )
+    else:
+        made = Region.allocate(region.device, region.shape, region.dtype)
+    copying.fill(made, 0)
+    return made

@@ -1,0 +1,105 @@
+"""What a tape is made of: steps, and the allocations that they read and write."""
+
+import inspect
+import linecache
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from hetero.compiler.frontend.captures import is_library
+from hetero.compiler.strides import WIDEST_VECTOR
+from hetero.runtime.memory.storage import Form, Region, Storage
+
+
+class Slot:
+    """An allocation, as one tape knows it. This does not keep the memory alive."""
+
+    __slots__ = ("device", "is_new", "nbytes", "packing", "recording")
+
+    def __init__(self, storage: Storage, recording: Callable[[], Any], *, is_new: bool) -> None:
+        self.device, self.nbytes, self.packing = storage.device, storage.nbytes, storage.packing
+        self.recording = recording  # a weak reference
+        self.is_new = is_new  # it was allocated inside the block, so it began with no contents
+
+    def before_write(self, storage: Storage) -> bool:
+        """Hear of a write by anyone. Return whether its tape still exists."""
+        if recording := self.recording():
+            recording.before_other_write(self, storage)
+        return recording is not None
+
+    def allocate(self, scale: int = 1) -> Storage:
+        return Storage(self.device, self.nbytes * scale, self.packing)
+
+
+class Place(NamedTuple):
+    """Where an array lies in its allocation."""
+
+    slot: Slot
+    form: Form
+    offset: int
+
+    def within(self, storage: Storage) -> Region:
+        """The array in a copy of that allocation, or in the array of its gradients."""
+        _, form, offset = self
+        _, dtype, strides, blocks, misalignment, shape = form
+        is_alike = (storage.memory.address + offset) % WIDEST_VECTOR == misalignment
+        return Region(storage, dtype, shape, strides, offset, blocks, form if is_alike else None)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.form[-1]) * self.form[1].itemsize
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it has every byte of the allocation. Its elements must not overlap."""
+        return self.nbytes == self.slot.nbytes
+
+
+class Write(NamedTuple):
+    touched: Place  # it holds all that the step may change of an array
+    is_total: bool  # the step replaces the whole allocation
+
+
+class TapeStep:
+    """One launch or copy. `leaves` has a `Place` for each array that it uses, or else a number."""
+
+    __slots__ = ("cost", "leaves", "origin", "saved", "work", "writes")
+
+    def __init__(self, work: "Work", leaves: Sequence[Any]) -> None:
+        self.work, self.leaves = work, leaves
+        self.writes = work.writes_of(leaves)
+        self.saved: Mapping[int, Any] = {}  # for the arrays that its adjoint reads; see `History`
+        self.cost = 0  # the bytes that are saved on its account
+        self.origin = users_line() if work.may_refuse else ""
+
+
+class Work(ABC):
+    """What steps of one kind do. It names their arrays by their places in `TapeStep.leaves`."""
+
+    arrays: Sequence[int] = ()
+    values: Sequence[int] = ()  # those that the adjoint may read
+    flows: Sequence[tuple[int, Sequence[int]]] = ()  # each written one, with those it varies with
+    may_refuse = False
+    is_repeatable = True  # running it again on the same arrays gives the same result
+
+    def writes_of(self, leaves: Sequence[Any]) -> Mapping[int, Write]:
+        return {}
+
+    def repeat(self, leaves: Sequence[Any]) -> None:  # noqa: B027
+        """Do it again. The leaves have regions in place of places."""
+
+    @abstractmethod
+    def reverse(self, step: TapeStep, sweep: Any) -> None:
+        """Turn the gradients by the arrays after the step into those by the arrays before it."""
+
+
+def users_line() -> str:
+    """The line of the program that has led here, as a traceback shows it."""
+    frame = inspect.currentframe()
+    while frame and is_library(str(frame.f_globals.get("__name__"))):
+        frame = frame.f_back
+    if frame is None:
+        return ""
+    filename, line = frame.f_code.co_filename, frame.f_lineno
+    return f'\n  File "{filename}", line {line}\n    {linecache.getline(filename, line).strip()}'
