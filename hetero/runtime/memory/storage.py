@@ -41,12 +41,14 @@ class Storage:
         "is_read_only",
         "is_shared",
         "memory",
+        "nbytes",
         "on_write",
         "packing",
         "state",
         "unchecked",
         "uses",
         "views",
+        "watchers",
         "writer",
     )
 
@@ -60,7 +62,8 @@ class Storage:
     ) -> None:
         self.is_borrowed = True  # so that `__del__` frees nothing if allocating fails
         self.device, self.state = device, (state := state_of(device))
-        stream = state.default_stream if scope.summary is None else state.stream
+        is_plain = scope.summary is None
+        stream = state.default_stream if is_plain else state.stream
         self.allocator = allocator = stream.allocator
         self.memory = borrowed or allocator.take(nbytes, stream, is_exact)
         # Allocating counts as a write: this stream may still be using the block's last contents.
@@ -75,6 +78,10 @@ class Storage:
         self.unchecked: UncheckedWork | None = None
         self.packing = packing  # where the fields lie, if it holds records
         self.views: list[Region] | None = None  # all its regions, while its memory may yet move
+        self.nbytes = nbytes  # `memory` may be larger
+        self.watchers: tuple[Any, ...] = ()  # a `Slot` for each tape that has recorded it
+        if not is_plain and scope.tape and not borrowed:
+            scope.tape.allocated(self)
 
     def own_memory(self) -> None:
         """A storage that is copied at its first write makes that copy now, and becomes writable."""
