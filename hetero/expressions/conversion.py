@@ -8,7 +8,7 @@ import numpy as np
 
 from hetero.arrays import creation, transfers
 from hetero.arrays.array import Array
-from hetero.backends.interface import Memory, Shape
+from hetero.backends.interface import Shape
 from hetero.expressions.building import apply, formula, lent
 from hetero.expressions.operations import NUMBERING, Dtype, cast_formula, rearrangement, spelling
 from hetero.runtime import registry
@@ -16,7 +16,7 @@ from hetero.runtime.arguments import foreign
 from hetero.runtime.device.devices import Device, scope
 from hetero.runtime.dtypes import element_type
 from hetero.runtime.launch.interceptors import refuse_in_capture
-from hetero.runtime.memory.storage import Region, Storage, address_of, contents_of, region_of
+from hetero.runtime.memory.storage import Region, contents_of, region_of
 
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
 PYTHON_NUMBERS = frozenset((bool, int, float, complex))
@@ -145,10 +145,8 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
 def _on_cpu(host: np.ndarray[Any, Any]) -> Region:
     if not host.flags.aligned:
         raise BufferError("the array is not aligned, so it cannot be shared. Use asarray.")
-    memory = Memory(address_of(host), address_of(host), 0, host)
-    storage = Storage(registry.device("cpu"), 0, borrowed=memory)
-    storage.is_read_only = not host.flags.writeable
-    return Region(storage, element_type(host.dtype, "the array"), host.shape, host.strides)
+    dtype = element_type(host.dtype, "the array")
+    return foreign.borrowed_region(registry.device("cpu"), host, dtype)
 
 
 def astype(

@@ -66,7 +66,10 @@ class LayerCall:
             finally:
                 self._take_back(layer, stream)
             self._outputs = list(map(Array, regions))
-            self._results = [(result, memory.handed_over(regions, stream))]
+            outputs = memory.handed_over(regions, stream)
+        for region, output in zip(regions, outputs, strict=True):
+            memory.mark_exported(region.storage, output, stream)
+        self._results = [(result, outputs)]
 
     def take_results(self) -> tuple[Any, list[torch.Tensor]]:
         """What the function returned, and a tensor for each array in that.

@@ -162,16 +162,19 @@ def handed_over(regions: list[Region], stream: TorchStream) -> list[torch.Tensor
 
 
 def _as_tensor(region: Region, stream: TorchStream) -> torch.Tensor:
-    storage, size = region.storage, region.dtype.itemsize
-    block: Any = storage.memory.owner
+    block: Any = region.storage.memory.owner
+    size = region.dtype.itemsize
     start = (region.address - block.data_ptr()) // size
     tensor = torch.empty(0, dtype=_torch_type(region.dtype), device=stream.place)
     tensor.set_(block, start, region.shape, _steps(region.shape, region.strides, size))
-    # The function may have kept the array. From now on it is like any that has been exported.
+    return tensor
+
+
+def mark_exported(storage: Storage, tensor: torch.Tensor, stream: TorchStream) -> None:
+    """The function may have kept a result. From now on that is like any array after an export."""
     storage.is_shared, storage.writer = True, Epoch(stream.state)
     storage.uses = {stream.state: storage.writer}
     storage.on_write = partial(increment_version, tensor.detach())
-    return tensor
 
 
 @cache

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import hetero as ht
+import hetero.numpy as hnp
 from hetero.runtime.arguments.flattening import as_array
 from tests.helpers import add
 
@@ -48,6 +49,23 @@ def test_a_cpu_array_is_exported_without_a_copy():
     del array
     others = [ht.zeros(6, device="cpu") for _ in range(3)]
     assert shared.tolist() == [0, 0, 4] and not hasattr(others[0], "__cuda_array_interface__")
+
+
+@pytest.mark.parametrize("step", [1, 3, -2])
+def test_a_gradient_by_a_borrowed_array(step):
+    values = np.arange(100_000.0)[::step]
+    x = hnp.from_dlpack(values)
+    with ht.tape() as tape:
+        loss = (x * x).sum()
+    assert np.array_equal(tape.gradient(loss, x).numpy(), 2 * values)
+
+
+def test_a_borrowed_array_that_is_read_only_is_not_assigned():
+    values = np.zeros(4)
+    values.flags.writeable = False
+    for source in (np.ones(4), ht.full(4, 1.0, device="cpu")):
+        with pytest.raises(ValueError, match="read-only"):
+            hnp.from_dlpack(values)[...] = source
 
 
 def test_cupy_both_ways(gpu):

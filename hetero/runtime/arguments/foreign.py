@@ -15,9 +15,17 @@ from hetero.backends.interface import Memory
 from hetero.language.errors import Error
 from hetero.runtime import registry
 from hetero.runtime.arguments import dlpack, tensors
-from hetero.runtime.device.devices import scope, state_of
+from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.dtypes import element_type
-from hetero.runtime.memory.storage import HostArray, Outline, Region, Storage, address_of, part_size
+from hetero.runtime.memory.storage import (
+    HostArray,
+    Outline,
+    Region,
+    Storage,
+    address_of,
+    byte_bounds,
+    part_size,
+)
 from hetero.runtime.support.packings import dense_strides
 
 # Why a tensor cannot be read, by the name of the attribute that is True for it.
@@ -252,6 +260,13 @@ def _on_gpu(outline: HostArray, subject: str) -> Region:
     ]
     if not owners and outline.size:
         raise TypeError(f"{subject} claims to be on a GPU, but CUDA does not know its address.")
-    storage = Storage([*owners, first][0], 0, borrowed=Memory(address, address, 0, outline))
-    storage.is_read_only = not outline.flags.writeable
-    return Region(storage, dtype, outline.shape, outline.strides)
+    return borrowed_region([*owners, first][0], outline, dtype)
+
+
+def borrowed_region(device: Device, array: HostArray, dtype: np.dtype[Any]) -> Region:
+    """Its storage spans all its elements, since a tape copies whole storages."""
+    low, high = byte_bounds(array)
+    start = address_of(array) + low
+    storage = Storage(device, high - low, borrowed=Memory(start, start, high - low, array))
+    storage.is_read_only = not array.flags.writeable
+    return Region(storage, dtype, array.shape, array.strides, -low)
