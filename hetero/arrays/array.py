@@ -156,6 +156,7 @@ class Array(DeviceArgument):
             raise ValueError(f"this array's strides allow no view of shape {wanted}, only a copy.")
         return self.copy().reshape(wanted)
 
+    @untraced
     def item(self, *index: Any) -> Any:
         """Its one element, or the one at an index, as a Python number."""
         if index:

@@ -23,7 +23,7 @@ _ATOMS = frozenset((int, float, bool, str, type(None)))
 class Layer:
     """A wrapped function, and what has been learnt from its calls."""
 
-    def __init__(self, function: Callable[..., Any], most_saved: int | str | None) -> None:
+    def __init__(self, function: Callable[..., Any], most_saved: int | None) -> None:
         self.function, self.most_saved = function, most_saved
         self.name = getattr(function, "__name__", type(function).__name__)
         self.written: set[int] = set()  # the places of the tensors that it has written to
@@ -64,7 +64,8 @@ class LayerCall:
                     result = layer.function(*arguments, **keywords)
                     regions = memory.separate(_arrays_in(result, layer.name), stream)
             finally:
-                self._take_back(layer, stream)
+                self._take_back(stream)
+            layer.written.update(k for k, each in enumerate(self._storages) if each.has_moved)
             self._outputs = list(map(Array, regions))
             outputs = memory.handed_over(regions, stream)
         for region, output in zip(regions, outputs, strict=True):
@@ -78,12 +79,10 @@ class LayerCall:
         """
         return self._results.pop()
 
-    def _take_back(self, layer: Layer, stream: TorchStream) -> None:
+    def _take_back(self, stream: TorchStream) -> None:
         """End the function's use of the tensors, which PyTorch may write from now on."""
-        for place, storage in enumerate(self._storages):
+        for storage in self._storages:
             storage.views = None
-            if storage.has_moved:
-                layer.written.add(place)
         deferred.compute_readers(scope.pending, self._storages)
         stream.state.order((), self._storages)
 
@@ -93,12 +92,13 @@ class LayerCall:
         if not all(each.is_in_place() for each in self._storages):
             raise RuntimeError(f"an argument of `{self.name}` has lost its memory since the call.")
         with current_stream(self._place) as stream:
-            outputs, given = [], []
-            for output, seed in zip(self._outputs, seeds, strict=True):
-                if seed is not None:
-                    outputs.append(output)
-                    given.append(Array(memory.lent(seed, stream)))
-            slopes = self._tape.gradients(outputs, given, self._inputs)
+            outputs = [e for e, seed in zip(self._outputs, seeds, strict=True) if seed is not None]
+            given = [memory.lent(seed, stream) for seed in seeds if seed is not None]
+            try:
+                slopes = self._tape.gradients(outputs, list(map(Array, given)), self._inputs)
+            finally:
+                for each in given:
+                    each.storage.views = None  # a cycle would keep the seed's memory for longer
             return memory.handed_over(memory.separate(slopes, stream), stream)
 
 

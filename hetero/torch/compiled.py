@@ -121,7 +121,12 @@ def _run_forward(
 def _run_backward(
     ticket: torch.Tensor, seeds: list[torch.Tensor | None], description: str
 ) -> list[torch.Tensor]:
-    return list(map(_as_promised, _awaiting_backward[int(ticket)].gradients(seeds)))
+    if not (done := _awaiting_backward.get(int(ticket))):
+        raise RuntimeError(
+            "a wrapped function's tape is gone, as happens when hooks replace the saved tensors of "
+            "a compiled graph. Leave out the hooks, or fullgraph=True."
+        )
+    return list(map(_as_promised, done.gradients(seeds)))
 
 
 def _empty_like(place: str, forms: list[list[Any]]) -> list[torch.Tensor]:

@@ -54,7 +54,7 @@ class TorchStream:
 
     def _is_captured(self) -> bool:
         """While PyTorch captures a CUDA graph, asking about an event is an error."""
-        return self.place.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        return self.place.type == "cuda" and bool(torch.cuda.is_current_stream_capturing())
 
     # --- as an `Allocator`
 

@@ -10,6 +10,7 @@ from torch.compiler import is_dynamo_compiling
 
 from hetero.runtime.kernel import Kernel
 from hetero.runtime.launcher import Launcher
+from hetero.runtime.support.sizes import memory_limit
 from hetero.runtime.support.torch_internals import needs_one_graph, traced_only_inline
 from hetero.torch import compiled, eager
 from hetero.torch.calls import Layer
@@ -25,13 +26,13 @@ def wrap(function: Callable[..., Any], *, memory: int | str | None = None) -> Ca
         raise TypeError("wrap takes a function that launches kernels and returns their results.")
     if not callable(function):
         raise TypeError(f"wrap takes a function, not {function!r}.")
-    return WrappedFunction(function, memory)
+    return WrappedFunction(function, memory_limit(memory))
 
 
 class WrappedFunction:
     """It is an object, because Dynamo would count the traces of all closures against one limit."""
 
-    def __init__(self, function: Callable[..., Any], memory: int | str | None) -> None:
+    def __init__(self, function: Callable[..., Any], memory: int | None) -> None:
         functools.update_wrapper(self, function, updated=())
         self._layer = Layer(function, memory)
         self._key = compiled.register(self._layer)

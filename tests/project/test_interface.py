@@ -3,6 +3,8 @@
 import inspect
 import re
 
+import pytest
+
 import hetero as ht
 from hetero.arrays.array import LATE_METHODS
 from hetero.layout.comparison import Comparison
@@ -63,7 +65,16 @@ def everything():
 
 def test_the_reference_has_exactly_the_public_names_and_signatures():
     listed = re.findall(r"(?m)^\| `(.+?)` \|", (ROOT / "docs/reference.md").read_text())
-    assert sorted(listed) == sorted(everything())
+    ours = [each for each in listed if not each.startswith("hetero.torch.")]
+    assert sorted(ours) == sorted(everything())
+
+
+def test_the_reference_has_exactly_the_names_for_pytorch():
+    listed = re.findall(
+        r"(?m)^\| `(hetero\.torch\..+?)` \|", (ROOT / "docs/reference.md").read_text()
+    )
+    found = dict(public("hetero.torch", pytest.importorskip("hetero.torch")))
+    assert listed == list(found) and all(found.values())
 
 
 def test_every_public_name_has_a_docstring():

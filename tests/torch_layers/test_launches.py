@@ -181,7 +181,7 @@ def test_launches_under_torch_compile(place):
         y, z = torch.empty_like(x), torch.empty_like(x)
         add[x.shape](y, x * 2, x)
         ht.copy(z, y.sin()).wait()
-        return z + float(ht.reduce(y))
+        return z + float(ht.reduce(ht.array(y, device=place)))
 
     compiled = torch.compile(work, backend="aot_eager")
     for length in (8, 8, 8, 9):

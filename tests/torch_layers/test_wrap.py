@@ -370,6 +370,13 @@ def test_backward_frees_the_tape_without_the_collector(place):
         gc.enable()
 
 
+def test_under_the_debugger_and_the_profiler(place):
+    a, b = inputs = leaves(place, 4, 4)
+    for watcher in (ht.debug, ht.profile):
+        with watcher():
+            assert_alike(layer(a, b), a.sin() * b, inputs)
+
+
 def test_a_bound_on_memory(place):
     u, rate = inputs = leaves(place, 1000, 1000)
     bounded = wrap(relaxed, memory=10 * u.nbytes)
@@ -388,10 +395,11 @@ def test_a_stream_of_the_functions_own(place):
 
 
 @pytest.mark.parametrize("is_default", [True, False])
-def test_it_runs_on_pytorchs_stream_and_never_waits(gpu, is_default):
-    a, b = leaves("cuda", 2**20, 2**20, dtype=torch.float32)
+@pytest.mark.parametrize("place", ["cuda"], indirect=True)
+def test_it_runs_on_pytorchs_stream_and_never_waits(place, is_default):
+    a, b = leaves(place, 2**20, 2**20, dtype=torch.float32)
     stream = torch.cuda.default_stream() if is_default else torch.cuda.Stream()
-    hardware = state_of(gpu).hardware
+    hardware = state_of(ht.device(place)).hardware
     torch.cuda.synchronize()
     with torch.cuda.stream(stream), mock.patch.object(hardware, "wait_for_other_libraries") as wait:
         for scale in range(1, 7):  # the first rounds compile, and allocate
@@ -438,6 +446,14 @@ def test_one_graph_with_several_results(place):
 
     a, b = inputs = leaves(place, 5, 5)
     assert_alike(work(a, b), a.sin() * b * (a > 0.5), inputs)
+
+
+def test_a_wrapped_function_is_compiled_by_itself():
+    a, b = inputs = leaves("cpu", 5, 5)
+    for fullgraph in (False, True):
+        torch.compiler.reset()
+        compiled = torch.compile(layer, backend="eager", fullgraph=fullgraph)
+        assert_alike(compiled(a, b), a.sin() * b, inputs)
 
 
 def test_shapes_that_depend_on_data():
