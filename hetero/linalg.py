@@ -132,7 +132,7 @@ def matvec(
         _check_stays(rows, devices)
         _on_device(to, rows, numbers, dtype)
     else:
-        host = Array(numbers).numpy() if isinstance(numbers, Region) else numbers
+        host = np.asarray(Array(numbers)) if isinstance(numbers, Region) else numbers
         to[...] = _streamed(rows, host, dtype, sides, devices)
     return results.given_back(result, out)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hetero import random
+from hetero.compiler.frontend.library.intrinsics import differentiate_as
 from hetero.language.gradients import stop_gradient as stop_gradient
 
 _SMALL_MEAN = 10  # below it, a count is drawn by inversion, and above it by rejection
@@ -47,10 +48,12 @@ def interpolated(places: Any, values: Any, x: Any) -> Any:
     low, high = max(after - 1, 0), min(after, len(places) - 1)
     if x != x:
         return values.dtype.type(x)
-    if low == high or x == places[low] or values[low] == values[high]:
+    if low == high:
         return values[low]
     slope = (values[high] - values[low]) / (places[high] - places[low])
-    return slope * (x - places[low]) + values[low]
+    line = slope * (x - places[low]) + values[low]
+    is_exact = x == places[low] or values[low] == values[high]  # also if the slope is not finite
+    return differentiate_as(values[low], line) if is_exact else line
 
 
 def uneven_bin(edges: Any, value: Any) -> Any:

@@ -104,7 +104,8 @@ class ndarray(metaclass=_ArrayClass):  # noqa: N801
 
 
 def _number(value: Any) -> Any:
-    return value.item() if isinstance(value, Array | np.ndarray | np.generic) else value
+    is_array = isinstance(value, Array | np.ndarray | np.generic)
+    return np.asarray(value).item() if is_array else value  # a tape refuses to lose a gradient
 
 
 def arange(

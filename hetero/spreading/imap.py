@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from numbers import Integral
 from typing import Any, TypeVar
 
+from hetero.language.errors import Error
+from hetero.runtime.device.devices import scope
 from hetero.runtime.launch.interceptors import refuse_in_capture
 from hetero.spreading.progress import Progress, check_progress
 from hetero.spreading.scheduling.task_scheduler import TaskScheduler
@@ -34,6 +36,8 @@ def imap(
     If a device fails, its item runs again on another, so a task should be safe to repeat.
     """
     refuse_in_capture("ht.imap", "Capture inside the task.")
+    if scope.tape:
+        raise Error("ht.imap cannot be inside a tape, since the work of its tasks has no gradient.")
     check_progress(progress)
     if not callable(task):
         raise TypeError(f"task must be a function of one item, not {reprlib.repr(task)}.")
