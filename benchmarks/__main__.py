@@ -40,6 +40,8 @@ SUITES = {
     "cpu-profile": "profiling:on_cpu",
     "cuda-profile": "profiling:on_cuda",
     "opencl-profile": "profiling:on_opencl",
+    "cpu-gradients": "gradients.suite:on_cpu",
+    "cuda-gradients": "gradients.suite:on_cuda",
     "spellings": "spellings:run",
     "small-arrays": "small_arrays:run",
     "soak": "soak:run",

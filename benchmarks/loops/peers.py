@@ -31,7 +31,7 @@ def _torch(backend: str) -> ModuleType:
 
 
 @cache
-def _jax(backend: str) -> ModuleType:
+def jax_on(backend: str) -> ModuleType:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax = peer_module("jax")
     jax.config.update("jax_enable_x64", True)
@@ -95,7 +95,7 @@ def _eager(name: str, xp: ModuleType, wait: Callable, program: Program, argument
 
 
 def _jitted(backend: str, program: Program, arguments: list) -> Contender:
-    jax, xp = _jax(backend), _WithoutOut()
+    jax, xp = jax_on(backend), _WithoutOut()
     formula = program.special.get("JAX", program.formula)
     own = _shared(program, arguments, jax.numpy.from_dlpack)
     state = [[jax.numpy.copy(each) for each in own[: program.written]]]  # JAX may reuse these

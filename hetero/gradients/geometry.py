@@ -67,11 +67,10 @@ class Geometries:
     def __init__(self, launch: Launch, forms: Mapping[int, Form], floats: Sequence[int]) -> None:
         self.specialisation: Specialisation = launch.specialisation
         self.shape: Shape = launch.shape or (1,)
-        self.forms, self.floats, self._sizes = forms, floats, dict(launch.sizes)
+        self.forms, self.floats = forms, floats
+        self.sizes: dict[Any, Any] = dict(launch.sizes)
         keys = {leaf: input_key("scalar", leaf) for leaf in range(len(launch.arguments.names))}
-        self._integers = {
-            e: key for e, key in keys.items() if isinstance(self._sizes.get(key), int)
-        }
+        self._integers = {e: key for e, key in keys.items() if isinstance(self.sizes.get(key), int)}
         self._last: tuple[list[Any], Geometry] | None = None
         self._deciding: dict[Variant, list[str]] = {}
         self._known: dict[object, Geometry] = {}
@@ -80,7 +79,7 @@ class Geometries:
         numbers, last = [leaves[each] for each in self._integers], self._last
         if last and last[0] == numbers:
             return last[1]
-        sizes = self._sizes | dict(zip(self._integers.values(), map(int, numbers), strict=True))
+        sizes = self.sizes | dict(zip(self._integers.values(), map(int, numbers), strict=True))
         variant = self.specialisation.variant_for(sizes)
         if variant not in self._deciding:
             self._deciding[variant] = sorted({*self._integers.values()} & self._symbols(variant))

@@ -1,6 +1,6 @@
 """A launch as a step of a tape."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from hetero.caching import cached_property
@@ -17,6 +17,8 @@ from hetero.gradients.sweep import (
     add_into,
     gradient_in,
     is_inexact,
+    unset_shadow,
+    writable,
     zero_shadow,
 )
 from hetero.language.errors import Error
@@ -30,6 +32,7 @@ from hetero.runtime.memory.storage import DeviceArgument, Region, Storage
 
 # A gather may take this many times the operations of the launch, and a few more.
 _MOST_GROWTH, _FEW_OPERATIONS = 48, 2**16
+_LARGE_BYTES = 2**16  # for a smaller array, filling a shadow costs less than another adjoint would
 
 
 def work_of(launch: Launch, regions: Mapping[int, Region]) -> "KernelWork":
@@ -61,6 +64,8 @@ class KernelWork(Work):
         given = [leaf for leaf in bits if leaf in specialisation.reads]
         self.flows = [*summary.flows.items(), *((leaf, given) for leaf in self._bits if given)]
         self._overlapping = {leaf for leaf in self._read if overlaps_itself(regions[leaf])}
+        once = (e for e in self._read if e not in self._overlapping and e not in self._written)
+        self._large = [leaf for leaf in once if regions[leaf].nbytes >= _LARGE_BYTES]
         self._geometries = Geometries(launch, self._forms, floats)
         self._most = _MOST_GROWTH * launch.count * launch.operations + _FEW_OPERATIONS
         self._adjoints: dict[object, AdjointLaunches] = {}
@@ -102,32 +107,35 @@ class KernelWork(Work):
         cleared = [leaf for leaf in results if leaf not in ending]
         ended = {slot: shadows.pop(slot, None) for slot in {leaves[each].slot for each in ending}}
         if sources or cleared:
-            key = (*results, None, *sources, None, *cleared, self._geometries.of(leaves).own)
-            adjoint = self._adjoints.get(key) or remember(
-                self._adjoints, key, self._adjoint(step, sources, results, cleared)
-            )
+            fresh = [leaf for leaf in self._large if _is_fresh(leaf, sources, leaves, shadows)]
+            chosen = (sources, results, cleared, self._geometries.of(leaves).own, (), fresh)
+            request = AdjointRequest(*map(frozenset, chosen))
+            if not (adjoint := self._adjoints.get(request)):
+                adjoint = remember(self._adjoints, request, self._adjoint(step, request))
             self._run(adjoint, step, sweep, ended)
 
-    def _adjoint(self, step: TapeStep, *chosen: list[int]) -> AdjointLaunches:
-        own, values = self._geometries.of(step.leaves).own, self._with_outlines(step.leaves)
-        request = AdjointRequest(*map(frozenset, chosen), own, frozenset())  # type: ignore[arg-type,call-arg]
-        while True:
-            try:
-                plan, definitions = self._derived.adjoint(request)
-            except NoAdjointError as error:
-                reason, position = error.args
-                line = (
-                    ""
-                    if position is None or position.filename.startswith("<hetero")
-                    else f"\n{excerpt(position)}"
-                )
-                raise Error(
-                    f"in kernel `{self._derived.name}`: {reason}{line}\nIt was launched from{step.origin}"
-                ) from None
-            made = AdjointLaunches(plan, definitions, self._shape, self._forms, self._device)
-            if not (wasteful := made.wasteful(values, self._most)):
-                return made
-            request = request._replace(scattered=request.scattered | wasteful)
+    def _adjoint(self, step: TapeStep, request: AdjointRequest) -> AdjointLaunches:
+        """Ask for less, until the adjoint suits the sizes of this launch."""
+        try:
+            plan, definitions = self._derived.adjoint(request)
+        except NoAdjointError as error:
+            reason, position = error.args
+            is_users = position and not position.filename.startswith("<hetero")
+            lines = [
+                f"in kernel `{self._derived.name}`: {reason}",
+                excerpt(position if is_users else None),
+            ]
+            raise Error(
+                "\n".join([*filter(None, lines), f"It was launched from{step.origin}"])
+            ) from None
+        sizes = self._geometries.sizes
+        pairs = ((leaf, pair) for leaf, each in plan.filled.items() for pair in each)
+        if unfilled := {leaf for leaf, (a, b) in pairs if sizes.get(a, a) != sizes.get(b, b)}:
+            return self._adjoint(step, request._replace(fresh=request.fresh - unfilled))
+        made = AdjointLaunches(plan, definitions, self._shape, self._forms, self._device)
+        if wasteful := made.wasteful(self._with_outlines(step.leaves), self._most):
+            return self._adjoint(step, request._replace(scattered=request.scattered | wasteful))
+        return made
 
     def _run(
         self,
@@ -136,17 +144,20 @@ class KernelWork(Work):
         sweep: GradientSweep,
         ended: dict[Slot, Shadow | None],
     ) -> None:
-        leaves, values = step.leaves, self._with_outlines(step.leaves)
-        for leaf in adjoint.plan.values:
+        plan, leaves, values = adjoint.plan, step.leaves, self._with_outlines(step.leaves)
+        for leaf in plan.values:
             place = leaves[leaf]
             storage = sweep.rewinder.storage_of(place.slot, step.saved[leaf])
             values[leaf] = DeviceArgument(place.within(storage))
+        for leaf in plan.filled:
+            sweep.shadows[leaves[leaf].slot] = unset_shadow(leaves[leaf])
         regions: dict[int, Region] = {}
         later: list[tuple[Region, Region]] = []
         for leaf in sorted(adjoint.gradients, key=self._written.__contains__, reverse=True):
             place = leaves[leaf]
             if leaf in self._written and place.slot in ended:
-                shadow = ended[place.slot] = ended[place.slot] or zero_shadow(place)
+                shadow = ended[place.slot] or zero_shadow(place)
+                ended[place.slot] = shadow = writable(shadow) if leaf in plan.changed else shadow
                 regions[leaf] = gradient_in(shadow, place)
                 continue
             region = sweep.gradient(place)
@@ -157,6 +168,15 @@ class KernelWork(Work):
         adjoint.run(values, {leaf: DeviceArgument(each) for leaf, each in regions.items()}, sweep)
         for to, terms in later:
             add_into(to, terms)
+
+
+def _is_fresh(
+    leaf: int, sources: list[int], leaves: Sequence[Place], taken: Container[Slot]
+) -> bool:
+    """Whether this array alone is to give a whole allocation its first gradient."""
+    place = leaves[leaf]
+    is_first = leaf in sources and place.slot not in taken and place.is_whole
+    return is_first and sum(leaves[each].slot is place.slot for each in sources) == 1
 
 
 def _meets(region: Region, others: Mapping[int, Region]) -> bool:

@@ -10,7 +10,14 @@ import numpy as np
 
 from hetero.arrays import transfers
 from hetero.gradients.steps import Place, TapeStep, Work, Write
-from hetero.gradients.sweep import GradientSweep, Shadow, add_into, gradient_in, is_inexact
+from hetero.gradients.sweep import (
+    GradientSweep,
+    Shadow,
+    add_into,
+    gradient_in,
+    is_inexact,
+    writable,
+)
 from hetero.language.errors import Error
 from hetero.primitives import copying
 from hetero.runtime.launch.interceptors import Transfer
@@ -39,6 +46,8 @@ class Assignment(Work):
         source = source if source and sweep.is_varied(source.slot) else None
         if is_over := to.is_whole or not sweep.is_varied(to.slot):
             del sweep.shadows[to.slot]
+        else:
+            shadow = sweep.shadows[to.slot] = writable(shadow)
         if source and _is_twin(to, source) and source.slot not in sweep.shadows:
             sweep.shadows[source.slot] = shadow
             return

@@ -14,7 +14,7 @@ import numpy as np
 
 from hetero.arrays.array import Array
 from hetero.compiler.signature import is_half
-from hetero.gradients.history import Rewinder
+from hetero.gradients.history import Rewinder, copy_of
 from hetero.gradients.steps import Place, Slot, TapeStep
 from hetero.language.atomics import atomic_add
 from hetero.language.errors import Error
@@ -35,6 +35,7 @@ AS_BITS = (
 class Shadow(NamedTuple):
     storage: Storage
     size: int  # the bytes of each float in the allocation. Records have sizes of their own.
+    is_seed: bool = False  # it is the user's own array, which must be copied before any write
 
 
 def is_inexact(dtype: np.dtype[Any]) -> bool:
@@ -69,16 +70,40 @@ class GradientSweep:
         """The array's gradient, to add to."""
         if (shadow := self.shadows.get(place.slot)) is None:
             shadow = self.shadows[place.slot] = zero_shadow(place)
+        elif shadow.is_seed:
+            shadow = self.shadows[place.slot] = writable(shadow)
         return gradient_in(shadow, place)
+
+    def sow(self, output: Place, seed: Region) -> None:
+        """Add a seed to the gradient by an output. If it has that one's layout, it serves as it is."""
+        size, slot = part_size(seed.dtype), output.slot
+        is_alike = (seed.form[:4], seed.offset, seed.storage.nbytes) == (
+            output.form[:4],
+            0,
+            slot.nbytes,
+        )
+        is_plain = seed.is_dense and not (size == 2 or slot.packing or seed.storage.packing)
+        if is_alike and is_plain and output.is_whole and slot not in self.shadows:
+            self.shadows[slot] = Shadow(seed.storage, size, is_seed=True)
+        else:
+            add_into(self.gradient(output), seed)
+
+
+def writable(shadow: Shadow) -> Shadow:
+    return Shadow(copy_of(shadow.storage), shadow.size) if shadow.is_seed else shadow
+
+
+def unset_shadow(place: Place) -> Shadow:
+    size = part_size(place.form[1])
+    return Shadow(place.slot.allocate(2 if size == 2 and not place.slot.packing else 1), size)
 
 
 def zero_shadow(place: Place) -> Shadow:
-    size = part_size(place.form[1])
-    storage = place.slot.allocate(2 if size == 2 and not place.slot.packing else 1)
+    storage = (shadow := unset_shadow(place)).storage
     unit = _BYTE if storage.nbytes % 4 else _WORD
     if count := storage.nbytes // unit.itemsize:
         copying.fill(Region(storage, unit, (count,), (unit.itemsize,)), 0)
-    return Shadow(storage, size)
+    return shadow
 
 
 def gradient_in(shadow: Shadow, place: Place) -> Region:

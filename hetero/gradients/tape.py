@@ -11,7 +11,7 @@ from hetero.gradients.recomputing import Recomputation
 from hetero.gradients.recorder import TapeRecorder
 from hetero.gradients.recording import TapeRecording
 from hetero.gradients.steps import Place, Slot
-from hetero.gradients.sweep import GradientSweep, add_into, gradient_in, is_inexact
+from hetero.gradients.sweep import GradientSweep, gradient_in, is_inexact
 from hetero.language.errors import Error
 from hetero.runtime.arguments.overlaps import overlaps_itself
 from hetero.runtime.device import deferred
@@ -171,7 +171,7 @@ class Tape:
                 "block, up to and including the last sum."
             )
         if sweep.is_varied(slots[-1]):
-            add_into(sweep.gradient(Place(slots[-1], output.form, output.offset)), seed)
+            sweep.sow(Place(slots[-1], output.form, output.offset), seed)
 
 
 def tape(memory: int | str | None = None) -> Tape:
@@ -219,6 +219,7 @@ def _result(sweep: GradientSweep, region: Region, slot: Slot, sharers: int) -> A
         transfers.assign(zeros, 0)
         return Array(zeros)
     found = place.within(shadow.storage) if region.dtype.names else gradient_in(shadow, place)
-    if sharers == 1 and place.is_whole and found.dtype == region.dtype and found.is_dense:
+    is_spare = sharers == 1 and place.is_whole and not shadow.is_seed
+    if is_spare and found.dtype == region.dtype and found.is_dense:
         return Array(found)
     return Array(transfers.copied(found, region.dtype, region.device))

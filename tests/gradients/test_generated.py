@@ -107,7 +107,9 @@ class Writer:
             start = [f"{name} = 0", f"while {name} < 4 and {self.place()} < 1.2345:"]
             start.append(f"    {name} += 1")
         else:
-            ranges = ["len(w)", "len(u)", "i", "2"] if name[0] == "k" else ["i * 2, 0, -3", "1, 9, 3"]
+            ranges = (
+                ["len(w)", "len(u)", "i", "2"] if name[0] == "k" else ["i * 2, 0, -3", "1, 9, 3"]
+            )
             start = [f"for {name} in range({self.random.choice(ranges)}):"]
         self.counters.append(name)
         lines = self.body(depth - 1)

@@ -324,7 +324,9 @@ def test_functions_of_a_matrix_have_their_gradients_at_repeated_values(hetero_de
 
 
 def test_the_determinant_of_a_singular_matrix(hetero_device):
-    (gradient,) = at_matrix("out[0, 0] = np.linalg.det(a[:3, :3])", [[0, 1, 2], [0, 3, 4], [0, 5, 7]])
+    (gradient,) = at_matrix(
+        "out[0, 0] = np.linalg.det(a[:3, :3])", [[0, 1, 2], [0, 3, 4], [0, 5, 7]]
+    )
     assert gradient[::3].all()
 
 

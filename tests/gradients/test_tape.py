@@ -2,14 +2,13 @@
 
 import gc
 import threading
-import weakref
 
 import numpy as np
 import pytest
 
 import hetero as ht
 from hetero.runtime.device.devices import state_of
-from hetero.runtime.memory.storage import Storage, region_of
+from hetero.runtime.memory.storage import Storage
 from tests.gradients.oracle import check_gradient, numbers, taped
 from tests.helpers import add, python, script
 
@@ -183,7 +182,9 @@ def test_gradient_changes_no_array_and_later_writes_do_not_change_it(hetero_devi
     for _ in range(3):
         diffuse[u.shape](k, u, u)
     u[...] = 0
-    np.testing.assert_array_equal([each.numpy() for each in tape.gradient(result, (u, k), 2)], first)
+    np.testing.assert_array_equal(
+        [each.numpy() for each in tape.gradient(result, (u, k), 2)], first
+    )
 
 
 def test_memory_that_numpy_can_write_is_saved_at_once():

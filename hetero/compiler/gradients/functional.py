@@ -15,7 +15,7 @@ from hetero.compiler.ir.builder import Builder, freeze
 from hetero.compiler.ir.nodes import bodies, node, operands
 from hetero.compiler.ir.operations import constant
 from hetero.compiler.ir.types import BOOL, Type
-from hetero.compiler.ir.walk import target, walk, with_bodies, with_operands
+from hetero.compiler.ir.walk import is_global_write, target, walk, with_bodies, with_operands
 
 TRUE, FALSE = ir.Constant(True, BOOL), ir.Constant(False, BOOL)
 
@@ -140,6 +140,11 @@ def rewritten(body: ir.Body, change: Callable[[Any], Iterable[ir.Statement]]) ->
 
 def is_write(statement: ir.Statement) -> bool:
     return isinstance(statement, ir.Store | ir.Atomic)
+
+
+def is_effect(statement: ir.Statement) -> bool:
+    """Whether a kernel needs it, although no value depends on it."""
+    return is_global_write(statement) or isinstance(statement, ir.Barrier | ir.Fail)
 
 
 def written_in(body: ir.Body) -> set[ir.Buffer]:

@@ -167,10 +167,11 @@ def sum_of(builder: Builder, terms: Terms, names: Mapping[Any, ir.Atom]) -> ir.A
 
 
 class GatherWriter(FromFunctional):
-    """Writes one gather as `function`."""
+    """Writes one gather as `function`. It sets the arrays in `filled`, and adds to the others."""
 
-    def __init__(self, gathers: Gathers, gather: Gather) -> None:
+    def __init__(self, gathers: Gathers, gather: Gather, filled: Collection[ir.Buffer]) -> None:
         super().__init__()
+        self._filled = filled
         self._reader, self._axes = gathers.reader, gathers.function.axes
         self._shape = gathers.arguments.launch_shape()
         self._names: Names = {}
@@ -267,9 +268,11 @@ class GatherWriter(FromFunctional):
                 nest.enter_context(self._within(index, self.emit("negative", length), length))
                 indices[axis] = wrapped = ir.Variable("index", INT64)
                 self.add(ir.Index(wrapped, index, length, None))
-            place, old = tuple(indices[e] for e in sorted(indices)), ir.Variable("old", buffer.type)
-            self.add(ir.Load(buffer, place, old))
-            self.add(ir.Store(buffer, place, self.emit("add", old, self.read(total))))
+            place, value = tuple(indices[each] for each in sorted(indices)), self.read(total)
+            if buffer not in self._filled:
+                self.add(ir.Load(buffer, place, old := ir.Variable("old", buffer.type)))
+                value = self.emit("add", old, value)
+            self.add(ir.Store(buffer, place, value))
 
 
 def _element_of(site: GatherSite) -> object:

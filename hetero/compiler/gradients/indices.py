@@ -1,7 +1,7 @@
 """Reads indices as sums of ids, loop counters and values that the launch fixes."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from hetero.compiler.analysis.affine import weights
@@ -42,6 +42,12 @@ class IndexReader:
             self._fixed[atom] = bool(made and is_pure and all(map(self.is_fixed, operands(made))))
         return self._fixed[atom]
 
+    def constant(self, index: ir.Atom) -> int | None:
+        """The value of an index, if it is a constant that does not count from the end."""
+        if isinstance(check := self.definers.get(index), ir.Index):
+            index = check.index
+        return int(index.value) if isinstance(index, ir.Constant) and index.value >= 0 else None
+
     def linear(self, atom: ir.Atom) -> LinearIndex:
         if isinstance(atom, ir.Constant):
             return LinearIndex(((None, int(atom.value)),) * bool(atom.value), True)
@@ -63,6 +69,12 @@ class IndexReader:
         usual = [] if self.is_fixed(atom) else _usual_values(atom, made)
         guess = next((each for each in usual if not self.is_fixed(each)), None)
         return guess and self.linear(guess)._replace(is_exact=False)
+
+
+def are_apart(first: Iterable[ir.Atom], second: Iterable[ir.Atom], reader: IndexReader) -> bool:
+    """Whether two elements certainly differ, since they have different constants on some axis."""
+    pairs = zip(map(reader.constant, first), map(reader.constant, second), strict=True)
+    return any(None not in pair and pair[0] != pair[1] for pair in pairs)
 
 
 def _is_safe(statement: ir.Assign) -> bool:

@@ -1,5 +1,6 @@
 """What is asked of an adjoint, and the kernels and arguments that it consists of."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,6 +12,9 @@ from hetero.compiler.kernel_ir import KernelIR, array_buffer, lengths, number_in
 from hetero.compiler.signature import PYTHON_INT, ArrayType
 
 Leaves = frozenset[int]
+Equalities = tuple[
+    tuple[str | int, str | int], ...
+]  # of numbers, or of the lengths with those keys
 
 # An adjoint's kernels take the kernel's own leaves, and then arguments with these roles.
 GRADIENT = "gradient"  # of the leaf that is its detail
@@ -30,7 +34,8 @@ class AdjointRequest(NamedTuple):
     results: Leaves  # the written arrays that have gradients so far
     cleared: Leaves  # those of them in which a stored element's gradient must then become 0
     own: Leaves  # the arrays of which no two work-items touch the same element
-    scattered: Leaves  # the arrays for which a gather would cost more than atomics
+    scattered: Leaves = frozenset()  # the arrays for which a gather would cost more than atomics
+    fresh: Leaves = frozenset()  # the sources that have no gradient so far
 
 
 class ExtraArgument(NamedTuple):
@@ -51,6 +56,10 @@ class AdjointPlan(NamedTuple):
     parts: tuple[AdjointPart, ...]  # in the order of their launches; one that logs comes first
     extras: tuple[ExtraArgument, ...]
     values: Leaves  # the arrays that it reads, as they were before the kernel's launch
+    changed: Leaves  # the arrays whose gradients it writes
+    # The fresh arrays whose gradients it sets whole, so that they need not start as zeros. That
+    # holds only if some lengths are equal. If they are not, the array must not be called fresh.
+    filled: dict[int, Equalities]
 
 
 class KernelSummary(NamedTuple):
@@ -68,6 +77,7 @@ class AdjointArguments:
 
     def __init__(self, kernel_ir: KernelIR, count: int) -> None:
         self.buffers, self._count = dict(kernel_ir.buffers), count
+        self._leaves = {buffer.key: leaf for leaf, buffer in kernel_ir.buffers.items()}
         self.rank = len(kernel_ir.function.axes)
         self.extras: list[ExtraArgument] = []
         self._made: dict[ExtraArgument, Any] = {}
@@ -81,10 +91,23 @@ class AdjointArguments:
         self.buffers[leaf] = array_buffer(name, kind, leaf, lengths(name, "shape", rank, leaf))
         return self.buffers[leaf]
 
-    def gradient(self, of: int, like: ir.Buffer) -> ir.Buffer:
+    def leaf_of(self, buffer: ir.Buffer) -> int:
+        """This goes by its key, which the float32 twin of an array of float16 shares."""
+        return self._leaves[buffer.key]
+
+    def leaves_of(self, buffers: Iterable[ir.Buffer]) -> Leaves:
+        """The leaves of those that are among the kernel's own arguments."""
+        return frozenset(self.leaf_of(each) for each in buffers if each.key in self._leaves)
+
+    def among(self, buffers: Iterable[ir.Buffer], leaves: Collection[int]) -> list[ir.Buffer]:
+        """Those of some arrays that hold floats and are some of the leaves, in the leaves' order."""
+        found = (e for e in buffers if e.type.is_float and self._leaves.get(e.key) in leaves)
+        return sorted(found, key=self.leaf_of)
+
+    def gradient(self, like: ir.Buffer) -> ir.Buffer:
         """It shares the array's lengths, so what is proved of an index holds for both."""
         assert like.offset
-        leaf, rank = self._leaf(GRADIENT, of), like.offset.rank
+        leaf, rank = self._leaf(GRADIENT, self.leaf_of(like)), like.offset.rank
         own = array_buffer(f"{like.name}_gradient", ArrayType(like.type.dtype, rank), leaf, ())
         strides = own.strides + like.strides[rank:]  # a complex array has one more
         self.buffers[leaf] = replace(own, shape=like.shape, strides=strides, blocks=like.blocks)

@@ -8,6 +8,7 @@ from typing import Any
 from hetero.compiler.gradients.adjoints import SUM
 from hetero.compiler.gradients.collectives import combined
 from hetero.compiler.gradients.conversion import FromFunctional
+from hetero.compiler.gradients.forwarding import with_forwarded_stores, without_dead_stores
 from hetero.compiler.gradients.functional import (
     Conditional,
     FunctionalBuilder,
@@ -24,26 +25,32 @@ from hetero.compiler.passes.scalar.fma import Contraction
 from hetero.compiler.passes.scalar.simplify import simplified
 
 
+def without_atomics(
+    body: ir.Body, own: Collection[ir.Buffer], firsts: Collection[ir.Statement]
+) -> ir.Body:
+    """Make plain accesses of the atomics on private arrays, and on the arrays in `own`.
+
+    The atomic adds in `firsts` only store, since nothing is there to add to.
+    """
+
+    def change(statement: ir.Statement) -> ir.Body:
+        if not isinstance(statement, ir.Atomic):
+            return (statement,)
+        buffer, indices, (value,) = statement.buffer, statement.indices, statement.values
+        if buffer.space != "private" and buffer not in own:
+            return (statement,)
+        builder, old = FunctionalBuilder(), statement.target or ir.Variable("old", buffer.type)
+        builder.position = statement.position
+        if statement not in firsts:
+            builder.add(ir.Load(buffer, indices, old))
+            value = value if statement.target else builder.emit("add", old, value, hint=SUM)
+        builder.add(ir.Store(buffer, indices, value))
+        return freeze(builder.draft)
+
+    return without_dead_stores(with_forwarded_stores(rewritten(body, change)))
+
+
 class AdjointWriter(FromFunctional):
-    """Writes plain accesses for the atomics on private arrays, and on the arrays in `own`."""
-
-    def __init__(self, own: Collection[ir.Buffer] = ()) -> None:
-        super().__init__()
-        self._own = own
-
-    def plain(self, statement: ir.Statement) -> None:
-        if isinstance(statement, ir.Atomic) and (
-            statement.buffer.space == "private" or statement.buffer in self._own
-        ):
-            buffer, indices, (value,) = statement.buffer, statement.indices, statement.values
-            old = statement.target or ir.Variable(buffer.name, buffer.type)
-            self.add(ir.Load(buffer, indices, old))
-            if statement.operation == "add":
-                value = self.emit("add", old, value, hint=SUM)
-            self.add(ir.Store(buffer, indices, value))
-        else:
-            self.add(statement)
-
     def clear(self, buffers: Collection[ir.Buffer], axes: Sequence[ir.Axis]) -> None:
         """Set local and private arrays to zero. A group shares the work on a local one."""
         for buffer in buffers:

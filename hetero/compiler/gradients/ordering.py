@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hetero.compiler.gradients.functional import Conditional, Iteration, is_write, rewritten
-from hetero.compiler.gradients.indices import IndexReader, Terms
+from hetero.compiler.gradients.indices import IndexReader, Terms, are_apart
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze
 from hetero.compiler.ir.nodes import bodies
@@ -51,12 +51,10 @@ def _nested(
 
 def _may_follow(write: _Visit, later: _Visit, reader: IndexReader, has_barriers: bool) -> bool:
     """With barriers the write may be another work-item's, whose ids and branches differ."""
-    pairs = [
-        (a, b) for a, b in zip(write.indices, later.indices, strict=True) if None not in (a, b)
-    ]
-    if any(a != b and all(key is None for key, _ in (*a, *b)) for a, b in pairs):  # type: ignore[misc]
+    if are_apart(write.access.indices, later.access.indices, reader):
         return False
-    same = [] if has_barriers else [a for a, b in pairs if a == b and a]
+    pairs = zip(write.indices, later.indices, strict=True)
+    same = [] if has_barriers else [a for a, b in pairs if a and a == b]
     settled: set[ir.Atom | None] = set()  # the counters that must be equal for the two to meet
     for (statement, arm), (other, other_arm) in zip(write.nesting, later.nesting, strict=False):
         if statement is not other:

@@ -6,12 +6,14 @@ second. Ids and counters that it does not tell become loops of the gather.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from hetero.compiler.gradients.functional import Iteration, Path, with_paths
 from hetero.compiler.gradients.indices import IndexReader, LinearIndex, Terms
+from hetero.compiler.gradients.interface import Equalities
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import INT64
 
 
@@ -82,3 +84,33 @@ def _solved(
         site.solved[axis] = SolvedAxis(variable, weights[variable], rest)
         site = site._replace(guessed=site.guessed + (axis,) * (not is_exact))
     return site
+
+
+def filling_site(
+    body: ir.Body, reader: IndexReader, axes: Sequence[ir.Axis], buffer: ir.Buffer
+) -> tuple[ir.Statement, Equalities] | None:
+    """The first access of an array, if that reaches each element once when some lengths are equal."""
+    visits = (each for each in with_paths(body) if getattr(each[0], "buffer", None) is buffer)
+    statement, path = next(visits, (None, ()))
+    lengths: dict[ir.Atom | None, ir.Atom | None] = {each.id: each.size for each in axes}
+    for loop in path:
+        if not (isinstance(loop, Iteration) and _is_regular(loop, reader) and loop.step == 1):
+            return None
+        lengths[loop.counter] = loop.stop if loop.start == integer(0) else None
+    if not isinstance(statement, ir.Atomic):
+        return None
+    pairs = []
+    for (terms, is_exact), length in zip(
+        map(reader.linear, statement.indices), buffer.shape, strict=True
+    ):
+        if not (is_exact and len(terms) == 1 and terms[0][1] == 1):
+            return None
+        pairs.append((_size_named(lengths.pop(terms[0][0], None)), _size_named(length)))
+    pairs += [(_size_named(each), 1) for each in lengths.values()]
+    return None if any(None in each for each in pairs) else (statement, tuple(pairs))  # type: ignore[return-value]
+
+
+def _size_named(length: ir.Atom | None) -> str | int | None:
+    if isinstance(length, ir.Constant):
+        return int(length.value)
+    return length.key if isinstance(length, ir.Input) and length.rank else None
