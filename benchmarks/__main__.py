@@ -42,6 +42,8 @@ SUITES = {
     "opencl-profile": "profiling:on_opencl",
     "cpu-pytorch": "pytorch:on_cpu",
     "cuda-pytorch": "pytorch:on_cuda",
+    "cpu-gradients": "gradients.suite:on_cpu",
+    "cuda-gradients": "gradients.suite:on_cuda",
     "spellings": "spellings:run",
     "small-arrays": "small_arrays:run",
     "soak": "soak:run",
