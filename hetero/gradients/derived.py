@@ -72,7 +72,7 @@ class DerivedKernels:
     @cached_property
     def again(self) -> Definition:
         """The kernel itself, with the constants that it had then. It prints nothing."""
-        from hetero.compiler.gradients.functional import rewritten
+        from hetero.compiler.gradients.form.functional import rewritten
 
         kernel_ir = self.specialisation.kernel_ir
         body = rewritten(kernel_ir.function.body, lambda e: () if isinstance(e, ir.Print) else (e,))
@@ -84,7 +84,7 @@ class DerivedKernels:
         if request not in self._adjoints:
             name = ("adjoint", *map(sorted, request))
             plan = self.specialisation.cached(name, lambda: self._plan(request))
-            # hetero's own kernels are exact for NumPy's sake. A float atomic is quicker if it is not.
+            # hetero's own kernels are exact for NumPy's sake, which would slow float atomics.
             precision = self.specialisation.precision if self._is_users else "standard"
             self._adjoints[request] = (
                 plan,

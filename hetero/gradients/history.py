@@ -7,13 +7,13 @@ A write to a small part saves only that part, as a *patch* that undoes the write
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from hetero.gradients.steps import Place, Slot, TapeStep
+from hetero.gradients.steps import SlotPlace, TapeSlot, TapeStep
 from hetero.primitives import copying
 from hetero.runtime.launch.interceptors import Transfer
 from hetero.runtime.memory.storage import Region, Storage
 
 
-class Contents:
+class SavedContents:
     """What an allocation has held, from a step that needs it until it is copied whole.
 
     `storage` has the last of that. It is the user's own allocation until then.
@@ -23,12 +23,12 @@ class Contents:
 
     def __init__(self, storage: Storage | None) -> None:
         self.storage = storage
-        self.patches: list[tuple[Place, Region]] = []
+        self.patches: list[tuple[SlotPlace, Region]] = []
         self.patched_bytes = 0
 
 
 class Version(NamedTuple):
-    contents: Contents
+    contents: SavedContents
     patches: int  # how many of them had been made
 
 
@@ -44,15 +44,15 @@ class History:
 
     def __init__(self, *, saves_shared: bool = False) -> None:
         self._saves_shared = saves_shared
-        self._open: dict[Slot, Contents] = {}
-        self._counted: set[Slot] = set()
+        self._open: dict[TapeSlot, SavedContents] = {}
+        self._counted: set[TapeSlot] = set()
         self.nbytes = 0
         self.only_counts = False
 
-    def keep(self, slot: Slot, storage: Storage) -> Version:
+    def keep(self, slot: TapeSlot, storage: Storage) -> Version:
         """Note that the present contents of an allocation will be needed."""
         if (contents := self._open.get(slot)) is None:
-            contents = self._open[slot] = Contents(None if self.only_counts else storage)
+            contents = self._open[slot] = SavedContents(None if self.only_counts else storage)
             if slot.is_new and slot not in self._counted:
                 self._counted.add(slot)
                 self.nbytes += slot.nbytes
@@ -60,13 +60,13 @@ class History:
                 self.save(slot)
         return Version(contents, len(contents.patches))
 
-    def save(self, slot: Slot) -> None:
+    def save(self, slot: TapeSlot) -> None:
         """Copy the whole allocation, if its contents are needed."""
         if contents := self._open.pop(slot, None):
             self.nbytes += slot.nbytes
             contents.storage = contents.storage and copy_of(contents.storage)
 
-    def close(self, slot: Slot) -> None:
+    def close(self, slot: TapeSlot) -> None:
         """Note that later writes go to another allocation, so this one need not be copied."""
         self._open.pop(slot, None)
 
@@ -79,7 +79,7 @@ class History:
                 self._save_part(contents, touched)
         return {} if self.only_counts else saved
 
-    def _save_part(self, contents: Contents, touched: Place) -> None:
+    def _save_part(self, contents: SavedContents, touched: SlotPlace) -> None:
         nbytes, whole = touched.nbytes, touched.slot.nbytes
         if 2 * nbytes > whole or contents.patched_bytes > whole:
             self.save(touched.slot)
@@ -93,16 +93,16 @@ class History:
     def forget(self) -> None:
         """Let go of all arrays, and from now on only count what would have been saved."""
         self.only_counts = True
-        self._open = {slot: Contents(None) for slot in self._open}
+        self._open = {slot: SavedContents(None) for slot in self._open}
 
 
 class Rewinder:
     """Gives the saved versions back, the latest first. It changes no array but its own copies."""
 
     def __init__(self) -> None:
-        self._working: dict[Slot, tuple[Version, Storage]] = {}
+        self._working: dict[TapeSlot, tuple[Version, Storage]] = {}
 
-    def storage_of(self, slot: Slot, wanted: Version) -> Storage:
+    def storage_of(self, slot: TapeSlot, wanted: Version) -> Storage:
         contents, count = wanted
         assert contents.storage
         if count == len(contents.patches):

@@ -9,7 +9,7 @@ from hetero.compiler.ir.printer import excerpt
 from hetero.gradients.adjoint_launches import AdjointLaunches, outline
 from hetero.gradients.derived import DerivedKernels, launcher_for
 from hetero.gradients.geometry import Geometries
-from hetero.gradients.steps import Place, Slot, TapeStep, Work, Write
+from hetero.gradients.steps import SlotPlace, TapeSlot, TapeStep, Work, Write
 from hetero.gradients.sweep import (
     AS_BITS,
     GradientSweep,
@@ -39,7 +39,8 @@ def work_of(launch: Launch, regions: Mapping[int, Region]) -> "KernelWork":
     """`regions` has the arrays that the kernel uses, with copies in place of those on the host."""
     derived, arrays = DerivedKernels.of(launch), launch.arguments.arrays | dict(regions)
     key = launch.shape, *map(form_of, arrays.values())
-    return derived.works.get(key) or remember(derived.works, key, KernelWork(launch, regions))
+    known: KernelWork | None = derived.works.get(key)
+    return known or remember(derived.works, key, KernelWork(launch, regions))
 
 
 class KernelWork(Work):
@@ -74,7 +75,9 @@ class KernelWork(Work):
         writes = {}
         for leaf, (form, shift, is_replaced) in self._geometries.of(leaves).written.items():
             slot, _, offset = place = leaves[leaf]
-            writes[leaf] = Write(Place(slot, form, offset + shift), is_replaced and place.is_whole)
+            writes[leaf] = Write(
+                SlotPlace(slot, form, offset + shift), is_replaced and place.is_whole
+            )
         return writes
 
     @cached_property
@@ -142,7 +145,7 @@ class KernelWork(Work):
         adjoint: AdjointLaunches,
         step: TapeStep,
         sweep: GradientSweep,
-        ended: dict[Slot, Shadow | None],
+        ended: dict[TapeSlot, Shadow | None],
     ) -> None:
         plan, leaves, values = adjoint.plan, step.leaves, self._with_outlines(step.leaves)
         for leaf in plan.values:
@@ -171,7 +174,7 @@ class KernelWork(Work):
 
 
 def _is_fresh(
-    leaf: int, sources: list[int], leaves: Sequence[Place], taken: Container[Slot]
+    leaf: int, sources: list[int], leaves: Sequence[SlotPlace], taken: Container[TapeSlot]
 ) -> bool:
     """Whether this array alone is to give a whole allocation its first gradient."""
     place = leaves[leaf]

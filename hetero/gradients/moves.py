@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hetero.arrays import transfers
-from hetero.gradients.steps import Place, TapeStep, Work, Write
+from hetero.gradients.steps import SlotPlace, TapeStep, Work, Write
 from hetero.gradients.sweep import (
     GradientSweep,
     Shadow,
@@ -26,7 +26,7 @@ from hetero.runtime.support.packings import Packing
 
 BYTE = np.dtype(np.uint8)
 
-Pair = tuple[Place, Place | None]
+Pair = tuple[SlotPlace, SlotPlace | None]
 
 
 class Assignment(Work):
@@ -63,7 +63,7 @@ class Assignment(Work):
             if read and terms is not taken:
                 add_into(sweep.gradient(read), terms)
 
-    def floats(self, to: Place, source: Place | None, shadow: Shadow) -> Iterator[Pair]:
+    def floats(self, to: SlotPlace, source: SlotPlace | None, shadow: Shadow) -> Iterator[Pair]:
         """Yield the parts of both arrays that may hold floats, as arrays of floats."""
         dtype = to.form[1]
         if dtype.kind == "c" or dtype.itemsize in ((4, 8) if to.slot.packing else (2, 4, 8)):
@@ -92,14 +92,14 @@ class ByteCopy(Assignment):
             to, source = leaves
             Transfer(to.storage, to.offset, source.storage, source.offset, to.shape[0]).queue()
 
-    def floats(self, to: Place, source: Place | None, shadow: Shadow) -> Iterator[Pair]:
+    def floats(self, to: SlotPlace, source: SlotPlace | None, shadow: Shadow) -> Iterator[Pair]:
         packing = to.slot.packing
         for dtype, shape, strides, shift in (
             _fields_in(packing, to.offset, to.nbytes) if packing else [_row(shadow.size, to.nbytes)]
         ):
             written, read = (
                 each
-                and Place(
+                and SlotPlace(
                     each.slot, (each.form[0], dtype, strides, None, -1, shape), each.offset + shift
                 )
                 for each in (to, source)
@@ -126,12 +126,12 @@ def _fields_in(packing: Packing, offset: int, nbytes: int) -> Iterator[tuple[Any
         yield _row(part_size(field.dtype), nbytes)
 
 
-def _typed(place: Place, dtype: np.dtype[Any]) -> Place:
+def _typed(place: SlotPlace, dtype: np.dtype[Any]) -> SlotPlace:
     device, _, *rest = place.form
     return place._replace(form=(device, dtype, *rest))  # type: ignore[arg-type]
 
 
-def _is_twin(to: Place, source: Place) -> bool:
+def _is_twin(to: SlotPlace, source: SlotPlace) -> bool:
     """Whether one whole allocation is copied to another, so that its shadow can change hands."""
     are_alike = to[1:] == source[1:] and to.slot.packing is source.slot.packing
     return are_alike and to.is_whole and source.is_whole
@@ -143,7 +143,7 @@ class Crossing(Assignment):
     def writes_of(self, leaves: Sequence[Any]) -> Mapping[int, Write]:
         return {}
 
-    def floats(self, to: Place, source: Place | None, shadow: Shadow) -> Iterator[Pair]:
+    def floats(self, to: SlotPlace, source: SlotPlace | None, shadow: Shadow) -> Iterator[Pair]:
         yield to, source
 
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from itertools import count
 
 from hetero.gradients.history import History, copy_of
-from hetero.gradients.steps import Slot, TapeStep
+from hetero.gradients.steps import TapeSlot, TapeStep
 from hetero.gradients.sweep import GradientSweep
 from hetero.language.errors import Error
 from hetero.runtime.memory.storage import Storage
@@ -18,7 +18,7 @@ from hetero.runtime.support import display
 
 _MOST_REPEATS = 100  # of any one step
 
-State = Mapping[Slot, Storage]  # the allocations that the steps so far have written
+State = Mapping[TapeSlot, Storage]  # the allocations that the steps so far have written
 
 
 class Recomputation:
@@ -38,7 +38,7 @@ class Recomputation:
             )
 
     def _largest_state(self) -> int:
-        live: set[Slot] = set()
+        live: set[TapeSlot] = set()
         nbytes = most = 0
         for number, step in enumerate(self._steps):
             for slot in {each.touched.slot for each in step.writes.values()} - live:
@@ -50,7 +50,7 @@ class Recomputation:
             most = max(most, nbytes)
         return most
 
-    def _ending_at(self, number: int) -> set[Slot]:
+    def _ending_at(self, number: int) -> set[TapeSlot]:
         step = self._steps[number]
         slots = (step.leaves[leaf].slot for leaf in step.work.arrays)
         return {each for each in slots if self._last_uses[each] == number}
@@ -88,7 +88,7 @@ class Recomputation:
         self, before: State, start: int, stop: int, history: History | None = None
     ) -> State:
         """Run some steps, and return the state after them. `before` is left as it is."""
-        state, own = dict(before), set[Slot]()
+        state, own = dict(before), set[TapeSlot]()
         for number in range(start, stop):
             step = self._steps[number]
             leaves, storages = list(step.leaves), {}
@@ -116,7 +116,7 @@ class Recomputation:
 
 
 def _reach(checkpoints: int, repeats: int) -> int:
-    """The most stretches that can be reversed if none is run more often than `repeats` to get on."""
+    """The most stretches that can be reversed if none is passed through over `repeats` times."""
     return math.comb(checkpoints + 1 + repeats, repeats)
 
 

@@ -45,8 +45,9 @@ class TapeRecorder:
     def allocated(self, storage: Storage) -> None:
         self._recording.track(storage, is_new=True)
 
-    def launch(self, launcher: Launcher, values: tuple[Any, ...]) -> None:
-        for stub in launcher.tape_stubs:
+    def launch(self, launcher: Launcher, stubs: list[Any], values: tuple[Any, ...]) -> None:
+        """`stubs` is a list that the launcher keeps for tapes."""
+        for stub in stubs:
             if found := stub(values):
                 self._recording.run(*found, launch_with_values, launcher, values)
                 return
@@ -59,10 +60,7 @@ class TapeRecorder:
             return
         work, leaves = self._step_of(launch)
         if not launch.arguments.has_foreign and all(isinstance(e, Region) for e in arrays.values()):
-            launcher.tape_stubs = (
-                make_tape_stub(launch, work),
-                *launcher.tape_stubs[: _MOST_STUBS - 1],
-            )
+            stubs[:] = make_tape_stub(launch, work), *stubs[: _MOST_STUBS - 1]
         self._recording.run(work, leaves, launch_with_values, launcher, values)
 
     def _step_of(self, launch: Launch) -> tuple[Work, list[Any]]:
@@ -100,7 +98,7 @@ class TapeRecorder:
         return known[1]
 
     def _without_adjoint(self, launch: Launch) -> None:
-        """Note a launch that appends to lists. What it writes may be used, but not for a gradient."""
+        """Note a launch that appends to lists. No gradient can pass through what it writes."""
         arrays = {leaf: launch.arguments.arrays[leaf] for leaf in launch.given_leaves}
         regions = {leaf: each for leaf, each in arrays.items() if isinstance(each, Region)}
         read = [
@@ -171,8 +169,9 @@ def _refuse_outer_writes(launch: Launch) -> None:
     inner = {leaf for leaf, e in arguments.arrays.items() if getattr(e, "storage", None) in ours}
     for leaf, sources in DerivedKernels.of(launch).summary.flows.items():
         if leaf not in inner and sources & inner:
+            written, read = (arguments.names[each] for each in (leaf, min(sources & inner)))
             raise Error(
-                f"`{arguments.names[leaf]}` of `{launch.name}` is a NumPy array or another library's, "
-                f"so the gradient by `{arguments.names[min(sources & inner)]}` cannot pass through it. Inside a "
-                "tape, pass a ht.Array, or store ht.stop_gradient(...) of the value."
+                f"`{written}` of `{launch.name}` is a NumPy array or another library's, so the "
+                f"gradient by `{read}` cannot pass through it. Inside a tape, pass a ht.Array, or "
+                "store ht.stop_gradient(...) of the value."
             )

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from hetero.gradients import moves
-from hetero.gradients.history import Contents, History
-from hetero.gradients.steps import Place, Slot, TapeStep, Work
+from hetero.gradients.history import History, SavedContents
+from hetero.gradients.steps import SlotPlace, TapeSlot, TapeStep, Work
 from hetero.language.errors import Error
 from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import scope
@@ -28,14 +28,14 @@ class TapeRecording:
             History(saves_shared=saves_shared),
             History(saves_shared=saves_shared),
         )
-        self._first: dict[Slot, Contents] = {}
-        self._seen: set[Slot] = set()
+        self._first: dict[TapeSlot, SavedContents] = {}
+        self._seen: set[TapeSlot] = set()
         self._reference = weakref.ref(self)
         self.is_open, self._is_running = True, False
         self.failure = ""  # why no gradient can be right
 
     @property
-    def given(self) -> dict[Slot, Any]:
+    def given(self) -> dict[TapeSlot, Any]:
         """What each allocation from outside held when it was first used."""
         return {slot: contents.storage for slot, contents in self._first.items()}
 
@@ -43,18 +43,18 @@ class TapeRecording:
     def given_bytes(self) -> int:
         return self._given.nbytes
 
-    def slots_of(self, storage: Storage) -> list[Slot]:
+    def slots_of(self, storage: Storage) -> list[TapeSlot]:
         """The slots that it has had, the first one first."""
         return [each for each in storage.watchers if each.recording is self._reference]
 
-    def slot_of(self, storage: Storage) -> Slot:
+    def slot_of(self, storage: Storage) -> TapeSlot:
         for slot in reversed(storage.watchers):
             if slot.recording is self._reference:
                 return slot  # type: ignore[no-any-return]
         return self.track(storage)
 
-    def track(self, storage: Storage, *, is_new: bool = False) -> Slot:
-        slot, first = Slot(storage, self._reference, is_new=is_new), self.slots_of(storage)[:1]
+    def track(self, storage: Storage, *, is_new: bool = False) -> TapeSlot:
+        slot, first = TapeSlot(storage, self._reference, is_new=is_new), self.slots_of(storage)[:1]
         others = (e for e in storage.watchers if e.recording() not in (None, self))
         storage.watchers = (*others, *first, slot)
         return slot
@@ -67,7 +67,7 @@ class TapeRecording:
         for leaf in work.arrays:
             region = given[leaf]
             storages[leaf] = storage = region.storage
-            leaves[leaf] = Place(self.slot_of(storage), region.form, region.offset)
+            leaves[leaf] = SlotPlace(self.slot_of(storage), region.form, region.offset)
         step = TapeStep(work, leaves)
         written = [storages[leaf] for leaf in step.writes]
         self.compute_readers(written)
@@ -125,9 +125,9 @@ class TapeRecording:
         old = self.slot_of(storage)
         self._save(old)
         slots = (self.track(storage), old, *(self.slot_of(each.storage) for each in others))
-        self.steps.append(TapeStep(work, [Place(each, None, 0) for each in slots]))  # type: ignore[arg-type]
+        self.steps.append(TapeStep(work, [SlotPlace(each, None, 0) for each in slots]))  # type: ignore[arg-type]
 
-    def _save(self, slot: Slot) -> None:
+    def _save(self, slot: TapeSlot) -> None:
         """The write may come from anywhere, so the copy must be neither recorded nor captured."""
         scope.leave_capture_for_now()
         scope.tape = None
@@ -137,7 +137,7 @@ class TapeRecording:
         finally:
             scope.leave()
 
-    def before_other_write(self, slot: Slot, storage: Storage) -> None:
+    def before_other_write(self, slot: TapeSlot, storage: Storage) -> None:
         if not self.is_open:
             self._save(slot)
         elif not (self._is_running or scope.is_capturing) and slot is self.slot_of(storage):

@@ -4,7 +4,7 @@ import inspect
 import linecache
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from hetero.compiler.frontend.captures import is_library
@@ -12,7 +12,7 @@ from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.runtime.memory.storage import Form, Region, Storage
 
 
-class Slot:
+class TapeSlot:
     """An allocation, as one tape knows it. This does not keep the memory alive."""
 
     __slots__ = ("device", "is_new", "nbytes", "packing", "recording")
@@ -32,10 +32,10 @@ class Slot:
         return Storage(self.device, self.nbytes * scale, self.packing)
 
 
-class Place(NamedTuple):
+class SlotPlace(NamedTuple):
     """Where an array lies in its allocation."""
 
-    slot: Slot
+    slot: TapeSlot
     form: Form
     offset: int
 
@@ -57,12 +57,12 @@ class Place(NamedTuple):
 
 
 class Write(NamedTuple):
-    touched: Place  # it holds all that the step may change of an array
+    touched: SlotPlace  # it holds all that the step may change of an array
     is_total: bool  # the step replaces the whole allocation
 
 
 class TapeStep:
-    """One launch or copy. `leaves` has a `Place` for each array that it uses, or else a number."""
+    """One launch or copy. Its `leaves` are numbers, and the places of the arrays that it uses."""
 
     __slots__ = ("cost", "leaves", "origin", "saved", "work", "writes")
 
@@ -79,7 +79,7 @@ class Work(ABC):
 
     arrays: Sequence[int] = ()
     values: Sequence[int] = ()  # those that the adjoint may read
-    flows: Sequence[tuple[int, Sequence[int]]] = ()  # each written one, with those it varies with
+    flows: Sequence[tuple[int, Collection[int]]] = ()  # each written one, with those it varies with
     may_refuse = False
     is_repeatable = True  # running it again on the same arrays gives the same result
 

@@ -15,7 +15,7 @@ import numpy as np
 from hetero.arrays.array import Array
 from hetero.compiler.signature import is_half
 from hetero.gradients.history import Rewinder, copy_of
-from hetero.gradients.steps import Place, Slot, TapeStep
+from hetero.gradients.steps import SlotPlace, TapeSlot, TapeStep
 from hetero.language.atomics import atomic_add
 from hetero.language.errors import Error
 from hetero.language.ids import global_id
@@ -43,8 +43,8 @@ def is_inexact(dtype: np.dtype[Any]) -> bool:
 
 
 class GradientSweep:
-    def __init__(self, steps: Sequence[TapeStep], inputs: Iterable[Slot]) -> None:
-        self.shadows: dict[Slot, Shadow] = {}  # a gradient that is all zeros has none
+    def __init__(self, steps: Sequence[TapeStep], inputs: Iterable[TapeSlot]) -> None:
+        self.shadows: dict[TapeSlot, Shadow] = {}  # a gradient that is all zeros has none
         self.rewinder, self.now = Rewinder(), len(steps)
         self.shown: dict[str, None] | None = None  # for `tape.source`, the code of the kernels
         self.backend: str | None = None
@@ -57,7 +57,7 @@ class GradientSweep:
                 if slot not in since and any(leaves[each].slot in since for each in sources):
                     since[slot] = number
 
-    def is_varied(self, slot: Slot) -> bool:
+    def is_varied(self, slot: TapeSlot) -> bool:
         """Whether it varies with the inputs before the present step."""
         return self.since.get(slot, self.now) < self.now
 
@@ -66,7 +66,7 @@ class GradientSweep:
             step = steps[self.now]
             step.work.reverse(step, self)
 
-    def gradient(self, place: Place) -> Region:
+    def gradient(self, place: SlotPlace) -> Region:
         """The array's gradient, to add to."""
         if (shadow := self.shadows.get(place.slot)) is None:
             shadow = self.shadows[place.slot] = zero_shadow(place)
@@ -74,8 +74,8 @@ class GradientSweep:
             shadow = self.shadows[place.slot] = writable(shadow)
         return gradient_in(shadow, place)
 
-    def sow(self, output: Place, seed: Region) -> None:
-        """Add a seed to the gradient by an output. If it has that one's layout, it serves as it is."""
+    def sow(self, output: SlotPlace, seed: Region) -> None:
+        """Add a seed to the gradient by an output. One with the same layout is not copied."""
         size, slot = part_size(seed.dtype), output.slot
         is_alike = (seed.form[:4], seed.offset, seed.storage.nbytes) == (
             output.form[:4],
@@ -93,12 +93,12 @@ def writable(shadow: Shadow) -> Shadow:
     return Shadow(copy_of(shadow.storage), shadow.size) if shadow.is_seed else shadow
 
 
-def unset_shadow(place: Place) -> Shadow:
+def unset_shadow(place: SlotPlace) -> Shadow:
     size = part_size(place.form[1])
     return Shadow(place.slot.allocate(2 if size == 2 and not place.slot.packing else 1), size)
 
 
-def zero_shadow(place: Place) -> Shadow:
+def zero_shadow(place: SlotPlace) -> Shadow:
     storage = (shadow := unset_shadow(place)).storage
     unit = _BYTE if storage.nbytes % 4 else _WORD
     if count := storage.nbytes // unit.itemsize:
@@ -106,7 +106,7 @@ def zero_shadow(place: Place) -> Shadow:
     return shadow
 
 
-def gradient_in(shadow: Shadow, place: Place) -> Region:
+def gradient_in(shadow: Shadow, place: SlotPlace) -> Region:
     slot, form, offset = place
     size = part_size(form[1])
     if size != shadow.size and not slot.packing:
@@ -115,7 +115,7 @@ def gradient_in(shadow: Shadow, place: Place) -> Region:
         return place.within(shadow.storage)
     if slot.packing:
         raise Error(f"a field of {form[1]} in records has no gradient. Make that field float32.")
-    return Place(slot, _widened(form), 2 * offset).within(shadow.storage)
+    return SlotPlace(slot, _widened(form), 2 * offset).within(shadow.storage)
 
 
 @lru_cache(maxsize=1024)

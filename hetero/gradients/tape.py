@@ -10,7 +10,7 @@ from hetero.arrays.array import Array
 from hetero.gradients.recomputing import Recomputation
 from hetero.gradients.recorder import TapeRecorder
 from hetero.gradients.recording import TapeRecording
-from hetero.gradients.steps import Place, Slot
+from hetero.gradients.steps import SlotPlace, TapeSlot
 from hetero.gradients.sweep import GradientSweep, gradient_in, is_inexact
 from hetero.language.errors import Error
 from hetero.runtime.arguments.overlaps import overlaps_itself
@@ -66,7 +66,7 @@ class Tape:
         `output` counts as the block left it, and the inputs as they were when it began. `seed` may
         be left out if the output is a single number.
         """
-        found = self.gradients([output], [self._seed(output, seed)], _listed(inputs))
+        found = gradients(self, [output], [self._seed(output, seed)], _listed(inputs))
         return found if isinstance(inputs, list | tuple) else found[0]
 
     def source(self, output: Array, inputs: Any, *, backend: str | None = None) -> str:
@@ -76,13 +76,6 @@ class Tape:
         sweep.shown, sweep.backend = {}, backend
         self._go_back(sweep, [output], [seed], regions)
         return "\n\n".join(sweep.shown)
-
-    def gradients(
-        self, outputs: Sequence[Array], seeds: Sequence[Array], inputs: Sequence[Array]
-    ) -> list[Array]:
-        """Like `gradient`, for the sum over several outputs. Each seed has its output's shape."""
-        regions = [region_of(each) for each in inputs]
-        return self._go_back(self._sweep_for(regions), outputs, seeds, regions)
 
     def __repr__(self) -> str:
         return f"<hetero tape of {len(self._recording.steps)} steps>"
@@ -171,7 +164,7 @@ class Tape:
                 "block, up to and including the last sum."
             )
         if sweep.is_varied(slots[-1]):
-            sweep.sow(Place(slots[-1], output.form, output.offset), seed)
+            sweep.sow(SlotPlace(slots[-1], output.form, output.offset), seed)
 
 
 def tape(memory: int | str | None = None) -> Tape:
@@ -183,7 +176,15 @@ def tape(memory: int | str | None = None) -> Tape:
     return Tape(memory)
 
 
-def _listed(inputs: object) -> list[Array]:
+def gradients(
+    tape: Tape, outputs: Sequence[Array], seeds: Sequence[Array], inputs: Sequence[Array]
+) -> list[Array]:
+    """Like `tape.gradient`, for the sum over several outputs. Each seed has its output's shape."""
+    regions = [region_of(each) for each in inputs]
+    return tape._go_back(tape._sweep_for(regions), outputs, seeds, regions)
+
+
+def _listed(inputs: Any) -> list[Array]:
     given = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
     for each in given:
         if not isinstance(each, Array):
@@ -194,7 +195,7 @@ def _listed(inputs: object) -> list[Array]:
     return given
 
 
-def _check_input(region: Region, slot: Slot) -> None:
+def _check_input(region: Region, slot: TapeSlot) -> None:
     if not any(
         is_inexact(each.dtype) for each in (region.fields if region.dtype.names else [region])
     ):
@@ -211,9 +212,9 @@ def _check_input(region: Region, slot: Slot) -> None:
         )
 
 
-def _result(sweep: GradientSweep, region: Region, slot: Slot, sharers: int) -> Array:
+def _result(sweep: GradientSweep, region: Region, slot: TapeSlot, sharers: int) -> Array:
     """The gradient by an input. It is a view of the shadow, if nothing else needs that."""
-    place, shadow = Place(slot, region.form, region.offset), sweep.shadows.get(slot)
+    place, shadow = SlotPlace(slot, region.form, region.offset), sweep.shadows.get(slot)
     if shadow is None:
         zeros = transfers.allocate(region.device, region.shape, region.dtype, region.layout)
         transfers.assign(zeros, 0)

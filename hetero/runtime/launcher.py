@@ -46,7 +46,7 @@ class Launcher:
         "_resizings",
         "_shape",
         "_stubs",
-        "tape_stubs",
+        "_tape_stubs",
     )
 
     def __init__(self, definition: Definition, shape: Shape, resizings: Resizings) -> None:
@@ -54,7 +54,7 @@ class Launcher:
         self._is_positional = definition.is_positional
         self._binder: Binder = no_binder
         self._stubs: tuple[Stub, ...] = ()
-        self.tape_stubs: tuple[Callable[[tuple[Any, ...]], Any], ...] = ()
+        self._tape_stubs: list[Callable[[tuple[Any, ...]], Any]] = []
         self._misses = 0  # the launches that none of these stubs could do
 
     @untraced
@@ -140,7 +140,7 @@ class Launcher:
                 scope.interceptor.launch(self._definition, self._shape, self._flatten(values))
             return
         if scope.tape:
-            scope.tape.launch(self, values)
+            scope.tape.launch(self, self._tape_stubs, values)
             return
         self._misses += 1
         if self._misses % _MISSES_FOR_A_STUB and self._resizings.run(self._shape, values):

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from hetero.arrays.array import Array
-from hetero.gradients.tape import Tape
+from hetero.gradients.tape import Tape, gradients
 from hetero.language.errors import DeviceError, Error
 from hetero.runtime.arguments.flattening import map_leaves
 from hetero.runtime.device import deferred
@@ -95,7 +95,7 @@ class LayerCall:
             outputs = [e for e, seed in zip(self._outputs, seeds, strict=True) if seed is not None]
             given = [memory.lent(seed, stream) for seed in seeds if seed is not None]
             try:
-                slopes = self._tape.gradients(outputs, list(map(Array, given)), self._inputs)
+                slopes = gradients(self._tape, outputs, list(map(Array, given)), self._inputs)
             finally:
                 for each in given:
                     each.storage.views = None  # a cycle would keep the seed's memory for longer

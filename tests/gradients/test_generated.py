@@ -1,4 +1,4 @@
-"""Random kernels, with loops, branches and writes in place, against dual numbers in plain Python."""
+"""Random kernels with loops, branches and writes in place, against dual numbers in Python."""
 
 import math
 import os

@@ -176,7 +176,7 @@ MATRICES = {
     "cholesky": "out[i, :3] = np.linalg.cholesky(a @ a.T) @ w[:3]",
     "eigh": "s, q = np.linalg.eigh(a)\nout[i, :3] = s * q[0] * q[1] + np.linalg.eigvalsh(a, 'U')",
     "svd": "u, s, vt = np.linalg.svd(a)\nout[i, :3] = s * u[0] * vt[:, 1] + (u @ vt)[2]",
-    "tall_svd": "u, s, vt = np.linalg.svd(a[:, :2])\nout[i, :3] = u[:, 2] ** 2 + u[:, 0] * vt[0, 1]",
+    "tall_svd": "u, s, vt = np.linalg.svd(a[:, :2])\nout[i, :3] = u[:, 2]**2 + u[:, 0] * vt[0, 1]",
     "wide_svd": "out[i, :3] = np.linalg.pinv(a[:2]) @ np.linalg.svdvals(a[1:])",
 }
 BODIES |= {name: SQUARE + text for name, text in MATRICES.items()}
@@ -269,9 +269,9 @@ def test_kernel_with_groups(hetero_device, name):
     check_kernel(kernel_of(IN_GROUPS[name], group=8))
 
 
-def gradient_of(expression, values, statements=""):
+def gradient_of(expression, values):
     need_float64(np.asarray(values).dtype)
-    body = f"def one(out, a):\n    i = ht.global_id()\n    x = a[i]\n{statements}    out[i] = {expression}"
+    body = f"def one(out, a):\n    i = ht.global_id()\n    x = a[i]\n    out[i] = {expression}"
     kernel = ht.kernel(define(body))
 
     def run(a):

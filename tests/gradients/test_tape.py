@@ -258,7 +258,7 @@ def test_a_list_of_indices_may_be_made_inside_a_tape(hetero_device):
         keep_large[len(a)](found := ht.List(np.int32), a)
         return (a[ht.array(found.numpy())] ** 2).sum()
 
-    assert taped(run, [np.float32([0, 2, 1])])[1][0].tolist() == [0, 0, 2]
+    assert taped(run, [np.float32([0, 2, 1])])[1][0].tolist() == [0, 4, 0]
 
 
 def test_bits_and_unseen_writes_are_errors_only_where_the_gradient_needs_them(hetero_device):

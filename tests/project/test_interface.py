@@ -7,6 +7,7 @@ import pytest
 
 import hetero as ht
 from hetero.arrays.array import LATE_METHODS
+from hetero.gradients.tape import Tape
 from hetero.layout.comparison import Comparison
 from hetero.profiling.report import Profile, ProfileRow
 from hetero.runtime.explanation import Explanation
@@ -24,6 +25,7 @@ RESULTS = {
     "span": Span,
     "report": Profile,
     "row": ProfileRow,
+    "tape": Tape,
 }
 MADE_BY_USERS = (ht.List, ht.Stream)
 

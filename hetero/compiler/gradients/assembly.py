@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from hetero.compiler.directives import Directives
 from hetero.compiler.gradients import lowering
-from hetero.compiler.gradients.functional import copied, is_effect, pruned, written_in
-from hetero.compiler.gradients.gathers import Gathers, GatherWriter
-from hetero.compiler.gradients.indices import IndexReader
+from hetero.compiler.gradients.form.functional import copied, is_effect, pruned, written_in
+from hetero.compiler.gradients.form.indices import IndexReader
+from hetero.compiler.gradients.gathering.gathers import Gathers, GatherWriter
+from hetero.compiler.gradients.gathering.sites import filling_site
 from hetero.compiler.gradients.interface import (
     AdjointArguments,
     AdjointPart,
@@ -17,7 +18,6 @@ from hetero.compiler.gradients.interface import (
     Equalities,
 )
 from hetero.compiler.gradients.logs import Logs
-from hetero.compiler.gradients.sites import filling_site
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze
 from hetero.compiler.ir.walk import accesses_by_buffer, is_global_write, scratch_buffers, walk

@@ -12,11 +12,11 @@ from dataclasses import replace
 
 from hetero.compiler.analysis.integers.assumptions import Assumptions
 from hetero.compiler.analysis.integers.ranges import Ranges
-from hetero.compiler.gradients.activity import Activity
 from hetero.compiler.gradients.assembly import AdjointAssembly, AdjointCode
-from hetero.compiler.gradients.conversion import to_functional
-from hetero.compiler.gradients.forwarding import with_forwarded_stores
-from hetero.compiler.gradients.functional import (
+from hetero.compiler.gradients.form.activity import Activity
+from hetero.compiler.gradients.form.conversion import to_functional
+from hetero.compiler.gradients.form.forwarding import with_forwarded_stores
+from hetero.compiler.gradients.form.functional import (
     Liveness,
     copied,
     is_effect,
@@ -28,7 +28,8 @@ from hetero.compiler.gradients.functional import (
     written_in,
     zero,
 )
-from hetero.compiler.gradients.indices import IndexReader
+from hetero.compiler.gradients.form.indices import IndexReader
+from hetero.compiler.gradients.form.ordering import after_writes, with_accumulations
 from hetero.compiler.gradients.interface import (
     AdjointArguments,
     AdjointPlan,
@@ -38,14 +39,13 @@ from hetero.compiler.gradients.interface import (
     NoAdjointError,
 )
 from hetero.compiler.gradients.logs import Logs
-from hetero.compiler.gradients.ordering import after_writes, with_accumulations
-from hetero.compiler.gradients.reverse import (
+from hetero.compiler.gradients.selections import with_winners
+from hetero.compiler.gradients.sweep.reverse import (
     ReverseSweep,
     as_values,
     refuse_old_value,
     without_writes,
 )
-from hetero.compiler.gradients.selections import with_winners
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze
 from hetero.compiler.ir.walk import scratch_buffers, target, walk
@@ -88,7 +88,8 @@ def summary_of(kernel_ir: KernelIR, precision: str, count: int) -> KernelSummary
 def adjoint_of(kernel_ir: KernelIR, count: int, request: AdjointRequest) -> AdjointPlan:
     """`kernel_ir` is that of the kernel's summary."""
     verdicts = Ranges(kernel_ir.function, Assumptions(allowed=False)).verdicts
-    plain = {target(check) for check, each in verdicts.items() if not each.may_be_negative}
+    checks = (each for each in verdicts if isinstance(each, ir.Index))
+    plain = {each.target for each in checks if not verdicts[each].may_be_negative}
     function = replace(kernel_ir.function, body=_without_reports(kernel_ir.function.body))
     kernel_ir, logged = kernel_ir._replace(function=function), set[ir.Atom]()
     try:
@@ -114,7 +115,7 @@ class _Derivation:
         kernel_ir: KernelIR,
         count: int,
         request: AdjointRequest,
-        plain: Collection[ir.Atom | None],
+        plain: Collection[ir.Atom],
         logged: Collection[ir.Atom],
     ) -> None:
         self._kernel_ir, self._function, self._request = kernel_ir, kernel_ir.function, request

@@ -100,7 +100,7 @@ class AdjointArguments:
         return frozenset(self.leaf_of(each) for each in buffers if each.key in self._leaves)
 
     def among(self, buffers: Iterable[ir.Buffer], leaves: Collection[int]) -> list[ir.Buffer]:
-        """Those of some arrays that hold floats and are some of the leaves, in the leaves' order."""
+        """Those arrays that hold floats and are among the leaves, in the order of the leaves."""
         found = (e for e in buffers if e.type.is_float and self._leaves.get(e.key) in leaves)
         return sorted(found, key=self.leaf_of)
 

@@ -5,18 +5,18 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from hetero.compiler.gradients.adjoints import SUM
-from hetero.compiler.gradients.collectives import combined
-from hetero.compiler.gradients.conversion import FromFunctional
-from hetero.compiler.gradients.forwarding import with_forwarded_stores, without_dead_stores
-from hetero.compiler.gradients.functional import (
+from hetero.compiler.gradients.form.conversion import FromFunctional
+from hetero.compiler.gradients.form.forwarding import with_forwarded_stores, without_dead_stores
+from hetero.compiler.gradients.form.functional import (
     Conditional,
+    FoldLoop,
     FunctionalBuilder,
-    Iteration,
     Liveness,
     rewritten,
     zero,
 )
+from hetero.compiler.gradients.sweep.adjoints import SUM
+from hetero.compiler.gradients.sweep.collectives import combined
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze, integer
 from hetero.compiler.ir.types import BOOL, INT32
@@ -99,7 +99,7 @@ def with_uniform_control(body: ir.Body, opaque: Collection[ir.Buffer]) -> ir.Bod
 
         if isinstance(statement, Conditional):
             statement = replace(statement, condition=agreed(statement.condition))
-        elif isinstance(statement, Iteration):
+        elif isinstance(statement, FoldLoop):
             ending, (goes_on,) = builder.arm(lambda: [agreed(statement.goes_on)])
             statement = replace(statement, body=statement.body + ending, goes_on=goes_on)
             statement = replace(

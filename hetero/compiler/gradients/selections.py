@@ -7,10 +7,10 @@ it would need the best value so far in every round, in reverse.
 from collections.abc import Collection
 from dataclasses import replace
 
-from hetero.compiler.gradients.functional import (
+from hetero.compiler.gradients.form.functional import (
     Arm,
+    FoldLoop,
     FunctionalBuilder,
-    Iteration,
     Names,
     alike,
     copied,
@@ -28,7 +28,7 @@ def with_winners(body: ir.Body) -> ir.Body:
     written = written_in(body)
 
     def change(statement: ir.Statement) -> ir.Body:
-        if not isinstance(statement, Iteration) or statement.stop is None:
+        if not isinstance(statement, FoldLoop) or statement.stop is None:
             return (statement,)
         after: ir.Body = ()
         for place in range(len(statement.params)):
@@ -40,8 +40,8 @@ def with_winners(body: ir.Body) -> ir.Body:
 
 
 def _with_winner(
-    loop: Iteration, place: int, written: Collection[ir.Buffer]
-) -> tuple[Iteration, ir.Body]:
+    loop: FoldLoop, place: int, written: Collection[ir.Buffer]
+) -> tuple[FoldLoop, ir.Body]:
     """Return the loop and the statements to follow it. It is unchanged if it picks nothing here."""
     best, choice = loop.params[place], definitions(loop.body).get(loop.results[place])
     if not (best.type.is_float and choice and choice.operation == "select"):

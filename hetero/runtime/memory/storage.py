@@ -79,7 +79,7 @@ class Storage:
         self.packing = packing  # where the fields lie, if it holds records
         self.views: list[Region] | None = None  # all its regions, while its memory may yet move
         self.nbytes = nbytes  # `memory` may be larger
-        self.watchers: tuple[Any, ...] = ()  # a `Slot` for each tape that has recorded it
+        self.watchers: tuple[Any, ...] = ()  # a `TapeSlot` for each tape that has recorded it
         if not is_plain and scope.tape and not borrowed:
             scope.tape.allocated(self)
 

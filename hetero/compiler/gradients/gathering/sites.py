@@ -7,10 +7,10 @@ second. Ids and counters that it does not tell become loops of the gather.
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from hetero.compiler.gradients.functional import Iteration, Path, with_paths
-from hetero.compiler.gradients.indices import IndexReader, LinearIndex, Terms
+from hetero.compiler.gradients.form.functional import FoldLoop, Path, with_paths
+from hetero.compiler.gradients.form.indices import IndexReader, LinearIndex, Terms
 from hetero.compiler.gradients.interface import Equalities
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
@@ -33,8 +33,8 @@ class GatherSite(NamedTuple):
     fixed: dict[int, Terms]  # the other axes, whose indices are the same in all work-items
 
     @property
-    def loops(self) -> list[Iteration]:
-        return [each for each in self.path if isinstance(each, Iteration)]
+    def loops(self) -> list[FoldLoop]:
+        return [each for each in self.path if isinstance(each, FoldLoop)]
 
     @property
     def variables(self) -> tuple[ir.Atom, ...]:
@@ -46,13 +46,13 @@ def gather_sites(
 ) -> Iterator[GatherSite]:
     for statement, path in with_paths(body):
         if isinstance(statement, ir.Atomic) and statement.buffer in buffers:
-            loops = (each for each in path if isinstance(each, Iteration))
+            loops = (each for each in path if isinstance(each, FoldLoop))
             counters = {each.counter: each.step for each in loops if _is_regular(each, reader)}
             if site := _solved(statement, path, reader, dict.fromkeys(ids, 1) | counters):
                 yield site
 
 
-def _is_regular(loop: Iteration, reader: IndexReader) -> bool:
+def _is_regular(loop: FoldLoop, reader: IndexReader) -> bool:
     """Whether all work-items run the same rounds of it."""
     is_whole = loop.stop is not None and loop.goes_on is None and loop.counter.type == INT64
     return is_whole and reader.is_fixed(loop.start) and reader.is_fixed(loop.stop)
@@ -89,17 +89,17 @@ def _solved(
 def filling_site(
     body: ir.Body, reader: IndexReader, axes: Sequence[ir.Axis], buffer: ir.Buffer
 ) -> tuple[ir.Statement, Equalities] | None:
-    """The first access of an array, if that reaches each element once when some lengths are equal."""
+    """The first access of an array, if it reaches each element once when some lengths agree."""
     visits = (each for each in with_paths(body) if getattr(each[0], "buffer", None) is buffer)
     statement, path = next(visits, (None, ()))
     lengths: dict[ir.Atom | None, ir.Atom | None] = {each.id: each.size for each in axes}
     for loop in path:
-        if not (isinstance(loop, Iteration) and _is_regular(loop, reader) and loop.step == 1):
+        if not (isinstance(loop, FoldLoop) and _is_regular(loop, reader) and loop.step == 1):
             return None
         lengths[loop.counter] = loop.stop if loop.start == integer(0) else None
     if not isinstance(statement, ir.Atomic):
         return None
-    pairs = []
+    pairs: list[Any] = []
     for (terms, is_exact), length in zip(
         map(reader.linear, statement.indices), buffer.shape, strict=True
     ):
@@ -107,7 +107,7 @@ def filling_site(
             return None
         pairs.append((_size_named(lengths.pop(terms[0][0], None)), _size_named(length)))
     pairs += [(_size_named(each), 1) for each in lengths.values()]
-    return None if any(None in each for each in pairs) else (statement, tuple(pairs))  # type: ignore[return-value]
+    return None if any(None in each for each in pairs) else (statement, tuple(pairs))
 
 
 def _size_named(length: ir.Atom | None) -> str | int | None:

@@ -41,7 +41,7 @@ class Conditional(ir.Statement):
 
 
 @node
-class Iteration(ir.Statement):
+class FoldLoop(ir.Statement):
     """`params` start as `inits`, and each round's `results` replace them. `outputs` are the last.
 
     The counter counts like `range`, or if `stop` is None, is not used. A round in which `goes_on`
@@ -80,7 +80,7 @@ class Arm(NamedTuple):
 
 
 def origin_of(atom: ir.Atom) -> ir.Atom:
-    return atom.origin if isinstance(atom, Duplicate) else atom  # type: ignore[no-any-return]
+    return atom.origin if isinstance(atom, Duplicate) else atom
 
 
 def duplicate(variable: ir.Variable) -> ir.Variable:
@@ -92,7 +92,7 @@ def zero(type: Type) -> ir.Constant:
 
 
 def defined_by(statement: ir.Statement) -> Variables:
-    if isinstance(statement, Iteration):
+    if isinstance(statement, FoldLoop):
         return (statement.counter, *statement.params, *statement.outputs)
     if isinstance(statement, Conditional):
         return statement.outputs
@@ -121,9 +121,9 @@ def copied(body: ir.Body, names: Names) -> ir.Body:
         statement = with_bodies(statement, lambda inner: copied(inner, names))
         statement = with_operands(statement, lambda atom: names.get(atom, atom))
         changes: dict[str, Any] = {}
-        if isinstance(statement, Iteration):
+        if isinstance(statement, FoldLoop):
             changes = {"counter": names[statement.counter], "params": renamed(statement.params)}
-        if isinstance(statement, Iteration | Conditional):
+        if isinstance(statement, FoldLoop | Conditional):
             changes["outputs"] = renamed(statement.outputs)
         elif result := target(statement):
             changes["target"] = names[result]
@@ -187,7 +187,7 @@ class Liveness:
             sides = zip(statement.outputs, statement.results, statement.other_results, strict=True)
             for output, *given in sides:
                 needs[output] += given
-        elif isinstance(statement, Iteration):
+        elif isinstance(statement, FoldLoop):
             needs[statement] += (statement.start, statement.stop, statement.goes_on)
             needs[statement] += statement.params[: statement.goes_on is not None]
             for place, param in enumerate(statement.params):
@@ -208,7 +208,7 @@ class Liveness:
     def _trimmed(self, statement: ir.Statement) -> ir.Statement:
         if isinstance(statement, Conditional):
             keys, fields = statement.outputs, ["outputs", "results", "other_results"]
-        elif isinstance(statement, Iteration):
+        elif isinstance(statement, FoldLoop):
             keys, fields = statement.params, ["outputs", "results", "inits", "params"]
         else:
             return statement
@@ -257,7 +257,7 @@ class FunctionalBuilder(Builder):
         counter, params = ir.Variable("round", start.type), alike(inits)
         body, results = self.arm(lambda: write(counter, params))
         outputs = alike(inits)
-        self.add(Iteration(outputs, counter, start, stop, 1, (*inits,), params, body, results))
+        self.add(FoldLoop(outputs, counter, start, stop, 1, (*inits,), params, body, results))
         return outputs
 
     def fetch(self, buffer: ir.Buffer, *indices: ir.Atom) -> ir.Variable:

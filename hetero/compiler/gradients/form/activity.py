@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from hetero.compiler.gradients.functional import Conditional, Iteration
+from hetero.compiler.gradients.form.functional import Conditional, FoldLoop
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import OPERATIONS
 from hetero.compiler.ir.walk import target, walk
@@ -39,7 +39,7 @@ def _flows(statement: ir.Statement) -> Iterator[tuple[Any, Any]]:
             yield value, result
         case Conditional(outputs):
             yield from zip(statement.results + statement.other_results, outputs * 2, strict=True)
-        case Iteration(outputs):
+        case FoldLoop(outputs):
             yield from zip(statement.inits + statement.results, statement.params * 2, strict=True)
             yield from zip(statement.params, outputs, strict=True)
         case ir.Store(buffer, _, value):

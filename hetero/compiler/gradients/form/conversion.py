@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from hetero.compiler.gradients.functional import (
+from hetero.compiler.gradients.form.functional import (
     FALSE,
     TRUE,
     Arm,
     Atoms,
     Conditional,
+    FoldLoop,
     FunctionalBuilder,
-    Iteration,
     alike,
     duplicate,
     with_paths,
@@ -80,7 +80,8 @@ class _ToFunctional(FunctionalBuilder):
                 self._plain(with_operands(statement, self._value))
 
     def _plain(self, statement: Any) -> None:
-        result, key = target(statement), None
+        key: object = None
+        result = target(statement)
         if result and result.mutable:
             statement = replace(statement, target=duplicate(result))
         if isinstance(statement, ir.Index):
@@ -138,7 +139,7 @@ class _ToFunctional(FunctionalBuilder):
             keys, inits, params = [count, *keys], (integer(0), *inits), (count, *params)
             body, results = body + ending, (rounds, *results)
         outputs = alike(params)
-        made = Iteration(
+        made = FoldLoop(
             outputs, counter, integer(0), None, 1, inits, params, body, results, goes_on
         )
         if isinstance(loop, ir.For):
@@ -181,7 +182,7 @@ class FromFunctional(Builder):
             self.position = statement.position
             if isinstance(statement, Conditional):
                 self._branch(statement)
-            elif isinstance(statement, Iteration):
+            elif isinstance(statement, FoldLoop):
                 self._loop(statement)
             else:
                 self.plain(statement)
@@ -203,7 +204,7 @@ class FromFunctional(Builder):
         self.draft.append(ir.If(branch.condition, *arms, position=branch.position))
         self._assign_all(branch.outputs, joins)
 
-    def _loop(self, loop: Iteration) -> None:
+    def _loop(self, loop: FoldLoop) -> None:
         carried = [
             self.variable(p.hint, init) for p, init in zip(loop.params, loop.inits, strict=True)
         ]

@@ -13,14 +13,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hetero.compiler.gradients.adjoints import Adjoint, AdjointBuilder
-from hetero.compiler.gradients.checkpoints import Checkpoints
-from hetero.compiler.gradients.collectives import collective_adjoint
-from hetero.compiler.gradients.functional import (
+from hetero.compiler.gradients.form.functional import (
     Arm,
     Atoms,
     Conditional,
-    Iteration,
+    FoldLoop,
     Liveness,
     Names,
     Variables,
@@ -33,6 +30,9 @@ from hetero.compiler.gradients.functional import (
     zero,
 )
 from hetero.compiler.gradients.interface import NoAdjointError
+from hetero.compiler.gradients.sweep.adjoints import Adjoint, AdjointBuilder
+from hetero.compiler.gradients.sweep.checkpoints import Checkpoints
+from hetero.compiler.gradients.sweep.collectives import collective_adjoint
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import INT64
@@ -196,7 +196,7 @@ class ReverseSweep(AdjointBuilder):
         self.position = branch.position
         self._send_values(zip(atoms, self.join(branch.condition, *arms), strict=True))
 
-    def _loop(self, loop: Iteration) -> None:
+    def _loop(self, loop: FoldLoop) -> None:
         adjoints = [self._take(each) for each in loop.outputs]
         if self._is_idle(loop, adjoints):
             return
@@ -217,8 +217,8 @@ class ReverseSweep(AdjointBuilder):
         receivers = [*(loop.inits[place] for place in changing), *one.outer]
         self._send_values(zip(receivers, ends, strict=True))
 
-    def _round(self, loop: Iteration, places: list[int]) -> _Round:
-        """Write the adjoint of a round. If it reaches more params than `places`, they join those."""
+    def _round(self, loop: FoldLoop, places: list[int]) -> _Round:
+        """Write the adjoint of a round. If it reaches more params than `places`, they join in."""
         names: Names = {each: duplicate(each) for each in (loop.counter, *loop.params)}
         incoming = dict(zip(places, alike(loop.params[each] for each in places), strict=True))
         with self.into() as draft:
@@ -231,28 +231,29 @@ class ReverseSweep(AdjointBuilder):
         outgoing = {place: reached.get(place, zero(each.type)) for place, each in incoming.items()}
         return _Round(names, tuple(draft), incoming, outgoing, found)  # type: ignore[arg-type]
 
-    def _forwards(self, loop: Iteration, one: _Round) -> Atoms:
+    def _forwards(self, loop: FoldLoop, one: _Round) -> Atoms:
         """Run the adjoints of the rounds in the loop's own order, which needs no checkpoints."""
-        sums, named = alike(one.outer), lambda atom: one.names.get(atom, atom)
+
+        def named(atom: Any) -> Any:
+            return one.names.get(atom, atom)
+
+        state, sums = tuple(map(named, loop.params)), alike(one.outer)
         adding, totals = self.arm(lambda: map(self.plus, sums, one.outer.values()))
-        params: Any = (*map(named, loop.params), *sums)
         made = replace(
             loop,
-            outputs=alike(params),
+            outputs=alike(state + sums),
             counter=named(loop.counter),
             inits=(*loop.inits, *(zero(each.type) for each in sums)),
-            params=params,
+            params=state + sums,
             body=one.body + adding,
             results=(*map(named, loop.results), *totals),
-            goes_on=loop.goes_on and named(loop.goes_on),
+            goes_on=named(loop.goes_on),
         )
-        is_pure = not Liveness((made,), [*_writes(one.body), *sums]).needed & {
-            *params[: len(loop.params)]
-        }
-        self.add(replace(made, may_reorder=is_pure))
-        return made.outputs[len(loop.params) :]
+        needed = Liveness((made,), [*_writes(one.body), *sums]).needed
+        self.add(replace(made, may_reorder=needed.isdisjoint(state)))
+        return made.outputs[len(state) :]
 
-    def _backwards(self, loop: Iteration, one: _Round, changing: dict[int, ir.Atom]) -> Atoms:
+    def _backwards(self, loop: FoldLoop, one: _Round, changing: dict[int, ir.Atom]) -> Atoms:
         rounds, places = self._rounds_of(loop), _needed_state(loop, one)
         saved = Checkpoints(self, rounds, [loop.inits[e] for e in places]) if places else None
 
@@ -282,7 +283,7 @@ class ReverseSweep(AdjointBuilder):
         inits = [*changing.values(), *(zero(each.type) for each in one.outer)]
         return self.repeat(integer(0), rounds, inits, undo)
 
-    def _rounds_of(self, loop: Iteration) -> ir.Atom:
+    def _rounds_of(self, loop: FoldLoop) -> ir.Atom:
         if loop.stop is None or loop.goes_on is not None:
             return loop.outputs[0]
         ends = [self.convert(each, INT64) for each in (loop.stop, loop.start)]
@@ -308,7 +309,7 @@ def _needs_order(body: ir.Body, shadows: Collection[ir.Buffer]) -> bool:
     return not only_adds or any(each.buffer in added for each in loads)
 
 
-def _needed_state(loop: Iteration, one: _Round) -> list[int]:
+def _needed_state(loop: FoldLoop, one: _Round) -> list[int]:
     """The places of the params that the adjoint of a round needs, and of those that they need."""
     roots = [*_writes(one.body), *one.outgoing.values(), *one.outer.values()]
     roots += (each for each in walk(one.body) if isinstance(each, ir.Barrier))
@@ -326,5 +327,5 @@ _RULES: dict[type, Any] = {
     ir.Barrier: ReverseSweep._barrier,
     ir.Collective: ReverseSweep._collective,
     Conditional: ReverseSweep._branch,
-    Iteration: ReverseSweep._loop,
+    FoldLoop: ReverseSweep._loop,
 }

@@ -6,8 +6,8 @@ Any other load gives what the array held before the launch, so an adjoint can si
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from hetero.compiler.gradients.functional import Conditional, Iteration, is_write, rewritten
-from hetero.compiler.gradients.indices import IndexReader, Terms, are_apart
+from hetero.compiler.gradients.form.functional import Conditional, FoldLoop, is_write, rewritten
+from hetero.compiler.gradients.form.indices import IndexReader, Terms, are_apart
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze
 from hetero.compiler.ir.nodes import bodies
@@ -61,7 +61,7 @@ def _may_follow(write: _Visit, later: _Visit, reader: IndexReader, has_barriers:
             break
         if isinstance(statement, Conditional) and arm != other_arm:
             return has_barriers and write.time < later.time
-        if isinstance(statement, Iteration):
+        if isinstance(statement, FoldLoop):
             if not any(_decides(each, statement.counter, settled, reader) for each in same):
                 return True
             settled.add(statement.counter)

@@ -8,7 +8,7 @@ of n rounds is run at most log16(n) times, and nothing is ever divided to undo a
 
 from collections.abc import Callable, Iterable, Sequence
 
-from hetero.compiler.gradients.functional import Arm, Atoms, FunctionalBuilder
+from hetero.compiler.gradients.form.functional import Arm, Atoms, FunctionalBuilder
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import BOOL, UINT8, Type
@@ -50,7 +50,7 @@ class Checkpoints:
         self._save(integer(0), inits)
 
     def _slots(self, bits: int) -> int:
-        return 1 + divided_up(self._counted, bits) * (2**bits - 1)
+        return 1 + divided_up(self._counted, bits) * ((1 << bits) - 1)
 
     def state_at(self, number: ir.Atom, advance: Advance) -> Atoms:
         """Emit the state at the start of a round. Rounds must be asked for from last to first."""

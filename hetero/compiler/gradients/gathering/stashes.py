@@ -9,10 +9,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from hetero.compiler.analysis.cost import weight
-from hetero.compiler.gradients.functional import (
+from hetero.compiler.gradients.form.functional import (
     Conditional,
+    FoldLoop,
     FunctionalBuilder,
-    Iteration,
     alike,
     defined_by,
     pruned,
@@ -37,10 +37,10 @@ class Stashes:
         self._outside_loops: set[ir.Atom] = set()
         self._unrepeatable: set[ir.Atom] = set()
         for each, path in with_paths(body):
-            if not any(isinstance(outer, Iteration) for outer in path):
-                made = each.outputs if isinstance(each, Iteration) else defined_by(each)
+            if not any(isinstance(outer, FoldLoop) for outer in path):
+                made = each.outputs if isinstance(each, FoldLoop) else defined_by(each)
                 self._outside_loops.update(made)
-                if isinstance(each, Iteration) or getattr(each, "buffer", None) in written:
+                if isinstance(each, FoldLoop) or getattr(each, "buffer", None) in written:
                     self._unrepeatable.update(made)
 
     def slice_for(self, sites: Collection[ir.Atomic]) -> tuple[ir.Body, list[ir.Atom]]:
@@ -50,7 +50,7 @@ class Stashes:
         outside = (each for each in walk(body) if target(each) in self._outside_loops)
         if sum(map(weight, outside)) > _COSTLIEST:
             inner = tuple(
-                each for each in walk(body) if isinstance(each, Iteration) or each in sites
+                each for each in walk(body) if isinstance(each, FoldLoop) or each in sites
             )
             floats = {each for each in used_in(inner) & self._outside_loops if each.type.is_float}
             body = self._sliced(sites, given := given | floats)
@@ -59,7 +59,7 @@ class Stashes:
     def _sliced(self, sites: Collection[ir.Atomic], given: Collection[ir.Atom]) -> ir.Body:
         def change(statement: ir.Statement) -> ir.Body:
             made = [each for each in defined_by(statement) if each in given]
-            if made and isinstance(statement, Iteration | Conditional):
+            if made and isinstance(statement, FoldLoop | Conditional):
                 outputs = (alike([e])[0] if e in given else e for e in statement.outputs)
                 return (replace(statement, outputs=tuple(outputs)), *map(_Stashed, made))
             return tuple(map(_Stashed, made)) or (statement,)

@@ -8,7 +8,7 @@ select is needed only where adjoints with different guards meet, or where one is
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from hetero.compiler.gradients.functional import FunctionalBuilder, zero
+from hetero.compiler.gradients.form.functional import FunctionalBuilder, zero
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.operations import OPERATIONS, constant
 from hetero.compiler.ir.operations.calculus import Symbolic

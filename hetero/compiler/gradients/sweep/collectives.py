@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from hetero.compiler.gradients.functional import FunctionalBuilder, alike, zero
+from hetero.compiler.gradients.form.functional import FunctionalBuilder, alike, zero
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.types import INT32
 

@@ -1,8 +1,8 @@
 """Writes the gathers of an adjoint: kernels in which each element adds up its own gradient.
 
 For `out[i] = u[i - 1] * u[i + 1]`, element `e` runs what work-item `e + 1` would add at its first
-site, and what work-item `e - 1` would add at its second. For `c[i, j] += a[i, k] * b[k, j]`, element
-`(i, k)` of a's gradient loops over `j`. That is a matrix product again, and is scheduled like one.
+site, and what work-item `e - 1` would add at its second. For `c[i, j] += a[i, k] * b[k, j]`,
+element `(i, k)` of a's gradient loops over `j`. That is a matrix product again, and gets tiles.
 
 Where an index is a guess, the gather takes the work-items for which the guess is right. The main
 kernel keeps an atomic add for the others, which lie at the edges.
@@ -13,21 +13,21 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-from hetero.compiler.gradients.adjoints import SUM
-from hetero.compiler.gradients.conversion import FromFunctional
-from hetero.compiler.gradients.functional import (
+from hetero.compiler.gradients.form.conversion import FromFunctional
+from hetero.compiler.gradients.form.functional import (
+    FoldLoop,
     FunctionalBuilder,
-    Iteration,
     Names,
     copied,
     is_write,
     rewritten,
     zero,
 )
-from hetero.compiler.gradients.indices import IndexReader, Terms
+from hetero.compiler.gradients.form.indices import IndexReader, Terms
+from hetero.compiler.gradients.gathering.sites import GatherSite, gather_sites
+from hetero.compiler.gradients.gathering.stashes import Stashes
 from hetero.compiler.gradients.interface import AdjointArguments
-from hetero.compiler.gradients.sites import GatherSite, gather_sites
-from hetero.compiler.gradients.stashes import Stashes
+from hetero.compiler.gradients.sweep.adjoints import SUM
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze, integer
 from hetero.compiler.ir.nodes import operands
@@ -86,19 +86,16 @@ class Gathers:
         is_cheap = first.variables in self.kernels and not stashed
         if self._statements > _MOST_STATEMENTS or not (is_needed or is_cheap):
             return
-        by_kernel: dict[object, list[GatherSite]] = {}
-        for site in sites if _can_run_alone(body, sites) else ():
-            key, axes = site.variables, tuple(site.solved)
-            # As in a[i, 0] and a[0, i], where different elements of the launch would meet.
-            if (
-                self.kernels.setdefault(key, Gather()).axes.setdefault(site.statement.buffer, axes)
-                != axes
-            ):
-                continue
-            by_kernel.setdefault(key, []).append(site)
-            self._taken[site.statement] = site
-        for key, taken in by_kernel.items():
-            self.kernels[key].groups.append((taken, self._stashes.with_loads(body)))
+        if not _can_run_alone(body, sites):
+            return
+        gather = self.kernels.setdefault(first.variables, Gather())
+        # For a[i, 0] and a[0, i], different work-items of one gather would meet at a[0, 0].
+        for site in sites:
+            gather.axes.setdefault(site.statement.buffer, tuple(site.solved))
+        taken = [each for each in sites if gather.axes[each.statement.buffer] == tuple(each.solved)]
+        if taken:
+            gather.groups.append((taken, self._stashes.with_loads(body)))
+            self._taken |= {each.statement: each for each in taken}
 
     def _left_of(self, statement: ir.Statement) -> ir.Body:
         """What the main kernel has to do in place of a statement."""
@@ -127,7 +124,7 @@ def _can_run_alone(body: ir.Body, sites: list[GatherSite]) -> bool:
     allowed, taken_out = {each.statement for each in sites}, _counters_of(sites[0])
     return not any(
         each.counter in taken_out and each.params
-        if isinstance(each, Iteration)
+        if isinstance(each, FoldLoop)
         else is_write(each) and each not in allowed
         for each in walk(body)
     )
@@ -232,13 +229,12 @@ class GatherWriter(FromFunctional):
 
     def _round(self, sites: Sequence[GatherSite], body: ir.Body, names: Names) -> None:
         def taken_out(statement: ir.Statement) -> ir.Body:
-            is_pinned = isinstance(statement, Iteration) and statement.counter in names
-            return (
-                statement.body if isinstance(statement, Iteration) and is_pinned else (statement,)
-            )
+            is_pinned = isinstance(statement, FoldLoop) and statement.counter in names
+            return statement.body if isinstance(statement, FoldLoop) and is_pinned else (statement,)
 
         body = rewritten(body, taken_out)
-        copy, by_statement = copied(body, names), {each.statement: each for each in sites}
+        copy = copied(body, names)
+        by_statement: dict[ir.Statement, GatherSite] = {each.statement: each for each in sites}
         originals = map(by_statement.get, filter(is_write, walk(body)))
         self._sites = dict(zip(filter(is_write, walk(copy)), originals, strict=True))
         self.write(copy)

@@ -1,7 +1,7 @@
 """Gives a load the value that the work-item has just stored there, so that it needs no log."""
 
-from hetero.compiler.gradients.functional import Iteration, written_in
-from hetero.compiler.gradients.indices import IndexReader, are_apart
+from hetero.compiler.gradients.form.functional import FoldLoop, written_in
+from hetero.compiler.gradients.form.indices import IndexReader, are_apart
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.walk import contains, with_bodies
 
@@ -24,7 +24,7 @@ def with_forwarded_stores(body: ir.Body) -> ir.Body:
                 known[statement.buffer] = _after(statement, known.get(statement.buffer, {}), reader)
             elif statement.body_fields or isinstance(statement, ir.Atomic | ir.Barrier):
                 after = _surviving(known, statement)
-                inner = after if isinstance(statement, Iteration) else known
+                inner = after if isinstance(statement, FoldLoop) else known
                 statement, known = with_bodies(statement, lambda e: run(e, inner)), after  # noqa: B023
             result.append(statement)
         return tuple(result)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from hetero.compiler.analysis.affine import weights
-from hetero.compiler.gradients.functional import Conditional, definers, origin_of, written_in
+from hetero.compiler.gradients.form.functional import Conditional, definers, origin_of, written_in
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.operations import DIVISIONS
@@ -68,7 +68,7 @@ class IndexReader:
             return LinearIndex(terms, all(each.is_exact for each in parts))
         usual = [] if self.is_fixed(atom) else _usual_values(atom, made)
         guess = next((each for each in usual if not self.is_fixed(each)), None)
-        return guess and self.linear(guess)._replace(is_exact=False)
+        return self.linear(guess)._replace(is_exact=False) if guess else None
 
 
 def are_apart(first: Iterable[ir.Atom], second: Iterable[ir.Atom], reader: IndexReader) -> bool:

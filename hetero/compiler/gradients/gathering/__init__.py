@@ -1,0 +1,1 @@
+"""Turns the atomic adds of an adjoint into gathers."""

@@ -1,0 +1,1 @@
+"""The reverse sweep over the code of one work-item."""
