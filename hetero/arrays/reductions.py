@@ -50,6 +50,9 @@ class _ReductionPlan(NamedTuple):
     run: Routine  # takes the result and the source
     warning: str | None
     start: Any = None  # the first result of an exclusive scan
+    # What a tape needs to give a sum its adjoint: the axes of a reduction, or 1 for an exclusive
+    # scan and 0 for another. It differentiates the kernels of any other op.
+    summed: tuple[int, ...] | int | None = None
 
 
 _reductions: dict[object, _ReductionPlan] = {}
@@ -135,7 +138,7 @@ def _plan_reduction(
     result, x = recipe.array(form), recipe.array(form_of(source))
     if 0 not in shape:
         Reduction(recipe, operator).reduce(result, x, axes)
-    return _ReductionPlan(allocate, recipe.finished(), warning)
+    return _ReductionPlan(allocate, recipe.finished(), warning, None, axes if op == "sum" else None)
 
 
 def _plan_scan(
@@ -157,15 +160,15 @@ def _plan_scan(
         totals, x = part(totals, slice(1, None)), part(x, slice(-1))
     if x.shape[0]:
         scanning.note_scan(recipe, operator, totals, x)
-    run = recipe.finished()
-    return _ReductionPlan(allocate, partial(_on_copy, run) if needs_copy else run, warning, start)
+    run = partial(_on_copy, recipe.finished()) if needs_copy else recipe.finished()
+    return _ReductionPlan(allocate, run, warning, start, int(is_exclusive) if op == "sum" else None)
 
 
 def _carry_out(
     plan: _ReductionPlan, source: AnyArray, to: AnyArray | None, op: Op, caller: str
 ) -> AnyArray:
     """Return the array that holds the result: `to`, if there is one."""
-    allocate, run, warning, _ = plan
+    allocate, run, warning, _, summed = plan
     if warning:
         warnings.warn(warning, KernelWarning, stacklevel=3)
     result: Any = allocate() if allocate else to
@@ -174,7 +177,10 @@ def _carry_out(
             results.device_of([result]), result.shape, canonical(source.dtype)
         )()
     try:
-        run(result, source)
+        if scope.tape and summed is not None and not scope.is_capturing:
+            scope.tape.summation(run, summed, result, source)
+        else:
+            run(result, source)
     except CompileError as error:
         raise _about_op(error, op, caller) from None
     if to is not None and to is not result:

@@ -13,7 +13,6 @@ from hetero.gradients.steps import SlotPlace, TapeStep, Work, Write
 from hetero.gradients.sweep import (
     GradientSweep,
     Shadow,
-    add_into,
     gradient_in,
     is_inexact,
     writable,
@@ -57,11 +56,11 @@ class Assignment(Work):
             if read and (read.slot.device is not taken.device or read.slot is to.slot):
                 terms = transfers.copied(taken, taken.dtype, read.slot.device)
             if read and terms is taken:
-                add_into(sweep.gradient(read), terms)
+                sweep.add(read, terms)
             if not is_over:
                 copying.fill(taken, 0)
             if read and terms is not taken:
-                add_into(sweep.gradient(read), terms)
+                sweep.add(read, terms)
 
     def floats(self, to: SlotPlace, source: SlotPlace | None, shadow: Shadow) -> Iterator[Pair]:
         """Yield the parts of both arrays that may hold floats, as arrays of floats."""

@@ -1,6 +1,6 @@
 """Turns the launches, copies and graph runs of a tape's block into its steps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,10 +8,11 @@ import numpy as np
 from hetero.arrays import transfers
 from hetero.compiler.signature import canonical
 from hetero.gradients import moves
-from hetero.gradients.derived import DerivedKernels
-from hetero.gradients.kernel_work import work_of
+from hetero.gradients.kernels.derived import DerivedKernels
+from hetero.gradients.kernels.work import work_of
 from hetero.gradients.recording import TapeRecording
 from hetero.gradients.steps import Work
+from hetero.gradients.sums import Summation
 from hetero.gradients.sweep import is_inexact
 from hetero.graphs.recorder import RepeatedSteps, Step
 from hetero.language.errors import Error
@@ -128,6 +129,15 @@ class TapeRecorder:
         if isinstance(source, Storage):
             leaves.append(moves.bytes_of(source, offset, nbytes))
         self._recording.run(moves.TRANSFER if leaves[1:] else moves.UPLOAD, leaves, transfer.queue)
+
+    def summation(self, run: Callable[..., None], summed: Any, to: Any, source: Any) -> None:
+        """Do a sum of `ht.reduce` or `ht.scan`, by calling `run`."""
+        are_on_device = isinstance(to, Region) and isinstance(source, Region)
+        is_plain = are_on_device and to.storage is not source.storage and to.dtype == source.dtype
+        if is_plain and is_inexact(to.dtype) and to.nbytes:
+            self._recording.run(Summation(run, summed), (to, source), run, to, source)
+        else:
+            run(to, source)
 
     def crossed(self, to: Region, source: Region) -> None:
         """Hear that an array has just been copied from another device, by way of the host."""

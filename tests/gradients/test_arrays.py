@@ -20,6 +20,7 @@ PROGRAMS = [
     "c = a[a > 0.8] ** 2; a[a > 0.8] = c; a[[0, 2]] = v; hn.add.at(a, [1, 1], v); a * c.sum()",
     "hn.sort(a, axis=0) * hn.median(b) + hn.cumsum(a, axis=1) * hn.cumprod(v)",
     "ht.reduce(a * a, axis=0) * ht.reduce(v, 'prod') + ht.reduce(b, 'max') * ht.scan(v * v)",
+    "ht.scan(a.T, exclusive=True, out=a.copy().ravel()[::-1]) * ht.reduce(b[::2], axis=(0, 1))",
     "ht.scan(a, lambda p, q: p + q + p * q, exclusive=True, identity=0) / 1e3",
     "abs(hn.fft.fft(a * 1j + v)) + hn.fft.irfft(hn.fft.rfft(a) ** 2)",
     "hn.lib.stride_tricks.sliding_window_view(a.ravel(), 3) ** 2 @ b[0]",
@@ -40,6 +41,16 @@ def test_long_reductions_and_scans(hetero_device, name):
     x = 1 + (numbers(70_001) - 0.8) / 1e3
     check_gradient(lambda a: ht.reduce(a, name) + getattr(a, name)(), x, step=1e-10, tolerance=0.03)
     check_gradient(lambda a: ht.scan(a, name)[::700].copy(), x[:9000], step=1e-9, tolerance=1e-3)
+
+
+def test_slices_of_one_large_array(hetero_device):
+    def run(u, k):
+        inner = u[1:-1, 1:-1]
+        bend = u[2:, 1:-1] + u[:-2, 1:-1] * u[1:-1, 2:] + u[1:-1, :-2] - 4 * inner
+        inner += k[1:-1, 1:-1] * bend
+        return (e := hn.exp(u - u.max(1, keepdims=True))) / e.sum(1, keepdims=True) * k * k.T
+
+    check_gradient(run, numbers(130, 130), numbers(130, 130, seed=1))
 
 
 def test_a_product_through_a_zero(hetero_device):

@@ -269,6 +269,30 @@ def test_kernel_with_groups(hetero_device, name):
     check_kernel(kernel_of(IN_GROUPS[name], group=8))
 
 
+# Large enough for schedules, and for gradients that are set whole and not added to zeros.
+LARGE = {
+    "edges": "out[i, j] = u[i - 1, j] * u[min(i + 3, n - 1), (j + 1) % m] * k[i, max(j - 2, 0)]",
+    "far_edges": "out[i, j] = u[(i + 40) % n, j] * k[i, (j + shift) % m] + k[i % 7, j]",
+    "a_part": "if i < n - 1: out[i, j] = u[i, j] * k[i + 1, j]",
+    "product": "out[i, j] = sum(u[i, p] * k[j, p] for p in range(m)) if j < n else 0",
+    "rows": "if j == 0: out[i] = u[i] * k[i] / u[i].sum()",
+    "few_elements": "if j < 2: out[i, j] = u[i, j] * u[i, j + 1] * k[0, 0]",
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_large_launch(hetero_device, name):
+    start = "def case(out, u, k, shift):\n    (i, j), (n, m) = ht.global_id(), u.shape\n    "
+    kernel = ht.kernel(define(start + LARGE[name]))
+
+    def run(u, k):
+        kernel[u.shape](out := ht.zeros(u.shape), u, k, 3)
+        kernel[u.shape](other := ht.zeros(u.shape), out, k, 5)
+        return other
+
+    check_gradient(run, numbers(130, 150), numbers(130, 150, seed=1))
+
+
 def gradient_of(expression, values):
     need_float64(np.asarray(values).dtype)
     body = f"def one(out, a):\n    i = ht.global_id()\n    x = a[i]\n    out[i] = {expression}"

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from hetero.compiler.directives import Directives
 from hetero.compiler.gradients import lowering
-from hetero.compiler.gradients.form.functional import copied, is_effect, pruned, written_in
+from hetero.compiler.gradients.form.functional import copied, written_in
 from hetero.compiler.gradients.form.indices import IndexReader
-from hetero.compiler.gradients.gathering.gathers import Gathers, GatherWriter
+from hetero.compiler.gradients.gathering.edges import RimWriter
+from hetero.compiler.gradients.gathering.gathers import Gathers
 from hetero.compiler.gradients.gathering.sites import filling_site
+from hetero.compiler.gradients.gathering.writing import GatherWriter
 from hetero.compiler.gradients.interface import (
     AdjointArguments,
     AdjointPart,
@@ -50,7 +52,9 @@ class AdjointAssembly:
     def plan(self, code: AdjointCode, inputs: Sequence[ir.Buffer]) -> AdjointPlan:
         """`inputs` are the arrays that have shadows, and that the kernel only reads."""
         arguments, parts, gathers = self._arguments, [], list[AdjointPart]()
-        self._inputs = {code.shadows[each]: arguments.leaf_of(each) for each in inputs}
+        firsts = {leaf: first for leaf, first, _ in self._request.views}
+        for each, leaf in zip(inputs, map(arguments.leaf_of, inputs), strict=True):
+            self._inputs[code.shadows[each]] = firsts.get(leaf, leaf)
         if code.recording and not code.logs.is_private:
             rewritten = arguments.leaves_of(written_in(code.recording))
             parts.append(self._plain_part("log", code.recording)._replace(rewritten=rewritten))
@@ -77,7 +81,7 @@ class AdjointAssembly:
             return main, []
         function = replace(self._function, body=main)
         gathers, parts = Gathers(function, self._plain, shared, own, self._arguments), []
-        main = pruned(gathers.main, is_effect)
+        main = gathers.main
         empty = {each for each in allowed if leaf_of[each] in request.fresh} - written_in(main)
         for gather in gathers.kernels.values():
             filled = [
@@ -89,7 +93,12 @@ class AdjointAssembly:
             covers, leaves = zip(*places, strict=True), map(leaf_of.__getitem__, gather.axes)
             part = self._part(GatherWriter(gathers, gather, filled).function)
             parts.append(part._replace(covers=tuple(covers), gathered=frozenset(leaves)))
-        return main, parts
+        return main, [*parts, self._rim_part(gathers)] if gathers.edges else parts
+
+    def _rim_part(self, gathers: Gathers) -> AdjointPart:
+        plain = self._plain_part("gradient at the edges", gathers.edges).kernel_ir.function
+        writer = RimWriter(plain.name, plain.axes, gathers.edges, self._arguments)
+        return self._part(writer.function)._replace(edges=(plain, gathers.edged_axes))
 
     def _main_part(self, code: AdjointCode) -> AdjointPart:
         writer, axes = lowering.AdjointWriter(), self._function.axes
@@ -99,7 +108,7 @@ class AdjointAssembly:
         writer.clear(
             [each for each in scratch_buffers(code.main) if each in shadows.values()], axes
         )
-        own = [shadows[each] for each in self._arguments.among(shadows, self._request.own)]
+        own = {shadows[each] for each in self._arguments.among(shadows, self._request.own)}
         body = copied(code.main, {}) + code.clearing
         body = lowering.without_atomics(body, own, self._firsts(body, own))
         if self._function.group:

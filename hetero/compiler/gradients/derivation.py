@@ -9,6 +9,7 @@ lowering     back to ordinary IR, which is then compiled like any other
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from typing import Any
 
 from hetero.compiler.analysis.integers.assumptions import Assumptions
 from hetero.compiler.analysis.integers.ranges import Ranges
@@ -119,7 +120,7 @@ class _Derivation:
         logged: Collection[ir.Atom],
     ) -> None:
         self._kernel_ir, self._function, self._request = kernel_ir, kernel_ir.function, request
-        self._plain = plain
+        self._plain, self._starts = plain, dict[ir.Buffer, Any]()
         self._arguments = AdjointArguments(kernel_ir, count)
         self._logs = Logs(self._function, logged, self._arguments)
         body = with_accumulations(with_forwarded_stores(to_functional(self._logs.replaying())))
@@ -134,7 +135,9 @@ class _Derivation:
         )
         self._read_only = set(results) - overwritten - read_in(body)
 
-        sweep = ReverseSweep(self._function.axes, varied, self._shadows, self._read_only)
+        sweep = ReverseSweep(
+            self._function.axes, varied, self._shadows, self._read_only, self._starts
+        )
         sweep.sweep(body, ())
         self._main = pruned(freeze(sweep.draft), is_effect)
         self._clearing = pruned(self._clearing_code(), is_effect)
@@ -152,7 +155,18 @@ class _Derivation:
             if each in carriers
         }
         given = self._arguments.among(carriers, self._kernel_ir.buffers)
-        return shadows | {each: self._arguments.gradient(each) for each in given}
+        wholes: dict[int, ir.Buffer] = {}
+        starts = {leaf: rest for leaf, *rest in self._request.views}
+        for each in given:
+            if (leaf := self._arguments.leaf_of(each)) not in starts:
+                shadows[each] = self._arguments.gradient(each)
+                continue
+            first, start = starts[leaf]
+            if first not in wholes:
+                like = replace(each, key=self._kernel_ir.buffers[first].key)
+                wholes[first] = self._arguments.gradient(like, is_larger=True)
+            shadows[each], self._starts[each] = wholes[first], start
+        return shadows
 
     def _clearing_code(self) -> ir.Body:
         """The kernel, storing zeros in the gradients that the adjoint has only read."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import UINT8, Type
 from hetero.compiler.kernel_ir import KernelIR, array_buffer, lengths, number_inputs
 from hetero.compiler.signature import PYTHON_INT, ArrayType
@@ -23,6 +24,7 @@ STASH = "stash"  # one number for each work-item, of the type that is its detail
 LOG = "log"  # a row of such numbers for each load that is logged
 LOG_LENGTH = "log length"  # one int32, for the most rows that any log needs
 FIRST_ID = "first id"  # that of the logs, on the axis that is its detail
+RIM = "rim"  # the width of the launch's rim, on that axis
 
 
 class NoAdjointError(Exception):
@@ -36,6 +38,10 @@ class AdjointRequest(NamedTuple):
     own: Leaves  # the arrays of which no two work-items touch the same element
     scattered: Leaves = frozenset()  # the arrays for which a gather would cost more than atomics
     fresh: Leaves = frozenset()  # the sources that have no gradient so far
+    # Sources that are shifted views of one array, such as u[1:] and u[:-1], each with the first of
+    # them and its start on each axis. That one's gradient argument is then the whole array's, and
+    # stands for all of them in the sets above.
+    views: tuple[tuple[int, int, tuple[int, ...]], ...] = ()
 
 
 class ExtraArgument(NamedTuple):
@@ -50,6 +56,8 @@ class AdjointPart(NamedTuple):
     covers: tuple[tuple[tuple[int, int], ...], ...] | None = None
     gathered: Leaves = frozenset()
     rewritten: Leaves = frozenset()  # it writes these of the kernel's arrays, so it needs copies
+    # For the part that runs on the rim: its code in the kernel's ids, and the axes with edges.
+    edges: tuple[ir.Function, tuple[int, ...]] | None = None
 
 
 class AdjointPlan(NamedTuple):
@@ -78,7 +86,8 @@ class AdjointArguments:
     def __init__(self, kernel_ir: KernelIR, count: int) -> None:
         self.buffers, self._count = dict(kernel_ir.buffers), count
         self._leaves = {buffer.key: leaf for leaf, buffer in kernel_ir.buffers.items()}
-        self.rank = len(kernel_ir.function.axes)
+        self._axes = kernel_ir.function.axes
+        self.rank = len(self._axes)
         self.extras: list[ExtraArgument] = []
         self._made: dict[ExtraArgument, Any] = {}
 
@@ -104,13 +113,16 @@ class AdjointArguments:
         found = (e for e in buffers if e.type.is_float and self._leaves.get(e.key) in leaves)
         return sorted(found, key=self.leaf_of)
 
-    def gradient(self, like: ir.Buffer) -> ir.Buffer:
-        """It shares the array's lengths, so what is proved of an index holds for both."""
+    def gradient(self, like: ir.Buffer, *, is_larger: bool = False) -> ir.Buffer:
+        """Usually it shares the array's lengths, so what is proved of an index holds for both."""
         assert like.offset
         leaf, rank = self._leaf(GRADIENT, self.leaf_of(like)), like.offset.rank
         own = array_buffer(f"{like.name}_gradient", ArrayType(like.type.dtype, rank), leaf, ())
         strides = own.strides + like.strides[rank:]  # a complex array has one more
-        self.buffers[leaf] = replace(own, shape=like.shape, strides=strides, blocks=like.blocks)
+        shape = (
+            lengths(own.name, "shape", rank, leaf) + like.shape[rank:] if is_larger else like.shape
+        )
+        self.buffers[leaf] = replace(own, shape=shape, strides=strides, blocks=like.blocks)
         return self.buffers[leaf]
 
     def launch_shape(self) -> tuple[ir.Atom, ...]:
@@ -118,7 +130,14 @@ class AdjointArguments:
             self._made[key] = self.array(OUTLINE, "launch", UINT8, self.rank)
         return self._made[key].shape  # type: ignore[no-any-return]
 
-    def first_id(self, axis: int) -> ir.Input:
-        if (key := ExtraArgument(FIRST_ID, axis)) not in self._made:
-            (self._made[key],) = number_inputs("first", PYTHON_INT, self._leaf(*key))
+    def launch_inputs(self) -> dict[ir.Atom, ir.Atom]:
+        """What stands for the sizes of the kernel's launch, in a kernel with another shape."""
+        names: dict[ir.Atom, ir.Atom] = {}
+        for axis, length in zip(self._axes, self.launch_shape(), strict=True):
+            names |= {axis.origin: integer(0), axis.extent: length, axis.size: length}
+        return names
+
+    def number(self, role: str, axis: int) -> ir.Input:
+        if (key := ExtraArgument(role, axis)) not in self._made:
+            (self._made[key],) = number_inputs(role.split()[0], PYTHON_INT, self._leaf(*key))
         return self._made[key]  # type: ignore[no-any-return]

@@ -10,7 +10,7 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 
-from hetero.compiler.gradients.interface import LOG, LOG_LENGTH, AdjointArguments
+from hetero.compiler.gradients.interface import FIRST_ID, LOG, LOG_LENGTH, AdjointArguments
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, freeze, integer
 from hetero.compiler.ir.nodes import bodies
@@ -80,7 +80,7 @@ class _LogUser(Rewriter):
         self.logs = logs
         self.cursors = {each: self.variable("cursor", integer(0)) for each in logs.buffers}
         self.item = tuple(
-            self.emit("subtract", axis.id, logs.arguments.first_id(number))
+            self.emit("subtract", axis.id, logs.arguments.number(FIRST_ID, number))
             for number, axis in enumerate(logs.function.axes if logs.buffers else ())
             if not logs.is_private
         )

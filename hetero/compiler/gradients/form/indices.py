@@ -1,14 +1,16 @@
 """Reads indices as sums of ids, loop counters and values that the launch fixes."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from hetero.compiler.analysis.affine import weights
-from hetero.compiler.gradients.form.functional import Conditional, definers, origin_of, written_in
+from hetero.compiler.gradients.form.functional import Conditional, definers, origin_of
 from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import Builder, integer
 from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.operations import DIVISIONS
+from hetero.compiler.ir.types import INT64
 
 # Each atom with its weight. The constant term is under None.
 Terms = tuple[tuple[ir.Atom | None, int], ...]
@@ -28,7 +30,6 @@ class IndexReader:
 
     def __init__(self, body: ir.Body, plain: Collection[ir.Atom]) -> None:
         self.definers, self._plain = definers(body), plain
-        self.written = written_in(body)
         self._sums: dict[ir.Atom, LinearIndex] = {}
         self._fixed: dict[ir.Atom, bool] = {}
 
@@ -41,6 +42,13 @@ class IndexReader:
             is_pure = isinstance(made, ir.Index) or (isinstance(made, ir.Assign) and _is_safe(made))
             self._fixed[atom] = bool(made and is_pure and all(map(self.is_fixed, operands(made))))
         return self._fixed[atom]
+
+    def computing(self, atom: ir.Atom | None) -> ir.Body:
+        """The statements that compute a value which the launch fixes, in order."""
+        if not (made := atom and self.definers.get(atom)):
+            return ()
+        earlier = (each for operand in operands(made) for each in self.computing(operand))
+        return (*dict.fromkeys(earlier), made)
 
     def constant(self, index: ir.Atom) -> int | None:
         """The value of an index, if it is a constant that does not count from the end."""
@@ -69,6 +77,15 @@ class IndexReader:
         usual = [] if self.is_fixed(atom) else _usual_values(atom, made)
         guess = next((each for each in usual if not self.is_fixed(each)), None)
         return self.linear(guess)._replace(is_exact=False) if guess else None
+
+
+def sum_of(builder: Builder, terms: Terms, names: Mapping[Any, ir.Atom]) -> ir.Atom:
+    """Emit the value of some terms. `names` replaces atoms in them."""
+    total: ir.Atom = integer(0)
+    for key, weight in sorted(terms, key=lambda each: each[0] is None):
+        value = integer(1) if key is None else builder.convert(names.get(key, key), INT64)
+        total = builder.emit("add", total, builder.emit("multiply", value, weight))
+    return total
 
 
 def are_apart(first: Iterable[ir.Atom], second: Iterable[ir.Atom], reader: IndexReader) -> bool:

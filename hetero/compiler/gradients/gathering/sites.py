@@ -37,6 +37,11 @@ class GatherSite(NamedTuple):
         return [each for each in self.path if isinstance(each, FoldLoop)]
 
     @property
+    def counters(self) -> set[ir.Atom | None]:
+        """The ids and counters in its indices, among other things."""
+        return {*self.variables, *(key for each in self.solved.values() for key, _ in each.rest)}
+
+    @property
     def variables(self) -> tuple[ir.Atom, ...]:
         return tuple(each.variable for each in self.solved.values())
 

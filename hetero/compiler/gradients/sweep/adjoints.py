@@ -15,6 +15,7 @@ from hetero.compiler.ir.operations.calculus import Symbolic
 
 # The hint of each sum of adjoints. Unlike the kernel's own sums, they may round in any way.
 SUM = "adjoint"
+IS_NONZERO = "is_nonzero"  # that of each test whether an adjoint is 0
 
 
 class Adjoint(NamedTuple):
@@ -25,7 +26,7 @@ class Adjoint(NamedTuple):
 
 class AdjointBuilder(FunctionalBuilder):
     def guarded(self, value: ir.Atom) -> Adjoint:
-        return Adjoint(value, self.emit("not_equal", value, 0), True)
+        return Adjoint(value, self.emit("not_equal", value, 0, hint=IS_NONZERO), True)
 
     def settled(self, adjoint: Adjoint | None, like: ir.Atom) -> ir.Atom:
         """The number that an adjoint stands for. None stands for a zero of the type of `like`."""
@@ -61,7 +62,7 @@ class AdjointBuilder(FunctionalBuilder):
             is_chosen = atoms[0] if place == 1 else self.emit("invert", atoms[0])
             return Adjoint(value, self.emit("bitwise_and", guard, is_chosen), False)
         if row.has_slow_cases or row.name in ("pow", "cbrt"):  # steep at 0, as in `r * r` of a root
-            guard = self.emit("bitwise_and", guard, self.emit("not_equal", value, 0))
+            guard = self.emit("bitwise_and", guard, self.guarded(value).guard)
         slope = derivative(*(Symbolic(self.emit, each) for each in (*atoms, statement.target)))
         factor = slope.atom if isinstance(slope, Symbolic) else constant(slope, value.type)
         if factor == constant(-1, value.type):

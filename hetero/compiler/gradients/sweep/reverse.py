@@ -11,6 +11,7 @@ make plain accesses of those that need no atomics.
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from hetero.compiler.gradients.form.functional import (
@@ -83,7 +84,8 @@ class _Round(NamedTuple):
 class ReverseSweep(AdjointBuilder):
     """`shadows` has the array of adjoints for each array that needs one.
 
-    A store to an array in `read_only` leaves its shadow as it is, for a later step to clear.
+    A store to an array in `read_only` leaves its shadow as it is, for a later step to clear. An
+    array in `starts` has only a part of its shadow, which begins at those indices.
     """
 
     def __init__(
@@ -92,10 +94,11 @@ class ReverseSweep(AdjointBuilder):
         varied: Collection[object],
         shadows: Mapping[ir.Buffer, ir.Buffer],
         read_only: Collection[ir.Buffer],
+        starts: Mapping[ir.Buffer, Sequence[int]],
     ) -> None:
         super().__init__()
         self._axes, self._varied, self._shadows = axes, varied, shadows
-        self._read_only = read_only
+        self._read_only, self._starts = read_only, starts
         self._parts: dict[ir.Atom, list[Adjoint]] = defaultdict(list)
 
     def sweep(self, body: ir.Body, seeds: Seeds) -> dict[ir.Atom, ir.Atom]:
@@ -134,7 +137,9 @@ class ReverseSweep(AdjointBuilder):
     def _load(self, load: ir.Load) -> None:
         if (adjoint := self._take(load.target)) and load.buffer in self._shadows:
             value = self.settled(adjoint, load.target)
-            self.add(ir.Atomic(self._shadows[load.buffer], load.indices, "add", (value,)))
+            pairs = zip_longest(load.indices, self._starts.get(load.buffer, ()), fillvalue=0)
+            indices = tuple(self.emit("add", *each, cannot_wrap=True) for each in pairs)
+            self.add(ir.Atomic(self._shadows[load.buffer], indices, "add", (value,)))
 
     def _store(self, store: ir.Store) -> None:
         if store.buffer in self._read_only:

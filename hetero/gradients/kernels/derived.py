@@ -82,7 +82,7 @@ class DerivedKernels:
 
     def adjoint(self, request: AdjointRequest) -> tuple[AdjointPlan, list[Definition]]:
         if request not in self._adjoints:
-            name = ("adjoint", *map(sorted, request))
+            name = ("adjoint", repr([*map(sorted, request)]))
             plan = self.specialisation.cached(name, lambda: self._plan(request))
             # hetero's own kernels are exact for NumPy's sake, which would slow float atomics.
             precision = self.specialisation.precision if self._is_users else "standard"

@@ -27,6 +27,7 @@ class Geometry:
     def __init__(self, owner: "Geometries", variant: Variant, sizes: Mapping[str, Any]) -> None:
         self._owner, self._variant, self._sizes = owner, variant, sizes
         self._buffers = owner.specialisation.kernel_ir.buffers
+        self._are_own: dict[tuple[int, ...], bool] = {}
         self.written = {leaf: self._part(leaf) for leaf in sorted(owner.specialisation.writes)}
 
     def _part(self, leaf: int) -> WrittenPart:
@@ -43,14 +44,16 @@ class Geometry:
     @cached_property
     def own(self) -> frozenset[int]:
         """The arrays of floats of which no two work-items touch the same element."""
-        variant, shape = self._variant, self._owner.shape
-        return frozenset(
-            leaf
-            for leaf in self._owner.floats
-            if not dependence.may_meet(
-                variant.accesses.of(self._buffers[leaf]), variant.ranges, self._sizes, shape
-            )
-        )
+        return frozenset(leaf for leaf in self._owner.floats if self.are_own((leaf,)))
+
+    def are_own(self, leaves: tuple[int, ...]) -> bool:
+        """Whether that holds for some leaves together, if they are all one array."""
+        if leaves not in self._are_own:
+            variant, shape = self._variant, self._owner.shape
+            accesses = [each for e in leaves for each in variant.accesses.of(self._buffers[e])]
+            meet = dependence.may_meet(accesses, variant.ranges, self._sizes, shape)
+            self._are_own[leaves] = not meet
+        return self._are_own[leaves]
 
 
 def _start(start: int, stop: int) -> int:

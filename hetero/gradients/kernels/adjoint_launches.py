@@ -10,8 +10,8 @@ import numpy as np
 from hetero.backends.interface import Shape
 from hetero.compiler.gradients import interface
 from hetero.compiler.gradients.interface import AdjointPart, AdjointPlan, ExtraArgument
-from hetero.gradients.derived import launcher_for
 from hetero.gradients.history import copy_of
+from hetero.gradients.kernels.derived import launcher_for
 from hetero.gradients.sweep import GradientSweep
 from hetero.primitives import copying
 from hetero.runtime.arguments.flattening import Arguments
@@ -41,36 +41,54 @@ class AdjointLaunches:
         self,
         plan: AdjointPlan,
         definitions: Sequence[Definition],
-        shape: Shape,
-        forms: Mapping[int, Form],
         device: Device,
+        forms: Mapping[int, Form],
+        sizes: Mapping[str, Any],
+        shape: Shape,
     ) -> None:
+        """`forms` are those of the gradients. `sizes` and `shape` are the kernel's launch's."""
         self.plan, self._definitions, self._device = plan, definitions, device
-        self._shape, self._whole = shape, shape or (1,)
-        self._shapes = [self._shape_of(each, forms) for each in plan.parts]
+        self._forms, self._sizes, self._whole = forms, sizes, shape or (1,)
+        self._widths: list[int] = []
+        self._shapes = list(map(self._shape_of, plan.parts))
         self._launchers = list(map(launcher_for, definitions, self._shapes))
         self.gradients = [each.detail for each in plan.extras if each.role == interface.GRADIENT]
         self._has_logs = any(each.role == interface.LOG for each in plan.extras)
         form = (device, np.dtype(np.uint8), (0,) * len(self._whole), None, 0, self._whole)
         self._outline = outline(device, form)
 
-    def _shape_of(self, part: AdjointPart, forms: Mapping[int, Form]) -> Shape:
+    def _shape_of(self, part: AdjointPart) -> Shape:
+        if part.edges:
+            from hetero.compiler.gradients.gathering.edges import rim_size, rim_widths
+
+            self._widths = rim_widths(*part.edges, self._whole, self._sizes)
+            return (rim_size(self._widths, self._whole),)
         if part.covers is None:
             return self._whole
-        return tuple(max(forms[leaf][-1][k] for leaf, k in axis) for axis in part.covers) or (1,)
+        lengths = (max(self._forms[leaf][-1][k] for leaf, k in axis) for axis in part.covers)
+        return tuple(lengths) or (1,)
+
+    def _outlined(self, leaves: Sequence[Any]) -> Arguments:
+        gradients = {leaf: outline(self._device, self._forms[leaf]) for leaf in self.gradients}
+        return _flat(self._values(leaves, gradients))
+
+    def unfilled(self, leaves: Sequence[Any]) -> frozenset[int]:
+        """The gradients that the plan would set whole, but not at this launch's sizes."""
+        sizes: dict[Any, Any] = self._outlined(leaves).sizes | dict(self._sizes)
+        pairs = ((leaf, pair) for leaf, each in self.plan.filled.items() for pair in each)
+        return frozenset(leaf for leaf, (a, b) in pairs if sizes.get(a, a) != sizes.get(b, b))
 
     def wasteful(self, leaves: Sequence[Any], most: float) -> frozenset[int]:
         """The arrays whose gathers would take more than `most` operations.
 
         A gather visits every element, which is a waste if the launch has read only a few.
         """
-        gradients = {leaf: leaves[leaf] for leaf in self.gradients}
-        values, found = self._values(leaves, gradients), frozenset[int]()
-        for part, definition, shape in zip(
-            self.plan.parts, self._definitions, self._shapes, strict=True
-        ):
+        arguments, found = self._outlined(leaves), frozenset[int]()
+        for place, part in enumerate(self.plan.parts):
             if part.gathered:
-                launch = Launch(definition, shape, _flat(values), is_checked=True)
+                launch = Launch(
+                    self._definitions[place], self._shapes[place], arguments, is_checked=True
+                )
                 found |= part.gathered if launch.count * launch.operations > most else set()
         return found
 
@@ -106,6 +124,8 @@ class AdjointLaunches:
         role, detail = extra
         if role == interface.OUTLINE:
             return self._outline
+        if role == interface.RIM:
+            return self._widths[detail]
         if role == interface.FIRST_ID:
             return box.origin[detail] if box else 0
         if role == interface.LOG:

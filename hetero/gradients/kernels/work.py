@@ -6,9 +6,10 @@ from typing import Any
 from hetero.caching import cached_property
 from hetero.compiler.gradients.interface import AdjointRequest, NoAdjointError
 from hetero.compiler.ir.printer import excerpt
-from hetero.gradients.adjoint_launches import AdjointLaunches, outline
-from hetero.gradients.derived import DerivedKernels, launcher_for
-from hetero.gradients.geometry import Geometries
+from hetero.gradients.kernels.adjoint_launches import AdjointLaunches, outline
+from hetero.gradients.kernels.derived import DerivedKernels, launcher_for
+from hetero.gradients.kernels.geometry import Geometries
+from hetero.gradients.kernels.views import joined_views
 from hetero.gradients.steps import SlotPlace, TapeSlot, TapeStep, Work, Write
 from hetero.gradients.sweep import (
     AS_BITS,
@@ -31,7 +32,7 @@ from hetero.runtime.launcher import Launcher, launch_with_values
 from hetero.runtime.memory.storage import DeviceArgument, Region, Storage
 
 # A gather may take this many times the operations of the launch, and a few more.
-_MOST_GROWTH, _FEW_OPERATIONS = 48, 2**16
+_MOST_GROWTH, _FEW_OPERATIONS = 16, 2**16
 _LARGE_BYTES = 2**16  # for a smaller array, filling a shadow costs less than another adjoint would
 
 
@@ -65,8 +66,7 @@ class KernelWork(Work):
         given = [leaf for leaf in bits if leaf in specialisation.reads]
         self.flows = [*summary.flows.items(), *((leaf, given) for leaf in self._bits if given)]
         self._overlapping = {leaf for leaf in self._read if overlaps_itself(regions[leaf])}
-        once = (e for e in self._read if e not in self._overlapping and e not in self._written)
-        self._large = [leaf for leaf in once if regions[leaf].nbytes >= _LARGE_BYTES]
+        self._inputs = {*self._read} - {*self._written} - self._overlapping
         self._geometries = Geometries(launch, self._forms, floats)
         self._most = _MOST_GROWTH * launch.count * launch.operations + _FEW_OPERATIONS
         self._adjoints: dict[object, AdjointLaunches] = {}
@@ -110,14 +110,36 @@ class KernelWork(Work):
         cleared = [leaf for leaf in results if leaf not in ending]
         ended = {slot: shadows.pop(slot, None) for slot in {leaves[each].slot for each in ending}}
         if sources or cleared:
-            fresh = [leaf for leaf in self._large if _is_fresh(leaf, sources, leaves, shadows)]
-            chosen = (sources, results, cleared, self._geometries.of(leaves).own, (), fresh)
-            request = AdjointRequest(*map(frozenset, chosen))
+            request, places = self._request(step, sources, results, cleared, shadows)
             if not (adjoint := self._adjoints.get(request)):
-                adjoint = remember(self._adjoints, request, self._adjoint(step, request))
-            self._run(adjoint, step, sweep, ended)
+                adjoint = remember(self._adjoints, request, self._adjoint(step, request, places))
+            self._run(adjoint, step, sweep, places, ended)
 
-    def _adjoint(self, step: TapeStep, request: AdjointRequest) -> AdjointLaunches:
+    def _request(
+        self,
+        step: TapeStep,
+        sources: list[int],
+        results: list[int],
+        cleared: list[int],
+        taken: Container[TapeSlot],
+    ) -> tuple[AdjointRequest, list[Any]]:
+        """Return it with the places of the gradients, which differ from the leaves' for views."""
+        geometry, places = self._geometries.of(step.leaves), list(step.leaves)
+        own, apart, views = geometry.own, sources, []
+        inputs = [leaf for leaf in sources if leaf in self._inputs]
+        is_repeated = len({places[leaf].slot for leaf in inputs}) < len(inputs)
+        for members, whole, starts in joined_views(step.leaves, inputs) if is_repeated else ():
+            places[members[0]], apart = whole, [e for e in apart if e not in members[1:]]
+            views += [(e, members[0], start) for e, start in zip(members, starts, strict=True)]
+            if any(map(any, starts)) or not geometry.are_own(tuple(members)):
+                own -= {*members}
+        fresh = [leaf for leaf in inputs if leaf in apart and _is_fresh(leaf, apart, places, taken)]
+        chosen = map(frozenset, (sources, results, cleared, own, (), fresh))
+        return AdjointRequest(*chosen, tuple(views)), places  # type: ignore[arg-type,call-arg]
+
+    def _adjoint(
+        self, step: TapeStep, request: AdjointRequest, places: Sequence[Any]
+    ) -> AdjointLaunches:
         """Ask for less, until the adjoint suits the sizes of this launch."""
         try:
             plan, definitions = self._derived.adjoint(request)
@@ -131,13 +153,14 @@ class KernelWork(Work):
             raise Error(
                 "\n".join([*filter(None, lines), f"It was launched from{step.origin}"])
             ) from None
-        sizes = self._geometries.sizes
-        pairs = ((leaf, pair) for leaf, each in plan.filled.items() for pair in each)
-        if unfilled := {leaf for leaf, (a, b) in pairs if sizes.get(a, a) != sizes.get(b, b)}:
-            return self._adjoint(step, request._replace(fresh=request.fresh - unfilled))
-        made = AdjointLaunches(plan, definitions, self._shape, self._forms, self._device)
-        if wasteful := made.wasteful(self._with_outlines(step.leaves), self._most):
-            return self._adjoint(step, request._replace(scattered=request.scattered | wasteful))
+        forms = {leaf: places[leaf].form for leaf in self.arrays}
+        values, sizes = self._with_outlines(step.leaves), self._geometries.sizes
+        made = AdjointLaunches(plan, definitions, self._device, forms, sizes, self._shape)
+        if unfilled := made.unfilled(values):
+            return self._adjoint(step, request._replace(fresh=request.fresh - unfilled), places)
+        if wasteful := made.wasteful(values, self._most):
+            request = request._replace(scattered=request.scattered | wasteful)
+            return self._adjoint(step, request, places)
         return made
 
     def _run(
@@ -145,6 +168,7 @@ class KernelWork(Work):
         adjoint: AdjointLaunches,
         step: TapeStep,
         sweep: GradientSweep,
+        places: Sequence[Any],
         ended: dict[TapeSlot, Shadow | None],
     ) -> None:
         plan, leaves, values = adjoint.plan, step.leaves, self._with_outlines(step.leaves)
@@ -153,11 +177,11 @@ class KernelWork(Work):
             storage = sweep.rewinder.storage_of(place.slot, step.saved[leaf])
             values[leaf] = DeviceArgument(place.within(storage))
         for leaf in plan.filled:
-            sweep.shadows[leaves[leaf].slot] = unset_shadow(leaves[leaf])
+            sweep.shadows[places[leaf].slot] = unset_shadow(places[leaf])
         regions: dict[int, Region] = {}
         later: list[tuple[Region, Region]] = []
         for leaf in sorted(adjoint.gradients, key=self._written.__contains__, reverse=True):
-            place = leaves[leaf]
+            place = places[leaf]
             if leaf in self._written and place.slot in ended:
                 shadow = ended[place.slot] or zero_shadow(place)
                 ended[place.slot] = shadow = writable(shadow) if leaf in plan.changed else shadow
@@ -178,7 +202,7 @@ def _is_fresh(
 ) -> bool:
     """Whether this array alone is to give a whole allocation its first gradient."""
     place = leaves[leaf]
-    is_first = leaf in sources and place.slot not in taken and place.is_whole
+    is_first = place.slot not in taken and place.slot.nbytes >= _LARGE_BYTES and place.is_whole
     return is_first and sum(leaves[each].slot is place.slot for each in sources) == 1
 
 

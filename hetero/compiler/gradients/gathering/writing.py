@@ -1,0 +1,173 @@
+"""Writes the kernel of one gather."""
+
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from hetero.compiler.gradients.form.conversion import FromFunctional
+from hetero.compiler.gradients.form.functional import (
+    TRUE,
+    FoldLoop,
+    Names,
+    copied,
+    is_write,
+    rewritten,
+    zero,
+)
+from hetero.compiler.gradients.form.indices import Terms, sum_of
+from hetero.compiler.gradients.gathering.gathers import Gather, Gathers
+from hetero.compiler.gradients.gathering.sites import GatherSite, SolvedAxis
+from hetero.compiler.gradients.sweep.adjoints import IS_NONZERO, SUM
+from hetero.compiler.ir import nodes as ir
+from hetero.compiler.ir.builder import freeze, integer
+from hetero.compiler.ir.types import INT64
+from hetero.compiler.ir.walk import walk
+from hetero.compiler.kernel_ir import launch_axes
+
+Range = tuple[ir.Atom, ir.Atom, int]
+
+
+class GatherWriter(FromFunctional):
+    """Writes one gather as `function`. It sets the arrays in `filled`, and adds to the others."""
+
+    def __init__(self, gathers: Gathers, gather: Gather, filled: Collection[ir.Buffer]) -> None:
+        super().__init__()
+        self._filled = filled
+        self._reader, self._axes = gathers.reader, gathers.function.axes
+        self._shape = gathers.arguments.launch_shape()
+        self._names = gathers.arguments.launch_inputs()
+        axes = launch_axes(len(gather.groups[0][0][0].solved), None)
+        self._element = [each.id for each in axes]
+        self._sums: dict[object, tuple[GatherSite, ir.Variable]] = {}
+        self._sites: dict[ir.Statement, GatherSite | None] = {}
+        for site in (each for sites, _ in gather.groups for each in sites):
+            if (key := _element_of(site)) not in self._sums:
+                self._sums[key] = site, self.variable(SUM, zero(site.statement.buffer.type))
+        self._add_up(gather)
+        for site, total in self._sums.values():
+            self._write_out(site, total)
+        name = f"gradient of {', '.join(e.name.removesuffix('_gradient') for e in gather.axes)}"
+        self.function = ir.Function(f"{gathers.function.name}: {name}", axes, freeze(self.draft))
+
+    def _add_up(self, gather: Gather) -> None:
+        """In a loop, the tests for adjoints of 0 would cost as much as the products themselves.
+
+        So the sums are first made without them. That is right unless it gives a NaN.
+        """
+        groups = gather.groups
+        if not any(self._ranges(sites[0]).keys() - sites[0].variables for sites, _ in groups):
+            for sites, body in groups:
+                self._group(sites, body)
+            return
+        for sites, body in groups:
+            self._group(sites, rewritten(body, _without_test))
+        totals = [total for _, total in self._sums.values()]
+        nans = (self.emit("not_equal", each, each) for each in map(self.read, totals))
+        with self.inside(ir.If(self.chain("bitwise_or", nans), ())):
+            for total in totals:
+                self.assign(total, 0)
+            for sites, body in groups:
+                self._group(sites, rewritten(body, _as_rare), is_rare=True)
+
+    def _fixed(self, terms: Terms) -> ir.Atom:
+        """Compute a sum here, with any values in it that the launch fixes."""
+        names = dict(self._names)
+        for key, _ in terms:
+            self.write(copied(self._reader.computing(key), names))
+        return sum_of(self, terms, names)
+
+    def _ranges(self, site: GatherSite) -> dict[ir.Atom, Range]:
+        """Those of the ids, and of the counters that are taken out of a site's code."""
+        ranges: dict[ir.Atom, Range] = {
+            axis.id: (integer(0), length, 1)
+            for axis, length in zip(self._axes, self._shape, strict=True)
+        }
+        for loop in site.loops:
+            if loop.counter in site.counters:
+                start, stop = (self._fixed(((each, 1),)) for each in (loop.start, loop.stop))
+                ranges[loop.counter] = start, stop, loop.step
+        return ranges
+
+    def _group(self, sites: list[GatherSite], body: ir.Body, *, is_rare: bool = False) -> None:
+        """Loop over what an element does not tell. Work out the rest as far outside as may be."""
+        first, names, ranges = sites[0], dict(self._names), self._ranges(sites[0])
+        with ExitStack() as nest:
+            for looped in None, *(each for each in ranges if each not in first.variables):
+                if looped:
+                    names[looped] = counter = ir.Variable("item", INT64)
+                    loop = ir.For(counter, *ranges[looped], (), may_reorder=True, is_rare=is_rare)
+                    nest.enter_context(self.inside(loop))
+                for element, axis in zip(self._element, first.solved.values(), strict=False):
+                    waiting = {key for key, _ in axis.rest if key in ranges} - names.keys()
+                    if axis.variable not in names and not waiting:
+                        names[axis.variable] = value = self._solved(element, axis, names)
+                        nest.enter_context(self._within(value, *ranges[axis.variable][:2]))
+            self._round(sites, body, names)
+
+    def _solved(self, element: ir.Atom, axis: SolvedAxis, names: Names) -> ir.Atom:
+        fixed = tuple(each for each in axis.rest if self._reader.is_fixed(each[0]))
+        others = sum_of(self, tuple(each for each in axis.rest if each not in fixed), names)
+        distance = self.emit("subtract", self.emit("subtract", element, others), self._fixed(fixed))
+        return self.emit("multiply", distance, axis.sign)
+
+    def _within(self, value: ir.Atom, start: ir.Atom, stop: ir.Atom) -> Any:
+        tests = self.emit("less_equal", start, value), self.emit("less", value, stop)
+        return self.inside(ir.If(self.chain("bitwise_and", tests), ()))
+
+    def _round(self, sites: Sequence[GatherSite], body: ir.Body, names: Names) -> None:
+        def taken_out(statement: ir.Statement) -> ir.Body:
+            is_pinned = isinstance(statement, FoldLoop) and statement.counter in names
+            return statement.body if isinstance(statement, FoldLoop) and is_pinned else (statement,)
+
+        body = rewritten(body, taken_out)
+        copy = copied(body, names)
+        by_statement: dict[ir.Statement, GatherSite] = {each.statement: each for each in sites}
+        originals = map(by_statement.get, filter(is_write, walk(body)))
+        self._sites = dict(zip(filter(is_write, walk(copy)), originals, strict=True))
+        self.write(copy)
+
+    def plain(self, statement: Any) -> None:
+        if statement not in self._sites:
+            self.add(statement)
+        elif site := self._sites[statement]:
+            total, places = self._sums[_element_of(site)][1], list(site.solved)
+            with ExitStack() as nest:
+                for axis in site.guessed:
+                    is_right = self.emit(
+                        "equal", statement.indices[axis], self._element[places.index(axis)]
+                    )
+                    nest.enter_context(self.inside(ir.If(is_right, ())))
+                self.assign(total, self.emit("add", self.read(total), *statement.values, hint=SUM))
+
+    def _write_out(self, site: GatherSite, total: ir.Variable) -> None:
+        buffer, self.position = site.statement.buffer, site.statement.position
+        indices: dict[int, ir.Atom] = dict(zip(site.solved, self._element, strict=False))
+        with ExitStack() as nest:
+            for axis, element in indices.items():
+                nest.enter_context(self._within(element, integer(0), buffer.shape[axis]))
+            for axis, terms in site.fixed.items():
+                index, length = self._fixed(terms), buffer.shape[axis]
+                # The site may be under a branch that keeps its index in range.
+                nest.enter_context(self._within(index, self.emit("negative", length), length))
+                indices[axis] = wrapped = ir.Variable("index", INT64)
+                self.add(ir.Index(wrapped, index, length, None))
+            place, value = tuple(indices[each] for each in sorted(indices)), self.read(total)
+            if buffer not in self._filled:
+                self.add(ir.Load(buffer, place, old := ir.Variable("old", buffer.type)))
+                value = self.emit("add", old, value)
+            self.add(ir.Store(buffer, place, value))
+
+
+def _element_of(site: GatherSite) -> object:
+    return site.statement.buffer, *site.fixed.items()
+
+
+def _without_test(statement: ir.Statement) -> ir.Body:
+    if isinstance(statement, ir.Assign) and statement.target.hint == IS_NONZERO:
+        return (replace(statement, operation="copy", operands=(TRUE,)),)
+    return (statement,)
+
+
+def _as_rare(statement: ir.Statement) -> ir.Body:
+    return (replace(statement, is_rare=True) if isinstance(statement, FoldLoop) else statement,)

@@ -1,0 +1,1 @@
+"""Launches as steps of a tape, and the running of their adjoints."""
