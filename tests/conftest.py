@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 import tempfile
 from unittest import mock
 
@@ -33,6 +34,9 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 def pytest_configure(config):
     """An empty cache, so that the compiler is what gets tested. Workers inherit it."""
+    # A shell starts a background job with Ctrl-C ignored. Scripts that tests interrupt would
+    # inherit that, and never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.pop("HETERO_DEVICE", None)
     os.environ["HETERO_VERIFY_IR"] = "1"
     if not hasattr(config, "workerinput"):

@@ -7,13 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from hetero.runtime.memory.storage import DeviceArgument
+from hetero.primitives import copying
+from hetero.runtime.device.devices import scope
+from hetero.runtime.launch.interceptors import refuse_in_tape
+from hetero.runtime.memory.storage import DeviceArgument, Region, region_of
 
 # These read no elements.
 _WITHOUT_A_COPY = frozenset((
     np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.common_type, np.iscomplexobj,
     np.isrealobj, np.flip, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from,
 ))  # fmt: skip
+_MAKING_CONSTANTS = frozenset((np.zeros_like, np.ones_like, np.empty_like))
+_BOOL = np.dtype(bool)
 _WRITING_THE_FIRST = frozenset(
     (np.copyto, np.put, np.place, np.putmask, np.put_along_axis, np.fill_diagonal)
 )
@@ -29,10 +34,26 @@ def call(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) ->
             f"numpy.{function.__name__} works on the host, so it cannot write a ht.Array. Use "
             "hetero.numpy, or assign the result: a[...] = result."
         )
-    return plain(*_on_host(arguments), **{name: _on_host(e) for name, e in keywords.items()})
+    copied: list[Region] = []
+    given = {name: _on_host(each, copied) for name, each in keywords.items()}
+    result = plain(*_on_host(arguments, copied), **given)
+    for region in (
+        copied if scope.tape and function not in _MAKING_CONSTANTS and _has_floats(result) else ()
+    ):
+        refuse_in_tape(f"numpy.{function.__name__}, which works on the host,", region)
+    return result
 
 
-def _on_host(value: Any) -> Any:
+def _on_host(value: Any, copied: list[Region]) -> Any:
     if type(value) in (list, tuple):
-        return type(value)(map(_on_host, value))
-    return np.asarray(value) if isinstance(value, DeviceArgument) else value
+        return type(value)(_on_host(each, copied) for each in value)
+    if not isinstance(value, DeviceArgument):
+        return value
+    copied.append(region_of(value))
+    return copying.to_host(copied[-1])
+
+
+def _has_floats(result: Any) -> bool:
+    if isinstance(result, list | tuple):
+        return any(map(_has_floats, result))
+    return isinstance(result, float | complex) or getattr(result, "dtype", _BOOL).kind not in "biu"

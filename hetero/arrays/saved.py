@@ -12,6 +12,8 @@ from typing import Any
 from hetero.arrays.array import Array
 from hetero.arrays.creation import array
 from hetero.language.errors import DeviceError, KernelWarning
+from hetero.runtime.launch.interceptors import refuse_in_tape
+from hetero.runtime.memory.storage import region_of
 
 VERSION = 1
 
@@ -32,6 +34,7 @@ def restore(version: int, state: dict[str, Any]) -> Array:
 
 
 def _save(saved: Array) -> tuple[Any, ...]:
+    refuse_in_tape("a pickle of floats", region_of(saved))
     state = {"values": saved.numpy(), "device": saved.device.name}
     return restore, (VERSION, state | {"layout": saved.layout} if saved.layout else state)
 

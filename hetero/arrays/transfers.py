@@ -111,6 +111,8 @@ def as_source(value: Any, dtype: np.dtype[Any] | None, subject: str) -> AnyArray
         return as_array(value, subject)
     if isinstance(value, list | tuple) and any(map(is_masked, set(map(type, value)))):
         raise TypeError(f"{subject} holds masked arrays. Pass the .filled(...) of each.")
+    if scope.tape and (inner := _arrays_in(value)):
+        return _stacked(value, inner, dtype)
     array = np.asarray(value, dtype)
     if array.dtype.kind in "OSU":
         raise TypeError(
@@ -118,6 +120,35 @@ def as_source(value: Any, dtype: np.dtype[Any] | None, subject: str) -> AnyArray
             "kernels have. Pass an array, a number of up to 64 bits, or a list of those."
         )
     return array
+
+
+def _arrays_in(value: Any) -> list[Region]:
+    if isinstance(value, list | tuple):
+        return [region for each in value for region in _arrays_in(each)]
+    return [region_of(value)] if isinstance(value, DeviceArgument) else []
+
+
+def _stacked(value: Any, inner: list[Region], dtype: np.dtype[Any] | None) -> AnyArray:
+    """Make an array of nested lists on the device, so that its elements keep their gradients."""
+
+    def outlined(item: Any) -> Any:
+        if isinstance(item, DeviceArgument):
+            return np.broadcast_to(np.zeros((), (own := region_of(item)).dtype), own.shape)
+        return type(item)(map(outlined, item)) if type(item) in (list, tuple) else item
+
+    def put(to: Region, item: Any) -> None:
+        if not _arrays_in(item) or isinstance(item, DeviceArgument):
+            assign(to, item)
+        elif isinstance(item, tuple) and to.dtype.names:
+            for field, each in zip(to.fields, item, strict=True):
+                assign(field, each)
+        else:
+            for place, each in enumerate(item):
+                put(to.part((place, ...)), each)
+
+    like = np.asarray(outlined(value), dtype)
+    put(result := allocate(inner[0].device, like.shape, like.dtype), value)
+    return result
 
 
 def assign(to: Region, value: Any) -> None:

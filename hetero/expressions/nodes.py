@@ -196,6 +196,8 @@ def _compute(node: Node) -> None:
         root.region, root.operands, root.weight = region, (), 1 + len(root.shape)
         if (array := root()) is not None and contents_of(array) is root:
             set_contents(array, region)
+        if root.pending is not scope.pending and type(root.pending) is deferred.Taped:
+            root.pending.on_escape(region.storage)
         root.pending.discard(root)
 
 

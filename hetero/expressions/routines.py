@@ -7,6 +7,7 @@ import numpy as np
 
 from hetero import random
 from hetero.compiler.frontend.library.intrinsics import differentiate_as
+from hetero.compiler.frontend.library.statistics import length_from as length_from
 from hetero.language.gradients import stop_gradient as stop_gradient
 
 _SMALL_MEAN = 10  # below it, a count is drawn by inversion, and above it by rejection

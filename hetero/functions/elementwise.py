@@ -87,7 +87,7 @@ def angle(z: Any, deg: bool = False) -> Any:
 
 def sinc(x: Any) -> Any:
     x = asarray(x) * np.pi
-    return typed("np.sin({0}) / {0} if {0} else {0} + 1", x.dtype, x)
+    return typed("np.sin({0}) / {0} if {0} else {0} * {0} + 1", x.dtype, x)
 
 
 def nan_to_num(

@@ -10,7 +10,7 @@ from hetero.arrays import creation
 from hetero.arrays.array import Array
 from hetero.compiler.signature import is_half
 from hetero.expressions import conversion
-from hetero.expressions.building import formula
+from hetero.expressions.building import formula, lent
 from hetero.expressions.conversion import BOOL, INDEX, asarray, delivered, positions, typed
 from hetero.functions import elementwise, joining, views
 from hetero.functions.indexing import selected
@@ -129,6 +129,11 @@ def var(
     return delivered(_divided(total, count, np.empty(0, wanted).real.dtype), out)
 
 
+def length_from(squares: Array) -> Any:
+    """The root of a sum of squares, whose gradient at 0 is 0."""
+    return formula("routines.length_from({0})", squares.dtype, lent(squares))
+
+
 def squared_magnitude(x: Array) -> Any:
     if x.dtype.kind != "c":
         return x * x
@@ -146,9 +151,8 @@ def std(
     where: Any = True,
     correction: Any = None,
 ) -> Array:
-    root: Any = np.sqrt(
-        var(a, axis, dtype, None, ddof, keepdims, where=where, correction=correction)
-    )
+    squares = var(a, axis, dtype, None, ddof, keepdims, where=where, correction=correction)
+    root: Any = length_from(squares) if squares.dtype.kind == "f" else np.sqrt(squares)
     return delivered(root, out)
 
 

@@ -15,7 +15,8 @@ from hetero.expressions.operations import element_formula, spelling
 from hetero.functions import elementwise, indexing, joining, sorting, views
 from hetero.functions.creation import linspace
 from hetero.functions.reducing import axes_in, count_along
-from hetero.runtime.device.devices import state_of
+from hetero.language.gradients import stop_gradient
+from hetero.runtime.device.devices import scope, state_of
 from hetero.runtime.memory.storage import contents_of, region_of
 
 # For each method, the rank that it takes from one that lies between two.
@@ -80,7 +81,11 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
         )
     low, high = (low - 0.5, high + 0.5) if low == high else (low, high)
     dtype = conversion.common_type([a, 1.0, low, high])
-    return linspace(low, high, bins + 1, dtype=dtype, device=a.device)
+    edges = linspace(low, high, bins + 1, dtype=dtype, device=a.device)
+    if scope.tape and any(isinstance(each, Array) for each in ends):
+        line = linspace(ends[0], ends[1], bins + 1, dtype=dtype, device=a.device)
+        return edges + (line - stop_gradient(line))
+    return edges
 
 
 def _bins_of(a: Array, edges: Array, *, are_even: bool) -> Array:

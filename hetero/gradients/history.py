@@ -4,13 +4,14 @@ Nothing is copied when a step reads an array. A later write to much of the array
 A write to a small part saves only that part, as a *patch* that undoes the write.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
+from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.gradients.steps import SlotPlace, TapeSlot, TapeStep
 from hetero.primitives import copying
 from hetero.runtime.launch.interceptors import Transfer
-from hetero.runtime.memory.storage import Region, Storage
+from hetero.runtime.memory.storage import Region, Storage, byte_bounds
 
 
 class SavedContents:
@@ -30,6 +31,7 @@ class SavedContents:
 class Version(NamedTuple):
     contents: SavedContents
     patches: int  # how many of them had been made
+    start: int = 0  # if only a part of the allocation was copied, the bytes before that
 
 
 def copy_of(storage: Storage) -> Storage:
@@ -42,8 +44,7 @@ def copy_of(storage: Storage) -> Storage:
 class History:
     """`nbytes` counts the copies, and the temporary arrays that only this may be keeping alive."""
 
-    def __init__(self, *, saves_shared: bool = False) -> None:
-        self._saves_shared = saves_shared
+    def __init__(self) -> None:
         self._open: dict[TapeSlot, SavedContents] = {}
         self._counted: set[TapeSlot] = set()
         self.nbytes = 0
@@ -53,10 +54,10 @@ class History:
         """Note that the present contents of an allocation will be needed."""
         if (contents := self._open.get(slot)) is None:
             contents = self._open[slot] = SavedContents(None if self.only_counts else storage)
-            if slot.is_new and slot not in self._counted:
+            if slot.is_temporary and slot not in self._counted:
                 self._counted.add(slot)
                 self.nbytes += slot.nbytes
-            if storage.is_shared and self._saves_shared:  # no write of another library is heard
+            if storage.is_shared:  # no write of another library is heard
                 self.save(slot)
         return Version(contents, len(contents.patches))
 
@@ -70,14 +71,33 @@ class History:
         """Note that later writes go to another allocation, so this one need not be copied."""
         self._open.pop(slot, None)
 
-    def before_step(self, step: TapeStep, storages: Mapping[int, Storage]) -> dict[int, Version]:
+    def before_step(self, step: TapeStep, regions: Sequence[Any]) -> dict[int, Version]:
         """Save what a step will overwrite, and return the versions that its adjoint needs."""
-        leaves = step.leaves
-        saved = {leaf: self.keep(leaves[leaf].slot, storages[leaf]) for leaf in step.work.values}
-        for touched, _ in step.writes.values():
+        saved = {}
+        for leaf in step.work.values:
+            storage = regions[leaf].storage
+            part = storage.is_shared and self._part_of_shared(step, leaf, storage)
+            saved[leaf] = part or self.keep(step.leaves[leaf].slot, storage)
+        for leaf, (touched, is_total) in step.writes.items():
             if contents := self._open.get(touched.slot):
+                if not is_total and (exact := step.work.touched_exactly(leaf, regions)):
+                    touched = SlotPlace(touched.slot, exact.form, exact.offset)
                 self._save_part(contents, touched)
         return {} if self.only_counts else saved
+
+    def _part_of_shared(self, step: TapeStep, leaf: int, storage: Storage) -> Version | None:
+        """Such an allocation is copied for each step, so one row of a table is copied alone."""
+        part = step.work.part_read(leaf, step.leaves).within(storage)
+        low, high = byte_bounds(part)
+        start = (part.offset + low) // WIDEST_VECTOR * WIDEST_VECTOR
+        nbytes = part.offset + high - start
+        if 2 * nbytes > storage.nbytes or not nbytes or leaf in step.writes:
+            return None
+        self.nbytes += nbytes
+        contents = SavedContents(None if self.only_counts else Storage(storage.device, nbytes))
+        if contents.storage:
+            Transfer(contents.storage, 0, storage, start, nbytes).queue()
+        return Version(contents, 0, start)
 
     def _save_part(self, contents: SavedContents, touched: SlotPlace) -> None:
         nbytes, whole = touched.nbytes, touched.slot.nbytes
@@ -102,8 +122,13 @@ class Rewinder:
     def __init__(self) -> None:
         self._working: dict[TapeSlot, tuple[Version, Storage]] = {}
 
-    def storage_of(self, slot: TapeSlot, wanted: Version) -> Storage:
-        contents, count = wanted
+    def region_of(self, place: SlotPlace, wanted: Version) -> Region:
+        if wanted.start:
+            place = place._replace(offset=place.offset - wanted.start)
+        return place.within(self._storage_of(place.slot, wanted))
+
+    def _storage_of(self, slot: TapeSlot, wanted: Version) -> Storage:
+        contents, count, _ = wanted
         assert contents.storage
         if count == len(contents.patches):
             return contents.storage

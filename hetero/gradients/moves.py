@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from hetero.arrays import transfers
+from hetero.arrays.array import Array
 from hetero.gradients.steps import SlotPlace, TapeStep, Work, Write
 from hetero.gradients.sweep import (
+    AS_BITS,
     GradientSweep,
     Shadow,
     gradient_in,
@@ -20,7 +22,7 @@ from hetero.gradients.sweep import (
 from hetero.language.errors import Error
 from hetero.primitives import copying
 from hetero.runtime.launch.interceptors import Transfer
-from hetero.runtime.memory.storage import Region, part_size
+from hetero.runtime.memory.storage import Region, Storage, part_size, region_of
 from hetero.runtime.support.packings import Packing
 
 BYTE = np.dtype(np.uint8)
@@ -50,11 +52,12 @@ class Assignment(Work):
         if source and _is_twin(to, source) and source.slot not in sweep.shadows:
             sweep.shadows[source.slot] = shadow
             return
-        for written, read in self.floats(to, source, shadow):
+        for written, read in self.floats(to, source, shadow) if source or not is_over else ():
             taken = terms = gradient_in(shadow, written)
             # The source may be on another device, or overlap the elements that are to be cleared.
             if read and (read.slot.device is not taken.device or read.slot is to.slot):
-                terms = transfers.copied(taken, taken.dtype, read.slot.device)
+                part = taken if read.form[1].kind == "c" else region_of(Array(taken).real)
+                terms = transfers.copied(part, part.dtype, read.slot.device)
             if read and terms is taken:
                 sweep.add(read, terms)
             if not is_over:
@@ -68,6 +71,8 @@ class Assignment(Work):
         if dtype.kind == "c" or dtype.itemsize in ((4, 8) if to.slot.packing else (2, 4, 8)):
             floats = dtype if dtype.kind == "c" else np.dtype(f"f{dtype.itemsize}")
             yield _typed(to, floats), source and _typed(source, floats)
+        elif not to.slot.packing:
+            yield to, source  # `gradient_in` refuses it
 
 
 class ElementCopy(Assignment):
@@ -80,19 +85,19 @@ class ElementCopy(Assignment):
 
 
 class ByteCopy(Assignment):
-    """A `Transfer`. Both leaves are rows of bytes."""
+    """A `Transfer`. Both leaves are rows of bytes.
 
-    def __init__(self, *, has_source: bool) -> None:
-        super().__init__(has_source=has_source)
-        self.is_repeatable = has_source
+    An upload's leaf 1 is a copy of what arrived, which a tape keeps if it may have to repeat it.
+    """
 
     def repeat(self, leaves: Sequence[Any]) -> None:
-        if self.is_repeatable:
-            to, source = leaves
-            Transfer(to.storage, to.offset, source.storage, source.offset, to.shape[0]).queue()
+        to, source = leaves
+        Transfer(to.storage, to.offset, source.storage, source.offset, to.shape[0]).queue()
 
     def floats(self, to: SlotPlace, source: SlotPlace | None, shadow: Shadow) -> Iterator[Pair]:
         packing = to.slot.packing
+        if not packing and any(each % shadow.size for each in (to.offset, to.nbytes)):
+            raise Error(f"there is no gradient through this work: {AS_BITS}")
         for dtype, shape, strides, shift in (
             _fields_in(packing, to.offset, to.nbytes) if packing else [_row(shadow.size, to.nbytes)]
         ):
@@ -149,11 +154,13 @@ class Crossing(Assignment):
 class Succession(Work):
     """Leaf 0 is the allocation of leaf 1 under a new slot, whose contents count as given.
 
-    With a `problem`, they have changed in a way that has no adjoint, and may depend on the others.
+    With a `problem`, they have changed in a way that has no adjoint. They may then depend on any of
+    the `count` leaves, or if that is None, on anything.
     """
 
-    def __init__(self, count: int = 2, problem: str = "") -> None:
-        self.flows, self._problem, self.may_refuse = ((0, range(1, count)),), problem, bool(problem)
+    def __init__(self, count: int | None = 2, problem: str = "") -> None:
+        self.flows = ((0, range(1, count) if count else None),)
+        self._problem, self.may_refuse = problem, bool(problem)
 
     def reverse(self, step: TapeStep, sweep: GradientSweep) -> None:
         if shadow := sweep.shadows.pop(step.leaves[0].slot, None):
@@ -175,5 +182,5 @@ TRANSFER, UPLOAD = ByteCopy(has_source=True), ByteCopy(has_source=False)
 CROSSING, RENEWAL = Crossing(has_source=True), Succession()
 
 
-def bytes_of(storage: Any, offset: int, nbytes: int) -> Region:
+def bytes_of(storage: Storage, offset: int, nbytes: int) -> Region:
     return Region(storage, BYTE, (nbytes,), (1,), offset)

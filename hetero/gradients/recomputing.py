@@ -91,7 +91,7 @@ class Recomputation:
         state, own = dict(before), set[TapeSlot]()
         for number in range(start, stop):
             step = self._steps[number]
-            leaves, storages = list(step.leaves), {}
+            leaves = list(step.leaves)
             for leaf in step.work.arrays:
                 slot = leaves[leaf].slot
                 if slot not in state and slot not in self._given:
@@ -105,10 +105,9 @@ class Recomputation:
                         history.close(slot)
             for leaf in step.work.arrays:
                 slot = leaves[leaf].slot
-                storages[leaf] = storage = state.get(slot) or self._given[slot]
-                leaves[leaf] = leaves[leaf].within(storage)
+                leaves[leaf] = leaves[leaf].within(state.get(slot) or self._given[slot])
             if history:
-                step.saved = history.before_step(step, storages)
+                step.saved = history.before_step(step, leaves)
             step.work.repeat(leaves)
             for slot in self._ending_at(number):
                 state.pop(slot, None)

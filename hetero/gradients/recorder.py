@@ -20,11 +20,11 @@ from hetero.primitives import copying
 from hetero.runtime.device.devices import Device, scope
 from hetero.runtime.launch.interceptors import Transfer
 from hetero.runtime.launch.launch import Launch
+from hetero.runtime.launch.plan import piece_of, plain
 from hetero.runtime.launch.stubs import make_tape_stub
 from hetero.runtime.launcher import Launcher, launch_with_values, prepared_launch
 from hetero.runtime.memory.storage import (
     DeviceArgument,
-    HostArray,
     Region,
     Storage,
     address_of,
@@ -41,7 +41,7 @@ class TapeRecorder:
 
     def __init__(self, recording: TapeRecording) -> None:
         self._recording = recording
-        self._host_copies: dict[object, tuple[bytes, Region]] = {}
+        self._host_copies: dict[object, tuple[bytes, Storage]] = {}
 
     def allocated(self, storage: Storage) -> None:
         self._recording.track(storage, is_new=True)
@@ -80,23 +80,31 @@ class TapeRecorder:
             return moves.FILL, [used[0], leaves[1]]
         _refuse_outer_writes(launch)
         for leaf, array in used.items():
-            leaves[leaf] = array if isinstance(array, Region) else self._on_device(array, device)
+            leaves[leaf] = array if isinstance(array, Region) else self._copy(launch, leaf, device)
         return work_of(launch, {leaf: leaves[leaf] for leaf in used}), leaves
 
-    def _on_device(self, array: HostArray, device: Device) -> Region:
-        """A copy of a NumPy array, which the program may change before the gradient needs it."""
-        key, content = (device, array.dtype, array.shape, address_of(array)), array.tobytes()
+    def _copy(self, launch: Launch, leaf: int, device: Device) -> Region:
+        """Copy what a launch touches of a NumPy array, which may change before the gradient."""
+        array = launch.arguments.arrays[leaf]
+        piece, dtype = piece_of(launch, leaf), canonical(array.dtype)
+        key: object = device, address_of(piece.host)
+        content = plain(piece.host).tobytes()
+        if leaf in launch.specialisation.writes:  # repeating the launch would change the copy
+            key = object()
         known = self._host_copies.get(key)
         if not known or known[0] != content:
             if len(self._host_copies) >= _MOST_HOST_COPIES:
                 self._host_copies.clear()
             tape, scope.tape = scope.tape, None
             try:
-                copy = transfers.copied(array, canonical(array.dtype), device)
+                storage = transfers.copied(
+                    np.frombuffer(content, np.uint8), moves.BYTE, device
+                ).storage
             finally:
                 scope.tape = tape
-            known = self._host_copies[key] = content, copy
-        return known[1]
+            self._recording.track(storage).is_temporary = True
+            known = self._host_copies[key] = content, storage
+        return Region(known[1], dtype, array.shape, piece.strides, piece.offset)
 
     def _without_adjoint(self, launch: Launch) -> None:
         """Note a launch that appends to lists. No gradient can pass through what it writes."""
@@ -125,6 +133,7 @@ class TapeRecorder:
 
     def transfer(self, transfer: Transfer) -> None:
         to, to_offset, source, offset, nbytes = transfer
+        assert isinstance(to, Storage)
         leaves = [moves.bytes_of(to, to_offset, nbytes)]
         if isinstance(source, Storage):
             leaves.append(moves.bytes_of(source, offset, nbytes))

@@ -1,5 +1,6 @@
 """Notes the steps of a tape, while its block runs."""
 
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -8,30 +9,30 @@ from hetero.gradients import moves
 from hetero.gradients.history import History, SavedContents
 from hetero.gradients.steps import SlotPlace, TapeSlot, TapeStep, Work
 from hetero.language.errors import Error
+from hetero.primitives import copying
 from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import scope
 from hetero.runtime.memory.storage import Region, Storage
 from hetero.runtime.support import display
 
 _UNSEEN = (
-    "the gradient would pass through an array that was changed while the tape was recording, in a "
-    "way that it could not see: by another thread, by another library or as part of a ht.List."
+    "the gradient may pass through an array that the tape did not see being written: by another "
+    "thread, which also computes an expression when it first reads it, or as part of a ht.List. "
+    "Do that work in the tape's own thread, or make the array a constant with ht.stop_gradient."
 )
 
 
 class TapeRecording:
     """With a limit on `memory`, it also keeps what it needs to run all the steps again."""
 
-    def __init__(self, memory: int | None, *, saves_shared: bool) -> None:
+    def __init__(self, memory: int | None) -> None:
         self.memory, self.steps = memory, list[TapeStep]()
-        self.history, self._given = (
-            History(saves_shared=saves_shared),
-            History(saves_shared=saves_shared),
-        )
+        self.history, self._given = History(), History()
         self._first: dict[TapeSlot, SavedContents] = {}
         self._seen: set[TapeSlot] = set()
         self._reference = weakref.ref(self)
-        self.is_open, self._is_running = True, False
+        self.is_open = True
+        self._runner: int | None = None  # the thread that is doing a step
         self.failure = ""  # why no gradient can be right
 
     @property
@@ -56,6 +57,7 @@ class TapeRecording:
     def track(self, storage: Storage, *, is_new: bool = False) -> TapeSlot:
         slot, first = TapeSlot(storage, self._reference, is_new=is_new), self.slots_of(storage)[:1]
         others = (e for e in storage.watchers if e.recording() not in (None, self))
+        slot.is_temporary |= any(each.is_temporary for each in first)
         storage.watchers = (*others, *first, slot)
         return slot
 
@@ -63,20 +65,22 @@ class TapeRecording:
         self, work: Work, given: Sequence[Any], action: Callable[..., object], *values: Any
     ) -> None:
         """Note a step, whose leaves are regions and numbers, and then do it by calling `action`."""
-        leaves, storages = list(given), {}
+        leaves = list(given)
         for leaf in work.arrays:
             region = given[leaf]
-            storages[leaf] = storage = region.storage
-            leaves[leaf] = SlotPlace(self.slot_of(storage), region.form, region.offset)
+            leaves[leaf] = SlotPlace(self.slot_of(region.storage), region.form, region.offset)
         step = TapeStep(work, leaves)
-        written = [storages[leaf] for leaf in step.writes]
+        written = [given[leaf].storage for leaf in step.writes]
         self.compute_readers(written)
         tape, pending = scope.tape, scope.pending
-        scope.tape, scope.pending, self._is_running = None, deferred.UNCAPTURED, True
+        scope.tape, scope.pending, self._runner = None, deferred.UNCAPTURED, threading.get_ident()
         try:
-            self._save_for(step, storages)
+            self._save_for(step, given)
             self.steps.append(step)
             action(*values)
+            if self.memory and work is moves.UPLOAD:
+                leaves.append(copying.duplicate(given[0], None))
+                self._given.nbytes += given[0].nbytes
             if self.memory and not work.is_repeatable:
                 for storage in dict.fromkeys(written):
                     self.succeed(storage, moves.RENEWAL)
@@ -84,39 +88,40 @@ class TapeRecording:
             self.failure = f"a step of it raised {type(error).__name__}"
             raise
         finally:
-            scope.tape, scope.pending, self._is_running = tape, pending, False
+            scope.tape, scope.pending, self._runner = tape, pending, None
 
     def compute_readers(self, written: Sequence[Storage]) -> None:
         """Compute the block's own deferred results now, while they are still recorded."""
         deferred.compute_readers(scope.pending, written)
 
-    def _save_for(self, step: TapeStep, storages: dict[int, Storage]) -> None:
+    def _save_for(self, step: TapeStep, regions: Sequence[Any]) -> None:
         history, before = self.history, self.history.nbytes
-        if self.memory:
-            self._keep_first(step, storages)
-        step.saved = history.before_step(step, storages)
+        if not self.memory:
+            step.saved = history.before_step(step, regions)
+            return
+        self._keep_first(step, regions)
+        step.saved = history.before_step(step, regions)
         step.cost = history.nbytes - before
-        if (
-            self.memory
-            and not history.only_counts
-            and history.nbytes + self.given_bytes > self.memory
-        ):
+        if not history.only_counts and history.nbytes + self.given_bytes > self.memory:
             history.forget()
             for each in (*self.steps, step):
                 each.saved = {}
-        if self.memory and self.given_bytes > self.memory:
+        if self.given_bytes > self.memory:
             raise Error(
                 f"the tape's memory= is {display.size(self.memory)}, but it has to keep at least "
                 f"{display.size(self.given_bytes)}: the first contents of the arrays that are "
-                "overwritten, and the data that comes from the host. Give it more."
+                "overwritten, and the data that comes from the host. Give it more, or make "
+                "ht.Arrays of NumPy arrays before the block."
             )
 
-    def _keep_first(self, step: TapeStep, storages: dict[int, Storage]) -> None:
-        unseen = {e: slot for e in storages if (slot := step.leaves[e].slot) not in self._seen}
+    def _keep_first(self, step: TapeStep, regions: Sequence[Any]) -> None:
+        unseen = {
+            e: slot for e in step.work.arrays if (slot := step.leaves[e].slot) not in self._seen
+        }
         for leaf, slot in unseen.items():
             self._seen.add(slot)
             if not (slot.is_new or (leaf in step.writes and step.writes[leaf].is_total)):
-                self._first[slot] = self._given.keep(slot, storages[leaf]).contents
+                self._first[slot] = self._given.keep(slot, regions[leaf].storage).contents
         for (slot, _, _), _ in step.writes.values():
             self._given.save(slot)
 
@@ -140,5 +145,11 @@ class TapeRecording:
     def before_other_write(self, slot: TapeSlot, storage: Storage) -> None:
         if not self.is_open:
             self._save(slot)
-        elif not (self._is_running or scope.is_capturing) and slot is self.slot_of(storage):
-            self.succeed(storage, moves.Succession(problem=_UNSEEN))
+            return
+        is_recorded = self._runner == threading.get_ident() or scope.is_capturing
+        if not is_recorded and slot is self.slot_of(storage):
+            self.lose(storage)
+
+    def lose(self, storage: Storage) -> None:
+        """Note that an allocation has got contents from work that was not recorded."""
+        self.succeed(storage, moves.Succession(None, _UNSEEN))

@@ -15,12 +15,13 @@ from hetero.runtime.memory.storage import Form, Region, Storage
 class TapeSlot:
     """An allocation, as one tape knows it. This does not keep the memory alive."""
 
-    __slots__ = ("device", "is_new", "nbytes", "packing", "recording")
+    __slots__ = ("device", "is_new", "is_temporary", "nbytes", "packing", "recording")
 
     def __init__(self, storage: Storage, recording: Callable[[], Any], *, is_new: bool) -> None:
         self.device, self.nbytes, self.packing = storage.device, storage.nbytes, storage.packing
         self.recording = recording  # a weak reference
         self.is_new = is_new  # it was allocated inside the block, so it began with no contents
+        self.is_temporary = is_new  # the tape may be all that keeps it alive
 
     def before_write(self, storage: Storage) -> bool:
         """Hear of a write by anyone. Return whether its tape still exists."""
@@ -79,12 +80,21 @@ class Work(ABC):
 
     arrays: Sequence[int] = ()
     values: Sequence[int] = ()  # those that the adjoint may read
-    flows: Sequence[tuple[int, Collection[int]]] = ()  # each written one, with those it varies with
+    # Each written one, with those that it varies with. None stands for every input.
+    flows: Sequence[tuple[int, Collection[int] | None]] = ()
     may_refuse = False
     is_repeatable = True  # running it again on the same arrays gives the same result
 
     def writes_of(self, leaves: Sequence[Any]) -> Mapping[int, Write]:
         return {}
+
+    def touched_exactly(self, leaf: int, regions: Sequence[Any]) -> Region | None:
+        """A part of an array that holds what the step is to write, if that is worth a search."""
+        return None
+
+    def part_read(self, leaf: int, leaves: Sequence[Any]) -> SlotPlace:
+        """A part of an array that holds what the step reads of it."""
+        return leaves[leaf]  # type: ignore[no-any-return]
 
     def repeat(self, leaves: Sequence[Any]) -> None:  # noqa: B027
         """Do it again. The leaves have regions in place of places."""
@@ -97,7 +107,7 @@ class Work(ABC):
 def users_line() -> str:
     """The line of the program that has led here, as a traceback shows it."""
     frame = inspect.currentframe()
-    while frame and is_library(str(frame.f_globals.get("__name__"))):
+    while frame and is_library(str(frame.f_globals.get("__name__", __name__))):
         frame = frame.f_back
     if frame is None:
         return ""

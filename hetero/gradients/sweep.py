@@ -55,7 +55,9 @@ class GradientSweep:
             leaves = step.leaves
             for written, sources in step.work.flows:
                 slot = leaves[written].slot
-                if slot not in since and any(leaves[each].slot in since for each in sources):
+                if slot not in since and (
+                    sources is None or any(leaves[e].slot in since for e in sources)
+                ):
                     since[slot] = number
 
     def is_varied(self, slot: TapeSlot) -> bool:
@@ -147,10 +149,11 @@ def add_into(to: Region, terms: Region) -> None:
     if axes:
         target = target[tuple(slice(1 if k in axes else None) for k in range(len(to.shape)))]
         addend = addend.sum(axes, keepdims=True)
-    if overlaps_itself(region_of(target)):
-        _add_overlapping(region_of(target), addend)
-    else:
+    if not overlaps_itself(region_of(target)):
         target += addend
+        return
+    for part in ("real", "imag")[: 1 + (to.dtype.kind == "c")]:  # atomics take real numbers
+        _add_overlapping(region_of(getattr(target, part)), getattr(addend, part))
 
 
 def _add_overlapping(to: Region, terms: Array) -> None:

@@ -27,9 +27,8 @@ _UNUSED = "it has recorded nothing. Write `with ht.tape() as tape:`."
 class Tape:
     """The work of a `with ht.tape() as tape:` block, of which it can give gradients."""
 
-    def __init__(self, memory: int | str | None = None, *, saves_shared: bool = True) -> None:
-        """Without `saves_shared`, no other library may change an array that it has recorded."""
-        self._recording = TapeRecording(memory_limit(memory), saves_shared=saves_shared)
+    def __init__(self, memory: int | str | None = None) -> None:
+        self._recording = TapeRecording(memory_limit(memory))
         self._problem: str | None = _UNUSED
 
     def __enter__(self) -> "Tape":
@@ -42,7 +41,9 @@ class Tape:
             raise Error("a tape cannot be inside ht.spread, whose work has no gradient.")
         deferred.finish(scope.pending)
         self._problem = "it is still recording. Call this after the `with` block."
-        scope.enter_watched(tape=TapeRecorder(self._recording), pending=set())
+        scope.enter_watched(
+            tape=TapeRecorder(self._recording), pending=deferred.Taped(self._recording.lose)
+        )
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:

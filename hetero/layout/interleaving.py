@@ -66,7 +66,7 @@ def interleave(
         return result if out is None else out
     device = operands.device_of([result, *columns])
     launcher, zeros = _to_records(result, columns, device)
-    if key and device and padded <= MOST_FIELDS and movable(result) is result:
+    if key and device and padded <= MOST_FIELDS and movable(result)[0] is result:
         if len(_plans) >= _MOST_PLANS:
             _plans.clear()
         forms = [region_of(field).form for field in fields]
@@ -83,7 +83,7 @@ def _to_records(
         columns = [each.copy() if operands.overlap(each, out) else each for each in columns]
     for start in range(0, width, MOST_FIELDS):
         part = out[:, start : start + MOST_FIELDS] if width > MOST_FIELDS else out
-        group = tuple(map(movable, columns[start : start + MOST_FIELDS]))
+        to, *group = movable(part, *columns[start : start + MOST_FIELDS])
         zeros = (0,) * (part.shape[1] - len(group))
         if out.ndim == 3:
             launcher = kernels.to_blocks[length, out.shape[2]]
@@ -91,7 +91,7 @@ def _to_records(
             launcher = kernels.launcher_for(
                 device, length, part.shape[1], part.dtype.itemsize, to_records=True
             )
-        launcher(movable(part), group, zeros)
+        launcher(to, tuple(group), zeros)
     return launcher, zeros
 
 
@@ -139,7 +139,7 @@ def deinterleave(
             deinterleave(numbers, count=shape[0], length=shape[1], out=to)
     elif source.ndim == 3:
         blocks = divided_up(shape[1], max(source.shape[2], 1))
-        kernels.from_blocks[blocks, shape[0], source.shape[2]](movable(result), movable(source))
+        kernels.from_blocks[blocks, shape[0], source.shape[2]](*movable(result, source))
     else:
         _from_records(result, source[: shape[1], : shape[0]] if shape != held else source)
     return result if out is None else out
@@ -156,7 +156,7 @@ def _from_records(out: Operand, records: Operand) -> None:
         launcher = kernels.launcher_for(
             device, length, len(to), out.dtype.itemsize, to_records=False
         )
-        launcher(movable(to), movable(part))
+        launcher(*movable(to, part))
 
 
 def _columns(fields: Any, count: int | None) -> list[Operand]:

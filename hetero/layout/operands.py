@@ -82,13 +82,17 @@ def device_of(arrays: list[Operand]) -> Device | None:
     return next(holders, None) or registry.current_device()
 
 
-def movable(array: Operand) -> Operand:
-    """View the array as unsigned integers if a kernel could not move it unchanged.
+def movable(*arrays: Operand) -> tuple[Operand, ...]:
+    """View the arrays of a launch as unsigned integers, if it could not move them unchanged.
 
-    A kernel would turn each bool into 0 or 1, and a device may refuse a host array of float64.
+    A kernel would turn each bool into 0 or 1, and a device may refuse host arrays of float64.
     """
-    if array.dtype.kind != "b" and (isinstance(array, Array) or array.dtype.char != "d"):
-        return array
+    dtype, are_on_host = arrays[0].dtype, not any(isinstance(each, Array) for each in arrays)
+    needs_bits = dtype.kind == "b" or (dtype.char == "d" and are_on_host)
+    return tuple(map(_as_bits, arrays)) if needs_bits else arrays
+
+
+def _as_bits(array: Operand) -> Operand:
     bits = np.dtype(f"u{array.dtype.itemsize}").newbyteorder(array.dtype.byteorder)
     if not isinstance(array, Array):
         return array.view(bits)

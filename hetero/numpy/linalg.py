@@ -44,7 +44,7 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
     if isinstance(ord, str):
         raise ValueError(f"Invalid norm order {ord!r} for vectors")
     if ord == 2:
-        return np.sqrt(reductions.squared_magnitude(x).sum(axis, keepdims=keepdims))
+        return reductions.length_from(reductions.squared_magnitude(x).sum(axis, keepdims=keepdims))
     if ord == np.inf:
         return abs(x).max(axis, keepdims=keepdims, initial=0)
     if ord == -np.inf:
@@ -53,7 +53,8 @@ def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any
         return (x != 0).sum(axis, np.finfo(x.dtype).dtype, keepdims=keepdims)
     if ord == 1:
         return abs(x).sum(axis, keepdims=keepdims)
-    return (abs(x) ** float(ord)).sum(axis, keepdims=keepdims) ** (1 / float(ord))
+    power = float(np.asarray(ord))  # a tape refuses to make a constant of an array
+    return (abs(x) ** power).sum(axis, keepdims=keepdims) ** (1 / power)
 
 
 def _of_matrices(x: Array, ord: Any, axes: tuple[int, ...], keepdims: bool) -> Any:

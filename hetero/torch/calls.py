@@ -14,6 +14,7 @@ from hetero.runtime.device import deferred
 from hetero.runtime.device.devices import scope
 from hetero.runtime.launch.interceptors import refuse_in_capture
 from hetero.runtime.support import display
+from hetero.runtime.support.torch_internals import version_of
 from hetero.torch import memory
 from hetero.torch.streams import TorchStream, current_stream
 
@@ -49,8 +50,10 @@ class LayerCall:
         if scope.tape:
             raise Error(f"`{layer.name}` got tensors, which a tape cannot follow. Pass ht.Arrays.")
         self.name, self.wanted = layer.name, wanted
+        # Hooks on saved tensors turn off autograd's own check of these.
+        self._versions = [(e.detach(), version_of(e)) for e in tensors if wanted and not copies]
         self._place = _place_of(tensors, layer.name)
-        self._tape = Tape(layer.most_saved, saves_shared=False) if wanted else None
+        self._tape = Tape(layer.most_saved) if wanted else None
         with current_stream(self._place) as stream:
             lent = [
                 memory.lent(each, stream, place in wanted, copies or place in layer.written)
@@ -89,6 +92,11 @@ class LayerCall:
     def gradients(self, seeds: Sequence[torch.Tensor | None]) -> list[torch.Tensor]:
         """A gradient for each wanted tensor, given one or None for each result."""
         assert self._tape
+        if any(version_of(tensor) != version for tensor, version in self._versions):
+            raise RuntimeError(
+                f"an argument of `{self.name}` has been modified by an inplace operation since the "
+                "call, and the gradient needs it. Pass a clone() of it."
+            )
         if not all(each.is_in_place() for each in self._storages):
             raise RuntimeError(f"an argument of `{self.name}` has lost its memory since the call.")
         with current_stream(self._place) as stream:

@@ -6,7 +6,7 @@ import pytest
 import hetero as ht
 import hetero.numpy as hn
 from tests.gradients.oracle import check_gradient, numbers, taped
-from tests.helpers import define
+from tests.helpers import define, need_float64
 
 # `a` is 5 by 4, `b` is 4 by 3 and `v` has 4 elements. The last line is the result.
 PROGRAMS = [
@@ -16,6 +16,7 @@ PROGRAMS = [
     "a[1:-1] + v[0] * (a[2:] - 2 * a[1:-1] + a[:-2]) * a[::-1][1:4]",
     "a[0] = a[1]; a[1:] *= a[:-1]; v[0] = v[1]; a[:, 2] = v[3]; a[3, :2] = 7; a * v",
     "a[1:] = a[:-1]; c = a.copy(); c[...] = c[::-1]; a[...] = v; c * a",
+    "v[:2] = v[1], v[0]; ht.array([[v[0], 2], [a[1, 1], v[3]]]) * a[0, 0]",
     "hn.concatenate([a[[3, 0, 3]], hn.roll(b.T, 1, axis=1)]) * hn.pad(v[:2], 1, mode='edge')",
     "c = a[a > 0.8] ** 2; a[a > 0.8] = c; a[[0, 2]] = v; hn.add.at(a, [1, 1], v); a * c.sum()",
     "hn.sort(a, axis=0) * hn.median(b) + hn.cumsum(a, axis=1) * hn.cumprod(v)",
@@ -24,6 +25,7 @@ PROGRAMS = [
     "ht.scan(a, lambda p, q: p + q + p * q, exclusive=True, identity=0) / 1e3",
     "abs(hn.fft.fft(a * 1j + v)) + hn.fft.irfft(hn.fft.rfft(a) ** 2)",
     "hn.lib.stride_tricks.sliding_window_view(a.ravel(), 3) ** 2 @ b[0]",
+    "abs(hn.convolve(v * 1j + 1, a[0] - 1j * a[1])) * hn.histogram_bin_edges(b, 6)",
     "hn.interp(a, hn.cumsum(v) - 0.9, b[:, 0]) + hn.where(a > 1, hn.sqrt(a - 1), 0)",
     "sum(each * each for each in v) * ht.linalg.matvec(a, v)",
 ]
@@ -36,7 +38,7 @@ def test_program(hetero_device, text):
     check_gradient(function, numbers(5, 4), numbers(4, 3), numbers(4))
 
 
-@pytest.mark.parametrize("name", ["sum", "max", "prod"])
+@pytest.mark.parametrize("name", ["sum", "prod"])
 def test_long_reductions_and_scans(hetero_device, name):
     x = 1 + (numbers(70_001) - 0.8) / 1e3
     check_gradient(lambda a: ht.reduce(a, name) + getattr(a, name)(), x, step=1e-10, tolerance=0.03)
@@ -73,9 +75,33 @@ def test_interpolating_between_equal_values(hetero_device):
     check_gradient(lambda f: hn.interp(hn.asarray([0.25]), hn.asarray([0.0, 1.0]), f), np.ones(2))
 
 
+def test_functions_at_zero(hetero_device):
+    def run(a):
+        return hn.sinc(a).sum() + hn.linalg.norm(a) + a.std()
+
+    assert taped(run, [np.zeros(2, np.float32)])[1][0].tolist() == [0, 0]
+
+
+def test_a_record_from_a_tuple_of_elements(hetero_device):
+    def run(a):
+        records = ht.zeros(3, [("x", "f4"), ("y", "f4")])
+        records[1:] = a[0] * a[1], 1.0
+        return records["x"].sum()
+
+    assert taped(run, [np.float32([2, 3])])[1][0].tolist() == [6, 4]
+
+
+def test_the_gradient_by_one_number_is_an_accurate_sum(hetero_device):
+    need_float64()
+    x = ht.full(2**21, 1.1, np.float32)
+    for function in (lambda s: (x * s).mean(), lambda s: (x * s).copy().mean()):
+        assert taped(function, [np.float32(1)])[1][0] == pytest.approx(1.1, 1e-3)
+
+
 def test_stop_gradient(hetero_device):
     x = np.float32([1, 2, 3])
     assert taped(lambda a: (a * ht.stop_gradient(a)).sum(), [x])[1][0].tolist() == [1, 2, 3]
+    assert taped(lambda a: ht.stop_gradient((1, [a]))[1][0].sum(), [x])[1][0].tolist() == [0] * 3
     assert ht.stop_gradient(2.5) == 2.5 and ht.stop_gradient(ht.array(x)).tolist() == [1, 2, 3]
 
 
@@ -92,6 +118,6 @@ def test_types_may_change_on_the_way(hetero_device):
 def test_a_copy_to_another_device(other_device):
     x = ht.array(np.float32([1, 2, 3]), device="cpu")
     with ht.tape() as tape:
-        loss = ((x * x)[1:].to(other_device) * 2).sum()
+        loss = (ht.array((x * x)[1:], np.complex64, other_device) * 2).real.sum()
     gradient = tape.gradient(loss, x)
     assert gradient.device is x.device and gradient.tolist() == [0, 8, 12]

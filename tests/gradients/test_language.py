@@ -160,6 +160,8 @@ BODIES = {
     """,
     "sorting": """
         out[i, :4] = np.sort(x[i, :4]) * w[:4]
+    """,
+    "median_and_running_product": """
         out[i, 5] = np.median(x[i, :5]) + np.cumprod(x[i, :3])[-1]
     """,
     "complex_numbers": """
@@ -339,6 +341,7 @@ def at_matrix(text, matrix):
     [
         "u, s, vt = np.linalg.svd(a[:3, :3]); out[:3, :3] = u @ vt",
         "u, s, vt = np.linalg.svd(a[:3, :3]); out[:3, :3] = u * np.log(s) @ vt * s.prod()",
+        "u, s, vt = np.linalg.svd(a[:3, :2] - np.eye(3, 2), False); out[:3, :2] = u * s @ vt",
         "s, q = np.linalg.eigh(a[:3, :3] - np.eye(3)); out[:3, :3] = q * np.exp(s) @ q.T",
     ],
 )

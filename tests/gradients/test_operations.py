@@ -69,6 +69,9 @@ def test_complex_functions(hetero_device):
         ("x ** np.float32(x + 2)", 0, 0),
         ("math.sqrt(x * x) ** 2", 0, 0),
         ("math.hypot(x, x)", 0, 0),
+        ("np.linalg.norm(a[:1] * 2) + a[:1].std()", 0, 0),
+        ("1 / (1 + np.exp(-x))", -100, 0),
+        ("np.logaddexp(x, x)", 1e8, 1),
         ("math.sqrt(x)", 0, math.inf),
     ],
 )

@@ -1,6 +1,7 @@
 """Time steps, the limit on memory, graphs, and all that a tape must refuse."""
 
 import gc
+import pickle
 import threading
 
 import numpy as np
@@ -148,6 +149,40 @@ def test_only_what_is_needed_is_saved(hetero_device, peak_bytes):
     assert peak_bytes() < 6 * states.nbytes
 
 
+@ht.kernel
+def next_in_ring(states, forcing, clock, t):
+    i = ht.global_id()
+    states[(clock[0] + t + 1) % len(states), i] = states[t, i] ** 2 * forcing[t, i]
+
+
+@pytest.mark.parametrize("is_on_host", [False, True])
+def test_memory_does_not_grow_with_the_square_of_the_steps(is_on_host, peak_bytes):
+    with ht.device("cpu"):
+        states, forcing = (ht.full((100, 1000), 1, np.float32) for _ in range(2))
+        shared, clock = np.from_dlpack(forcing), ht.zeros(1, np.int64)
+        shared[:, 0] = 0.5
+        with ht.tape() as tape:
+            for t in range(20):
+                next_in_ring[1000](states, shared if is_on_host else forcing, clock, t)
+        shared[...] = 0
+        assert tape.gradient(states[20], states, 1)[0, :2].tolist() == [0, 2**20]
+    assert peak_bytes() < 6 * states.nbytes
+
+
+def test_data_from_the_host_counts_towards_the_limit(hetero_device):
+    def run(u, edge):
+        for _ in range(100):
+            u[: len(edge)] = edge
+            u *= u[0] * (1 + u - ht.stop_gradient(u)) / u[1]
+        return u.sum()
+
+    ones = np.ones(1000, np.float32)
+    limited = taped(lambda u: run(u, ones[:2]), [ones], memory=60_000)[1][0]
+    assert limited[:4].tolist() == [0, 0, 2.0**100, 2.0**100]
+    with pytest.raises(ht.Error, match="comes from the host"):
+        taped(lambda u: run(u, ones), [ones], memory=40_000)
+
+
 @pytest.mark.parametrize("memory", [100, 2 * 576 + 100])
 def test_too_little_memory_is_an_error(hetero_device, memory):
     values = [np.float32(numbers(12, 12))] * 2
@@ -220,6 +255,7 @@ def test_inputs_may_be_views_numbers_or_without_effect(hetero_device):
 
 def test_numbers_that_are_asked_for_are_constants(hetero_device):
     def run(a):
+        assert np.argmax(a) == 1 and not np.zeros_like(a).any()
         assert f"{a[0]} {a[1]:.1f}" == "1.0 2.0" and a.astype(np.int32)[1] == 2
         return (a * float(a[0]) * a.sum().item() * ht.array(a.numpy())).sum()
 
@@ -236,7 +272,7 @@ def keep_large(found, a):
     ("action", "message"),
     [
         (np.mean, "would lose the gradient"),
-        (lambda a: ht.array([a[0], a[1]]), "would lose the gradient"),
+        (pickle.dumps, "would lose the gradient"),
         (lambda a: ht.copy(np.empty(3, np.float32), a), "would lose the gradient"),
         (lambda a: a.__dlpack__(), "would lose the gradient"),
         (lambda a: ht.reduce(a, out=np.zeros((), np.float32)), "NumPy array"),
@@ -265,15 +301,19 @@ def test_bits_and_unseen_writes_are_errors_only_where_the_gradient_needs_them(he
     a = ht.array(np.float32([1, 2, 3]))
     with ht.tape() as tape:
         through_bits = (a.view(np.int32) + 1).view(np.float32).sum()
-        changed = (a * 2).copy()
-        thread = threading.Thread(target=changed[:1].fill, args=[0])
+        through_bytes = (a * 2).copy()
+        through_bytes.view(np.uint8)[:4] = 0
+        written, lazy = ht.zeros(3, np.float32), a * a
+        thread = threading.Thread(target=lambda: (add[3](written, a, a), lazy.numpy()))
         thread.start()
         thread.join()
-        unseen, plain = changed.sum(), a.sum()
-    with pytest.raises(ht.Error, match="bits have no gradient"):
-        tape.gradient(through_bits, a)
-    with pytest.raises(ht.Error, match="another thread"):
-        tape.gradient(unseen, a)
+        plain = a.sum()
+    for output in (through_bits, through_bytes):
+        with pytest.raises(ht.Error, match="bits have no gradient"):
+            tape.gradient(output, a, 1)
+    for output in (written, lazy):
+        with pytest.raises(ht.Error, match="another thread"):
+            tape.gradient(output, a, 1)
     assert tape.gradient(plain, a).tolist() == [1, 1, 1]
 
 

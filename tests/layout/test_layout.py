@@ -122,3 +122,12 @@ def test_too_many_fields_are_refused_at_once():
     ):
         with pytest.raises(ValueError, match="a record may have"):
             call()
+
+
+def test_float64_may_be_partly_on_the_host(hetero_device):
+    if not hetero_device.supports_float64:
+        pytest.skip("it needs float64")
+    x, host = ht.array([3.0, 2.0]), np.zeros((2, 2))
+    assert ht.layout.interleave([x, np.ones(2)]).tolist() == [[3, 1], [2, 1]]
+    assert ht.layout.interleave([x, x], out=host).tolist() == [[3, 3], [2, 2]]
+    assert ht.layout.deinterleave(ht.array(host), out=host).tolist() == [[3, 2], [3, 2]]

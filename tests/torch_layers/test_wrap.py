@@ -465,3 +465,12 @@ def test_shapes_that_depend_on_data():
     assert whole(first).tolist() == [3]
     with pytest.raises(RuntimeError, match="leave out fullgraph"):
         whole(second)
+
+
+def test_a_changed_input_is_an_error_under_hooks_that_turn_off_autograds_check():
+    x = torch.ones(2, requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda each: each):
+        y = wrap(lambda a: a * a)(inner := x * 1)
+    inner.add_(1)
+    with pytest.raises(RuntimeError, match="inplace operation"):
+        y.sum().backward()

@@ -91,7 +91,8 @@ class AdjointAssembly:
             empty -= gather.axes.keys()
             places = [[(leaf_of[e], axis) for axis in axes] for e, axes in gather.axes.items()]
             covers, leaves = zip(*places, strict=True), map(leaf_of.__getitem__, gather.axes)
-            part = self._part(GatherWriter(gathers, gather, filled).function)
+            writer = GatherWriter(gathers, gather, filled, is_wide=request.sums_widely)
+            part = self._part(writer.function)
             parts.append(part._replace(covers=tuple(covers), gathered=frozenset(leaves)))
         return main, [*parts, self._rim_part(gathers)] if gathers.edges else parts
 

@@ -59,12 +59,9 @@ _NONE: Leaves = frozenset()
 
 def summary_of(kernel_ir: KernelIR, precision: str, count: int) -> KernelSummary:
     """`kernel_ir` is the prepared translation for differentiation, and has `count` leaves."""
-    body = kernel_ir.function.body
-    # The adjoint must take the branches that the kernel took, so it has to round in the same way.
-    if precision != "exact" and kernel_ir.directives.may_contract:
-        body = simplified(Contraction(body).run(body))
+    body = contracted_as_usual(kernel_ir, precision)
     kernel_ir = kernel_ir._replace(function=replace(kernel_ir.function, body=body), reads=())
-    body = pruned(to_functional(_without_reports(body)), is_write)
+    body = pruned(to_functional(without_reports(body)), is_write)
     activity, leaf_of = Activity(body), AdjointArguments(kernel_ir, count).leaf_of
     read, written = (
         {each: leaf_of(each) for each in buffers if each.space == "global"}
@@ -91,7 +88,7 @@ def adjoint_of(kernel_ir: KernelIR, count: int, request: AdjointRequest) -> Adjo
     verdicts = Ranges(kernel_ir.function, Assumptions(allowed=False)).verdicts
     checks = (each for each in verdicts if isinstance(each, ir.Index))
     plain = {each.target for each in checks if not verdicts[each].may_be_negative}
-    function = replace(kernel_ir.function, body=_without_reports(kernel_ir.function.body))
+    function = replace(kernel_ir.function, body=without_reports(kernel_ir.function.body))
     kernel_ir, logged = kernel_ir._replace(function=function), set[ir.Atom]()
     try:
         while missing := (made := _Derivation(kernel_ir, count, request, plain, logged)).missing:
@@ -102,7 +99,14 @@ def adjoint_of(kernel_ir: KernelIR, count: int, request: AdjointRequest) -> Adjo
         raise NoAdjointError(reason, function.body[0].position) from None
 
 
-def _without_reports(body: ir.Body) -> ir.Body:
+def contracted_as_usual(kernel_ir: KernelIR, precision: str) -> ir.Body:
+    """Derived code must take the branches that the kernel took, so it has to round alike."""
+    body = kernel_ir.function.body
+    is_contracted = precision != "exact" and kernel_ir.directives.may_contract
+    return simplified(Contraction(body).run(body)) if is_contracted else body
+
+
+def without_reports(body: ir.Body) -> ir.Body:
     """The launch has passed its checks, and has printed. Only the checks of indices stay."""
     reports = ir.Fail | ir.Fits | ir.Print
     return rewritten(body, lambda each: () if isinstance(each, reports) else (each,))
@@ -136,7 +140,12 @@ class _Derivation:
         self._read_only = set(results) - overwritten - read_in(body)
 
         sweep = ReverseSweep(
-            self._function.axes, varied, self._shadows, self._read_only, self._starts
+            self._function.axes,
+            varied,
+            self._shadows,
+            self._read_only,
+            self._starts,
+            sums_widely=request.sums_widely,
         )
         sweep.sweep(body, ())
         self._main = pruned(freeze(sweep.draft), is_effect)
@@ -156,7 +165,7 @@ class _Derivation:
         }
         given = self._arguments.among(carriers, self._kernel_ir.buffers)
         wholes: dict[int, ir.Buffer] = {}
-        starts = {leaf: rest for leaf, *rest in self._request.views}
+        starts = {leaf: (first, start) for leaf, first, start in self._request.views}
         for each in given:
             if (leaf := self._arguments.leaf_of(each)) not in starts:
                 shadows[each] = self._arguments.gradient(each)

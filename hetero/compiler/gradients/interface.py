@@ -42,6 +42,7 @@ class AdjointRequest(NamedTuple):
     # them and its start on each axis. That one's gradient argument is then the whole array's, and
     # stands for all of them in the sets above.
     views: tuple[tuple[int, int, tuple[int, ...]], ...] = ()
+    sums_widely: bool = False  # the loops of gathers and of long reductions add in float64
 
 
 class ExtraArgument(NamedTuple):

@@ -15,9 +15,10 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Rewriter, freeze, integer
 from hetero.compiler.ir.nodes import bodies
 from hetero.compiler.ir.types import INT32, INT64, Type
-from hetero.compiler.ir.walk import walk
+from hetero.compiler.ir.walk import scratch_bytes, walk
 
 _MOST_PRIVATE_ROWS = 256
+_LITTLE_LOCAL = 2**13  # bytes; such a kernel has the local arrays twice
 _LONGEST = 2**31 - 1
 _CHANGED = "the kernel made more loads when it was run again for its gradient. Has it a race?"
 
@@ -35,7 +36,8 @@ class Logs:
         loads = [e for e in walk(function.body) if isinstance(e, ir.Load) and e.target in logged]
         most = _most_loads(function.body, logged)
         # The adjoint's own kernel can then make the log, which needs no launch and no wait.
-        self.is_private = most <= _MOST_PRIVATE_ROWS and not _reads_what_it_writes(function.body)
+        fits = most <= _MOST_PRIVATE_ROWS and scratch_bytes(function.body, "local") <= _LITTLE_LOCAL
+        self.is_private = fits and not _reads_what_it_writes(function.body)
         self.buffers = {
             type: ir.scratch("log", type, (max(int(most), 1),), "private")
             if self.is_private

@@ -59,6 +59,7 @@ class DerivedKernels:
             "summary", lambda: _summary(launch)
         )
         self.works: dict[object, Any] = {}  # a `KernelWork` for each shape and forms of arrays
+        self._footprints: dict[int, Definition | None] = {}
         self._adjoints: dict[AdjointRequest, tuple[AdjointPlan, list[Definition]]] = {}
 
     @staticmethod
@@ -80,9 +81,25 @@ class DerivedKernels:
         bare = bare._replace(directives=kernel_ir.directives)
         return self._definition(bare, 0, "again", self._group, self.specialisation.precision)
 
+    def footprint(self, leaf: int) -> Definition | None:
+        """A kernel that finds which part of an array this one writes, if there can be one."""
+        from hetero.compiler.gradients.footprints import footprint_of
+
+        if leaf not in self._footprints:
+            made = footprint_of(
+                self.specialisation.kernel_ir, self._count, leaf, self.specialisation.precision
+            )
+            self._footprints[leaf] = made and self._definition(
+                made, 1, ("footprint", leaf), self._group, self.specialisation.precision
+            )
+        return self._footprints[leaf]
+
     def adjoint(self, request: AdjointRequest) -> tuple[AdjointPlan, list[Definition]]:
         if request not in self._adjoints:
-            name = ("adjoint", repr([*map(sorted, request)]))
+            name = (
+                "adjoint",
+                repr([sorted(e) if isinstance(e, frozenset) else e for e in request]),
+            )
             plan = self.specialisation.cached(name, lambda: self._plan(request))
             # hetero's own kernels are exact for NumPy's sake, which would slow float atomics.
             precision = self.specialisation.precision if self._is_users else "standard"

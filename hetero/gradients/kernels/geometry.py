@@ -1,5 +1,6 @@
 """What a recorded launch touches of its arrays, which may depend on its integer arguments."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -31,15 +32,12 @@ class Geometry:
         self.written = {leaf: self._part(leaf) for leaf in sorted(owner.specialisation.writes)}
 
     def _part(self, leaf: int) -> WrittenPart:
-        _, dtype, strides, _, _, shape = form = self._owner.forms[leaf]
-        whole = shape + (2,) * (dtype.kind == "c")
-        question, accesses = (self._buffers[leaf], whole, self._sizes), self._variant.accesses
-        window = accesses.window(*question, only_writes=True)
-        is_replaced = volume(window) == volume(tuple((0, e) for e in whole))
-        starts, lengths = ([f(*ends) for ends in window[: len(shape)]] for f in (_start, _length))
-        shift = sum(map(int.__mul__, starts, strides))
-        part = form_of_view(form, dtype, tuple(lengths), strides, shift)
-        return WrittenPart(part, shift, is_replaced and accesses.overwrites(*question))
+        form, shift = _part_of(self._owner, self._variant, self._sizes, leaf, only_writes=True)
+        _, dtype, _, _, _, shape = self._owner.forms[leaf]
+        whole, accesses = shape + (2,) * (dtype.kind == "c"), self._variant.accesses
+        question = self._buffers[leaf], whole, self._sizes
+        is_whole = volume(accesses.window(*question)) == math.prod(whole)
+        return WrittenPart(form, shift, is_whole and accesses.overwrites(*question))
 
     @cached_property
     def own(self) -> frozenset[int]:
@@ -56,12 +54,16 @@ class Geometry:
         return self._are_own[leaves]
 
 
-def _start(start: int, stop: int) -> int:
-    return start
-
-
-def _length(start: int, stop: int) -> int:
-    return stop - start
+def _part_of(
+    owner: "Geometries", variant: Variant, sizes: Mapping[str, Any], leaf: int, *, only_writes: bool
+) -> tuple[Form, int]:
+    """The form of the box that a launch touches of an array, and the bytes to its first element."""
+    _, dtype, strides, _, _, shape = form = owner.forms[leaf]
+    buffer, whole = owner.specialisation.kernel_ir.buffers[leaf], shape + (2,) * (dtype.kind == "c")
+    window = variant.accesses.window(buffer, whole, sizes, only_writes)[: len(shape)]
+    shift = sum(start * stride for (start, _), stride in zip(window, strides, strict=True))
+    lengths = tuple(stop - start for start, stop in window)
+    return form_of_view(form, dtype, lengths, strides, shift), shift
 
 
 class Geometries:
@@ -78,11 +80,20 @@ class Geometries:
         self._deciding: dict[Variant, list[str]] = {}
         self._known: dict[object, Geometry] = {}
 
+    def _sizes_for(self, leaves: Sequence[Any]) -> dict[str, Any]:
+        return self.sizes | {key: int(leaves[leaf]) for leaf, key in self._integers.items()}
+
+    def part_used(self, leaf: int, leaves: Sequence[Any]) -> tuple[Form, int]:
+        sizes = self._sizes_for(leaves)
+        return _part_of(
+            self, self.specialisation.variant_for(sizes), sizes, leaf, only_writes=False
+        )
+
     def of(self, leaves: Sequence[Any]) -> Geometry:
         numbers, last = [leaves[each] for each in self._integers], self._last
         if last and last[0] == numbers:
             return last[1]
-        sizes = self.sizes | dict(zip(self._integers.values(), map(int, numbers), strict=True))
+        sizes = self._sizes_for(leaves)
         variant = self.specialisation.variant_for(sizes)
         if variant not in self._deciding:
             self._deciding[variant] = sorted({*self._integers.values()} & self._symbols(variant))

@@ -1,11 +1,15 @@
 """A launch as a step of a tape."""
 
+import math
 from collections.abc import Container, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from hetero.caching import cached_property
 from hetero.compiler.gradients.interface import AdjointRequest, NoAdjointError
 from hetero.compiler.ir.printer import excerpt
+from hetero.compiler.target import THREADS_ON_GRID
 from hetero.gradients.kernels.adjoint_launches import AdjointLaunches, outline
 from hetero.gradients.kernels.derived import DerivedKernels, launcher_for
 from hetero.gradients.kernels.geometry import Geometries
@@ -26,13 +30,14 @@ from hetero.language.errors import Error
 from hetero.primitives import copying
 from hetero.primitives.recipes import form_of, remember
 from hetero.runtime.arguments.overlaps import overlaps_itself
-from hetero.runtime.device.devices import Device
+from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.launcher import Launcher, launch_with_values
 from hetero.runtime.memory.storage import DeviceArgument, Region, Storage
 
 # A gather may take this many times the operations of the launch, and a few more.
 _MOST_GROWTH, _FEW_OPERATIONS = 16, 2**16
+_FEW_ELEMENTS = 2**15  # copying this many takes less time than finding which of them are written
 _LARGE_BYTES = 2**16  # for a smaller array, filling a shadow costs less than another adjoint would
 
 
@@ -69,6 +74,11 @@ class KernelWork(Work):
         self._inputs = {*self._read} - {*self._written} - self._overlapping
         self._geometries = Geometries(launch, self._forms, floats)
         self._most = _MOST_GROWTH * launch.count * launch.operations + _FEW_OPERATIONS
+        self._most_stores = launch.count * launch.operations  # more than it can make
+        self._footprints: dict[int, Launcher] = {}
+        # Such a device has no loop schedules, so a gather's sum is one long chain of roundings.
+        is_serial = state_of(self._device).hardware.compiler.target.kind == THREADS_ON_GRID
+        self._sums_widely = is_serial and self._device.supports_float64
         self._adjoints: dict[object, AdjointLaunches] = {}
 
     def writes_of(self, leaves: Sequence[Any]) -> Mapping[int, Write]:
@@ -80,15 +90,40 @@ class KernelWork(Work):
             )
         return writes
 
+    def part_read(self, leaf: int, leaves: Sequence[Any]) -> SlotPlace:
+        slot, _, offset = leaves[leaf]
+        form, shift = self._geometries.part_used(leaf, leaves)
+        return SlotPlace(slot, form, offset + shift)
+
+    def touched_exactly(self, leaf: int, regions: Sequence[Any]) -> Region | None:
+        """The analysis cannot tell the row of `history[t % n, i]`, and would save all of them."""
+        form = self._geometries.of(regions).written[leaf].form
+        is_vague = math.prod(form[-1]) > max(self._most_stores, _FEW_ELEMENTS) and not form[3]
+        if not (is_vague and (definition := self._derived.footprint(leaf))):
+            return None
+        region, most = regions[leaf], np.iinfo(np.int32).max
+        if max(region.shape) > most:
+            return None
+        ends = Region.allocate(self._device, (len(region.shape), 2), np.dtype(np.int32))
+        copying.fill(ends, -most)
+        if not (launcher := self._footprints.get(leaf)):
+            launcher = self._footprints[leaf] = launcher_for(definition, self._shape)
+        launch_with_values(launcher, (*self._arguments(regions), DeviceArgument(ends)))
+        box = (slice(-low, max(high + 1, 0)) for low, high in copying.to_host(ends).tolist())
+        return region.part(tuple(box))  # type: ignore[no-any-return]
+
     @cached_property
     def _again(self) -> Launcher:
         return launcher_for(self._derived.again, self._shape)
 
     def repeat(self, leaves: Sequence[Any]) -> None:
-        values = self._with_outlines(leaves)
+        launch_with_values(self._again, self._arguments(leaves))
+
+    def _arguments(self, regions: Sequence[Any]) -> tuple[Any, ...]:
+        values = self._with_outlines(regions)
         for leaf in self.arrays:
-            values[leaf] = DeviceArgument(leaves[leaf])
-        launch_with_values(self._again, tuple(values))
+            values[leaf] = DeviceArgument(regions[leaf])
+        return tuple(values)
 
     def _with_outlines(self, leaves: Sequence[Any]) -> list[Any]:
         values = list(leaves)
@@ -135,7 +170,7 @@ class KernelWork(Work):
                 own -= {*members}
         fresh = [leaf for leaf in inputs if leaf in apart and _is_fresh(leaf, apart, places, taken)]
         chosen = map(frozenset, (sources, results, cleared, own, (), fresh))
-        return AdjointRequest(*chosen, tuple(views)), places  # type: ignore[arg-type,call-arg]
+        return AdjointRequest(*chosen, tuple(views), self._sums_widely), places  # type: ignore[arg-type,call-arg]
 
     def _adjoint(
         self, step: TapeStep, request: AdjointRequest, places: Sequence[Any]
@@ -173,9 +208,7 @@ class KernelWork(Work):
     ) -> None:
         plan, leaves, values = adjoint.plan, step.leaves, self._with_outlines(step.leaves)
         for leaf in plan.values:
-            place = leaves[leaf]
-            storage = sweep.rewinder.storage_of(place.slot, step.saved[leaf])
-            values[leaf] = DeviceArgument(place.within(storage))
+            values[leaf] = DeviceArgument(sweep.rewinder.region_of(leaves[leaf], step.saved[leaf]))
         for leaf in plan.filled:
             sweep.shadows[places[leaf].slot] = unset_shadow(places[leaf])
         regions: dict[int, Region] = {}

@@ -4,7 +4,7 @@ Whatever is about to write an array first computes the results that read it. A w
 computes all of its results, so that it also waits for them.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from operator import attrgetter
 from typing import Any, Protocol
 
@@ -24,6 +24,14 @@ class Deferred(Protocol):
 
 # The results that the program can still reach. Each capture has a set of its own.
 UNCAPTURED: set[Deferred] = set()
+
+
+class Taped(set[Deferred]):
+    """The results of a tape's block. `on_escape` hears of one that another thread has computed."""
+
+    def __init__(self, on_escape: Callable[[Any], None]) -> None:
+        super().__init__()
+        self.on_escape = on_escape
 
 
 def settle(result: Deferred) -> None:

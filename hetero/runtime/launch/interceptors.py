@@ -84,6 +84,6 @@ def refuse_in_tape(what: str, array: Region) -> None:
     fields = array.fields if array.dtype.names else (array,)
     if scope.tape and any(each.dtype.kind not in "biu" for each in fields):
         raise Error(
-            f"inside ht.tape, {what} would lose the gradient. Use hetero.numpy, which stays on the "
-            "device. For a constant, call .numpy(), .item() or float()."
+            f"inside ht.tape, {what} would lose the gradient. If it is meant as a constant, call "
+            ".numpy(), .item() or float(). Else use hetero.numpy, and arithmetic on ht.Arrays."
         )

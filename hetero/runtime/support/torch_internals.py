@@ -18,6 +18,11 @@ _DYNAMO = "torch._dynamo"
 _unmarked: set[CodeType] = set()
 
 
+def version_of(tensor: Any) -> int:
+    """A number that grows with each write to a tensor, or to a view of it."""
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
 def untraced(function: Function) -> Function:
     """Under `torch.compile`, end the graph at a call of `function`, and run that untraced."""
     vars(function)["_torchdynamo_disable"] = True  # Dynamo does not inline it into its caller

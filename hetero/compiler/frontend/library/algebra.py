@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from hetero.compiler.frontend.library import intrinsics, tangents
-from hetero.compiler.frontend.library.statistics import inexact, squared
+from hetero.compiler.frontend.library.statistics import inexact, length_from, squared
 
 __all__ = [
     "cholesky", "cross", "det", "inner", "inv", "matrix_power", "norm", "outer", "solve", "trace",
@@ -45,13 +45,13 @@ def cross(a: Any, b: Any, /) -> Any:
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     x = inexact(x)
     if ord is None or ord == "fro":
-        return np.sqrt(np.sum(squared(x), axis, keepdims=keepdims))
+        return length_from(np.sum(squared(x), axis, keepdims=keepdims))
     if isinstance(axis, tuple) or (axis is None and x.ndim != 1 and (keepdims or x.ndim != 2)):
         raise TypeError("with `ord`, np.linalg.norm takes one vector or matrix here, or one axis.")
     if axis is None and x.ndim == 2:
         return _matrix_norm(x, ord)
     if ord == 2:
-        return np.sqrt(np.sum(squared(x), axis, keepdims=keepdims))
+        return length_from(np.sum(squared(x), axis, keepdims=keepdims))
     if ord == 1:
         return np.sum(np.abs(x), axis, keepdims=keepdims)
     if ord == math.inf:

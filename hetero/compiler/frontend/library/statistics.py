@@ -7,12 +7,21 @@ from typing import Any
 import numpy as np
 
 from hetero.compiler.frontend.library import intrinsics
+from hetero.language.gradients import stop_gradient
 
 __all__ = [
     "allclose", "array_equal", "average", "count_nonzero", "cumprod", "cumsum", "diff", "isclose",
     "mean", "nan_to_num", "nanmax", "nanmean", "nanmedian", "nanmin", "nanstd", "nansum", "nanvar",
     "polyval", "ptp", "std", "trapezoid", "var",
 ]  # fmt: skip
+
+
+def length_from(squares: Any) -> Any:
+    """The root of a sum of squares. Where that is 0, so is its gradient, as for `abs`."""
+    root = np.sqrt(squares)
+    if intrinsics.is_differentiated():
+        return np.where(squares == 0, stop_gradient(root), root)
+    return root
 
 
 def inexact(a: Any) -> Any:
@@ -47,7 +56,7 @@ def var(
 def std(
     a: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False
 ) -> Any:
-    return np.sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    return length_from(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
 def average(a: Any, axis: Any = None, weights: Any = None) -> Any:
@@ -91,7 +100,7 @@ def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) ->
 
 
 def nanstd(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
-    return np.sqrt(nanvar(a, axis, ddof=ddof, keepdims=keepdims))
+    return length_from(nanvar(a, axis, ddof=ddof, keepdims=keepdims))
 
 
 def nanmedian(a: Any) -> Any:

@@ -65,7 +65,8 @@ def of_svdvals(a: Any, u: Any, s: Any, vt: Any) -> Any:
 def of_svd(a: Any, u: Any, s: Any, vt: Any) -> Any:
     """`a` has at least as many rows as columns. `u` may have more columns than `a`."""
     u, s, vt = stop_gradient((u, s, vt))
-    s, thin = _separated(s[::-1])[::-1], u[:, : len(s)]
+    zeros = [s.dtype.type(0)] if len(u) > len(s) else []  # the missing values of a tall matrix
+    s, thin = _separated(np.array([*zeros, *s[::-1]]))[::-1][: len(s)], u[:, : len(s)]
     image = a @ vt.T
     inner = thin.T @ image
     together = (inner + inner.T) * _over(2 * (s - s[:, None]))

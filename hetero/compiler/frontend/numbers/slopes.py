@@ -17,16 +17,17 @@ def _power(z: Any, exponent: Any, w: Any) -> Any:
     return by_base, 0 * z if z == 0 else w * np.log(z)
 
 
-def _share(own: Any, total: Any, exp: Any) -> Any:
-    return exp(own - total) if own != total else own.dtype.type(1)  # either may be infinite
+def _shares(a: Any, b: Any, exp: Any) -> Any:
+    gap = a - b if a != b else a.dtype.type(0)  # both may be infinite
+    return 1 / (1 + exp(-gap)), 1 / (1 + exp(gap))
 
 
 Slopes = dict[str, Callable[..., Any]]
 
 _REAL: Slopes = {
     "remainder": lambda a, b, y: (1, np.rint((y - a) / b)),
-    "logaddexp": lambda a, b, y: (_share(a, y, np.exp), _share(b, y, np.exp)),
-    "logaddexp2": lambda a, b, y: (_share(a, y, np.exp2), _share(b, y, np.exp2)),
+    "logaddexp": lambda a, b, y: _shares(a, b, np.exp),
+    "logaddexp2": lambda a, b, y: _shares(a, b, np.exp2),
     "spacing": lambda x, y: (0,),
 }
 _COMPLEX: Slopes = {

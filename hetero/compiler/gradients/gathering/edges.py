@@ -29,7 +29,7 @@ def rim_widths(
     lengths = {key: each for key, each in sizes.items() if key.startswith(("shape", "size"))}
     for width in _WIDTHS:
         widths = [width * (axis in axes) for axis in range(len(shape))]
-        box = {}
+        box: dict[str, int] = {}
         for axis, own, length in zip(edges.axes, widths, shape, strict=True):
             box |= {axis.origin.key: own, axis.extent.key: length - 2 * own}
         if min(box[each.extent.key] for each in edges.axes) > 0:

@@ -21,7 +21,7 @@ from hetero.compiler.gradients.gathering.sites import GatherSite, SolvedAxis
 from hetero.compiler.gradients.sweep.adjoints import IS_NONZERO, SUM
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze, integer
-from hetero.compiler.ir.types import INT64
+from hetero.compiler.ir.types import FLOAT64, INT64
 from hetero.compiler.ir.walk import walk
 from hetero.compiler.kernel_ir import launch_axes
 
@@ -31,7 +31,9 @@ Range = tuple[ir.Atom, ir.Atom, int]
 class GatherWriter(FromFunctional):
     """Writes one gather as `function`. It sets the arrays in `filled`, and adds to the others."""
 
-    def __init__(self, gathers: Gathers, gather: Gather, filled: Collection[ir.Buffer]) -> None:
+    def __init__(
+        self, gathers: Gathers, gather: Gather, filled: Collection[ir.Buffer], *, is_wide: bool
+    ) -> None:
         super().__init__()
         self._filled = filled
         self._reader, self._axes = gathers.reader, gathers.function.axes
@@ -39,11 +41,14 @@ class GatherWriter(FromFunctional):
         self._names = gathers.arguments.launch_inputs()
         axes = launch_axes(len(gather.groups[0][0][0].solved), None)
         self._element = [each.id for each in axes]
-        self._sums: dict[object, tuple[GatherSite, ir.Variable]] = {}
         self._sites: dict[ir.Statement, GatherSite | None] = {}
+        firsts = (sites[0] for sites, _ in gather.groups)
+        self._has_loops = any(self._ranges(each).keys() - each.variables for each in firsts)
+        self._sums: dict[object, tuple[GatherSite, ir.Variable]] = {}
         for site in (each for sites, _ in gather.groups for each in sites):
             if (key := _element_of(site)) not in self._sums:
-                self._sums[key] = site, self.variable(SUM, zero(site.statement.buffer.type))
+                type = FLOAT64 if is_wide and self._has_loops else site.statement.buffer.type
+                self._sums[key] = site, self.variable(SUM, zero(type))
         self._add_up(gather)
         for site, total in self._sums.values():
             self._write_out(site, total)
@@ -56,7 +61,7 @@ class GatherWriter(FromFunctional):
         So the sums are first made without them. That is right unless it gives a NaN.
         """
         groups = gather.groups
-        if not any(self._ranges(sites[0]).keys() - sites[0].variables for sites, _ in groups):
+        if not self._has_loops:
             for sites, body in groups:
                 self._group(sites, body)
             return
@@ -138,7 +143,8 @@ class GatherWriter(FromFunctional):
                         "equal", statement.indices[axis], self._element[places.index(axis)]
                     )
                     nest.enter_context(self.inside(ir.If(is_right, ())))
-                self.assign(total, self.emit("add", self.read(total), *statement.values, hint=SUM))
+                term = self.convert(statement.values[0], total.type)
+                self.assign(total, self.emit("add", self.read(total), term, hint=SUM))
 
     def _write_out(self, site: GatherSite, total: ir.Variable) -> None:
         buffer, self.position = site.statement.buffer, site.statement.position
@@ -152,7 +158,8 @@ class GatherWriter(FromFunctional):
                 nest.enter_context(self._within(index, self.emit("negative", length), length))
                 indices[axis] = wrapped = ir.Variable("index", INT64)
                 self.add(ir.Index(wrapped, index, length, None))
-            place, value = tuple(indices[each] for each in sorted(indices)), self.read(total)
+            place = tuple(indices[each] for each in sorted(indices))
+            value = self.convert(self.read(total), buffer.type)
             if buffer not in self._filled:
                 self.add(ir.Load(buffer, place, old := ir.Variable("old", buffer.type)))
                 value = self.emit("add", old, value)

@@ -61,7 +61,7 @@ class AdjointBuilder(FunctionalBuilder):
         if row.name == "select":
             is_chosen = atoms[0] if place == 1 else self.emit("invert", atoms[0])
             return Adjoint(value, self.emit("bitwise_and", guard, is_chosen), False)
-        if row.has_slow_cases or row.name in ("pow", "cbrt"):  # steep at 0, as in `r * r` of a root
+        if row.has_slow_cases or row.is_library_call:  # its slope may be infinite, as a root's at 0
             guard = self.emit("bitwise_and", guard, self.guarded(value).guard)
         slope = derivative(*(Symbolic(self.emit, each) for each in (*atoms, statement.target)))
         factor = slope.atom if isinstance(slope, Symbolic) else constant(slope, value.type)

@@ -36,7 +36,7 @@ from hetero.compiler.gradients.sweep.checkpoints import Checkpoints
 from hetero.compiler.gradients.sweep.collectives import collective_adjoint
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
-from hetero.compiler.ir.types import INT64
+from hetero.compiler.ir.types import FLOAT64, INT64
 from hetero.compiler.ir.walk import walk
 
 Seeds = Iterable[tuple[ir.Atom, Adjoint | None]]
@@ -95,10 +95,13 @@ class ReverseSweep(AdjointBuilder):
         shadows: Mapping[ir.Buffer, ir.Buffer],
         read_only: Collection[ir.Buffer],
         starts: Mapping[ir.Buffer, Sequence[int]],
+        *,
+        sums_widely: bool,
     ) -> None:
         super().__init__()
         self._axes, self._varied, self._shadows = axes, varied, shadows
         self._read_only, self._starts = read_only, starts
+        self._sums_widely = sums_widely
         self._parts: dict[ir.Atom, list[Adjoint]] = defaultdict(list)
 
     def sweep(self, body: ir.Body, seeds: Seeds) -> dict[ir.Atom, ir.Atom]:
@@ -243,7 +246,10 @@ class ReverseSweep(AdjointBuilder):
             return one.names.get(atom, atom)
 
         state, sums = tuple(map(named, loop.params)), alike(one.outer)
-        adding, totals = self.arm(lambda: map(self.plus, sums, one.outer.values()))
+        if self._sums_widely and loop.may_reorder:
+            sums = tuple(ir.Variable(each.hint, FLOAT64) for each in sums)
+        terms = map(self.convert, one.outer.values(), (each.type for each in sums))
+        adding, totals = self.arm(lambda: map(self.plus, sums, terms))
         made = replace(
             loop,
             outputs=alike(state + sums),
@@ -256,7 +262,7 @@ class ReverseSweep(AdjointBuilder):
         )
         needed = Liveness((made,), [*_writes(one.body), *sums]).needed
         self.add(replace(made, may_reorder=needed.isdisjoint(state)))
-        return made.outputs[len(state) :]
+        return tuple(map(self.convert, made.outputs[len(state) :], (e.type for e in one.outer)))
 
     def _backwards(self, loop: FoldLoop, one: _Round, changing: dict[int, ir.Atom]) -> Atoms:
         rounds, places = self._rounds_of(loop), _needed_state(loop, one)
