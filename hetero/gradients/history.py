@@ -7,11 +7,13 @@ A write to a small part saves only that part, as a *patch* that undoes the write
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from hetero.backends.interface import Copy
 from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.gradients.steps import SlotPlace, TapeSlot, TapeStep
 from hetero.primitives import copying
+from hetero.runtime.device.devices import scope
 from hetero.runtime.launch.interceptors import Transfer
-from hetero.runtime.memory.storage import Region, Storage, byte_bounds
+from hetero.runtime.memory.storage import DeviceArgument, Region, Storage, byte_bounds
 
 
 class SavedContents:
@@ -35,9 +37,15 @@ class Version(NamedTuple):
 
 
 def copy_of(storage: Storage) -> Storage:
-    twin = Storage(storage.device, storage.nbytes, storage.packing)
-    if storage.nbytes:
-        Transfer(twin, 0, storage, 0, storage.nbytes).queue()
+    twin, nbytes = Storage(storage.device, storage.nbytes, storage.packing), storage.nbytes
+    if scope.profiler and nbytes:
+        Transfer(twin, 0, storage, 0, nbytes).queue()
+    elif nbytes:  # nothing else knows of the twin, which spares a third of the time of a step
+        stream, reads, writes = storage.state.stream, (storage,), (twin,)
+        with stream.turn:
+            stream.order(reads, writes)
+            stream.queue.copy(Copy(twin.memory, 0, storage.memory, 0, nbytes))
+            stream.note(reads, writes)
     return twin
 
 
@@ -122,10 +130,14 @@ class Rewinder:
     def __init__(self) -> None:
         self._working: dict[TapeSlot, tuple[Version, Storage]] = {}
 
-    def region_of(self, place: SlotPlace, wanted: Version) -> Region:
-        if wanted.start:
-            place = place._replace(offset=place.offset - wanted.start)
-        return place.within(self._storage_of(place.slot, wanted))
+    def argument_for(self, place: SlotPlace, wanted: Version) -> DeviceArgument:
+        contents, _, start = wanted
+        if start:
+            place = place._replace(offset=place.offset - start)
+        if contents.patches:
+            return DeviceArgument(place.within(self._storage_of(place.slot, wanted)))
+        assert contents.storage
+        return DeviceArgument(place.within(contents.storage))
 
     def _storage_of(self, slot: TapeSlot, wanted: Version) -> Storage:
         contents, count, _ = wanted

@@ -46,12 +46,18 @@ class TapeRecorder:
     def allocated(self, storage: Storage) -> None:
         self._recording.track(storage, is_new=True)
 
-    def launch(self, launcher: Launcher, stubs: list[Any], values: tuple[Any, ...]) -> None:
-        """`stubs` is a list that the launcher keeps for tapes."""
-        for stub in stubs:
+    def repeat(self, launcher: Launcher, stubs: list[Any], values: tuple[Any, ...]) -> bool:
+        """Do a launch like an earlier one, and return whether it is one."""
+        for stub in () if scope.interceptor else stubs:
             if found := stub(values):
                 self._recording.run(*found, launch_with_values, launcher, values)
-                return
+                return True
+        return False
+
+    def launch(self, launcher: Launcher, stubs: list[Any], values: tuple[Any, ...]) -> None:
+        """`stubs` is a list that the launcher keeps for tapes."""
+        if self.repeat(launcher, stubs, values):
+            return
         launch = prepared_launch(launcher, values)
         arrays = launch.arguments.arrays
         has_regions = any(isinstance(arrays[leaf], Region) for leaf in launch.given_leaves)

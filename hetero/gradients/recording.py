@@ -1,5 +1,6 @@
 """Notes the steps of a tape, while its block runs."""
 
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +12,7 @@ from hetero.gradients.steps import SlotPlace, TapeSlot, TapeStep, Work
 from hetero.language.errors import Error
 from hetero.primitives import copying
 from hetero.runtime.device import deferred
-from hetero.runtime.device.devices import scope
+from hetero.runtime.device.devices import Device, scope, state_of
 from hetero.runtime.memory.storage import Region, Storage
 from hetero.runtime.support import display
 
@@ -20,6 +21,8 @@ _UNSEEN = (
     "thread, which also computes an expression when it first reads it, or as part of a ht.List. "
     "Do that work in the tape's own thread, or make the array a constant with ht.stop_gradient."
 )
+
+_new = tuple.__new__  # a third of the time of calling a named tuple
 
 
 class TapeRecording:
@@ -32,6 +35,7 @@ class TapeRecording:
         self._seen: set[TapeSlot] = set()
         self._reference = weakref.ref(self)
         self.is_open = True
+        self._device: Device | None = None
         self._runner: int | None = None  # the thread that is doing a step
         self.failure = ""  # why no gradient can be right
 
@@ -43,6 +47,11 @@ class TapeRecording:
     @property
     def given_bytes(self) -> int:
         return self._given.nbytes
+
+    def close(self) -> None:
+        self.is_open = False
+        if self._device:
+            state_of(self._device).pool.expect(min(self.history.nbytes, self.memory or sys.maxsize))
 
     def slots_of(self, storage: Storage) -> list[TapeSlot]:
         """The slots that it has had, the first one first."""
@@ -57,6 +66,7 @@ class TapeRecording:
     def track(self, storage: Storage, *, is_new: bool = False) -> TapeSlot:
         slot, first = TapeSlot(storage, self._reference, is_new=is_new), self.slots_of(storage)[:1]
         others = (e for e in storage.watchers if e.recording() not in (None, self))
+        self._device = storage.device
         slot.is_temporary |= any(each.is_temporary for each in first)
         storage.watchers = (*others, *first, slot)
         return slot
@@ -68,11 +78,15 @@ class TapeRecording:
         leaves = list(given)
         for leaf in work.arrays:
             region = given[leaf]
-            leaves[leaf] = SlotPlace(self.slot_of(region.storage), region.form, region.offset)
+            watchers = region.storage.watchers
+            is_last = watchers and watchers[-1].recording is self._reference
+            slot = watchers[-1] if is_last else self.slot_of(region.storage)
+            leaves[leaf] = _new(SlotPlace, (slot, region.form, region.offset))
         step = TapeStep(work, leaves)
         written = [given[leaf].storage for leaf in step.writes]
-        self.compute_readers(written)
         tape, pending = scope.tape, scope.pending
+        if pending:
+            self.compute_readers(written)
         scope.tape, scope.pending, self._runner = None, deferred.UNCAPTURED, threading.get_ident()
         try:
             self._save_for(step, given)

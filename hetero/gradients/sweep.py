@@ -124,6 +124,8 @@ def zero_shadow(place: SlotPlace) -> Shadow:
 
 def gradient_in(shadow: Shadow, place: SlotPlace) -> Region:
     slot, form, offset = place
+    if form[1].itemsize == shadow.size > 2 and form[1].kind != "c":  # the usual case
+        return place.within(shadow.storage)
     size = part_size(form[1])
     if size != shadow.size and not slot.packing:
         raise Error(f"there is no gradient through this work: {AS_BITS}")

@@ -52,7 +52,7 @@ class Tape:
             deferred.finish(scope.pending)
         finally:
             scope.leave()
-            self._recording.is_open = False
+            self._recording.close()
         if kind is None:
             failure = self._recording.failure
             self._problem = f"{failure}. Record it again." if failure else None

@@ -64,6 +64,8 @@ class Launcher:
             for stub in self._stubs:
                 if stub(arguments):
                     return
+            if (tape := scope.tape) and tape.repeat(self, self._tape_stubs, arguments):
+                return
         try:
             if values := self._binder(arguments, keywords):
                 self._with_values(values)

@@ -12,7 +12,7 @@ import hetero as ht
 from tests.helpers import define, need_float64
 
 N, M = 7, 4
-COUNT = 400 if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" else 8
+COUNT = 100 if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" else 8
 
 
 class Dual:

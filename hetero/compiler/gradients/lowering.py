@@ -73,6 +73,7 @@ def _size_of(axes: Sequence[ir.Axis]) -> int:
 
 def contracted(body: ir.Body) -> ir.Body:
     """Form the multiply-adds of the adjoints. The kernel's own are in the code already."""
+    body = simplified(body)
     sums = {each for each in definitions(body) if getattr(each, "hint", "") == SUM}
     return simplified(Contraction(body, sums).run(body))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from hetero.backends.interface import Shape
 from hetero.compiler.gradients import interface
-from hetero.compiler.gradients.interface import AdjointPart, AdjointPlan, ExtraArgument
+from hetero.compiler.gradients.interface import GRADIENT, AdjointPart, AdjointPlan, ExtraArgument
 from hetero.gradients.history import copy_of
 from hetero.gradients.kernels.derived import launcher_for
 from hetero.gradients.sweep import GradientSweep
@@ -52,7 +52,7 @@ class AdjointLaunches:
         self._widths: list[int] = []
         self._shapes = list(map(self._shape_of, plan.parts))
         self._launchers = list(map(launcher_for, definitions, self._shapes))
-        self.gradients = [each.detail for each in plan.extras if each.role == interface.GRADIENT]
+        self.gradients = [each.detail for each in plan.extras if each.role == GRADIENT]
         self._has_logs = any(each.role == interface.LOG for each in plan.extras)
         form = (device, np.dtype(np.uint8), (0,) * len(self._whole), None, 0, self._whole)
         self._outline = outline(device, form)
@@ -113,9 +113,7 @@ class AdjointLaunches:
         box: Box | None = None,
     ) -> tuple[Any, ...]:
         extras = [
-            gradients[each.detail]
-            if each.role == interface.GRADIENT
-            else self._extra(each, rows, box)
+            gradients[each.detail] if each.role == GRADIENT else self._extra(each, rows, box)
             for each in self.plan.extras
         ]
         return *leaves, *extras

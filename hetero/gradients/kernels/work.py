@@ -1,8 +1,8 @@
 """A launch as a step of a tape."""
 
 import math
-from collections.abc import Container, Mapping, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from hetero.gradients.steps import SlotPlace, TapeSlot, TapeStep, Work, Write
 from hetero.gradients.sweep import (
     AS_BITS,
     GradientSweep,
-    Shadow,
     add_into,
     gradient_in,
     is_inexact,
@@ -33,11 +32,12 @@ from hetero.runtime.arguments.overlaps import overlaps_itself
 from hetero.runtime.device.devices import Device, state_of
 from hetero.runtime.launch.launch import Launch
 from hetero.runtime.launcher import Launcher, launch_with_values
-from hetero.runtime.memory.storage import DeviceArgument, Region, Storage
+from hetero.runtime.memory.storage import DeviceArgument, Region, Storage, region_of
 
 # A gather may take this many times the operations of the launch, and a few more.
 _MOST_GROWTH, _FEW_OPERATIONS = 16, 2**16
 _FEW_ELEMENTS = 2**15  # copying this many takes less time than finding which of them are written
+_MOST = 2**31 - 1  # for an index of a footprint
 _LARGE_BYTES = 2**16  # for a smaller array, filling a shadow costs less than another adjoint would
 
 
@@ -63,6 +63,7 @@ class KernelWork(Work):
         self.arrays, self.values = list(regions), sorted(summary.values)
         self.may_refuse, self.is_repeatable = summary.may_refuse, summary.is_repeatable
         floats = [leaf for leaf, each in regions.items() if is_inexact(each.dtype)]
+        self._floats = floats
         self._read = [leaf for leaf in floats if leaf in specialisation.reads]
         self._written = list(summary.flows)
         # Integers may be the bits of floats, which a later step could read as floats again.
@@ -74,12 +75,15 @@ class KernelWork(Work):
         self._inputs = {*self._read} - {*self._written} - self._overlapping
         self._geometries = Geometries(launch, self._forms, floats)
         self._most = _MOST_GROWTH * launch.count * launch.operations + _FEW_OPERATIONS
-        self._most_stores = launch.count * launch.operations  # more than it can make
+        self._most_stores = max(launch.count * launch.operations, _FEW_ELEMENTS)
+        large = (e for e, each in regions.items() if math.prod(each.shape) > self._most_stores)
+        self._vast = {e for e in large if not regions[e].blocks and max(regions[e].shape) <= _MOST}
         self._footprints: dict[int, Launcher] = {}
         # Such a device has no loop schedules, so a gather's sum is one long chain of roundings.
         is_serial = state_of(self._device).hardware.compiler.target.kind == THREADS_ON_GRID
         self._sums_widely = is_serial and self._device.supports_float64
         self._adjoints: dict[object, AdjointLaunches] = {}
+        self._decisions: dict[object, _Decision] = {}
 
     def writes_of(self, leaves: Sequence[Any]) -> Mapping[int, Write]:
         writes = {}
@@ -97,15 +101,15 @@ class KernelWork(Work):
 
     def touched_exactly(self, leaf: int, regions: Sequence[Any]) -> Region | None:
         """The analysis cannot tell the row of `history[t % n, i]`, and would save all of them."""
+        if leaf not in self._vast:
+            return None
         form = self._geometries.of(regions).written[leaf].form
-        is_vague = math.prod(form[-1]) > max(self._most_stores, _FEW_ELEMENTS) and not form[3]
+        is_vague = math.prod(form[-1]) > self._most_stores
         if not (is_vague and (definition := self._derived.footprint(leaf))):
             return None
-        region, most = regions[leaf], np.iinfo(np.int32).max
-        if max(region.shape) > most:
-            return None
+        region = regions[leaf]
         ends = Region.allocate(self._device, (len(region.shape), 2), np.dtype(np.int32))
-        copying.fill(ends, -most)
+        copying.fill(ends, -_MOST)
         if not (launcher := self._footprints.get(leaf)):
             launcher = self._footprints[leaf] = launcher_for(definition, self._shape)
         launch_with_values(launcher, (*self._arguments(regions), DeviceArgument(ends)))
@@ -132,23 +136,51 @@ class KernelWork(Work):
         return values
 
     def reverse(self, step: TapeStep, sweep: GradientSweep) -> None:
-        leaves, shadows, is_varied = step.leaves, sweep.shadows, sweep.is_varied
-        if any(leaves[leaf].slot in shadows for leaf in self._bits):
-            raise Error(f"there is no gradient through `{self._derived.name}`: {AS_BITS}")
-        if not (results := [leaf for leaf in self._written if leaves[leaf].slot in shadows]):
-            return
+        leaves, shadows, since, now = step.leaves, sweep.shadows, sweep.since, sweep.now
+        for leaf in self._bits:
+            if leaves[leaf].slot in shadows:
+                raise Error(f"there is no gradient through `{self._derived.name}`: {AS_BITS}")
+        # All that decides the adjoint. In a loop of time steps, it repeats.
+        slots, geometry = [leaves[leaf].slot for leaf in self._floats], self._geometries.of(leaves)
+        key: list[Any] = [
+            (each in shadows, since.get(each, now) < now, each.nbytes) for each in slots
+        ]
+        if len(set(slots)) < len(slots):
+            key += [(slots.index(leaves[e].slot), leaves[e].offset) for e in self._floats]
+        if not (decision := self._decisions.get(whole := (geometry, *key))):
+            decision = remember(self._decisions, whole, self._decision(step, sweep))
+        ended: dict[TapeSlot, Any] = {leaves[leaf].slot: None for leaf in decision.ending}
+        for slot in ended:
+            ended[slot] = shadows.pop(slot, None)
+        if decision.adjoint:
+            self._run(decision.adjoint, decision, step, sweep, ended)
+
+    def _decision(self, step: TapeStep, sweep: GradientSweep) -> "_Decision":
+        leaves, is_varied = step.leaves, sweep.is_varied
+        if not (results := [leaf for leaf in self._written if leaves[leaf].slot in sweep.shadows]):
+            return _Decision()
         sources = [leaf for leaf in self._read if is_varied(leaves[leaf].slot)]
-        # What an allocation held before may not matter. Its shadow then ends here, uncleared.
         ending = [
             e for e in self._written if step.writes[e].is_total or not is_varied(leaves[e].slot)
         ]
         cleared = [leaf for leaf in results if leaf not in ending]
-        ended = {slot: shadows.pop(slot, None) for slot in {leaves[each].slot for each in ending}}
-        if sources or cleared:
-            request, places = self._request(step, sources, results, cleared, shadows)
-            if not (adjoint := self._adjoints.get(request)):
-                adjoint = remember(self._adjoints, request, self._adjoint(step, request, places))
-            self._run(adjoint, step, sweep, places, ended)
+        if not (sources or cleared):
+            return _Decision(ending)
+        staying = sweep.shadows.keys() - {leaves[leaf].slot for leaf in ending}
+        request, places = self._request(step, sources, results, cleared, staying)
+        key = request, *(places[leaf].form for leaf in self.arrays)
+        if not (adjoint := self._adjoints.get(key)):
+            adjoint = remember(self._adjoints, key, self._adjoint(step, request, places))
+        wholes = {e: places[e][1:] for e in self.arrays if places[e] is not leaves[e]}
+        order = sorted(adjoint.gradients, key=self._written.__contains__, reverse=True)
+        direct: list[int] = []
+        for leaf in order:
+            others = (places[e] for e in direct if e not in ending)
+            if leaf in self._written or not (
+                leaf in self._overlapping or _meets(places[leaf], others)
+            ):
+                direct.append(leaf)
+        return _Decision(ending, adjoint, wholes, direct, [e for e in order if e not in direct])
 
     def _request(
         self,
@@ -162,15 +194,14 @@ class KernelWork(Work):
         geometry, places = self._geometries.of(step.leaves), list(step.leaves)
         own, apart, views = geometry.own, sources, []
         inputs = [leaf for leaf in sources if leaf in self._inputs]
-        is_repeated = len({places[leaf].slot for leaf in inputs}) < len(inputs)
-        for members, whole, starts in joined_views(step.leaves, inputs) if is_repeated else ():
+        for members, whole, starts in joined_views(step.leaves, inputs):
             places[members[0]], apart = whole, [e for e in apart if e not in members[1:]]
             views += [(e, members[0], start) for e, start in zip(members, starts, strict=True)]
             if any(map(any, starts)) or not geometry.are_own(tuple(members)):
                 own -= {*members}
-        fresh = [leaf for leaf in inputs if leaf in apart and _is_fresh(leaf, apart, places, taken)]
-        chosen = map(frozenset, (sources, results, cleared, own, (), fresh))
-        return AdjointRequest(*chosen, tuple(views), self._sums_widely), places  # type: ignore[arg-type,call-arg]
+        fresh = frozenset(e for e in inputs if e in apart and _is_fresh(e, apart, places, taken))
+        request = AdjointRequest(frozenset(sources), frozenset(results), frozenset(cleared), own)
+        return request._replace(fresh=fresh, views=(*views,), sums_widely=self._sums_widely), places
 
     def _adjoint(
         self, step: TapeStep, request: AdjointRequest, places: Sequence[Any]
@@ -201,33 +232,46 @@ class KernelWork(Work):
     def _run(
         self,
         adjoint: AdjointLaunches,
+        decision: "_Decision",
         step: TapeStep,
         sweep: GradientSweep,
-        places: Sequence[Any],
-        ended: dict[TapeSlot, Shadow | None],
+        ended: dict[TapeSlot, Any],
     ) -> None:
-        plan, leaves, values = adjoint.plan, step.leaves, self._with_outlines(step.leaves)
+        plan, places, values = adjoint.plan, step.leaves, self._with_outlines(step.leaves)
         for leaf in plan.values:
-            values[leaf] = DeviceArgument(sweep.rewinder.region_of(leaves[leaf], step.saved[leaf]))
+            values[leaf] = sweep.rewinder.argument_for(places[leaf], step.saved[leaf])
+        if decision.wholes:
+            places = list(places)
+            for leaf, (form, offset) in decision.wholes.items():
+                places[leaf] = SlotPlace(places[leaf].slot, form, offset)
         for leaf in plan.filled:
             sweep.shadows[places[leaf].slot] = unset_shadow(places[leaf])
-        regions: dict[int, Region] = {}
-        later: list[tuple[Region, Region]] = []
-        for leaf in sorted(adjoint.gradients, key=self._written.__contains__, reverse=True):
-            place = places[leaf]
-            if leaf in self._written and place.slot in ended:
-                shadow = ended[place.slot] or zero_shadow(place)
+        gradients = {}
+        for leaf in decision.direct:
+            if leaf in decision.ending:
+                shadow = ended[(place := places[leaf]).slot] or zero_shadow(place)
                 ended[place.slot] = shadow = writable(shadow) if leaf in plan.changed else shadow
-                regions[leaf] = gradient_in(shadow, place)
-                continue
-            region = sweep.gradient(place)
-            # A kernel may read one array twice, or read what it writes. Its adjoint may not.
-            if leaf in self._overlapping or _meets(region, regions):
-                later.append((region, region := _zeros_like(region)))
-            regions[leaf] = region
-        adjoint.run(values, {leaf: DeviceArgument(each) for leaf, each in regions.items()}, sweep)
-        for to, terms in later:
-            add_into(to, terms)
+                gradients[leaf] = DeviceArgument(gradient_in(shadow, place))
+            else:
+                gradients[leaf] = DeviceArgument(sweep.gradient(places[leaf]))
+        for leaf in decision.indirect:
+            gradients[leaf] = DeviceArgument(_zeros_like(sweep.gradient(places[leaf])))
+        adjoint.run(values, gradients, sweep)
+        for leaf in decision.indirect:
+            add_into(sweep.gradient(places[leaf]), region_of(gradients[leaf]))
+
+
+class _Decision(NamedTuple):
+    """How to reverse some steps. Each field names arrays by their leaves."""
+
+    # What their allocations held before does not matter, so their shadows end here, uncleared.
+    ending: Sequence[int] = ()
+    adjoint: AdjointLaunches | None = None
+    wholes: Mapping[int, Any] = {}  # the form and offset of the array that holds several views
+    direct: Sequence[int] = ()  # the adjoint gets their gradients themselves
+    # A kernel may read one array twice, or read what it writes. Its adjoint may not write such
+    # gradients, so it gets arrays of zeros, which are added to them afterwards.
+    indirect: Sequence[int] = ()
 
 
 def _is_fresh(
@@ -239,11 +283,10 @@ def _is_fresh(
     return is_first and sum(leaves[each].slot is place.slot for each in sources) == 1
 
 
-def _meets(region: Region, others: Mapping[int, Region]) -> bool:
-    storage = region.storage
-    return any(
-        each.storage is storage and copying.overlap(region, each) for each in others.values()
-    )
+def _meets(place: SlotPlace, others: Iterable[SlotPlace]) -> bool:
+    nowhere = region_of(outline(place.slot.device, place.form)).storage
+    same = (each.within(nowhere) for each in others if each.slot is place.slot)
+    return any(copying.overlap(place.within(nowhere), each) for each in same)
 
 
 def _zeros_like(region: Region) -> Region:

@@ -38,7 +38,7 @@ class Pool:
         self._device_name, self._hardware = device_name, hardware
         properties = hardware.properties
         self._largest = properties.largest_allocation
-        self._most_idle_bytes = min(
+        self._most_idle_bytes = self._usual_idle_bytes = min(
             properties.memory // 8, _MOST_IDLE_BYTES + 2**30 * properties.is_gpu
         )
         self._idle: dict[int, deque[Block]] = {}  # by size; there are 16 sizes in each doubling
@@ -75,6 +75,11 @@ class Pool:
         except MemoryError:
             total = display.size(self._hardware.properties.memory)
             raise self._no_room(nbytes, f"has not that much of its {total} free") from None
+
+    def expect(self, nbytes: int) -> None:
+        """Keep this many more idle bytes than usual, since a tape's copies come and go together."""
+        most = min(self._hardware.properties.memory // 8, self._usual_idle_bytes + nbytes)
+        self._most_idle_bytes = max(self._most_idle_bytes, most)
 
     def _nearest_idle(self, size: int) -> int:
         """A slightly larger size that has a block, which suits arrays that shrink in a loop."""
