@@ -80,7 +80,7 @@ def bilinear_warp(side: int) -> Differentiated:
     return Differentiated("bilinear warp", [image, flow], run)
 
 
-@ht.kernel(precision="fast")
+@ht.kernel
 def normalise(out, x, weight, bias):
     i = ht.global_id()
     mean = x[i].mean()
@@ -89,7 +89,7 @@ def normalise(out, x, weight, bias):
         out[i, j] = (x[i, j] - mean) * scale * weight[j] + bias[j]
 
 
-def layer_norm(rows: int, width: int = 1024) -> Differentiated:
+def layer_norm(rows: int, width: int = 4096) -> Differentiated:
     def run(x, weight, bias):
         normalise[rows](out := ht.empty(x.shape, np.float32), x, weight, bias)
         return out
@@ -115,6 +115,6 @@ def programs(is_gpu: bool) -> list[Differentiated]:
         diffusion(2048, 20),
         n_body(32_768 if is_gpu else 4096),
         bilinear_warp(4096 if is_gpu else 2048),
-        layer_norm(32_768 if is_gpu else 4096),
+        layer_norm(16_384 if is_gpu else 4096),
         material_point_step(*((1_000_000, 128) if is_gpu else (50_000, 48))),
     ]
