@@ -90,7 +90,7 @@ def _with_warp(backend: str, fields: list[np.ndarray]) -> Iterator[Contender]:
 
 def shifted(contender: Contender) -> Contender:
     """The gradient's sums cancel, so its errors count relative to its largest elements."""
-    return replace(contender, result=lambda: contender.result() + np.float32(10))
+    return replace(contender, result=lambda: contender.result() + np.float32(30))
 
 
 def against_peers(device: ht.Device) -> Iterator[Row | str]:

@@ -20,7 +20,7 @@ from hetero.compiler.gradients.form.functional import (
     zero,
 )
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.builder import Builder, integer
+from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.nodes import bodies, operands
 from hetero.compiler.ir.types import INT64
 from hetero.compiler.ir.walk import escaping_labels, falls_through, target, walk, with_operands
@@ -174,7 +174,7 @@ def _lasting_variables(body: ir.Body) -> set[ir.Atom]:
     return lasting
 
 
-class FromFunctional(Builder):
+class FromFunctional(FunctionalBuilder):
     """Writes ordinary IR. A subclass may change what becomes of each `plain` statement."""
 
     def write(self, body: ir.Body) -> None:

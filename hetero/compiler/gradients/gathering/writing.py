@@ -1,7 +1,8 @@
 """Writes the kernel of one gather."""
 
-from collections.abc import Collection, Sequence
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -45,15 +46,60 @@ class GatherWriter(FromFunctional):
         firsts = (sites[0] for sites, _ in gather.groups)
         self._has_loops = any(self._ranges(each).keys() - each.variables for each in firsts)
         self._sums: dict[object, tuple[GatherSite, ir.Variable]] = {}
-        for site in (each for sites, _ in gather.groups for each in sites):
-            if (key := _element_of(site)) not in self._sums:
-                type = FLOAT64 if is_wide and self._has_loops else site.statement.buffer.type
-                self._sums[key] = site, self.variable(SUM, zero(type))
-        self._add_up(gather)
-        for site, total in self._sums.values():
-            self._write_out(site, total)
+        self._is_wide = is_wide and self._has_loops
+        if is_inside := self._is_interior(gather):
+            with self.into() as interior:
+                self._whole(gather)
+            with self.into() as edges:
+                self._whole(gather)
+            self.add(ir.If(is_inside, freeze(interior), freeze(edges)))
+        else:
+            self._whole(gather)
         name = f"gradient of {', '.join(e.name.removesuffix('_gradient') for e in gather.axes)}"
         self.function = ir.Function(f"{gathers.function.name}: {name}", axes, freeze(self.draft))
+
+    def _is_interior(self, gather: Gather) -> ir.Atom | None:
+        """For a stencil, whether the element is far from every edge.
+
+        The code for such elements is the same, but the range analysis can drop its branches. A GPU
+        then starts all of its loads at once.
+        """
+        solved = [list(sites[0].solved.values()) for sites, _ in gather.groups]
+        terms = [term for axes in solved for each in axes for term in each.rest]
+        if self._has_loops or not terms or any(key for key, _ in terms):
+            return None
+        sizes, tests = dict(zip((each.id for each in self._axes), self._shape, strict=True)), []
+        for place, axes in enumerate(zip(*solved, strict=True)):
+            # The work-item lies one offset from the element, and tests for an edge as far again.
+            margin = 2 * max((abs(weight) for each in axes for _, weight in each.rest), default=0)
+            lengths = [buffer.shape[own[place]] for buffer, own in gather.axes.items()]
+            last = self.emit("add", self._element[place], margin)
+            tests.append(self.emit("less_equal", margin, self._element[place]))
+            tests += [
+                self.emit("less", last, e) for e in [*lengths, sizes.get(axes[0].variable)] if e
+            ]
+        return self.chain("bitwise_and", tests)
+
+    def _whole(self, gather: Gather) -> None:
+        self._sums = {}
+        for site in (each for sites, _ in gather.groups for each in sites):
+            if (key := _element_of(site)) not in self._sums:
+                type = FLOAT64 if self._is_wide else site.statement.buffer.type
+                self._sums[key] = site, self.variable(SUM, zero(type))
+        # A sum that starts from the old gradient has that loaded while it waits for its terms.
+        buffers = Counter(site.statement.buffer for site, _ in self._sums.values())
+        early = [e for e, count in buffers.items() if count == 1 and not self._has_loops]
+        for site, total in self._sums.values():
+            if (buffer := site.statement.buffer) in early and buffer not in self._filled:
+                with self._at_element(site) as place:
+                    self.assign(total, self.fetch(buffer, *place))
+        self._add_up(gather)
+        for site, total in self._sums.values():
+            with self._at_element(site) as place:
+                value = self.convert(self.read(total), (buffer := site.statement.buffer).type)
+                if buffer not in self._filled and buffer not in early:
+                    value = self.emit("add", self.fetch(buffer, *place), value)
+                self.add(ir.Store(buffer, place, value))
 
     def _add_up(self, gather: Gather) -> None:
         """In a loop, the tests for adjoints of 0 would cost as much as the products themselves.
@@ -146,7 +192,9 @@ class GatherWriter(FromFunctional):
                 term = self.convert(statement.values[0], total.type)
                 self.assign(total, self.emit("add", self.read(total), term, hint=SUM))
 
-    def _write_out(self, site: GatherSite, total: ir.Variable) -> None:
+    @contextmanager
+    def _at_element(self, site: GatherSite) -> Iterator[tuple[ir.Atom, ...]]:
+        """Yield the indices of this work-item's element, in a branch for when the array has it."""
         buffer, self.position = site.statement.buffer, site.statement.position
         indices: dict[int, ir.Atom] = dict(zip(site.solved, self._element, strict=False))
         with ExitStack() as nest:
@@ -158,12 +206,7 @@ class GatherWriter(FromFunctional):
                 nest.enter_context(self._within(index, self.emit("negative", length), length))
                 indices[axis] = wrapped = ir.Variable("index", INT64)
                 self.add(ir.Index(wrapped, index, length, None))
-            place = tuple(indices[each] for each in sorted(indices))
-            value = self.convert(self.read(total), buffer.type)
-            if buffer not in self._filled:
-                self.add(ir.Load(buffer, place, old := ir.Variable("old", buffer.type)))
-                value = self.emit("add", old, value)
-            self.add(ir.Store(buffer, place, value))
+            yield tuple(indices[each] for each in sorted(indices))
 
 
 def _element_of(site: GatherSite) -> object:
