@@ -7,6 +7,8 @@ A write to a small part saves only that part, as a *patch* that undoes the write
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hetero.backends.interface import Copy
 from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.gradients.steps import SlotPlace, TapeSlot, TapeStep
@@ -14,6 +16,9 @@ from hetero.primitives import copying
 from hetero.runtime.device.devices import scope
 from hetero.runtime.launch.interceptors import Transfer
 from hetero.runtime.memory.storage import DeviceArgument, Region, Storage, byte_bounds
+
+_SMALLEST_THREADED_COPY = 2**20  # bytes; a CPU's own copy uses one thread
+_WORD = np.dtype(np.uint32)
 
 
 class SavedContents:
@@ -38,7 +43,11 @@ class Version(NamedTuple):
 
 def copy_of(storage: Storage) -> Storage:
     twin, nbytes = Storage(storage.device, storage.nbytes, storage.packing), storage.nbytes
-    if scope.profiler and nbytes:
+    if storage.state.is_host and nbytes >= _SMALLEST_THREADED_COPY and not nbytes % 4:
+        words = (DeviceArgument(Region(e, _WORD, (nbytes // 4,), (4,))) for e in (twin, storage))
+        with storage.device:
+            copying.copy_elements[nbytes // 4](*words)
+    elif scope.profiler and nbytes:
         Transfer(twin, 0, storage, 0, nbytes).queue()
     elif nbytes:  # nothing else knows of the twin, which spares a third of the time of a step
         stream, reads, writes = storage.state.stream, (storage,), (twin,)

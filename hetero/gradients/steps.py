@@ -83,6 +83,7 @@ class Work(ABC):
     # Each written one, with those that it varies with. None stands for every input.
     flows: Sequence[tuple[int, Collection[int] | None]] = ()
     may_refuse = False
+    takes_stale_boxes = False  # if not, the sweep clears them before `reverse`
     is_repeatable = True  # running it again on the same arrays gives the same result
 
     def writes_of(self, leaves: Sequence[Any]) -> Mapping[int, Write]:

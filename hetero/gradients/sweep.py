@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hetero.arrays.array import Array
+from hetero.compiler.gradients.interface import Margins
 from hetero.compiler.signature import is_half
 from hetero.gradients.history import Rewinder, copy_of
 from hetero.gradients.steps import SlotPlace, TapeSlot, TapeStep
@@ -39,6 +40,12 @@ class Shadow(NamedTuple):
     is_seed: bool = False  # it is the user's own array, which must be copied before any write
 
 
+class StaleBox(NamedTuple):
+    array: SlotPlace
+    box: SlotPlace
+    margins: Margins
+
+
 def is_inexact(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "fc" or is_half(dtype)
 
@@ -46,6 +53,8 @@ def is_inexact(dtype: np.dtype[Any]) -> bool:
 class GradientSweep:
     def __init__(self, steps: Sequence[TapeStep], inputs: Iterable[TapeSlot]) -> None:
         self.shadows: dict[TapeSlot, Shadow] = {}  # a gradient that is all zeros has none
+        # Boxes of shadows that are to be cleared. The next adjoint may overwrite one instead.
+        self.stale: dict[TapeSlot, StaleBox] = {}
         self.rewinder, self.now = Rewinder(), len(steps)
         self.shown: dict[str, None] | None = None  # for `tape.source`, the code of the kernels
         self.backend: str | None = None
@@ -67,7 +76,16 @@ class GradientSweep:
     def run(self, steps: Sequence[TapeStep], start: int, stop: int) -> None:
         for self.now in range(stop - 1, start - 1, -1):
             step = steps[self.now]
+            if self.stale and not step.work.takes_stale_boxes:
+                for each in step.leaves:
+                    if isinstance(each, SlotPlace):
+                        self.clear(each.slot)
             step.work.reverse(step, self)
+
+    def clear(self, slot: TapeSlot) -> None:
+        """Zero the stale box of a shadow, if it has one."""
+        if stale := self.stale.pop(slot, None):
+            copying.fill(self.gradient(stale.box), 0)
 
     def gradient(self, place: SlotPlace) -> Region:
         """The array's gradient, to add to."""
@@ -80,12 +98,10 @@ class GradientSweep:
     def sow(self, output: SlotPlace, seed: Region) -> None:
         """Add a seed to the gradient by an output. One with the same layout is not copied."""
         size, slot = part_size(seed.dtype), output.slot
-        is_alike = (seed.form[:4], seed.offset, seed.storage.nbytes) == (
-            output.form[:4],
-            0,
-            slot.nbytes,
+        is_alike = seed.form[:4] == output.form[:4] and seed.storage.nbytes == slot.nbytes
+        is_plain = seed.is_dense and not (
+            seed.offset or size == 2 or slot.packing or seed.storage.packing
         )
-        is_plain = seed.is_dense and not (size == 2 or slot.packing or seed.storage.packing)
         if is_alike and is_plain and output.is_whole and slot not in self.shadows:
             self.shadows[slot] = Shadow(seed.storage, size, is_seed=True)
         else:

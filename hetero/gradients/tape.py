@@ -215,6 +215,7 @@ def _check_input(region: Region, slot: TapeSlot) -> None:
 
 def _result(sweep: GradientSweep, region: Region, slot: TapeSlot, sharers: int) -> Array:
     """The gradient by an input. It is a view of the shadow, if nothing else needs that."""
+    sweep.clear(slot)
     place, shadow = SlotPlace(slot, region.form, region.offset), sweep.shadows.get(slot)
     if shadow is None:
         zeros = transfers.allocate(region.device, region.shape, region.dtype, region.layout)

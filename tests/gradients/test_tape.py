@@ -107,6 +107,27 @@ def test_time_steps_with_and_without_a_limit_on_memory(hetero_device, stepper):
     np.testing.assert_allclose(limited, whole, rtol=1e-10, atol=1e-12)
 
 
+@ht.kernel
+def diffuse_in_a_disc(out, u, k):
+    i, j = ht.global_id()
+    if (i - 50) ** 2 + (j - 50) ** 2 < 48**2:
+        out[i, j] = u[i + 1, j] * k[i, j] + u[i, j - 1] / 4
+
+
+@pytest.mark.parametrize("kernel", [diffuse, diffuse_in_a_disc])
+def test_large_steps_that_leave_their_edges_alone(hetero_device, kernel):
+    def run(u, k):
+        v = u * 2
+        for step in range(7):
+            kernel[u.shape](v, u, k)
+            u, v = v, u
+            if step == 3:
+                u[5] = v[6]
+        return u + v
+
+    check_gradient(run, numbers(110, 100), numbers(110, 100, seed=1))
+
+
 @pytest.fixture
 def peak_bytes(monkeypatch):
     """A function that gives the most bytes that arrays have taken at one time."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hetero.compiler.directives import Directives
 from hetero.compiler.gradients import lowering
-from hetero.compiler.gradients.form.functional import copied, written_in
+from hetero.compiler.gradients.form.functional import copied, read_in, used_in, written_in
 from hetero.compiler.gradients.form.indices import IndexReader
 from hetero.compiler.gradients.gathering.edges import RimWriter
 from hetero.compiler.gradients.gathering.gathers import Gathers
@@ -47,6 +47,7 @@ class AdjointAssembly:
         self._function, self._eagerness = kernel_ir.function, kernel_ir.directives.eagerness
         self._request, self._arguments, self._plain = request, arguments, plain
         self._inputs: dict[ir.Buffer, int] = {}
+        self._renewed: set[int] = set()
         self._filled: dict[int, Equalities] = {}
 
     def plan(self, code: AdjointCode, inputs: Sequence[ir.Buffer]) -> AdjointPlan:
@@ -62,7 +63,7 @@ class AdjointAssembly:
             main, gathers = self._gathered(code.main)
             code = code._replace(main=main)
         if gathers:  # they read what is to be cleared
-            gathers.append(self._plain_part("clearing of gradients", code.clearing))
+            gathers.append(self._clearing_part(code.clearing))
             code = code._replace(clearing=())
         parts += [self._main_part(code), *gathers]
         parts = [e for e in parts if any(map(is_global_write, walk(e.kernel_ir.function.body)))]
@@ -70,7 +71,14 @@ class AdjointAssembly:
         written = written_in(body)
         changed = arguments.leaves_of(e for e, shadow in code.shadows.items() if shadow in written)
         values = arguments.leaves_of(accesses_by_buffer(body))
-        return AdjointPlan(tuple(parts), tuple(arguments.extras), values, changed, self._filled)
+        return AdjointPlan(
+            tuple(parts),
+            tuple(arguments.extras),
+            values,
+            changed,
+            self._filled,
+            frozenset(self._renewed),
+        )
 
     def _gathered(self, main: ir.Body) -> tuple[ir.Body, list[AdjointPart]]:
         """Return what is left of the main code, and the gathers."""
@@ -82,19 +90,28 @@ class AdjointAssembly:
         function = replace(self._function, body=main)
         gathers, parts = Gathers(function, self._plain, shared, own, self._arguments), []
         main = gathers.main
-        empty = {each for each in allowed if leaf_of[each] in request.fresh} - written_in(main)
+        untouched, stale = {*allowed} - written_in(main), dict(request.stale)
         for gather in gathers.kernels.values():
-            filled = [
-                e for e, axes in gather.axes.items() if e in empty and len(axes) == len(e.shape)
+            whole = [
+                e for e, axes in gather.axes.items() if e in untouched and len(axes) == len(e.shape)
             ]
-            self._filled |= {leaf_of[each]: () for each in filled}
-            empty -= gather.axes.keys()
+            untouched -= gather.axes.keys()
+            boxes = {each: stale[leaf_of[each]] for each in whole if leaf_of[each] in stale}
+            self._renewed.update(map(leaf_of.__getitem__, boxes))
+            for each in whole:
+                if leaf_of[each] in request.fresh:
+                    boxes[each], self._filled[leaf_of[each]] = ((0, 0),) * len(each.shape), ()
             places = [[(leaf_of[e], axis) for axis in axes] for e, axes in gather.axes.items()]
             covers, leaves = zip(*places, strict=True), map(leaf_of.__getitem__, gather.axes)
-            writer = GatherWriter(gathers, gather, filled, is_wide=request.sums_widely)
+            writer = GatherWriter(gathers, gather, boxes, is_wide=request.sums_widely)
             part = self._part(writer.function)
             parts.append(part._replace(covers=tuple(covers), gathered=frozenset(leaves)))
         return main, [*parts, self._rim_part(gathers)] if gathers.edges else parts
+
+    def _clearing_part(self, body: ir.Body) -> AdjointPart:
+        has_numbers = any(isinstance(e, ir.Input) and not e.rank for e in used_in(body))
+        part = self._plain_part("clearing of gradients", body)
+        return part._replace(only_clears=not (has_numbers or read_in(body)))
 
     def _rim_part(self, gathers: Gathers) -> AdjointPart:
         plain = self._plain_part("gradient at the edges", gathers.edges).kernel_ir.function

@@ -13,6 +13,7 @@ from hetero.compiler.kernel_ir import KernelIR, array_buffer, lengths, number_in
 from hetero.compiler.signature import PYTHON_INT, ArrayType
 
 Leaves = frozenset[int]
+Margins = tuple[tuple[int, int], ...]  # on each axis, the elements before a box and after it
 Equalities = tuple[
     tuple[str | int, str | int], ...
 ]  # of numbers, or of the lengths with those keys
@@ -42,6 +43,8 @@ class AdjointRequest(NamedTuple):
     # them and its start on each axis. That one's gradient argument is then the whole array's, and
     # stands for all of them in the sets above.
     views: tuple[tuple[int, int, tuple[int, ...]], ...] = ()
+    # Sources whose gradients count as 0 in a box, although that has not been cleared yet.
+    stale: tuple[tuple[int, Margins], ...] = ()
     sums_widely: bool = False  # the loops of gathers and of long reductions add in float64
 
 
@@ -57,6 +60,7 @@ class AdjointPart(NamedTuple):
     covers: tuple[tuple[tuple[int, int], ...], ...] | None = None
     gathered: Leaves = frozenset()
     rewritten: Leaves = frozenset()  # it writes these of the kernel's arrays, so it needs copies
+    only_clears: bool = False  # it zeroes gradients, at places that the launch's lengths decide
     # For the part that runs on the rim: its code in the kernel's ids, and the axes with edges.
     edges: tuple[ir.Function, tuple[int, ...]] | None = None
 
@@ -69,6 +73,7 @@ class AdjointPlan(NamedTuple):
     # The fresh arrays whose gradients it sets whole, so that they need not start as zeros. That
     # holds only if some lengths are equal. If they are not, the array must not be called fresh.
     filled: dict[int, Equalities]
+    renewed: Leaves  # the stale arrays whose boxes it overwrites. Others must be cleared first.
 
 
 class KernelSummary(NamedTuple):

@@ -7,9 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from hetero.arrays import creation
 from hetero.backends.interface import Shape
 from hetero.compiler.gradients import interface
-from hetero.compiler.gradients.interface import GRADIENT, AdjointPart, AdjointPlan, ExtraArgument
+from hetero.compiler.gradients.interface import (
+    GRADIENT,
+    AdjointPart,
+    AdjointPlan,
+    ExtraArgument,
+    Margins,
+)
 from hetero.gradients.history import copy_of
 from hetero.gradients.kernels.derived import launcher_for
 from hetero.gradients.sweep import GradientSweep
@@ -50,6 +57,7 @@ class AdjointLaunches:
         self.plan, self._definitions, self._device = plan, definitions, device
         self._forms, self._sizes, self._whole = forms, sizes, shape or (1,)
         self._widths: list[int] = []
+        self._cleared: dict[Margins, bool] = {}
         self._shapes = list(map(self._shape_of, plan.parts))
         self._launchers = list(map(launcher_for, definitions, self._shapes))
         self.gradients = [each.detail for each in plan.extras if each.role == GRADIENT]
@@ -92,9 +100,30 @@ class AdjointLaunches:
                 found |= part.gathered if launch.count * launch.operations > most else set()
         return found
 
+    def clears_all_of(self, leaf: int, margins: Margins, leaves: Sequence[Any]) -> bool:
+        """Whether the last kernel zeroes a whole box of a gradient. It is tried on ones, once."""
+        if margins not in self._cleared:
+            _, dtype, _, _, _, shape = self._forms[leaf]
+            ones = creation.full(
+                shape, 1, dtype if dtype.itemsize > 2 else np.float32, self._device
+            )
+            gradients = {each: outline(self._device, self._forms[each]) for each in self.gradients}
+            launch_with_values(self._launchers[-1], self._values(leaves, gradients | {leaf: ones}))
+            box = (
+                slice(start, n - after) for (start, after), n in zip(margins, shape, strict=True)
+            )
+            self._cleared[margins] = not ones[tuple(box)].any()
+        return self._cleared[margins]
+
     def run(
-        self, leaves: Sequence[Any], gradients: Mapping[int, Any], sweep: GradientSweep
+        self,
+        leaves: Sequence[Any],
+        gradients: Mapping[int, Any],
+        sweep: GradientSweep,
+        *,
+        clears: bool,
     ) -> None:
+        """Unless it `clears`, the last kernel is left out."""
         values = self._values(leaves, gradients)
         if sweep.shown is not None:
             texts = (each.source(*values, backend=sweep.backend) for each in self._launchers)
@@ -102,7 +131,7 @@ class AdjointLaunches:
         if self._has_logs:
             self._run_with_logs(leaves, gradients)
             return
-        for launcher in self._launchers:
+        for launcher in self._launchers if clears else self._launchers[:-1]:
             launch_with_values(launcher, values)
 
     def _values(

@@ -1,13 +1,14 @@
 """Writes the kernel of one gather."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from hetero.compiler.gradients.form.conversion import FromFunctional
 from hetero.compiler.gradients.form.functional import (
+    FALSE,
     TRUE,
     FoldLoop,
     Names,
@@ -19,6 +20,7 @@ from hetero.compiler.gradients.form.functional import (
 from hetero.compiler.gradients.form.indices import Terms, sum_of
 from hetero.compiler.gradients.gathering.gathers import Gather, Gathers
 from hetero.compiler.gradients.gathering.sites import GatherSite, SolvedAxis
+from hetero.compiler.gradients.interface import Margins
 from hetero.compiler.gradients.sweep.adjoints import IS_NONZERO, SUM
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze, integer
@@ -30,13 +32,13 @@ Range = tuple[ir.Atom, ir.Atom, int]
 
 
 class GatherWriter(FromFunctional):
-    """Writes one gather as `function`. It sets the arrays in `filled`, and adds to the others."""
+    """Writes one gather as `function`. It adds to each array, except in its box in `boxes`."""
 
     def __init__(
-        self, gathers: Gathers, gather: Gather, filled: Collection[ir.Buffer], *, is_wide: bool
+        self, gathers: Gathers, gather: Gather, boxes: Mapping[ir.Buffer, Margins], *, is_wide: bool
     ) -> None:
         super().__init__()
-        self._filled = filled
+        self._boxes = boxes
         self._reader, self._axes = gathers.reader, gathers.function.axes
         self._shape = gathers.arguments.launch_shape()
         self._names = gathers.arguments.launch_inputs()
@@ -90,16 +92,32 @@ class GatherWriter(FromFunctional):
         buffers = Counter(site.statement.buffer for site, _ in self._sums.values())
         early = [e for e, count in buffers.items() if count == 1 and not self._has_loops]
         for site, total in self._sums.values():
-            if (buffer := site.statement.buffer) in early and buffer not in self._filled:
+            if (buffer := site.statement.buffer) in early:
                 with self._at_element(site) as place:
-                    self.assign(total, self.fetch(buffer, *place))
+                    self.assign(total, self._old(buffer, place))
         self._add_up(gather)
         for site, total in self._sums.values():
             with self._at_element(site) as place:
                 value = self.convert(self.read(total), (buffer := site.statement.buffer).type)
-                if buffer not in self._filled and buffer not in early:
-                    value = self.emit("add", self.fetch(buffer, *place), value)
+                if buffer not in early:
+                    value = self.emit("add", self._old(buffer, place), value)
                 self.add(ir.Store(buffer, place, value))
+
+    def _old(self, buffer: ir.Buffer, place: tuple[ir.Atom, ...]) -> ir.Atom:
+        if buffer not in self._boxes:
+            return self.fetch(buffer, *place)
+        tests: list[ir.Atom] = [FALSE]
+        for index, length, (before, after) in zip(
+            place, buffer.shape, self._boxes[buffer], strict=True
+        ):
+            tests += [self.emit("less", index, before)] if before else []
+            tests += (
+                [self.emit("less_equal", length, self.emit("add", index, after))] if after else []
+            )
+        old = self.variable("old", zero(buffer.type))
+        with self.inside(ir.If(self.chain("bitwise_or", tests), ())):
+            self.assign(old, self.fetch(buffer, *place))
+        return self.read(old)
 
     def _add_up(self, gather: Gather) -> None:
         """In a loop, the tests for adjoints of 0 would cost as much as the products themselves.
