@@ -14,8 +14,8 @@ def stop_gradient(x: _Value) -> _Value:
     kernel, and on a `ht.Array` outside.
     """
     value: Any = x
-    if hasattr(value, "_stop_gradient"):
-        value = value._stop_gradient()
+    if stop := getattr(value, "_stop_gradient", None):
+        value = stop()
     elif isinstance(value, tuple | list):
         value = getattr(type(value), "_make", type(value))(map(stop_gradient, value))
     elif isinstance(value, dict):
