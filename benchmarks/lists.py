@@ -7,7 +7,6 @@ from functools import partial
 import numba
 import numpy as np
 import pyopencl as cl
-from pyopencl import algorithm, array, tools
 
 import hetero as ht
 from benchmarks.opencl import peer_device
@@ -73,6 +72,8 @@ void generate(LIST_ARG_DECL USER_ARG_DECL index_type i) {
 
 
 def pyopencl_peers(device: ht.Device, host, threshold) -> list[Contender]:
+    from pyopencl import algorithm, array, tools  # these need mako, which is optional
+
     queue = cl.CommandQueue(cl.Context([peer_device(device)]))
     x, pool = array.to_device(queue, host), tools.MemoryPool(tools.ImmediateAllocator(queue))
     builder = algorithm.ListOfListsBuilder(
