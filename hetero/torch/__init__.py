@@ -4,7 +4,8 @@ from importlib.util import find_spec as _find_spec
 
 if _find_spec("torch") is None:
     raise ModuleNotFoundError(
-        "hetero.torch needs PyTorch. Install it: pip install 'hetero[torch]'", name="torch"
+        'hetero.torch needs PyTorch. Run `pip install ".[torch]"` in hetero\'s folder.',
+        name="torch",
     )
 
 from hetero.torch.wrapping import wrap
