@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from hetero.compiler.frontend.captures import is_library
 from hetero.compiler.strides import WIDEST_VECTOR
 from hetero.runtime.memory.storage import Form, Region, Storage
+from hetero.runtime.support.packings import dense_strides
 
 
 class TapeSlot:
@@ -50,6 +51,12 @@ class SlotPlace(NamedTuple):
     @property
     def nbytes(self) -> int:
         return math.prod(self.form[-1]) * self.form[1].itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it has the strides of a new array."""
+        _, dtype, strides, blocks, _, shape = self.form
+        return not blocks and strides == dense_strides(shape, dtype.itemsize)
 
     @property
     def is_whole(self) -> bool:

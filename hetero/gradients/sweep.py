@@ -24,7 +24,6 @@ from hetero.primitives import copying
 from hetero.runtime.arguments.overlaps import overlaps_itself
 from hetero.runtime.kernel import kernel
 from hetero.runtime.memory.storage import Form, Region, Storage, byte_bounds, part_size, region_of
-from hetero.runtime.support.packings import dense_strides
 
 _SINGLE, _WORD, _BYTE = map(np.dtype, ("f4", "u4", "u1"))
 
@@ -109,16 +108,11 @@ class GradientSweep:
 
     def add(self, place: SlotPlace, terms: Region) -> None:
         """Add to an array's gradient. The first terms for a whole allocation are only copied."""
-        if place.slot in self.shadows or not place.is_whole or not _is_dense(place.form):
+        if place.slot in self.shadows or not place.is_whole or not place.is_dense:
             add_into(self.gradient(place), terms)
         else:
             self.shadows[place.slot] = shadow = unset_shadow(place)
             copying.copy(gradient_in(shadow, place), terms)
-
-
-def _is_dense(form: Form) -> bool:
-    _, dtype, strides, blocks, _, shape = form
-    return not blocks and strides == dense_strides(shape, dtype.itemsize)
 
 
 def writable(shadow: Shadow) -> Shadow:

@@ -60,3 +60,8 @@ INT64 = Type("i", 64)
 UINT64 = Type("u", 64)
 FLOAT32 = Type("f", 32)
 FLOAT64 = Type("f", 64)
+
+
+def stored_as(type: Type) -> Type:
+    """The type of an array that holds such values. Bools are kept as bytes."""
+    return UINT8 if type == BOOL else type

@@ -20,7 +20,6 @@ from hetero.primitives import copying
 from hetero.primitives.recipes import remember
 from hetero.runtime.device.devices import state_of
 from hetero.runtime.memory.storage import region_of
-from hetero.runtime.support.packings import dense_strides
 
 # A gather may take this many times the operations of the launch, and a few more.
 _MOST_GROWTH, _FEW_OPERATIONS = 16, 2**16
@@ -95,11 +94,8 @@ class AdjointChooser:
         if len(cleared) != 1 or not adjoint.plan.parts or not adjoint.plan.parts[-1].only_clears:
             return None
         place, box = step.leaves[leaf := cleared[0]], step.writes[leaf].touched
-        _, dtype, strides, blocks, _, shape = place.form
-        is_plain = (
-            dtype.kind == "f" and strides == dense_strides(shape, dtype.itemsize) and not blocks
-        )
-        if not (is_plain and box.nbytes >= _LARGE_BYTES):
+        _, dtype, _, _, _, shape = place.form
+        if not (dtype.kind == "f" and place.is_dense and box.nbytes >= _LARGE_BYTES):
             return None
         starts = np.unravel_index((box.offset - place.offset) // dtype.itemsize, shape)
         ends = zip(map(int, starts), box.form[-1], shape, strict=True)

@@ -23,7 +23,7 @@ from hetero.compiler.gradients.form.functional import (
 )
 from hetero.compiler.gradients.interface import STASH, AdjointArguments
 from hetero.compiler.ir import nodes as ir
-from hetero.compiler.ir.types import BOOL, UINT8
+from hetero.compiler.ir.types import stored_as
 from hetero.compiler.ir.walk import target, walk
 
 _COSTLIEST = 100  # operations that a gather repeats, outside loops, before it stashes their results
@@ -74,7 +74,7 @@ class Stashes:
                 return (statement,)
             builder, variable = FunctionalBuilder(), statement.target
             if variable not in self.buffers:
-                type, rank = UINT8 if variable.type == BOOL else variable.type, len(self._ids)
+                type, rank = stored_as(variable.type), len(self._ids)
                 self.buffers[variable] = self._arguments.array(STASH, variable.hint, type, rank)
             value = builder.fetch(self.buffers[variable], *self._ids)
             builder.assign(variable, builder.convert(value, variable.type))

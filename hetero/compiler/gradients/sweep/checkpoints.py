@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from hetero.compiler.gradients.form.functional import Arm, Atoms, FunctionalBuilder
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
-from hetero.compiler.ir.types import BOOL, UINT8, Type
+from hetero.compiler.ir.types import stored_as
 from hetero.rounding import divided_up
 
 _COUNTED_BITS = 36
@@ -39,7 +39,7 @@ class Checkpoints:
         length = max(min(self._slots(self._bits), most), 1) if most <= 2**self._bits else None
         self._buffers = [
             ir.scratch(
-                "checkpoints", _stored(each), (length or self._slots(self._bits),), "private"
+                "checkpoints", stored_as(each), (length or self._slots(self._bits),), "private"
             )
             for each in self._types
         ]
@@ -93,7 +93,3 @@ class Checkpoints:
 
         is_round = builder.emit("equal", last, 0)
         return builder.join(is_round, builder.arm(higher), Arm((), (integer(0), last)))
-
-
-def _stored(type: Type) -> Type:
-    return UINT8 if type == BOOL else type

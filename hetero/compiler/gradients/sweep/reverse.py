@@ -28,6 +28,7 @@ from hetero.compiler.gradients.form.functional import (
     is_write,
     origin_of,
     rewritten,
+    written_in,
     zero,
 )
 from hetero.compiler.gradients.interface import NoAdjointError
@@ -37,7 +38,7 @@ from hetero.compiler.gradients.sweep.collectives import collective_adjoint
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import integer
 from hetero.compiler.ir.types import FLOAT64, INT64
-from hetero.compiler.ir.walk import walk
+from hetero.compiler.ir.walk import contains, walk
 
 Seeds = Iterable[tuple[ir.Atom, Adjoint | None]]
 
@@ -118,7 +119,7 @@ class ReverseSweep(AdjointBuilder):
 
     def _send(self, seeds: Seeds) -> None:
         for atom, adjoint in seeds:
-            if adjoint and origin_of(atom) in self._varied:
+            if adjoint and self._is_varied(atom):
                 self._parts[atom].append(adjoint)
 
     def _send_values(self, values: Iterable[tuple[ir.Atom, ir.Atom]]) -> None:
@@ -178,9 +179,8 @@ class ReverseSweep(AdjointBuilder):
     # --- branches and loops
 
     def _is_idle(self, statement: ir.Statement, adjoints: Iterable[Adjoint | None]) -> bool:
-        writes = (each for each in walk([statement]) if is_write(each))
-        has_barrier = any(isinstance(each, ir.Barrier) for each in walk([statement]))
-        return not (any(adjoints) or has_barrier or any(e.buffer in self._shadows for e in writes))  # type: ignore[attr-defined]
+        writes_shadowed = not written_in((statement,)).isdisjoint(self._shadows)
+        return not (any(adjoints) or writes_shadowed or contains([statement], ir.Barrier))
 
     def _swept(
         self, arm: Arm, adjoints: Iterable[Adjoint | None], names: Names

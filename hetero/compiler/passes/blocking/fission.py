@@ -12,7 +12,7 @@ from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, freeze
 from hetero.compiler.ir.nodes import operands
 from hetero.compiler.ir.operations import LIBRARY
-from hetero.compiler.ir.types import BOOL, UINT8
+from hetero.compiler.ir.types import stored_as
 from hetero.compiler.ir.walk import target, walk
 
 
@@ -77,7 +77,7 @@ def atoms_read(body: ir.Body) -> set[ir.Atom]:
 
 def array_for(value: ir.Variable, length: int) -> ir.Buffer:
     """Make a thread's array for values of this type. Bools are kept as bytes."""
-    return ir.scratch(value.hint, UINT8 if value.type == BOOL else value.type, (length,), "local")
+    return ir.scratch(value.hint, stored_as(value.type), (length,), "local")
 
 
 def keep(builder: Builder, array: ir.Buffer, place: ir.Body, value: ir.Atom) -> None:

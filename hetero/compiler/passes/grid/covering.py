@@ -9,7 +9,7 @@ from hetero.compiler.analysis.loops.rounds import ObstacleError, Step
 from hetero.compiler.analysis.loops.sharing import KernelLoops
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Builder, Operand, freeze
-from hetero.compiler.ir.types import BOOL, INT32, INT64, UINT8, UINT32, Type
+from hetero.compiler.ir.types import INT32, INT64, UINT32, Type, stored_as
 from hetero.compiler.ir.walk import clone, scratch_bytes, walk
 from hetero.compiler.passes.manager import Compilation
 from hetero.compiler.passes.scalar.simplify import simplified
@@ -300,10 +300,6 @@ class Covering(Builder):
 
 def _counts_up(loop: ir.For, start: ir.Atom) -> bool:
     return loop.step == 1 and isinstance(start, ir.Constant) and start.value >= 0
-
-
-def stored_as(type: Type) -> Type:
-    return UINT8 if type == BOOL else type
 
 
 def halvings(first: int, last: int = 1) -> Iterator[int]:

@@ -13,7 +13,7 @@ from hetero.compiler.analysis.uniformity import within_group
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import Draft, Rewriter, freeze, integer
 from hetero.compiler.ir.nodes import bodies, operands
-from hetero.compiler.ir.types import BOOL, INT64, UINT8
+from hetero.compiler.ir.types import INT64, stored_as
 from hetero.compiler.ir.walk import clone, target, walk, with_operands
 from hetero.compiler.passes.manager import Compilation, required
 from hetero.compiler.passes.vector.vectorise import in_lanes
@@ -90,7 +90,7 @@ class _LiveValues:
             for operand in made.operands:
                 self._keep(operand)
         else:
-            type = UINT8 if atom.type == BOOL else atom.type
+            type = stored_as(atom.type)
             length = 1 if self._is_shared(atom) else self.size
             self.slots[atom] = ir.scratch(getattr(atom, "hint", ""), type, (length,), "local")
 

@@ -13,9 +13,9 @@ from contextlib import contextmanager
 from hetero.compiler.analysis.loops.sharing import LoopSplit, weight_of
 from hetero.compiler.ir import nodes as ir
 from hetero.compiler.ir.builder import freeze
-from hetero.compiler.ir.types import INT32, Type
+from hetero.compiler.ir.types import INT32, Type, stored_as
 from hetero.compiler.ir.walk import walk
-from hetero.compiler.passes.grid.covering import Names, small, stored_as
+from hetero.compiler.passes.grid.covering import Names, small
 from hetero.compiler.passes.grid.sharing.lockstep import Lockstep
 from hetero.compiler.passes.grid.sharing.rounds import write_chain, write_late_effects, write_shares
 from hetero.compiler.scheduling.grid_schedules import RUN, Teams
